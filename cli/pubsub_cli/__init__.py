@@ -1,0 +1,1 @@
+"""The `pubsub-sgx` command. Internal."""

@@ -1,0 +1,1 @@
+"""The subscription index, and the server for the proxy's link. Internal."""

@@ -1,0 +1,1 @@
+"""Who may see which event, and which fields of it. Internal."""

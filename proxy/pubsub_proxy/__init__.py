@@ -1,0 +1,1 @@
+"""The broker's front: TLS, identity, the sealed log and routing. Internal."""

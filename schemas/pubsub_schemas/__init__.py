@@ -1,0 +1,1 @@
+"""What messages mean: paths, filters, limits, errors and link frames. Internal."""
