@@ -12,9 +12,11 @@ import io
 import json
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
+import urllib.parse
 import urllib.request
 import zipfile
 from collections.abc import Callable
@@ -52,12 +54,14 @@ def uv_from_pip(folder: Path) -> Path:
 
 def uv_from_wheel(folder: Path) -> Path:
     """For a Python without pip, as Debian and Ubuntu ship it."""
+    release = "https://pypi.org/pypi/uv/json"
     system = "macosx" if sys.platform == "darwin" else "manylinux"
-    with urllib.request.urlopen("https://pypi.org/pypi/uv/json", timeout=60) as answer:
+    with urllib.request.urlopen(release, timeout=60) as answer:
         wheels = json.load(answer)["urls"]
     for wheel in wheels:
         if system in wheel["filename"] and f"_{platform.machine()}." in wheel["filename"]:
-            with urllib.request.urlopen(wheel["url"], timeout=60) as answer:
+            url = urllib.parse.urljoin(release, wheel["url"])
+            with urllib.request.urlopen(url, timeout=60) as answer:
                 zipfile.ZipFile(io.BytesIO(answer.read())).extractall(folder)
             found = first(folder, "*.data/scripts/uv")
             found.chmod(0o755)
@@ -85,7 +89,13 @@ def pypy_from_debian(folder: Path) -> Path:
     run(*apt, "download", "pypy3", "pypy3-lib", cwd=folder)
     for package in folder.glob("*.deb"):
         run("dpkg-deb", "--extract", package, folder)
-    return folder / "usr/bin/pypy3"
+    # Debian's build looks for its library in the system's folders only.
+    libraries = shlex.quote(str(first(folder, "usr/**/libpypy3*.so").parent))
+    binary = shlex.quote(str(folder / "usr/bin/pypy3"))
+    launcher = folder / "pypy3"
+    launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {binary} "$@"\n')
+    launcher.chmod(0o755)
+    return launcher
 
 
 SOURCES: dict[str, dict[str, Source]] = {

@@ -1,0 +1,91 @@
+"""The rules of access. Every delivery, and every explanation of one, is decided by these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pubsub_policy.audience import Audience, audiences_of
+from pubsub_policy.policies import Policy
+from pubsub_policy.views import WHOLE, View, union
+from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.filters import Filter, tested_keys
+from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.paths import Event, Key, Meta
+
+
+class Envelope(NamedTuple):
+    """What the broker knows about an event."""
+
+    sender: Owner
+    time_ns: int
+    to: frozenset[Audience] | None = None
+
+
+class Subscriber:
+    def __init__(self, identity: Identity) -> None:
+        self.owner = identity.owner
+        self.anonymous = identity.anonymous
+        self.audiences = audiences_of(identity)
+
+
+def grants(policy: Policy, subscriber: Subscriber, envelope: Envelope, event: Event) -> bool:
+    parties = Parties(envelope.sender, subscriber.owner)
+    return covers(policy, subscriber, envelope) and matches(policy.filter, event, parties)
+
+
+def covers(policy: Policy, subscriber: Subscriber, envelope: Envelope) -> bool:
+    """All that `grants` asks, but for the policy's filter."""
+    return (
+        envelope.to is None
+        and policy.org == envelope.sender.org
+        and policy.audience in subscriber.audiences
+        and (policy.since_ns is None or envelope.time_ns >= policy.since_ns)
+        and (policy.until_ns is None or envelope.time_ns < policy.until_ns)
+        # Even under `not`, where having no org would otherwise earn a grant.
+        and not (policy.has_ref and subscriber.anonymous)
+    )
+
+
+def sees_whole(subscriber: Subscriber, envelope: Envelope) -> bool:
+    """Whether the event needs no policy: it is the subscriber's own, or was sent to it."""
+    if subscriber.owner == envelope.sender:
+        return True
+    return envelope.to is not None and not envelope.to.isdisjoint(subscriber.audiences)
+
+
+def view_of(
+    policies: Iterable[Policy], subscriber: Subscriber, envelope: Envelope, event: Event
+) -> View | None:
+    """What the subscriber may see of the event. None if it may not learn of the event at all."""
+    if sees_whole(subscriber, envelope):
+        return WHOLE
+    views = [policy.view for policy in policies if grants(policy, subscriber, envelope, event)]
+    return union(views) if views else None
+
+
+def may_test(keys: Iterable[Key], view: View, subscriber: Subscriber, envelope: Envelope) -> bool:
+    """The rule against probing: a filter that tests anything hidden matches nothing."""
+    for key in keys:
+        if isinstance(key, Meta):
+            if key is Meta.SENDER and subscriber.owner.org != envelope.sender.org:
+                return False
+        elif not view.shows(key):
+            return False
+    return True
+
+
+def delivery(
+    constraints: Filter,
+    policies: Iterable[Policy],
+    subscriber: Subscriber,
+    envelope: Envelope,
+    event: Event,
+) -> Event | None:
+    """What one subscription gets of one event: the definition that the matcher must agree with."""
+    view = view_of(policies, subscriber, envelope, event)
+    if view is None or not may_test(tested_keys(constraints), view, subscriber, envelope):
+        return None
+    shown = view.cut(event)
+    parties = Parties(envelope.sender, subscriber.owner)
+    return shown if matches(constraints, shown, parties) else None

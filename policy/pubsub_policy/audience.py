@@ -1,0 +1,47 @@
+"""Whom a policy is for.
+
+An audience is a `group` in its full spelling. A subscriber belongs to a few audiences, so finding
+its policies takes a few look-ups however many there are. Names hold no `/`, `:` or `*`, which is
+why no two spellings can collide.
+"""
+
+from __future__ import annotations
+
+from typing import NewType
+
+from pubsub_schemas.errors import InvalidPolicy
+from pubsub_schemas.identity import Identity, check_name
+
+Audience = NewType("Audience", str)
+
+EVERYONE = Audience("*")
+
+
+def parse_audience(group: object, org: str, place: str = "group") -> Audience:
+    """`org` owns the policy: a bare group is one of its own."""
+    if not isinstance(group, str):
+        raise _unknown_form(place)
+    if group == EVERYONE:
+        return EVERYONE
+    kind, colon, rest = group.rpartition(":")
+    names = rest.split("/")
+    if (kind + colon, len(names)) not in (("", 1), ("", 2), ("org:", 1), ("user:", 2)):
+        raise _unknown_form(place)
+    for name in names[1:] if group.startswith("*/") else names:
+        check_name(name, place, InvalidPolicy)
+    return Audience(group if colon or len(names) == 2 else f"{org}/{group}")
+
+
+def audiences_of(subscriber: Identity) -> frozenset[Audience]:
+    if subscriber.anonymous:
+        return frozenset([EVERYONE])
+    spellings = [EVERYONE, f"org:{subscriber.org}", f"user:{subscriber.owner.id}"]
+    for group in subscriber.groups:
+        spellings += [f"{subscriber.org}/{group}", f"*/{group}"]
+    return frozenset(map(Audience, spellings))
+
+
+def _unknown_form(place: str) -> InvalidPolicy:
+    return InvalidPolicy(
+        place, "this is not a group", "use G, ORG/G, */G, org:ORG, user:ORG/NAME or *"
+    )

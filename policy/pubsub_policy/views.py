@@ -1,0 +1,73 @@
+"""Views: the fields of an event that a subscriber may see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Optional
+
+from pubsub_schemas.paths import Event, Path
+
+# Names lead to what is shown of their values. None shows a value whole.
+_Tree = Optional[dict[str, Any]]
+
+
+class View:
+    """The given paths, each with its whole subtree. The empty path shows everything."""
+
+    def __init__(self, fields: Iterable[Path]) -> None:
+        self.fields = frozenset(fields)
+        self.whole = () in self.fields
+        self._tree: dict[str, Any] = {}
+        # Longest first, so that a field replaces those that lie under it.
+        for path in sorted(self.fields - {()}, key=len, reverse=True):
+            node = self._tree
+            for name in path[:-1]:
+                node = node.setdefault(name, {})
+            node[path[-1]] = None
+
+    def shows(self, path: Path) -> bool:
+        """Whether the path is a field or lies under one. The parent of a field is not shown."""
+        if self.whole:
+            return True
+        node: _Tree = self._tree
+        for name in path:
+            if node is None:
+                break
+            if name not in node:
+                return False
+            node = node[name]
+        return node is None
+
+    def cut(self, event: Event) -> Event:
+        return event if self.whole else _cut(event, self._tree) or {}
+
+
+WHOLE = View([()])
+
+
+def union(views: list[View]) -> View:
+    if len(views) == 1:
+        return views[0]
+    if any(view.whole for view in views):
+        return WHOLE
+    return View(path for view in views for path in view.fields)
+
+
+def _cut(value: Any, tree: dict[str, Any]) -> Any:
+    """What is shown of a value on the way to a field, or None if nothing is.
+
+    An emptied object or list must go too: its presence would tell of hidden fields.
+    """
+    if isinstance(value, list):
+        return [kept for element in value if (kept := _cut(element, tree))] or None
+    if not isinstance(value, dict):
+        return None
+    shown = {}
+    for name, child in value.items():
+        if name not in tree:
+            continue
+        if tree[name] is None:
+            shown[name] = child
+        elif kept := _cut(child, tree[name]):
+            shown[name] = kept
+    return shown or None

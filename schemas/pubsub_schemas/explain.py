@@ -1,0 +1,84 @@
+"""Says why each constraint of a filter does or does not hold for an event."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pubsub_schemas.evaluator import Parties, holds, points, same_kind, values
+from pubsub_schemas.filters import (
+    AnyObject,
+    Compare,
+    Constraint,
+    Exists,
+    Filter,
+    Fits,
+    NoneOf,
+    Not,
+    OneOf,
+    Or,
+    Source,
+    Within,
+)
+from pubsub_schemas.paths import Event
+from pubsub_schemas.values import as_number, is_number
+
+# The reason when a constraint holds, and when it does not.
+_REASONS: dict[type, tuple[str, str]] = {
+    OneOf: ("a value is equal", "no value is equal"),
+    NoneOf: ("no value is equal", "a value is equal"),
+    Compare: ("a value is within the bound", "no value is within the bound"),
+    Fits: ("a value fits the text", "no value fits the text"),
+    Within: ("the point is inside the shape", "the point is outside the shape"),
+    AnyObject: ("one object meets all of it", "no one object at this path meets all of it"),
+    Or: ("a branch matches", "no branch matches"),
+    Not: ("the inner filter does not match", "the inner filter matches"),
+}
+
+
+def explain(constraints: Filter, event: Event, parties: Parties) -> list[dict[str, Any]]:
+    """One entry a constraint, in order."""
+    return [_explain(constraint, event, parties) for constraint in constraints]
+
+
+def _explain(constraint: Constraint, event: Event, parties: Parties) -> dict[str, Any]:
+    held = holds(constraint, event, parties)
+    if isinstance(constraint, Exists):
+        reason = "the path has a value" if held == constraint.wanted else "the path has no value"
+    elif held:
+        reason = _REASONS[type(constraint)][0]
+    else:
+        reason = _obstacle(constraint, event, parties) or _REASONS[type(constraint)][1]
+    entry: dict[str, Any] = {"holds": held, "reason": reason}
+    if isinstance(constraint, Or):
+        entry["or"] = [explain(branch, event, parties) for branch in constraint.branches]
+    elif isinstance(constraint, Not):
+        entry["not"] = explain(constraint.inner, event, parties)
+    return entry
+
+
+def _obstacle(constraint: Constraint, event: Event, parties: Parties) -> str | None:
+    """What kept the values from being compared at all, which is what people fail to see."""
+    if isinstance(constraint, Within):
+        if points(constraint.point, event, parties.sender):
+            return None
+        return 'there is no valid point here; for coordinates sent as text, add "as": "number"'
+    if not isinstance(constraint, (OneOf, NoneOf, Compare, Fits)):
+        return None
+    found = values(Source(constraint.source.key), event, parties.sender)
+    if not found:
+        return "the path has no value"
+    if constraint.source.conversion is not None:
+        converted = values(constraint.source, event, parties.sender)
+        return None if converted else "no value converts as `as` asks"
+    if isinstance(constraint, NoneOf):
+        return None
+    if isinstance(constraint, OneOf):
+        wanted = [key for key in constraint.keys if is_number(key) or isinstance(key, str)]
+    else:
+        wanted = [constraint.bound if isinstance(constraint, Compare) else ""]
+    kinds = {isinstance(val, str): val for val in wanted}.values()
+    if not kinds or any(same_kind(value, val) for value in found for val in kinds):
+        return None
+    if any(isinstance(value, str) and as_number(value) is not None for value in found):
+        return 'the value is a number sent as text; add "as": "number"'
+    return "the value is of another type, and types never mix"

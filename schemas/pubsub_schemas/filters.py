@@ -1,0 +1,120 @@
+"""A parsed filter. `filter_parser` builds one, and `evaluator` says what it means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, Union
+
+from pubsub_schemas.geo import Shape
+from pubsub_schemas.paths import Key, Meta, Path
+from pubsub_schemas.values import Conversion
+
+
+class Source(NamedTuple):
+    """Where a constraint's values come from: its `key` and its `as`."""
+
+    key: Key
+    conversion: Conversion | None = None
+
+
+class LatLon(NamedTuple):
+    """A point given as two fields."""
+
+    lat: Source
+    lon: Source
+
+
+class OneOf(NamedTuple):
+    """`eq` and `in`."""
+
+    source: Source
+    keys: frozenset[Hashable]
+
+
+class NoneOf(NamedTuple):
+    """`ne` and `nin`."""
+
+    source: Source
+    keys: frozenset[Hashable]
+
+
+class Compare(NamedTuple):
+    """`lt`, `le`, `gt` and `ge`."""
+
+    source: Source
+    relation: Callable[[Any, Any], bool]
+    bound: Any
+
+
+class Fits(NamedTuple):
+    """`wildcard`, as the text between its stars. So are `prefix`, `suffix` and `contains`."""
+
+    source: Source
+    parts: tuple[str, ...]
+
+
+class Exists(NamedTuple):
+    source: Source
+    wanted: bool
+
+
+class EqualsRef(NamedTuple):
+    """`eq` with a `ref`, in a policy."""
+
+    source: Source
+    ref: str
+
+
+class Within(NamedTuple):
+    point: Source | LatLon
+    shape: Shape
+
+
+class AnyObject(NamedTuple):
+    path: Path
+    inner: Filter
+
+
+class Or(NamedTuple):
+    branches: tuple[Filter, ...]
+
+
+class Not(NamedTuple):
+    inner: Filter
+
+
+Constraint = Union[OneOf, NoneOf, Compare, Fits, Exists, EqualsRef, Within, AnyObject, Or, Not]
+Filter = tuple[Constraint, ...]
+
+
+def leaves(constraints: Filter, base: Path = ()) -> Iterator[tuple[Path, Constraint]]:
+    """Every constraint that holds no other, with the path that its keys are relative to."""
+    for constraint in constraints:
+        if isinstance(constraint, Or):
+            for branch in constraint.branches:
+                yield from leaves(branch, base)
+        elif isinstance(constraint, Not):
+            yield from leaves(constraint.inner, base)
+        elif isinstance(constraint, AnyObject):
+            inner = list(leaves(constraint.inner, base + constraint.path))
+            yield from inner
+            # With no field to test, `any` still asks whether there is an object at its path.
+            if all(isinstance(key, Meta) for _, leaf in inner for key in _keys(leaf)):
+                yield base, Exists(Source(constraint.path), True)
+        else:
+            yield base, constraint
+
+
+def tested_keys(constraints: Filter) -> frozenset[Key]:
+    """Every key that the filter looks at, as seen from the top of the event."""
+    return frozenset(
+        key if isinstance(key, Meta) else base + key
+        for base, leaf in leaves(constraints)
+        for key in _keys(leaf)
+    )
+
+
+def _keys(leaf: Constraint) -> list[Key]:
+    assert not isinstance(leaf, (Or, Not, AnyObject))
+    where = leaf.point if isinstance(leaf, Within) else leaf.source
+    return [where.lat.key, where.lon.key] if isinstance(where, LatLon) else [where.key]

@@ -1,0 +1,139 @@
+"""JSON Schemas (draft 2020-12) of what users send, for editors and code generators.
+
+The parsers have the last word: they also check limits, paths, times and closed rings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from pubsub_schemas.filter_parser import OPERATORS, REFS
+from pubsub_schemas.requests import ID_GRAMMAR, STARTS, TTL_MAX_S
+
+Schema = dict[str, Any]
+
+
+def json_schema(name: str) -> Schema:
+    """The self-contained schema of one of `NAMES`."""
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"PubSub-SGX {name}",
+        **_BODIES[name],
+        "$defs": _DEFINITIONS,
+    }
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _list(items: Schema, **bounds: int) -> Schema:
+    return {"type": "array", "items": items, **bounds}
+
+
+def _object(required: Schema, optional: Schema | None = None) -> Schema:
+    return {
+        "type": "object",
+        "properties": {**required, **(optional or {})},
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _any_case(words: Iterable[str]) -> Schema:
+    spelled = ("".join(f"[{c}{c.upper()}]" for c in word) for word in words)
+    return {"type": "string", "pattern": f"^(?:{'|'.join(spelled)})$"}
+
+
+def _test(operators: list[str], key: Schema, **operand: Schema) -> Schema:
+    conversions = OPERATORS[operators[0]]
+    return _object(
+        {"key": key, "op": _any_case(operators), **operand},
+        {"as": {"enum": list(conversions)}} if conversions else None,
+    )
+
+
+def _filter(name: str, *more: Schema) -> Schema:
+    path = _ref("path")
+    point = {"anyOf": [path, _object({"lat": path, "lon": path})]}
+    forms = [
+        _test(["eq", "ne"], path, val=_SCALAR),
+        _test(["in", "nin"], path, val=_list(_SCALAR)),
+        _test(["lt", "le", "gt", "ge"], path, val={"type": ["number", "string"]}),
+        _test(["prefix", "suffix", "contains", "wildcard"], path, val=_TEXT),
+        _test(["exists"], path, val={"type": "boolean"}),
+        _test(["within"], point, val=_ref("shape")),
+        _test(["any"], path, val=_ref(name)),
+        _object({"or": _list(_ref(name))}),
+        _object({"not": _ref(name)}),
+    ]
+    return _list({"anyOf": [*forms, *more]})
+
+
+_TEXT: Schema = {"type": "string"}
+_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
+_COORDINATE: Schema = {"type": ["number", "string"], "description": 'Text needs "as": "number"'}
+_POSITION = _list(_COORDINATE, minItems=2, maxItems=3)
+_POLYGON = _list(_list(_POSITION, minItems=4), minItems=1)
+_EVENT: Schema = {"type": "object"}
+_ID: Schema = {"type": "string", "pattern": f"^{ID_GRAMMAR}$"}
+_NAME: Schema = {"type": "string", "pattern": "^[^/:*]+$"}
+_TIME: Schema = {"type": ["string", "null"], "description": "RFC 3339; no offset means UTC"}
+_LIFETIME: Schema = {
+    "start": {"enum": list(STARTS)},
+    "ttl_s": {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": TTL_MAX_S},
+}
+
+_DEFINITIONS: Schema = {
+    "path": {"type": "string", "pattern": r"^(?:\$publisher$|\$sender$|[^$.])"},
+    "shape": {
+        "anyOf": [
+            _object({"bbox": _list(_COORDINATE, minItems=4, maxItems=4)}),
+            _object({"center": _POSITION, "radius_m": _COORDINATE}),
+            _object({"type": {"const": "Polygon"}, "coordinates": _POLYGON}, {"bbox": {}}),
+            _object(
+                {"type": {"const": "MultiPolygon"}, "coordinates": _list(_POLYGON, minItems=1)},
+                {"bbox": {}},
+            ),
+        ]
+    },
+    "filter": _filter("filter"),
+    "policy_filter": _filter(
+        "policy_filter", _test(["eq"], _ref("path"), ref={"enum": list(REFS)})
+    ),
+}
+
+_BODIES: dict[str, Schema] = {
+    "events": {"anyOf": [_EVENT, _list(_EVENT)]},
+    "filter": _ref("filter"),
+    "subscription": {"anyOf": [_ref("filter"), _object({"filter": _ref("filter")}, _LIFETIME)]},
+    "subscription-batch": _object(
+        {"subscriptions": _list(_object({"filter": _ref("filter")}, {"id": _ID, **_LIFETIME}))}
+    ),
+    "policy": {
+        "anyOf": [
+            _object(
+                {"group": _TEXT},
+                {
+                    "id": _ID,
+                    "filter": _ref("policy_filter"),
+                    "fields": _list(_ref("path")),
+                    "since": _TIME,
+                    "until": _TIME,
+                },
+            ),
+            {
+                **_ref("policy_filter"),
+                "contains": {"properties": {"key": {"const": "group"}}, "required": ["key"]},
+                "maxContains": 1,
+            },
+        ]
+    },
+    "explain": _object(
+        {"filter": _ref("filter"), "event": _EVENT},
+        {"subscriber": _object({"org": _NAME}, {"name": _NAME, "groups": _list(_NAME)})},
+    ),
+}
+
+NAMES = tuple(_BODIES)

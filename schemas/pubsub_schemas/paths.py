@@ -1,0 +1,72 @@
+"""Paths into events, and the values that they lead to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any, Union
+
+Event = dict[str, Any]
+Path = tuple[str, ...]
+
+
+class Meta(Enum):
+    """What the broker knows about an event. Not a `Path`, so no event's key can pose as one."""
+
+    PUBLISHER = "$publisher"
+    SENDER = "$sender"
+
+
+Key = Union[Path, Meta]
+
+
+def split_escaped(text: str, separator: str) -> tuple[str, ...]:
+    """Split at each separator; a backslash makes the next character literal."""
+    if "\\" not in text:
+        return tuple(text.split(separator))
+    parts: list[list[str]] = [[]]
+    characters = iter(text)
+    for character in characters:
+        if character == separator:
+            parts.append([])
+        elif character != "\\":
+            parts[-1].append(character)
+        elif literal := next(characters, ""):
+            parts[-1].append(literal)
+        else:
+            raise ValueError("it ends in a lone backslash")
+    return tuple("".join(part) for part in parts)
+
+
+def parse_key(text: str) -> Key:
+    """Raises ValueError, with the problem as its text."""
+    if text.startswith("$"):
+        for meta in Meta:
+            if text == meta.value:
+                return meta
+        raise ValueError("only $publisher and $sender may start with $")
+    path = split_escaped(text, ".")
+    if "" in path:
+        raise ValueError("it has an empty name in it")
+    return path
+
+
+def values_at(node: Any, path: Path) -> list[Any]:
+    """Every value at the path. A list, on the way or at the end, stands for its elements."""
+    found = [node]
+    for name in path:
+        found = [
+            value
+            for parent in found
+            if isinstance(parent, dict) and name in parent
+            for value in _elements(parent[name])
+        ]
+    return found
+
+
+def _elements(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for element in value:
+            yield from _elements(element)
+    else:
+        yield value

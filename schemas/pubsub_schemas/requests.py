@@ -1,0 +1,74 @@
+"""Reads the bodies of subscription requests."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from pubsub_schemas import strict_json
+from pubsub_schemas.documents import check_object, member
+from pubsub_schemas.errors import Invalid
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.limits import Limits
+
+ID_GRAMMAR = r"[A-Za-z0-9._~-]{1,128}"
+STARTS = ("now", "earliest")
+TTL_MAX_S = 10**9
+
+_ID = re.compile(ID_GRAMMAR)
+
+
+class SubscriptionRequest(NamedTuple):
+    id: str | None
+    filter: bytes  # valid, as compact JSON
+    earliest: bool
+    ttl_s: float | None
+
+
+def check_id(value: object, place: str) -> str:
+    if not isinstance(value, str) or not _ID.fullmatch(value):
+        raise Invalid(place, "this is not an id", "use 1 to 128 letters, digits, or . _ ~ -")
+    return value
+
+
+def parse_subscription(document: Any, limits: Limits) -> SubscriptionRequest:
+    """A bare filter, or an object around one."""
+    if isinstance(document, list):
+        document = {"filter": document}
+    return _subscription(document, limits, "", ["start", "ttl_s"])
+
+
+def parse_subscription_batch(document: Any, limits: Limits) -> list[SubscriptionRequest]:
+    items = check_object(document, "", ["subscriptions"])["subscriptions"]
+    if not isinstance(items, list):
+        raise Invalid("subscriptions", "this is not a list", 'give [{"filter": ...}, ...]')
+    requests, ids = [], set()
+    for i, item in enumerate(items):
+        request = _subscription(item, limits, f"subscriptions[{i}]", ["id", "start", "ttl_s"])
+        if request.id is not None and request.id in ids:
+            raise Invalid(f"subscriptions[{i}].id", "this id is repeated", "give each id once")
+        ids.add(request.id)
+        requests.append(request)
+    return requests
+
+
+def _subscription(
+    document: Any, limits: Limits, place: str, optional: list[str]
+) -> SubscriptionRequest:
+    check_object(document, place, ["filter"], optional)
+    parse_filter(document["filter"], limits, member(place, "filter"))
+    start, ttl_s = document.get("start", "now"), document.get("ttl_s")
+    if start not in STARTS:
+        raise Invalid(member(place, "start"), "unknown start", 'use "now" or "earliest"')
+    if ttl_s is not None and not (type(ttl_s) in (int, float) and 0 < ttl_s <= TTL_MAX_S):
+        raise Invalid(
+            member(place, "ttl_s"),
+            "this is not a duration",
+            f"give a number of seconds above 0 and up to {TTL_MAX_S}",
+        )
+    return SubscriptionRequest(
+        check_id(document["id"], member(place, "id")) if "id" in document else None,
+        strict_json.dumps(document["filter"]).encode(),
+        start == "earliest",
+        ttl_s,
+    )

@@ -1,0 +1,104 @@
+"""Reads the `val` of a `within` constraint."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pubsub_schemas.documents import check_object
+from pubsub_schemas.errors import InvalidFilter
+from pubsub_schemas.geo import Area, Box, Circle, Point, Polygon, Ring, Shape
+from pubsub_schemas.values import Conversion, is_number
+
+_RING_POINTS_MIN = 4
+
+
+class ShapeParser:
+    def __init__(self, conversion: Conversion | None, points_max: int) -> None:
+        self._conversion = conversion
+        self._points_max = points_max
+        self._points = 0
+
+    def shape(self, val: Any, place: str) -> Shape:
+        if isinstance(val, dict):
+            if "type" in val:
+                return self._area(val, place)
+            if "bbox" in val:
+                return self._box(val, place)
+            if "center" in val or "radius_m" in val:
+                return self._circle(val, place)
+        raise InvalidFilter(
+            place,
+            "this is not a shape",
+            'give {"bbox": [west, south, east, north]}, {"center": [lon, lat], "radius_m": r}, '
+            "or a GeoJSON Polygon or MultiPolygon",
+        )
+
+    def _box(self, val: dict[str, Any], place: str) -> Box:
+        corners = check_object(val, place, ["bbox"], error=InvalidFilter)["bbox"]
+        place += ".bbox"
+        if not isinstance(corners, list) or len(corners) != 4:
+            raise InvalidFilter(place, "not four numbers", "give [west, south, east, north]")
+        box = Box(*self._point(corners[:2], place), *self._point(corners[2:], place))
+        if box.south > box.north:
+            raise InvalidFilter(place, "south is above north", "give [west, south, east, north]")
+        return box
+
+    def _circle(self, val: dict[str, Any], place: str) -> Circle:
+        check_object(val, place, ["center", "radius_m"], error=InvalidFilter)
+        radius_m = self._number(val["radius_m"], f"{place}.radius_m")
+        if radius_m < 0:
+            raise InvalidFilter(f"{place}.radius_m", "it is negative", "give a distance in metres")
+        return Circle(*self._point(val["center"], f"{place}.center"), radius_m)
+
+    def _area(self, val: dict[str, Any], place: str) -> Area:
+        # Mapping tools write a `bbox` beside the coordinates. It adds nothing to them.
+        check_object(val, place, ["type", "coordinates"], ["bbox"], InvalidFilter)
+        coordinates, inner = val["coordinates"], f"{place}.coordinates"
+        if val["type"] == "Polygon":
+            return Area((self._polygon(coordinates, inner),))
+        if val["type"] == "MultiPolygon":
+            polygons = _items(coordinates, inner, "polygons", 1)
+            return Area(tuple(self._polygon(*polygon) for polygon in polygons))
+        raise InvalidFilter(
+            f"{place}.type",
+            "this is not Polygon or MultiPolygon",
+            "give one of those; of a Feature, give its geometry",
+        )
+
+    def _polygon(self, rings: Any, place: str) -> Polygon:
+        outline, *holes = (self._ring(*ring) for ring in _items(rings, place, "rings", 1))
+        return Polygon(outline, tuple(holes))
+
+    def _ring(self, points: Any, place: str) -> Ring:
+        self._points += len(points) if isinstance(points, list) else 0
+        if self._points > self._points_max:
+            raise InvalidFilter(place, f"over {self._points_max} points", "simplify the shape")
+        items = _items(points, place, "points", _RING_POINTS_MIN)
+        ring = tuple(self._point(*point) for point in items)
+        if ring[0] != ring[-1]:
+            raise InvalidFilter(place, "the ring is open", "repeat its first point at the end")
+        return ring
+
+    def _point(self, position: Any, place: str) -> Point:
+        if not isinstance(position, list) or len(position) not in (2, 3):
+            raise InvalidFilter(place, "this is not a point", "give [longitude, latitude]")
+        lon, lat, *_altitude = (self._number(value, place) for value in position)
+        if abs(lon) > 180 or abs(lat) > 90:
+            raise InvalidFilter(
+                place,
+                "a coordinate is out of range",
+                "give the longitude (-180 to 180) first, then the latitude (-90 to 90)",
+            )
+        return lon, lat
+
+    def _number(self, value: Any, place: str) -> float:
+        number = self._conversion(value) if self._conversion else value
+        if not is_number(number):
+            raise InvalidFilter(place, "this is not a number", "use an unquoted number")
+        return float(number)
+
+
+def _items(value: Any, place: str, what: str, count_min: int) -> list[tuple[Any, str]]:
+    if not isinstance(value, list) or len(value) < count_min:
+        raise InvalidFilter(place, f"not a list of {what}", f"give {count_min} or more")
+    return [(item, f"{place}[{i}]") for i, item in enumerate(value)]

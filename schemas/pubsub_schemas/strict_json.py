@@ -1,0 +1,157 @@
+"""JSON with exactly one meaning.
+
+Parsers disagree on repeated keys, NaN, numbers past float64's range and half surrogate pairs. A
+policy must judge the very event that a subscriber's parser will see, so all of these are refused.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pubsub_schemas.errors import InvalidJson
+from pubsub_schemas.values import NUMBER_GRAMMAR, parse_number
+
+NESTING_MAX = 256
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with the mark of UTF-16, so it comes first.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_BLANK = re.compile(r"[^ \t\r\n]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_TOKEN = re.compile(
+    r'(?P<string>"[^"\\]*(?:\\.[^"\\]*)*")(?P<colon>[ \t\r\n]*:)?'
+    rf"|(?P<open>[\[{{])|(?P<close>[\]}}])|(?P<number>{NUMBER_GRAMMAR})|NaN|-?Infinity"
+)
+
+
+class _Refused(Exception):
+    """The parser's hooks know no position, so `_locate` finds the fault again."""
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or what a byte-order mark says."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(encoding, "replace")
+        raise _fault(before, len(before), "invalid Unicode", "save the text as UTF-8") from None
+
+
+def loads(data: bytes | str, nesting_max: int = NESTING_MAX) -> Any:
+    """The one value that the text holds."""
+    text = data if isinstance(data, str) else decode_text(data)
+    found = scan(text, nesting_max)
+    first = next(found, None)
+    if first is None:
+        raise _fault(text, 0, "there is no JSON here", "send one JSON value")
+    for _, offset in found:
+        raise _fault(text, offset, "more follows the first value", "send one JSON value")
+    return first[0]
+
+
+def scan(text: str, nesting_max: int = NESTING_MAX) -> Iterator[tuple[Any, int]]:
+    """Each value of a text that holds any number of them, with the offset where it starts."""
+    end = 0
+    while found := _NOT_BLANK.search(text, end):
+        start = found.start()
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+            if _SURROGATE_ESCAPE.search(text, start, end) or _SURROGATE.search(text, start, end):
+                _check_text(json.dumps(value, ensure_ascii=False))
+            if end - start > 2 * nesting_max and nesting(value) > nesting_max:
+                raise _Refused
+        except json.JSONDecodeError as error:
+            problem = f"this is not JSON ({error.msg.removesuffix(' at').lower()})"
+            fix = "check the quotes, commas and brackets here"
+            raise _fault(text, error.pos, problem, fix) from None
+        except (_Refused, RecursionError):
+            raise _locate(text, start, nesting_max) from None
+        yield value, start
+
+
+def nesting(value: Any) -> int:
+    """How many objects and lists lie inside one another; 1 for a flat object."""
+    depth, level = 0, [value]
+    while level := [node for node in level if isinstance(node, (dict, list))]:
+        depth += 1
+        level = [
+            child for node in level for child in (node.values() if isinstance(node, dict) else node)
+        ]
+    return depth
+
+
+def dumps(value: Any, *, sort_keys: bool = False) -> str:
+    """Compact, and on one line."""
+    return json.dumps(
+        value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys
+    )
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    made = dict(pairs)
+    if len(made) != len(pairs):
+        raise _Refused
+    return made
+
+
+def _number(text: str) -> Any:
+    number = parse_number(text)
+    if number is None:
+        raise _Refused
+    return number
+
+
+def _constant(_name: str) -> Any:
+    raise _Refused
+
+
+def _check_text(text: str) -> None:
+    if _SURROGATE.search(text):
+        raise _Refused
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_number, parse_float=_number, parse_constant=_constant
+)
+
+
+def _locate(text: str, start: int, nesting_max: int) -> InvalidJson:
+    """The first fault from `start` on. The text is well formed up to there."""
+    open_keys: list[set[str]] = []
+    for token in _TOKEN.finditer(text, start):
+        fault = None
+        if token["open"]:
+            open_keys.append(set())
+            if len(open_keys) > nesting_max:
+                fault = "objects and lists are nested too deeply", "flatten them"
+        elif token["close"]:
+            open_keys.pop()
+        elif token["number"]:
+            if parse_number(token["number"]) is None:
+                fault = "this number is past the range of float64", "send it as a string"
+        elif not token["string"]:
+            fault = "JSON has no NaN or Infinity", "send null, or leave the field out"
+        elif _SURROGATE.search(string := json.loads(token["string"])):
+            fault = "invalid Unicode: half of a surrogate pair", "send whole characters"
+        elif token["colon"]:
+            if string in open_keys[-1]:
+                fault = "this key is repeated in its object", "keep one, or make it a list"
+            open_keys[-1].add(string)
+        if fault:
+            return _fault(text, token.start(), *fault)
+    raise AssertionError("the parser refused text in which there is no fault")
+
+
+def _fault(text: str, offset: int, problem: str, fix: str) -> InvalidJson:
+    line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+    return InvalidJson(f"line {line}, column {column}", problem, fix)

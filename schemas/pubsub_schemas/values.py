@@ -1,0 +1,67 @@
+"""JSON values as filters see them: types that never mix, and the conversions behind `as`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, Union
+
+from pubsub_schemas.times import parse_time
+
+Number = Union[int, float]
+
+# Gives None for a value that does not convert.
+Conversion = Callable[[Any], Any]
+
+NUMBER_GRAMMAR = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
+
+_NUMBER = re.compile(NUMBER_GRAMMAR)
+_INTEGER_CHARS_MAX = len(str(-int(sys.float_info.max)))
+_TRUE, _FALSE, _OBJECT = object(), object(), object()
+
+
+def is_number(value: object) -> bool:
+    return type(value) is float or type(value) is int
+
+
+def equality_key(value: Any) -> Hashable:
+    """Equal for two values exactly when filters call them equal: Python has `True == 1`."""
+    if type(value) is bool:
+        return _TRUE if value else _FALSE
+    return _OBJECT if type(value) is dict else value  # type: ignore[no-any-return]
+
+
+def parse_number(text: str) -> Number | None:
+    """The value of text in JSON's number grammar, or None if it is past float64's range."""
+    number: Number
+    if "." in text or "e" in text or "E" in text:
+        number = float(text)
+    elif len(text) <= _INTEGER_CHARS_MAX:
+        number = int(text)
+    else:
+        return None
+    return number if abs(number) <= sys.float_info.max else None
+
+
+def as_number(value: Any) -> Any:
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        return parse_number(value)
+    return value if is_number(value) else None
+
+
+def as_lowercase(value: Any) -> str | None:
+    return value.lower() if isinstance(value, str) else None
+
+
+CONVERSIONS: dict[str, Conversion] = {
+    "number": as_number,
+    "time": parse_time,
+    "lowercase": as_lowercase,
+}
+
+
+def convert_all(values: list[Any], conversion: Conversion | None) -> list[Any]:
+    if conversion is None:
+        return values
+    return [value for value in map(conversion, values) if value is not None]
