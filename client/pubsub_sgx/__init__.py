@@ -1,1 +1,34 @@
-"""The Python client of PubSub-SGX."""
+"""The Python client of PubSub-SGX, blocking and asyncio.
+
+    with Client("https://localhost:8443", ca="ca.pem", cert="dispatcher.pem") as client:
+        north = client.create_subscription([{"key": "lat", "op": "gt", "val": 50}])
+        client.publish({"id": "truck-bcd", "lat": 51.2})
+        with client.stream(north["id"]) as stream:
+            for event in stream:
+                print(event.data)
+
+Only the names exported here are public.
+"""
+
+from pubsub_sgx._asyncio import AsyncClient, AsyncPublisher, AsyncStream
+from pubsub_sgx._blocking import Client, Publisher, Stream
+from pubsub_sgx._errors import GapError, InputError, PubSubError, RefusedError, UnavailableError
+from pubsub_sgx._models import Event, Policy, Receipt, Subscription
+
+__all__ = [
+    "AsyncClient",
+    "AsyncPublisher",
+    "AsyncStream",
+    "Client",
+    "Event",
+    "GapError",
+    "InputError",
+    "Policy",
+    "PubSubError",
+    "Publisher",
+    "Receipt",
+    "RefusedError",
+    "Stream",
+    "Subscription",
+    "UnavailableError",
+]

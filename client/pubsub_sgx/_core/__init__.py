@@ -1,0 +1,1 @@
+"""Everything that the client decides, with no socket and no clock of its own."""

@@ -1,0 +1,229 @@
+"""The HTTP API as operations. Each is written once here, and both clients expose it."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, cast
+from urllib.parse import quote, urlencode
+
+from pubsub_sgx._core import codec
+from pubsub_sgx._core.batch import Batch, split
+from pubsub_sgx._core.retry import Backoff, may_have_applied
+from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
+from pubsub_sgx._errors import InputError, PubSubError, UnavailableError
+from pubsub_sgx._models import Document, Filter, Policy, Receipt, Start, Subscription
+
+SUBSCRIPTIONS = "/v1/subscriptions"
+POLICIES = "/v1/policies"
+BLOCKS = "/v1/blocks"
+AUDIT = "/v1/audit"
+
+Groups = str | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    anonymous: bool
+    retry_for_s: float
+    batch_bytes: int
+    clock: Clock
+
+    def publish(
+        self,
+        events: Document | Iterable[Document],
+        *,
+        to: Groups = None,
+        idempotency_key: str | None = None,
+    ) -> Steps[Receipt]:
+        """Store one event, or any number in order, and return once they are on disk.
+
+        Many events go as several requests, each all or nothing; an error says how many were
+        `stored`. With `to`, those groups get the events whole and no standing policy applies.
+        Repeating a call with its `idempotency_key`, within 10 minutes, stores only what is missing.
+        """
+        target = events_target(to)
+        if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+            raise InputError(f"publish takes a dict or dicts, not {type(events).__name__}")
+        many = [events] if isinstance(events, Mapping) else events
+        stored, cursor = 0, None
+        try:
+            for batch in split(many, self.batch_bytes):
+                key = None if idempotency_key is None else _batch_key(idempotency_key, stored)
+                cursor = yield from self.send_batch(batch, target, key)
+                stored += len(batch.events)
+        except Exception as error:
+            if isinstance(error, PubSubError):
+                error.stored = stored
+            if stored:
+                error.add_note(f"The first {stored} events were stored.")
+            raise
+        return Receipt(stored, cursor)
+
+    def send_batch(self, batch: Batch, target: str, key: str | None = None) -> Steps[str]:
+        request = Request("POST", target, batch.body(), {"Idempotency-Key": key or _new_id()})
+        answer = yield from self._exchange(request, events=len(batch.events))
+        if answer.get("accepted") != len(batch.events):
+            error = UnavailableError(f"{self.url} did not confirm the events; check the URL")
+            error.in_doubt = len(batch.events)
+            raise error
+        return cast(str, answer["cursor"])
+
+    def create_subscription(
+        self, constraints: Filter = (), *, start: Start = "now", ttl_s: int | None = None
+    ) -> Steps[Subscription]:
+        """Subscribe under a new id. With `ttl_s`, it ends after so long without a stream."""
+        body = codec.encode(_subscription(constraints, start, ttl_s))
+        if not self.anonymous:
+            request = Request("PUT", _item(SUBSCRIPTIONS, _new_id()), body)
+            return cast(Subscription, (yield from self._exchange(request)))
+        # Only the broker may draw an anonymous id, so a repeat would make a second subscription.
+        request = Request("POST", SUBSCRIPTIONS, body)
+        return cast(Subscription, (yield from self._exchange(request, repeatable=False)))
+
+    def put_subscription(
+        self,
+        subscription_id: str,
+        constraints: Filter = (),
+        *,
+        start: Start = "now",
+        ttl_s: int | None = None,
+    ) -> Steps[Subscription]:
+        """Subscribe under this id, or give that subscription a new filter and keep its start."""
+        target = _item(SUBSCRIPTIONS, subscription_id)
+        body = _subscription(constraints, start, ttl_s)
+        return cast(Subscription, (yield from self._call("PUT", target, body)))
+
+    def create_subscriptions(
+        self, filters: Iterable[Filter] | Mapping[str, Filter]
+    ) -> Steps[list[str]]:
+        """Make many subscriptions, all or none, and return their ids. A mapping gives the ids."""
+        named = filters if isinstance(filters, Mapping) else {_new_id(): each for each in filters}
+        if not named:
+            return []
+        body = {"subscriptions": [{"id": key, "filter": each} for key, each in named.items()]}
+        answer = yield from self._call("POST", f"{SUBSCRIPTIONS}:batch", body)
+        return cast(list[str], answer["ids"])
+
+    def get_subscription(self, subscription_id: str) -> Steps[Subscription]:
+        """Read one of the caller's subscriptions."""
+        target = _item(SUBSCRIPTIONS, subscription_id)
+        return cast(Subscription, (yield from self._call("GET", target)))
+
+    def delete_subscription(self, subscription_id: str) -> Steps[None]:
+        """Remove a subscription, which ends the streams that carry only it."""
+        yield from self._call("DELETE", _item(SUBSCRIPTIONS, subscription_id))
+
+    def create_policy(self, policy: Document) -> Steps[Policy]:
+        """Install a policy under a new id."""
+        return (yield from self.put_policy(_new_id(), policy))
+
+    def put_policy(self, policy_id: str, policy: Document) -> Steps[Policy]:
+        """Install or replace the org's policy of this id."""
+        return cast(Policy, (yield from self._call("PUT", _item(POLICIES, policy_id), policy)))
+
+    def get_policy(self, policy_id: str) -> Steps[Policy]:
+        """Read one of the org's policies."""
+        return cast(Policy, (yield from self._call("GET", _item(POLICIES, policy_id))))
+
+    def delete_policy(self, policy_id: str) -> Steps[None]:
+        """Withdraw a policy. Nothing published after this returns is served under it."""
+        yield from self._call("DELETE", _item(POLICIES, policy_id))
+
+    def block(self, name: str) -> Steps[None]:
+        """Shut an identity of the caller's org out, open streams too."""
+        yield from self._call("PUT", _item(BLOCKS, name))
+
+    def unblock(self, name: str) -> Steps[None]:
+        """Lift a block. Only credentials issued after the block are admitted."""
+        yield from self._call("DELETE", _item(BLOCKS, name))
+
+    def explain(
+        self, constraints: Filter, event: Document, *, subscriber: Document | None = None
+    ) -> Steps[dict[str, Any]]:
+        """Say why an event matches a filter or not and, given a subscriber, what it would see."""
+        body: dict[str, object] = {"filter": constraints, "event": event}
+        if subscriber is not None:
+            body["subscriber"] = subscriber
+        return (yield from self._call("POST", "/v1/explain", body))
+
+    def whoami(self) -> Steps[dict[str, Any]]:
+        """The org, name, groups and roles that the broker reads from the credential."""
+        return (yield from self._call("GET", "/v1/whoami"))
+
+    def cluster(self) -> Steps[dict[str, Any]]:
+        """The broker's partitions and matchers. Needs the operator role."""
+        return (yield from self._call("GET", "/v1/cluster"))
+
+    def page(self, collection: str, after: str | None) -> Steps[tuple[list[Any], str | None]]:
+        """One page of a list, and where the next begins, or None at the end."""
+        target = collection if after is None else f"{collection}?{urlencode({'after': after})}"
+        answer = yield from self._call("GET", target)
+        return answer["items"], answer["next"]
+
+    def _call(self, method: str, target: str, body: object = None) -> Steps[dict[str, Any]]:
+        return self._exchange(Request(method, target, None if body is None else codec.encode(body)))
+
+    def _exchange(
+        self, request: Request, *, repeatable: bool = True, events: int = 0
+    ) -> Steps[dict[str, Any]]:
+        """Make a request until it is answered, refused, or out of time."""
+        backoff = Backoff(self.url, self.retry_for_s)
+        in_doubt = False
+        try:
+            while True:
+                outcome: Answer | Failure = yield request
+                if isinstance(outcome, Answer):
+                    if HTTPStatus.OK <= outcome.status < HTTPStatus.MULTIPLE_CHOICES:
+                        in_doubt = True
+                        return self._document(outcome)
+                    gone = request.method == "DELETE" and outcome.status == HTTPStatus.NOT_FOUND
+                    if gone and in_doubt:
+                        return {}  # The try whose answer was lost deleted it.
+                in_doubt = in_doubt or may_have_applied(outcome)
+                if in_doubt and not repeatable:
+                    backoff.renew(patience_s=0)
+                yield Sleep(backoff.pause_s(outcome, self.clock()))
+        except PubSubError as error:
+            error.in_doubt = events if in_doubt else 0
+            raise
+
+    def _document(self, answer: Answer) -> dict[str, Any]:
+        with suppress(ValueError):
+            document = codec.decode(answer.body or b"{}")
+            if isinstance(document, dict):
+                return document
+        raise UnavailableError(f"{self.url} does not answer as a broker does; check the URL")
+
+
+def events_target(to: Groups) -> str:
+    if to is None:
+        return "/v1/events"
+    groups = [to] if isinstance(to, str) else list(to)
+    # Sent with no `to`, the events would go to everyone whom a standing policy names.
+    if not groups or not all(isinstance(group, str) and group for group in groups):
+        raise InputError("`to` must name at least one group; leave it out to use standing policies")
+    return "/v1/events?" + urlencode({"to": groups}, doseq=True, errors="replace")
+
+
+def _subscription(constraints: Filter, start: Start, ttl_s: int | None) -> Document:
+    return {"filter": constraints, "start": start} | ({} if ttl_s is None else {"ttl_s": ttl_s})
+
+
+def _item(collection: str, name: str) -> str:
+    if not isinstance(name, str) or not name or "/" in name:
+        raise InputError("an id or name must be a string that is not empty and has no '/'")
+    # httpx would resolve "." and ".." as steps in the path.
+    return f"{collection}/{quote(name, safe='', errors='replace').replace('.', '%2E')}"
+
+
+def _new_id() -> str:
+    return secrets.token_hex(16)
+
+
+def _batch_key(key: str, offset: int) -> str:
+    """A key for the request that starts at this event, fit for a header whatever `key` holds."""
+    return hashlib.sha256(f"{offset}:{key}".encode(errors="surrogatepass")).hexdigest()

@@ -1,0 +1,112 @@
+"""Events gathered into requests."""
+
+from collections.abc import Iterable, Iterator
+
+from pubsub_sgx._core import codec
+from pubsub_sgx._errors import InputError, PubSubError
+
+# Keeps one request of tiny events from holding up the broker's other publishers.
+_EVENTS_MAX = 10_000
+
+
+class Batch:
+    """The encoded events of one request. An event over `bytes_max` travels alone."""
+
+    def __init__(self, bytes_max: int) -> None:
+        self.events: list[bytes] = []
+        self._bytes_free = bytes_max - len(b"[")
+
+    def offer(self, event: bytes) -> bool:
+        size = len(event) + len(b",")
+        if self.events and (size > self._bytes_free or len(self.events) >= _EVENTS_MAX):
+            return False
+        self.events.append(event)
+        self._bytes_free -= size
+        return True
+
+    def body(self) -> bytes:
+        return b"[%b]" % b",".join(self.events)
+
+
+def split(events: Iterable[object], bytes_max: int) -> Iterator[Batch]:
+    batch = Batch(bytes_max)
+    for index, event in enumerate(events):
+        try:
+            encoded = codec.encode_event(event)
+        except InputError as error:
+            raise InputError(f"events[{index}]: {error}") from None
+        if not batch.offer(encoded):
+            yield batch
+            batch = Batch(bytes_max)
+            batch.offer(encoded)
+    if batch.events:
+        yield batch
+
+
+class Outbox:
+    """The state of a batching publisher: one batch in flight, and one filling behind it.
+
+    Overflow: an event that does not fit is not taken, and its caller waits for the batch to
+    leave. Failure: the first one is final, since a later batch would overtake the one that failed.
+    """
+
+    def __init__(self, bytes_max: int, linger_s: float) -> None:
+        if not 0 <= linger_s <= 3600:
+            raise InputError("linger_s must be from 0 to 3600")
+        self._bytes_max = bytes_max
+        self._linger_s = linger_s
+        self._batch = Batch(bytes_max)
+        self._due_at_s = 0.0
+        self.taken = 0
+        self.stored = 0
+        self.open = False
+        self.error: Exception | None = None
+
+    def offer(self, event: bytes, now_s: float) -> bool:
+        self.check()
+        if not self.open:
+            raise RuntimeError("use the publisher inside its `with` block")
+        if not self._batch.offer(event):
+            self.hurry()
+            return False
+        if self.just_started:
+            self._due_at_s = now_s + self._linger_s
+        self.taken += 1
+        return True
+
+    @property
+    def just_started(self) -> bool:
+        """Whether the last event began a batch, which the sender must be told of."""
+        return len(self._batch.events) == 1
+
+    def hurry(self) -> None:
+        self._due_at_s = float("-inf")
+
+    def close(self) -> None:
+        self.open = False
+        self.hurry()
+
+    def wait_s(self, now_s: float) -> float | None:
+        """How long the sender waits before it calls `take`. None means until something changes."""
+        if self.open and not self._batch.events:
+            return None
+        return max(0.0, self._due_at_s - now_s)
+
+    def take(self) -> Batch | None:
+        """The batch to send, or None if the publisher is closed and nothing is left."""
+        batch, self._batch = self._batch, Batch(self._bytes_max)
+        return batch if batch.events else None
+
+    def settled(self, count: int) -> bool:
+        """Whether the first `count` events are stored. Raises if they never will be."""
+        self.check()
+        return self.stored >= count
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, PubSubError):
+            error.stored = self.stored
+        self.error = error
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error

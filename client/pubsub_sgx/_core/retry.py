@@ -1,0 +1,88 @@
+"""Which outcomes deserve another try, and when."""
+
+import logging
+import math
+import random
+from contextlib import suppress
+from http import HTTPStatus
+
+from pubsub_sgx._core import codec
+from pubsub_sgx._core.steps import Answer, Failure
+from pubsub_sgx._errors import RefusedError, UnavailableError
+
+logger = logging.getLogger("pubsub_sgx")
+logger.addHandler(logging.NullHandler())
+
+# 502 and 504 come from a load balancer whose broker is restarting.
+_PASSING_STATUSES = frozenset({429, 502, 503, 504})
+_DELAY_FIRST_S = 0.05
+_DELAY_MAX_S = 3.0
+
+
+class Backoff:
+    """The pauses between tries: doubling, with jitter, for `patience_s` after the first failure."""
+
+    def __init__(self, url: str, patience_s: float) -> None:
+        self._url = url
+        self._patience_s = patience_s
+        self._deadline_s: float | None = None
+        self._delay_s = _DELAY_FIRST_S
+
+    def pause_s(self, outcome: Answer | Failure, now_s: float) -> float:
+        """Say how long to wait before the next try, or raise if there is to be none."""
+        asked_s = 0.0
+        if isinstance(outcome, Answer):
+            if outcome.status not in _PASSING_STATUSES:
+                raise refusal(outcome)
+            reason, asked_s = refusal(outcome).detail, _seconds(outcome.retry_after)
+        elif outcome.permanent:
+            raise UnavailableError(f"{self._url}: {outcome.reason}")
+        else:
+            reason = outcome.reason
+
+        first = self._deadline_s is None
+        if self._deadline_s is None:
+            self._deadline_s = now_s + self._patience_s
+        left_s = self._deadline_s - now_s
+        if left_s <= asked_s:
+            raise UnavailableError(f"gave up on {self._url}: {reason}")
+        logger.log(
+            logging.WARNING if first else logging.DEBUG, "%s: %s; trying again", self._url, reason
+        )
+        # Without jitter, the clients of a restarted broker would all come back at once.
+        pause_s = asked_s + self._delay_s * random.uniform(0.5, 1.0)
+        self._delay_s = min(self._delay_s * 2, _DELAY_MAX_S)
+        return min(pause_s, left_s)
+
+    def renew(self, patience_s: float) -> None:
+        """Start the patience afresh at the next failure. The pauses stay as long as they were."""
+        self._patience_s = patience_s
+        self._deadline_s = None
+
+    def relax(self) -> None:
+        self._delay_s = _DELAY_FIRST_S
+
+
+def may_have_applied(outcome: Answer | Failure) -> bool:
+    """Whether a request that did not succeed may have taken effect all the same."""
+    if isinstance(outcome, Failure):
+        return outcome.sent
+    return outcome.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def refusal(answer: Answer) -> RefusedError:
+    with suppress(ValueError, KeyError, TypeError):
+        problem = codec.decode(answer.body)
+        return RefusedError(answer.status, problem["code"], problem["detail"], problem.get("field"))
+    # A page from some other server may echo the request, so it is not quoted.
+    detail = f"HTTP {answer.status} came from something that is not a broker; check the URL"
+    return RefusedError(answer.status, "unexpected_answer", detail)
+
+
+def _seconds(retry_after: str | None) -> float:
+    """Read Retry-After. The broker writes seconds; anything else counts as no advice."""
+    with suppress(ValueError):
+        seconds = float(retry_after or 0)
+        if 0 <= seconds < math.inf:
+            return seconds
+    return 0.0

@@ -1,0 +1,54 @@
+"""What the client takes and returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, TypedDict
+
+Document = Mapping[str, Any]
+Filter = Sequence[Document]
+Start = Literal["now", "earliest"]
+
+
+@dataclass(slots=True)
+class Event:
+    """One delivered event."""
+
+    cursor: str
+    """Its id, and the place to resume after it."""
+    subscriptions: list[str]
+    """The ids of the stream's subscriptions that it matched."""
+    publisher: str
+    """The publishing org."""
+    time: str
+    """When it entered the log, in RFC 3339."""
+    data: dict[str, Any]
+    """The fields that the subscriber may see."""
+    sender: str | None = None
+    """The name that published it, given only inside the publishing org."""
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """The broker's word that events are on disk."""
+
+    accepted: int
+    cursor: str | None
+    """The place after the last of them, or None if there were none."""
+
+
+class Subscription(TypedDict):
+    """A subscription, as the HTTP API writes it."""
+
+    id: str
+    filter: list[dict[str, Any]]
+
+
+class Policy(TypedDict):
+    """A policy, as the HTTP API writes it."""
+
+    id: str
+    group: str
+    filter: list[dict[str, Any]]
+    fields: NotRequired[list[str]]
+    since: str | None
+    until: str | None

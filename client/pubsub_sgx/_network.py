@@ -1,0 +1,188 @@
+"""How both I/O layers set up httpx and websockets, and read their exceptions."""
+
+import os
+import re
+import socket
+import ssl
+import time
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
+
+from pubsub_sgx._core.api import Api
+from pubsub_sgx._core.steps import Answer, Closed, Failure
+from pubsub_sgx._errors import InputError
+
+FilePath = str | os.PathLike[str]
+Certificate = FilePath | tuple[FilePath, FilePath]
+
+TIMEOUT_S = 15.0
+RETRY_FOR_S = 30.0
+# A quarter of the broker's default limit on a request; larger ones are no faster.
+BATCH_BYTES = 1 << 20
+LINGER_S = 0.005
+
+HTTP_ERRORS = (httpx.RequestError, OSError)
+SOCKET_ERRORS = (WebSocketException, OSError, EOFError)
+
+# The broker keeps an idempotency key this long. A later retry could store its events twice.
+_KEY_LIFE_S = 600
+# Room for one event with the longest ids of all 250,000 subscriptions that an identity may have.
+_FRAME_BYTES_MAX = 64 << 20
+_BEARER_TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
+
+
+class Network:
+    """A broker's address, and the trust and credential with which to reach it."""
+
+    def __init__(
+        self,
+        url: str,
+        ca: FilePath | None,
+        cert: Certificate | None,
+        token: str | None,
+        timeout_s: float,
+        retry_for_s: float,
+        batch_bytes: int,
+    ) -> None:
+        if cert is not None and token is not None:
+            raise InputError("give a certificate or a token, not both")
+        if not (timeout_s > 0 and 0 <= retry_for_s <= _KEY_LIFE_S - 2 * timeout_s):
+            raise InputError(
+                f"the timeout must be positive, and twice it plus the retry time at most "
+                f"{_KEY_LIFE_S} s, for which the broker recognises a repeated request"
+            )
+        self._url = _base_url(url)
+        self._headers = {} if token is None else {"Authorization": _bearer(token)}
+        self._tls = _tls_context(ca, cert)
+        self._timeout_s = timeout_s
+        anonymous = cert is None and token is None
+        self.api = Api(self._url, anonymous, retry_for_s, batch_bytes, time.monotonic)
+
+    def http_options(self) -> dict[str, Any]:
+        return {
+            "base_url": self._url,
+            "headers": {**self._headers, "Content-Type": "application/json"},
+            "verify": self._tls,
+            "timeout": self._timeout_s,
+            # Both libraries would follow HTTPS_PROXY, even to reach localhost.
+            "trust_env": False,
+        }
+
+    def socket_options(self, target: str) -> dict[str, Any]:
+        return {
+            "uri": "wss" + self._url.removeprefix("https") + target,
+            "additional_headers": self._headers,
+            "ssl": self._tls,
+            "proxy": None,
+            # Compressed sizes would tell an observer about the content.
+            "compression": None,
+            # A slow reader would find the pong behind its backlog, and hang up on a good link.
+            "ping_interval": None,
+            "open_timeout": self._timeout_s,
+            # The reply to a close also waits behind the backlog, and nothing depends on it.
+            "close_timeout": 0.25,
+            "max_size": _FRAME_BYTES_MAX,
+            "max_queue": 8,
+        }
+
+
+def http_answer(response: httpx.Response) -> Answer:
+    return Answer(response.status_code, response.content, response.headers.get("Retry-After"))
+
+
+def http_failure(error: Exception) -> Failure:
+    unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+    return _failure(error, sent=not unsent)
+
+
+def socket_outcome(error: Exception) -> Answer | Closed | Failure:
+    if isinstance(error, InvalidStatus):
+        response = error.response
+        retry_after = next(iter(response.headers.get_all("Retry-After")), None)
+        return Answer(response.status_code, bytes(response.body), retry_after)
+    if isinstance(error, ConnectionClosed):
+        if error.rcvd is not None:
+            return Closed(error.rcvd.code, error.rcvd.reason)
+        if error.sent is not None and error.sent.code == CloseCode.MESSAGE_TOO_BIG:
+            return Failure(f"a frame is over {_FRAME_BYTES_MAX >> 20} MiB", permanent=True)
+        return Failure("the connection was lost")
+    return _failure(error, sent=True)
+
+
+def _failure(error: Exception, *, sent: bool) -> Failure:
+    """Put a fault in our own words: the libraries' messages may quote what was sent."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = (
+                f"its certificate is not trusted ({cause.verify_message}); "
+                "give the broker's ca.pem as the CA, and a host name that the certificate covers"
+            )
+            return Failure(reason, sent, permanent=True)
+        if isinstance(cause, ssl.SSLError) and _is_tls_refusal(cause):
+            reason = f"TLS was refused ({cause.reason}); check the port and the client certificate"
+            return Failure(reason, sent, permanent=True)
+        if isinstance(cause, TimeoutError | httpx.TimeoutException):
+            return Failure("no answer in time", sent)
+        if isinstance(cause, ConnectionRefusedError):
+            return Failure("connection refused (is the broker running?)", sent)
+        if isinstance(cause, socket.gaierror):
+            return Failure("the host name does not resolve", sent)
+        cause = cause.__cause__ or cause.__context__
+    if not sent:
+        return Failure("cannot connect (is the broker running?)", sent)
+    # Under TLS 1.3, this is all that a client sees when its certificate is turned down.
+    return Failure("the connection was lost (a restart, or an expired or foreign certificate)")
+
+
+def _is_tls_refusal(error: ssl.SSLError) -> bool:
+    reason = getattr(error, "reason", None) or ""
+    return any(word in reason for word in ("CERTIFICATE", "UNKNOWN_CA", "VERSION"))
+
+
+def _base_url(url: str) -> str:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        parsed = httpx.URL(url)
+        extras = parsed.userinfo or parsed.query or parsed.fragment
+        addressed = parsed.host and 0 <= (parsed.port or 0) < 1 << 16
+        if parsed.scheme == "https" and addressed and not extras:
+            return str(parsed).rstrip("/?#")
+    raise InputError("the URL must look like https://HOST:PORT, with no password or query")
+
+
+def _bearer(token: str) -> str:
+    token = token.strip()
+    if not _BEARER_TOKEN.fullmatch(token):
+        raise InputError("the token is empty, or holds characters that no bearer token has")
+    return f"Bearer {token}"
+
+
+def _tls_context(ca: FilePath | None, cert: Certificate | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        if ca is None:
+            context.load_default_certs()
+        else:
+            context.load_verify_locations(ca)
+    except OSError as error:
+        raise InputError(_unusable("CA", error, "a PEM certificate, such as ca.pem")) from None
+    if cert is not None:
+        chain, key = cert if isinstance(cert, tuple) else (cert, None)
+        try:
+            # With no password given, OpenSSL would stop and ask the terminal for one.
+            context.load_cert_chain(chain, key, password="")
+        except OSError as error:
+            wanted = "a PEM certificate with its unencrypted key, as `pubsub-sgx issue` writes"
+            raise InputError(_unusable("certificate", error, wanted)) from None
+    return context
+
+
+def _unusable(role: str, error: OSError, wanted: str) -> str:
+    # The path is left out, for it may be a token or a key given in the wrong place.
+    problem = "it holds something else" if isinstance(error, ssl.SSLError) else error.strerror
+    return f"cannot use the {role} file: {problem}; give the path of {wanted}"
