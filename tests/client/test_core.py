@@ -1,0 +1,247 @@
+"""The core against scripted outcomes, for what a healthy broker cannot be made to do."""
+
+import itertools
+import json
+import math
+
+import pytest
+
+from pubsub_sgx import GapError, InputError, RefusedError, UnavailableError
+from pubsub_sgx._core.api import Api
+from pubsub_sgx._core.feed import Feed
+from pubsub_sgx._core.steps import (
+    Answer,
+    Closed,
+    Connect,
+    Disconnect,
+    Failure,
+    Receive,
+    Request,
+    Sleep,
+    run,
+)
+
+CONNECTED = SILENCE = None
+LOST = Failure("lost")
+UNSENT = Failure("refused", sent=False)
+
+
+class Script:
+    """An I/O layer that gives prepared outcomes, on a clock that only waiting moves."""
+
+    def __init__(self, *outcomes, then=(), anonymous=False, batch_bytes=1000):
+        self._outcomes = itertools.chain(outcomes, itertools.cycle(then))
+        self._steps = []
+        self.now_s = 0.0
+        self.api = Api("https://broker", anonymous, 30, batch_bytes, lambda: self.now_s)
+
+    def run(self, steps):
+        return run(steps, self._perform)
+
+    def steps(self, kind):
+        return [step for step in self._steps if isinstance(step, kind)]
+
+    def open(self, after=None, reconnect_for_s=math.inf):
+        feed = Feed(self.api, None, after, reconnect_for_s, silence_s=25)
+        self.run(feed.open())
+        return feed
+
+    def read(self, feed, timeout_s=None):
+        self.run(feed.fill(timeout_s))
+        return [event.cursor for event in feed.take_all()]
+
+    def _perform(self, step):
+        self._steps.append(step)
+        if isinstance(step, Sleep):
+            self.now_s += step.duration_s
+        if isinstance(step, Sleep | Disconnect):
+            return None
+        outcome = next(self._outcomes)
+        if isinstance(step, Receive) and outcome is SILENCE:
+            self.now_s += step.timeout_s
+        return outcome
+
+
+def accepted(count):
+    return Answer(200, b'{"accepted": %d, "cursor": "c"}' % count)
+
+
+def problem(status, retry_after=None):
+    return Answer(status, b'{"code": "some_code", "detail": "some detail"}', retry_after)
+
+
+def frame(kind, cursor, **more):
+    return json.dumps({"type": kind, "cursor": cursor, **more}).encode()
+
+
+def events(*cursors, end=None):
+    envelope = {"subscriptions": ["s"], "publisher": "acme", "time": "t", "data": {}, "new": 1}
+    listed = [{"cursor": cursor, **envelope} for cursor in cursors]
+    return frame("events", end or cursors[-1], events=listed)
+
+
+def test_a_retry_is_the_same_request_and_a_new_batch_has_a_new_key():
+    script = Script(LOST, problem(503), accepted(1), accepted(1), batch_bytes=1)
+    assert script.run(script.api.publish([{"n": 1}, {"n": 2}])).accepted == 2
+    first, second, third, fourth = script.steps(Request)
+    assert first == second == third
+    assert fourth.headers["Idempotency-Key"] != first.headers["Idempotency-Key"]
+
+
+def test_retry_after_is_honoured():
+    script = Script(problem(429, "7"), accepted(1))
+    script.run(script.api.publish({}))
+    assert 7 <= script.now_s < 8
+
+
+def test_a_retry_after_beyond_the_deadline_ends_the_call_at_once():
+    script = Script(problem(429, "3600"))
+    with pytest.raises(UnavailableError, match="some detail") as failed:
+        script.run(script.api.publish({}))
+    assert (script.now_s, failed.value.in_doubt) == (0, 0)
+
+
+@pytest.mark.parametrize("retry_after", ["nan", "-1", "inf", "Fri, 25 Dec 2026 09:00:00 GMT"])
+def test_an_unusable_retry_after_is_ignored(retry_after):
+    script = Script(problem(503, retry_after), accepted(1))
+    script.run(script.api.publish({}))
+    assert 0 < script.now_s < 1
+
+
+@pytest.mark.parametrize(("outcome", "in_doubt"), [(LOST, 1), (problem(503), 1), (UNSENT, 0)])
+def test_retries_end_on_time_and_say_what_is_known(outcome, in_doubt):
+    script = Script(accepted(1), then=[outcome], batch_bytes=1)
+    with pytest.raises(UnavailableError) as failed:
+        script.run(script.api.publish([{}, {}, {}]))
+    assert (failed.value.stored, failed.value.in_doubt) == (1, in_doubt)
+    assert script.now_s == pytest.approx(30)
+
+
+def test_a_refusal_after_a_lost_answer_leaves_the_events_in_doubt():
+    script = Script(LOST, problem(401))
+    with pytest.raises(RefusedError) as refused:
+        script.run(script.api.publish([{}, {}]))
+    assert (refused.value.code, refused.value.in_doubt) == ("some_code", 2)
+
+
+@pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b'{"accepted": 0, "cursor": "c"}'])
+def test_a_200_that_confirms_nothing_is_not_a_receipt(body):
+    script = Script(Answer(200, body))
+    with pytest.raises(UnavailableError, match="check the URL"):
+        script.run(script.api.publish({}))
+
+
+def test_batches_fit_the_limit_and_the_source_is_read_only_as_needed():
+    source = ({"n": n} for n in itertools.count(100))
+    script = Script(accepted(10), accepted(10), problem(403), batch_bytes=101)
+    with pytest.raises(RefusedError):
+        script.run(script.api.publish(source))
+    assert [len(request.body) for request in script.steps(Request)] == [101] * 3
+    assert next(source) == {"n": 131}
+
+
+@pytest.mark.parametrize("to", [[], (), "", [""], iter([])])
+def test_an_empty_audience_does_not_fall_back_to_standing_policies(to):
+    script = Script()
+    with pytest.raises(InputError, match="at least one group"):
+        script.run(script.api.publish({}, to=to))
+
+
+def test_an_anonymous_subscription_is_repeated_only_if_it_cannot_exist_yet():
+    script = Script(UNSENT, problem(429), LOST, anonymous=True)
+    with pytest.raises(UnavailableError):
+        script.run(script.api.create_subscription([]))
+    assert [request.method for request in script.steps(Request)] == ["POST"] * 3
+
+
+def test_the_cursor_follows_what_was_handed_out():
+    script = Script(CONNECTED, frame("ready", "r"), events("a", "b", end="c"))
+    feed = script.open()
+    script.run(feed.fill())
+    assert feed.cursor == "r"
+    assert [(feed.take_one().cursor, feed.cursor) for _ in range(2)] == [("a", "a"), ("b", "c")]
+
+
+@pytest.mark.parametrize("ending", [Closed(1012, ""), Closed(4429, "budget"), LOST, SILENCE])
+def test_a_stream_resumes_from_its_last_position(ending):
+    script = Script(
+        *(CONNECTED, frame("ready", "r"), frame("position", "p"), ending),
+        *(problem(503), UNSENT, CONNECTED, frame("ready", "p"), events("a")),
+    )
+    assert script.read(script.open(after="now")) == ["a"]
+    targets = [step.target for step in script.steps(Connect)]
+    assert targets == ["/v1/stream?after=now"] + ["/v1/stream?after=p"] * 3
+
+
+def test_now_is_not_asked_for_twice():
+    script = Script(
+        CONNECTED, frame("ready", "r"), LOST, CONNECTED, frame("ready", "r"), events("a")
+    )
+    script.read(script.open(after="now"))
+    assert script.steps(Connect)[-1].target == "/v1/stream?after=r"
+
+
+def test_silence_is_noticed_across_short_reads():
+    script = Script(CONNECTED, frame("ready", "r"), then=[SILENCE])
+    feed = script.open()
+    assert [script.read(feed, timeout_s=10) for _ in range(3)] == [[], [], []]
+    assert len(script.steps(Connect)) == 2
+
+
+def test_a_slow_reader_keeps_its_connection():
+    script = Script(CONNECTED, frame("ready", "r"), events("a"))
+    feed = script.open()
+    script.now_s += 3600
+    assert script.read(feed) == ["a"]
+    assert script.steps(Receive)[-1].timeout_s > 0
+
+
+def test_a_broker_that_closes_at_once_sees_the_pauses_grow():
+    script = Script(then=[CONNECTED, frame("ready", "r"), Closed(4429, "")])
+    script.read(script.open(), timeout_s=30)
+    assert len(script.steps(Connect)) < 30
+
+
+def test_reconnecting_can_be_bounded():
+    script = Script(CONNECTED, frame("ready", "r"), then=[LOST])
+    with pytest.raises(UnavailableError):
+        script.read(script.open(reconnect_for_s=100))
+    assert script.now_s == pytest.approx(100)
+
+
+def test_a_gap_is_raised_in_its_place_and_reading_goes_on():
+    script = Script(CONNECTED, frame("ready", "r"), events("a"), frame("gap", "g"), events("b"))
+    feed = script.open()
+    assert script.read(feed) == ["a"]
+    with pytest.raises(GapError) as gap:
+        script.read(feed)
+    assert gap.value.cursor == feed.cursor == "g"
+    assert script.read(feed) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [([Closed(code, "")], code) for code in (4400, 4401, 4404)] + [([LOST, problem(409)], 409)],
+)
+def test_a_final_error_stays(ending, status):
+    script = Script(CONNECTED, frame("ready", "r"), *ending)
+    feed = script.open()
+    for _ in range(2):
+        with pytest.raises(RefusedError) as refused:
+            script.read(feed)
+        assert refused.value.status == status
+
+
+def test_unknown_frames_are_ignored_with_their_cursors():
+    script = Script(CONNECTED, b'{"type": "hello"}', frame("ready", "r"), frame("news", "x"), None)
+    feed = script.open()
+    assert script.read(feed, timeout_s=1) == []
+    assert feed.cursor == "r"
+
+
+@pytest.mark.parametrize("text", [b"secret", b"[]", frame("events", "c", events=[{"secret": 1}])])
+def test_an_unreadable_frame_ends_the_stream(text):
+    script = Script(CONNECTED, frame("ready", "r"), text)
+    with pytest.raises(UnavailableError, match="cannot read") as failed:
+        script.read(script.open())
+    assert failed.value.__context__ is None
