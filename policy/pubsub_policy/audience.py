@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NewType
 
 from pubsub_schemas.errors import InvalidPolicy
-from pubsub_schemas.identity import Identity, check_name
+from pubsub_schemas.identity import Identity, Owner, check_name
 
 Audience = NewType("Audience", str)
 
@@ -32,10 +32,14 @@ def parse_audience(group: object, org: str, place: str = "group") -> Audience:
     return Audience(group if colon or len(names) == 2 else f"{org}/{group}")
 
 
+def audience_of_one(owner: Owner) -> Audience:
+    return Audience(f"user:{owner.id}")
+
+
 def audiences_of(subscriber: Identity) -> frozenset[Audience]:
     if subscriber.anonymous:
         return frozenset([EVERYONE])
-    spellings = [EVERYONE, f"org:{subscriber.org}", f"user:{subscriber.owner.id}"]
+    spellings = [EVERYONE, f"org:{subscriber.org}", audience_of_one(subscriber.owner)]
     for group in subscriber.groups:
         spellings += [f"{subscriber.org}/{group}", f"*/{group}"]
     return frozenset(map(Audience, spellings))

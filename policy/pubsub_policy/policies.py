@@ -52,11 +52,8 @@ def parse_policy(normal: dict[str, Any], org: str, limits: Limits, place: str = 
 def _from_paper_form(constraints: list[Any], limits: Limits, place: str) -> dict[str, Any]:
     parse_filter(constraints, limits, place, refs=True)
     groups = [constraint for constraint in constraints if constraint.get("key") == "group"]
-    if (
-        len(groups) != 1
-        or set(groups[0]) != {"key", "op", "val"}
-        or groups[0]["op"].lower() != "eq"
-    ):
+    plain = len(groups) == 1 and set(groups[0]) == {"key", "op", "val"}
+    if not plain or groups[0]["op"].lower() != "eq":
         raise InvalidPolicy(
             place,
             "a policy names exactly one group",

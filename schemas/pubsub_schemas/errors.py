@@ -6,6 +6,9 @@ end up in logs, so none may quote an event, a filter or a credential.
 
 from __future__ import annotations
 
+import traceback
+from pathlib import PurePath
+
 
 class BrokerError(Exception):
     """A refusal. A subclass gives its HTTP status and its usual code."""
@@ -100,3 +103,10 @@ class OverQuota(BrokerError):
 class Unavailable(BrokerError):
     status = 503
     code = "unavailable"
+
+
+def describe_bug(error: BaseException) -> str:
+    """The type and place of an unexpected error. Its message could quote a user's data."""
+    frames = reversed(traceback.extract_tb(error.__traceback__)[-6:])
+    places = (f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
+    return f"{type(error).__name__} at {' < '.join(places)}"

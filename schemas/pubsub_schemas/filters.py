@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Union
 
 from pubsub_schemas.geo import Shape
@@ -24,21 +25,24 @@ class LatLon(NamedTuple):
     lon: Source
 
 
-class OneOf(NamedTuple):
+@dataclass(frozen=True)
+class OneOf:
     """`eq` and `in`."""
 
     source: Source
     keys: frozenset[Hashable]
 
 
-class NoneOf(NamedTuple):
+@dataclass(frozen=True)
+class NoneOf:
     """`ne` and `nin`."""
 
     source: Source
     keys: frozenset[Hashable]
 
 
-class Compare(NamedTuple):
+@dataclass(frozen=True)
+class Compare:
     """`lt`, `le`, `gt` and `ge`."""
 
     source: Source
@@ -46,40 +50,47 @@ class Compare(NamedTuple):
     bound: Any
 
 
-class Fits(NamedTuple):
+@dataclass(frozen=True)
+class Fits:
     """`wildcard`, as the text between its stars. So are `prefix`, `suffix` and `contains`."""
 
     source: Source
     parts: tuple[str, ...]
 
 
-class Exists(NamedTuple):
+@dataclass(frozen=True)
+class Exists:
     source: Source
     wanted: bool
 
 
-class EqualsRef(NamedTuple):
+@dataclass(frozen=True)
+class EqualsRef:
     """`eq` with a `ref`, in a policy."""
 
     source: Source
     ref: str
 
 
-class Within(NamedTuple):
+@dataclass(frozen=True)
+class Within:
     point: Source | LatLon
     shape: Shape
 
 
-class AnyObject(NamedTuple):
+@dataclass(frozen=True)
+class AnyObject:
     path: Path
     inner: Filter
 
 
-class Or(NamedTuple):
+@dataclass(frozen=True)
+class Or:
     branches: tuple[Filter, ...]
 
 
-class Not(NamedTuple):
+@dataclass(frozen=True)
+class Not:
     inner: Filter
 
 

@@ -34,8 +34,9 @@ class Limits:
     max_streams: int = setting(1000, "Open streams of one identity")
     max_policies: int = setting(100_000, "Policies of one org")
     max_blocks: int = setting(100_000, "Identities that one org has ever blocked")
+    max_audit_entries: int = setting(100_000, "Latest audit entries kept for one org")
     max_stored_bytes: int = setting(
-        256 * MIB, "Size of one identity's filters together, and of one org's policies"
+        256 * MIB, "Size of an identity's filters, of an org's policies, and of its audit trail"
     )
     max_idempotency_keys: int = setting(1_000_000, "Idempotency keys kept for one identity")
     max_anonymous_subscriptions: int = setting(

@@ -20,7 +20,7 @@ _ID = re.compile(ID_GRAMMAR)
 
 class SubscriptionRequest(NamedTuple):
     id: str | None
-    filter: bytes  # valid, as compact JSON
+    filter: str  # valid, as compact JSON
     earliest: bool
     ttl_s: float | None
 
@@ -68,7 +68,7 @@ def _subscription(
         )
     return SubscriptionRequest(
         check_id(document["id"], member(place, "id")) if "id" in document else None,
-        strict_json.dumps(document["filter"]).encode(),
+        strict_json.dumps(document["filter"]),
         start == "earliest",
         ttl_s,
     )

@@ -29,7 +29,7 @@ def equality_key(value: Any) -> Hashable:
     """Equal for two values exactly when filters call them equal: Python has `True == 1`."""
     if type(value) is bool:
         return _TRUE if value else _FALSE
-    return _OBJECT if type(value) is dict else value  # type: ignore[no-any-return]
+    return _OBJECT if type(value) is dict else value
 
 
 def parse_number(text: str) -> Number | None:

@@ -1,0 +1,60 @@
+"""The matcher's process. `pubsub-sgx serve` and `pubsub-sgx matcher` start it."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+
+from pubsub_matcher import server
+from pubsub_matcher.session import interpreter
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="pubsub_matcher", description="A PubSub-SGX matcher.")
+    parser.add_argument("--ca", required=True, help="PEM file of the link's CA")
+    parser.add_argument("--cert", required=True, help="PEM file with certificate and key")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=9443)
+    parser.add_argument(
+        "--supervised",
+        type=int,
+        metavar="FD",
+        help="listen on this inherited socket, and exit when standard input closes",
+    )
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(levelname)s matcher: %(message)s", level="INFO")
+    # A matcher holds nothing that its proxies do not, so it can stop at any moment.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: os._exit(0))
+
+    try:
+        context = server.tls_context(arguments.ca, arguments.cert)
+    except OSError as error:
+        sys.exit(f"cannot load {arguments.ca} and {arguments.cert}: {error}; check both files")
+    if arguments.supervised is not None:
+        threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+        server.serve(socket.socket(fileno=arguments.supervised), context)
+    family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
+    try:
+        listener = socket.create_server((arguments.host, arguments.port), family=family)
+    except OSError as error:
+        sys.exit(f"cannot listen: {error}; choose another address")
+    host, port = listener.getsockname()[:2]
+    print(f"Matcher ready on {host}:{port} ({interpreter()})", flush=True)
+    server.serve(listener, context)
+
+
+def _exit_with_supervisor() -> None:
+    """The pipe closes however the supervisor ends, SIGKILL included."""
+    while os.read(sys.stdin.fileno(), 4096):
+        pass
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""Bit vectors for thresholds, which no partition of space can separate.
+
+Postings are numbered within blocks. A block has a column for each axis and direction: its bounds
+in order and, for each place among them, the set of postings that a value there does not fail. A
+search is one bisection a column and the AND of those sets. Sets are words of 62 bits, which PyPy
+keeps unboxed.
+
+A change touches one block. A removal clears a bit. An addition is scanned until scanning has
+cost about as much as rebuilding that block's columns.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from typing import Any
+
+from pubsub_matcher.index.attributes import Axis, Probe
+from pubsub_matcher.index.terms import Posting, Range
+
+_WORD_BITS = 62
+_BLOCK_POSTINGS = 8 * _WORD_BITS
+_SCANS_PER_REBUILD = 16
+# Powers of two leave distinct remainders by 67, which finds a bit's number without a loop.
+_BIT_NUMBERS = [next((n for n in range(_WORD_BITS) if 2**n % 67 == r), -1) for r in range(67)]
+
+
+class Bitsets:
+    def __init__(self) -> None:
+        self._blocks: list[_Block] = []
+        self._homes: dict[Any, list[_Block]] = {}  # by entry, once for each of its postings
+
+    def is_empty(self) -> bool:
+        return not self._homes
+
+    def add(self, posting: Posting) -> None:
+        if not self._blocks or self._blocks[-1].is_full():
+            self._blocks.append(_Block())
+        self._blocks[-1].add(posting)
+        self._homes.setdefault(posting.entry, []).append(self._blocks[-1])
+
+    def remove(self, entry: Any) -> bool:
+        homes = self._homes.pop(entry, [])
+        for block in homes:
+            block.remove(entry)
+        for block in set(homes):
+            if block.is_sparse():
+                self._dissolve(block)
+        return bool(homes)
+
+    def search(self, probe: Probe, found: list[Any]) -> None:
+        for block in self._blocks:
+            block.search(probe, found)
+
+    def _dissolve(self, block: _Block) -> None:
+        self._blocks.remove(block)
+        for posting in block.postings():
+            self._homes[posting.entry].remove(block)
+            self.add(posting)
+
+
+class _Block:
+    def __init__(self) -> None:
+        self._slots: list[Posting | None] = []
+        self._removed = 0
+        self._columns: list[_Column] = []
+        self._built = 0  # slots that the columns cover
+        self._present: list[int] = []  # of those, the ones not removed since
+        self._exact = True  # whether the columns express every term of them
+        self._scanned = 0
+
+    def postings(self) -> list[Posting]:
+        return [posting for posting in self._slots if posting is not None]
+
+    def is_full(self) -> bool:
+        return len(self._slots) == _BLOCK_POSTINGS
+
+    def is_sparse(self) -> bool:
+        return 2 * self._removed > len(self._slots)
+
+    def add(self, posting: Posting) -> None:
+        self._slots.append(posting)
+        if self.is_full():
+            self._build()
+
+    def remove(self, entry: Any) -> None:
+        for slot, posting in enumerate(self._slots):
+            if posting is not None and posting.entry is entry:
+                self._slots[slot] = None
+                self._removed += 1
+                if slot < self._built:
+                    self._present[slot // _WORD_BITS] &= ~(1 << slot % _WORD_BITS)
+
+    def search(self, probe: Probe, found: list[Any]) -> None:
+        passing = self._present[:]
+        for column in self._columns:
+            column.narrow(probe, passing)
+        for word, bits in enumerate(passing):
+            while bits:
+                lowest = bits & -bits
+                bits ^= lowest
+                posting = self._slots[word * _WORD_BITS + _BIT_NUMBERS[lowest % 67]]
+                if posting is not None and (self._exact or posting.holds(probe)):
+                    found.append(posting.entry)
+        if self._built < len(self._slots):
+            self._scan_rest(probe, found)
+
+    def _scan_rest(self, probe: Probe, found: list[Any]) -> None:
+        for posting in self._slots[self._built :]:
+            if posting is not None and posting.holds(probe):
+                found.append(posting.entry)
+        self._scanned += len(self._slots) - self._built
+        if self._scanned > _SCANS_PER_REBUILD * len(self._slots):
+            self._build()
+
+    def _build(self) -> None:
+        self._built, self._scanned, self._exact = len(self._slots), 0, True
+        self._present = [0] * -(-self._built // _WORD_BITS)
+        bounds: dict[tuple[Axis, bool], list[tuple[float, int]]] = {}
+        for slot, posting in enumerate(self._slots):
+            if posting is None:
+                continue
+            self._present[slot // _WORD_BITS] |= 1 << slot % _WORD_BITS
+            for term in posting.terms:
+                if not isinstance(term, Range):
+                    self._exact = False
+                    continue
+                if term.low > -math.inf:
+                    bounds.setdefault((term.axis, False), []).append((term.low, slot))
+                if term.high < math.inf:
+                    bounds.setdefault((term.axis, True), []).append((-term.high, slot))
+        self._columns = [_Column(*side, pairs, self._present) for side, pairs in bounds.items()]
+
+
+class _Column:
+    """Lower bounds on an axis. Upper bounds are lower bounds on its negation."""
+
+    def __init__(
+        self, axis: Axis, negated: bool, pairs: list[tuple[float, int]], present: list[int]
+    ) -> None:
+        self._axis = axis
+        self._negated = negated
+        pairs.sort()
+        self._bounds = [bound for bound, _ in pairs]
+        self._strictest = self._bounds[-1]
+        # Row k holds the postings that pass when the value reaches k of the bounds.
+        row = present[:]
+        for _, slot in pairs:
+            row[slot // _WORD_BITS] &= ~(1 << slot % _WORD_BITS)
+        self._rows = [0] * (len(pairs) * len(row))
+        for k, (_, slot) in enumerate(pairs):
+            self._rows[k * len(row) : (k + 1) * len(row)] = row
+            row[slot // _WORD_BITS] |= 1 << slot % _WORD_BITS
+
+    def narrow(self, probe: Probe, passing: list[int]) -> None:
+        axis = self._axis
+        axis.load(probe)
+        value = -axis.low if self._negated else axis.high
+        if value >= self._strictest:
+            return
+        reached = 0 if math.isnan(value) else bisect_right(self._bounds, value)
+        start = reached * len(passing)
+        for word in range(len(passing)):
+            passing[word] &= self._rows[start + word]

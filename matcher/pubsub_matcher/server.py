@@ -1,0 +1,82 @@
+"""Serves proxies over mutual TLS: a thread and a `Session` for each connection."""
+
+from __future__ import annotations
+
+import logging
+import socket
+import ssl
+import threading
+import time
+from io import BufferedReader
+from typing import NoReturn
+
+from pubsub_matcher.session import Session
+from pubsub_schemas import link
+from pubsub_schemas.errors import describe_bug
+
+CONNECTIONS_MAX = 128
+_HANDSHAKE_TIMEOUT_S = 5
+_ACCEPT_RETRY_S = 0.1
+
+logger = logging.getLogger(__name__)
+
+
+def tls_context(ca_file: str, cert_file: str) -> ssl.SSLContext:
+    """Admits only the holders of a certificate from the link's own CA, which no tenant has."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(ca_file)
+    context.load_cert_chain(cert_file)
+    return context
+
+
+def serve(listener: socket.socket, context: ssl.SSLContext) -> NoReturn:
+    places = threading.Semaphore(CONNECTIONS_MAX)
+
+    def attend(connection: socket.socket) -> None:
+        try:
+            with connection:
+                _converse(connection, context)
+        except (EOFError, ConnectionError):
+            pass
+        except (OSError, link.LinkError) as error:
+            logger.warning("dropped a connection: %s", error)
+        except Exception as error:
+            logger.error("dropped a connection: %s", describe_bug(error))
+        finally:
+            places.release()
+
+    while True:
+        places.acquire()
+        try:
+            connection, _ = listener.accept()
+        except OSError as error:
+            logger.warning("cannot accept a connection: %s", error)
+            places.release()
+            time.sleep(_ACCEPT_RETRY_S)
+        else:
+            threading.Thread(target=attend, args=[connection], daemon=True).start()
+
+
+def _converse(connection: socket.socket, context: ssl.SSLContext) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.settimeout(_HANDSHAKE_TIMEOUT_S)
+    with context.wrap_socket(connection, server_side=True) as tls, tls.makefile("rb") as incoming:
+        tls.settimeout(None)
+        session = Session()
+        tls.sendall(session.hello())
+        while True:
+            header_bytes, body_bytes = link.decode_prefix(_read(incoming, link.PREFIX.size))
+            header = link.decode_header(_read(incoming, header_bytes))
+            answer = session.handle(header, _read(incoming, body_bytes))
+            if answer is not None:
+                tls.sendall(answer)
+
+
+def _read(incoming: BufferedReader, size: int) -> bytes:
+    data = incoming.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data
