@@ -17,6 +17,7 @@ matcher knows belongs to one connection, so a proxy that reconnects sends it aga
 | `matched`     | see `Answer`                                 |                                |
 
 A reader is an identity with the groups of one credential: streams that see the same share one.
+`reader`, `grant` and `subscribe` replace whatever had that number or id.
 """
 
 from __future__ import annotations

@@ -1,0 +1,3 @@
+from pubsub_cli.main import main
+
+main()

@@ -1,0 +1,59 @@
+"""Finds the interpreter for matchers, and the command that starts one on it."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pubsub_matcher
+import pubsub_policy
+import pubsub_schemas
+from pubsub_proxy.folder import Folder
+from pubsub_schemas.errors import InvalidSetting
+
+_TOOL = Path(".tools/bin/pypy3")
+_CHECKOUT = Path(__file__).resolve().parents[2]
+_PROBE = "import ssl, sys; sys.exit(sys.version_info < (3, 9))"
+_PROBE_TIMEOUT_S = 20
+# Our packages go after the standard library, so nothing installed beside them can shadow it.
+_START = "import sys; sys.path += {roots!r}; from pubsub_matcher.__main__ import main; main()"
+
+logger = logging.getLogger(__name__)
+
+
+def find_interpreter(setting: str | None) -> str:
+    """The setting, else a PyPy on PATH or in .tools/, else this Python."""
+    if setting is not None:
+        found = shutil.which(setting)
+        if found is None or not _runs_matchers(found):
+            problem = "this is not a working Python 3.9 or later"
+            raise InvalidSetting("pypy", problem, "give the path of pypy3, or leave it unset")
+        return found
+    for candidate in ("pypy3", "pypy", _CHECKOUT / _TOOL, Path.cwd() / _TOOL):
+        found = shutil.which(candidate)
+        if found is not None and _runs_matchers(found):
+            return found
+    logger.warning(
+        "No PyPy was found, so matchers run on CPython, which is several times slower. Install "
+        "PyPy 3.9 or later (`apt install pypy3`, `brew install pypy3`), or name one with --pypy."
+    )
+    return sys.executable
+
+
+def matcher_command(interpreter: str, folder: Folder) -> list[str]:
+    packages = (pubsub_schemas, pubsub_policy, pubsub_matcher)
+    roots = list(dict.fromkeys(str(Path(package.__path__[0]).parent) for package in packages))
+    keys = ["--ca", str(folder.link_trust), "--cert", str(folder.link_matcher)]
+    return [interpreter, "-I", "-S", "-c", _START.format(roots=roots), *keys]
+
+
+def _runs_matchers(interpreter: str) -> bool:
+    command = [interpreter, "-I", "-S", "-c", _PROBE]
+    try:
+        subprocess.run(command, check=True, capture_output=True, timeout=_PROBE_TIMEOUT_S)
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True

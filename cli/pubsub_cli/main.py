@@ -1,0 +1,66 @@
+"""The `pubsub-sgx` command."""
+
+from __future__ import annotations
+
+import errno
+import importlib
+from typing import Any
+
+import click
+
+from pubsub_schemas.errors import BrokerError, describe_bug
+
+# Each is loaded only when it is run: the broker's imports would slow every client command.
+_MODULES = {
+    "demo": "demo",
+    "serve": "serve",
+    "issue": "issue",
+    "publish": "publish",
+    "subscribe": "subscribe",
+    "policy": "policy",
+    "init": "issue",
+    "proxy": "serve",
+    "matcher": "matcher",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"pubsub_cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno == errno.EPIPE:
+                raise  # click ends quietly.
+            raise click.ClickException(_describe(error)) from None
+
+
+def _describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, BrokerError | click.ClickException):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    return f"pubsub-sgx met a fault of its own; please report it ({describe_bug(error)})"
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pubsub-sgx")
+def cli() -> None:
+    """Share live JSON events by content, with the partners and fields that you choose."""
+
+
+def main() -> None:
+    cli(prog_name="pubsub-sgx")

@@ -1,0 +1,34 @@
+"""What a long-running role needs of its process: a log that leaks nothing, and room for sockets."""
+
+from __future__ import annotations
+
+import logging
+import resource
+from contextlib import suppress
+
+from pubsub_schemas.errors import describe_bug
+
+_OPEN_FILES = (1_048_576, 65_536, 10_240)  # macOS refuses what it calls unlimited.
+
+
+class _Formatter(logging.Formatter):
+    """Libraries log exceptions whole, and an exception's text can quote a user's data."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        if record.exc_info and (error := record.exc_info[1]):
+            message = f"{message.partition(chr(10))[0]} ({describe_bug(error)})"
+        return f"{self.formatTime(record)} {record.levelname} {message}"
+
+
+def prepare_process() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (hard, *_OPEN_FILES):
+        with suppress(ValueError, OSError):
+            if wanted > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                return

@@ -1,0 +1,56 @@
+"""Keeps a matcher's process running."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from pubsub_proxy.settings import Address
+
+_RESTART_MIN_S, _RESTART_MAX_S = 0.05, 5.0
+
+logger = logging.getLogger(__name__)
+
+
+class SupervisedMatcher:
+    """The listening socket outlives each process, so the matcher's address never changes."""
+
+    def __init__(self, name: str, command: list[str]) -> None:
+        self.name = name
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = Address(*self._listener.getsockname())
+        self._command = [*command, "--supervised", str(self._listener.fileno())]
+
+    async def run(self) -> NoReturn:
+        """Cancelling this ends the process."""
+        pause_s = _RESTART_MIN_S
+        with self._listener:
+            while True:
+                started_s = time.monotonic()
+                try:
+                    outcome = f"ended with status {await self._run_once()}"
+                except OSError as error:
+                    outcome = f"cannot start ({error})"
+                logger.warning("%s %s; starting it again", self.name, outcome)
+                lasted = time.monotonic() - started_s > _RESTART_MAX_S
+                pause_s = _RESTART_MIN_S if lasted else min(2 * pause_s, _RESTART_MAX_S)
+                await asyncio.sleep(pause_s)
+
+    async def _run_once(self) -> int:
+        process = await asyncio.create_subprocess_exec(
+            *self._command,
+            stdin=asyncio.subprocess.PIPE,  # The matcher exits when this closes.
+            pass_fds=[self._listener.fileno()],
+            start_new_session=True,  # Ctrl-C is for the broker, which then stops in order.
+        )
+        logger.info("%s started as process %d", self.name, process.pid)
+        try:
+            return await process.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()

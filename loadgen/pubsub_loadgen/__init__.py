@@ -1,0 +1,1 @@
+"""Workloads, benchmarks, and the harnesses of peers. Internal."""

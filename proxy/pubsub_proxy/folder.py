@@ -1,0 +1,181 @@
+"""The broker's folder: its keys, its settings file and its log.
+
+ca.pem                   what clients trust
+config.toml
+log.sqlite
+identities/              what `issue` wrote
+keys/ca.pem              the CA of the server and its clients, with its key
+keys/server.pem
+keys/token.key           signs bearer tokens
+keys/log.key             seals the log; without it the log is lost
+keys/link-ca.pem         the CA of the matcher link, with its key
+keys/link-trust.pem      the same without its key
+keys/link-proxy.pem
+keys/link-matcher.pem    with link-trust.pem, all that a matcher needs
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from pubsub_proxy.identity import authority
+from pubsub_proxy.identity.authority import Certified
+from pubsub_proxy.identity.certificates import subject_of
+from pubsub_proxy.identity.tokens import sign_token
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.identity import Identity
+from pubsub_schemas.link import MATCHER_NAME
+
+T = TypeVar("T")
+
+_DAY_S = 86400
+_SERVER_LIFETIME_S = 397 * _DAY_S  # The longest that every browser accepts.
+_SERVER_RENEWAL_S = 180 * _DAY_S
+_CONFIG = """\
+# Settings of this broker. A PUBSUB_SGX_* variable or a flag overrides one that is set here.
+# `pubsub-sgx serve --help` lists them all.
+
+# host = "127.0.0.1"
+# port = 8443
+# matchers = 1
+# server_names = ["broker.example.com"]
+"""
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.ca = path / "ca.pem"
+        self.config = path / "config.toml"
+        self.log = path / "log.sqlite"
+        self._keys = path / "keys"
+        self.link_trust = self._keys / "link-trust.pem"
+        self.link_proxy = self._keys / "link-proxy.pem"
+        self.link_matcher = self._keys / "link-matcher.pem"
+
+    def fill(self) -> bool:
+        """Make what is missing, and say whether the keys are new. Several may do so at once."""
+        is_new = not self._keys.exists() and self._make_keys()
+        if not self.ca.exists():
+            _write(self.ca, self._authority().public_pem(), mode=0o644)
+        if not self.config.exists():
+            _write(self.config, _CONFIG.encode())
+        return is_new
+
+    def issue_certificate(self, identity: Identity, valid_for_s: float) -> Path:
+        """Each goes to a new file: an earlier one may be in use."""
+        subject = subject_of(identity)
+        issued = authority.sign_client(self._authority(), subject, time.time(), valid_for_s)
+        stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{identity.org}-{identity.name}")[:100]
+        path = self.path / "identities" / f"{stem}-{secrets.token_hex(4)}.pem"
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        _write(path, issued.pem())
+        return path
+
+    def issue_token(self, identity: Identity, valid_for_s: float) -> str:
+        return sign_token(self.token_key(), identity, time.time(), valid_for_s)
+
+    def server_certificate(self, names: Iterable[str]) -> Path:
+        """Renewed first if it is for other names, or is over half way to its end."""
+        path, names, now_s = self._keys / "server.pem", list(names), time.time()
+        try:
+            wanted = authority.alternative_names(names)
+        except ValueError:
+            raise InvalidSetting("server_names", "a name is invalid", "give host names") from None
+        if path.exists():
+            current = self._load(path.name, Certified.from_pem).certificate
+            covered = current.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+            left_s = current.not_valid_after_utc.timestamp() - now_s
+            if covered == wanted and left_s > _SERVER_RENEWAL_S:
+                return path
+        renewed = authority.sign_server(self._authority(), names, now_s, _SERVER_LIFETIME_S)
+        _write(path, renewed.pem())
+        return path
+
+    def token_key(self) -> ec.EllipticCurvePrivateKey:
+        key = self._load("token.key", lambda pem: load_pem_private_key(pem, password=None))
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        return key
+
+    def log_keys(self) -> LogKeys:
+        return self._load("log.key", LogKeys.from_json)
+
+    def _authority(self) -> Certified:
+        return self._load("ca.pem", Certified.from_pem)
+
+    def _load(self, name: str, parse: Callable[[bytes], T]) -> T:
+        try:
+            return parse((self._keys / name).read_bytes())
+        except (OSError, ValueError) as error:
+            problem = error.strerror if isinstance(error, OSError) else "it is damaged or too new"
+            raise InvalidSetting(
+                str(self._keys / name), f"cannot read this key ({problem})", "restore it"
+            ) from None
+
+    def _make_keys(self) -> bool:
+        # The log is made after the keys, so look for it before looking for them again.
+        if self.log.exists() and not self._keys.exists():
+            raise InvalidSetting(
+                str(self._keys), "the log's keys are gone", "restore them, or use another --dir"
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=".keys-", dir=self.path))
+        try:
+            for name, content in _new_keys(time.time()).items():
+                _write(draft / name, content)
+            draft.rename(self._keys)  # Fails if another process was first.
+        except OSError:
+            shutil.rmtree(draft)
+            if self._keys.exists():
+                return False
+            raise
+        _sync(self.path)
+        return True
+
+
+def _new_keys(now_s: float) -> dict[str, bytes]:
+    link = authority.new_authority("PubSub-SGX link CA", now_s)
+    lifetime_s = authority.AUTHORITY_LIFETIME_S
+    proxy = authority.sign_client(link, authority.common_name("proxy"), now_s, lifetime_s)
+    return {
+        "ca.pem": authority.new_authority("PubSub-SGX CA", now_s).pem(),
+        "token.key": authority.key_pem(authority.new_key()),
+        "log.key": LogKeys.generate().to_json(),
+        "link-ca.pem": link.pem(),
+        "link-trust.pem": link.public_pem(),
+        "link-proxy.pem": proxy.pem(),
+        "link-matcher.pem": authority.sign_server(link, [MATCHER_NAME], now_s, lifetime_s).pem(),
+    }
+
+
+def _write(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """The file appears whole or not at all, and survives a loss of power."""
+    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fchmod(descriptor, mode)
+        os.fsync(descriptor)
+    Path(draft).replace(path)
+    _sync(path.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Credentials: certificates, bearer tokens and tickets."""

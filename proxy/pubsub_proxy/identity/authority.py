@@ -1,0 +1,142 @@
+"""A certificate authority: signs the certificates of servers, clients and the matcher link."""
+
+from __future__ import annotations
+
+import ipaddress
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+AUTHORITY_LIFETIME_S = 20 * 365 * 86400
+
+# Certificates start this early, for peers whose clocks are behind.
+_BACKDATING = timedelta(minutes=5)
+_SERIAL_RANDOM_BITS = 96
+
+
+@dataclass(frozen=True)
+class Certified:
+    """A certificate with its key."""
+
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def from_pem(cls, pem: bytes) -> Certified:
+        key = serialization.load_pem_private_key(pem, password=None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("the key is not an elliptic-curve key")
+        return cls(x509.load_pem_x509_certificate(pem), key)
+
+    def public_pem(self) -> bytes:
+        return self.certificate.public_bytes(serialization.Encoding.PEM)
+
+    def pem(self) -> bytes:
+        return self.public_pem() + key_pem(self.key)
+
+
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def common_name(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def new_authority(name: str, now_s: float) -> Certified:
+    subject = common_name(f"{name} {secrets.token_hex(4)}")
+    return _sign(None, subject, [], now_s, AUTHORITY_LIFETIME_S)
+
+
+def sign_client(
+    authority: Certified, subject: x509.Name, now_s: float, valid_for_s: float
+) -> Certified:
+    """The certificate cannot pass for a server's, whatever name it has."""
+    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
+    return _sign(authority, subject, [usage], now_s, valid_for_s)
+
+
+def sign_server(
+    authority: Certified, names: Iterable[str], now_s: float, valid_for_s: float
+) -> Certified:
+    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+    extensions = [usage, alternative_names(names)]
+    return _sign(authority, common_name("PubSub-SGX"), extensions, now_s, valid_for_s)
+
+
+def alternative_names(names: Iterable[str]) -> x509.SubjectAlternativeName:
+    def general_name(name: str) -> x509.GeneralName:
+        try:
+            return x509.IPAddress(ipaddress.ip_address(name))
+        except ValueError:
+            return x509.DNSName(name.encode("idna").decode())
+
+    return x509.SubjectAlternativeName([general_name(name) for name in sorted(set(names))])
+
+
+def issued_at_s(certificate: x509.Certificate) -> float:
+    """When it was signed, which decides whether it predates a block.
+
+    The start of validity is backdated and counts whole seconds, so our serial numbers carry the
+    exact time. For a serial number of any other making, the start of validity has to do.
+    """
+    start = certificate.not_valid_before_utc
+    signed_s = (certificate.serial_number >> _SERIAL_RANDOM_BITS) / 1e6
+    is_ours = abs(signed_s - (start + _BACKDATING).timestamp()) <= 1
+    return signed_s if is_ours else start.timestamp()
+
+
+def _sign(
+    authority: Certified | None,
+    subject: x509.Name,
+    extensions: list[x509.ExtensionType],
+    now_s: float,
+    valid_for_s: float,
+) -> Certified:
+    """With no authority, the result is one, and signs itself."""
+    key, is_authority = new_key(), authority is None
+    signer = authority.key if authority else key
+    now = datetime.fromtimestamp(now_s, UTC)
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    builder = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(authority.certificate.subject if authority else subject)
+        .public_key(key.public_key())
+        .serial_number(
+            int(now_s * 1e6) << _SERIAL_RANDOM_BITS | secrets.randbits(_SERIAL_RANDOM_BITS)
+        )
+        .not_valid_before(now - _BACKDATING)
+        .not_valid_after(now + timedelta(seconds=valid_for_s))
+        .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), True)
+        .add_extension(usage, critical=True)
+    )
+    for extension in (
+        x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
+        *extensions,
+    ):
+        builder = builder.add_extension(extension, critical=False)
+    return Certified(builder.sign(signer, hashes.SHA256()), key)

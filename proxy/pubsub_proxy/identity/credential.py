@@ -1,0 +1,54 @@
+"""An identity as one certificate, token or ticket proves it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from pubsub_schemas.errors import Forbidden, Unauthenticated
+from pubsub_schemas.identity import ANONYMOUS, Identity
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    identity: Identity
+    issued_at_s: float
+    expires_at_s: float
+
+    def check_current(self, now_s: float) -> None:
+        if now_s >= self.expires_at_s:
+            raise Unauthenticated(
+                "the credential has expired",
+                "get a new one with `pubsub-sgx issue`",
+                code="credential_expired",
+            )
+
+    def require(self, role: str, *, or_anonymous: bool = False) -> None:
+        if not or_anonymous:
+            self.require_identity()
+        if role not in self.identity.roles:
+            raise Forbidden(
+                f"this needs the role {role}",
+                f"use a credential issued with `--role {role}`",
+                code="missing_role",
+            )
+
+    def require_identity(self) -> None:
+        if self.identity.anonymous:
+            raise missing_credential()
+
+
+NO_CREDENTIAL = Credential(ANONYMOUS, 0, math.inf)
+
+
+def missing_credential() -> Unauthenticated:
+    return Unauthenticated(
+        "this needs a credential",
+        "present a client certificate, or send `Authorization: Bearer TOKEN`",
+    )
+
+
+def invalid_credential(problem: str) -> Unauthenticated:
+    return Unauthenticated(
+        problem, "get one from this broker with `pubsub-sgx issue`", code="invalid_credential"
+    )

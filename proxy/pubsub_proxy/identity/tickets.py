@@ -1,0 +1,43 @@
+"""Tickets: a credential, encrypted so that it can stand in a URL for a short while.
+
+Browsers cannot set headers on a websocket. A ticket is stored nowhere, so any proxy can read it.
+"""
+
+from __future__ import annotations
+
+import base64
+
+import orjson
+from cryptography.fernet import Fernet, InvalidToken
+
+from pubsub_proxy.identity.credential import Credential
+from pubsub_schemas.errors import Unauthenticated
+from pubsub_schemas.identity import Identity
+
+LIFETIME_S = 30
+
+
+class Tickets:
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Fernet(base64.urlsafe_b64encode(key))
+
+    def issue(self, credential: Credential, now_s: float) -> str:
+        who = credential.identity
+        times = [now_s + LIFETIME_S, credential.issued_at_s, credential.expires_at_s]
+        content = orjson.dumps([who.org, who.name, list(who.groups), list(who.roles), *times])
+        return self._cipher.encrypt(content).decode().rstrip("=")
+
+    def read(self, ticket: str, now_s: float) -> Credential:
+        try:
+            content = self._cipher.decrypt((ticket + "=" * (-len(ticket) % 4)).encode())
+        except InvalidToken:
+            raise _refused("the ticket is not one of this broker's") from None
+        org, name, groups, roles, usable_until_s, issued_at_s, expires_at_s = orjson.loads(content)
+        if now_s > usable_until_s:
+            raise _refused(f"the ticket is over {LIFETIME_S} s old")
+        identity = Identity(org, name, frozenset(groups), frozenset(roles))
+        return Credential(identity, issued_at_s, expires_at_s)
+
+
+def _refused(problem: str) -> Unauthenticated:
+    return Unauthenticated(problem, "get a new one from POST /v1/tickets", code="invalid_ticket")

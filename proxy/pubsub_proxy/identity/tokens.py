@@ -1,0 +1,54 @@
+"""Identities in bearer tokens: JWTs that the broker's own key signs."""
+
+from __future__ import annotations
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from pubsub_proxy.identity.credential import Credential, invalid_credential
+from pubsub_schemas.errors import Invalid
+from pubsub_schemas.identity import Identity, check_identity
+from pubsub_schemas.values import is_number
+
+ISSUER = AUDIENCE = "pubsub-sgx"
+ALGORITHM = "ES256"
+
+
+def sign_token(
+    key: ec.EllipticCurvePrivateKey, identity: Identity, now_s: float, valid_for_s: float
+) -> str:
+    claims = {
+        "iss": ISSUER,
+        "aud": AUDIENCE,
+        "iat": now_s,  # With its fraction, which decides whether the token predates a block.
+        "exp": now_s + valid_for_s,
+        "org": identity.org,
+        "sub": identity.name,
+        "groups": sorted(identity.groups),
+        "roles": sorted(identity.roles),
+    }
+    return jwt.encode(claims, key, ALGORITHM)
+
+
+def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
+    """Expiry is left to `Credential.check_current`, so that the result can be cached."""
+    try:
+        claims = jwt.decode(
+            token,
+            key,
+            [ALGORITHM],
+            audience=AUDIENCE,
+            issuer=ISSUER,
+            options={"require": ["exp", "sub", "org"], "verify_exp": False, "verify_iat": False},
+        )
+        identity = check_identity(
+            claims["org"], claims["sub"], claims.get("groups", []), claims.get("roles", [])
+        )
+    except jwt.PyJWTError:
+        raise invalid_credential("the token is malformed, or is not this broker's") from None
+    except Invalid as error:
+        raise invalid_credential(f"the token's {error.field} is invalid") from None
+    issued_at_s, expires_at_s = claims.get("iat", 0), claims["exp"]
+    if not is_number(issued_at_s) or not is_number(expires_at_s):
+        raise invalid_credential("the token's iat or exp is not a number")
+    return Credential(identity, issued_at_s, expires_at_s)

@@ -1,0 +1,60 @@
+"""Cursors: positions as users hold them.
+
+A cursor is one AES block in hex: a position (9 bytes) and the start of its record's hash (7). One
+block needs no mode, since the cipher itself is then a secret permutation. So an event always has
+the same cursor, neighbours look unrelated, and a cursor that this log did not make decrypts to a
+hash that no record has.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from pubsub_proxy.log import positions
+from pubsub_schemas.errors import InvalidCursor
+
+DIGEST_BYTES = 7
+CURSOR_CHARS = 32
+
+_POSITION_BYTES = 9
+# Counts from here on all mean the end of the record. No record has this many events.
+_FIRST_END = 1 << (positions.COUNT_BITS - 1)
+_CURSOR = re.compile(f"[0-9a-f]{{{CURSOR_CHARS}}}")
+
+
+class Mark(NamedTuple):
+    position: int
+    digest: bytes  # of its record; the first DIGEST_BYTES count
+
+
+class Cursors:
+    def __init__(self, key: bytes) -> None:
+        cipher = Cipher(algorithms.AES(key), modes.ECB())
+        self._encrypt = cipher.encryptor().update
+        self._decrypt = cipher.decryptor().update
+
+    def encode(self, mark: Mark) -> str:
+        """The end of a record is spelled at random, or a repeat would show that all is quiet."""
+        number, count = positions.split(mark.position)
+        if count == positions.ALL:
+            count = _FIRST_END + secrets.randbelow(_FIRST_END)
+        position = positions.position_of(number, count)
+        return self.encode_events([(position, mark.digest)])[0].decode()
+
+    def encode_events(self, marks: Iterable[tuple[int, bytes]]) -> list[bytes]:
+        blocks = [at.to_bytes(_POSITION_BYTES) + digest[:DIGEST_BYTES] for at, digest in marks]
+        return self._encrypt(b"".join(blocks)).hex(" ", 16).encode().split()
+
+    def decode(self, cursor: str, field: str) -> Mark:
+        """The caller must still check the mark against the log."""
+        if not _CURSOR.fullmatch(cursor):
+            raise InvalidCursor(field, "this is not a cursor", "use one that the broker sent")
+        block = self._decrypt(bytes.fromhex(cursor))
+        number, count = positions.split(int.from_bytes(block[:_POSITION_BYTES]))
+        position = positions.position_of(number, positions.ALL if count >= _FIRST_END else count)
+        return Mark(position, block[_POSITION_BYTES:])

@@ -1,0 +1,106 @@
+"""What a record holds: the entries of one commit, and their events.
+
+    length of the entries (4) | the entries, as JSON | the events, one a line
+
+The names of the kinds and of their fields are part of the stored format. Filters and policies are
+kept as JSON text, which keeps their integers exact.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import orjson
+
+_LENGTH_BYTES = 4
+_OBJECT_BYTES = 64  # About what Python adds to each event, and ten times that to each entry.
+
+
+@dataclass(slots=True)
+class Entry:
+    time_ns: int  # Rises with every entry, whatever the clock does.
+    org: str
+    name: str  # Who asked. Empty for an anonymous caller, and for the settings.
+
+
+@dataclass(slots=True)
+class Published(Entry):
+    count: int  # The record's next so many events are these.
+    to: list[str] | None
+    key: str | None  # Hashes of the idempotency key, and of the request.
+    fingerprint: str | None
+
+
+@dataclass(slots=True)
+class Subscribed(Entry):
+    subscriptions: list[tuple[str, str, int, float | None]]  # id, filter, start, ttl_s
+
+
+@dataclass(slots=True)
+class Unsubscribed(Entry):
+    ids: list[str]
+
+
+@dataclass(slots=True)
+class PolicyPut(Entry):
+    id: str
+    audience: str
+    policy: str  # Always with a `since`.
+    since_given: bool
+
+
+@dataclass(slots=True)
+class PolicyDeleted(Entry):
+    id: str
+
+
+@dataclass(slots=True)
+class Blocked(Entry):
+    target: str
+
+
+@dataclass(slots=True)
+class Unblocked(Entry):
+    target: str
+
+
+_KINDS: dict[str, type[Entry]] = {
+    "published": Published,
+    "subscribed": Subscribed,
+    "unsubscribed": Unsubscribed,
+    "policy_put": PolicyPut,
+    "policy_deleted": PolicyDeleted,
+    "blocked": Blocked,
+    "unblocked": Unblocked,
+}
+_KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+class Record:
+    def __init__(self, number: int, digest: bytes, entries: list[Entry], content: bytes) -> None:
+        self.number = number
+        self.digest = digest
+        self.entries = entries
+        self._content = content
+        count = sum(entry.count for entry in entries if isinstance(entry, Published))
+        self.memory_bytes = 2 * len(content) + _OBJECT_BYTES * (count + 10 * len(entries))
+
+    @cached_property
+    def events(self) -> list[bytes]:
+        lines = self._content[_events_offset(self._content) :]
+        return lines.split(b"\n") if lines else []
+
+
+def encode_content(entries: list[Entry], events: list[bytes]) -> bytes:
+    head = orjson.dumps([(_KIND_NAMES[type(entry)], entry) for entry in entries])
+    return b"".join([len(head).to_bytes(_LENGTH_BYTES), head, b"\n".join(events)])
+
+
+def decode_entries(content: bytes) -> list[Entry]:
+    head = content[_LENGTH_BYTES : _events_offset(content)]
+    return [_KINDS[kind](**fields) for kind, fields in orjson.loads(head)]
+
+
+def _events_offset(content: bytes) -> int:
+    return _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES])

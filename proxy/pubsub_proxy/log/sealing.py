@@ -1,0 +1,78 @@
+"""Seals records with AES-256-GCM and links them into a hash chain.
+
+    format (1) | key id (4) | writer id (16) | nonce (8) | predecessor's hash (32) | ciphertext
+
+The header, the log's id and the record's number are authenticated, so a record opens only in its
+own place in its own log. Each writer has a key of its own and counts its nonces, so no pair of key
+and nonce is used twice, even after the log has been restored from a copy.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import secrets
+import struct
+from functools import lru_cache
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_schemas.errors import Unavailable
+
+FORMAT = 1
+
+_HEADER = struct.Struct(">BI16sQ32s")
+_NONCE_BYTES = 12
+
+
+class LogDamaged(Unavailable):
+    code = "log_damaged"
+
+    def __init__(self, number: int, problem: str, fix: str = "restore the log from a copy") -> None:
+        super().__init__(f"record {number} of the log {problem}", fix)
+
+
+def digest_of(blob: bytes) -> bytes:
+    return hashlib.sha256(blob).digest()
+
+
+class Sealer:
+    """One writer. Make it after any fork."""
+
+    def __init__(self, keys: LogKeys) -> None:
+        self._keys = keys
+        self._writer_id = secrets.token_bytes(16)
+        self._nonces = itertools.count()
+        self._cipher = lru_cache(64)(lambda *ids: AESGCM(keys.writer_key(*ids)))
+        self.genesis = digest_of(keys.log_id)  # The predecessor of record 1.
+
+    def seal(self, number: int, predecessor: bytes, content: bytes) -> bytes:
+        key_id, nonce = self._keys.current_id, next(self._nonces)
+        header = _HEADER.pack(FORMAT, key_id, self._writer_id, nonce, predecessor)
+        return header + self._cipher(key_id, self._writer_id).encrypt(
+            nonce.to_bytes(_NONCE_BYTES), content, self._context(header, number)
+        )
+
+    def open(self, number: int, blob: bytes) -> tuple[bytes, bytes]:
+        """The predecessor's hash, and the content."""
+        if len(blob) < _HEADER.size:
+            raise LogDamaged(number, "is cut short")
+        version, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
+        if version != FORMAT:
+            raise LogDamaged(number, f"has format {version}", "upgrade pubsub-sgx, or restore it")
+        if key_id not in self._keys.sealing_keys:
+            raise LogDamaged(number, "is sealed with an unknown key", "check keys/log.key")
+        try:
+            content = self._cipher(key_id, writer_id).decrypt(
+                nonce.to_bytes(_NONCE_BYTES),
+                memoryview(blob)[_HEADER.size :],
+                self._context(blob[: _HEADER.size], number),
+            )
+        except InvalidTag:
+            raise LogDamaged(number, "is missing, altered, moved, or of another log") from None
+        return predecessor, content
+
+    def _context(self, header: bytes, number: int) -> bytes:
+        return header + self._keys.log_id + number.to_bytes(8)

@@ -1,0 +1,1 @@
+"""From the log, through the matchers, to streams."""

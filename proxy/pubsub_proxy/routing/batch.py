@@ -1,0 +1,71 @@
+"""A stretch of the log, cut to size for the matchers."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.records import Published, Record
+from pubsub_schemas.limits import KIB
+from pubsub_schemas.link import Run
+
+EVENTS_MAX = 2000
+_BYTES_MAX = 512 * KIB
+
+
+class Batch:
+    """Every event after position `after`, up to and including position `end`."""
+
+    def __init__(self, records: list[Record], after: int, events_max: int) -> None:
+        self.after = self.end = after
+        self.events: list[bytes] = []
+        self.positions: list[int] = []  # of each event
+        self.run_numbers: list[int] = []  # of each event
+        self.runs: list[Run] = []
+        self.digests: list[bytes] = []  # of each run's record
+        self._events_max = events_max
+        self._bytes_free = _BYTES_MAX
+        for record in records:
+            if not self._take_record(record):
+                break
+            self.end = position_of(record.number)
+
+    def end_after(self, count: int) -> int:
+        """The position reached once that many of its events are done."""
+        return self.end if count == len(self.events) else self.positions[count - 1]
+
+    def _take_record(self, record: Record) -> bool:
+        """Whether all of it fitted."""
+        base, stop = position_of(record.number, 0), 0
+        for entry in record.entries:
+            if not isinstance(entry, Published):
+                continue
+            start, stop = max(stop, self.after - base), stop + entry.count
+            if start >= stop:
+                continue
+            events = self._fitting(record.events, start, stop)
+            if events:
+                first = base + start + 1
+                self.events += events
+                self.positions += range(first, first + len(events))
+                self.run_numbers += [len(self.runs)] * len(events)
+                self.runs.append(
+                    Run(len(events), first, entry.time_ns, entry.org, entry.name, entry.to)
+                )
+                self.digests.append(record.digest)
+                self.end = self.positions[-1]
+            if len(events) < stop - start:
+                return False
+        return True
+
+    def _fitting(self, events: list[bytes], start: int, stop: int) -> list[bytes]:
+        """The event that passes the limit on bytes is the last to be taken."""
+        if self._bytes_free < 0:
+            return []
+        events = events[start : min(stop, start + self._events_max - len(self.events))]
+        size = sum(map(len, events))
+        if size > self._bytes_free:
+            del events[bisect_right(list(accumulate(map(len, events))), self._bytes_free) + 1 :]
+        self._bytes_free -= size
+        return events

@@ -1,0 +1,77 @@
+"""Merges the matchers' answers to a batch into what each stream gets, in log order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import orjson
+
+from pubsub_proxy.log.cursors import Cursors
+from pubsub_proxy.routing.batch import Batch
+from pubsub_proxy.routing.frames import Delivery
+from pubsub_proxy.routing.mirror import Reader
+from pubsub_proxy.routing.stream import Stream
+from pubsub_schemas.link import WHOLE, Answer, Run
+from pubsub_schemas.times import format_time
+
+# By index into the batch: the matching ids, joined by spaces, and the event as it is shown.
+_Matches = dict[int, tuple[bytes, bytes]]
+
+
+def gather(
+    batch: Batch, answers: list[Answer], done: int, readers: Mapping[int, Reader], cursors: Cursors
+) -> Iterator[tuple[list[Stream], list[Delivery]]]:
+    """Streams that get the same, and what they get of the first `done` events."""
+    by_reader = _merge(batch, answers)
+    matched = list(set().union(*by_reader.values()))
+    marks = [(batch.positions[i], batch.digests[batch.run_numbers[i]]) for i in matched]
+    cursor_of = dict(zip(matched, cursors.encode_events(marks), strict=True))
+    origins = {n: _origins(batch.runs[n]) for n in {batch.run_numbers[i] for i in matched}}
+
+    for number, matches in by_reader.items():
+        reader = readers.get(number)
+        if reader is None:
+            continue
+        deliveries = []
+        for i in sorted(matches):
+            if i >= done:
+                break
+            org, inside, outside = origins[batch.run_numbers[i]]
+            origin = inside if org == reader.owner.org else outside
+            deliveries.append((batch.positions[i], cursor_of[i], origin, *matches[i]))
+        if reader.of_all:
+            yield list(reader.of_all), deliveries
+        if reader.of_one:
+            yield from _by_subscription(reader, deliveries)
+
+
+def _merge(batch: Batch, answers: list[Answer]) -> dict[int, _Matches]:
+    """A reader's subscriptions are spread over the matchers, but its view is the same in each."""
+    by_reader: dict[int, _Matches] = {}
+    for answer in answers:
+        for hits in answer.hits:
+            matches = by_reader.setdefault(hits.reader, {})
+            for i, view, ids in zip(hits.events, hits.views, hits.ids, strict=True):
+                if i in matches:
+                    matches[i] = matches[i][0] + b" " + ids, matches[i][1]
+                else:
+                    matches[i] = ids, batch.events[i] if view == WHOLE else answer.cuts[view]
+    return by_reader
+
+
+def _by_subscription(
+    reader: Reader, deliveries: list[Delivery]
+) -> Iterator[tuple[list[Stream], list[Delivery]]]:
+    shares: dict[bytes, list[Delivery]] = {}
+    for position, cursor, origin, ids, data in deliveries:
+        for each in ids.split():
+            shares.setdefault(each, []).append((position, cursor, origin, each, data))
+    for each, share in shares.items():
+        if streams := reader.of_one.get(each.decode()):
+            yield list(streams), share
+
+
+def _origins(run: Run) -> tuple[str, bytes, bytes]:
+    """The publishing org, and the JSON members that those inside and outside of it get."""
+    outside = orjson.dumps({"publisher": run.org, "time": format_time(run.time_ns)})[1:-1]
+    return run.org, b'%b,"sender":%b' % (outside, orjson.dumps(run.name)), outside

@@ -1,0 +1,58 @@
+"""The proxy's messages to matchers, as frames. `pubsub_schemas.link` has the protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import orjson
+
+from pubsub_proxy.state.model import StoredPolicy, Subscription
+from pubsub_schemas import link
+from pubsub_schemas.identity import Identity
+from pubsub_schemas.limits import KIB
+
+_BODY_BYTES = 256 * KIB
+
+
+def match(runs: list[link.Run], events: list[bytes], readers: list[int] | None) -> bytes:
+    header = {"type": "match", "runs": runs, "readers": readers}
+    return link.encode(header, b"[%b]" % b",".join(events))
+
+
+def reader(number: int, identity: Identity) -> bytes:
+    who = {"org": identity.org, "name": identity.name, "groups": list(identity.groups)}
+    return link.encode({"type": "reader", "reader": number, **who})
+
+
+def forget(number: int) -> bytes:
+    return link.encode({"type": "forget", "reader": number})
+
+
+def subscribe(number: int, subscriptions: Iterable[Subscription]) -> Iterator[bytes]:
+    rows = ((each.id, each.start, orjson.Fragment(each.filter)) for each in subscriptions)
+    return (link.encode({"type": "subscribe", "reader": number}, body) for body in _bodies(rows))
+
+
+def unsubscribe(number: int, subscription_id: str) -> bytes:
+    return link.encode({"type": "unsubscribe", "reader": number, "id": subscription_id})
+
+
+def grant(policies: Iterable[tuple[str, StoredPolicy]]) -> Iterator[bytes]:
+    rows = ((org, policy.id, orjson.Fragment(policy.document)) for org, policy in policies)
+    return (link.encode({"type": "grant"}, body) for body in _bodies(rows))
+
+
+def revoke(org: str, policy_id: str) -> bytes:
+    return link.encode({"type": "revoke", "org": org, "id": policy_id})
+
+
+def _bodies(rows: Iterable[object]) -> Iterator[bytes]:
+    """JSON arrays of a moderate size, which hold all the rows between them."""
+    body = bytearray()
+    for row in rows:
+        body += b"," + orjson.dumps(row)
+        if len(body) >= _BODY_BYTES:
+            yield b"[" + body[1:] + b"]"
+            body.clear()
+    if body:
+        yield b"[" + body[1:] + b"]"

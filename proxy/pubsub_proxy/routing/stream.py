@@ -1,0 +1,80 @@
+"""One open stream: where it is in the log, and what waits for its socket."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from enum import Enum
+
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.routing.frames import FRAME_BYTES, Delivery, Parcel
+from pubsub_schemas.limits import MIB
+
+OUTBOX_BYTES = 2 * MIB
+
+
+class Close(Enum):
+    """Why a stream ends: its websocket close code and reason."""
+
+    CLIENT_LEFT = 1000, ""
+    BAD_FRAME = 4400, "this stream takes no frames"
+    EXPIRED = 4401, "the credential has expired"
+    BLOCKED = 4401, "this identity is blocked"
+    SUBSCRIPTION_GONE = 4404, "the subscription is gone"
+    LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"
+
+
+class Stream:
+    """Overflow: an outbox that is full is offered nothing more.
+
+    The stream then waits outside any lane until its socket has taken it all, and catches up from
+    the log. Publishers and other streams never wait for it, and it skips nothing.
+    """
+
+    def __init__(self, credential: Credential, subscription_id: str | None, position: int) -> None:
+        self.credential = credential
+        self.identity = credential.identity
+        self.subscription_id = subscription_id  # None: all of the owner's.
+        self.sent = position  # The client has been told of everything up to here.
+        self.queued = position  # Matches up to here are sent or in the outbox. See `Lanes.reached`.
+        self.quiet_s = 0
+        self.has_work = asyncio.Event()
+        self.closed: asyncio.Future[Close] = asyncio.get_running_loop().create_future()
+        self._outbox: deque[tuple[int, Parcel]] = deque()
+        self._outbox_bytes = 0
+
+    def is_full(self) -> bool:
+        return self._outbox_bytes >= OUTBOX_BYTES
+
+    def offer(self, parcels: list[Parcel], revision: int) -> None:
+        """Queue what is past `queued`. `revision` is that of the rules which matched them."""
+        for parcel in parcels:
+            if parcel.deliveries[-1][0] <= self.queued:
+                continue
+            if parcel.deliveries[0][0] <= self.queued:
+                parcel = Parcel([d for d in parcel.deliveries if d[0] > self.queued], parcel.size)
+            self._outbox.append((revision, parcel))
+            self._outbox_bytes += parcel.size
+            self.queued = parcel.deliveries[-1][0]
+            self.has_work.set()
+
+    def take(self) -> list[Delivery]:
+        """The next frame's worth, which must go to the socket before any other task runs."""
+        deliveries: list[Delivery] = []
+        size = 0
+        while self._outbox and (not size or size + self._outbox[0][1].size <= FRAME_BYTES):
+            _, parcel = self._outbox.popleft()
+            deliveries += parcel.deliveries
+            size += parcel.size
+        if deliveries:
+            self._outbox_bytes -= size
+            self.sent, self.quiet_s = deliveries[-1][0], 0
+        return deliveries
+
+    def holds_older_than(self, revision: int) -> bool:
+        return bool(self._outbox) and self._outbox[0][0] < revision
+
+    def drop_unsent(self) -> None:
+        self._outbox.clear()
+        self._outbox_bytes = 0
+        self.queued = self.sent

@@ -1,0 +1,84 @@
+"""The things that the broker keeps, and the changes to them that streams must hear of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pubsub_policy.audience import Audience
+from pubsub_schemas.identity import Owner
+
+# No id of a user's has a colon, so the routes can neither replace nor delete such a policy.
+LISTED_PREFIX = "settings:"
+
+
+class Subscription(NamedTuple):
+    id: str
+    filter: str  # JSON
+    start: int  # It yields only events after this position.
+    ttl_s: float | None
+
+    @property
+    def size(self) -> int:
+        return len(self.filter)
+
+
+class StoredPolicy(NamedTuple):
+    id: str
+    audience: Audience
+    document: str  # JSON, always with a `since`
+    since_given: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.document)
+
+
+class Block(NamedTuple):
+    """It stays after it is lifted, to keep out credentials from before it."""
+
+    id: str  # The name that is blocked.
+    time_ns: int
+    by: str
+    lifted: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.id)
+
+
+class AuditEntry(NamedTuple):
+    id: str  # Its number within the org, padded so that text order is time order.
+    time_ns: int
+    by: str | None  # None for the settings.
+    action: str
+    target: str
+    document: str | None
+
+    @property
+    def size(self) -> int:
+        return len(self.document or "")
+
+
+@dataclass(frozen=True)
+class SubscriptionsChanged:
+    owner: Owner
+    put: list[Subscription]
+    removed: list[str]
+    refiltered: list[str]  # Those of `put` that replace another filter.
+
+
+@dataclass(frozen=True)
+class PolicyChanged:
+    org: str
+    id: str
+    old: StoredPolicy | None
+    new: StoredPolicy | None
+
+
+@dataclass(frozen=True)
+class IdentityBlocked:
+    owner: Owner
+
+
+Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked

@@ -1,0 +1,55 @@
+"""The answers to requests that had an idempotency key. Ages are by the log's time."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from pubsub_proxy.log.cursors import Mark
+from pubsub_schemas.identity import Owner
+from pubsub_schemas.times import SECOND_NS
+
+KEEP_ALL_NS = 10 * 60 * SECOND_NS
+KEEP_LATEST_NS = 24 * 3600 * SECOND_NS
+LATEST = 100
+
+
+class Receipt(NamedTuple):
+    fingerprint: str
+    time_ns: int
+    accepted: int
+    mark: Mark
+
+
+class Receipts:
+    def __init__(self) -> None:
+        self._by_owner: dict[Owner, OrderedDict[str, Receipt]] = {}
+        self._swept_ns = 0
+
+    def find(self, owner: Owner, key: str) -> Receipt | None:
+        receipts = self._by_owner.get(owner)
+        return receipts.get(key) if receipts else None
+
+    def is_full(self, owner: Owner, count_max: int, now_ns: int) -> bool:
+        """Whether one more would be too many, with none old enough to make room."""
+        receipts = self._by_owner.get(owner)
+        if not receipts or len(receipts) < max(count_max, LATEST):
+            return False
+        return now_ns - next(iter(receipts.values())).time_ns <= KEEP_ALL_NS
+
+    def add(self, owner: Owner, key: str, receipt: Receipt) -> None:
+        self._by_owner.setdefault(owner, OrderedDict())[key] = receipt
+        self._expire(owner, receipt.time_ns)
+        if receipt.time_ns - self._swept_ns > KEEP_ALL_NS:
+            self._swept_ns = receipt.time_ns
+            for each in list(self._by_owner):
+                self._expire(each, receipt.time_ns)
+
+    def _expire(self, owner: Owner, now_ns: int) -> None:
+        receipts = self._by_owner[owner]
+        while receipts:
+            age_ns = now_ns - next(iter(receipts.values())).time_ns
+            if age_ns <= (KEEP_ALL_NS if len(receipts) > LATEST else KEEP_LATEST_NS):
+                return
+            receipts.popitem(last=False)
+        del self._by_owner[owner]

@@ -1,0 +1,66 @@
+"""One owner's subscriptions, policies or blocks."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from pubsub_schemas.limits import MIB
+
+_PAGE_BYTES = 4 * MIB
+
+
+class Item(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+
+T = TypeVar("T", bound=Item)
+
+
+class Page(NamedTuple, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+class Shelf(Mapping[str, T]):
+    """Items by id, and their total size."""
+
+    def __init__(self) -> None:
+        self._items: dict[str, T] = {}
+        self.size = 0
+
+    def __getitem__(self, item_id: str) -> T:
+        return self._items[item_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def put(self, item: T) -> T | None:
+        """Gives the item that it replaces."""
+        old = self._items.get(item.id)
+        self._items[item.id] = item
+        self.size += item.size - (old.size if old else 0)
+        return old
+
+    def pop(self, item_id: str) -> T:
+        item = self._items.pop(item_id)
+        self.size -= item.size
+        return item
+
+
+def page_of(items: Iterable[T], after: str, limit: int) -> Page[T]:
+    """In order of id. A page of large items ends early."""
+    first = heapq.nsmallest(limit + 1, (i for i in items if i.id > after), key=lambda i: i.id)
+    count = size = 0
+    while count < min(limit, len(first)) and size < _PAGE_BYTES:
+        size += first[count].size
+        count += 1
+    return Page(first[:count], first[count - 1].id if count < len(first) else None)

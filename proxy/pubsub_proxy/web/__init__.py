@@ -1,0 +1,1 @@
+"""HTTP and websockets: plain ASGI for publishing and streams, Flask for the rest."""

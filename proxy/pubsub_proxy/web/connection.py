@@ -1,0 +1,119 @@
+"""uvicorn's protocols, with what ASGI does not carry.
+
+That is the client's certificate, whether the socket can take more, and bounds on a request's head
+and on the time that it takes to arrive, none of which uvicorn has.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from http import HTTPStatus
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from pubsub_proxy.web.problems import problem
+from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
+from pubsub_schemas.limits import KIB
+
+STATE_KEY = "connection"  # in the scope's `state`
+
+_HEAD_BYTES_MAX = 64 * KIB
+_UNREAD_PONGS_MAX = 10_000
+
+
+class Connection:
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.certificate: bytes | None = transport.get_extra_info("ssl_object").getpeercert(True)
+        self.abort = transport.abort
+        self.has_room: asyncio.Event | None = None  # A websocket's.
+
+    async def writable(self) -> None:
+        while self.has_room is not None and not self.has_room.is_set():
+            await self.has_room.wait()
+
+
+def http_protocol(request_timeout_s: float) -> type[asyncio.Protocol]:
+    return type("HttpProtocol", (_HttpProtocol,), {"request_timeout_s": request_timeout_s})
+
+
+class _HttpProtocol(HttpToolsProtocol):
+    request_timeout_s: float
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # Scopes get a copy of this, and so does the websocket protocol after an upgrade.
+        self.app_state = {**self.app_state, STATE_KEY: Connection(transport)}
+        self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
+        self._waiting_since_s: float | None = self.loop.time()  # None while it is our turn.
+        self._watchdog = self.loop.call_later(self.request_timeout_s, self._check_progress)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watchdog.cancel()
+        super().connection_lost(exc)
+
+    def handle_websocket_upgrade(self) -> None:
+        self._watchdog.cancel()
+        super().handle_websocket_upgrade()
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed_bytes += len(data)
+        super().data_received(data)
+        if self._unparsed_bytes > _HEAD_BYTES_MAX:
+            self._refuse(TooLarge("they are too long", "shorten them", field="headers"))
+
+    def on_headers_complete(self) -> None:
+        self._unparsed_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._unparsed_bytes = 0
+        if self.cycle is not None and not self.cycle.response_complete:
+            self._waiting_since_s = None
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._waiting_since_s = self.loop.time()
+        super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
+
+    def _check_progress(self) -> None:
+        waited_s = 0 if self._waiting_since_s is None else self.loop.time() - self._waiting_since_s
+        if waited_s >= self.request_timeout_s:
+            self.transport.abort()
+        else:
+            left_s = self.request_timeout_s - waited_s
+            self._watchdog = self.loop.call_later(left_s, self._check_progress)
+
+    def _refuse(self, error: BrokerError) -> None:
+        if self.transport.is_closing():
+            return
+        status, headers, body = problem(error)
+        headers += [(b"content-length", b"%d" % len(body)), (b"connection", b"close")]
+        head = [
+            f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(),
+            *map(b": ".join, headers),
+        ]
+        self.transport.write(b"\r\n".join([*head, b"", body]))
+        self.transport.close()
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.app_state[STATE_KEY].has_room = self.writable
+        self._unread_pongs = 0
+
+    def handle_ping(self) -> None:
+        # Pongs are written however full the socket is, so they need a bound of their own.
+        self._unread_pongs = 0 if self.writable.is_set() else self._unread_pongs + 1
+        if self._unread_pongs > _UNREAD_PONGS_MAX:
+            self.transport.abort()
+        else:
+            super().handle_ping()

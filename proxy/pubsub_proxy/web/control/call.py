@@ -1,0 +1,85 @@
+"""One control request, and the way from its thread to the event loop that owns the broker."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from typing import Any, TypeVar
+
+import orjson
+from flask import Response, request
+
+from pubsub_proxy.broker import Broker
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.identity.tickets import Tickets
+from pubsub_proxy.state import shelf
+from pubsub_proxy.state.ledger import Command
+from pubsub_proxy.state.state import State
+from pubsub_proxy.web.request import Query, Scope
+from pubsub_schemas import strict_json
+from pubsub_schemas.errors import Invalid
+
+T = TypeVar("T")
+
+PAGING = ("after", "limit")
+_PAGE_ITEMS_MAX = 1000
+
+
+class Call:
+    def __init__(
+        self, broker: Broker, tickets: Tickets, credential: Credential, body: bytes, scope: Scope
+    ) -> None:
+        self.broker = broker
+        self.settings = broker.settings
+        self.tickets = tickets
+        self.credential = credential
+        self.owner = credential.identity.owner
+        self.scope = scope
+        self._body = body
+        self._loop = asyncio.get_running_loop()
+
+    def document(self) -> Any:
+        return strict_json.loads(self._body)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def read(self, query: Callable[[State], T]) -> T:
+        return self.wait(self.broker.read(self.credential, query))
+
+    def write(self, command: Command[T]) -> T:
+        return self.wait(self.broker.write(self.credential, command))
+
+    def page(
+        self, items: Callable[[State], Iterable[shelf.T]], show: Callable[[shelf.T], object]
+    ) -> Response:
+        query = Query(self.scope, PAGING)
+        limit = query.one("limit") or str(_PAGE_ITEMS_MAX)
+        if not (limit.isdecimal() and len(limit) < 10 and int(limit) > 0):
+            raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
+        # Only the copy is made on the loop. The items themselves never change.
+        everything = self.read(lambda state: list(items(state)))
+        page = shelf.page_of(everything, query.one("after") or "", min(int(limit), _PAGE_ITEMS_MAX))
+        return answer({"items": [show(item) for item in page.items], "next": page.next})
+
+
+def begin(
+    role: str | None, *, or_anonymous: bool = False, parameters: Collection[str] = ()
+) -> Call:
+    """The current request, once its caller is known to have the role, if the route needs one."""
+    call: Call = request.environ["asgi.scope"]["call"]
+    if role is not None:
+        call.credential.require(role, or_anonymous=or_anonymous)
+    elif not or_anonymous:
+        call.credential.require_identity()
+    Query(call.scope, parameters)
+    return call
+
+
+def answer(document: object, status: int = 200, location: str | None = None) -> Response:
+    headers = {"Cache-Control": "no-store", **({"Location": location} if location else {})}
+    return Response(orjson.dumps(document), status, headers, content_type="application/json")
+
+
+def no_content() -> Response:
+    return Response(status=204)

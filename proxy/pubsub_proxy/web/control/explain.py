@@ -1,0 +1,86 @@
+"""POST /v1/explain. It sees only what the caller sends, and the policies of the caller's org."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any
+
+import orjson
+from flask import Blueprint, Response
+
+from pubsub_policy import access
+from pubsub_policy.policies import parse_policy
+from pubsub_proxy.web.control.call import Call, answer, begin
+from pubsub_proxy.web.events import parse_events
+from pubsub_schemas import strict_json
+from pubsub_schemas.documents import check_object
+from pubsub_schemas.errors import Forbidden, InvalidEvent
+from pubsub_schemas.evaluator import Parties
+from pubsub_schemas.explain import explain
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filters import Filter, tested_keys
+from pubsub_schemas.identity import ROLES, Identity, check_identity
+from pubsub_schemas.limits import UNLIMITED
+from pubsub_schemas.paths import Event
+
+routes = Blueprint("explain", __name__, url_prefix="/v1")
+
+# Stands for a member of an org whom no policy names. It is no one's name, as it has a `*`.
+_ANY_NAME = "*"
+
+
+@routes.post("/explain")
+def explain_match() -> Response:
+    call = begin(None)
+    if ROLES.isdisjoint(call.credential.identity.roles):
+        raise Forbidden("this credential has no role", "use one that has", code="missing_role")
+    document = check_object(call.document(), "", ["filter", "event"], ["subscriber"])
+    constraints, event = parse_filter(document["filter"], call.settings), document["event"]
+    if not isinstance(event, dict):
+        raise InvalidEvent("event", "this is not a JSON object", "give one event")
+    parse_events(strict_json.dumps(event).encode(), call.settings)
+
+    reasons = explain(constraints, event, Parties(call.owner, call.owner))
+    result: dict[str, Any] = {"matches": all(r["holds"] for r in reasons), "constraints": reasons}
+    if "subscriber" in document:
+        call.credential.require("grant")
+        subscriber = access.Subscriber(_identity(document["subscriber"]))
+        result |= _explain_access(call, subscriber, constraints, event)
+    return answer(orjson.Fragment(strict_json.dumps(result)))
+
+
+def _identity(document: object) -> Identity:
+    fields = check_object(document, "subscriber", ["org"], ["name", "groups"])
+    identity = check_identity(fields["org"], fields.get("name", "any"), fields.get("groups", []))
+    return identity if "name" in fields else Identity(identity.org, _ANY_NAME, identity.groups)
+
+
+def _explain_access(
+    call: Call, subscriber: access.Subscriber, constraints: Filter, event: Event
+) -> dict[str, Any]:
+    """What the subscriber would get if the caller published the event now."""
+    org = call.owner.org
+    stored, log_time_ns = call.read(lambda s: (list(s.policies(org).values()), s.time_ns))
+    policies = {
+        each.id: parse_policy(json.loads(each.document), org, UNLIMITED)
+        for each in stored
+        if each.audience in subscriber.audiences
+    }
+    envelope = access.Envelope(call.owner, max(time.time_ns(), log_time_ns))
+    granting = {i: p for i, p in policies.items() if access.grants(p, subscriber, envelope, event)}
+    view = access.view_of(granting.values(), subscriber, envelope, event)
+    if view is None:
+        reason = "no policy grants this event to the subscriber"
+    elif not access.may_test(tested_keys(constraints), view, subscriber, envelope):
+        reason = "the filter tests a path outside the view"
+    elif access.delivery(constraints, granting.values(), subscriber, envelope, event) is None:
+        reason = "the filter does not match the view"
+    else:
+        reason = None
+    return {
+        "policies": sorted(granting),
+        "view": None if view is None else view.cut(event),
+        "delivered": reason is None,
+        "reason": reason or "the filter matches the view",
+    }

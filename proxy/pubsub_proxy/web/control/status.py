@@ -1,0 +1,51 @@
+"""What the broker says about itself, and about its caller."""
+
+from __future__ import annotations
+
+from flask import Blueprint, Response
+
+from pubsub_proxy.web.control.call import answer, begin
+from pubsub_schemas.errors import Unavailable
+
+routes = Blueprint("status", __name__)
+
+
+@routes.get("/healthz")
+def health() -> Response:
+    return answer({"status": "ok"})
+
+
+@routes.get("/readyz")
+def readiness() -> Response:
+    call = begin(None, or_anonymous=True)
+    if not call.read(lambda _: call.broker.router.connected):
+        raise Unavailable("a matcher is out of reach", "events are kept, and flow once it is back")
+    return answer({"status": "ready"})
+
+
+@routes.get("/v1/attestation")
+def attestation() -> Response:
+    return answer({"enclave": False})
+
+
+@routes.get("/v1/whoami")
+def whoami() -> Response:
+    who = begin(None).credential.identity
+    groups, roles = sorted(who.groups), sorted(who.roles)
+    return answer({"org": who.org, "name": who.name, "groups": groups, "roles": roles})
+
+
+@routes.get("/v1/cluster")
+def cluster() -> Response:
+    broker = begin("operator").broker
+    matchers = [
+        {
+            "name": link.name,
+            "address": str(link.address),
+            "connected": link.connected,
+            "interpreter": link.interpreter,
+            "partitions": broker.placement.holders.count(link.name),
+        }
+        for link in broker.links
+    ]
+    return answer({"partitions": broker.settings.partitions, "matchers": matchers})

@@ -1,0 +1,42 @@
+"""Errors as RFC 9457 problem details."""
+
+from __future__ import annotations
+
+import logging
+from http import HTTPStatus
+from typing import NamedTuple
+
+import orjson
+
+from pubsub_schemas.errors import BrokerError, describe_bug
+
+_RETRY_AFTER_S = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes = b""
+
+
+def problem(error: Exception) -> Reply:
+    if not isinstance(error, BrokerError):
+        logger.error("a request failed: %s", describe_bug(error))
+        error = BrokerError("the broker met a fault of its own", "tell its operator")
+    document = {
+        "type": "about:blank",
+        "title": HTTPStatus(error.status).phrase,
+        "status": error.status,
+        "code": error.code,
+        "detail": error.detail,
+    }
+    if error.field is not None:
+        document["field"] = error.field
+    headers = [(b"content-type", b"application/problem+json")]
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        headers.append((b"www-authenticate", b"Bearer"))
+    if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
+        headers.append((b"retry-after", b"%d" % _RETRY_AFTER_S))
+    return Reply(error.status, headers, orjson.dumps(document))

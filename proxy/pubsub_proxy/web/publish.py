@@ -1,0 +1,73 @@
+"""POST /v1/events."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+
+import orjson
+
+from pubsub_policy.audience import parse_audience
+from pubsub_proxy.broker import Broker
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.state.commands import Publication
+from pubsub_proxy.web.bodies import Body
+from pubsub_proxy.web.events import parse_events
+from pubsub_proxy.web.problems import Reply
+from pubsub_proxy.web.request import Query, Receive, Scope
+from pubsub_schemas.errors import Invalid
+from pubsub_schemas.limits import KIB, Limits
+
+_KEY_BYTES_MAX = 255
+# A larger body is parsed in a thread, so that streams keep moving meanwhile.
+_INLINE_BYTES_MAX = 256 * KIB
+
+
+async def publish(
+    broker: Broker,
+    credential: Credential,
+    scope: Scope,
+    headers: dict[bytes, bytes],
+    body: Body,
+    receive: Receive,
+) -> Reply:
+    credential.require("publish")
+    to = _recipients(Query(scope, ["to"]).all("to"), credential, broker.settings)
+    key = headers.get(b"idempotency-key")
+    if key is not None and not 0 < len(key) <= _KEY_BYTES_MAX:
+        raise Invalid(
+            "Idempotency-Key", "it is empty or too long", f"use 1 to {_KEY_BYTES_MAX} bytes"
+        )
+    content = await body.read(headers, receive)
+    if len(content) <= _INLINE_BYTES_MAX:
+        request = _publication(content, to, key, broker.settings)
+    else:
+        request = await asyncio.to_thread(_publication, content, to, key, broker.settings)
+    accepted = await broker.publish(credential, request)
+    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(accepted._asdict()))
+
+
+def _recipients(groups: list[str], credential: Credential, limits: Limits) -> list[str] | None:
+    if not groups:
+        return None
+    credential.require("grant")
+    if len(groups) > limits.max_groups:
+        raise Invalid("to", f"over {limits.max_groups} groups", "use a standing policy")
+    return sorted({parse_audience(group, credential.identity.org, "to") for group in groups})
+
+
+def _publication(
+    content: bytes, to: list[str] | None, key: bytes | None, limits: Limits
+) -> Publication:
+    events = parse_events(content, limits)
+    lines = b"\n".join(events)
+    if key is None:
+        return Publication(lines, len(events), to)
+    return Publication(lines, len(events), to, _hash(key), _hash(orjson.dumps(to), content))
+
+
+def _hash(*parts: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,63 @@
+"""An ASGI request's headers and query."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+from urllib.parse import parse_qs
+
+from pubsub_schemas.documents import quotable
+from pubsub_schemas.errors import Invalid
+
+Scope = dict[str, Any]
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+
+_PARAMETERS_MAX = 1024
+# Two of these in one request could be read in two ways.
+_SINGLE = (b"authorization", b"content-encoding", b"host", b"idempotency-key", b"origin")
+
+
+def headers_of(scope: Scope) -> dict[bytes, bytes]:
+    pairs = scope["headers"]
+    if scope["type"] == "websocket":
+        pairs = [(name.lower(), value) for name, value in pairs]
+    headers = dict(pairs)
+    if len(headers) < len(pairs):
+        for name in _SINGLE:
+            if sum(each == name for each, _ in pairs) > 1:
+                raise Invalid(name.decode().title(), "this header is repeated", "send it once")
+    return headers
+
+
+class Query:
+    """An unknown parameter is refused: were `?too=` ignored, the wrong people would get events."""
+
+    def __init__(self, scope: Scope, known: Collection[str]) -> None:
+        self._values: dict[str, list[str]] = {}
+        if not scope["query_string"]:
+            return
+        try:
+            self._values = parse_qs(
+                scope["query_string"].decode(),
+                keep_blank_values=True,
+                errors="strict",
+                max_num_fields=_PARAMETERS_MAX,
+            )
+        except ValueError:
+            raise Invalid("query", "it is too long or not UTF-8", "shorten or encode it") from None
+        for name in self._values:
+            if name not in known:
+                fix = f"use only {', '.join(known)}" if known else "this route takes none"
+                raise Invalid(quotable(name), "unknown query parameter", fix)
+
+    def all(self, name: str) -> list[str]:
+        return self._values.get(name, [])
+
+    def one(self, name: str) -> str | None:
+        values = self.all(name)
+        if len(values) > 1:
+            raise Invalid(name, "this query parameter is repeated", "give it once")
+        return values[0] if values else None

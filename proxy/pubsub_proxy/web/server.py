@@ -1,0 +1,80 @@
+"""Serves the application over TLS."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import ssl
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import uvicorn
+
+from pubsub_proxy.settings import Address, Settings
+from pubsub_proxy.web.app import App
+from pubsub_proxy.web.connection import WebSocketProtocol, http_protocol
+from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.limits import KIB
+
+_BACKLOG = 4096
+_CLIENT_FRAME_BYTES_MAX = 64 * KIB
+_SHUTDOWN_TIMEOUT_S = 3
+
+
+def tls_context(ca: Path, certificate: Path) -> ssl.SSLContext:
+    """A client's certificate is optional, since it may have a token, but must be valid if given."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20")
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    context.verify_mode = ssl.CERT_OPTIONAL
+    context.load_verify_locations(ca)
+    context.load_cert_chain(certificate)
+    return context
+
+
+def listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        problem = f"cannot listen here ({str(error.strerror).partition(' (')[0]})"
+        raise InvalidSetting(str(address), problem, "choose another --host or --port") from None
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: App, tls: ssl.SSLContext, settings: Settings) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                interface="asgi3",
+                lifespan="off",
+                http=http_protocol(settings.request_timeout_s),
+                ssl_context_factory=lambda *_: tls,
+                backlog=_BACKLOG,
+                timeout_keep_alive=settings.request_timeout_s,
+                timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
+                proxy_headers=False,
+                server_header=False,
+                # Paths and queries hold subscription ids and tickets, so requests are not logged.
+                log_config=None,
+                log_level="error",
+                access_log=False,
+                ws=WebSocketProtocol,
+                ws_max_size=_CLIENT_FRAME_BYTES_MAX,
+                # A ping would cut off a reader that pauses. `position` frames find a dead one.
+                ws_ping_interval=None,
+                # Compressed sizes would tell the network about the content.
+                ws_per_message_deflate=False,
+            )
+        )
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Signals belong to whoever runs the proxy."""
+        return nullcontext()
+
+    async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.serve([listener]))
+            await stop.wait()
+            self.should_exit = True

@@ -1,0 +1,218 @@
+"""A real broker in its own process, and plain HTTP and websocket callers of it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import select
+import signal
+import ssl
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+from websockets.sync.client import connect
+
+from pubsub_proxy.folder import Folder
+from pubsub_schemas.identity import Identity
+
+COMMAND = [sys.executable, "-m", "pubsub_cli"]
+WAIT_S = 30  # Only a failing test waits this long.
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + WAIT_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def first_line(process):
+    assert select.select([process.stdout], [], [], WAIT_S)[0], "the process printed nothing"
+    return process.stdout.readline()
+
+
+class Broker:
+    """`pubsub-sgx serve`. A restart keeps the port."""
+
+    def __init__(self, folder: Path, *flags: str, command="serve", env=None):
+        self.dir = folder / "broker"
+        self.ca = self.dir / "ca.pem"
+        self.flags = list(flags)
+        self.port = 0
+        self.process = None
+        self._stderr = folder / "broker.stderr"
+        self._command = command
+        self._env = env or {}
+        self._callers = []
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        for caller in self._callers:
+            caller.close()
+        if self.process is not None:
+            self.stop()
+        assert "Traceback" not in self.output
+        assert "failed:" not in self.output
+
+    @property
+    def url(self):
+        return f"https://localhost:{self.port}"
+
+    @property
+    def output(self):
+        """All that it has logged."""
+        return self._stderr.read_text()
+
+    def start(self):
+        command = [*COMMAND, self._command, "--dir", self.dir, "--port", str(self.port)]
+        with self._stderr.open("a") as stderr:
+            self.process = subprocess.Popen(
+                [*command, *self.flags],
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+                env={**os.environ, **self._env},
+            )
+        self.ready_line = first_line(self.process)
+        if not self.ready_line:
+            self._end(signal.SIGKILL)
+            raise AssertionError(f"the broker did not start:\n{self.output}")
+        self.port = int(re.search(r"https://\S+:(\d+)", self.ready_line)[1])
+        return self
+
+    def stop(self):
+        assert self._end(signal.SIGTERM) == 0, self.output
+
+    def kill(self):
+        self._end(signal.SIGKILL)
+
+    def matcher_pids(self):
+        """The latest process of each matcher, by name."""
+        started = re.findall(r"(matcher-\d+) started as process (\d+)", self.output)
+        return {name: int(pid) for name, pid in started}
+
+    def issue(
+        self, name, org, groups=(), roles=("publish", "subscribe"), *, token=False, valid_for_s=3600
+    ):
+        """The path of a certificate, or a token."""
+        identity = Identity(org, name, frozenset(groups), frozenset(roles))
+        folder = Folder(self.dir)
+        return (folder.issue_token if token else folder.issue_certificate)(identity, valid_for_s)
+
+    def caller(
+        self, name, org, groups=(), roles=("publish", "subscribe", "grant", "admin"), **more
+    ):
+        return self.caller_with(self.issue(name, org, groups, roles, **more))
+
+    def caller_with(self, credential=None):
+        self._callers.append(Caller(self, credential))
+        return self._callers[-1]
+
+    def _end(self, how):
+        process, self.process = self.process, None
+        process.send_signal(how)
+        try:
+            return process.wait(WAIT_S)
+        finally:
+            process.kill()
+            process.stdout.close()
+
+
+class Caller:
+    """Speaks the API without the project's client, so that the two cannot share a mistake."""
+
+    def __init__(self, broker, credential):
+        self.broker = broker
+        self.tls = ssl.create_default_context(cafile=broker.ca)
+        self.headers = {}
+        if isinstance(credential, Path):
+            self.tls.load_cert_chain(credential)
+        elif credential is not None:
+            self.headers["Authorization"] = f"Bearer {credential}"
+        self.http = httpx.Client(
+            base_url=broker.url,
+            verify=self.tls,
+            headers=self.headers,
+            timeout=WAIT_S,
+            trust_env=False,
+        )
+        self._sockets = []
+
+    def close(self):
+        for socket in self._sockets:
+            socket.close()
+        self.http.close()
+
+    def ok(self, method, path, body=None, **options):
+        answer = self.http.request(method, path, json=body, **options)
+        assert answer.is_success, answer.text
+        return answer.json() if answer.content else None
+
+    def publish(self, events, **options):
+        return self.ok("POST", "/v1/events", events, **options)
+
+    def subscribe(self, constraints=(), subscription_id=None, **more):
+        body = {"filter": list(constraints), **more}
+        if subscription_id is None:
+            return self.ok("POST", "/v1/subscriptions", body)["id"]
+        return self.ok("PUT", f"/v1/subscriptions/{subscription_id}", body)["id"]
+
+    def grant(self, policy_id, **policy):
+        return self.ok("PUT", f"/v1/policies/{policy_id}", policy)
+
+    def stream(self, headers=None, **query):
+        url = httpx.URL(self.broker.url, scheme="wss", path="/v1/stream", params=query)
+        websocket = connect(
+            str(url),
+            ssl=self.tls,
+            additional_headers={**self.headers, **(headers or {})},
+            proxy=None,
+            max_size=None,
+            max_queue=1,
+            ping_interval=None,
+            close_timeout=0.2,
+        )
+        self._sockets.append(Socket(websocket.__enter__()))
+        return self._sockets[-1]
+
+
+class Socket:
+    def __init__(self, websocket):
+        self.websocket = websocket
+        self.ready = self.frame()
+        assert self.ready["type"] == "ready"
+        self._events = []
+
+    def close(self):
+        self.websocket.close()
+
+    def frame(self):
+        return json.loads(self.websocket.recv(WAIT_S))
+
+    def take(self, count):
+        deadline = time.monotonic() + WAIT_S
+        while len(self._events) < count:
+            assert time.monotonic() < deadline, f"only {len(self._events)} of {count} events came"
+            self._events += self.frame().get("events", [])
+        taken, self._events = self._events[:count], self._events[count:]
+        return taken
+
+    def data(self, count):
+        return [event["data"] for event in self.take(count)]
+
+    def until(self, cursor):
+        """Every event before the one with that cursor, which the stream must get.
+
+        Streams keep log order, so this shows what did not come without waiting for it.
+        """
+        events = []
+        while (event := self.take(1)[0])["cursor"] != cursor:
+            events.append(event)
+        return events
