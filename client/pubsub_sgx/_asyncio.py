@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import ClientConnection
 
 from pubsub_sgx import _network
 from pubsub_sgx._core import api, codec
@@ -205,8 +205,8 @@ class AsyncStream:
                 case Receive(timeout_s):
                     return await self._receive(timeout_s)
                 case Connect(target):
-                    options = self._network.socket_options(target)
-                    self._socket = await self._connection.enter_async_context(connect(**options))
+                    opening = self._network.asyncio_socket(target)
+                    self._socket = await self._connection.enter_async_context(opening)
                 case Disconnect():
                     await self._connection.pop_all().aclose()
                 case Sleep(duration_s):

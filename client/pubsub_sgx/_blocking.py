@@ -5,11 +5,9 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
-from websockets.sync.client import ClientConnection, connect
 
 from pubsub_sgx import _network
 from pubsub_sgx._core import api, codec
@@ -17,8 +15,10 @@ from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
 from pubsub_sgx._core.feed import SILENCE_S, Feed
 from pubsub_sgx._core.steps import Connect, Disconnect, Receive, Request, Sleep, Step, Steps, run
+from pubsub_sgx._errors import GapError
 from pubsub_sgx._models import Document, Event, Policy, Subscription
 from pubsub_sgx._network import Certificate, FilePath, Network
+from pubsub_sgx._websocket import WebSocket
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -156,8 +156,7 @@ class Stream:
     def __init__(self, feed: Feed, network: Network) -> None:
         self._feed = feed
         self._network = network
-        self._connection = ExitStack()
-        self._socket: ClientConnection
+        self._socket: WebSocket | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -184,14 +183,14 @@ class Stream:
 
     def __next__(self) -> Event:
         if not self._feed.pending:
-            run(self._feed.fill(), self._perform)
+            self._fill(None)
         if self._feed.closed:
             raise StopIteration
         return self._feed.take_one()
 
     def receive(self, timeout_s: float | None = None) -> list[Event]:
         """The next frame's events, or none if the time ran out or the stream was closed."""
-        run(self._feed.fill(timeout_s), self._perform)
+        self._fill(timeout_s)
         return self._feed.take_all()
 
     def batches(self) -> Iterator[list[Event]]:
@@ -199,27 +198,30 @@ class Stream:
         while events := self.receive():
             yield events
 
+    def _fill(self, timeout_s: float | None) -> None:
+        try:
+            run(self._feed.fill(timeout_s), self._perform)
+        except GapError:
+            raise
+        except BaseException:
+            # Ctrl-C can strike with a frame half read. A new connection starts from the cursor.
+            self._perform(Disconnect())
+            raise
+
     def _perform(self, step: Step) -> object:
         try:
             match step:
-                case Receive(timeout_s):
-                    return self._receive(timeout_s)
+                case Receive(timeout_s) if self._socket is not None:
+                    return self._socket.receive(timeout_s)
                 case Connect(target):
-                    options = self._network.socket_options(target)
-                    self._socket = self._connection.enter_context(connect(**options))
-                case Disconnect():
-                    self._connection.pop_all().close()
+                    self._socket = self._network.blocking_socket(target)
+                case Disconnect() if self._socket is not None:
+                    self._socket.close()
                 case Sleep(duration_s):
                     time.sleep(duration_s)
         except _network.SOCKET_ERRORS as error:
             return _network.socket_outcome(error)
         return None
-
-    def _receive(self, timeout_s: float) -> bytes | None:
-        try:
-            return self._socket.recv(timeout_s, decode=False)
-        except TimeoutError:
-            return None
 
 
 class Publisher:

@@ -41,6 +41,8 @@ class Subscription(TypedDict):
 
     id: str
     filter: list[dict[str, Any]]
+    ttl_s: float | None
+    stream: str
 
 
 class Policy(TypedDict):

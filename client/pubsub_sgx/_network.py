@@ -9,12 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 import httpx
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
 
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.steps import Answer, Closed, Failure
 from pubsub_sgx._errors import InputError
+from pubsub_sgx._websocket import WebSocket
 
 FilePath = str | os.PathLike[str]
 Certificate = FilePath | tuple[FilePath, FilePath]
@@ -72,22 +74,29 @@ class Network:
             "trust_env": False,
         }
 
-    def socket_options(self, target: str) -> dict[str, Any]:
-        return {
-            "uri": "wss" + self._url.removeprefix("https") + target,
-            "additional_headers": self._headers,
-            "ssl": self._tls,
-            "proxy": None,
+    def blocking_socket(self, target: str) -> WebSocket:
+        uri = self._socket_uri(target)
+        return WebSocket(uri, self._headers, self._tls, self._timeout_s, _FRAME_BYTES_MAX)
+
+    def asyncio_socket(self, target: str) -> connect:
+        return connect(
+            self._socket_uri(target),
+            additional_headers=self._headers,
+            ssl=self._tls,
+            proxy=None,
             # Compressed sizes would tell an observer about the content.
-            "compression": None,
+            compression=None,
             # A slow reader would find the pong behind its backlog, and hang up on a good link.
-            "ping_interval": None,
-            "open_timeout": self._timeout_s,
+            ping_interval=None,
+            open_timeout=self._timeout_s,
             # The reply to a close also waits behind the backlog, and nothing depends on it.
-            "close_timeout": 0.25,
-            "max_size": _FRAME_BYTES_MAX,
-            "max_queue": 8,
-        }
+            close_timeout=0.25,
+            max_size=_FRAME_BYTES_MAX,
+            max_queue=8,
+        )
+
+    def _socket_uri(self, target: str) -> str:
+        return "wss" + self._url.removeprefix("https") + target
 
 
 def http_answer(response: httpx.Response) -> Answer:

@@ -73,7 +73,7 @@ class Api:
         return cast(str, answer["cursor"])
 
     def create_subscription(
-        self, constraints: Filter = (), *, start: Start = "now", ttl_s: int | None = None
+        self, constraints: Filter = (), *, start: Start = "now", ttl_s: float | None = None
     ) -> Steps[Subscription]:
         """Subscribe under a new id. With `ttl_s`, it ends after so long without a stream."""
         body = codec.encode(_subscription(constraints, start, ttl_s))
@@ -90,7 +90,7 @@ class Api:
         constraints: Filter = (),
         *,
         start: Start = "now",
-        ttl_s: int | None = None,
+        ttl_s: float | None = None,
     ) -> Steps[Subscription]:
         """Subscribe under this id, or give that subscription a new filter and keep its start."""
         target = _item(SUBSCRIPTIONS, subscription_id)
@@ -209,7 +209,7 @@ def events_target(to: Groups) -> str:
     return "/v1/events?" + urlencode({"to": groups}, doseq=True, errors="replace")
 
 
-def _subscription(constraints: Filter, start: Start, ttl_s: int | None) -> Document:
+def _subscription(constraints: Filter, start: Start, ttl_s: float | None) -> Document:
     return {"filter": constraints, "start": start} | ({} if ttl_s is None else {"ttl_s": ttl_s})
 
 

@@ -30,11 +30,11 @@ class Batch:
 
 def split(events: Iterable[object], bytes_max: int) -> Iterator[Batch]:
     batch = Batch(bytes_max)
-    for index, event in enumerate(events):
+    for number, event in enumerate(events, start=1):
         try:
             encoded = codec.encode_event(event)
         except InputError as error:
-            raise InputError(f"events[{index}]: {error}") from None
+            raise InputError(f"event {number}: {error}") from None
         if not batch.offer(encoded):
             yield batch
             batch = Batch(bytes_max)

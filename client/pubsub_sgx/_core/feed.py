@@ -128,8 +128,8 @@ class Feed:
         wait_s = max(silent_at_s - self._api.clock(), self._silence_s / 10)
         outcome: bytes | Closed | Failure | None = yield Receive(min(wait_s, wait_max_s))
         if self.closed:
-            return
-        if outcome is None:
+            yield Disconnect()
+        elif outcome is None:
             if self._api.clock() >= silent_at_s:
                 self._lost(Failure(f"the stream was silent for {self._silence_s:g} s"))
         elif isinstance(outcome, Closed):
