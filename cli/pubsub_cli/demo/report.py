@@ -1,0 +1,64 @@
+"""Tells the story, and lays out what arrived."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from pubsub_cli.demo import story
+from pubsub_cli.demo.stage import Outcome
+from pubsub_cli.output import counted
+from pubsub_schemas import strict_json
+
+
+def introduction() -> RenderableType:
+    return Group(
+        Text(
+            "A forwarder publishes its trucks' positions, with customer, cargo and price.", "bold"
+        ),
+        "Four parties each subscribe to everything. Its policies decide what they get.",
+        "",
+    )
+
+
+def results(outcome: Outcome) -> RenderableType:
+    matchers = counted(len(outcome.interpreters), "matcher")
+    return Group(
+        f"Broker: {outcome.url}, with {matchers} on {_distinct(outcome.interpreters)}.",
+        "It ran natively, not in an enclave.",
+        _who_got_what(outcome),
+        Text("The last event that each got", "bold"),
+        _last_events(outcome),
+        "",
+    )
+
+
+def _who_got_what(outcome: Outcome) -> Table:
+    table = Table("Who", "May see", "Events", "Trucks", "Fields", box=box.ROUNDED, show_lines=True)
+    table.columns[2].justify = "right"
+    table.columns[2].no_wrap = True
+    for party in story.PARTIES:
+        events = outcome.received[party.title]
+        table.add_row(
+            Text.assemble((party.title, "bold"), f"\nof {party.identity.org}"),
+            party.granted,
+            f"{len(events)} of {outcome.published}",
+            _distinct(str(event.get("truck")) for event in events),
+            _distinct(field for event in events for field in event),
+        )
+    return table
+
+
+def _last_events(outcome: Outcome) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(overflow="fold")
+    for title, events in outcome.received.items():
+        table.add_row(title, strict_json.dumps(events[-1]) if events else "none")
+    return table
+
+
+def _distinct(words: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(words)) or "none"

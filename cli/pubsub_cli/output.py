@@ -1,0 +1,44 @@
+"""Writes what others sent, so that it can neither drive a terminal nor split a line."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+
+import click
+import orjson
+
+# Control characters, line and paragraph separators, and the marks that reorder text.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def print_json_lines(values: Iterable[object]) -> None:
+    """Write NDJSON to standard output, in UTF-8 whatever the locale, and flush it."""
+    sys.stdout.buffer.writelines(map(_json_line, values))
+    sys.stdout.buffer.flush()
+
+
+def status(message: str) -> None:
+    click.echo(_escape(message), err=True)
+
+
+def failure(message: str) -> click.ClickException:
+    return click.ClickException(_escape(message))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _json_line(value: object) -> bytes:
+    try:
+        line = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # It has no integers past 64 bits.
+        line = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+    if not line.isascii() or b"\x7f" in line:
+        line = _escape(line.decode()).encode()
+    return line + b"\n"
+
+
+def _escape(text: str) -> str:
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

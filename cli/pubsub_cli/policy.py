@@ -1,0 +1,68 @@
+"""`pubsub-sgx policy`: who may see the org's events."""
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.json_files import read_values
+from pubsub_cli.output import failure, print_json_lines, status
+
+
+@click.group()
+def policy() -> None:
+    """Manage who may see your org's events. Needs the grant role."""
+
+
+@policy.command()
+@click.argument("policy_id", metavar="ID")
+@click.argument("file", type=click.File("rb"), required=False)
+@with_connection
+def put(connect: Connect, policy_id: str, file: IO[bytes] | None) -> None:
+    """Install or replace policy ID, from the JSON in FILE or on standard input.
+
+    \b
+    For example:
+      {"group": "org:port", "filter": [], "fields": ["id", "lat", "lon"]}
+    """
+    if file is None:
+        file = sys.stdin.buffer
+        if file.isatty() or (policy_id.endswith(".json") and Path(policy_id).is_file()):
+            raise click.UsageError("give the policy an id, and then its file: put ID FILE")
+    document = _read_policy(file, policy_id)
+    with connect() as client:
+        print_json_lines([client.put_policy(policy_id, document)])
+
+
+@policy.command("list")
+@with_connection
+def list_(connect: Connect) -> None:
+    """Print the policies, one JSON object a line."""
+    with connect() as client:
+        print_json_lines(client.list_policies())
+
+
+@policy.command()
+@click.argument("policy_id", metavar="ID")
+@with_connection
+def delete(connect: Connect, policy_id: str) -> None:
+    """Withdraw policy ID, from open streams too."""
+    with connect() as client:
+        client.delete_policy(policy_id)
+    status(f"Deleted policy {policy_id}.")
+
+
+def _read_policy(file: IO[bytes], policy_id: str) -> Any:
+    values = list(islice(read_values(file), 2))
+    if not values:
+        raise failure('the input is empty; give a policy, such as {"group": "org:port"}')
+    if len(values) > 1:
+        raise failure(f"line {values[1][1]}: more follows the policy; put one policy at a time")
+    document = values[0][0]
+    # A line of `policy list` has the id in it, and should go back in as it is.
+    if isinstance(document, dict) and document.pop("id", policy_id) != policy_id:
+        raise failure('the "id" in the policy is not the ID given; remove it, or make them agree')
+    return document

@@ -1,0 +1,93 @@
+import json
+import signal
+
+import pytest
+
+TRUCKS = [
+    {"id": "truck-bcd", "lat": 49},
+    {"id": "truck-bcd", "lat": 51},
+    {"id": "truck-abc", "lat": 52},
+    {"id": "truck-bcd", "lat": 53},
+]
+
+
+def wait_until_subscribed(process):
+    assert process.stderr.readline().startswith(b"Subscribed")
+
+
+def test_typed_constraints_pick_live_events_and_the_subscription_goes(tenant):
+    client = tenant.client()
+    client.publish({"id": "truck-bcd", "lat": 60})
+    with tenant.start("subscribe", "lat > 50", "id = truck-bcd", "--count", "2") as process:
+        wait_until_subscribed(process)
+        assert [each["ttl_s"] for each in client.list_subscriptions()] == [300]
+        client.publish(TRUCKS[:2])
+        assert json.loads(process.stdout.readline()) == TRUCKS[1]
+        client.publish(TRUCKS[2:])
+        assert json.loads(process.stdout.read()) == TRUCKS[3]
+        assert process.wait() == 0
+    assert list(client.list_subscriptions()) == []
+
+
+def test_the_cursor_on_exit_resumes_in_the_middle_of_a_frame(tenant):
+    tenant.client().publish(TRUCKS)
+    first = tenant.run("subscribe", "--start", "earliest", "--count", "1")
+    rest = tenant.run("subscribe", "--after", first.stderr.split()[-1], "--count", "3")
+    assert first.lines + rest.lines == TRUCKS
+
+
+def test_the_cursor_of_an_idle_run_does_not_reach_into_the_past(tenant):
+    tenant.client().publish(TRUCKS[0])
+    with tenant.start("subscribe") as process:
+        wait_until_subscribed(process)
+        process.terminate()
+        cursor = process.stderr.read().decode().split()[-1]
+    tenant.client().publish(TRUCKS[1])
+    assert tenant.run("subscribe", "--after", cursor, "--count", "1").lines == [TRUCKS[1]]
+
+
+def test_a_durable_subscription_stays_and_keeps_its_filter(tenant):
+    tenant.client().publish(TRUCKS)
+    north = '[{"key": "lat", "op": "gt", "val": 50}]'
+    made = tenant.run("subscribe", north, "--id", "north", "--start", "earliest", "--count", "1")
+    (again,) = tenant.run("subscribe", "--id", "north", "--count", "1", "--envelope").lines
+    assert made.lines == [again["data"]] == [TRUCKS[1]]
+    assert (again["subscriptions"], again["publisher"]) == (["north"], tenant.org)
+
+
+def test_output_is_exact_and_cannot_drive_a_terminal(tenant):
+    events = [{"a": "\x1b[2J\x7f"}, {"\x9b": "ö\u2028\u202e\n", "n": 2**70 + 1}]
+    tenant.client().publish(events)
+    result = tenant.run("subscribe", "--start", "earliest", "--count", "2")
+    assert result.lines == events
+    assert all(line.isprintable() for line in result.stdout.split("\n"))
+    assert "ö" in result.stdout
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "closed pipe"])
+def test_it_ends_cleanly(tenant, ending):
+    with tenant.start("subscribe") as process:
+        wait_until_subscribed(process)
+        if ending == "closed pipe":
+            process.stdout.close()
+        else:
+            process.send_signal(ending)
+        assert process.wait() == 0
+        (farewell,) = process.stderr.read().splitlines()
+    assert farewell.startswith(b"Printed 0 events")
+    assert list(tenant.client().list_subscriptions()) == []
+
+
+def test_a_pipe_that_closes_in_mid_write(tenant):
+    tenant.client().publish({"n": n, "pad": "x" * 1000} for n in range(1000))
+    with tenant.start("subscribe", "--start", "earliest") as process:
+        assert json.loads(process.stdout.readline())["n"] == 0
+        process.stdout.close()
+        assert process.wait() == 0
+        assert len(process.stderr.read().splitlines()) == 2
+
+
+def test_errors_are_one_line_and_leave_nothing(tenant):
+    assert "in quotes" in tenant.run("subscribe", "lat", "=", "50").error
+    assert "cursor" in tenant.run("subscribe", "--after", "nonsense").error
+    assert list(tenant.client().list_subscriptions()) == []
