@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -48,6 +49,12 @@ def matcher_command(interpreter: str, folder: Folder) -> list[str]:
     roots = list(dict.fromkeys(str(Path(package.__path__[0]).parent) for package in packages))
     keys = ["--ca", str(folder.link_trust), "--cert", str(folder.link_matcher)]
     return [interpreter, "-I", "-S", "-c", _START.format(roots=roots), *keys]
+
+
+def matcher_environment() -> dict[str, str]:
+    # PyPy sizes its nursery by the processor's largest cache, which on a server is shared and can
+    # be hundreds of megabytes. A small one stays in the core's own cache, and pauses briefly.
+    return {"PYPY_GC_NURSERY": "1MB", **os.environ}
 
 
 def _runs_matchers(interpreter: str) -> bool:

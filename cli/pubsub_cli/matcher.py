@@ -6,7 +6,7 @@ import os
 
 import click
 
-from pubsub_cli.interpreters import find_interpreter, matcher_command
+from pubsub_cli.interpreters import find_interpreter, matcher_command, matcher_environment
 from pubsub_cli.process import prepare_process
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.folder import Folder
@@ -29,4 +29,5 @@ def matcher(settings: Settings) -> None:
             fix = "copy it from the proxy's folder, which `pubsub-sgx init` fills"
             raise InvalidSetting(str(needed), "this file is missing", fix)
     command = matcher_command(find_interpreter(settings.pypy), folder)
-    os.execv(command[0], [*command, "--host", address.host, "--port", str(address.port)])
+    command += ["--host", address.host, "--port", str(address.port)]
+    os.execve(command[0], command, matcher_environment())

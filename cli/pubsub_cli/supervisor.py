@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
+from pubsub_cli.interpreters import matcher_environment
 from pubsub_proxy.settings import Address
 
 _RESTART_MIN_S, _RESTART_MAX_S = 0.05, 5.0
@@ -44,6 +45,7 @@ class SupervisedMatcher:
         process = await asyncio.create_subprocess_exec(
             *self._command,
             stdin=asyncio.subprocess.PIPE,  # The matcher exits when this closes.
+            env=matcher_environment(),
             pass_fds=[self._listener.fileno()],
             start_new_session=True,  # Ctrl-C is for the broker, which then stops in order.
         )
