@@ -1,0 +1,125 @@
+"""The ways to get each tool. Each installs into the folder it is given, and returns the executable.
+
+None needs root, or anything but the standard library.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import urllib.parse
+import urllib.request
+import zipfile
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+TIMEOUT_S = 600
+
+NATS_SERVER = "github.com/nats-io/nats-server/v2@v2.15.3"
+GOREPLAY = "github.com/buger/goreplay@v1.3.2"
+
+
+def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> None:
+    merged = {**os.environ, **(env or {})}
+    subprocess.run(command, cwd=cwd, env=merged, check=True, capture_output=True, timeout=TIMEOUT_S)
+
+
+def on_path(*names: str) -> Path:
+    for name in names:
+        if found := shutil.which(name):
+            return Path(found)
+    raise FileNotFoundError(f"no {' or '.join(names)} on PATH")
+
+
+def first(folder: Path, pattern: str) -> Path:
+    for found in sorted(folder.glob(pattern)):
+        return found
+    raise FileNotFoundError(f"the package holds no {pattern}")
+
+
+def uv_from_pip(folder: Path) -> Path:
+    run(sys.executable, "-m", "pip", "install", "--target", folder, "uv")
+    return folder / "bin/uv"
+
+
+def uv_from_wheel(folder: Path) -> Path:
+    """For a Python without pip, as Debian and Ubuntu ship it."""
+    release = "https://pypi.org/pypi/uv/json"
+    system = "macosx" if sys.platform == "darwin" else "manylinux"
+    with urllib.request.urlopen(release, timeout=60) as answer:
+        wheels = json.load(answer)["urls"]
+    for wheel in wheels:
+        if system in wheel["filename"] and f"_{platform.machine()}." in wheel["filename"]:
+            url = urllib.parse.urljoin(release, wheel["url"])
+            with urllib.request.urlopen(url, timeout=60) as answer:
+                zipfile.ZipFile(io.BytesIO(answer.read())).extractall(folder)
+            found = first(folder, "*.data/scripts/uv")
+            found.chmod(0o755)
+            return found
+    raise FileNotFoundError("no wheel fits this machine")
+
+
+def from_conda_forge(package: str, executable: str, folder: Path) -> Path:
+    conda = on_path("micromamba", "mamba", "conda")
+    folder.rmdir()
+    run(conda, "create", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", package)
+    return folder / "bin" / executable
+
+
+def from_go(module: str, folder: Path, env: dict[str, str] | None = None) -> Path:
+    run(on_path("go"), "install", module, env={**(env or {}), "GOBIN": str(folder / "bin")})
+    return first(folder, "bin/*")
+
+
+def pypy_from_uv(folder: Path) -> Path:
+    run(TOOLS / "bin/uv", "python", "install", "--no-bin", "--install-dir", folder, "pypy")
+    return first(folder, "pypy*/bin/pypy3")
+
+
+def pypy_from_debian(folder: Path) -> Path:
+    _unpack_debian(folder, "pypy3", "pypy3-lib")
+    return _launcher(folder, folder / "usr/bin/pypy3", "libpypy3*.so")
+
+
+def wrk_from_debian(folder: Path) -> Path:
+    _unpack_debian(folder, "wrk", "libluajit-5.1-2", "libluajit-5.1-common")
+    return _launcher(folder, folder / "usr/bin/wrk", "libluajit*.so.*")
+
+
+def gor_with_debian_libpcap(folder: Path) -> Path:
+    """For a machine without libpcap's headers, which GoReplay needs even to replay a file."""
+    # libpcap loads D-Bus, which a slim system lacks.
+    _unpack_debian(folder, "libpcap0.8-dev", "^libpcap0.8(t64)?$", "libdbus-1-3")
+    libraries = first(folder, "usr/**/libpcap.so").parent
+    dbus = first(folder, "**/libdbus-1.so.3").parent
+    flags = {
+        "CGO_CFLAGS": shlex.quote(f"-I{folder}/usr/include"),
+        "CGO_LDFLAGS": shlex.join([f"-L{libraries}", f"-Wl,-rpath-link,{dbus}"]),
+    }
+    return _launcher(folder, from_go(GOREPLAY, folder, flags), "libpcap.so", "libdbus-1.so.3")
+
+
+def _unpack_debian(folder: Path, *packages: str) -> None:
+    # Package lists of our own: the system's may be stale or empty, and need root to refresh.
+    (folder / "lists/partial").mkdir(parents=True)
+    apt = ["apt-get", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
+    run(*apt, "update")
+    run(*apt, "download", *packages, cwd=folder)
+    for package in folder.glob("*.deb"):
+        run("dpkg-deb", "--extract", package, folder)
+
+
+def _launcher(folder: Path, binary: Path, *libraries: str) -> Path:
+    """Debian's builds look for their libraries in the system's folders only."""
+    search = ":".join(str(first(folder, f"**/{pattern}").parent) for pattern in libraries)
+    launcher = folder / binary.name
+    command = f'LD_LIBRARY_PATH={shlex.quote(search)} exec {shlex.quote(str(binary))} "$@"'
+    launcher.write_text(f"#!/bin/sh\n{command}\n")
+    launcher.chmod(0o755)
+    return launcher
