@@ -1,6 +1,7 @@
 """Writes what others sent, so that it can neither drive a terminal nor split a line."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -13,9 +14,11 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-
 
 
 def print_json_lines(values: Iterable[object]) -> None:
-    """Write NDJSON to standard output, in UTF-8 whatever the locale, and flush it."""
-    sys.stdout.buffer.writelines(map(_json_line, values))
-    sys.stdout.buffer.flush()
+    """Write NDJSON to standard output, in UTF-8 whatever the locale, with no buffering."""
+    # Python's buffer would be flushed again on exit, into a pipe that may be closed or stalled.
+    unwritten = memoryview(b"".join(map(_json_line, values)))
+    while unwritten:
+        unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]
 
 
 def status(message: str) -> None:

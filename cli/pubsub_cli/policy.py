@@ -61,7 +61,11 @@ def _read_policy(file: IO[bytes], policy_id: str) -> Any:
         raise failure('the input is empty; give a policy, such as {"group": "org:port"}')
     if len(values) > 1:
         raise failure(f"line {values[1][1]}: more follows the policy; put one policy at a time")
-    document = values[0][0]
+    document, line = values[0]
+    if not isinstance(document, dict | list):
+        raise failure(
+            f'line {line}: this is not a policy; give one such as {{"group": "org:port"}}'
+        )
     # A line of `policy list` has the id in it, and should go back in as it is.
     if isinstance(document, dict) and document.pop("id", policy_id) != policy_id:
         raise failure('the "id" in the policy is not the ID given; remove it, or make them agree')

@@ -14,7 +14,7 @@ from pubsub_cli.output import counted, failure, status
 from pubsub_schemas.errors import BrokerError, InvalidEvent
 from pubsub_sgx import InputError, Publisher, PubSubError, RefusedError
 
-_EVENT_FIELD = re.compile(r"event (\d+)")
+_EVENT_FIELD = re.compile(r"(?:event|line) (\d+)(?:, column \d+)?")
 
 
 class _Place(NamedTuple):
@@ -103,7 +103,7 @@ def _events(file: IO[bytes]) -> Iterator[tuple[dict[str, Any], _Place]]:
 def _explain(error: PubSubError, unconfirmed: list[_Place]) -> str:
     """Restate the failure of a request in terms of the input."""
     problem = str(error)
-    # The broker counts the events of one request, which starts at the first unconfirmed one.
+    # The broker counts within one request, which starts at the first unconfirmed one.
     found = _EVENT_FIELD.match(error.field or "") if isinstance(error, RefusedError) else None
     if found and 0 < int(found[1]) <= len(unconfirmed):
         problem = problem.replace(found[0], str(unconfirmed[int(found[1]) - 1]), 1)

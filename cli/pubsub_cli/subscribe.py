@@ -1,7 +1,6 @@
 """`pubsub-sgx subscribe`: matching events, as NDJSON."""
 
 import dataclasses
-import os
 import select
 import sys
 from contextlib import ExitStack, suppress
@@ -92,8 +91,7 @@ class _Printer:
         except GapError as gap:
             raise failure(f"{gap}; to go on without them, pass --after {gap.cursor}") from None
         except BrokenPipeError:
-            # Python flushes standard output once more on exit, and would report the pipe then.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            pass  # The reader has had enough, as `head` does.
         finally:
             status(f"Printed {counted(self._printed, 'event')}. Resume with --after {self._cursor}")
 

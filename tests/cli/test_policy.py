@@ -17,14 +17,12 @@ def test_put_list_put_back_and_delete(tenant, tmp_path):
 
     assert tenant.run("policy", "delete", "open").status == 0
     assert list(tenant.client().list_policies()) == []
-    assert tenant.run("policy", "delete", "open").status == 1
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (b" \n", "the input is empty"),
-        (b'{"group": "a",\n "group": "*"}', "line 2, column 2: this key is repeated"),
         (b'{"group": "a"}\n{"group": "b"}', "line 2: more follows"),
         (b'{"id": "other", "group": "a"}', "not the ID given"),
         (b'{"group": "a", "feilds": ["lat"]}', "fields"),

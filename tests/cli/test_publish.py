@@ -116,10 +116,13 @@ def test_a_fault_stops_the_input_there(tenant, line, message):
     assert tenant.visible() == [{"n": 0}, {"n": 1}]
 
 
-def test_the_brokers_refusal_is_traced_to_its_line(tenant, tmp_path):
+@pytest.mark.parametrize(
+    "refused", [{"pad": "x" * 600_000}, json.loads('{"a":' * 70 + "1" + "}" * 70)]
+)
+def test_the_brokers_refusal_is_traced_to_its_line(tenant, tmp_path, refused):
     events = [{"n": n} for n in range(12_000)]
     path = tmp_path / "events.ndjson"
-    path.write_text("\n" + "\n".join(map(json.dumps, [*events, {"pad": "x" * 600_000}, {}])))
+    path.write_text("\n" + "\n".join(map(json.dumps, [*events, refused, {}])))
     result = tenant.run("publish", path)
     stored = tenant.visible()
     assert result.error.startswith("line 12002: ")

@@ -133,10 +133,10 @@ def test_a_200_that_confirms_nothing_is_not_a_receipt(body):
 
 def test_batches_fit_the_limit_and_the_source_is_read_only_as_needed():
     source = ({"n": n} for n in itertools.count(100))
-    script = Script(accepted(10), accepted(10), problem(403), batch_bytes=101)
+    script = Script(accepted(10), accepted(10), problem(403), batch_bytes=100)
     with pytest.raises(RefusedError):
         script.run(script.api.publish(source))
-    assert [len(request.body) for request in script.steps(Request)] == [101] * 3
+    assert [len(request.body) for request in script.steps(Request)] == [99] * 3
     assert next(source) == {"n": 131}
 
 

@@ -48,7 +48,7 @@ def test_a_lost_answer_stores_the_events_once(connect, tenant, relay):
 
 
 def test_a_failed_call_counts_what_it_stored_and_its_key_resumes_it(connect, tenant):
-    client = connect(batch_bytes=len('[{"n":0},{"n":1}]'))
+    client = connect(batch_bytes=2 * len('{"n":0}\n'))
     with pytest.raises(InputError, match=r"event 6: .*NaN") as failed:
         client.publish([*numbered(5), {"n": float("nan")}], idempotency_key="import ö")
     assert (failed.value.stored, failed.value.in_doubt) == (4, 0)

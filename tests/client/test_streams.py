@@ -80,13 +80,15 @@ def test_a_link_that_goes_silent_is_replaced(connect, relay):
     assert relay.connections >= 2
 
 
-@pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_a_stream_and_a_publisher_outlive_a_restart(connect, broker, relay, ending):
-    client = connect(url=relay.url)
-    client.create_subscription()
+@pytest.mark.parametrize(
+    ("layer", "ending"), [("blocking", "stop"), ("asyncio", "kill")], indirect=["layer"]
+)
+def test_a_stream_and_a_publisher_outlive_a_restart(connect, broker, ending):
+    with connect() as earlier:
+        earlier.create_subscription()
+        earlier.publish(numbered(5))
+    client = connect()
     with client.stream() as stream, client.publisher() as publisher:
-        for event in numbered(5):
-            publisher.publish(event)
         before = take(stream, 2)
         getattr(broker, ending)()
         for event in numbered(5, 10):
@@ -124,6 +126,22 @@ def test_closing_from_elsewhere_ends_the_loop(connect):
         client.whoami()
         stream.close()
         assert reading.result() == []
+
+
+def test_an_interrupt_that_takes_a_frame_with_it_loses_nothing(tenant, monkeypatch):
+    def interrupt(_frame):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    client = tenant.client()
+    client.create_subscription()
+    with client.stream() as stream:
+        client.publish({"n": 0})
+        monkeypatch.setattr("pubsub_sgx._core.codec.decode", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            next(stream)
+        client.publish({"n": 1})
+        assert take(stream, 1) == [{"n": 0}]
 
 
 def test_cancelled_reads_lose_nothing(broker, tenant):

@@ -64,7 +64,8 @@ class Api:
         return Receipt(stored, cursor)
 
     def send_batch(self, batch: Batch, target: str, key: str | None = None) -> Steps[str]:
-        request = Request("POST", target, batch.body(), {"Idempotency-Key": key or _new_id()})
+        headers = {"Idempotency-Key": key or _new_id(), "Content-Type": "application/x-ndjson"}
+        request = Request("POST", target, batch.body(), headers)
         answer = yield from self._exchange(request, events=len(batch.events))
         if answer.get("accepted") != len(batch.events):
             error = UnavailableError(f"{self.url} did not confirm the events; check the URL")

@@ -14,10 +14,10 @@ class Batch:
 
     def __init__(self, bytes_max: int) -> None:
         self.events: list[bytes] = []
-        self._bytes_free = bytes_max - len(b"[")
+        self._bytes_free = bytes_max
 
     def offer(self, event: bytes) -> bool:
-        size = len(event) + len(b",")
+        size = len(event) + len(b"\n")
         if self.events and (size > self._bytes_free or len(self.events) >= _EVENTS_MAX):
             return False
         self.events.append(event)
@@ -25,7 +25,8 @@ class Batch:
         return True
 
     def body(self) -> bytes:
-        return b"[%b]" % b",".join(self.events)
+        """NDJSON, so that a line in the broker's errors is the number of an event."""
+        return b"\n".join(self.events)
 
 
 def split(events: Iterable[object], bytes_max: int) -> Iterator[Batch]:

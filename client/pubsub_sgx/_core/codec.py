@@ -45,7 +45,7 @@ def encode(value: object) -> bytes:
     with suppress(orjson.JSONEncodeError):
         return orjson.dumps(exact)
     # Raised out here so that orjson's error, which holds the text, is not its context.
-    raise InputError("a string is not valid Unicode, or a time has a zone but no date")
+    raise InputError("a string is not valid Unicode, or a time cannot be written in RFC 3339")
 
 
 def encode_event(event: object) -> bytes:
