@@ -1,0 +1,212 @@
+"""How the matcher's speed bears up as subscriptions, policies and readers grow.
+
+Every figure is a ratio between cases that raced in one run. Unless an experiment says otherwise,
+its cases have the filters and events of `fleet`.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from pubsub_loadgen import dataset, workloads
+from pubsub_loadgen.engine.case import Case, Churn
+from pubsub_loadgen.engine.measure import Measurement, Runtime, measure
+from pubsub_loadgen.engine.race import FULL, QUICK
+from pubsub_loadgen.report.result import Cell, Result, at_least, at_most, bars
+from pubsub_schemas.identity import Identity
+
+_MATCH_ALL = b"[]"
+_PARTNER_GROUP = "partners"
+_ALL_PARTNERS = f"*/{_PARTNER_GROUP}"
+_RATIO_COLUMNS = ["Case", "Events/s", "Speed ratio", "Matches an event", "Events checked"]
+
+
+def growth(runtime: Runtime, quick: bool) -> Result:
+    few, many = _scaled(100_000, quick), _scaled(1_000_000, quick)
+    # Enough events that the parts of the index which they touch do not stay in the CPU's cache.
+    events = _scaled(50_000, quick)
+    rows: list[list[Cell]] = []
+    targets = []
+    for name in ("tracking", "fleet", "geofence"):
+        cases = [Case.of_own_events(dataset.generate(name, size, events)) for size in (few, many)]
+        small, large = _race(cases, runtime, quick)
+        ratio, size = small.rates.best / large.rates.best, large.bytes_per_subscription
+        times_us = [1e6 / each.rates.best for each in (small, large)]
+        checked = f"{small.checked_events:,} and {large.checked_events:,}"
+        rows.append([name, *times_us, ratio, size, large.build_s, checked])
+        targets += [
+            at_most(f"{name}: time an event, {many:,} over {few:,} subscriptions", ratio, 3),
+            at_most(f"{name}: bytes a subscription, at {many:,}", size, 1024),
+        ]
+    times = [f"µs an event at {size:,}" for size in (few, many)]
+    rest = ["Time ratio", "Bytes a subscription", "Build (s)", "Events checked"]
+    return {
+        "title": f"From {few:,} to {many:,} subscriptions",
+        "columns": ["Workload", *times, *rest],
+        "rows": rows,
+        "targets": targets,
+        "plot": bars("Workload", times),
+    }
+
+
+def churn(runtime: Runtime, quick: bool) -> Result:
+    fleet = _fleet(quick)
+    draw_filter, _ = workloads.sources("fleet", len(fleet.filters), seed=2)
+    spares = [dataset.compact(draw_filter()) for _ in range(_scaled(10_000, quick))]
+    still = Case.of_own_events(fleet)
+    sides = _race([still, replace(still, churn=Churn(1000, spares))], runtime, quick)
+    # The best pass would be one that no rebuilding of the index fell into.
+    rates = [side.rates.mean for side in sides]
+    names = ["No changes", "1,000 adds and 1,000 removes a second"]
+    return {
+        **_ratios(f"Changes among {still.subscriptions:,} subscriptions", names, sides, rates),
+        "targets": [at_least("Speed kept under changes", rates[1] / rates[0], 0.7)],
+        "notes": [f"Rates are means over the passes. {sides[1].swaps:,} filters were replaced."],
+    }
+
+
+def policies(runtime: Runtime, quick: bool) -> Result:
+    count, fleet = _scaled(10_000, quick), _fleet(quick)
+    four = [
+        {"group": _ALL_PARTNERS, "filter": [{"key": "status", "op": "eq", "val": status}]}
+        for status in ("moving", "idle", "loading", "customs")
+    ]
+    one_truck, _ = workloads.sources("tracking", len(fleet.filters), seed=2)
+    filters = [one_truck() for _ in range(count - len(four))]
+    each_its_own = [{"group": f"org:{_partner(i).org}", "filter": f} for i, f in enumerate(filters)]
+    one_group = [{"group": _ALL_PARTNERS, "filter": each} for each in filters]
+    readers = {_partner(i): fleet.filters[i::10] for i in range(10)}
+    cases = {
+        "4 policies": Case(fleet.events, readers, four),
+        f"{count:,}, each for its own org": Case(fleet.events, readers, four + each_its_own),
+        f"{count:,}, all for one group": Case(fleet.events, readers, four + one_group),
+    }
+    result, slowdowns = _compare("Many policies", cases, runtime, quick)
+    result["targets"] = [
+        at_most(f"Time an event over that with 4 policies: {name}", slowdown, 1.2)
+        for name, slowdown in slowdowns.items()
+    ]
+    return result
+
+
+def strangers(runtime: Runtime, quick: bool) -> Result:
+    count, fleet = _scaled(50_000, quick), _fleet(quick)
+    alone = Case(fleet.events, {_partner(0): fleet.filters}, [{"group": _ALL_PARTNERS}])
+    crowd = {Identity("stranger", f"user-{i}"): [_MATCH_ALL] * 100 for i in range(count // 100)}
+    cases = {
+        "A partner alone": alone,
+        f"Beside {count:,} with no grant": replace(alone, readers={**alone.readers, **crowd}),
+    }
+    result, slowdowns = _compare("Match-all subscriptions with no grant", cases, runtime, quick)
+    result["targets"] = [
+        at_most(f"Time an event over that alone: {name.lower()}", slowdown, 1.1)
+        for name, slowdown in slowdowns.items()
+    ]
+    return result
+
+
+def customers(runtime: Runtime, quick: bool) -> Result:
+    """Both cases deliver the same: each event to the one customer that it names, cut down."""
+    everyone, random = [_partner(i) for i in range(300)], Random(1)
+    events = [
+        dataset.compact({**json.loads(event), "customer": random.choice(everyone).org})
+        for event in _fleet(quick).events
+    ]
+    policy = {
+        "group": _ALL_PARTNERS,
+        "filter": [{"key": "customer", "op": "eq", "ref": "subscriber.org"}],
+        "fields": ["customer", "id", "lat", "lon"],
+    }
+    by_name = {
+        who: [dataset.compact([{"key": "customer", "op": "eq", "val": who.org}])]
+        for who in everyone
+    }
+    cases = {
+        "Each filters on its own name": Case(events, by_name, [policy]),
+        "Each matches all": Case(events, {who: [_MATCH_ALL] for who in everyone}, [policy]),
+    }
+    return _compare("300 customers under one policy with a ref", cases, runtime, quick)[0]
+
+
+def permissions(runtime: Runtime, quick: bool) -> Result:
+    fleet = _fleet(quick)
+    readers = {_partner(0): fleet.filters}
+    # A filter that tests a hidden field matches nothing, which would make the cut look cheap.
+    tested = sorted({test["key"] for text in fleet.filters for test in json.loads(text)})
+    whole: dict[str, Any] = {"group": _ALL_PARTNERS}
+    cases = {
+        "Own events": Case.of_own_events(fleet),
+        "A grant of whole events": Case(fleet.events, readers, [whole]),
+        f"A grant of {len(tested)} fields": Case(
+            fleet.events, readers, [{**whole, "fields": tested}]
+        ),
+    }
+    return _compare("The cost of permission filtering", cases, runtime, quick)[0]
+
+
+def interpreters(runtime: Runtime, quick: bool) -> Result:
+    rows: list[list[Cell]] = []
+    for size in (100, 1000) if quick else (100, 1000, 10_000, 100_000):
+        case = Case.of_own_events(dataset.generate("fleet", size, _scaled(20_000, quick)))
+        runtimes = [runtime, runtime._replace(interpreter=sys.executable)]
+        sides = measure([(case, each) for each in runtimes], QUICK if quick else FULL)
+        ours, theirs = (side.rates.best for side in sides)
+        rows.append([size, round(ours), round(theirs), ours / theirs])
+    rates = [f"{sides[0].interpreter} (events/s)", f"{sides[1].interpreter} (events/s)"]
+    return {
+        "title": f"{sides[0].interpreter} against {sides[1].interpreter}",
+        "columns": ["Subscriptions", *rates, "Speed ratio"],
+        "rows": rows,
+        "targets": [],
+        "plot": {"x": "Subscriptions", "y": rates, "log_x": True, "log_y": False},
+    }
+
+
+EXPERIMENTS: dict[str, Callable[[Runtime, bool], Result]] = {
+    each.__name__: each
+    for each in (growth, churn, policies, strangers, customers, permissions, interpreters)
+}
+
+
+def _scaled(size: int, quick: bool) -> int:
+    return size // 50 if quick else size
+
+
+def _fleet(quick: bool) -> dataset.Dataset:
+    return dataset.generate("fleet", _scaled(100_000, quick), _scaled(20_000, quick))
+
+
+def _partner(number: int) -> Identity:
+    return Identity(f"partner-{number}", "dispatch", frozenset([_PARTNER_GROUP]))
+
+
+def _race(cases: list[Case], runtime: Runtime, quick: bool) -> list[Measurement]:
+    return measure([(case, runtime) for case in cases], QUICK if quick else FULL)
+
+
+def _compare(
+    title: str, cases: dict[str, Case], runtime: Runtime, quick: bool
+) -> tuple[Result, dict[str, float]]:
+    """Also gives each later case's time an event, over that of the first."""
+    names, sides = list(cases), _race(list(cases.values()), runtime, quick)
+    rates = [side.rates.best for side in sides]
+    slowdowns = {name: rates[0] / rate for name, rate in zip(names[1:], rates[1:], strict=True)}
+    return _ratios(title, names, sides, rates), slowdowns
+
+
+def _ratios(title: str, names: list[str], sides: list[Measurement], rates: list[float]) -> Result:
+    return {
+        "title": title,
+        "columns": _RATIO_COLUMNS,
+        "rows": [
+            [name, round(rate), rate / rates[0], side.matches_per_event, side.checked_events]
+            for name, side, rate in zip(names, sides, rates, strict=True)
+        ],
+        "targets": [],
+        "plot": bars("Case", ["Events/s"]),
+    }

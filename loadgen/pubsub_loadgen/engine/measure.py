@@ -1,0 +1,156 @@
+"""Runs cases on our matcher, and gives no figure whose answers were not checked."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pubsub_loadgen
+import pubsub_matcher
+import pubsub_policy
+import pubsub_schemas
+from pubsub_loadgen.engine.case import Case
+from pubsub_loadgen.engine.child import Child
+from pubsub_loadgen.engine.errors import WrongAnswer
+from pubsub_loadgen.engine.race import Effort, Pass, Rates, race
+from pubsub_loadgen.scan import Delivery
+from pubsub_proxy.routing.batch import EVENTS_MAX
+from pubsub_schemas import link
+from pubsub_schemas.limits import KIB
+
+_START = "import sys; sys.path += {roots!r}; from pubsub_loadgen.engine.worker import main; main()"
+_BATCH_LIMITS = {"batch_events_max": EVENTS_MAX, "batch_bytes_max": 512 * KIB}
+_MESSAGES_PER_SWAP = 2
+_LAST_SWEEP_S = 5
+_SAMPLE_MAX = 20_000
+_SAMPLE_SEED = 1
+_IDS_SHOWN_MAX = 5
+
+
+class Runtime(NamedTuple):
+    """How the broker starts its matchers."""
+
+    interpreter: str
+    environment: Mapping[str, str]
+
+
+class Measurement(NamedTuple):
+    rates: Rates
+    interpreter: str
+    subscriptions: int
+    build_s: float
+    memory_bytes: int  # Resident growth, from an empty matcher to one that has seen the events.
+    timed_events: int
+    counts: list[int]  # The matches of each event; only of the first, if the matcher is very slow.
+    checked_events: int
+    checked_matches: int
+    swaps: int
+
+    @property
+    def bytes_per_subscription(self) -> int:
+        return round(self.memory_bytes / self.subscriptions)
+
+    @property
+    def matches_per_event(self) -> float:
+        return sum(self.counts) / len(self.counts)
+
+
+def measure(sides: Sequence[tuple[Case, Runtime]], effort: Effort) -> list[Measurement]:
+    """Each side has a process, and so a heap and compiled code, of its own."""
+    with ExitStack() as stack:
+        matchers = [stack.enter_context(loaded(case, runtime)) for case, runtime in sides]
+        raced = zip(matchers, race(matchers, effort), strict=True)
+        return [matcher.conclude(rates, effort.scan_s) for matcher, rates in raced]
+
+
+@contextmanager
+def loaded(case: Case, runtime: Runtime) -> Iterator[Matcher]:
+    packages = (pubsub_schemas, pubsub_policy, pubsub_matcher, pubsub_loadgen)
+    roots = list(dict.fromkeys(str(Path(package.__path__[0]).parent) for package in packages))
+    command = [runtime.interpreter, "-I", "-S", "-c", _START.format(roots=roots)]
+    with (
+        closing(Child("the matcher", command, runtime.environment)) as matcher,
+        closing(Child("the plain scan", command, runtime.environment)) as scanner,
+    ):
+        yield Matcher(case, matcher, scanner)
+
+
+class Matcher:
+    """Our entry in a race, with the plain scan that checks it."""
+
+    def __init__(self, case: Case, matcher: Child, scanner: Child) -> None:
+        self._case = case
+        self._matcher = matcher
+        self._scanner = scanner
+        self._changes = case.changes()
+        self._count = 0
+        events = b"\n".join(case.events)
+        matcher.tell(link.encode({"type": "matcher", **_BATCH_LIMITS}, events))
+        scanner.tell(link.encode({"type": "scanner"}, events))
+        for message in case.setup():
+            frame = link.encode(*message)
+            matcher.tell(frame)
+            scanner.tell(frame)
+        _call(matcher, "keep_changes", [(header, body.decode()) for header, body in self._changes])
+        _call(scanner, "ready")
+
+    def warm_up(self, seconds_max: float) -> int:
+        counts, _ = _call(self._matcher, "collect", 1, seconds_max, [])
+        self._count = len(counts)
+        return self._count
+
+    def timed_pass(self, count: int, seconds_min: float) -> Pass:
+        churn = self._case.churn
+        changes_per_s = _MESSAGES_PER_SWAP * churn.swaps_per_s if churn else 0
+        return Pass(*_call(self._matcher, "timed_pass", count, seconds_min, changes_per_s))
+
+    def conclude(self, rates: Rates, scan_s: float) -> Measurement:
+        """Checks the matcher as the race left it: compiled, and with every change made."""
+        # Not before the race: an index may put off some of its building until it is searched.
+        interpreter, build_s, memory_bytes = _call(self._matcher, "facts")
+        changes_made = _call(self._matcher, "changes_made")
+        if changes_made:
+            for message in self._changes[: changes_made % len(self._changes)]:
+                self._scanner.tell(link.encode(*message))
+        draw = random.Random(_SAMPLE_SEED).sample
+        sample = draw(range(self._count), min(self._count, _SAMPLE_MAX))
+        wanted = _call(self._scanner, "scan", sample, scan_s)
+        del sample[len(wanted) :]
+        counts, given = _call(self._matcher, "collect", self._count, _LAST_SWEEP_S, sample)
+        for index, ours, plain in zip(sample, given, wanted, strict=True):
+            check(index + 1, [Delivery(*row) for row in ours], [Delivery(*row) for row in plain])
+        return Measurement(
+            rates=rates,
+            interpreter=interpreter,
+            subscriptions=self._case.subscriptions,
+            build_s=build_s,
+            memory_bytes=memory_bytes,
+            timed_events=self._count,
+            counts=counts,
+            checked_events=len(sample),
+            checked_matches=sum(counts[index] for index in sample),
+            swaps=changes_made // _MESSAGES_PER_SWAP,
+        )
+
+
+def check(event_number: int, given: list[Delivery], wanted: list[Delivery]) -> None:
+    if given == wanted:
+        return
+    ours, plain = (
+        {(delivery.reader, number) for delivery in side for number in delivery.ids}
+        for side in (given, wanted)
+    )
+    faults = [
+        f"{verb} subscription {', '.join(number for _, number in sorted(pairs)[:_IDS_SHOWN_MAX])}"
+        for verb, pairs in (("missed", plain - ours), ("wrongly matched", ours - plain))
+        if pairs
+    ]
+    fault = " and ".join(faults) or "repeated a match, or showed other fields"
+    raise WrongAnswer(f"on event {event_number} the matcher differs from a plain scan: it {fault}")
+
+
+def _call(child: Child, method: str, *arguments: object) -> Any:
+    return child.ask(link.encode({"type": "call", "method": method, "arguments": arguments}))

@@ -1,0 +1,69 @@
+"""What a matcher must answer, found by trying every policy and every filter in turn.
+
+It takes the same messages as a matcher, and uses nothing of the matcher's.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from pubsub_policy.access import Envelope, Subscriber, may_test, view_of
+from pubsub_policy.policies import Policy, parse_policy
+from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filters import Filter, tested_keys
+from pubsub_schemas.identity import Identity
+from pubsub_schemas.limits import UNLIMITED
+from pubsub_schemas.paths import Event
+
+
+class Delivery(NamedTuple):
+    reader: int
+    ids: list[str]  # sorted
+    shown: Event
+
+
+class PlainScan:
+    """Every subscription is taken to be older than every event."""
+
+    def __init__(self) -> None:
+        self._readers: dict[int, tuple[Subscriber, dict[str, Filter]]] = {}
+        self._policies: dict[tuple[str, str], Policy] = {}
+
+    def handle(self, header: dict[str, Any], body: bytes) -> None:
+        kind = header["type"]
+        if kind == "reader":
+            identity = Identity(header["org"], header["name"], frozenset(header["groups"]))
+            self._readers[header["reader"]] = Subscriber(identity), {}
+        elif kind == "subscribe":
+            _, filters = self._readers[header["reader"]]
+            for subscription_id, _start, document in json.loads(body):
+                filters[subscription_id] = parse_filter(document, UNLIMITED)
+        elif kind == "unsubscribe":
+            _, filters = self._readers[header["reader"]]
+            del filters[header["id"]]
+        elif kind == "grant":
+            for org, policy_id, document in json.loads(body):
+                self._policies[org, policy_id] = parse_policy(document, org, UNLIMITED)
+        else:
+            raise ValueError(f"a plain scan takes no `{kind}` message")
+
+    def deliveries(self, event: Event, envelope: Envelope) -> list[Delivery]:
+        """In the order of the readers' numbers."""
+        found = []
+        for number in sorted(self._readers):
+            subscriber, filters = self._readers[number]
+            view = view_of(self._policies.values(), subscriber, envelope, event)
+            if view is None:
+                continue
+            shown, parties = view.cut(event), Parties(envelope.sender, subscriber.owner)
+            ids = [
+                subscription_id
+                for subscription_id, constraints in filters.items()
+                if matches(constraints, shown, parties)
+                and may_test(tested_keys(constraints), view, subscriber, envelope)
+            ]
+            if ids:
+                found.append(Delivery(number, sorted(ids), shown))
+        return found
