@@ -18,6 +18,7 @@ _MODULES = {
     "publish": "publish",
     "subscribe": "subscribe",
     "policy": "policy",
+    "schema": "schema",
     "init": "issue",
     "proxy": "serve",
     "matcher": "matcher",

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import httpx
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from pubsub_proxy.folder import Folder
@@ -216,3 +217,35 @@ class Socket:
         while (event := self.take(1)[0])["cursor"] != cursor:
             events.append(event)
         return events
+
+    def close_code(self):
+        """Reads to the end. Events on the way stay for `take`."""
+        deadline = time.monotonic() + WAIT_S
+        try:
+            while time.monotonic() < deadline:
+                self._events += self.frame().get("events", [])
+        except ConnectionClosed as closed:
+            return closed.rcvd.code if closed.rcvd else None
+        raise AssertionError("the stream stayed open")
+
+    @property
+    def unread(self):
+        return list(self._events)
+
+
+def problem(answer, status, code=None):
+    """Checks an HTTP answer, or a websocket's refusal, and gives its document."""
+    document = json.loads(answer.content if hasattr(answer, "content") else answer.body)
+    assert (answer.status_code, document["status"]) == (status, status), document
+    assert answer.headers["Content-Type"] == "application/problem+json"
+    assert document["code"] == (code or document["code"])
+    assert "; " in document["detail"], "a detail gives the problem, then the fix"
+    return document
+
+
+def refused_stream(caller, status, code=None, **query):
+    try:
+        caller.stream(**query)
+    except InvalidStatus as refusal:
+        return problem(refusal.response, status, code)
+    raise AssertionError("the stream opened")

@@ -105,6 +105,9 @@ class Catalog:
         self._axes: WeakValueDictionary[object, Axis] = WeakValueDictionary()
         self._probes = 0
 
+    def __len__(self) -> int:
+        return len(self._attributes) + len(self._axes)
+
     def probe(self, event: Event, sender: Owner) -> Probe:
         self._probes += 1
         return Probe(event, sender, self._probes)

@@ -80,6 +80,12 @@ class _HttpProtocol(HttpToolsProtocol):
         self._waiting_since_s = self.loop.time()
         super().on_response_complete()
 
+    def shutdown(self) -> None:
+        super().shutdown()
+        # An idle client reads nothing, so it would never answer TLS's goodbye.
+        if self.transport.is_closing() and not self.transport.get_write_buffer_size():
+            self.transport.abort()
+
     def send_400_response(self, msg: str) -> None:
         self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
 

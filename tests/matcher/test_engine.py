@@ -1,0 +1,188 @@
+import copy
+import json
+import random
+
+import pytest
+
+from pubsub_matcher import engine as engine_module
+from pubsub_matcher.engine import Engine
+from pubsub_policy.access import Envelope, Subscriber, delivery, view_of
+from pubsub_policy.audience import parse_audience
+from pubsub_policy.policies import normalize, parse_policy
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filters import tested_keys as keys_of
+from pubsub_schemas.identity import ANONYMOUS, Identity, Owner
+from pubsub_schemas.limits import Limits
+from pubsub_schemas.link import WHOLE, Run
+from pubsub_schemas.times import format_time
+from support import generators
+from support.cases import rule
+
+READERS = [
+    ANONYMOUS,
+    *(Identity(org, "x", frozenset(generators.GROUPS[:1])) for org in generators.ORGS),
+    *(Identity(org, "y", frozenset(generators.GROUPS)) for org in generators.ORGS),
+    Identity("acme", "x"),
+]
+
+
+class World:
+    """An engine, and the plain lists that say what it should answer."""
+
+    def __init__(self, **options):
+        self.engine, self.policies, self.subscriptions = Engine(**options), {}, {}
+        for number, identity in enumerate(READERS):
+            self.engine.subscriptions.add_reader(number, identity)
+
+    def grant(self, org, policy_id, document):
+        policy = parse_policy(normalize(document, org, Limits()), org, Limits())
+        self.policies[org, policy_id] = policy
+        self.engine.grants.put(policy_id, policy)
+
+    def subscribe(self, reader, subscription_id, document, start=0):
+        self.subscriptions[reader, subscription_id] = start, parse_filter(document)
+        self.engine.subscriptions.put(reader, subscription_id, start, parse_filter(document))
+
+    def change_at_random(self, rng):
+        for _ in range(12):
+            times = {name: format_time(rng.randrange(4) * 1000) for name in ("since", "until")}
+            document = {**generators.policy(rng), **(times if rng.random() < 0.2 else {})}
+            self.grant(rng.choice(generators.ORGS[:2]), f"p{rng.randrange(12)}", document)
+        for key in rng.sample(sorted(self.policies), 3):
+            del self.policies[key]
+            self.engine.grants.remove(*key)
+        for _ in range(80):
+            document = generators.constraints(rng)[: rng.randrange(3)]
+            reader = rng.randrange(len(READERS))
+            self.subscribe(reader, f"s{rng.randrange(25)}", document, rng.choice([0, 0, 0, 12]))
+        for key in rng.sample(sorted(self.subscriptions), 20):
+            del self.subscriptions[key]
+            self.engine.subscriptions.remove(*key)
+
+    def answered(self, runs, events, only=None):
+        answer, got = self.engine.match(runs, events, only), {}
+        for hits in answer.hits:
+            assert hits.events == sorted(set(hits.events))
+            for i, view, ids in zip(hits.events, hits.views, hits.ids):
+                shown = events[i] if view == WHOLE else json.loads(answer.cuts[view])
+                for each in ids.decode().split():
+                    assert (i, hits.reader, each) not in got
+                    got[i, hits.reader, each] = json.dumps(shown)
+        return got
+
+    def expected(self, runs, events):
+        wanted, policies = {}, list(self.policies.values())
+        places = [(run, run.position + n) for run in runs for n in range(run.length)]
+        for i, (run, position) in enumerate(places):
+            envelope = envelope_of(run)
+            for (reader, each), (start, parsed) in self.subscriptions.items():
+                shown = delivery(parsed, policies, Subscriber(READERS[reader]), envelope, events[i])
+                if shown is not None and position > start:
+                    wanted[i, reader, each] = json.dumps(shown)
+        return wanted
+
+
+def envelope_of(run):
+    return Envelope(Owner(run.org, run.name), run.time_ns, run.to and frozenset(run.to))
+
+
+def random_run(rng, position):
+    org = rng.choice(generators.ORGS)
+    to = [parse_audience(generators.group(rng), org)] if rng.random() < 0.15 else None
+    return Run(4, position, rng.randrange(4) * 1000, org, rng.choice("xz"), to)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_engine_equals_the_plain_rules(seed):
+    rng, world, hits = random.Random(seed), World(), 0
+    for _ in range(4):
+        world.change_at_random(rng)
+        runs = [random_run(rng, position) for position in range(1, 30, 5)]
+        events = [generators.event(rng) for _ in range(24)]
+        expected = world.expected(runs, events)
+        assert world.answered(runs, events) == expected
+        assert world.answered(runs, events, {2}) == {k: v for k, v in expected.items() if k[1] == 2}
+        hits += len(expected)
+    assert hits > 200
+
+
+def change_hidden(rng, node, guarded, at=()):
+    """Add, replace and remove whatever is neither at, under nor on the way to a guarded path."""
+    if isinstance(node, list):
+        for element in node:
+            change_hidden(rng, element, guarded, at)
+        if rng.random() < 0.5:
+            node.insert(rng.randrange(len(node) + 1), rng.choice([7, {"extra": 1}, {}, []]))
+    elif isinstance(node, dict):
+        for name in [*generators.NAMES, "lat", "lon", "at", "extra"]:
+            path = (*at, name)
+            if path in guarded:
+                continue
+            if any(each[: len(path)] == path for each in guarded):
+                change_hidden(rng, node.get(name), guarded, path)
+            elif rng.random() < 0.3:
+                node.pop(name, None)
+            elif rng.random() < 0.7:
+                node[name] = generators.value(rng)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_changing_a_hidden_field_changes_nothing_that_is_received(seed):
+    rng, compared = random.Random(seed), 0
+    run = Run(1, 20, 0, "acme", "z", None)
+    for _ in range(12):
+        world = World()
+        for i in range(3):
+            world.grant(
+                "acme", f"p{i}", {**generators.policy(rng), "fields": [generators.path(rng)]}
+            )
+        world.grant("acme", "all", {"group": "*", "fields": ["a.b", generators.path(rng)]})
+        reader = rng.randrange(len(READERS))
+        for i in range(120):
+            inner = generators.constraints(rng, depth=2)[:1]
+            probing = rng.choice([inner, [{"not": inner}], [rule("a", "any", [{"not": inner}])]])
+            world.subscribe(reader, f"s{i}", probing)
+        policies = list(world.policies.values())
+        tested = {key for p in policies for key in keys_of(p.filter) if isinstance(key, tuple)}
+        for _ in range(10):
+            event = generators.event(rng)
+            view = view_of(policies, Subscriber(READERS[reader]), envelope_of(run), event)
+            changed = copy.deepcopy(event)
+            change_hidden(rng, changed, tested | view.fields)
+            received = world.answered([run], [event])
+            assert world.answered([run], [changed]) == received
+            compared += len(received) * (changed != event)
+    assert compared > 500
+
+
+def test_a_costly_constraint_runs_only_after_the_grant(monkeypatch):
+    world, evaluated, plain = World(), [], engine_module.matches
+    monkeypatch.setattr(engine_module, "matches", lambda *a: evaluated.append(1) or plain(*a))
+    world.subscribe(2, "broad", [rule("text", "contains", "x")])
+    world.subscribe(2, "indexed", [rule("id", "eq", 1), rule("text", "contains", "x")])
+    batch = [Run(1, 1, 0, "acme", "z", None)], [{"id": 1, "text": "x"}]
+    world.grant("acme", "p", {"group": "org:port"})
+    assert not world.answered(*batch)
+    world.grant("acme", "p", {"group": "org:shop", "fields": ["id"]})
+    assert not world.answered(*batch)
+    assert not evaluated
+    world.grant("acme", "p", {"group": "org:shop"})
+    assert len(world.answered(*batch)) == len(evaluated) == 2
+
+
+def test_an_event_is_cut_once_for_all_who_share_a_view():
+    world = World()
+    for reader in range(len(READERS)):
+        world.grant("acme", f"p{reader}", {"group": "*", "fields": ["id"]})
+        world.subscribe(reader, "all", [])
+    answer = world.engine.match([Run(1, 1, 0, "acme", "z", None)], [{"id": 1, "x": 2}])
+    assert (len(answer.hits), answer.cuts) == (len(READERS), [b'{"id":1}'])
+
+
+def test_a_large_answer_ends_early_on_a_whole_event():
+    world = World(answer_bytes_max=1000)
+    for i in range(100):
+        world.subscribe(1, f"s{i}", [])
+    answer = world.engine.match([Run(50, 1, 0, "acme", "x", None)], [{}] * 50)
+    assert 0 < answer.events_done < 50
+    assert [len(ids.split()) for ids in answer.hits[0].ids] == [100] * answer.events_done

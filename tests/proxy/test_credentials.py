@@ -1,0 +1,80 @@
+import time
+
+import jwt
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from pubsub_proxy.identity import authority
+from pubsub_proxy.identity.certificates import read_certificate, subject_of
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.identity.tickets import Tickets
+from pubsub_proxy.identity.tokens import read_token, sign_token
+from pubsub_schemas.errors import Unauthenticated
+from pubsub_schemas.identity import Identity
+
+NOW_S = time.time() // 1 + 0.25
+WHO = Identity("Müller & Söhne", "truck 7", frozenset({"a,b", "c"}), frozenset({"publish"}))
+CA = authority.new_authority("test", NOW_S)
+KEY = authority.new_key()
+CLAIMS = {"iss": "pubsub-sgx", "aud": "pubsub-sgx", "exp": NOW_S + 60, "org": "acme", "sub": "x"}
+
+
+def certificate_for(subject):
+    return authority.sign_client(CA, subject, NOW_S, 60).certificate.public_bytes(Encoding.DER)
+
+
+def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
+    from_certificate = read_certificate(certificate_for(subject_of(WHO)))
+    from_token = read_token(KEY.public_key(), sign_token(KEY, WHO, NOW_S, 60).encode())
+    assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75)
+    assert from_token == Credential(WHO, NOW_S, NOW_S + 60)
+
+
+@pytest.mark.parametrize(
+    "subject",
+    ["CN=x", "O=a", "O=a,O=b,CN=x", "O=a,CN=x,CN=y", "O=a/b,CN=x", "O=a,CN=*", "O=a,CN=x,OU=org:b"],
+)
+def test_a_certificate_that_could_be_misread_is_refused(subject):
+    with pytest.raises(Unauthenticated):
+        read_certificate(certificate_for(x509.Name.from_rfc4514_string(subject)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"iss": "other"},
+        {"aud": "other"},
+        {"aud": None},
+        {"exp": None},
+        {"exp": "never"},
+        {"org": ""},
+        {"org": "a/b"},
+        {"groups": "admins"},
+        {"groups": ["*"]},
+        {"roles": "grant"},
+    ],
+)
+def test_so_is_a_token(change):
+    assert read_token(KEY.public_key(), jwt.encode(CLAIMS, KEY, "ES256").encode())
+    claims = {name: value for name, value in {**CLAIMS, **change}.items() if value is not None}
+    with pytest.raises(Unauthenticated):
+        read_token(KEY.public_key(), jwt.encode(claims, KEY, "ES256").encode())
+
+
+@pytest.mark.parametrize(
+    ("key", "algorithm"), [(None, "none"), ("k" * 32, "HS256"), (authority.new_key(), "ES256")]
+)
+def test_a_token_needs_our_signature(key, algorithm):
+    with pytest.raises(Unauthenticated):
+        read_token(KEY.public_key(), jwt.encode(CLAIMS, key, algorithm).encode())
+
+
+def test_a_ticket_is_good_for_thirty_seconds_and_for_its_own_broker():
+    tickets, credential = Tickets(bytes(32)), Credential(WHO, 1, 5000)
+    ticket = tickets.issue(credential, now_s=100)
+    assert tickets.read(ticket, now_s=130) == credential
+    with pytest.raises(Unauthenticated, match="30 s"):
+        tickets.read(ticket, now_s=130.1)
+    with pytest.raises(Unauthenticated):
+        Tickets(bytes([1] * 32)).read(ticket, now_s=100)

@@ -1,0 +1,146 @@
+"""Lanes under every order of events that a seed can draw, against pretend matchers."""
+
+import asyncio
+import random
+
+import pytest
+
+from pubsub_proxy.identity.credential import NO_CREDENTIAL
+from pubsub_proxy.log.positions import BEGINNING, next_record, position_of
+from pubsub_proxy.log.records import Published, Record, encode_content
+from pubsub_proxy.routing.batch import Batch
+from pubsub_proxy.routing.lanes import Lanes
+from pubsub_proxy.routing.stream import OUTBOX_BYTES, Stream
+
+LARGE = bytes(OUTBOX_BYTES // 8)
+
+
+class Simulation:
+    def __init__(self, rng, data=LARGE):
+        self.rng, self.data = rng, data
+        self.lanes = Lanes(BEGINNING)
+        self.records, self.positions = [], []
+        self.streams = {}  # Each one's start, its interest (every nth event), and what it got.
+        self.known = {}  # For each flight, the streams that the matchers had when it left.
+        self.revision = self.lagging_flights = 0
+
+    @property
+    def head(self):
+        return position_of(len(self.records))
+
+    def publish(self):
+        counts = [self.rng.randrange(5) for _ in range(self.rng.randrange(1, 4))]
+        entries = [Published(0, "acme", "x", count, None, None, None) for count in counts]
+        number = len(self.records) + 1
+        content = encode_content(entries, [b"{}"] * sum(counts))
+        self.records.append(Record(number, b"", entries, content))
+        self.positions += [position_of(number, n + 1) for n in range(sum(counts))]
+
+    def open(self, start=None):
+        if start is None:
+            start = self.rng.choice([BEGINNING, self.head, *self.positions[-20:]])
+        stream = Stream(NO_CREDENTIAL, None, start)
+        self.streams[stream] = start, self.rng.randrange(1, 4), []
+        self.lanes.place(stream)
+
+    def depart(self, lagging):
+        after = (self.lanes.next_lagging if lagging else self.lanes.next_live)(self.head)
+        if after is not None:
+            batch = Batch(
+                self.records[next_record(after) - 1 :][:3], after, self.rng.randrange(1, 9)
+            )
+            depart = self.lanes.depart_lagging if lagging else self.lanes.depart_live
+            flight = depart(batch, self.revision)
+            self.known[flight] = list(flight.lagging or self.streams)
+            self.lagging_flights += lagging
+
+    def land(self, early=0.2):
+        if not self.lanes.flights:
+            return
+        flight = self.lanes.flights[0]
+        done = len(flight.batch.events)
+        if done and self.rng.random() < early:
+            done = self.rng.randrange(done) + 1
+        matches = [
+            ([stream], [(at, b"", b"", b"", self.data) for at in wanted])
+            for stream in self.known.pop(flight)
+            if (wanted := self.wanted(stream, flight.batch.positions[:done]))
+        ]
+        self.lanes.land(done, matches)
+
+    def wanted(self, stream, positions):
+        return [at for at in positions if at % self.streams[stream][1] == 0]
+
+    def write(self, stream):
+        if deliveries := stream.take():
+            self.streams[stream][2].extend(delivery[0] for delivery in deliveries)
+            return
+        self.lanes.drained(stream)
+        assert self.lanes.reached(stream) >= stream.sent
+        stream.sent = self.lanes.reached(stream)
+        self.check(stream, stream.sent)
+
+    def change_rules(self, stream):
+        self.revision += 1
+        self.lanes.void_older_than(self.revision)
+        if stream.holds_older_than(self.revision):
+            stream.drop_unsent()
+            self.lanes.place(stream)
+
+    def lose_a_matcher(self):
+        for flight in self.lanes.flights:
+            self.lanes.void(flight)
+
+    def check(self, stream, end):
+        start, _, got = self.streams[stream]
+        assert got == self.wanted(stream, [at for at in self.positions if start < at <= end])
+
+    def finish(self):
+        for _ in range(5000):
+            self.depart(lagging=False)
+            self.depart(lagging=True)
+            self.land(early=0)
+            for stream in self.streams:
+                self.write(stream)
+            if all(stream.sent == self.head for stream in self.streams):
+                return
+        raise AssertionError("a stream is stuck")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_each_stream_gets_each_of_its_events_once_and_in_order(seed):
+    async def main():
+        rng = random.Random(seed)
+        sim = Simulation(rng)
+        sim.open()
+        steps = {
+            sim.publish: 6,
+            sim.open: 0.5,
+            lambda: sim.depart(lagging=False): 14,
+            lambda: sim.depart(lagging=True): 14,
+            sim.land: 20,
+            lambda: sim.write(rng.choice(list(sim.streams))): rng.choice([3, 60]),
+            lambda: sim.change_rules(rng.choice(list(sim.streams))): 1,
+            sim.lose_a_matcher: 0.5,
+        }
+        for step in rng.choices(list(steps), list(steps.values()), k=700):
+            step()
+        sim.finish()
+        for stream in sim.streams:
+            sim.check(stream, sim.head)
+
+    asyncio.run(main())
+
+
+def test_many_lagging_streams_share_their_passes_over_the_log():
+    async def flights_for(count):
+        sim = Simulation(random.Random(1), data=b"")
+        for _ in range(60):
+            sim.publish()
+        sim.lanes.next_live(sim.head)
+        for start in sim.positions[:count]:
+            sim.open(start)
+        sim.finish()
+        return sim.lagging_flights
+
+    assert asyncio.run(flights_for(100)) < 3 * asyncio.run(flights_for(1))

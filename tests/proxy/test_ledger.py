@@ -1,0 +1,164 @@
+import asyncio
+import time
+from contextlib import aclosing
+from functools import partial
+
+import pytest
+
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.cursors import Mark
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.store import StoreFailed
+from pubsub_proxy.state import commands
+from pubsub_proxy.state.ledger import QUEUE_MAX, Ledger
+from pubsub_proxy.state.receipts import KEEP_ALL_NS, KEEP_LATEST_NS, Receipt, Receipts
+from pubsub_proxy.state.state import State
+from pubsub_schemas.errors import KeyReused, OverQuota, Unauthenticated, Unavailable
+from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.limits import Limits
+from pubsub_schemas.requests import SubscriptionRequest
+
+KEYS = LogKeys.generate()
+TRUCK = Owner("acme", "truck")
+CREDENTIAL = Credential(Identity(*TRUCK), 0, 2e9)
+
+
+class Writer:
+    def __init__(self, store, limits, clock_ns):
+        self.store, self.log, self.state = store, Log(store, KEYS), State(limits)
+        self.ledger = Ledger(self.log, self.state, clock_ns)
+        self.task = asyncio.create_task(self.ledger.run())
+
+    async def submit(self, *all_commands):
+        """All at once. Gives each one's result or error."""
+        pending = [self.ledger.submit(command, CREDENTIAL) for command in all_commands]
+        outcomes = await asyncio.gather(*pending, return_exceptions=True)
+        return [each if isinstance(each, Exception) else each[0] for each in outcomes]
+
+
+@pytest.fixture
+def with_writers(tmp_path):
+    def run(test, count=1, clock_ns=time.time_ns, **limits):
+        async def main():
+            async with aclosing(SqliteStore(tmp_path / "log.sqlite")) as store:
+                await test(*(Writer(store, Limits(**limits), clock_ns) for _ in range(count)))
+
+        asyncio.run(main())
+
+    return run
+
+
+def publish(key=None, fingerprint="same"):
+    return partial(commands.publish, TRUCK, commands.Publication(b"{}", 1, None, key, fingerprint))
+
+
+def subscribe(subscription_id):
+    request = SubscriptionRequest(subscription_id, "[]", False, None)
+    return partial(commands.put_subscriptions, TRUCK, {subscription_id: request})
+
+
+def test_concurrent_requests_share_a_commit_and_keep_their_order(with_writers):
+    async def test(writer):
+        positions = await writer.submit(*[publish()] * 50)
+        assert positions == list(range(positions[0], positions[0] + 50))
+        assert writer.log.head_number == 1
+
+    with_writers(test)
+
+
+def test_one_key_sent_three_times_at_once_is_stored_once(with_writers):
+    async def test(writer):
+        first, repeat, other = await writer.submit(
+            publish("k"), publish("k"), publish("k", "other")
+        )
+        assert repeat.mark.position == first
+        assert isinstance(other, KeyReused)
+        assert writer.log.head_number == 1
+
+    with_writers(test)
+
+
+def test_a_writer_that_loses_the_race_decides_again(with_writers):
+    async def test(*writers):
+        keys = [f"k{i}" for i in range(20)]
+        outcomes = await asyncio.gather(*(w.submit(*map(publish, keys)) for w in writers))
+        for same_key in zip(*outcomes, strict=True):
+            assert sorted(isinstance(each, Receipt) for each in same_key) == [False, True, True]
+
+    with_writers(test, count=3)
+
+
+def test_a_refusal_is_never_from_a_stale_state(with_writers):
+    async def test(one, other):
+        await one.submit(subscribe("s"))
+        assert await other.submit(partial(commands.delete_subscription, TRUCK, "s")) == [None]
+
+    with_writers(test, count=2)
+
+
+def test_a_quota_counts_what_is_in_the_same_commit(with_writers):
+    async def test(writer):
+        outcomes = await writer.submit(*map(subscribe, "abcab"))
+        assert [isinstance(each, OverQuota) for each in outcomes] == [0, 0, 1, 0, 0]
+        assert list(writer.state.subscriptions(TRUCK)) == ["a", "b"]
+
+    with_writers(test, max_subscriptions=2)
+
+
+def test_a_block_stops_what_is_queued_right_behind_it(with_writers):
+    async def test(writer):
+        block = partial(commands.block, Owner("acme", "admin"), "truck")
+        before, _, after = await writer.submit(publish(), block, publish())
+        assert isinstance(before, int)
+        assert isinstance(after, Unauthenticated)
+
+    with_writers(test)
+
+
+def test_time_rises_while_the_clock_falls(with_writers):
+    async def test(writer):
+        for _ in range(3):
+            await writer.submit(publish(), publish())
+        times = [entry.time_ns for record in await writer.log.read(1) for entry in record.entries]
+        assert times == [9000, 10_000, 11_000, 12_000, 13_000, 14_000]
+
+    with_writers(test, clock_ns=iter([9000, 5000, 1000]).__next__)
+
+
+def test_a_failed_commit_is_refused_and_the_next_goes_through(with_writers):
+    async def test(writer):
+        async def no_room(*_):
+            raise StoreFailed("the disk is full", "make room")
+
+        writer.store.append = no_room
+        assert isinstance((await writer.submit(publish("k")))[0], Unavailable)
+        del writer.store.append
+        assert isinstance((await writer.submit(publish("k")))[0], int)
+
+    with_writers(test)
+
+
+def test_the_queue_is_bounded(with_writers):
+    async def test(writer):
+        outcomes = await writer.submit(*[publish()] * (QUEUE_MAX + 3))
+        assert sum(isinstance(each, Unavailable) for each in outcomes) == 3
+
+    with_writers(test)
+
+
+def test_all_keys_are_kept_ten_minutes_and_the_latest_hundred_a_day():
+    receipts = Receipts()
+
+    def kept_at(time_ns):
+        receipts.add(Owner("other", "org"), str(time_ns), Receipt("", time_ns, 1, Mark(0, b"")))
+        return [i for i in range(150) if receipts.find(TRUCK, str(i))]
+
+    for i in range(150):
+        receipts.add(TRUCK, str(i), Receipt("", 0, 1, Mark(0, b"")))
+    assert kept_at(KEEP_ALL_NS) == list(range(150))
+    assert receipts.is_full(TRUCK, 150, KEEP_ALL_NS)
+    assert not receipts.is_full(TRUCK, 150, KEEP_ALL_NS + 1)
+    assert kept_at(KEEP_LATEST_NS) == list(range(50, 150))
+    assert kept_at(2 * KEEP_LATEST_NS) == []

@@ -1,0 +1,195 @@
+import asyncio
+import sqlite3
+from contextlib import aclosing, closing
+
+import pytest
+
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.records import Published, encode_content
+from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.store import LostRace, StoreFailed
+from pubsub_schemas.errors import ForeignCursor, InvalidCursor
+
+KEYS = LogKeys.generate()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "log.sqlite"
+
+
+@pytest.fixture
+def with_store(path):
+    def run(test):
+        async def main():
+            async with aclosing(SqliteStore(path)) as store:
+                return await test(store)
+
+        return asyncio.run(main())
+
+    return run
+
+
+def entries(n):
+    return [Published(n, "acme", "truck", 1, None, None, None)], [b'{"n":%d}' % n]
+
+
+async def write_three(store):
+    log = Log(store, KEYS)
+    for n in (1, 2, 3):
+        await log.append(*entries(n))
+    return await log.cursor_at(position_of(3, 1))
+
+
+async def read_all(store, keys=KEYS):
+    log, events = Log(store, keys), []
+    while records := await log.advance():
+        events += [event for record in records for event in record.events]
+    return events
+
+
+def edit(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+def test_a_store_appends_only_at_its_end(with_store):
+    async def test(store):
+        await store.append(1, b"a")
+        for number in (1, 3):
+            with pytest.raises(LostRace):
+                await store.append(number, b"x")
+        await store.append(2, b"b")
+        await store.append(3, b"c")
+        assert await store.read(2, 100) == [b"b", b"c"]
+        assert await store.read(1, 0) == [b"a", b"b"]
+        assert await store.read(4, 100) == []
+
+    with_store(test)
+
+
+def test_one_process_owns_the_file(with_store, path):
+    async def test(_):
+        with pytest.raises(StoreFailed, match="another broker"):
+            SqliteStore(path)
+
+    with_store(write_three)
+    with_store(test)
+
+
+def test_a_later_format_is_refused(with_store, path):
+    with_store(write_three)
+    edit(path, "PRAGMA user_version = 2")
+    with pytest.raises(StoreFailed, match="upgrade"):
+        with_store(read_all)
+
+
+def test_records_come_back_in_order(with_store):
+    with_store(write_three)
+    assert with_store(read_all) == [b'{"n":1}', b'{"n":2}', b'{"n":3}']
+
+
+DAMAGE = {
+    "altered": "SET sealed = CAST(substr(sealed, 1, 70) || 'xx' || substr(sealed, 73) AS BLOB)",
+    "cut": "SET sealed = substr(sealed, 1, 10)",
+    "dropped": "SET number = 0",
+    "repeated": "SET sealed = (SELECT sealed FROM records WHERE number = 1)",
+    "moved": "SET number = 4",
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_is_named(with_store, path, kind):
+    with_store(write_three)
+    edit(path, f"UPDATE records {DAMAGE[kind]} WHERE number = 2")
+    with pytest.raises(LogDamaged, match="record 2 "):
+        with_store(read_all)
+
+
+def test_another_logs_keys_open_nothing(with_store):
+    with_store(write_three)
+    with pytest.raises(LogDamaged, match="record 1 "):
+        with_store(lambda store: read_all(store, LogKeys.generate()))
+
+
+def test_an_attempt_that_lost_its_race_cannot_be_passed_off_as_the_winner(with_store):
+    async def test(store):
+        await write_three(store)
+        log = Log(store, KEYS, cache_bytes=0)
+        await log.advance()
+        blobs = await store.read(1, 1000)
+        loser = Sealer(KEYS).seal(2, digest_of(blobs[0]), encode_content(*entries(99)))
+
+        async def lying_read(first, _):
+            return [blobs[0], loser, blobs[2]][first - 1 : first + 1]
+
+        store.read = lying_read
+        assert [record.number for record in await log.read(1)] == [1]
+        with pytest.raises(LogDamaged, match="does not follow"):
+            await log.read(2)
+
+    with_store(test)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_after_a_failed_append_the_store_says_what_happened(with_store, stored):
+    async def test(store):
+        log, append = Log(store, KEYS), store.append
+
+        async def failing_append(number, blob):
+            if stored:
+                await append(number, blob)
+            raise StoreFailed("timed out", "try again")
+
+        store.append = failing_append
+        outcome = await asyncio.gather(log.append(*entries(1)), return_exceptions=True)
+        assert isinstance(outcome[0], StoreFailed) is not stored
+        assert log.head_number == len(await read_all(store)) == int(stored)
+
+    with_store(test)
+
+
+def test_no_two_sealings_share_a_key_and_nonce():
+    sealers = [Sealer(KEYS), Sealer(KEYS)]
+    sealed = {sealer.seal(1, bytes(32), bytes(64))[-80:-16] for sealer in sealers * 2}
+    assert len(sealed) == 4
+
+
+def test_cursors(with_store, path):
+    cursor = with_store(write_three)
+
+    async def locate(store, text=cursor):
+        log = Log(store, KEYS)
+        await log.advance()
+        return await log.locate(text, "after")
+
+    assert with_store(locate) == position_of(3, 1)
+    with pytest.raises(InvalidCursor):
+        with_store(lambda store: locate(store, "12"))
+    with pytest.raises(ForeignCursor):
+        with_store(lambda store: locate(store, cursor[::-1]))
+
+    async def write_another_third(store):
+        log = Log(store, KEYS)
+        await log.advance()
+        await log.append(*entries(3))
+
+    edit(path, "DELETE FROM records WHERE number = 3")
+    with pytest.raises(ForeignCursor):
+        with_store(locate)
+    with_store(write_another_third)
+    with pytest.raises(ForeignCursor):
+        with_store(locate)
+
+
+def test_a_quiet_log_does_not_repeat_its_cursor(with_store):
+    async def test(store):
+        log = Log(store, KEYS)
+        cursors = {await log.cursor_at(log.head) for _ in range(5)}
+        assert len(cursors) > 1
+        assert {await log.locate(cursor, "after") for cursor in cursors} == {log.head}
+
+    with_store(test)

@@ -1,0 +1,31 @@
+import pytest
+
+from pubsub_schemas import link
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        link.Answer(0, [], []),
+        link.Answer(3, [link.Hits(7, [0, 2], [link.WHOLE, 0], [b"a b", b"c"])], [b'{"x":"\\n"}']),
+    ],
+)
+def test_an_answer_survives_the_link(answer):
+    frame = link.encode_answer(answer)
+    header_bytes, body_bytes = link.decode_prefix(frame[: link.PREFIX.size])
+    rest = frame[link.PREFIX.size :]
+    assert len(rest) == header_bytes + body_bytes
+    assert (
+        link.decode_answer(link.decode_header(rest[:header_bytes]), rest[header_bytes:]) == answer
+    )
+
+
+def test_a_frame_is_bounded():
+    with pytest.raises(link.LinkError, match="too large"):
+        link.decode_prefix(b"GET / HT")
+
+
+@pytest.mark.parametrize("head", [b"", b"\xff", b"[]", b'{"type":1}'])
+def test_a_header_needs_a_type(head):
+    with pytest.raises(link.LinkError):
+        link.decode_header(head)
