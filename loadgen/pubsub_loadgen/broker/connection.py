@@ -1,0 +1,92 @@
+"""One HTTPS connection that carries one request at a time.
+
+The load generator shares its cores with the broker, and a general client spends several times as
+long on a request as the broker does.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import httptools
+
+from pubsub_loadgen.broker.errors import RunFailed
+from pubsub_schemas.limits import MIB
+
+HOST = "127.0.0.1"
+
+_REQUEST = b"%b HTTP/1.1\r\nHost: " + HOST.encode() + b"\r\n%bContent-Length: %d\r\n\r\n%b"
+_ANSWER_BYTES_MAX = 4 * MIB
+
+
+@asynccontextmanager
+async def connections(
+    count: int, port: int, tls: ssl.SSLContext
+) -> AsyncIterator[list[Connection]]:
+    loop = asyncio.get_running_loop()
+    opened = []
+    async with AsyncExitStack() as stack:
+        for _ in range(count):
+            _, connection = await loop.create_connection(Connection, HOST, port, ssl=tls)
+            stack.push_async_callback(connection.close)
+            opened.append(connection)
+        yield opened
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self._body = b""
+        self._lost = asyncio.Event()
+        self._answer: asyncio.Future[bytes] | None = None
+
+    def publish(self, events: bytes) -> asyncio.Future[bytes]:
+        return self.call(b"POST /v1/events", events)
+
+    def call(self, route: bytes, body: bytes, token: str | None = None) -> asyncio.Future[bytes]:
+        """The body of the answer, which must be a success."""
+        if self._transport.is_closing():
+            raise _closed()
+        headers = b"Authorization: Bearer %b\r\n" % token.encode() if token else b""
+        self._answer = self._loop.create_future()
+        self._transport.write(_REQUEST % (route, headers, len(body), body))
+        return self._answer
+
+    async def close(self) -> None:
+        self._transport.abort()
+        await self._lost.wait()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._transport = transport
+        self._loop = asyncio.get_running_loop()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost.set()
+        self._fail(_closed())
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_body(self, body: bytes) -> None:
+        self._body += body
+        if len(self._body) > _ANSWER_BYTES_MAX:
+            self._transport.abort()
+
+    def on_message_complete(self) -> None:
+        status, body, self._body = self._parser.get_status_code(), self._body, b""
+        if status >= 300:
+            said = body[:300].decode(errors="replace")
+            self._fail(RunFailed(f"the server answered {status} {said}", "change the load to suit"))
+        elif self._answer is not None and not self._answer.done():
+            self._answer.set_result(body)
+
+    def _fail(self, error: RunFailed) -> None:
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(error)
+
+
+def _closed() -> RunFailed:
+    return RunFailed("the server closed a connection", "at a low rate, use fewer connections")

@@ -1,0 +1,151 @@
+"""One event at a time to many open streams, each of an identity of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import resource
+import statistics
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from random import Random
+from time import perf_counter
+from typing import NamedTuple
+
+import orjson
+from websockets.asyncio.client import ClientConnection
+
+from pubsub_loadgen.broker.connection import Connection, connections
+from pubsub_loadgen.broker.deployment import (
+    VALID_FOR_S,
+    Deployment,
+    client_tls,
+    deployed,
+    next_events,
+)
+from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
+from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.usage import GENERATOR, Reading
+from pubsub_loadgen.workloads import Event
+from pubsub_schemas.identity import Identity
+from pubsub_schemas.limits import KIB
+
+GROUPS = 10
+
+# Enough that cutting and serialising the event for each stream would show beside sending it.
+_FIELDS = tuple(f"sensor{number}" for number in range(100))
+_AT_ONCE = 16
+_SPARE_FILES = 256
+_WARM_UP_EVENTS = 2
+_EVENT_S = 60
+
+
+class Cost(NamedTuple):
+    """Of one event."""
+
+    last_arrival_ms: float  # The median. It includes the load generator's own reading.
+    proxy_cpu_ms: float
+    matcher_cpu_ms: float
+
+
+@dataclass(frozen=True)
+class FanOut:
+    idle_stream_kib: float  # In the proxy and the matcher together.
+    _broker: Deployment
+    _streams: list[ClientConnection]
+
+    async def measure(self, views: int, events: int) -> Cost:
+        """Each view hides one field. With no views, all get the event whole."""
+        hidden = [_FIELDS[group % views] if views else None for group in range(GROUPS)]
+        broker, times_s = self._broker, []
+        for group, field in enumerate(hidden):
+            shown = {"fields": [SEQ, *(f for f in _FIELDS if f != field)]} if field else {}
+            await broker.put_policy(f"group{group}", {"group": f"*/group{group}", **shown})
+        async with connections(1, broker.port, broker.publisher_tls) as [connection]:
+            for seq in range(_WARM_UP_EVENTS):
+                await self._deliver(connection, _event(seq), hidden)
+            before = broker.meter.read()
+            for seq in range(_WARM_UP_EVENTS, _WARM_UP_EVENTS + events):
+                times_s.append(await self._deliver(connection, _event(seq), hidden))
+            after = broker.meter.read()
+        cpu_ms = [
+            1000 * (after.cpu_s[p] - before.cpu_s[p]) / events for p in ("proxy", "matcher-0")
+        ]
+        return Cost(1000 * statistics.median(times_s), *cpu_ms)
+
+    async def _deliver(
+        self, publisher: Connection, event: Event, hidden: list[str | None]
+    ) -> float:
+        start_s = perf_counter()
+        try:
+            async with asyncio.timeout(_EVENT_S):
+                await publisher.publish(orjson.dumps(event))
+                arrived = [await next_events(stream) for stream in self._streams]
+        except TimeoutError:
+            raise WrongDelivery(f"a stream still lacked an event after {_EVENT_S} s") from None
+        took_s = perf_counter() - start_s
+        views = [{key: event[key] for key in event if key != field} for field in hidden]
+        for number, deliveries in enumerate(arrived):
+            if [each["data"] for each in deliveries] != [views[number % GROUPS]]:
+                raise WrongDelivery(f"stream {number} did not get its view of the event, once")
+        return took_s
+
+
+@asynccontextmanager
+async def fan_out(count: int) -> AsyncIterator[FanOut]:
+    _allow_files(count + _SPARE_FILES)
+    async with AsyncExitStack() as stack:
+        broker = stack.enter_context(deployed())
+        tls = client_tls(broker.folder)
+        tokens = [broker.folder.issue_token(_subscriber(n), VALID_FOR_S) for n in range(count)]
+        streams: dict[str, ClientConnection] = {}
+
+        async def subscribe(connection: Connection, pending: Iterator[str]) -> None:
+            for token in pending:
+                await connection.call(b"POST /v1/subscriptions", b"[]", token)
+
+        async def open_streams(pending: Iterator[str]) -> None:
+            for token in pending:
+                streams[token] = await broker.open_stream(tls, token)
+                stack.push_async_callback(_drop, streams[token])
+
+        async with connections(_AT_ONCE, broker.port, tls) as callers, asyncio.TaskGroup() as tasks:
+            pending = iter(tokens)
+            for connection in callers:
+                tasks.create_task(subscribe(connection, pending))
+        before = broker.meter.read()
+        async with asyncio.TaskGroup() as tasks:
+            pending = iter(tokens)
+            for _ in range(_AT_ONCE):
+                tasks.create_task(open_streams(pending))
+        grown_kib = (_broker_bytes(broker.meter.read()) - _broker_bytes(before)) / KIB
+        yield FanOut(grown_kib / count, broker, [streams[token] for token in tokens])
+
+
+async def _drop(stream: ClientConnection) -> None:
+    stream.transport.abort()
+    await stream.wait_closed()
+
+
+def _subscriber(number: int) -> Identity:
+    groups = frozenset({f"group{number % GROUPS}"})
+    return Identity("shipper", f"screen{number}", groups, frozenset({"subscribe"}))
+
+
+def _event(seq: int) -> Event:
+    random = Random(seq)
+    return {SEQ: seq, **{field: round(random.uniform(0, 1000), 2) for field in _FIELDS}}
+
+
+def _broker_bytes(reading: Reading) -> int:
+    return sum(size for name, size in reading.resident_bytes.items() if name != GENERATOR)
+
+
+def _allow_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
+        except (OSError, ValueError):
+            problem = f"this needs {count} open files, and the limit is {hard}"
+            raise RunFailed(problem, "raise it (`ulimit -Hn` shows it)") from None

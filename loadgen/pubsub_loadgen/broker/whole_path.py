@@ -1,0 +1,93 @@
+"""A workload through the broker: one org publishes, and another holds all the subscriptions."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from websockets.asyncio.client import ClientConnection
+
+from pubsub_loadgen.broker.connection import Connection, connections
+from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, next_events
+from pubsub_loadgen.broker.driver import Load, Result, Route, drive
+from pubsub_loadgen.broker.errors import RunFailed
+from pubsub_loadgen.broker.survey import Answers, Survey
+from pubsub_loadgen.broker.tally import Arrival
+from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.workloads import Event, Filter
+from pubsub_schemas.identity import Identity
+
+_SUBSCRIBER = Identity("shipper", "dispatch", frozenset({"partners"}), frozenset({"subscribe"}))
+# Every event passes this filter, but the broker has to test each to know.
+_POLICY = {"group": "shipper/partners", "filter": [{"key": SEQ, "op": "ge", "val": 0}]}
+_PER_REQUEST = 1000
+_SURVEY_S = 300
+
+
+@dataclass(frozen=True)
+class WholePath:
+    broker: Deployment
+    scanned_events: int
+    _events: Sequence[Event]
+    _answers: Answers
+    _stream: ClientConnection
+
+    async def measure(self, load: Load) -> Result:
+        broker = self.broker
+        async with connections(load.connections, broker.port, broker.publisher_tls) as opened:
+            senders = [connection.publish for connection in opened]
+            route = Route(senders, self._receive, self._answers, broker.meter)
+            return await drive(route, self._events, load)
+
+    async def _receive(self) -> list[Arrival]:
+        events = await next_events(self._stream)
+        return [(event["data"][SEQ], event["subscriptions"]) for event in events]
+
+
+@asynccontextmanager
+async def whole_path(
+    filters: Sequence[Filter], events: Sequence[Event], matchers: int = 1, pypy: str | None = None
+) -> AsyncIterator[WholePath]:
+    """A broker that holds the filters, and has answered each event once, rightly."""
+    survey = Survey(filters, events)
+    numbered = survey.to_publish()
+    with deployed(matchers, pypy, "--max-subscriptions", str(len(filters))) as broker:
+        tls = client_tls(broker.folder, _SUBSCRIBER)
+        await broker.put_policy("partners", _POLICY)
+        async with connections(1, broker.port, tls) as [connection]:
+            await _subscribe(connection, filters)
+        async with await broker.open_stream(tls) as stream:
+            answers = survey.answers(await _pass_through(broker, stream, numbered))
+            yield WholePath(broker, len(survey.sample), events, answers, stream)
+
+
+async def _subscribe(connection: Connection, filters: Sequence[Filter]) -> None:
+    for start in range(0, len(filters), _PER_REQUEST):
+        some = enumerate(filters[start : start + _PER_REQUEST], start)
+        body = {"subscriptions": [{"id": str(place), "filter": each} for place, each in some]}
+        await connection.call(b"POST /v1/subscriptions:batch", orjson.dumps(body))
+
+
+async def _pass_through(
+    broker: Deployment, stream: ClientConnection, events: list[Event]
+) -> list[dict[str, Any]]:
+    """What arrives before the last event does."""
+    arrived: list[dict[str, Any]] = []
+    try:
+        async with asyncio.timeout(_SURVEY_S):
+            async with connections(1, broker.port, broker.publisher_tls) as [connection]:
+                for start in range(0, len(events), _PER_REQUEST):
+                    await connection.publish(orjson.dumps(events[start : start + _PER_REQUEST]))
+            # More arrivals than events include a repeat, which the survey will name.
+            while len(arrived) <= len(events):
+                arrived += await next_events(stream)
+                if arrived[-1]["data"] == events[-1]:
+                    return arrived[:-1]
+    except TimeoutError:
+        problem = f"the last of {len(events)} events had not arrived after {_SURVEY_S} s"
+        raise RunFailed(problem, "it was lost, or there are too many subscriptions") from None
+    return arrived
