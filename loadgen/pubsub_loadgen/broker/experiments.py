@@ -36,7 +36,7 @@ class Scale(NamedTuple):
 
 
 FULL = Scale(100_000, 1000, 20_000, 5000, 6, (1, 2, 4, 8), seconds=5, warm_up_s=2)
-QUICK = Scale(1000, 100, 2000, 100, 10, (1, 2), seconds=0.6, warm_up_s=0.2)
+QUICK = Scale(1000, 100, 2000, 100, 30, (1, 2), seconds=0.6, warm_up_s=0.2)
 
 
 async def _batches(scale: Scale) -> Report:

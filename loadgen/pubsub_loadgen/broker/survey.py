@@ -1,6 +1,6 @@
 """Learns which subscriptions the broker names for each event, and checks that by a plain scan.
 
-Scanning 100,000 filters for every event would take many minutes. So every id that arrives is checked
+Scanning 100,000 filters for every event would take too long. So every id that arrives is checked
 against its own filter, which finds all false matches, and a seeded sample of events is scanned in
 full, which finds missed ones. The timed runs must then repeat these answers exactly.
 """
