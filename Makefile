@@ -6,6 +6,8 @@ UV := .tools/bin/uv
 PYPY := .tools/bin/pypy3
 PYPY_PACKAGES := .tools/pypy-packages
 
+export UV_COMPILE_BYTECODE := 1
+
 .PHONY: demo test lint format test-cpython test-pypy install clean
 
 demo: install

@@ -18,6 +18,7 @@ _MODULES = {
     "publish": "publish",
     "subscribe": "subscribe",
     "policy": "policy",
+    "bench": "bench",
     "schema": "schema",
     "init": "issue",
     "proxy": "serve",

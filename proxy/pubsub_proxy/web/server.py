@@ -27,6 +27,9 @@ def tls_context(ca: Path, certificate: Path) -> ssl.SSLContext:
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20")
     context.options |= ssl.OP_NO_RENEGOTIATION
+    # Session tickets arrive after the handshake, while the client is already writing. That can
+    # hang one that reads and writes from two threads, as the blocking client of `websockets` does.
+    context.num_tickets = 0
     context.verify_mode = ssl.CERT_OPTIONAL
     context.load_verify_locations(ca)
     context.load_cert_chain(certificate)
