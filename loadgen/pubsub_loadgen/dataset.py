@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,8 @@ import orjson
 from pubsub_loadgen import workloads
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
+from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.limits import MIB, Limits
-from pubsub_schemas.requests import parse_subscription
 
 SUBSCRIPTIONS_FILE = "subscriptions.ndjson"
 EVENTS_FILE = "events.ndjson"
@@ -31,7 +30,7 @@ class Dataset(NamedTuple):
 
 
 def generate(name: str, subscriptions: int, events: int = 20_000, seed: int = 1) -> Dataset:
-    """What `workloads.generate` gives, in a tenth of the memory."""
+    """What `workloads.generate` gives, without holding it all as objects."""
     draw_filter, draw_event = workloads.sources(name, subscriptions, seed)
     return Dataset(
         [compact(draw_filter()) for _ in range(subscriptions)],
@@ -40,8 +39,11 @@ def generate(name: str, subscriptions: int, events: int = 20_000, seed: int = 1)
 
 
 def compact(value: object) -> bytes:
-    # orjson's result may keep its whole working buffer, which a million small values cannot afford.
-    return bytes(memoryview(orjson.dumps(value)))
+    try:
+        # A copy, because orjson's result may keep its whole working buffer.
+        return bytes(memoryview(orjson.dumps(value)))
+    except orjson.JSONEncodeError:  # It has no integers past 64 bits.
+        return strict_json.dumps(value).encode()
 
 
 def write(dataset: Dataset, folder: Path) -> None:
@@ -56,7 +58,7 @@ def write_lines(lines: Iterable[bytes], path: Path) -> None:
 
 
 def check_filters(values: Values) -> list[bytes]:
-    """Takes what the broker would: a bare filter, or an object with `filter`."""
+    """Takes bare filters, and subscriptions as the broker lists them: objects with `filter`."""
     return _bounded(_filters(values), "filter")
 
 
@@ -67,18 +69,13 @@ def check_events(values: Values) -> list[bytes]:
 
 def _filters(values: Values) -> Iterator[tuple[bytes, int]]:
     for value, line in values:
-        with _on_line(line):
-            text = parse_subscription(value, _LIMITS).filter
-        yield text.encode(), line
-
-
-@contextmanager
-def _on_line(line: int) -> Iterator[None]:
-    try:
-        yield
-    except Invalid as error:
-        problem, _, fix = error.detail.partition("; ")
-        raise Invalid(f"line {line}", problem, fix) from None
+        document = value.get("filter", value) if isinstance(value, dict) else value
+        try:
+            parse_filter(document, _LIMITS)
+        except Invalid as error:
+            problem, _, fix = error.detail.partition("; ")
+            raise Invalid(f"line {line}", problem, fix) from None
+        yield compact(document), line
 
 
 def _events(values: Values) -> Iterator[tuple[bytes, int]]:
@@ -86,7 +83,10 @@ def _events(values: Values) -> Iterator[tuple[bytes, int]]:
         for event in value if isinstance(value, list) else [value]:
             if not isinstance(event, dict):
                 raise Invalid(f"line {line}", "an event is a JSON object", "put it in { }")
-            text = strict_json.dumps(event).encode()
+            if strict_json.nesting(event) > _LIMITS.max_nesting:
+                problem = f"this event nests over {_LIMITS.max_nesting} deep"
+                raise Invalid(f"line {line}", problem, "leave it out")
+            text = compact(event)
             if len(text) > _LIMITS.max_event_bytes:
                 problem = f"this event has over {_LIMITS.max_event_bytes} bytes"
                 raise Invalid(f"line {line}", problem, "leave it out")

@@ -15,7 +15,7 @@ class Effort(NamedTuple):
     scan_s: float
 
 
-FULL = Effort(cold_sweep_s=2, warm_sweep_s=1, warm_rounds=2, rounds=8, pass_s=0.25, scan_s=2)
+FULL = Effort(cold_sweep_s=2, warm_sweep_s=1, warm_rounds=4, rounds=8, pass_s=0.25, scan_s=2)
 QUICK = Effort(cold_sweep_s=0.3, warm_sweep_s=0.2, warm_rounds=1, rounds=3, pass_s=0.05, scan_s=0.2)
 
 _ROUNDS_MIN = 3

@@ -14,8 +14,8 @@ from pubsub_loadgen.report.result import Cell
 from pubsub_schemas.limits import MIB
 
 # Reading and building take what they take. If that was long, the plain scan gets less time.
-_SCAN_ENDS_BY_S = 16
-_SCAN_S_MIN, _SCAN_S_MAX = 0.5, 3
+_SCAN_ENDS_BY_S = 17
+_SCAN_S_MIN, _SCAN_S_MAX = 0.5, 5
 
 
 class Figures(TypedDict):

@@ -67,8 +67,8 @@ def _bars(axes: Axes, names: list[Cell], series: Series, plot: Plot) -> None:
     axes.margins(x=0.15)
     axes.xaxis.set_major_formatter(_tick)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
-    if len(series) == 1:
-        axes.set_xlabel(plot["y"][0])
+    unit = plot["y"][0] if len(series) == 1 else ""
+    axes.set_xlabel(f"{unit} (logarithmic scale)" if plot["log_y"] else unit)
 
 
 def _lines(axes: Axes, xs: list[Cell], series: Series, plot: Plot) -> None:

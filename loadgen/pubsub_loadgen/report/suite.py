@@ -33,7 +33,7 @@ class Record:
         facts: Mapping[str, str] = {**self.machine, "Started": self.started}
         parts = ["## Hardware and versions", tables.table(["Part", "Used"], list(facts.items()))]
         if self.quick:
-            parts.append("This is a quick run. It is too small and short to judge a target by.")
+            parts.append("A quick run is small and ends before the JITs are warm: trust no figure.")
         return "\n\n".join(parts)
 
     def section(self, name: str) -> str:

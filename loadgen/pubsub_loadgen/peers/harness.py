@@ -1,0 +1,34 @@
+"""A peer's entry in a race: our end of the protocol that this package's docstring gives."""
+
+from __future__ import annotations
+
+from pubsub_loadgen.engine.child import Child
+from pubsub_loadgen.engine.errors import WrongAnswer
+from pubsub_loadgen.engine.race import Pass
+
+
+class Harness:
+    def __init__(self, name: str, child: Child) -> None:
+        self._name = name
+        self._child = child
+        self._counts: list[int] = []
+
+    def about(self) -> str:
+        return str(self._child.ask(b"about\n"))
+
+    def warm_up(self, seconds_max: float) -> int:
+        self._counts = self._child.ask(b"count %f\n" % seconds_max)
+        return len(self._counts)
+
+    def timed_pass(self, count: int, seconds_min: float) -> Pass:
+        return Pass(*self._child.ask(b"time %d %f\n" % (count, seconds_min)))
+
+    def check(self, our_counts: list[int]) -> int:
+        """Compares the matches of each event that both have seen. Gives the number of those."""
+        pairs = list(zip(our_counts, self._counts, strict=False))
+        for number, (ours, theirs) in enumerate(pairs, 1):
+            if ours != theirs:
+                raise WrongAnswer(
+                    f"on event {number} the matcher found {ours} matches and {self._name} {theirs}"
+                )
+        return len(pairs)
