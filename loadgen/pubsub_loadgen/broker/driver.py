@@ -99,8 +99,9 @@ class _Run:
                 await self._drain()
                 receiving.cancel()
         except TimeoutError:
-            problem = f"{self._tally.unsettled} requests were unfinished {_DRAIN_S} s after the end"
-            raise RunFailed(problem, "lower the rate; flat out, events were lost") from None
+            problem = f"some events had not arrived {_DRAIN_S} s after the run's end"
+            fix = "lower the rate" if self._load.rate else "they were lost, or the server is stuck"
+            raise RunFailed(problem, fix) from None
         return self._result(usage.result())
 
     async def _pace(self, send: Sender) -> None:
