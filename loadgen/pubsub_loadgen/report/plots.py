@@ -49,7 +49,7 @@ def draw(result: Result, plot: Plot, path: Path) -> None:
         axes = figure.add_subplot()
         (_bars if named else _lines)(axes, xs, series, plot)
         axes.spines[["top", "right"]].set_visible(False)
-        figure.suptitle(textwrap.fill(result["title"], 75), fontweight="bold")
+        figure.suptitle(textwrap.fill(result["title"], 62), fontweight="bold")
         if len(series) > 1:
             figure.legend(loc="outside lower center", ncols=min(3, len(series)), frameon=False)
         figure.savefig(path, metadata={"Date": None, "Creator": None})
