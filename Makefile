@@ -8,12 +8,19 @@ PYPY_PACKAGES := .tools/pypy-packages
 
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test lint format test-cpython test-pypy install clean
+# Installs tools that one can do without: what needs a missing one says so, and is skipped.
+want = for tool in $(1); do test -x .tools/bin/$$tool || $(PYTHON) scripts/install_tool.py $$tool || true; done
+
+.PHONY: demo test bench lint format test-cpython test-pypy install clean
 
 demo: install
 	@$(BIN)/pubsub-sgx demo
 
 test: lint test-pypy test-cpython
+
+bench: install $(PYPY)
+	@$(call want,nats-server)
+	$(BIN)/pubsub-sgx bench all --out docs/performance
 
 lint: install
 	$(BIN)/ruff check
@@ -26,6 +33,7 @@ format: install
 	$(BIN)/ruff format
 
 test-cpython: install $(PYPY)
+	@$(call want,wrk gor nats-server)
 	$(BIN)/pytest -q
 
 # Only pytest is installed here, which shows that these packages need nothing else.
@@ -36,7 +44,7 @@ test-pypy: $(PYPY_PACKAGES)
 # Without PyPy the broker still runs, on CPython, and says so.
 install: $(UV)
 	@$(UV) sync --quiet --locked --all-extras --python $(PYTHON)
-	@test -x $(PYPY) || $(PYTHON) scripts/install_tool.py pypy3 || true
+	@$(call want,pypy3)
 
 $(UV):
 	@$(PYTHON) scripts/install_tool.py uv
