@@ -1,132 +1,183 @@
-"""Says which reader gets which event of a batch, and in which view. No I/O, no clock."""
+"""Says which reader gets which event of a batch, and in which view."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 
-from pubsub_matcher.grants import Grants
-from pubsub_matcher.index import Catalog, Probe
-from pubsub_matcher.subscriptions import Reader, Subscription, Subscriptions
+from pubsub_matcher.answers import AnswerBuilder, Tally
+from pubsub_matcher.broad import broad_readers
+from pubsub_matcher.grants import Grants, Sight
+from pubsub_matcher.index import Catalog
+from pubsub_matcher.items import Chunk, Item
+from pubsub_matcher.subscriptions import Proviso, Reader, Subscription, Subscriptions
 from pubsub_policy.access import Envelope, may_test
-from pubsub_policy.audience import Audience, audience_of_one
+from pubsub_policy.audience import Audience
 from pubsub_policy.views import View
-from pubsub_schemas import strict_json
-from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.evaluator import matches
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.link import WHOLE, Answer, Hits, Run
-from pubsub_schemas.paths import Event, Path
+from pubsub_schemas.link import Answer, Run
+from pubsub_schemas.paths import Event
 
-# An answer ends with the event that takes it past this size.
+# An answer ends early once it is this large, or has taken this long. So a batch always makes
+# progress, however costly its filters, and the proxy never takes a busy matcher for a dead one.
 ANSWER_BYTES_MAX = 4 * 1024 * 1024
-_HIT_BYTES = 64  # About what a hit costs the proxy to hold, beside its ids.
+ANSWER_SECONDS_MAX = 0.25
+
+_CHUNK_EVENTS_MAX = 256
+# Chunks are smaller where the index is large, in case every event finds all of it.
+_CHUNK_CANDIDATES_MAX = 16_000_000
+# Reading the clock costs as much as several hits. A residual may cost any number of them.
+_STEPS_PER_CLOCK, _RESIDUAL_STEPS = 64, 16
 
 
 class Engine:
-    def __init__(self, answer_bytes_max: int = ANSWER_BYTES_MAX) -> None:
+    def __init__(
+        self, clock_s: Callable[[], float], answer_bytes_max: int = ANSWER_BYTES_MAX
+    ) -> None:
+        self._clock_s = clock_s
         self._answer_bytes_max = answer_bytes_max
-        self.catalog = Catalog()
-        self.grants = Grants(self.catalog)
-        self.subscriptions = Subscriptions(self.catalog)
+        catalog = Catalog()
+        self.grants = Grants(catalog)
+        self.subscriptions = Subscriptions(catalog)
 
     def match(
         self, runs: list[Run], events: list[Event], only: Collection[int] | None = None
     ) -> Answer:
         """`only` limits the answer to those readers."""
-        answer = _AnswerBuilder()
-        broad_by_origin: dict[object, list[Reader]] = {}
-        for run in runs:
-            to = None if run.to is None else frozenset(map(Audience, run.to))
-            envelope = Envelope(Owner(run.org, run.name), run.time_ns, to)
-            broad = broad_by_origin.get((envelope.sender, to))
-            if broad is None:
-                broad = broad_by_origin[envelope.sender, to] = self._broad_readers(envelope)
-            for position in range(run.position, run.position + run.length):
-                probe = self.catalog.probe(events[answer.events_done], envelope.sender)
-                for reader, candidates in self._candidates(probe, broad).items():
-                    if only is None or reader.number in only:
-                        self._judge(reader, candidates, probe, envelope, position, answer)
-                answer.next_event()
-                if answer.size > self._answer_bytes_max:
-                    return answer.finish()
-        return answer.finish()
+        deadline_s = self._clock_s() + ANSWER_SECONDS_MAX
+        judge = _Judge(
+            self.grants, only, self._answer_bytes_max, lambda: self._clock_s() > deadline_s
+        )
+        index = self.subscriptions.index
+        size = max(1, min(_CHUNK_EVENTS_MAX, _CHUNK_CANDIDATES_MAX // max(1, index.size)))
+        for chunk in _chunks(runs, events, size):
+            for item, subscription in index.search(chunk.items):
+                item.add(subscription)
+            broad = broad_readers(chunk, self.grants, self.subscriptions.broad_readers)
+            if (last := judge.judge(chunk, broad)) is not None:
+                return judge.answer.finish(last.number + 1)
+        return judge.answer.finish(len(events))
 
-    def _broad_readers(self, envelope: Envelope) -> list[Reader]:
-        granted = self.grants.audiences(envelope.sender.org) if envelope.to is None else envelope.to
-        own = self.subscriptions.broad_readers([audience_of_one(envelope.sender)])
-        return list(own | self.subscriptions.broad_readers(granted))
 
-    def _candidates(self, probe: Probe, broad: list[Reader]) -> dict[Reader, list[Subscription]]:
-        candidates: dict[Reader, list[Subscription]] = {reader: [] for reader in broad}
-        for subscription in self.subscriptions.index.search(probe):
-            candidates.setdefault(subscription.reader, []).append(subscription)
-        return candidates
+def _chunks(runs: list[Run], events: list[Event], size: int) -> Iterator[Chunk]:
+    items: list[Item] = []
+    number = 0
+    for run in runs:
+        to = None if run.to is None else frozenset(map(Audience, run.to))
+        envelope = Envelope(Owner(run.org, run.name), run.time_ns, to)
+        for position in range(run.position, run.position + run.length):
+            items.append(Item(events[number], envelope, number, position))
+            number += 1
+            if len(items) == size:
+                yield Chunk(items)
+                items = []
+    if items:
+        yield Chunk(items)
 
-    def _judge(
+
+class _Recipient(Tally):
+    """A reader within one batch. It remembers its last decisions, which the next often repeats."""
+
+    def __init__(self, reader: Reader, grants: Grants, envelope: Envelope) -> None:
+        super().__init__(reader.number)
+        self._reader = reader
+        self._grants = grants
+        self._enter(envelope)
+
+    def _enter(self, envelope: Envelope) -> None:
+        self._envelope = envelope
+        self.sight: Sight = self._grants.sight(self._reader, envelope)
+        self._viewed = -1
+        self._view = self.sight.least
+        self._tested_view: View | None = None
+        self._verdicts: dict[object, bool] = {}
+
+    def view_of(self, item: Item, chunk: Chunk) -> View | None:
+        if item.envelope is not self._envelope:
+            self._enter(item.envelope)
+        if self.sight.shelves and self._viewed != item.number:
+            self._viewed = item.number
+            self._view = self.sight.view(item, chunk.grants(self.sight.shelves, item))
+        return self._view
+
+    def may_test(self, proviso: Proviso, view: View) -> bool:
+        if view is not self._tested_view:
+            self._tested_view, self._verdicts = view, {}
+        verdict = self._verdicts.get(proviso.keys)
+        if verdict is None:
+            verdict = may_test(proviso.keys, view, self._reader, self._envelope)
+            self._verdicts[proviso.keys] = verdict
+        return verdict
+
+
+class _Judge:
+    def __init__(
         self,
-        reader: Reader,
-        candidates: list[Subscription],
-        probe: Probe,
-        envelope: Envelope,
-        position: int,
-        answer: _AnswerBuilder,
+        grants: Grants,
+        only: Collection[int] | None,
+        bytes_max: int,
+        is_late: Callable[[], bool],
     ) -> None:
+        self._is_late = is_late
+        self._steps = 0  # since the clock was last read
+        self._grants = grants
+        self._only = only
+        self._bytes_max = bytes_max
+        self._recipients: dict[int, _Recipient] = {}
+        self.answer = AnswerBuilder()
+
+    def judge(self, chunk: Chunk, broad: dict[int, list[Collection[Reader]]]) -> Item | None:
+        """Adds the chunk's matches to the answer. Gives the item that ends it, if one does."""
+        for item in chunk.items:
+            if broad and item.number in broad:
+                self._add_broad(item, broad[item.number], chunk)
+            seen: set[Subscription] | None = None
+            for subscription in item.candidates or ():
+                if item.had_lists or subscription.proviso.may_repeat:
+                    seen = seen or set()
+                    if subscription in seen:
+                        continue
+                    seen.add(subscription)
+                self._judge(subscription, item, chunk)
+            if self._must_stop():
+                return item
+        return chunk.items[-1] if self._is_late() else None
+
+    def _must_stop(self) -> bool:
+        if self._steps >= _STEPS_PER_CLOCK:
+            self._steps = 0
+            if self._is_late():
+                return True
+        return self.answer.size > self._bytes_max
+
+    def _judge(self, subscription: Subscription, item: Item, chunk: Chunk) -> None:
+        reader, proviso = subscription.reader, subscription.proviso
+        if item.position <= reader.latest_start and item.position <= subscription.start:
+            return
         # The grant comes first: nobody can spend time on, or time, an event that they may not see.
-        view = self.grants.view(reader, envelope, probe)
-        if view is None:
+        recipient = self._recipient(reader, item)
+        view = None if recipient is None else recipient.view_of(item, chunk)
+        if recipient is None or view is None or not recipient.may_test(proviso, view):
             return
         # The index looked at the whole event. On paths that are in view, the cut one is the same.
-        shown = answer.shown(view, probe.event)
-        parties = Parties(envelope.sender, reader.owner)
-        candidates.extend(reader.broad.values())
-        ids = [
-            subscription.id
-            for subscription in candidates
-            if position > subscription.start
-            and may_test(subscription.keys, view, reader, envelope)
-            and matches(subscription.residual, shown, parties)
-        ]
-        if ids:
-            answer.add(reader.number, view, b" ".join(sorted(ids)))
+        if proviso.residual:
+            self._steps += _RESIDUAL_STEPS
+            shown = self.answer.shown(item.number, item.event, view)
+            if not matches(proviso.residual, shown, recipient.sight.parties):
+                return
+        self.answer.add(recipient, item.number, item.event, view, subscription.id)
 
+    def _add_broad(self, item: Item, groups: list[Collection[Reader]], chunk: Chunk) -> None:
+        for reader in groups[0] if len(groups) == 1 else set().union(*groups):
+            recipient = self._recipient(reader, item)
+            if recipient is not None and recipient.view_of(item, chunk) is not None:
+                for subscription in reader.broad.values():
+                    item.add(subscription)
 
-class _AnswerBuilder:
-    """Cuts and serialises the current event once a view, however many readers share it."""
-
-    def __init__(self) -> None:
-        self.events_done = 0
-        self.size = 0
-        self._hits: dict[int, Hits] = {}
-        self._cuts: list[bytes] = []
-        self._shown: dict[frozenset[Path], Event] = {}
-        self._cut_numbers: dict[frozenset[Path], int] = {}
-
-    def shown(self, view: View, event: Event) -> Event:
-        if view.whole:
-            return event
-        if view.fields not in self._shown:
-            self._shown[view.fields] = view.cut(event)
-        return self._shown[view.fields]
-
-    def add(self, reader: int, view: View, ids: bytes) -> None:
-        hits = self._hits.get(reader)
-        if hits is None:
-            hits = self._hits[reader] = Hits(reader, [], [], [])
-        hits.events.append(self.events_done)
-        hits.views.append(WHOLE if view.whole else self._cut_number(view))
-        hits.ids.append(ids)
-        self.size += _HIT_BYTES + len(ids)
-
-    def next_event(self) -> None:
-        self.events_done += 1
-        if self._shown:
-            self._shown, self._cut_numbers = {}, {}
-
-    def finish(self) -> Answer:
-        return Answer(self.events_done, list(self._hits.values()), self._cuts)
-
-    def _cut_number(self, view: View) -> int:
-        if view.fields not in self._cut_numbers:
-            self._cut_numbers[view.fields] = len(self._cuts)
-            self._cuts.append(strict_json.dumps(self._shown[view.fields]).encode())
-            self.size += len(self._cuts[-1])
-        return self._cut_numbers[view.fields]
+    def _recipient(self, reader: Reader, item: Item) -> _Recipient | None:
+        self._steps += 1
+        recipient = self._recipients.get(reader.number)
+        if recipient is None and (self._only is None or reader.number in self._only):
+            recipient = _Recipient(reader, self._grants, item.envelope)
+            self._recipients[reader.number] = recipient
+        return recipient

@@ -1,52 +1,80 @@
-"""The policies in force, indexed so that only those for one subscriber and one event are tried."""
+"""The policies in force, arranged so that only those for one subscriber and event are tried."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
-from pubsub_matcher.index import Catalog, Entry, Index, Probe
+from pubsub_matcher.index import Catalog, Index, Probe, plan
 from pubsub_policy.access import Envelope, Subscriber, covers, sees_whole
 from pubsub_policy.audience import Audience
 from pubsub_policy.policies import Policy
 from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.filters import EqualsRef
 
 
-class _Grant(Entry):
-    __slots__ = ("policy",)
-
+class Grant:
     def __init__(self, policy: Policy, catalog: Catalog) -> None:
-        super().__init__(policy.filter, catalog)
         self.policy = policy
+        self.alternatives, self.residual = plan(policy.filter, catalog)
+        # If there is one, the event itself names the only subscribers that the policy can cover.
+        naming = (c for c in self.residual if isinstance(c, EqualsRef) and not c.source.conversion)
+        self.naming = next(naming, None)
 
 
-class _Shelf:
-    """One org's policies for one audience. Its members share one search an event."""
+class Shelf:
+    """One org's policies for one audience."""
 
     def __init__(self) -> None:
-        self.index: Index[_Grant] = Index()
-        self.count = 0
-        self._serial = 0
-        self._found: list[_Grant] = []
+        self.unconditional: dict[Grant, None] = {}
+        self.conditional: Index[Grant] = Index()
 
-    def search(self, probe: Probe) -> list[_Grant]:
-        if self._serial != probe.serial:
-            self._serial, self._found = probe.serial, self.index.search(probe)
-        return self._found
+
+class Sight:
+    """What one subscriber may see of the events in one envelope.
+
+    `view` gives what `pubsub_policy.access.view_of` would for all the policies.
+    """
+
+    def __init__(self, subscriber: Subscriber, envelope: Envelope, shelves: list[Shelf]) -> None:
+        self._subscriber = subscriber
+        self._envelope = envelope
+        self.parties = Parties(envelope.sender, subscriber.owner)
+        policies = (grant.policy for shelf in shelves for grant in shelf.unconditional)
+        views = [policy.view for policy in policies if covers(policy, subscriber, envelope)]
+        if sees_whole(subscriber, envelope):
+            views = [WHOLE]
+        self.least = union(views) if views else None  # Every event is seen at least this much.
+        self.shelves = [] if self.least is WHOLE else [s for s in shelves if s.conditional.size]
+
+    def view(self, probe: Probe, found: list[Grant]) -> View | None:
+        """`found` is what the indexes of `shelves` found for the event."""
+        view = self.least
+        for grant in found:
+            if covers(grant.policy, self._subscriber, self._envelope) and (
+                not grant.residual or matches(grant.residual, probe.event, self.parties)
+            ):
+                view = grant.policy.view if view is None else union([view, grant.policy.view])
+        return view
 
 
 class Grants:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._by_id: dict[tuple[str, str], _Grant] = {}
-        self._shelves: dict[str, dict[Audience, _Shelf]] = {}
+        self._by_id: dict[tuple[str, str], Grant] = {}
+        self._shelves: dict[str, dict[Audience, Shelf]] = {}
 
     def put(self, policy_id: str, policy: Policy) -> None:
         self.remove(policy.org, policy_id)
-        grant = self._by_id[policy.org, policy_id] = _Grant(policy, self._catalog)
-        shelf = self._shelves.setdefault(policy.org, {}).setdefault(policy.audience, _Shelf())
-        shelf.index.add(grant)
-        shelf.count += 1
+        grant = Grant(policy, self._catalog)
+        if not grant.alternatives:
+            return  # Its filter can match nothing.
+        self._by_id[policy.org, policy_id] = grant
+        shelf = self._shelves.setdefault(policy.org, {}).setdefault(policy.audience, Shelf())
+        if policy.filter:
+            shelf.conditional.add(grant, grant.alternatives)
+        else:
+            shelf.unconditional[grant] = None
 
     def remove(self, org: str, policy_id: str) -> None:
         grant = self._by_id.pop((org, policy_id), None)
@@ -54,33 +82,20 @@ class Grants:
             return
         shelves = self._shelves[org]
         shelf = shelves[grant.policy.audience]
-        shelf.index.remove(grant)
-        shelf.count -= 1
-        if not shelf.count:
+        if grant.policy.filter:
+            shelf.conditional.remove(grant, grant.alternatives)
+        else:
+            del shelf.unconditional[grant]
+        if not shelf.unconditional and not shelf.conditional.size:
             del shelves[grant.policy.audience]
         if not shelves:
             del self._shelves[org]
 
-    def audiences(self, org: str) -> Collection[Audience]:
-        """Those to whom the org grants anything."""
-        return self._shelves.get(org, ())
+    def shelves(self, envelope: Envelope) -> Mapping[Audience, Shelf]:
+        """Those that apply to the envelope's events."""
+        return self._shelves.get(envelope.sender.org, {}) if envelope.to is None else {}
 
-    def view(self, subscriber: Subscriber, envelope: Envelope, probe: Probe) -> View | None:
-        """What `pubsub_policy.access.view_of` gives for all the policies."""
-        if sees_whole(subscriber, envelope):
-            return WHOLE
-        shelves = self._shelves.get(envelope.sender.org)
-        if shelves is None:
-            return None
-        parties = Parties(envelope.sender, subscriber.owner)
-        views = []
-        for audience in subscriber.audiences:
-            if audience not in shelves:
-                continue
-            for grant in shelves[audience].search(probe):
-                policy = grant.policy
-                if covers(policy, subscriber, envelope) and matches(
-                    grant.residual, probe.event, parties
-                ):
-                    views.append(policy.view)
-        return union(views) if views else None
+    def sight(self, subscriber: Subscriber, envelope: Envelope) -> Sight:
+        shelves = self.shelves(envelope)
+        own = [shelves[audience] for audience in subscriber.audiences if audience in shelves]
+        return Sight(subscriber, envelope, own)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import platform
 import sys
+import time
 from typing import Any
 
 from pubsub_matcher.engine import Engine
@@ -22,7 +23,7 @@ def interpreter() -> str:
 
 class Session:
     def __init__(self) -> None:
-        self._engine = Engine()
+        self._engine = Engine(time.monotonic)
 
     def hello(self) -> bytes:
         return link.encode({"type": "hello", "version": link.VERSION, "interpreter": interpreter()})

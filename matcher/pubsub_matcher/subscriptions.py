@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import lru_cache
 
-from pubsub_matcher.index import Catalog, Entry, Index
+from pubsub_matcher.index import Alternatives, Catalog, Index, plan
 from pubsub_policy.access import Subscriber
 from pubsub_policy.audience import Audience
 from pubsub_schemas.filters import Filter, tested_keys
@@ -17,26 +17,36 @@ class Reader(Subscriber):
     def __init__(self, number: int, identity: Identity) -> None:
         super().__init__(identity)
         self.number = number
-        self.subscriptions: dict[str, Subscription] = {}
-        self.broad: dict[str, Subscription] = {}
+        self.subscriptions: dict[bytes, Subscription] = {}
+        self.broad: dict[bytes, Subscription] = {}
+        self.latest_start = 0  # Past this, no subscription's own start needs reading.
 
 
-class Subscription(Entry):
-    __slots__ = ("id", "keys", "reader", "start")
+class Proviso:
+    """What is left to check once the index has found a subscription."""
+
+    def __init__(self, keys: frozenset[Key], residual: Filter, may_repeat: bool) -> None:
+        self.keys = keys
+        self.residual = residual
+        self.may_repeat = may_repeat  # The index may find it more than once.
+
+
+# Most subscriptions test the same few paths and have no residual, so they can share one.
+_shared_proviso = lru_cache(maxsize=1024)(Proviso)
+
+
+class Subscription:
+    __slots__ = ("alternatives", "id", "proviso", "reader", "start")
 
     def __init__(
-        self,
-        reader: Reader,
-        subscription_id: str,
-        start: int,
-        constraints: Filter,
-        catalog: Catalog,
+        self, reader: Reader, name: bytes, proviso: Proviso, start: int, alternatives: Alternatives
     ) -> None:
-        super().__init__(constraints, catalog)
+        # PyPy keeps the first three attributes in the object itself, and every hit reads these.
         self.reader = reader
-        self.id = subscription_id.encode()
+        self.id = name
+        self.proviso = proviso
         self.start = start  # It yields only events after this position.
-        self.keys = _shared(tested_keys(constraints))
+        self.alternatives = alternatives
 
 
 class Subscriptions:
@@ -52,49 +62,55 @@ class Subscriptions:
         self._broad_readers: dict[Audience, set[Reader]] = {}
         self.index: Index[Subscription] = Index()
 
+    @property
+    def broad_readers(self) -> Mapping[Audience, set[Reader]]:
+        """The members of each audience that have a broad subscription."""
+        return self._broad_readers
+
     def add_reader(self, number: int, identity: Identity) -> None:
         self.remove_reader(number)
         self._readers[number] = Reader(number, identity)
 
     def remove_reader(self, number: int) -> None:
-        if number in self._readers:
-            for subscription_id in list(self._readers[number].subscriptions):
-                self.remove(number, subscription_id)
-            del self._readers[number]
+        if reader := self._readers.pop(number, None):
+            for name in list(reader.subscriptions):
+                self._remove(reader, name)
 
     def put(self, number: int, subscription_id: str, start: int, constraints: Filter) -> None:
-        self.remove(number, subscription_id)
-        reader = self._readers[number]
-        subscription = Subscription(reader, subscription_id, start, constraints, self._catalog)
-        reader.subscriptions[subscription_id] = subscription
-        if not subscription.is_broad():
-            self.index.add(subscription)
+        reader, name = self._readers[number], subscription_id.encode()
+        self._remove(reader, name)
+        planned = plan(constraints, self._catalog)
+        make = Proviso if planned.residual else _shared_proviso
+        proviso = make(
+            _shared(tested_keys(constraints)), planned.residual, len(planned.alternatives) > 1
+        )
+        subscription = Subscription(reader, name, proviso, start, planned.alternatives)
+        reader.subscriptions[name] = subscription
+        reader.latest_start = max(reader.latest_start, start)
+        if not planned.is_broad():
+            self.index.add(subscription, planned.alternatives)
             return
         if not reader.broad:
             for audience in reader.audiences:
                 self._broad_readers.setdefault(audience, set()).add(reader)
-        reader.broad[subscription_id] = subscription
+        reader.broad[name] = subscription
 
     def remove(self, number: int, subscription_id: str) -> None:
-        reader = self._readers[number]
-        subscription = reader.subscriptions.pop(subscription_id, None)
+        self._remove(self._readers[number], subscription_id.encode())
+
+    def _remove(self, reader: Reader, name: bytes) -> None:
+        subscription = reader.subscriptions.pop(name, None)
         if subscription is None:
             return
-        if reader.broad.pop(subscription_id, None) is None:
-            self.index.remove(subscription)
+        if reader.broad.pop(name, None) is None:
+            self.index.remove(subscription, subscription.alternatives)
         elif not reader.broad:
             for audience in reader.audiences:
                 self._broad_readers[audience].remove(reader)
                 if not self._broad_readers[audience]:
                     del self._broad_readers[audience]
 
-    def broad_readers(self, audiences: Collection[Audience]) -> set[Reader]:
-        """Members of these audiences that have a broad subscription."""
-        fewer, more = sorted([audiences, self._broad_readers], key=len)
-        return {reader for each in fewer if each in more for reader in self._broad_readers[each]}
-
 
 @lru_cache(maxsize=1024)
-def _shared(keys: frozenset[Key]) -> tuple[Key, ...]:
-    """Most subscriptions test the same few paths, and need no copy of their own."""
-    return tuple(keys)
+def _shared(keys: frozenset[Key]) -> frozenset[Key]:
+    return keys

@@ -36,6 +36,11 @@ def audience_of_one(owner: Owner) -> Audience:
     return Audience(f"user:{owner.id}")
 
 
+def audience_of_ref(ref: str, value: str) -> Audience:
+    """The subscribers for whom that `ref` has that value."""
+    return Audience(f"org:{value}" if ref == "subscriber.org" else f"user:{value}")
+
+
 def audiences_of(subscriber: Identity) -> frozenset[Audience]:
     if subscriber.anonymous:
         return frozenset([EVERYONE])

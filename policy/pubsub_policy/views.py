@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Optional
 
 from pubsub_schemas.paths import Event, Path
@@ -46,8 +47,13 @@ WHOLE = View([()])
 
 
 def union(views: list[View]) -> View:
-    if len(views) == 1:
+    if views.count(views[0]) == len(views):
         return views[0]
+    return _union(frozenset(views))
+
+
+@lru_cache(maxsize=1024)
+def _union(views: frozenset[View]) -> View:
     if any(view.whole for view in views):
         return WHOLE
     return View(path for view in views for path in view.fields)

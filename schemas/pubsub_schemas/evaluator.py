@@ -34,7 +34,10 @@ class Parties(NamedTuple):
 
 
 def matches(constraints: Filter, event: Event, parties: Parties) -> bool:
-    return all(holds(constraint, event, parties) for constraint in constraints)
+    for constraint in constraints:  # noqa: SIM110 (on PyPy, a generator here costs a third more)
+        if not holds(constraint, event, parties):
+            return False
+    return True
 
 
 def holds(constraint: Constraint, event: Event, parties: Parties) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from enum import Enum
 from typing import Any, Union
 
@@ -51,22 +50,22 @@ def parse_key(text: str) -> Key:
     return path
 
 
-def values_at(node: Any, path: Path) -> list[Any]:
+def values_at(node: Event, path: Path) -> list[Any]:
     """Every value at the path. A list, on the way or at the end, stands for its elements."""
-    found = [node]
+    if len(path) == 1 and type(node.get(path[0])) is not list:
+        return [node[path[0]]] if path[0] in node else []
+    found: list[Any] = [node]
     for name in path:
-        found = [
-            value
-            for parent in found
-            if isinstance(parent, dict) and name in parent
-            for value in _elements(parent[name])
-        ]
+        parents, found = found, []
+        for parent in parents:
+            if isinstance(parent, dict) and name in parent:
+                _add_elements(parent[name], found)
     return found
 
 
-def _elements(value: Any) -> Iterator[Any]:
+def _add_elements(value: Any, found: list[Any]) -> None:
     if isinstance(value, list):
         for element in value:
-            yield from _elements(element)
+            _add_elements(element, found)
     else:
-        yield value
+        found.append(value)

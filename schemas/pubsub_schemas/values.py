@@ -51,7 +51,8 @@ def as_number(value: Any) -> Any:
 
 
 def as_lowercase(value: Any) -> str | None:
-    return value.lower() if isinstance(value, str) else None
+    # Greek's final sigma depends on what follows, so a prefix would not lower as its word does.
+    return value.lower().replace("ς", "σ") if isinstance(value, str) else None
 
 
 CONVERSIONS: dict[str, Conversion] = {

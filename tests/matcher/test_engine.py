@@ -1,4 +1,5 @@
 import copy
+import itertools
 import json
 import random
 
@@ -29,8 +30,8 @@ READERS = [
 class World:
     """An engine, and the plain lists that say what it should answer."""
 
-    def __init__(self, **options):
-        self.engine, self.policies, self.subscriptions = Engine(**options), {}, {}
+    def __init__(self, clock_s=lambda: 0, **options):
+        self.engine, self.policies, self.subscriptions = Engine(clock_s, **options), {}, {}
         for number, identity in enumerate(READERS):
             self.engine.subscriptions.add_reader(number, identity)
 
@@ -93,12 +94,13 @@ def random_run(rng, position):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_engine_equals_the_plain_rules(seed):
+def test_the_engine_equals_the_plain_rules(seed, monkeypatch):
+    monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", [7, 256][seed % 2])
     rng, world, hits = random.Random(seed), World(), 0
     for _ in range(4):
         world.change_at_random(rng)
-        runs = [random_run(rng, position) for position in range(1, 30, 5)]
-        events = [generators.event(rng) for _ in range(24)]
+        runs = [random_run(rng, position) for position in range(1, 50, 5)]
+        events = [generators.event(rng) for _ in range(40)]
         expected = world.expected(runs, events)
         assert world.answered(runs, events) == expected
         assert world.answered(runs, events, {2}) == {k: v for k, v in expected.items() if k[1] == 2}
@@ -170,6 +172,20 @@ def test_a_costly_constraint_runs_only_after_the_grant(monkeypatch):
     assert len(world.answered(*batch)) == len(evaluated) == 2
 
 
+@pytest.mark.parametrize("conversion", [{}, {"as": "lowercase"}])
+@pytest.mark.parametrize("ref", ["subscriber.org", "subscriber.id"])
+def test_an_event_reaches_the_match_all_readers_that_it_names(ref, conversion):
+    world = World()
+    naming = {"key": "to", "op": "eq", "ref": ref, **conversion}
+    world.grant("acme", "p", {"group": "*/customers", "filter": [naming], "fields": ["n"]})
+    for reader in range(len(READERS)):
+        world.subscribe(reader, "all", [])
+    names = ["shop", "SHOP", "shop/y", "shop/x", "port", "acme/y", "", "/", 5, "org:shop"]
+    events = [{"n": "é", "to": to} for to in (*names, names, names * 2)]
+    batch = [Run(len(events), 1, 0, "acme", "z", None)], events
+    assert world.answered(*batch) == world.expected(*batch) != {}
+
+
 def test_an_event_is_cut_once_for_all_who_share_a_view():
     world = World()
     for reader in range(len(READERS)):
@@ -186,3 +202,11 @@ def test_a_large_answer_ends_early_on_a_whole_event():
     answer = world.engine.match([Run(50, 1, 0, "acme", "x", None)], [{}] * 50)
     assert 0 < answer.events_done < 50
     assert [len(ids.split()) for ids in answer.hits[0].ids] == [100] * answer.events_done
+
+
+def test_so_does_a_slow_one():
+    world = World(clock_s=itertools.count(step=0.1).__next__)
+    world.subscribe(1, "costly", [rule("text", "contains", "x")])
+    answer = world.engine.match([Run(500, 1, 0, "acme", "x", None)], [{"text": "x"}] * 500)
+    assert 0 < answer.events_done < 50
+    assert answer.hits[0].events == list(range(answer.events_done))

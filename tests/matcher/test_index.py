@@ -1,10 +1,10 @@
 import gc
 import random
+from functools import partial
 
 import pytest
 
-from pubsub_matcher.index import Catalog, Entry, Index
-from pubsub_matcher.index.terms import Posting
+from pubsub_matcher.index import Catalog, Index, Probe, bitsets, grid, node, plan, postings, tables
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Owner
@@ -14,31 +14,43 @@ from support.cases import rule
 PARTIES = Parties(Owner("acme", "x"), Owner("shop", "x"))
 
 
+class Entry:
+    def __init__(self, parsed, catalog):
+        self.filter = parsed
+        self.alternatives, self.residual = plan(parsed, catalog)
+
+
 class Checked:
     """An index, and the list that a plain scan needs."""
 
     def __init__(self):
-        self.catalog, self.index, self.filters = Catalog(), Index(), {}
+        self.catalog, self.index, self.entries = Catalog(), Index(), {}
 
     def add(self, document):
-        parsed = parse_filter(document)
-        entry = Entry(parsed, self.catalog)
-        self.index.add(entry)
-        self.filters[entry] = parsed
+        entry = Entry(parse_filter(document), self.catalog)
+        self.index.add(entry, entry.alternatives)
+        self.entries[entry] = None
         return entry
 
     def remove(self, entry):
-        self.index.remove(entry)
-        del self.filters[entry]
+        self.index.remove(entry, entry.alternatives)
+        del self.entries[entry]
 
-    def search(self, event):
-        return self.index.search(self.catalog.probe(event, PARTIES.sender))
+    def search(self, events):
+        found = {Probe(event, PARTIES.sender): [] for event in events}
+        for probe, entry in self.index.search(list(found)):
+            found[probe].append(entry)
+        return found
 
-    def check(self, event):
-        found = [each for each in self.search(event) if matches(each.residual, event, PARTIES)]
-        assert len(found) == len(set(found))
-        assert set(found) == {e for e, f in self.filters.items() if matches(f, event, PARTIES)}
-        return len(found)
+    def check(self, events):
+        hits = 0
+        for probe, entries in self.search(events).items():
+            found = {each for each in entries if matches(each.residual, probe.event, PARTIES)}
+            assert found == {e for e in self.entries if matches(e.filter, probe.event, PARTIES)}
+            single = [each for each in entries if len(each.alternatives) == 1]
+            assert probe.had_lists or len(single) == len(set(single))
+            hits += len(found)
+        return hits
 
 
 def churn(rng, make_filter, make_event, rounds, adds):
@@ -48,12 +60,12 @@ def churn(rng, make_filter, make_event, rounds, adds):
             repeat = documents and rng.random() < 0.15
             documents.append(rng.choice(documents) if repeat else make_filter(rng))
             checked.add(documents[-1])
-        hits += sum(checked.check(make_event(rng)) for _ in range(20))
+        hits += checked.check([make_event(rng) for _ in range(20)])
         share = rng.choice([0, 0.05, 0.3, 0.8])
-        for entry in [each for each in checked.filters if rng.random() < share]:
+        for entry in [each for each in checked.entries if rng.random() < share]:
             checked.remove(entry)
-        hits += sum(checked.check(make_event(rng)) for _ in range(5))
-    for entry in list(checked.filters):
+        hits += sum(checked.check([make_event(rng)]) for _ in range(5))
+    for entry in list(checked.entries):
         checked.remove(entry)
     assert checked.index.is_empty()
     assert hits > 100
@@ -106,7 +118,7 @@ def test_so_do_filters_deeper_than_the_tree():
     churn(random.Random(1), many_equalities, event, rounds=4, adds=150)
 
 
-@pytest.mark.parametrize("copies", [2, 100])
+@pytest.mark.parametrize("copies", [2, 300])
 @pytest.mark.parametrize(
     "document",
     [[], [rule("x", "eq", 1)], [rule("x", "gt", 0)], [rule("x", "gt", 0), rule("x", "lt", 2)]],
@@ -116,7 +128,7 @@ def test_deleting_one_of_equal_filters_leaves_the_others(document, copies):
     entries = [checked.add(document) for _ in range(copies)]
     while entries:
         checked.remove(entries.pop(len(entries) // 2))
-        assert set(checked.search({"x": 1})) == set(entries)
+        assert checked.check([{"x": 1}]) == len(entries)
 
 
 def square(i):
@@ -145,20 +157,35 @@ def test_a_search_looks_at_few_filters(selective, monkeypatch):
         checked.add([rule("type", "eq", "position"), *selective(i)])
     at = {"type": "Point", "coordinates": square(777)[0]}
     event = {"type": "position", "id": "t777-", "n": 777, "m": 777, "items": [{"n": 777}], "at": at}
-    for _ in range(20):
-        checked.search(event)
+    checked.search([event] * 20)
 
-    looked_at, holds = [], Posting.holds
-    monkeypatch.setattr(Posting, "holds", lambda *args: looked_at.append(1) or holds(*args))
-    assert len(checked.search(event)) == checked.check(event) == 1
-    assert len(looked_at) < 100
+    looked_at = []
+    for module in (bitsets, grid, node, tables):
+        monkeypatch.setattr(module, "scan", partial(counting_scan, looked_at))
+    assert checked.check([event]) == 1
+    assert len(looked_at) < 20
+
+
+def counting_scan(looked_at, chains, found):
+    looked_at += [posting for _, chain in chains for posting in postings.links(chain)]
+    postings.scan(chains, found)
+
+
+def test_a_long_list_is_not_multiplied_by_the_branches_of_an_or():
+    ports = [[rule("at", "within", {"center": [i, 0], "radius_m": 9})] for i in range(100)]
+    checked = Checked()
+    entry = checked.add([{"or": ports}, rule("id", "in", list(range(3000)))])
+    assert len(entry.alternatives) == 1
+    assert len(checked.add([{"or": ports}, rule("id", "eq", 7)]).alternatives) == 100
+    at = {"type": "Point", "coordinates": [5, 0]}
+    assert checked.check([{"id": 7, "at": at}, {"id": -1, "at": at}, {"id": 7}]) == 2
 
 
 def test_paths_are_forgotten_with_their_filters():
     checked = Checked()
     for i in range(100):
-        checked.add([rule(f"a{i}", "eq", 1), rule(f"b{i}", "gt", 1)])
-    while checked.filters:
-        checked.remove(next(iter(checked.filters)))
+        checked.add([rule(f"a{i}", "prefix", "x"), rule(f"b{i}", "gt", 1)])
+    while checked.entries:
+        checked.remove(next(iter(checked.entries)))
     gc.collect()
     assert len(checked.catalog) == 0

@@ -50,6 +50,7 @@ def test_cases(case):
         (rule("a", "gt", "2016-12-31T23:59:59Z", "time"), {"a": "2016-12-31T23:59:60Z"}, True),
         (rule("a", "wildcard", "ab*ba"), {"a": "aba"}, False),
         (rule("a", "contains", "*"), {"a": "x"}, False),
+        (rule("a", "prefix", "ΘΕΣ", "lowercase"), {"a": "ΘΕΣΣΑΛΟΝΙΚΗ"}, True),
         (rule("a", "prefix", ""), {"a": 1}, False),
         (rule("a", "any", []), {"a": [1, "x"]}, False),
         (rule("a", "any", [rule("b", "exists", False)]), {"a": {"c": 1}}, True),

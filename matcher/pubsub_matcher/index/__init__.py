@@ -1,8 +1,12 @@
-"""Finds the filters that an event may match, without looking at most of them.
+"""Finds the filters that events may match, without looking at most of them.
 
-`plan` reduces a filter to cheap terms. A tree of `node`s files each filter under its terms, in
+`plans` reduces a filter to cheap `terms`. A tree of `node`s files each filter under its terms, in
 `tables` (equality, prefixes), a `grid` (bounded ranges, geofences) or `bitsets` (thresholds).
 What terms cannot express stays in the filter's residual, for the caller to evaluate.
+
+A search takes many events at once, and each structure runs over all that reach it. On PyPy a call
+to a function with a loop costs as much as a look-up, and this way such calls are made once a
+structure, not once an event. For the same reason the innermost loops are written out in place.
 """
 
 from __future__ import annotations
@@ -11,42 +15,36 @@ from typing import Generic, TypeVar
 
 from pubsub_matcher.index.attributes import Catalog, Probe
 from pubsub_matcher.index.node import Node
-from pubsub_matcher.index.plan import Entry
-from pubsub_matcher.index.terms import Posting
+from pubsub_matcher.index.plans import Alternatives, plan
 
-__all__ = ["Catalog", "Entry", "Index", "Probe"]
+__all__ = ["Alternatives", "Catalog", "Index", "Probe", "plan"]
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E")
+P = TypeVar("P", bound=Probe)
 
 
 class Index(Generic[E]):
-    """An entry matches an event exactly when `search` finds it and its `residual` holds."""
+    """An entry matches an event exactly when `search` finds it and its plan's residual holds."""
 
     def __init__(self) -> None:
-        self._root = Node()
-        self._searches = 0
+        self._root = Node(depth=0)
+        self.size = 0  # alternatives held, which bounds what one event can find
 
-    def add(self, entry: E) -> None:
-        for terms in entry.alternatives:
-            self._root.add(Posting(entry, terms))
+    def add(self, entry: E, alternatives: Alternatives) -> None:
+        self.size += len(alternatives)
+        for terms in alternatives:
+            self._root.add(entry, terms)
 
-    def remove(self, entry: E) -> None:
-        for terms in entry.alternatives:
-            self._root.remove(Posting(entry, terms))
+    def remove(self, entry: E, alternatives: Alternatives) -> None:
+        self.size -= len(alternatives)
+        for terms in alternatives:
+            self._root.remove(entry, terms)
 
     def is_empty(self) -> bool:
         return self._root.is_empty()
 
-    def search(self, probe: Probe) -> list[E]:
-        found: list[E] = []
-        self._root.search(probe, found)
-        if len(found) < 2:
-            return found
-        # An entry with several alternatives, or an event with lists, can be found twice.
-        self._searches += 1
-        distinct = []
-        for entry in found:
-            if entry.last_search != self._searches:
-                entry.last_search = self._searches
-                distinct.append(entry)
-        return distinct
+    def search(self, probes: list[P]) -> list[tuple[P, E]]:
+        """In no order. A pair repeats only for several alternatives, or if `probe.had_lists`."""
+        found: list[tuple[P, E]] = []
+        self._root.search(probes, found)
+        return found

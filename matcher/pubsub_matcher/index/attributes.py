@@ -1,36 +1,65 @@
-"""Reads from an event what the index asks about, once however many filters ask.
+"""Reads from an event what the index asks about.
 
-All filters on one path share one object, which remembers its reading of the current event. A
-top-level key with one value is read directly; everything else goes through the plain evaluator,
-so the two cannot disagree on what a path means.
+A short path that meets no list is followed directly. Everything else goes through the plain
+evaluator, once an event, so that the two cannot disagree on what a path means.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from pubsub_schemas import evaluator
 from pubsub_schemas.filters import LatLon, Source
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.paths import Event, Meta
+from pubsub_schemas.paths import Event, Meta, Path
 from pubsub_schemas.values import equality_key, is_number
+
+T = TypeVar("T")
 
 ABSENT, SEVERAL = object(), object()
 LON, LAT = 0, 1
 
+_DIRECT_NAMES_MAX = 6
+_NO_NUMBER = math.nan, math.nan
+
 
 class Probe:
-    """One event on its way through the indexes of one catalog."""
+    """One event on its way through the index."""
 
-    __slots__ = ("event", "sender", "serial")
-
-    def __init__(self, event: Event, sender: Owner, serial: int) -> None:
+    def __init__(self, event: Event, sender: Owner) -> None:
         self.event = event
         self.sender = sender
-        self.serial = serial
+        self.had_lists = False  # Whether it took several ways through the tree.
+        self.readings: dict[object, Any] | None = None
+
+
+Probes = Sequence[Probe]
+Found = list[tuple[Any, Any]]  # a probe, and an entry
+
+
+class _Direct:
+    """Follows a path by recursion, which the JIT unrolls, as it would not a loop."""
+
+    def __init__(self, path: Path) -> None:
+        self._name = path[0]
+        self._rest = _Direct(path[1:]) if len(path) > 1 else None
+
+    def read(self, node: Event) -> Any:
+        """The value, ABSENT, or SEVERAL if the evaluator must be asked."""
+        value = node.get(self._name, ABSENT)
+        if type(value) is list:
+            return SEVERAL
+        if self._rest is None:
+            return value
+        return self._rest.read(value) if type(value) is dict else ABSENT
+
+
+class _Indirect:
+    def read(self, node: Event) -> Any:
+        return SEVERAL
 
 
 class Attribute:
@@ -38,97 +67,111 @@ class Attribute:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._name = _top_level_name(source)
-        self._serial = 0
-        self._keys: list[Hashable] = []
+        self._path = _reader(source)
 
     def key(self, probe: Probe) -> Hashable:
         """The one value. If ABSENT there is none; if SEVERAL, ask `keys`."""
-        if self._name is not None:
-            value = probe.event.get(self._name, ABSENT)
-            if type(value) is not list:
-                return equality_key(value)
+        value = self._path.read(probe.event)
+        if value is not SEVERAL:
+            return equality_key(value)
         keys = self.keys(probe)
         if len(keys) == 1:
-            return keys[0]
+            return next(iter(keys))
         return SEVERAL if keys else ABSENT
 
-    def keys(self, probe: Probe) -> list[Hashable]:
-        if self._serial != probe.serial:
-            self._serial = probe.serial
+    def keys(self, probe: Probe) -> frozenset[Hashable]:
+        readings = _readings(probe)
+        if self not in readings:
             values = evaluator.values(self._source, probe.event, probe.sender)
-            self._keys = [equality_key(value) for value in values]
-        return self._keys
+            readings[self] = frozenset(map(equality_key, values))
+        keys: frozenset[Hashable] = readings[self]
+        return keys
 
 
 class Axis:
-    """The least and greatest number at a path.
+    """The numbers at a path."""
 
-    Some value is above a bound exactly when `high` is, and below one exactly when `low` is, so
-    these two decide every range. With no number both are NaN, which fails every comparison.
-    """
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._path = _reader(source)
 
-    def __init__(self, where: Source | LatLon, coordinate: int | None) -> None:
-        self._where = where
-        self._coordinate = coordinate
-        self._name = _top_level_name(where) if coordinate is None else None
-        self._serial = 0
-        self.low = self.high = math.nan
+    def extent(self, probe: Probe) -> tuple[float, float]:
+        """The least and the greatest. With no number both are NaN, which fails every comparison.
 
-    def load(self, probe: Probe) -> None:
-        if self._serial == probe.serial:
-            return
-        self._serial = probe.serial
-        if self._name is not None:
-            value: Any = probe.event.get(self._name)
-            if type(value) is not list:
-                self.low = self.high = float(value) if is_number(value) else math.nan
-                return
-        numbers = self._numbers(probe)
-        self.low = float(min(numbers)) if numbers else math.nan
-        self.high = float(max(numbers)) if numbers else math.nan
+        Some value is above a bound exactly when the greatest is, and below one exactly when the
+        least is, so these two decide every range.
+        """
+        value = self._path.read(probe.event)
+        if is_number(value):
+            return float(value), float(value)
+        return self._evaluated(probe) if value is SEVERAL else _NO_NUMBER
+
+    def _evaluated(self, probe: Probe) -> tuple[float, float]:
+        readings = _readings(probe)
+        if self not in readings:
+            numbers = self._numbers(probe)
+            readings[self] = (float(min(numbers)), float(max(numbers))) if numbers else _NO_NUMBER
+        extent: tuple[float, float] = readings[self]
+        return extent
 
     def _numbers(self, probe: Probe) -> list[float]:
-        if self._coordinate is not None:
-            points = evaluator.points(self._where, probe.event, probe.sender)
-            return [point[self._coordinate] for point in points]
-        assert isinstance(self._where, Source)
-        values = evaluator.values(self._where, probe.event, probe.sender)
+        values = evaluator.values(self._source, probe.event, probe.sender)
         return [value for value in values if is_number(value)]
 
 
+class PointAxis(Axis):
+    """The longitudes, or the latitudes, of the points that a `within` looks at."""
+
+    def __init__(self, where: Source | LatLon, coordinate: int) -> None:
+        self._where = where
+        self._coordinate = coordinate
+        sources = (where.lon, where.lat) if isinstance(where, LatLon) else (None, None)
+        self._lon, self._lat = map(_reader, sources)
+
+    def extent(self, probe: Probe) -> tuple[float, float]:
+        lon, lat = self._lon.read(probe.event), self._lat.read(probe.event)
+        if is_number(lon) and is_number(lat) and -180 < lon < 180 and -90 <= lat <= 90:
+            value = float(lon if self._coordinate == LON else lat)
+            return value, value
+        return _NO_NUMBER if lon is ABSENT or lat is ABSENT else self._evaluated(probe)
+
+    def _numbers(self, probe: Probe) -> list[float]:
+        points = evaluator.points(self._where, probe.event, probe.sender)
+        return [point[self._coordinate] for point in points]
+
+
 class Catalog:
-    """The attributes and axes in use. Each is forgotten along with the last filter that uses it."""
+    """One object for each attribute and axis in use, forgotten when the last filter on it is."""
 
     def __init__(self) -> None:
-        self._attributes: WeakValueDictionary[Source, Attribute] = WeakValueDictionary()
-        self._axes: WeakValueDictionary[object, Axis] = WeakValueDictionary()
-        self._probes = 0
+        self._known: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
     def __len__(self) -> int:
-        return len(self._attributes) + len(self._axes)
-
-    def probe(self, event: Event, sender: Owner) -> Probe:
-        self._probes += 1
-        return Probe(event, sender, self._probes)
+        return len(self._known)
 
     def attribute(self, source: Source) -> Attribute:
-        found = self._attributes.get(source)
+        return self._the(Attribute, source)
+
+    def axis(self, source: Source) -> Axis:
+        return self._the(Axis, source)
+
+    def point_axis(self, where: Source | LatLon, coordinate: int) -> Axis:
+        return self._the(PointAxis, where, coordinate)
+
+    def _the(self, kind: type[T], *arguments: Any) -> T:
+        found: T | None = self._known.get((kind, arguments))
         if found is None:
-            found = self._attributes[source] = Attribute(source)
+            found = self._known[kind, arguments] = kind(*arguments)
         return found
 
-    def axis(self, where: Source | LatLon, coordinate: int | None = None) -> Axis:
-        """The numbers at a path or, given LON or LAT, that coordinate of its points."""
-        found = self._axes.get((where, coordinate))
-        if found is None:
-            found = self._axes[where, coordinate] = Axis(where, coordinate)
-        return found
+
+def _reader(source: Source | None) -> _Direct | _Indirect:
+    if source is None or source.conversion is not None or isinstance(source.key, Meta):
+        return _Indirect()
+    return _Direct(source.key) if len(source.key) <= _DIRECT_NAMES_MAX else _Indirect()
 
 
-def _top_level_name(source: Source | LatLon) -> str | None:
-    if isinstance(source, LatLon) or isinstance(source.key, Meta):
-        return None
-    if source.conversion is None and len(source.key) == 1:
-        return source.key[0]
-    return None
+def _readings(probe: Probe) -> dict[object, Any]:
+    if probe.readings is None:
+        probe.readings = {}
+    return probe.readings

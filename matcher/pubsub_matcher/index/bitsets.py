@@ -15,8 +15,9 @@ import math
 from bisect import bisect_right
 from typing import Any
 
-from pubsub_matcher.index.attributes import Axis, Probe
-from pubsub_matcher.index.terms import Posting, Range
+from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
+from pubsub_matcher.index.postings import Posting, scan
+from pubsub_matcher.index.terms import Range
 
 _WORD_BITS = 62
 _BLOCK_POSTINGS = 8 * _WORD_BITS
@@ -39,18 +40,17 @@ class Bitsets:
         self._blocks[-1].add(posting)
         self._homes.setdefault(posting.entry, []).append(self._blocks[-1])
 
-    def remove(self, entry: Any) -> bool:
+    def remove(self, entry: Any) -> None:
         homes = self._homes.pop(entry, [])
         for block in homes:
             block.remove(entry)
         for block in set(homes):
             if block.is_sparse():
                 self._dissolve(block)
-        return bool(homes)
 
-    def search(self, probe: Probe, found: list[Any]) -> None:
+    def search(self, probes: Probes, found: Found) -> None:
         for block in self._blocks:
-            block.search(probe, found)
+            block.search(probes, found)
 
     def _dissolve(self, block: _Block) -> None:
         self._blocks.remove(block)
@@ -91,27 +91,29 @@ class _Block:
                 if slot < self._built:
                     self._present[slot // _WORD_BITS] &= ~(1 << slot % _WORD_BITS)
 
-    def search(self, probe: Probe, found: list[Any]) -> None:
-        passing = self._present[:]
+    def search(self, probes: Probes, found: Found) -> None:
+        self._scanned += len(probes) * (len(self._slots) - self._built)
+        if self._scanned > _SCANS_PER_REBUILD * len(self._slots):
+            self._build()
+        words = len(self._present)
+        passing = self._present * len(probes)
         for column in self._columns:
-            column.narrow(probe, passing)
-        for word, bits in enumerate(passing):
+            column.narrow(probes, passing, words)
+        unsure: list[tuple[Probe, Posting]] = []
+        for i, bits in enumerate(passing):
             while bits:
                 lowest = bits & -bits
                 bits ^= lowest
-                posting = self._slots[word * _WORD_BITS + _BIT_NUMBERS[lowest % 67]]
-                if posting is not None and (self._exact or posting.holds(probe)):
-                    found.append(posting.entry)
-        if self._built < len(self._slots):
-            self._scan_rest(probe, found)
-
-    def _scan_rest(self, probe: Probe, found: list[Any]) -> None:
+                posting = self._slots[i % words * _WORD_BITS + _BIT_NUMBERS[lowest % 67]]
+                assert posting is not None
+                if self._exact:
+                    found.append((probes[i // words], posting.entry))
+                else:
+                    unsure.append((probes[i // words], posting))
         for posting in self._slots[self._built :]:
-            if posting is not None and posting.holds(probe):
-                found.append(posting.entry)
-        self._scanned += len(self._slots) - self._built
-        if self._scanned > _SCANS_PER_REBUILD * len(self._slots):
-            self._build()
+            if posting is not None:
+                unsure += [(probe, posting) for probe in probes]
+        scan(unsure, found)
 
     def _build(self) -> None:
         self._built, self._scanned, self._exact = len(self._slots), 0, True
@@ -152,13 +154,13 @@ class _Column:
             self._rows[k * len(row) : (k + 1) * len(row)] = row
             row[slot // _WORD_BITS] |= 1 << slot % _WORD_BITS
 
-    def narrow(self, probe: Probe, passing: list[int]) -> None:
-        axis = self._axis
-        axis.load(probe)
-        value = -axis.low if self._negated else axis.high
-        if value >= self._strictest:
-            return
-        reached = 0 if math.isnan(value) else bisect_right(self._bounds, value)
-        start = reached * len(passing)
-        for word in range(len(passing)):
-            passing[word] &= self._rows[start + word]
+    def narrow(self, probes: Probes, passing: list[int], words: int) -> None:
+        """`passing` has that many words for each probe."""
+        for i, probe in enumerate(probes):
+            least, greatest = self._axis.extent(probe)
+            value = -least if self._negated else greatest
+            if value >= self._strictest:
+                continue
+            reached = 0 if math.isnan(value) else bisect_right(self._bounds, value)
+            for word in range(words):
+                passing[i * words + word] &= self._rows[reached * words + word]

@@ -1,9 +1,12 @@
 """A hash grid for boxes: ranges that are bounded on two axes, or on one.
 
-Each box goes to the layer whose cells are about its own size, and there into the few cells that
-it overlaps. A point is in one cell of each layer, so a search is one look-up a layer, and meets
-only boxes that lie near. Cell sizes are powers of four: the grid needs no knowledge of the data,
-and never needs rebalancing.
+Each box goes to a layer whose cells are roughly its own size, and there into the few cells that it
+overlaps. A point is in one cell of each layer, so a search is one look-up a layer, and meets only
+boxes that lie near. A layer is made when a box fits no other: the grid needs no knowledge of the
+data, and never needs rebalancing.
+
+A cell keeps its boxes' corners side by side in one list of floats, so the boxes that miss the point
+cost no further reads from memory.
 """
 
 from __future__ import annotations
@@ -12,27 +15,27 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pubsub_matcher.index.attributes import Axis, Probe
-from pubsub_matcher.index.terms import Posting, Range
+from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
+from pubsub_matcher.index.postings import Posting, scan
+from pubsub_matcher.index.terms import Range, Terms, without
 
 if TYPE_CHECKING:
     from pubsub_matcher.index.node import Node
 
+# How many cells wide a box may be. Near the least, cells hold many boxes that miss; near the most,
+# a box is copied into many cells. A wide band between them keeps the layers few.
+_SPAN_MIN, _SPAN_NEW, _SPAN_MAX = 1 / 6, 1 / 2, 2.5
+_CELL_BOXES_MAX = 256
 # Cells are numbered up to this in each direction, so that a cell's key fits a machine word.
-_CELL_BITS = 40
-_CELL_MAX = float(2**_CELL_BITS)
+_CELL_MAX = float(2**40)
 _ROW_STRIDE = 1_000_003  # Far cells may share a key. That adds candidates and loses none.
-_EXPONENT_MIN = -200
+_WIDTH_MIN = 1e-200
 
 Box = tuple[Range, Range]  # On one axis, the same range twice.
 
 
-def box_of(posting: Posting) -> Box | None:
-    bounded = [
-        term
-        for term in posting.terms
-        if isinstance(term, Range) and 0 <= term.high - term.low < math.inf
-    ]
+def box_of(terms: Terms) -> Box | None:
+    bounded = [t for t in terms if isinstance(t, Range) and 0 <= t.high - t.low < math.inf]
     return (bounded[0], bounded[min(1, len(bounded) - 1)]) if bounded else None
 
 
@@ -41,84 +44,148 @@ class Grid:
         self._x = x
         self._y = y
         self._new_node = new_node
-        self._layers: dict[tuple[float, float], _Layer] = {}
+        self._layers: list[_Layer] = []
 
     def is_empty(self) -> bool:
         return not self._layers
 
-    def add(self, posting: Posting, box: Box) -> None:
-        scales = self._scales(box)
-        layer = self._layers.get(scales)
+    def add(self, entry: Any, terms: Terms, box: Box) -> None:
+        layer = next((each for each in self._layers if each.suits(box)), None)
         if layer is None:
-            layer = self._layers[scales] = _Layer(*scales)
-        for key in layer.keys(*box):
-            if key not in layer.cells:
-                layer.cells[key] = self._new_node()
-            layer.cells[key].add(posting)
-
-    def remove(self, posting: Posting, box: Box) -> bool:
-        scales, removed = self._scales(box), False
-        layer = self._layers.get(scales)
-        if layer is None:
-            return False
-        for key in layer.keys(*box):
+            x_scale, y_scale = (_SPAN_NEW / _width(side) for side in box)
+            layer = _Layer(x_scale, 0.0 if self._x is self._y else y_scale)
+            self._layers.append(layer)
+        posting = Posting(entry, without(terms, *box))
+        for key in layer.keys_of(box):
             cell = layer.cells.get(key)
-            if cell is not None and cell.remove(posting):
-                removed = True
-                if cell.is_empty():
+            if cell is None:
+                cell = layer.cells[key] = _Cell()
+            if len(cell.postings) < _CELL_BOXES_MAX:
+                cell.add(posting, box)
+            else:
+                cell.crowd = cell.crowd or self._new_node()
+                cell.crowd.add(entry, terms)
+
+    def remove(self, entry: Any, terms: Terms, box: Box) -> None:
+        for layer in [each for each in self._layers if each.suits(box)]:
+            for key in layer.keys_of(box):
+                if key in layer.cells and layer.cells[key].remove(entry, terms):
                     del layer.cells[key]
-        if not layer.cells:
-            del self._layers[scales]
-        return removed
+            if not layer.cells:
+                self._layers.remove(layer)
 
-    def search(self, probe: Probe, found: list[Any]) -> None:
-        x, y = self._x, self._y
-        x.load(probe)
-        y.load(probe)
-        if x.low == x.high and y.low == y.high:
-            for layer in self._layers.values():
-                cell = layer.cell_at(x.low, y.low)
-                if cell is not None:
-                    cell.search(probe, found)
-        elif x.low <= x.high and y.low <= y.high:  # Not NaN: the event has lists of numbers.
-            for layer in self._layers.values():
-                for cell in layer.cells_under(x, y):
-                    cell.search(probe, found)
+    def search(self, probes: Probes, found: Found) -> None:
+        spots = []
+        for probe in probes:
+            spot = _Spot(probe, self._x.extent(probe), self._y.extent(probe))
+            if spot.x_least <= spot.x_most and spot.y_least <= spot.y_most:  # Not NaN.
+                spots.append(spot)
+        for layer in self._layers:
+            _search_cells(layer.cells_under(spots), found)
 
-    def _scales(self, box: Box) -> tuple[float, float]:
-        return _scale(box[0]), 0.0 if self._x is self._y else _scale(box[1])
+
+class _Spot:
+    """Where an event is: a point or, if it has lists of numbers, the box around them."""
+
+    def __init__(self, probe: Probe, x: tuple[float, float], y: tuple[float, float]) -> None:
+        self.probe = probe
+        self.x_least, self.x_most = x
+        self.y_least, self.y_most = y
+
+
+class _Cell:
+    __slots__ = ("corners", "crowd", "postings")
+
+    def __init__(self) -> None:
+        self.corners: list[float] = []  # Four for each posting.
+        self.postings: list[Posting] = []
+        self.crowd: Node | None = None  # What did not fit: boxes that other terms must tell apart.
+
+    def add(self, posting: Posting, box: Box) -> None:
+        self.corners += [box[0].low, box[0].high, box[1].low, box[1].high]
+        self.postings.append(posting)
+
+    def remove(self, entry: Any, terms: Terms) -> bool:
+        """Says whether the cell is empty now."""
+        for i in reversed(range(len(self.postings))):
+            if self.postings[i].entry is entry:
+                del self.postings[i], self.corners[4 * i : 4 * i + 4]
+        if self.crowd is not None:
+            self.crowd.remove(entry, terms)
+            if self.crowd.is_empty():
+                self.crowd = None
+        return not self.postings and self.crowd is None
 
 
 class _Layer:
     def __init__(self, x_scale: float, y_scale: float) -> None:
-        self._x_scale = x_scale
+        self._x_scale = x_scale  # cells a unit
         self._y_scale = y_scale
-        self.cells: dict[int, Node] = {}
+        self.cells: dict[int, _Cell] = {}
 
-    def cell_at(self, x: float, y: float) -> Node | None:
-        column, row = _cell(x * self._x_scale), _cell(y * self._y_scale)
-        return self.cells.get(row * _ROW_STRIDE + column)
+    def suits(self, box: Box) -> bool:
+        return _SPAN_MIN <= _width(box[0]) * self._x_scale <= _SPAN_MAX and (
+            not self._y_scale or _SPAN_MIN <= _width(box[1]) * self._y_scale <= _SPAN_MAX
+        )
 
-    def keys(self, x: Range | Axis, y: Range | Axis) -> list[int]:
-        columns, rows = _span(x, self._x_scale), _span(y, self._y_scale)
-        return [row * _ROW_STRIDE + column for row in rows for column in columns]
+    def keys_of(self, box: Box) -> list[int]:
+        x, y = box
+        return _keys(_span(x.low, x.high, self._x_scale), _span(y.low, y.high, self._y_scale))
 
-    def cells_under(self, x: Axis, y: Axis) -> list[Node]:
-        if len(_span(x, self._x_scale)) * len(_span(y, self._y_scale)) > len(self.cells):
-            return list(self.cells.values())
-        return [self.cells[key] for key in self.keys(x, y) if key in self.cells]
+    def cells_under(self, spots: list[_Spot]) -> list[tuple[_Spot, _Cell]]:
+        pairs = []
+        for spot in spots:
+            if spot.x_least != spot.x_most or spot.y_least != spot.y_most:
+                pairs += self._cells_under_box(spot)
+                continue
+            column, row = _cell(spot.x_most * self._x_scale), _cell(spot.y_most * self._y_scale)
+            cell = self.cells.get(row * _ROW_STRIDE + column)
+            if cell is not None:
+                pairs.append((spot, cell))
+        return pairs
+
+    def _cells_under_box(self, spot: _Spot) -> list[tuple[_Spot, _Cell]]:
+        spot.probe.had_lists = True
+        columns = _span(spot.x_least, spot.x_most, self._x_scale)
+        rows = _span(spot.y_least, spot.y_most, self._y_scale)
+        keys = self.cells if len(columns) * len(rows) > len(self.cells) else _keys(columns, rows)
+        return [(spot, self.cells[key]) for key in keys if key in self.cells]
 
 
-def _scale(term: Range) -> float:
-    """Cells a unit, for cells between half and twice as wide as the range."""
-    width = max(term.high - term.low, max(abs(term.low), abs(term.high)) / _CELL_MAX)
-    exponent = max(math.frexp(width)[1], _EXPONENT_MIN)
-    return math.ldexp(1.0, -(exponent - exponent % 2))
+def _search_cells(pairs: list[tuple[_Spot, _Cell]], found: Found) -> None:
+    inside = []
+    crowded: dict[Node, list[Probe]] = {}
+    for spot, cell in pairs:
+        corners = cell.corners
+        x_least, x_most, y_least, y_most = spot.x_least, spot.x_most, spot.y_least, spot.y_most
+        i = len(corners)
+        while i:
+            i -= 4
+            # `&` has no branch for the processor to guess wrong, which `and` would have.
+            across = (corners[i] <= x_most) & (x_least <= corners[i + 1])
+            if across & (corners[i + 2] <= y_most) & (y_least <= corners[i + 3]):
+                inside.append((spot.probe, cell.postings[i >> 2]))
+        if cell.crowd is not None:
+            crowded.setdefault(cell.crowd, []).append(spot.probe)
+    scan(inside, found)
+    for node, share in crowded.items():
+        node.search(share, found)
 
 
-def _span(extent: Range | Axis, scale: float) -> range:
-    return range(_cell(extent.low * scale), _cell(extent.high * scale) + 1)
+def _width(side: Range) -> float:
+    """Never so small that the box would lie beyond the last cell."""
+    return max(side.high - side.low, abs(side.high) / _CELL_MAX * _SPAN_MAX, _WIDTH_MIN)
+
+
+def _keys(columns: range, rows: range) -> list[int]:
+    return [row * _ROW_STRIDE + column for row in rows for column in columns]
+
+
+def _span(low: float, high: float, scale: float) -> range:
+    return range(_cell(low * scale), _cell(high * scale) + 1)
 
 
 def _cell(scaled: float) -> int:
-    return math.floor(min(max(scaled, -_CELL_MAX), _CELL_MAX))
+    if -_CELL_MAX < scaled < _CELL_MAX:
+        return int(scaled + _CELL_MAX)  # Rounds down, as the sum is positive.
+    return int(2 * _CELL_MAX) if scaled > 0 else 0

@@ -1,4 +1,6 @@
-"""Hash tables from the value of one attribute to the node of the filters that ask for it.
+"""Hash tables from the value of one attribute to the filters that ask for it.
+
+Under each key is a chain or, once that is too long, a node that splits its filters further.
 
 A prefix table hashes prefixes too. It looks up the start of the event's string once for each
 length of prefix that it holds, and real prefixes come in few lengths.
@@ -9,8 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
-from pubsub_matcher.index.attributes import ABSENT, SEVERAL, Attribute, Probe
-from pubsub_matcher.index.terms import Keyed, Posting
+from pubsub_matcher.index.attributes import ABSENT, SEVERAL, Attribute, Found, Probe, Probes
+from pubsub_matcher.index.postings import CHAIN_MAX, Posting, length, links, scan, unlink
+from pubsub_matcher.index.terms import Keyed, Terms, without
 
 if TYPE_CHECKING:
     from pubsub_matcher.index.node import Node
@@ -20,46 +23,74 @@ class EqualityTable:
     def __init__(self, attribute: Attribute, new_node: Callable[[], Node]) -> None:
         self._attribute = attribute
         self._new_node = new_node
-        self._nodes: dict[Hashable, Node] = {}
+        self._children: dict[Hashable, Posting | Node] = {}
 
     def is_empty(self) -> bool:
-        return not self._nodes
+        return not self._children
 
     def crowding(self, term: Keyed) -> int:
-        """How many postings already ask for what the term asks for."""
-        return sum(self._nodes[key].size for key in term.keys if key in self._nodes)
+        """About how many filters already ask for what the term asks for."""
+        children = (self._children.get(key) for key in term.keys)
+        return sum(length(c) if c is None or isinstance(c, Posting) else c.size for c in children)
 
-    def add(self, posting: Posting, term: Keyed) -> None:
-        rest = posting.past(term)
+    def add(self, entry: Any, terms: Terms, term: Keyed) -> None:
+        rest = without(terms, term)
         for key in term.keys:
-            if key not in self._nodes:
-                self._nodes[key] = self._new_node()
+            child = self._children.get(key)
+            if child is None:
                 self._count(key, 1)
-            self._nodes[key].add(rest)
+            if child is not None and not isinstance(child, Posting):
+                child.add(entry, rest)
+            elif length(child) < CHAIN_MAX:
+                self._children[key] = Posting(entry, rest, child)
+            else:
+                node = self._children[key] = self._new_node()
+                for posting in links(Posting(entry, rest, child)):
+                    node.add(posting.entry, posting.terms)
 
-    def remove(self, posting: Posting, term: Keyed) -> bool:
-        rest, removed = posting.past(term), False
+    def remove(self, entry: Any, terms: Terms, term: Keyed) -> None:
         for key in term.keys:
-            node = self._nodes.get(key)
-            if node is not None and node.remove(rest):
-                removed = True
-                if node.is_empty():
-                    del self._nodes[key]
-                    self._count(key, -1)
-        return removed
+            child = self._children.get(key)
+            if child is None:
+                continue
+            if isinstance(child, Posting):
+                child = unlink(child, entry)
+            else:
+                child.remove(entry, without(terms, term))
+                child = None if child.is_empty() else child
+            if child is None:
+                del self._children[key]
+                self._count(key, -1)
+            else:
+                self._children[key] = child
 
-    def search(self, probe: Probe, found: list[Any]) -> None:
-        key = self._attribute.key(probe)
-        if key is SEVERAL:
-            for each in set(self._attribute.keys(probe)):
-                self._search_key(each, probe, found)
-        elif key is not ABSENT:
-            self._search_key(key, probe, found)
+    def search(self, probes: Probes, found: Found) -> None:
+        chains: list[tuple[Probe, Posting]] = []
+        descending: dict[Node, list[Probe]] = {}
+        for probe, key in self._wanted(probes):
+            child = self._children.get(key)
+            if isinstance(child, Posting):
+                chains.append((probe, child))
+            elif child is not None:
+                descending.setdefault(child, []).append(probe)
+        scan(chains, found)
+        for node, share in descending.items():
+            node.search(share, found)
 
-    def _search_key(self, key: Hashable, probe: Probe, found: list[Any]) -> None:
-        node = self._nodes.get(key)
-        if node is not None:
-            node.search(probe, found)
+    def _wanted(self, probes: Probes) -> list[tuple[Probe, Any]]:
+        """The keys to look up, each with the probe that it is for."""
+        wanted = []
+        for probe in probes:
+            key = self._attribute.key(probe)
+            if key is SEVERAL:
+                probe.had_lists = True
+                wanted += self._known(probe)
+            elif key is not ABSENT:
+                wanted.append((probe, key))
+        return wanted
+
+    def _known(self, probe: Probe) -> list[tuple[Probe, Any]]:
+        return [(probe, key) for key in self._attribute.keys(probe) if key in self._children]
 
     def _count(self, key: Any, change: int) -> None:
         """A key came or went."""
@@ -70,11 +101,23 @@ class PrefixTable(EqualityTable):
         super().__init__(attribute, new_node)
         self._keys_by_length: dict[int, int] = {}
 
-    def _search_key(self, key: Hashable, probe: Probe, found: list[Any]) -> None:
-        if isinstance(key, str):
-            for length in self._keys_by_length:
-                if length <= len(key):
-                    super()._search_key(key[:length], probe, found)
+    def _wanted(self, probes: Probes) -> list[tuple[Probe, Any]]:
+        wanted = []
+        for probe in probes:
+            text = self._attribute.key(probe)
+            if isinstance(text, str):
+                for size in self._keys_by_length:
+                    if size <= len(text):
+                        wanted.append((probe, text[:size]))
+            elif text is SEVERAL:
+                probe.had_lists = True
+                wanted += self._known(probe)
+        return wanted
+
+    def _known(self, probe: Probe) -> list[tuple[Probe, Any]]:
+        texts = [key for key in self._attribute.keys(probe) if isinstance(key, str)]
+        starts = {text[:size] for text in texts for size in self._keys_by_length}
+        return [(probe, start) for start in starts if start in self._children]
 
     def _count(self, key: Any, change: int) -> None:
         count = self._keys_by_length.pop(len(key), 0) + change

@@ -1,9 +1,10 @@
-"""The questions that the index can answer, and a filter's place in it."""
+"""The questions that the index can answer."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, Union
+from functools import lru_cache
+from typing import Union
 
 from pubsub_matcher.index.attributes import SEVERAL, Attribute, Axis, Probe
 
@@ -29,11 +30,12 @@ class Equal:
 class Among:
     """Some value is one of these."""
 
-    __slots__ = ("attribute", "keys")
+    __slots__ = ("attribute", "filed", "keys")
 
-    def __init__(self, attribute: Attribute, keys: frozenset[Hashable]) -> None:
+    def __init__(self, attribute: Attribute, keys: frozenset[Hashable], filed: bool = True) -> None:
         self.attribute = attribute
         self.keys = keys
+        self.filed = filed  # Whether a table may hold a copy of the filter under each key.
 
     def holds(self, probe: Probe) -> bool:
         key = self.attribute.key(probe)
@@ -76,31 +78,25 @@ class Range:
         self.high = high
 
     def holds(self, probe: Probe) -> bool:
-        axis = self.axis
-        axis.load(probe)
-        return axis.high >= self.low and axis.low <= self.high
+        least, greatest = self.axis.extent(probe)
+        return greatest >= self.low and least <= self.high
 
 
 Keyed = Union[Equal, Among, Prefix]
 Term = Union[Keyed, Range]
+Terms = tuple[Term, ...]
 
 
-class Posting:
-    """An entry, with those of its terms that the way to this place has not yet shown to hold."""
+# Thousands of filters say `type = position`. One object for all of them saves memory, and stays
+# in the processor's cache.
+equal = lru_cache(maxsize=256)(Equal)
 
-    __slots__ = ("copies", "entry", "terms")
 
-    def __init__(self, entry: Any, terms: tuple[Term, ...], copies: int = 1) -> None:
-        self.entry = entry
-        self.terms = terms
-        self.copies = copies  # places that the same posting went to, through `Among` terms
+def without(terms: Terms, *known: Term) -> Terms:
+    rest = tuple([term for term in terms if term not in known])
+    return _shared(rest) if all(type(term) is Equal for term in rest) else rest
 
-    def holds(self, probe: Probe) -> bool:
-        for term in self.terms:  # noqa: SIM110 (PyPy's JIT does not inline a generator)
-            if not term.holds(probe):
-                return False
-        return True
 
-    def past(self, term: Keyed) -> Posting:
-        rest = tuple([other for other in self.terms if other is not term])
-        return Posting(self.entry, rest, self.copies * len(term.keys))
+@lru_cache(maxsize=256)
+def _shared(terms: Terms) -> Terms:
+    return terms

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import NamedTuple
 
 from pubsub_matcher.index.attributes import LAT, LON, Axis, Catalog
-from pubsub_matcher.index.terms import Among, Equal, Prefix, Range, Term
+from pubsub_matcher.index.terms import Among, Prefix, Range, Term, Terms, equal
 from pubsub_schemas.filters import (
     AnyObject,
     Compare,
@@ -27,27 +28,29 @@ from pubsub_schemas.filters import (
 from pubsub_schemas.geo import Box
 from pubsub_schemas.paths import Meta, Path
 
-# Alternatives multiply. Past this many, a further `or` is left to the residual alone.
+# Alternatives multiply. Past about this many, a further `or` is left to the residual alone.
 _ALTERNATIVES_MAX = 16
 # Below this, rounding an event's integer to a float never carries it across a bound.
 _EXACT_FLOAT_MAX = 2**53 - 2
+# So do the copies of a filter filed under several `in` lists. One list may be of any length.
+_COPIES_MAX = 16
 
+Alternatives = tuple[Terms, ...]
 _Alternatives = list[list[Term]]
 
 
-class Entry:
-    """A filter, ready for an index. Subclasses carry whatever the filter is for."""
-
-    __slots__ = ("alternatives", "last_search", "residual")
-
-    def __init__(self, constraints: Filter, catalog: Catalog) -> None:
-        self.alternatives = tuple(map(_merge_ranges, _implied(constraints, (), catalog)))
-        self.residual = tuple([each for each in constraints if not _is_exact(each)])
-        self.last_search = 0
+class Plan(NamedTuple):
+    alternatives: Alternatives
+    residual: Filter
 
     def is_broad(self) -> bool:
-        """Whether an index would find it for every event."""
+        """Whether an index would find the filter for every event."""
         return () in self.alternatives
+
+
+def plan(constraints: Filter, catalog: Catalog) -> Plan:
+    alternatives = tuple(map(_tidy, _implied(constraints, (), catalog)))
+    return Plan(alternatives, tuple([each for each in constraints if not _is_exact(each)]))
 
 
 def _is_exact(constraint: Constraint) -> bool:
@@ -59,25 +62,36 @@ def _is_exact(constraint: Constraint) -> bool:
 
 
 def _implied(constraints: Filter, base: Path, catalog: Catalog) -> _Alternatives:
+    # A constraint with a choice that asks nothing asks nothing itself.
+    offered = [each for c in constraints if all(each := _choices(c, base, catalog))]
     product: _Alternatives = [[]]
-    for constraint in constraints:
-        choices = _choices(constraint, base, catalog)
-        if not all(choices):
-            continue  # One choice asks nothing, so neither does the constraint.
-        if min(len(product), len(choices)) <= 1 or len(product) * len(choices) <= _ALTERNATIVES_MAX:
+    # Single choices first: they may be exact, so only the others can be left out.
+    for choices in sorted(offered, key=lambda each: len(each) > 1):
+        if len(choices) <= 1 or _is_affordable(product, choices):
             product = [terms + more for terms in product for more in choices]
     return product
+
+
+def _is_affordable(product: _Alternatives, choices: _Alternatives) -> bool:
+    """Whether the copies that the index would hold stay in proportion to the filter's size."""
+    ours, theirs = ([_longest_list(terms) for terms in each] for each in (product, choices))
+    copies = sum(max(one, other) for one in ours for other in theirs)
+    return copies <= max(_ALTERNATIVES_MAX, 2 * (sum(ours) + sum(theirs)))
+
+
+def _longest_list(terms: list[Term]) -> int:
+    return max((len(term.keys) for term in terms if isinstance(term, Among)), default=1)
 
 
 def _choices(constraint: Constraint, base: Path, catalog: Catalog) -> _Alternatives:
     if isinstance(constraint, OneOf):
         attribute, keys = catalog.attribute(_rebase(constraint.source, base)), constraint.keys
         if len(keys) == 1:
-            return [[Equal(attribute, *keys)]]
+            return [[equal(attribute, *keys)]]
         return [[Among(attribute, keys)]] if keys else []
     if isinstance(constraint, Fits) and (constraint.parts[0] or len(constraint.parts) == 1):
         attribute, head = catalog.attribute(_rebase(constraint.source, base)), constraint.parts[0]
-        return [[Equal(attribute, head) if len(constraint.parts) == 1 else Prefix(attribute, head)]]
+        return [[equal(attribute, head) if len(constraint.parts) == 1 else Prefix(attribute, head)]]
     if isinstance(constraint, Compare) and not isinstance(constraint.bound, str):
         return [[_range(constraint, catalog.axis(_rebase(constraint.source, base)))]]
     if isinstance(constraint, Within):
@@ -109,7 +123,7 @@ def _boxes(constraint: Within, base: Path, catalog: Catalog) -> _Alternatives:
     if len(boxes) > _ALTERNATIVES_MAX:
         wests, souths, easts, norths = zip(*boxes)
         boxes = [Box(min(wests), min(souths), max(easts), max(norths))]
-    lon, lat = catalog.axis(where, LON), catalog.axis(where, LAT)
+    lon, lat = catalog.point_axis(where, LON), catalog.point_axis(where, LAT)
     return [[Range(lat, box.south, box.north), Range(lon, box.west, box.east)] for box in boxes]
 
 
@@ -119,15 +133,25 @@ def _rebase(source: Source, base: Path) -> Source:
     return Source(base + source.key, source.conversion)
 
 
-def _merge_ranges(terms: list[Term]) -> tuple[Term, ...]:
+def _tidy(terms: list[Term]) -> Terms:
+    """One range an axis, and no more `in` lists filed than can be afforded."""
     ranges: dict[Axis, Range] = {}
-    keyed: list[Term] = []
+    lists: list[Among] = []
+    others: list[Term] = []
     for term in terms:
-        if not isinstance(term, Range):
-            keyed.append(term)
+        if isinstance(term, Among):
+            lists.append(term)
+        elif not isinstance(term, Range):
+            others.append(term)
         elif (other := ranges.get(term.axis)) is None:
             ranges[term.axis] = term
         else:
             low, high = max(term.low, other.low), min(term.high, other.high)
             ranges[term.axis] = Range(term.axis, low, high)
-    return (*keyed, *ranges.values())
+    # A long list is taken to be of something with many values, such as ids.
+    lists.sort(key=lambda each: -len(each.keys))
+    copies = 1
+    for i, term in enumerate(lists):
+        copies *= len(term.keys)
+        others.append(Among(term.attribute, term.keys, filed=i == 0 or copies <= _COPIES_MAX))
+    return (*others, *ranges.values())
