@@ -53,8 +53,8 @@ def matcher_command(interpreter: str, folder: Folder) -> list[str]:
 
 def matcher_environment() -> dict[str, str]:
     # PyPy sizes its nursery by the processor's largest cache, which on a server is shared and can
-    # be hundreds of megabytes. A small one stays in the core's own cache, and pauses briefly.
-    return {"PYPY_GC_NURSERY": "1MB", **os.environ}
+    # be hundreds of megabytes. This one holds a parsed batch, and its pauses are short.
+    return {"PYPY_GC_NURSERY": "4MB", **os.environ}
 
 
 def _runs_matchers(interpreter: str) -> bool:

@@ -59,17 +59,23 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
 
 def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
-    values: dict[str, Any] = {}
+    variables = {}
     for variable, text in environment.items():
         if variable.startswith(PREFIX):
             field = _field(variable.removeprefix(PREFIX).lower(), variable)
             if text:
-                values[field.name] = _from_text(field, text, variable)
+                variables[field.name] = _from_text(field, text, variable)
+    flagged = {}
     for name, value in flags.items():
         text = ",".join(value) if isinstance(value, tuple) else str(value)
-        values[name] = _from_text(FIELDS[name], text, _flag(name))
-    from_file = _from_file(values.get("dir", Settings.dir) / "config.toml")
-    return Settings(**{**from_file, **values})
+        flagged[name] = _from_text(FIELDS[name], text, _flag(name))
+    folder = flagged.get("dir", variables.get("dir", Settings.dir))
+    values: dict[str, Any] = {}
+    for source in (_from_file(folder / "config.toml"), variables, flagged):
+        if "cert" in source or "token" in source:  # Either kind of credential replaces both.
+            values.update(cert=None, token=None)
+        values.update(source)
+    return Settings(**values)
 
 
 def _option(field: Field[Any]) -> Callable[[Any], Any]:

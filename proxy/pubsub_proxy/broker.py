@@ -97,9 +97,11 @@ class Broker:
 
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
         """Returns once the change is on disk, and no stream can be served as if it were not."""
-        result, _ = await self._ledger.submit(command, credential)
-        await self.router.settled()
-        return result
+        try:
+            return (await self._ledger.submit(command, credential))[0]
+        finally:
+            # A refusal waits too: to a repeated delete, 404 says that the first one is done.
+            await self.router.settled()
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that shows every change answered before now."""
@@ -116,10 +118,9 @@ class Broker:
             longest_s = self.settings.max_anonymous_ttl_s
             requests = [r._replace(ttl_s=min(r.ttl_s or longest_s, longest_s)) for r in requests]
         by_id = {request.id or new_id(): request for request in requests}
-        results = await self.write(credential, partial(commands.put_subscriptions, owner, by_id))
-        for subscription_id in by_id:
+        for subscription_id in by_id:  # Also those that the request leaves as they are.
             self._timers.restart(owner, subscription_id, time.monotonic())
-        return results
+        return await self.write(credential, partial(commands.put_subscriptions, owner, by_id))
 
     @asynccontextmanager
     async def stream(
@@ -135,8 +136,8 @@ class Broker:
         self._check_room_for_stream(credential)
         position = max(position, self._earliest_start(owner, subscription_id))
         stream = Stream(credential, subscription_id, position)
+        self.router.open(stream)
         try:
-            await self.router.open(stream)
             yield stream
         finally:
             self.router.close(stream, Close.CLIENT_LEFT)
@@ -147,7 +148,8 @@ class Broker:
         if credential.identity.anonymous:
             limit = self.settings.max_anonymous_subscriptions
         if self.router.stream_counts[credential.identity.owner] >= limit:
-            raise OverQuota(f"{limit} streams are open already", "close one first")
+            problem = f"{limit} streams are open already"
+            raise OverQuota(problem, "close one first", code="too_many_streams")
 
     def _earliest_start(self, owner: Owner, subscription_id: str | None) -> int:
         if subscription_id is not None:
@@ -165,14 +167,11 @@ class Broker:
         while True:
             await asyncio.sleep(_EXPIRY_PERIOD_S)
             expired = self._timers.expired(time.monotonic(), self._mirror.has_stream)
-            for owner, subscriptions in expired.items():
-                try:
-                    await self.write(
-                        None, partial(commands.expire_subscriptions, owner, subscriptions)
-                    )
-                except Unavailable as error:
-                    logger.warning("cannot expire subscriptions yet: %s", error)
-                    break
+            try:
+                if expired:
+                    await self.write(None, partial(commands.expire_subscriptions, expired))
+            except Unavailable as error:
+                logger.warning("cannot expire subscriptions yet: %s", error)
 
 
 def _listed_id(normal: dict[str, Any]) -> str:

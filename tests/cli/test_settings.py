@@ -21,6 +21,11 @@ def test_a_flag_beats_a_variable_which_beats_the_file(load):
     assert (got.port, got.matchers, got.partitions, got.anonymous) == (3, 2, 1, False)
 
 
+def test_a_later_credential_replaces_one_of_the_other_kind(load):
+    got = load(flags={"token": "t"}, CERT="me.pem")
+    assert (got.cert, got.token) == (None, "t")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_file_reads_the_same_however_it_was_saved(load, tmp_path, encoding):
     text = 'cert = "é.pem"\r\n[[policies]]\r\norg = "a"\r\nsince = 2026-01-01T00:00:00Z\r\n'

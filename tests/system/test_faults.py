@@ -136,6 +136,15 @@ def test_a_stalled_matcher_cannot_deliver_under_a_deleted_policy(broker):
     assert stream.until(own) == []
 
 
+def test_a_frozen_matcher_is_noticed_without_a_stream(tmp_path):
+    with Broker(tmp_path, "--matcher-timeout-s", "1") as broker:
+        nobody, matcher = broker.caller_with(None), broker.matcher_pids()["matcher-0"]
+        os.kill(matcher, signal.SIGSTOP)
+        wait_until(lambda: nobody.http.get("/readyz").status_code == 503)
+        os.kill(matcher, signal.SIGCONT)
+        wait_until(lambda: nobody.http.get("/readyz").status_code == 200)
+
+
 def test_sigterm_tells_streams_to_come_back_and_leaves_no_process(broker):
     desk = broker.caller("desk", "acme")
     desk.subscribe()

@@ -1,6 +1,7 @@
 import gzip
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -160,6 +161,26 @@ def test_bodies_are_json_whatever_they_claim(orgs):
     assert desk.stream().data(2) == [{"n": 1}, {"n": 10**20 + 1}]
 
 
+def test_many_small_gzipped_requests_at_once(orgs):
+    desk, packed = orgs("desk", "acme"), gzip.compress(b"{}")
+    with ThreadPoolExecutor(100) as pool:
+        answers = pool.map(lambda _: desk.http.post("/v1/events", content=packed), range(300))
+    assert {answer.status_code for answer in answers} == {200}
+
+
+def test_an_expired_certificate_is_told_so(orgs):
+    expired = orgs("desk", "acme", valid_for_s=-1)
+    problem(expired.http.get("/v1/whoami"), 401, "credential_expired")
+    refused_stream(expired, 401, "credential_expired")
+
+
+def test_a_token_with_the_most_groups_opens_a_stream(common, orgs):
+    desk = orgs("desk", "acme", [f"{i:040}" for i in range(256)], token=True)
+    ticket = desk.ok("POST", "/v1/tickets")["ticket"]
+    assert desk.stream().ready
+    assert common.caller_with(None).stream(ticket=ticket).ready
+
+
 def test_explain(orgs):
     desk = orgs("desk", "acme")
     desk.grant("position", group="*/explained", fields=["lat"])
@@ -220,6 +241,18 @@ def test_explain(orgs):
         ("GET /v1/subscriptions?limit=0", {}, 400, "limit"),
         ("POST /v1/policies", {"json": {"filter": []}}, 400, "group"),
         ("POST /v1/policies", {"json": {"group": "a", "feilds": []}}, 400, "feilds"),
+        (
+            "POST /v1/explain",
+            {"json": {"filter": [rule("a", "eq", 1)] * 256, "event": {"a": [0] * 100_000}}},
+            413,
+            "filter",
+        ),
+        (
+            "GET /v1/stream",
+            {"headers": {"Connection": "Upgrade", "Upgrade": "websocket"}},
+            400,
+            "request",
+        ),
         ("PUT /v1/blocks/a:b", {}, 400, "name"),
         ("POST /v1/explain", {"json": {"filter": [], "event": 1}}, 400, "event"),
     ],

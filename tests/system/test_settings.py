@@ -7,6 +7,7 @@ import pytest
 
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.identity import Identity
+from pubsub_sgx import Client, RefusedError
 from support.broker import Broker, problem, refused_stream
 from support.cases import rule
 
@@ -79,6 +80,9 @@ def test_quotas(broker):
     assert answer.headers["Retry-After"] == "1"
     desk.subscribe([], "b")
     desk.subscribe([rule("n", "eq", 1)], "b")
+    client = Client(broker.url, ca=broker.ca, cert=broker.issue("desk", "port"))
+    with client, pytest.raises(RefusedError, match="over 2 subscriptions"):
+        client.create_subscription([])
     desk.grant("p", group="a")
     problem(desk.http.post("/v1/policies", json={"group": "b"}), 429)
     desk.stream()

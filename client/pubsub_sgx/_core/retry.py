@@ -32,9 +32,11 @@ class Backoff:
         """Say how long to wait before the next try, or raise if there is to be none."""
         asked_s = 0.0
         if isinstance(outcome, Answer):
-            if outcome.status not in _PASSING_STATUSES:
-                raise refusal(outcome)
-            reason, asked_s = refusal(outcome).detail, _seconds(outcome.retry_after)
+            refused = refusal(outcome)
+            # A quota on what is stored does not pass until the caller deletes something.
+            if outcome.status not in _PASSING_STATUSES or refused.code == "over_quota":
+                raise refused
+            reason, asked_s = refused.detail, _seconds(outcome.retry_after)
         elif outcome.permanent:
             raise UnavailableError(f"{self._url}: {outcome.reason}")
         else:

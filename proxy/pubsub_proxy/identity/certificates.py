@@ -51,4 +51,5 @@ def read_certificate(der: bytes) -> Credential:
     except Invalid as error:
         raise invalid_credential(f"the certificate's {error.field} is invalid") from None
     expires_at_s = certificate.not_valid_after_utc.timestamp()
-    return Credential(identity, issued_at_s(certificate), expires_at_s)
+    valid_from_s = certificate.not_valid_before_utc.timestamp()
+    return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s)

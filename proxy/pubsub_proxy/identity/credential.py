@@ -14,8 +14,11 @@ class Credential:
     identity: Identity
     issued_at_s: float
     expires_at_s: float
+    valid_from_s: float = 0
 
     def check_current(self, now_s: float) -> None:
+        if now_s < self.valid_from_s:
+            raise invalid_credential("the credential is not valid yet")
         if now_s >= self.expires_at_s:
             raise Unauthenticated(
                 "the credential has expired",

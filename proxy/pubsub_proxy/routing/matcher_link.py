@@ -10,11 +10,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pubsub_proxy.routing import messages
 from pubsub_proxy.settings import Address
 from pubsub_schemas import link
-from pubsub_schemas.limits import MIB
+from pubsub_schemas.limits import KIB, MIB
 
-_BACKLOG_MAX = 200_000
+_BACKLOG_BYTES_MAX = 128 * MIB
+_SEND_BYTES = 256  # About what holding one costs.
+# A matcher that takes frames this large is alive, though a long reload keeps it from answering.
+_PROGRESS_BYTES = 128 * KIB
 _RETRY_MIN_S, _RETRY_MAX_S = 0.05, 1.0
 
 logger = logging.getLogger(__name__)
@@ -31,7 +35,7 @@ def tls_context(trust: Path, certificate: Path) -> ssl.SSLContext:
 class MatcherLink:
     """Messages reach the matcher in the order given. While it is away they are dropped.
 
-    Overflow: a matcher that lets _BACKLOG_MAX sends pile up is disconnected. Either way nothing
+    Overflow: a matcher that lets _BACKLOG_BYTES_MAX pile up is disconnected. Either way nothing
     is lost, since a new connection starts with all that the matcher needs.
     """
 
@@ -42,7 +46,8 @@ class MatcherLink:
         self._tls = tls
         self._timeout_s = timeout_s
         self._writer: asyncio.StreamWriter | None = None
-        self._backlog: deque[Iterable[bytes]] = deque()
+        self._backlog: deque[tuple[Iterable[bytes], int]] = deque()
+        self._backlog_bytes = 0
         self._has_backlog = asyncio.Event()
         self._questions: deque[asyncio.Future[link.Answer | None]] = deque()
         self._silent_s = 0
@@ -51,22 +56,30 @@ class MatcherLink:
     def connected(self) -> bool:
         return self._writer is not None
 
-    def send(self, frames: Iterable[bytes]) -> None:
-        """The frames are drawn only as the matcher takes them."""
+    def send(self, frame: bytes) -> None:
+        self.send_lazily([frame], len(frame))
+
+    def send_lazily(self, frames: Iterable[bytes], held_bytes: int) -> None:
+        """The frames are drawn only as the matcher takes them. Until then they hold that much."""
         if self._writer is None:
             return
-        if len(self._backlog) >= _BACKLOG_MAX:
+        if self._backlog_bytes > _BACKLOG_BYTES_MAX:
             self._writer.transport.abort()
             return
-        self._backlog.append(frames)
+        self._backlog.append((frames, _SEND_BYTES + held_bytes))
+        self._backlog_bytes += _SEND_BYTES + held_bytes
         self._has_backlog.set()
+
+    def ping(self) -> asyncio.Future[link.Answer | None]:
+        """Done once the matcher has dealt with all that was sent before."""
+        return self.ask(messages.match([], [], None))
 
     def ask(self, frame: bytes) -> asyncio.Future[link.Answer | None]:
         """The answer to a `match`, or None if the connection is lost first."""
         answer: asyncio.Future[link.Answer | None] = asyncio.get_running_loop().create_future()
         if self.connected:
             self._questions.append(answer)
-            self.send([frame])
+            self.send(frame)
         else:
             answer.set_result(None)
         return answer
@@ -110,11 +123,15 @@ class MatcherLink:
         while True:
             await self._has_backlog.wait()
             while self._backlog:
-                for frame in self._backlog.popleft():
+                frames, size = self._backlog.popleft()
+                self._backlog_bytes -= size
+                for frame in frames:
                     if writer.is_closing():
                         raise ConnectionResetError
                     writer.write(frame)
                     await writer.drain()
+                    if len(frame) >= _PROGRESS_BYTES:
+                        self._silent_s = 0
             self._has_backlog.clear()
 
     async def _read(self, reader: asyncio.StreamReader) -> NoReturn:
@@ -130,12 +147,16 @@ class MatcherLink:
         self._silent_s = 0
         while self._silent_s <= self._timeout_s:
             await asyncio.sleep(1)
-            self._silent_s = self._silent_s + 1 if self._questions else 0
+            if self._questions:
+                self._silent_s += 1
+            else:
+                self.ping()
         raise TimeoutError
 
     def _disconnect(self) -> None:
         self._writer = None
         self._backlog.clear()
+        self._backlog_bytes = 0
         while self._questions:
             if not (question := self._questions.popleft()).cancelled():
                 question.set_result(None)

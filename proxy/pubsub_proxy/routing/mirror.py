@@ -111,10 +111,10 @@ class Mirror:
 
     def reload(self, link: MatcherLink) -> None:
         """Send a matcher that has just connected all that it should hold."""
-        link.send(messages.grant(self._state.all_policies()))
+        link.send_lazily(messages.grant(self._state.all_policies()), 0)
         for reader in self.readers.values():
             ids = self._state.subscriptions(reader.owner) if reader.of_all else reader.of_one
-            link.send(self._reload_reader(link, reader, self._current(reader, ids)))
+            link.send_lazily(self._reload_reader(link, reader, self._current(reader, ids)), 0)
 
     def _reload_reader(
         self, link: MatcherLink, reader: Reader, subscriptions: list[Subscription]
@@ -129,8 +129,7 @@ class Mirror:
         ids = list(self._state.subscriptions(reader.owner))
         for start in range(0, len(ids), _LOAD_STEP):
             if start:
-                nothing = messages.match([], [], None)
-                await asyncio.gather(*(link.ask(nothing) for link in self._links.values()))
+                await asyncio.gather(*(link.ping() for link in self._links.values()))
             self._subscribe(reader, self._current(reader, ids[start : start + _LOAD_STEP]))
 
     def _current(self, reader: Reader, ids: Iterable[str]) -> list[Subscription]:
@@ -142,15 +141,16 @@ class Mirror:
         for subscription in subscriptions:
             shares.setdefault(self._link_of(reader, subscription.id), []).append(subscription)
         for link, share in shares.items():
-            link.send(messages.subscribe(reader.number, share))
+            held_bytes = sum(each.size for each in share)
+            link.send_lazily(messages.subscribe(reader.number, share), held_bytes)
 
     def _unsubscribe(self, reader: Reader, subscription_id: str) -> None:
         frame = messages.unsubscribe(reader.number, subscription_id)
-        self._link_of(reader, subscription_id).send([frame])
+        self._link_of(reader, subscription_id).send(frame)
 
     def _link_of(self, reader: Reader, subscription_id: str) -> MatcherLink:
         return self._links[self._placement.matcher(reader.owner, subscription_id)]
 
-    def _broadcast(self, *frames: bytes) -> None:
+    def _broadcast(self, frame: bytes) -> None:
         for link in self._links.values():
-            link.send(frames)
+            link.send(frame)

@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
@@ -59,17 +59,14 @@ class Router:
             tasks.create_task(self._send_lagging())
             tasks.create_task(self._land())
 
-    async def open(self, stream: Stream) -> None:
-        """The caller must `close` the stream, whatever becomes of this call."""
+    def open(self, stream: Stream) -> None:
+        """It moves once the matchers have its subscriptions. The caller must `close` it."""
         self.streams.add(stream)
         self.stream_counts[stream.identity.owner] += 1
         if loading := self._mirror.attach(stream):
-            either: list[asyncio.Future[Any]] = [loading, stream.closed]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if stream in self.streams:
-            self._lanes.next_live(self._log.head)  # An idle live lane skips to the head first.
-            self._lanes.place(stream)
-            self._wake()
+            loading.add_done_callback(lambda _: self._start(stream))
+        else:
+            self._start(stream)
 
     def close(self, stream: Stream, reason: Close) -> None:
         if stream not in self.streams:
@@ -108,6 +105,12 @@ class Router:
         """Returns once nothing that was matched before the changes so far can still be sent."""
         if self._settling:
             await asyncio.wait(self._settling)
+
+    def _start(self, stream: Stream) -> None:
+        if stream in self.streams:
+            self._lanes.next_live(self._log.head)  # An idle live lane skips to the head first.
+            self._lanes.place(stream)
+            self._wake()
 
     def _follow_policy(self, change: PolicyChanged) -> None:
         self._mirror.follow_policy(change)

@@ -45,7 +45,8 @@ def publish(owner: Owner, request: Publication, state: State, draft: Draft) -> i
                 )
             return receipt
         if state.receipts.is_full(owner, state.limits.max_idempotency_keys, draft.time_ns):
-            raise OverQuota("too many idempotency keys in 10 minutes", "send larger batches")
+            problem = "too many idempotency keys in 10 minutes"
+            raise OverQuota(problem, "send larger batches", code="too_many_keys")
     lines, count, to, key, fingerprint = request
     draft.add(records.Published(draft.time_ns, *owner, count, to, key, fingerprint))
     draft.add_events(lines, count)
@@ -83,13 +84,14 @@ def delete_subscription(owner: Owner, subscription_id: str, state: State, draft:
 
 
 def expire_subscriptions(
-    owner: Owner, expired: list[Subscription], state: State, draft: Draft
+    expired: dict[Owner, list[Subscription]], state: State, draft: Draft
 ) -> None:
-    """Leaves any that was put again in the meantime."""
-    draft.claim(*(("subscription", owner, each.id) for each in expired))
-    shelf = state.subscriptions(owner)
-    if ids := [each.id for each in expired if shelf.get(each.id) is each]:
-        draft.add(records.Unsubscribed(draft.time_ns, *owner, ids), sum(map(len, ids)))
+    """Leaves any that was replaced in the meantime."""
+    draft.claim(*(("subscription", owner, s.id) for owner in expired for s in expired[owner]))
+    for owner, subscriptions in expired.items():
+        shelf = state.subscriptions(owner)
+        if ids := [each.id for each in subscriptions if shelf.get(each.id) is each]:
+            draft.add(records.Unsubscribed(draft.time_ns, *owner, ids), sum(map(len, ids)))
 
 
 def put_policy(

@@ -9,10 +9,12 @@ import zlib
 
 from pubsub_proxy.web.request import Receive
 from pubsub_schemas.errors import Invalid, TooLarge, Unavailable
-from pubsub_schemas.limits import MIB
+from pubsub_schemas.limits import KIB, MIB
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _BUDGET_BYTES = 256 * MIB
+# Less than this takes less time than handing it to a thread.
+_INLINE_PACKED_BYTES, _INLINE_BYTES = 16 * KIB, 128 * KIB
 
 
 class ClientLeft(Exception):
@@ -24,6 +26,8 @@ class Budget:
 
     def __init__(self, bytes_max: int = _BUDGET_BYTES) -> None:
         self.free = bytes_max
+        # The size of a gzipped body is known only afterwards, so few are inflated at once.
+        self.inflating = asyncio.Semaphore(2)
 
 
 class Body:
@@ -38,7 +42,7 @@ class Body:
         encoding = headers.get(b"content-encoding", b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"x-gzip"):
             raise Invalid("Content-Encoding", "this encoding is not known", "use gzip, or none")
-        if int(headers.get(b"content-length", 0)) > self._bytes_max:
+        if int(headers.get(b"content-length", b"").lstrip(b"0") or 0) > self._bytes_max:
             raise self._too_large()
         chunks, more = [], True
         while more:
@@ -51,13 +55,20 @@ class Body:
         body = b"".join(chunks)
         # No JSON starts with gzip's magic number, so a forgotten header does no harm.
         if encoding != b"identity" or body.startswith(_GZIP_MAGIC):
-            self._hold(self._bytes_max)
-            body = await asyncio.to_thread(_gunzip, body, self._bytes_max + 1)
+            body = await self._inflate(body)
             self._hold(len(body))
         return body
 
     def release(self) -> None:
         self._hold(0)
+
+    async def _inflate(self, packed: bytes) -> bytes:
+        if len(packed) <= _INLINE_PACKED_BYTES:
+            body = _gunzip(packed, _INLINE_BYTES + 1)
+            if len(body) <= _INLINE_BYTES:
+                return body
+        async with self._budget.inflating:
+            return await asyncio.to_thread(_gunzip, packed, self._bytes_max + 1)
 
     def _hold(self, size: int) -> None:
         if size > self._bytes_max:

@@ -11,6 +11,8 @@ from http import HTTPStatus
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets import http11
+from websockets.datastructures import Headers
 
 from pubsub_proxy.web.problems import problem
 from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
@@ -20,6 +22,9 @@ STATE_KEY = "connection"  # in the scope's `state`
 
 _HEAD_BYTES_MAX = 64 * KIB
 _UNREAD_PONGS_MAX = 10_000
+
+# Its default of 8 KiB would refuse a stream to a token that every other route takes.
+http11.MAX_LINE_LENGTH = _HEAD_BYTES_MAX
 
 
 class Connection:
@@ -61,6 +66,11 @@ class _HttpProtocol(HttpToolsProtocol):
         super().data_received(data)
         if self._unparsed_bytes > _HEAD_BYTES_MAX:
             self._refuse(TooLarge("they are too long", "shorten them", field="headers"))
+
+    def on_message_begin(self) -> None:
+        if self._waiting_since_s is not None:
+            self._waiting_since_s = self.loop.time()
+        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
@@ -115,6 +125,7 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
         super().connection_made(transport)
         self.app_state[STATE_KEY].has_room = self.writable
         self._unread_pongs = 0
+        self.conn.reject = _reject  # type: ignore[method-assign]
 
     def handle_ping(self) -> None:
         # Pongs are written however full the socket is, so they need a bound of their own.
@@ -123,3 +134,13 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
             self.transport.abort()
         else:
             super().handle_ping()
+
+
+def _reject(status: int | HTTPStatus, text: str) -> http11.Response:
+    """The websocket library's own refusals, which are plain text and quote the request."""
+    error = Invalid("request", "this is not a valid websocket handshake", "check the client")
+    error.status = int(status)
+    _, pairs, body = problem(error)
+    headers = Headers({name.decode(): value.decode() for name, value in pairs})
+    headers.update({"Content-Length": str(len(body)), "Connection": "close"})
+    return http11.Response(error.status, HTTPStatus(status).phrase, headers, body)

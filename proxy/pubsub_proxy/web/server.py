@@ -19,6 +19,9 @@ from pubsub_schemas.limits import KIB
 _BACKLOG = 4096
 _CLIENT_FRAME_BYTES_MAX = 64 * KIB
 _SHUTDOWN_TIMEOUT_S = 3
+# OpenSSL's X509_V_FLAG_NO_CHECK_TIME. Every request checks a certificate's dates itself, so an
+# expired one gets a 401 that says so, where a failed handshake would look like a broken network.
+_NO_CHECK_TIME = 0x200000
 
 
 def tls_context(ca: Path, certificate: Path) -> ssl.SSLContext:
@@ -31,6 +34,7 @@ def tls_context(ca: Path, certificate: Path) -> ssl.SSLContext:
     # hang one that reads and writes from two threads, as the blocking client of `websockets` does.
     context.num_tickets = 0
     context.verify_mode = ssl.CERT_OPTIONAL
+    context.verify_flags |= _NO_CHECK_TIME
     context.load_verify_locations(ca)
     context.load_cert_chain(certificate)
     return context

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 import time
 from typing import Any
 
@@ -15,7 +16,7 @@ from pubsub_proxy.web.control.call import Call, answer, begin
 from pubsub_proxy.web.events import parse_events
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object
-from pubsub_schemas.errors import Forbidden, InvalidEvent
+from pubsub_schemas.errors import Forbidden, InvalidEvent, TooLarge, Unavailable
 from pubsub_schemas.evaluator import Parties
 from pubsub_schemas.explain import explain
 from pubsub_schemas.filter_parser import parse_filter
@@ -28,6 +29,10 @@ routes = Blueprint("explain", __name__, url_prefix="/v1")
 
 # Stands for a member of an org whom no policy names. It is no one's name, as it has a `*`.
 _ANY_NAME = "*"
+# Explaining runs in the proxy, where it slows everyone. Its cost is at most about the size of the
+# filters times the values in the event, and this much takes around a second.
+_WORK_MAX = 30_000_000
+_running = threading.BoundedSemaphore(4)
 
 
 @routes.post("/explain")
@@ -35,19 +40,36 @@ def explain_match() -> Response:
     call = begin(None)
     if ROLES.isdisjoint(call.credential.identity.roles):
         raise Forbidden("this credential has no role", "use one that has", code="missing_role")
+    if not _running.acquire(blocking=False):
+        raise Unavailable("others are being explained", "try again", code="overloaded")
+    try:
+        return answer(orjson.Fragment(strict_json.dumps(_explain(call))))
+    finally:
+        _running.release()
+
+
+def _explain(call: Call) -> dict[str, Any]:
     document = check_object(call.document(), "", ["filter", "event"], ["subscriber"])
     constraints, event = parse_filter(document["filter"], call.settings), document["event"]
     if not isinstance(event, dict):
         raise InvalidEvent("event", "this is not a JSON object", "give one event")
-    parse_events(strict_json.dumps(event).encode(), call.settings)
+    [line] = parse_events(strict_json.dumps(event).encode(), call.settings)
+    event_weight = 1 + line.count(b",") + len(line) // 100
+    _check_work("filter", len(strict_json.dumps(document["filter"])), event_weight)
 
     reasons = explain(constraints, event, Parties(call.owner, call.owner))
     result: dict[str, Any] = {"matches": all(r["holds"] for r in reasons), "constraints": reasons}
     if "subscriber" in document:
         call.credential.require("grant")
         subscriber = access.Subscriber(_identity(document["subscriber"]))
-        result |= _explain_access(call, subscriber, constraints, event)
-    return answer(orjson.Fragment(strict_json.dumps(result)))
+        result |= _explain_access(call, subscriber, constraints, event, event_weight)
+    return result
+
+
+def _check_work(field: str, filter_bytes: int, event_weight: int) -> None:
+    if filter_bytes * event_weight > _WORK_MAX:
+        problem = "there is too much here to explain against this event"
+        raise TooLarge(problem, "try an event with fewer values", field=field)
 
 
 def _identity(document: object) -> Identity:
@@ -57,16 +79,14 @@ def _identity(document: object) -> Identity:
 
 
 def _explain_access(
-    call: Call, subscriber: access.Subscriber, constraints: Filter, event: Event
+    call: Call, subscriber: access.Subscriber, constraints: Filter, event: Event, event_weight: int
 ) -> dict[str, Any]:
     """What the subscriber would get if the caller published the event now."""
     org = call.owner.org
     stored, log_time_ns = call.read(lambda s: (list(s.policies(org).values()), s.time_ns))
-    policies = {
-        each.id: parse_policy(json.loads(each.document), org, UNLIMITED)
-        for each in stored
-        if each.audience in subscriber.audiences
-    }
+    stored = [each for each in stored if each.audience in subscriber.audiences]
+    _check_work("subscriber", sum(each.size for each in stored), max(event_weight, 10))
+    policies = {each.id: parse_policy(json.loads(each.document), org, UNLIMITED) for each in stored}
     envelope = access.Envelope(call.owner, max(time.time_ns(), log_time_ns))
     granting = {i: p for i, p in policies.items() if access.grants(p, subscriber, envelope, event)}
     view = access.view_of(granting.values(), subscriber, envelope, event)
