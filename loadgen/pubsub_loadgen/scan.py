@@ -5,11 +5,11 @@ It takes the same messages as a matcher, and uses nothing of the matcher's.
 
 from __future__ import annotations
 
-import json
 from typing import Any, NamedTuple
 
 from pubsub_policy.access import Envelope, Subscriber, may_test, view_of
 from pubsub_policy.policies import Policy, parse_policy
+from pubsub_schemas import link
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filters import Filter, tested_keys
@@ -38,13 +38,13 @@ class PlainScan:
             self._readers[header["reader"]] = Subscriber(identity), {}
         elif kind == "subscribe":
             _, filters = self._readers[header["reader"]]
-            for subscription_id, _start, document in json.loads(body):
+            for subscription_id, _start, document in link.rows(body):
                 filters[subscription_id] = parse_filter(document, UNLIMITED)
         elif kind == "unsubscribe":
             _, filters = self._readers[header["reader"]]
             del filters[header["id"]]
         elif kind == "grant":
-            for org, policy_id, document in json.loads(body):
+            for org, policy_id, document in link.rows(body):
                 self._policies[org, policy_id] = parse_policy(document, org, UNLIMITED)
         else:
             raise ValueError(f"a plain scan takes no `{kind}` message")

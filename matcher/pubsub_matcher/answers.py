@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 
 from pubsub_policy.views import View
 from pubsub_schemas import strict_json
 from pubsub_schemas.link import WHOLE, Answer, Hits
 from pubsub_schemas.paths import Event, Path
 
+# An answer ends early once it is this large, or has taken this long. So a batch always makes
+# progress, however costly its filters, and the proxy never takes a busy matcher for a dead one.
+ANSWER_BYTES_MAX = 4 * 1024 * 1024
+ANSWER_SECONDS_MAX = 0.25
+
+_STEPS_PER_CLOCK = 64  # Reading the clock costs as much as several hits.
 _HIT_BYTES = 64  # About what a hit costs the proxy to hold, beside its ids.
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
@@ -27,12 +34,22 @@ class Tally:
 class AnswerBuilder:
     """Events come in order. Each is cut and serialised once a view, however many share it."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, bytes_max: int, clock_s: Callable[[], float]) -> None:
+        self._bytes_free = bytes_max
+        self._clock_s = clock_s
+        self._deadline_s = clock_s() + ANSWER_SECONDS_MAX
+        self.steps = 0  # of work since the clock was last read
         self._tallies: list[Tally] = []
         self._cuts: list[bytes] = []
         self._cut_event = -1
         self._cuts_by_view: dict[frozenset[Path], _Cut] = {}
+
+    def is_full(self) -> bool:
+        return self._bytes_free < 0 or (self.steps >= _STEPS_PER_CLOCK and self.is_late())
+
+    def is_late(self) -> bool:
+        self.steps = 0
+        return self._clock_s() > self._deadline_s
 
     def shown(self, number: int, event: Event, view: View) -> Event:
         return event if view.whole else self._cut(number, event, view).shown
@@ -48,9 +65,9 @@ class AnswerBuilder:
             tally.last_event = number
             tally.events.append(number)
             tally.views.append(WHOLE if view.whole else self._cut_number(number, event, view))
-            self.size += _HIT_BYTES
+            self._bytes_free -= _HIT_BYTES
         tally.ids.append(name)
-        self.size += len(name) + 1
+        self._bytes_free -= len(name) + 1
 
     def finish(self, events_done: int) -> Answer:
         hits = [
@@ -72,7 +89,7 @@ class AnswerBuilder:
         if cut.number is None:
             cut.number = len(self._cuts)
             self._cuts.append(_serialise(cut.shown))
-            self.size += len(self._cuts[-1])
+            self._bytes_free -= len(self._cuts[-1])
         return cut.number
 
 

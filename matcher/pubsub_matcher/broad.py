@@ -28,7 +28,7 @@ def broad_readers(
     envelope: Envelope | None = None
     for item in chunk.items:
         if item.envelope is not envelope:
-            envelope, org = item.envelope, item.sender.org
+            envelope, org = item.envelope, item.envelope.sender.org
             named = [audience_of_one(envelope.sender), *(envelope.to or ())]
             groups: list[Collection[Reader]] = [members[a] for a in named if a in members]
             if envelope.to is None:
@@ -70,6 +70,6 @@ def _named_by(
     item: Item, grant: Grant, members: Mapping[Audience, set[Reader]]
 ) -> list[set[Reader]]:
     assert grant.naming is not None
-    names = values(grant.naming.source, item.event, item.sender)
+    names = values(grant.naming.source, item.event, item.envelope.sender)
     audiences = [audience_of_ref(grant.naming.ref, n) for n in names if isinstance(n, str)]
     return [members[audience] for audience in audiences if audience in members]

@@ -13,11 +13,9 @@ _SINGLE_SEARCHES_MAX = 4
 
 
 class Item(Probe):
-    def __init__(self, event: Event, envelope: Envelope, number: int, position: int) -> None:
-        super().__init__(event, envelope.sender)
-        self.envelope = envelope
+    def __init__(self, event: Event, envelope: Envelope, number: int) -> None:
+        super().__init__(event, envelope)
         self.number = number  # within the batch
-        self.position = position  # within the log
         self.candidates: list[Subscription] | None = None
 
     def add(self, subscription: Subscription) -> None:
@@ -48,14 +46,16 @@ class Chunk:
         singles = self._searched_singly.setdefault(shelf, {})
         if item.number not in singles:
             if len(singles) == _SINGLE_SEARCHES_MAX:
-                self.search(shelf, item.sender.org)
+                self.search(shelf, item.envelope.sender.org)
                 return self._grants(shelf, item)
             singles[item.number] = [grant for _, grant in shelf.conditional.search([item])]
         return singles[item.number]
 
     def search(self, shelf: Shelf, org: str) -> list[tuple[Item, Grant]]:
         """Search the org's shelf for all of that org's items."""
-        pairs = shelf.conditional.search([item for item in self.items if item.sender.org == org])
+        pairs = shelf.conditional.search(
+            [item for item in self.items if item.envelope.sender.org == org]
+        )
         found = self._found[shelf] = [None] * len(self.items)
         for item, grant in pairs:
             row = item.number - self._first

@@ -36,7 +36,7 @@ class Session:
             only = None if header["readers"] is None else set(header["readers"])
             return link.encode_answer(engine.match(runs, json.loads(body), only))
         if kind == "subscribe":
-            for subscription_id, start, document in json.loads(body):
+            for subscription_id, start, document in link.rows(body):
                 constraints = parse_filter(document, UNLIMITED)
                 engine.subscriptions.put(header["reader"], subscription_id, start, constraints)
         elif kind == "unsubscribe":
@@ -47,7 +47,7 @@ class Session:
         elif kind == "forget":
             engine.subscriptions.remove_reader(header["reader"])
         elif kind == "grant":
-            for org, policy_id, document in json.loads(body):
+            for org, policy_id, document in link.rows(body):
                 engine.grants.put(policy_id, parse_policy(document, org, UNLIMITED))
         elif kind == "revoke":
             engine.grants.remove(header["org"], header["id"])

@@ -52,6 +52,8 @@ def holds(constraint: Constraint, event: Event, parties: Parties) -> bool:
         )
     if isinstance(constraint, Within):
         found = points(constraint.point, event, parties.sender)
+        if len(found) == 1:  # The usual case, and twice as fast on PyPy without the generator.
+            return constraint.shape.contains(*found[0])
         return any(constraint.shape.contains(lon, lat) for lon, lat in found)
 
     found_values = values(constraint.source, event, parties.sender)
@@ -83,22 +85,22 @@ def points(where: Source | LatLon, event: Event, sender: Owner) -> list[Point]:
     """The places on Earth that the event gives. Trackers send latitude 91 for "unknown"."""
     if isinstance(where, LatLon):
         lons, lats = values(where.lon, event, sender), values(where.lat, event, sender)
-        pairs = [lons + lats] if len(lons) == len(lats) == 1 else []
-    else:
-        pairs = [
-            convert_all(value["coordinates"][:2], where.conversion)
-            for value in values(Source(where.key), event, sender)
-            if isinstance(value, dict)
-            and value.get("type") == "Point"
-            and isinstance(value.get("coordinates"), list)
-        ]
+        return _places(lons[0], lats[0]) if len(lons) == len(lats) == 1 else []
     found = []
-    for lon, lat in (pair for pair in pairs if len(pair) == 2):
-        if is_number(lon) and is_number(lat) and abs(lon) <= 180 and abs(lat) <= 90:
-            found.append((float(lon), float(lat)))
-            if abs(lon) == 180:  # One meridian, two names.
-                found.append((-float(lon), float(lat)))
+    for value in values(Source(where.key), event, sender):
+        is_point = isinstance(value, dict) and value.get("type") == "Point"
+        if is_point and isinstance(coordinates := value.get("coordinates"), list):
+            pair = convert_all(coordinates[:2], where.conversion)
+            found += _places(*pair) if len(pair) == 2 else []
     return found
+
+
+def _places(lon: Any, lat: Any) -> list[Point]:
+    if not (is_number(lon) and is_number(lat) and abs(lon) <= 180 and abs(lat) <= 90):
+        return []
+    if abs(lon) == 180:  # One meridian, two names.
+        return [(180.0, float(lat)), (-180.0, float(lat))]
+    return [(float(lon), float(lat))]
 
 
 def same_kind(value: object, bound: object) -> bool:

@@ -75,7 +75,7 @@ class Polygon:
         return (
             self.box.contains(lon, lat)
             and _side(self._outline, lon, lat) != _OUTSIDE
-            and all(_side(hole, lon, lat) != _INSIDE for hole in self._holes)
+            and not (self._holes and any(_side(h, lon, lat) == _INSIDE for h in self._holes))
         )
 
 
@@ -85,6 +85,8 @@ class Area(NamedTuple):
     polygons: tuple[Polygon, ...]
 
     def contains(self, lon: float, lat: float) -> bool:
+        if len(self.polygons) == 1:
+            return self.polygons[0].contains(lon, lat)
         return any(polygon.contains(lon, lat) for polygon in self.polygons)
 
     def bounds(self) -> list[Box]:

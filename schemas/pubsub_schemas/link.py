@@ -7,11 +7,11 @@ matcher knows belongs to one connection, so a proxy that reconnects sends it aga
 | `type`        | Header                                       | Body                           |
 |---------------|----------------------------------------------|--------------------------------|
 | `hello`       | `version`, `interpreter`                     |                                |
-| `grant`       |                                              | `[[org, id, policy], ...]`     |
+| `grant`       |                                              | `[org, id, policy]` a line     |
 | `revoke`      | `org`, `id`                                  |                                |
 | `reader`      | `reader` (a number), `org`, `name`, `groups` |                                |
 | `forget`      | `reader`; its subscriptions go with it       |                                |
-| `subscribe`   | `reader`                                     | `[[id, start, filter], ...]`   |
+| `subscribe`   | `reader`                                     | `[id, start, filter]` a line   |
 | `unsubscribe` | `reader`, `id`                               |                                |
 | `match`       | `runs` (see `Run`), `readers` (null for all) | the events, as one JSON array  |
 | `matched`     | see `Answer`                                 |                                |
@@ -24,6 +24,7 @@ from __future__ import annotations
 
 import json
 import struct
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 VERSION = 1
@@ -88,6 +89,11 @@ def decode_header(head: bytes) -> dict[str, Any]:
     if not isinstance(header, dict) or not isinstance(header.get("type"), str):
         raise LinkError("a frame's header has no type")
     return header
+
+
+def rows(body: bytes) -> Iterator[Any]:
+    """One at a time, so that each is garbage before it outlives PyPy's nursery."""
+    return map(json.loads, body.split(b"\n"))
 
 
 def encode_answer(answer: Answer) -> bytes:

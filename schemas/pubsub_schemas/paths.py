@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import lru_cache
 from typing import Any, Union
 
 Event = dict[str, Any]
@@ -37,6 +38,7 @@ def split_escaped(text: str, separator: str) -> tuple[str, ...]:
     return tuple("".join(part) for part in parts)
 
 
+@lru_cache(maxsize=1024)  # Filters on one path then share one copy of it.
 def parse_key(text: str) -> Key:
     """Raises ValueError, with the problem as its text."""
     if text.startswith("$"):

@@ -20,12 +20,12 @@ EVENTS = """
 """
 # A matcher that forgets the first subscription of each message.
 FAULT = """
-import json, sys
+import sys
 sys.path += {roots!r}
 from pubsub_matcher.session import Session
 handle = Session.handle
 Session.handle = lambda self, header, body: handle(
-    self, header, json.dumps(json.loads(body)[1:]) if header["type"] == "subscribe" else body
+    self, header, body.partition(b"\\n")[2] if header["type"] == "subscribe" else body
 )
 """
 

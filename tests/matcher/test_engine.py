@@ -6,6 +6,7 @@ import random
 import pytest
 
 from pubsub_matcher import engine as engine_module
+from pubsub_matcher import judge
 from pubsub_matcher.engine import Engine
 from pubsub_policy.access import Envelope, Subscriber, delivery, view_of
 from pubsub_policy.audience import parse_audience
@@ -158,8 +159,8 @@ def test_changing_a_hidden_field_changes_nothing_that_is_received(seed):
 
 
 def test_a_costly_constraint_runs_only_after_the_grant(monkeypatch):
-    world, evaluated, plain = World(), [], engine_module.matches
-    monkeypatch.setattr(engine_module, "matches", lambda *a: evaluated.append(1) or plain(*a))
+    world, evaluated, plain = World(), [], judge.matches
+    monkeypatch.setattr(judge, "matches", lambda *a: evaluated.append(1) or plain(*a))
     world.subscribe(2, "broad", [rule("text", "contains", "x")])
     world.subscribe(2, "indexed", [rule("id", "eq", 1), rule("text", "contains", "x")])
     batch = [Run(1, 1, 0, "acme", "z", None)], [{"id": 1, "text": "x"}]

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from pubsub_matcher.index import Catalog, Index, Probe, bitsets, grid, node, plan, postings, tables
+from pubsub_policy.access import Envelope
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Owner
@@ -37,7 +38,7 @@ class Checked:
         del self.entries[entry]
 
     def search(self, events):
-        found = {Probe(event, PARTIES.sender): [] for event in events}
+        found = {Probe(event, Envelope(PARTIES.sender, 0)): [] for event in events}
         for probe, entry in self.index.search(list(found)):
             found[probe].append(entry)
         return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +10,10 @@ import orjson
 
 from pubsub_loadgen.dataset import Dataset
 from pubsub_loadgen.engine.driver import ENVELOPE, Message
+from pubsub_proxy.routing.messages import bodies
 from pubsub_schemas.identity import Identity
-from pubsub_schemas.limits import KIB
 
 PUBLISHER = Identity(*ENVELOPE.sender)
-
-_BODY_BYTES = 256 * KIB
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,15 @@ class Case:
 
     def setup(self) -> Iterator[Message]:
         policies = (
-            orjson.dumps([PUBLISHER.org, str(number), {"filter": [], **policy}])
+            (PUBLISHER.org, str(number), {"filter": [], **policy})
             for number, policy in enumerate(self.policies)
         )
-        for body in _arrays(policies):
+        for body in bodies(policies):
             yield {"type": "grant"}, body
         for number, (identity, filters) in enumerate(self.readers.items()):
             who = {"org": identity.org, "name": identity.name, "groups": sorted(identity.groups)}
             yield {"type": "reader", "reader": number, **who}, b""
-            for body in _arrays(_row(*each) for each in enumerate(filters, 1)):
+            for body in bodies(_row(*each) for each in enumerate(filters, 1)):
                 yield {"type": "subscribe", "reader": number}, body
 
     def changes(self) -> list[Message]:
@@ -66,21 +64,9 @@ class Case:
         messages: list[Message] = []
         for (going, _), coming in zip(usual + spares, spares + usual, strict=True):
             messages.append(({"type": "unsubscribe", "reader": 0, "id": str(going)}, b""))
-            messages.append(({"type": "subscribe", "reader": 0}, b"[%b]" % _row(*coming)))
+            messages.append(({"type": "subscribe", "reader": 0}, orjson.dumps(_row(*coming))))
         return messages
 
 
-def _row(number: int, document: bytes) -> bytes:
-    return b'["%d",0,%b]' % (number, document)
-
-
-def _arrays(rows: Iterable[bytes]) -> Iterator[bytes]:
-    held, size = [], 0
-    for row in rows:
-        held.append(row)
-        size += len(row)
-        if size >= _BODY_BYTES:
-            yield b"[%b]" % b",".join(held)
-            held, size = [], 0
-    if held:
-        yield b"[%b]" % b",".join(held)
+def _row(number: int, document: bytes) -> object:
+    return str(number), 0, orjson.Fragment(document)

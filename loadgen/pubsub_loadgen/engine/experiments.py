@@ -14,7 +14,7 @@ from random import Random
 from typing import Any
 
 from pubsub_loadgen import dataset, workloads
-from pubsub_loadgen.engine.case import Case, Churn
+from pubsub_loadgen.engine.case import PUBLISHER, Case, Churn
 from pubsub_loadgen.engine.measure import Measurement, Runtime, measure
 from pubsub_loadgen.engine.race import FULL, QUICK
 from pubsub_loadgen.report.result import Cell, Result, at_least, at_most, bars
@@ -149,6 +149,21 @@ def permissions(runtime: Runtime, quick: bool) -> Result:
     return _compare("The cost of permission filtering", cases, runtime, quick)[0]
 
 
+def shapes(runtime: Runtime, quick: bool) -> Result:
+    """The same rectangles, written in three ways."""
+    ranges = dataset.generate("geofence", _scaled(100_000, quick), _scaled(20_000, quick))
+    boxes, polygons = [], []
+    for text in ranges.filters:
+        bounds = {(test["key"], test["op"]): test["val"] for test in json.loads(text)}
+        w, s, e, n = (bounds[key, op] for op in ("ge", "le") for key in ("lon", "lat"))
+        ring = [[w, s], [e, s], [e, n], [w, n], [w, s]]
+        boxes.append(_within({"bbox": [w, s, e, n]}))
+        polygons.append(_within({"type": "Polygon", "coordinates": [ring]}))
+    forms = {"Four ranges": ranges.filters, "within a box": boxes, "within a polygon": polygons}
+    cases = {name: Case(ranges.events, {PUBLISHER: filters}) for name, filters in forms.items()}
+    return _compare(f"{len(boxes):,} geofences", cases, runtime, quick)[0]
+
+
 def interpreters(runtime: Runtime, quick: bool) -> Result:
     rows: list[list[Cell]] = []
     for size in (100, 1000) if quick else (100, 1000, 10_000, 100_000):
@@ -169,8 +184,12 @@ def interpreters(runtime: Runtime, quick: bool) -> Result:
 
 EXPERIMENTS: dict[str, Callable[[Runtime, bool], Result]] = {
     each.__name__: each
-    for each in (growth, churn, policies, strangers, customers, permissions, interpreters)
+    for each in (growth, churn, policies, strangers, customers, permissions, shapes, interpreters)
 }
+
+
+def _within(shape: dict[str, Any]) -> bytes:
+    return dataset.compact([{"key": {"lat": "lat", "lon": "lon"}, "op": "within", "val": shape}])
 
 
 def _scaled(size: int, quick: bool) -> int:

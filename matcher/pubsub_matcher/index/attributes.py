@@ -11,9 +11,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from pubsub_policy.access import Envelope
 from pubsub_schemas import evaluator
 from pubsub_schemas.filters import LatLon, Source
-from pubsub_schemas.identity import Owner
 from pubsub_schemas.paths import Event, Meta, Path
 from pubsub_schemas.values import equality_key, is_number
 
@@ -29,11 +29,13 @@ _NO_NUMBER = math.nan, math.nan
 class Probe:
     """One event on its way through the index."""
 
-    def __init__(self, event: Event, sender: Owner) -> None:
+    # Set on few probes. PyPy keeps four attributes in an object, and allocates again for more.
+    had_lists = False  # Whether it took several ways through the tree.
+    readings: dict[object, Any] | None = None
+
+    def __init__(self, event: Event, envelope: Envelope) -> None:
         self.event = event
-        self.sender = sender
-        self.had_lists = False  # Whether it took several ways through the tree.
-        self.readings: dict[object, Any] | None = None
+        self.envelope = envelope
 
 
 Probes = Sequence[Probe]
@@ -82,7 +84,7 @@ class Attribute:
     def keys(self, probe: Probe) -> frozenset[Hashable]:
         readings = _readings(probe)
         if self not in readings:
-            values = evaluator.values(self._source, probe.event, probe.sender)
+            values = evaluator.values(self._source, probe.event, probe.envelope.sender)
             readings[self] = frozenset(map(equality_key, values))
         keys: frozenset[Hashable] = readings[self]
         return keys
@@ -115,12 +117,15 @@ class Axis:
         return extent
 
     def _numbers(self, probe: Probe) -> list[float]:
-        values = evaluator.values(self._source, probe.event, probe.sender)
+        values = evaluator.values(self._source, probe.event, probe.envelope.sender)
         return [value for value in values if is_number(value)]
 
 
 class PointAxis(Axis):
-    """The longitudes, or the latitudes, of the points that a `within` looks at."""
+    """The longitudes, or the latitudes, of the points that a `within` looks at.
+
+    A point on the 180th meridian is read as 180, never as -180.
+    """
 
     def __init__(self, where: Source | LatLon, coordinate: int) -> None:
         self._where = where
@@ -136,8 +141,8 @@ class PointAxis(Axis):
         return _NO_NUMBER if lon is ABSENT or lat is ABSENT else self._evaluated(probe)
 
     def _numbers(self, probe: Probe) -> list[float]:
-        points = evaluator.points(self._where, probe.event, probe.sender)
-        return [point[self._coordinate] for point in points]
+        points = evaluator.points(self._where, probe.event, probe.envelope.sender)
+        return [point[self._coordinate] for point in points if point[LON] != -180]
 
 
 class Catalog:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # How many cells wide a box may be. Near the least, cells hold many boxes that miss; near the most,
 # a box is copied into many cells. A wide band between them keeps the layers few.
-_SPAN_MIN, _SPAN_NEW, _SPAN_MAX = 1 / 6, 1 / 2, 2.5
+_SPAN_MIN, _SPAN_NEW, _SPAN_MAX = 1 / 10, 1 / 3, 1.5
 _CELL_BOXES_MAX = 256
 # Cells are numbered up to this in each direction, so that a cell's key fits a machine word.
 _CELL_MAX = float(2**40)

@@ -20,6 +20,7 @@ from pubsub_schemas.filters import (
     Constraint,
     Filter,
     Fits,
+    LatLon,
     OneOf,
     Or,
     Source,
@@ -58,6 +59,9 @@ def _is_exact(constraint: Constraint) -> bool:
         return not isinstance(constraint.bound, str) and abs(constraint.bound) <= _EXACT_FLOAT_MAX
     if isinstance(constraint, Fits):
         return constraint.parts[1:] in ((), ("",)) and constraint.parts != ("", "")
+    if isinstance(constraint, Within):  # One point in one box.
+        shape, is_pair = constraint.shape, isinstance(constraint.point, LatLon)
+        return is_pair and isinstance(shape, Box) and -180 < shape.west <= shape.east
     return isinstance(constraint, OneOf)
 
 
@@ -120,6 +124,7 @@ def _boxes(constraint: Within, base: Path, catalog: Catalog) -> _Alternatives:
         # Under `any` each object has its own latitude, but their joined path gives no one point.
         return [[]]
     boxes = constraint.shape.bounds()
+    boxes += [box._replace(west=180.0, east=180.0) for box in boxes if box.west == -180]
     if len(boxes) > _ALTERNATIVES_MAX:
         wests, souths, easts, norths = zip(*boxes)
         boxes = [Box(min(wests), min(souths), max(easts), max(norths))]

@@ -30,7 +30,7 @@ def forget(number: int) -> bytes:
 
 def subscribe(number: int, subscriptions: Iterable[Subscription]) -> Iterator[bytes]:
     rows = ((each.id, each.start, orjson.Fragment(each.filter)) for each in subscriptions)
-    return (link.encode({"type": "subscribe", "reader": number}, body) for body in _bodies(rows))
+    return (link.encode({"type": "subscribe", "reader": number}, body) for body in bodies(rows))
 
 
 def unsubscribe(number: int, subscription_id: str) -> bytes:
@@ -39,20 +39,21 @@ def unsubscribe(number: int, subscription_id: str) -> bytes:
 
 def grant(policies: Iterable[tuple[str, StoredPolicy]]) -> Iterator[bytes]:
     rows = ((org, policy.id, orjson.Fragment(policy.document)) for org, policy in policies)
-    return (link.encode({"type": "grant"}, body) for body in _bodies(rows))
+    return (link.encode({"type": "grant"}, body) for body in bodies(rows))
 
 
 def revoke(org: str, policy_id: str) -> bytes:
     return link.encode({"type": "revoke", "org": org, "id": policy_id})
 
 
-def _bodies(rows: Iterable[object]) -> Iterator[bytes]:
-    """JSON arrays of a moderate size, which hold all the rows between them."""
-    body = bytearray()
+def bodies(rows: Iterable[object]) -> Iterator[bytes]:
+    """Bodies of a moderate size, with a row a line, which hold all the rows between them."""
+    lines, size = [], 0
     for row in rows:
-        body += b"," + orjson.dumps(row)
-        if len(body) >= _BODY_BYTES:
-            yield b"[" + body[1:] + b"]"
-            body.clear()
-    if body:
-        yield b"[" + body[1:] + b"]"
+        lines.append(orjson.dumps(row))
+        size += len(lines[-1])
+        if size >= _BODY_BYTES:
+            yield b"\n".join(lines)
+            lines, size = [], 0
+    if lines:
+        yield b"\n".join(lines)
