@@ -1,7 +1,8 @@
-"""What a long-running role needs of its process: a log that leaks nothing, and room for sockets."""
+"""What a long-running role needs of its process: a log that leaks nothing, and room to work."""
 
 from __future__ import annotations
 
+import gc
 import logging
 import resource
 from contextlib import suppress
@@ -25,6 +26,10 @@ def prepare_process() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+
+    # The default looks for cycles every 700 objects, and so keeps promoting the requests under way
+    # until it walks every subscription, which is a pause that each stream feels.
+    gc.set_threshold(50_000)
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (hard, *_OPEN_FILES):

@@ -69,7 +69,10 @@ class Answer(NamedTuple):
 
 
 def encode(header: dict[str, Any], body: bytes = b"") -> bytes:
-    head = json.dumps(header, separators=(",", ":")).encode()
+    return frame(json.dumps(header, separators=(",", ":")).encode(), body)
+
+
+def frame(head: bytes, body: bytes) -> bytes:
     return b"".join([PREFIX.pack(len(head), len(body)), head, body])
 
 

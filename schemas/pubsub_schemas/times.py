@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import date, datetime, timedelta, timezone
+from functools import lru_cache
 
 SECOND_NS = 10**9
 
@@ -33,5 +34,10 @@ def parse_time(text: object) -> int | None:
 
 def format_time(time_ns: int) -> str:
     """In UTC, to the microsecond, and of fixed width so that text order is time order."""
-    moment = _EPOCH + timedelta(microseconds=time_ns // 1000)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    seconds, microseconds = divmod(time_ns // 1000, 10**6)
+    return f"{_format_seconds(seconds)}.{microseconds:06}Z"
+
+
+@lru_cache(maxsize=64)  # Events of the same second come together.
+def _format_seconds(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")

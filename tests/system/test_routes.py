@@ -282,6 +282,19 @@ def test_what_is_not_http_gets_a_problem_too(common, sent, status):
     assert b"application/problem+json" in answer
 
 
+def test_answers_with_no_body_and_interim_ones_are_sent(common):
+    plain = socket.create_connection(("127.0.0.1", common.port), timeout=30)
+    token = common.issue("truck", "interim", token=True)
+    with common.caller_with(None).tls.wrap_socket(plain, server_hostname="localhost") as tls:
+        tls.sendall(b"HEAD /healthz HTTP/1.1\r\n\r\n")
+        assert tls.recv(4096).startswith(b"HTTP/1.1 200")
+        head = f"POST /v1/events HTTP/1.1\r\nAuthorization: Bearer {token}\r\nConnection: close"
+        tls.sendall(f"{head}\r\nExpect: 100-continue\r\nContent-Length: {2:05000}\r\n\r\n".encode())
+        assert tls.recv(4096).startswith(b"HTTP/1.1 100")
+        tls.sendall(b"{}")
+        assert b'"accepted":1' in tls.recv(4096)
+
+
 @pytest.mark.filterwarnings("ignore:ssl.TLSVersion")
 def test_tls_before_1_2_is_refused(common):
     def handshake(version):

@@ -19,7 +19,8 @@ from pubsub_loadgen.broker.server_process import running, temporary_folder
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Event
 from pubsub_proxy.folder import Folder
-from pubsub_proxy.settings import Address
+from pubsub_proxy.settings import Address, Settings
+from pubsub_proxy.web.connection import http_protocol
 from pubsub_proxy.web.request import Receive, Scope, Send
 from pubsub_proxy.web.server import listen, tls_context
 
@@ -55,7 +56,7 @@ def _serve(folder: Folder) -> None:
     config = uvicorn.Config(
         _app,
         loop="uvloop",
-        http="httptools",
+        http=http_protocol(Settings.request_timeout_s),
         lifespan="off",
         ssl_context_factory=lambda *_: tls,
         proxy_headers=False,

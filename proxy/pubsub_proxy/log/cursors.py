@@ -40,11 +40,10 @@ class Cursors:
 
     def encode(self, mark: Mark) -> str:
         """The end of a record is spelled at random, or a repeat would show that all is quiet."""
-        number, count = positions.split(mark.position)
-        if count == positions.ALL:
-            count = _FIRST_END + secrets.randbelow(_FIRST_END)
-        position = positions.position_of(number, count)
-        return self.encode_events([(position, mark.digest)])[0].decode()
+        position = mark.position
+        if position & positions.ALL == positions.ALL:
+            position -= secrets.randbelow(_FIRST_END)
+        return self._encrypt(position.to_bytes(_POSITION_BYTES) + mark.digest[:DIGEST_BYTES]).hex()
 
     def encode_events(self, marks: Iterable[tuple[int, bytes]]) -> list[bytes]:
         blocks = [at.to_bytes(_POSITION_BYTES) + digest[:DIGEST_BYTES] for at, digest in marks]

@@ -37,33 +37,36 @@ class Batch:
 
     def _take_record(self, record: Record) -> bool:
         """Whether all of it fitted."""
-        base, stop = position_of(record.number, 0), 0
+        base = position_of(record.number, 0)
+        first = max(0, self.after - base)
+        events = self._fitting(record.events, first)
+        self.events += events
+        self.positions += range(base + first + 1, base + first + 1 + len(events))
+        last, stop = first + len(events), 0
         for entry in record.entries:
-            if not isinstance(entry, Published):
-                continue
-            start, stop = max(stop, self.after - base), stop + entry.count
-            if start >= stop:
-                continue
-            events = self._fitting(record.events, start, stop)
-            if events:
-                first = base + start + 1
-                self.events += events
-                self.positions += range(first, first + len(events))
-                self.run_numbers += [len(self.runs)] * len(events)
-                self.runs.append(
-                    Run(len(events), first, entry.time_ns, entry.org, entry.name, entry.to)
-                )
-                self.digests.append(record.digest)
-                self.end = self.positions[-1]
-            if len(events) < stop - start:
-                return False
-        return True
+            if isinstance(entry, Published):
+                start, stop = stop, stop + entry.count
+                if start < first or stop > last:  # The batch has only part of the request.
+                    start, length = max(start, first), min(stop, last) - max(start, first)
+                else:
+                    length = entry.count
+                if length > 0:
+                    self.run_numbers += [len(self.runs)] * length
+                    self.runs.append(
+                        Run(
+                            length, base + start + 1, entry.time_ns, entry.org, entry.name, entry.to
+                        )
+                    )
+                    self.digests.append(record.digest)
+        if events:
+            self.end = self.positions[-1]
+        return last >= len(record.events)
 
-    def _fitting(self, events: list[bytes], start: int, stop: int) -> list[bytes]:
+    def _fitting(self, events: list[bytes], start: int) -> list[bytes]:
         """The event that passes the limit on bytes is the last to be taken."""
         if self._bytes_free < 0:
             return []
-        events = events[start : min(stop, start + self._events_max - len(self.events))]
+        events = events[start : start + self._events_max - len(self.events)]
         size = sum(map(len, events))
         if size > self._bytes_free:
             del events[bisect_right(list(accumulate(map(len, events))), self._bytes_free) + 1 :]

@@ -15,8 +15,8 @@ _BODY_BYTES = 256 * KIB
 
 
 def match(runs: list[link.Run], events: list[bytes], readers: list[int] | None) -> bytes:
-    header = {"type": "match", "runs": runs, "readers": readers}
-    return link.encode(header, b"[%b]" % b",".join(events))
+    head = orjson.dumps({"type": "match", "runs": list(map(tuple, runs)), "readers": readers})
+    return link.frame(head, b"[%b]" % b",".join(events))
 
 
 def reader(number: int, identity: Identity) -> bytes:

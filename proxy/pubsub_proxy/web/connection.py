@@ -21,6 +21,7 @@ from pubsub_schemas.limits import KIB
 STATE_KEY = "connection"  # in the scope's `state`
 
 _HEAD_BYTES_MAX = 64 * KIB
+_CONTINUE = b"HTTP/1.1 100 "
 _UNREAD_PONGS_MAX = 10_000
 
 # Its default of 8 KiB would refuse a stream to a token that every other route takes.
@@ -38,6 +39,30 @@ class Connection:
             await self.has_room.wait()
 
 
+class _HeadJoiner:
+    """Writes an answer's head together with its body: one TLS record and system call, not two."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 ") and not data.startswith(_CONTINUE):
+            self._head = data
+        else:
+            data, self._head = self._head + data, b""
+            self._transport.write(data)
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 def http_protocol(request_timeout_s: float) -> type[asyncio.Protocol]:
     return type("HttpProtocol", (_HttpProtocol,), {"request_timeout_s": request_timeout_s})
 
@@ -49,6 +74,7 @@ class _HttpProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         # Scopes get a copy of this, and so does the websocket protocol after an upgrade.
         self.app_state = {**self.app_state, STATE_KEY: Connection(transport)}
+        self._joiner = _HeadJoiner(transport)
         self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
         self._waiting_since_s: float | None = self.loop.time()  # None while it is our turn.
         self._watchdog = self.loop.call_later(self.request_timeout_s, self._check_progress)
@@ -75,6 +101,8 @@ class _HttpProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
         super().on_headers_complete()
+        if self.cycle is not None:
+            self.cycle.transport = self._joiner  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unparsed_bytes = 0
@@ -88,6 +116,7 @@ class _HttpProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._waiting_since_s = self.loop.time()
+        self._joiner.flush()
         super().on_response_complete()
 
     def shutdown(self) -> None:
