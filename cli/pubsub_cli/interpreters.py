@@ -21,6 +21,13 @@ _PROBE = "import ssl, sys; sys.exit(sys.version_info < (3, 9))"
 _PROBE_TIMEOUT_S = 20
 # Our packages go after the standard library, so nothing installed beside them can shadow it.
 _START = "import sys; sys.path += {roots!r}; from pubsub_matcher.__main__ import main; main()"
+_PYPY_TUNING = {
+    # By default it follows the processor's largest cache, which on a server is shared and can be
+    # hundreds of megabytes. This holds a parsed batch, and is quick to collect.
+    "PYPY_GC_NURSERY": "4MB",
+    # A major collection walks every subscription. Small steps spread it over many batches.
+    "PYPY_GC_INCREMENT_STEP": "1MB",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +59,7 @@ def matcher_command(interpreter: str, folder: Folder) -> list[str]:
 
 
 def matcher_environment() -> dict[str, str]:
-    # PyPy sizes its nursery by the processor's largest cache, which on a server is shared and can
-    # be hundreds of megabytes. This one holds a parsed batch, and its pauses are short.
-    return {"PYPY_GC_NURSERY": "4MB", **os.environ}
+    return {**_PYPY_TUNING, **os.environ}
 
 
 def _runs_matchers(interpreter: str) -> bool:

@@ -23,6 +23,7 @@ _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # In WAL mode, anything less does not sync at each commit.
     "fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
+    "wal_autocheckpoint = 250",  # A commit waits for a checkpoint; the default's are 4 x as long.
 )
 _CREATE = f"""
     BEGIN;
