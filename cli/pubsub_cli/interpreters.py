@@ -23,10 +23,12 @@ _PROBE_TIMEOUT_S = 20
 _START = "import sys; sys.path += {roots!r}; from pubsub_matcher.__main__ import main; main()"
 _PYPY_TUNING = {
     # By default it follows the processor's largest cache, which on a server is shared and can be
-    # hundreds of megabytes. This holds a parsed batch, and is quick to collect.
-    "PYPY_GC_NURSERY": "4MB",
+    # hundreds of megabytes. Few events outlive this one, and it is quick to collect.
+    "PYPY_GC_NURSERY": "8MB",
     # A major collection walks every subscription. Small steps spread it over many batches.
     "PYPY_GC_INCREMENT_STEP": "1MB",
+    # Garbage may reach 40% of the live heap, not the default 82%.
+    "PYPY_GC_MAJOR_COLLECT": "1.4",
 }
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from pubsub_matcher.answers import ANSWER_BYTES_MAX, AnswerBuilder
 from pubsub_matcher.broad import broad_readers
@@ -33,7 +33,7 @@ class Engine:
         self.subscriptions = Subscriptions(catalog)
 
     def match(
-        self, runs: list[Run], events: list[Event], only: Collection[int] | None = None
+        self, runs: list[Run], events: Iterable[Event], only: Collection[int] | None = None
     ) -> Answer:
         """`only` limits the answer to those readers."""
         positions = [run.position + i for run in runs for i in range(run.length)]
@@ -47,18 +47,18 @@ class Engine:
             broad = broad_readers(chunk, self.grants, self.subscriptions.broad_readers)
             if (last := judge.judge(chunk, broad)) is not None:
                 return answer.finish(last.number + 1)
-        return answer.finish(len(events))
+        return answer.finish(len(positions))
 
 
-def _chunks(runs: list[Run], events: list[Event], size: int) -> Iterator[Chunk]:
+def _chunks(runs: list[Run], events: Iterable[Event], size: int) -> Iterator[Chunk]:
     items: list[Item] = []
-    stop = 0
+    stop, remaining = 0, iter(events)
     for run in runs:
         to = None if run.to is None else frozenset(map(Audience, run.to))
         envelope = Envelope(Owner(run.org, run.name), run.time_ns, to)
         start, stop = stop, stop + run.length
         for number in range(start, stop):
-            items.append(Item(events[number], envelope, number))
+            items.append(Item(next(remaining), envelope, number))
             if len(items) == size:
                 yield Chunk(items)
                 items = []

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import platform
 import sys
 import time
+from itertools import chain
 from typing import Any
 
 from pubsub_matcher.engine import Engine
@@ -34,7 +34,8 @@ class Session:
         if kind == "match":
             runs = [link.Run(*run) for run in header["runs"]]
             only = None if header["readers"] is None else set(header["readers"])
-            return link.encode_answer(engine.match(runs, json.loads(body), only))
+            events = chain.from_iterable(link.rows(body))
+            return link.encode_answer(engine.match(runs, events, only))
         if kind == "subscribe":
             for subscription_id, start, document in link.rows(body):
                 constraints = parse_filter(document, UNLIMITED)

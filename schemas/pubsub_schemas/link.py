@@ -13,7 +13,7 @@ matcher knows belongs to one connection, so a proxy that reconnects sends it aga
 | `forget`      | `reader`; its subscriptions go with it       |                                |
 | `subscribe`   | `reader`                                     | `[id, start, filter]` a line   |
 | `unsubscribe` | `reader`, `id`                               |                                |
-| `match`       | `runs` (see `Run`), `readers` (null for all) | the events, as one JSON array  |
+| `match`       | `runs` (see `Run`), `readers` (null for all) | the events, in an array a line |
 | `matched`     | see `Answer`                                 |                                |
 
 A reader is an identity with the groups of one credential: streams that see the same share one.
@@ -33,6 +33,8 @@ MATCHER_NAME = "matcher.pubsub-sgx.internal"
 
 PREFIX = struct.Struct(">II")
 FRAME_BYTES_MAX = 512 * 1024 * 1024
+# Enough for PyPy's parser to learn their keys, and few enough to be matched while in the cache.
+_EVENTS_A_LINE = 256
 
 WHOLE = -1  # In `Hits.views`: the event as it was published.
 
@@ -92,6 +94,11 @@ def decode_header(head: bytes) -> dict[str, Any]:
     if not isinstance(header, dict) or not isinstance(header.get("type"), str):
         raise LinkError("a frame's header has no type")
     return header
+
+
+def events_body(events: list[bytes]) -> bytes:
+    starts = range(0, len(events) or 1, _EVENTS_A_LINE)
+    return b"\n".join([b"[%b]" % b",".join(events[i : i + _EVENTS_A_LINE]) for i in starts])
 
 
 def rows(body: bytes) -> Iterator[Any]:

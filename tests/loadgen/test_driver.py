@@ -35,7 +35,7 @@ def answering(events_done):
     def handle(header, body):
         if header["type"] != "match":
             return None
-        batches.append([event["n"] for event in json.loads(body)])
+        batches.append([event["n"] for row in link.rows(body) for event in row])
         return link.encode_answer(link.Answer(events_done(batches[-1]), [], []))
 
     return handle, batches

@@ -95,7 +95,7 @@ class Driver:
     def _match(self, batch: list[bytes]) -> link.Answer:
         run = [len(batch), self._position, ENVELOPE.time_ns, *ENVELOPE.sender, None]
         header = {"type": "match", "runs": [run], "readers": None}
-        frame = self._send(header, b"[%b]" % b",".join(batch))
+        frame = self._send(header, link.events_body(batch))
         if frame is None:
             raise link.LinkError("a batch got no answer")
         body_start = link.PREFIX.size + link.decode_prefix(frame[: link.PREFIX.size])[0]

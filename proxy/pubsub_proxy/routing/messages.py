@@ -16,7 +16,7 @@ _BODY_BYTES = 256 * KIB
 
 def match(runs: list[link.Run], events: list[bytes], readers: list[int] | None) -> bytes:
     head = orjson.dumps({"type": "match", "runs": list(map(tuple, runs)), "readers": readers})
-    return link.frame(head, b"[%b]" % b",".join(events))
+    return link.frame(head, link.events_body(events))
 
 
 def reader(number: int, identity: Identity) -> bytes:
