@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 
+from pubsub_matcher.items import Item
+from pubsub_matcher.stopwatch import Stopwatch
 from pubsub_policy.views import View
 from pubsub_schemas import strict_json
+from pubsub_schemas.evaluator import MANY_STEPS, values
+from pubsub_schemas.filters import Source
 from pubsub_schemas.link import WHOLE, Answer, Hits
-from pubsub_schemas.paths import Event, Path
+from pubsub_schemas.paths import Event, Key, Path
+from pubsub_schemas.shards import shard_key
 
-# An answer ends early once it is this large, or has taken this long. So a batch always makes
-# progress, however costly its filters, and the proxy never takes a busy matcher for a dead one.
-ANSWER_BYTES_MAX = 4 * 1024 * 1024
-ANSWER_SECONDS_MAX = 0.25
+ANSWER_BYTES_MAX = 4 * 1024 * 1024  # An answer ends early once it is this large.
+CUT_STEPS = 16
 
-_STEPS_PER_CLOCK = 64  # Reading the clock costs as much as several hits.
 _HIT_BYTES = 64  # About what a hit costs the proxy to hold, beside its ids.
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
@@ -23,72 +24,85 @@ _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 class Tally:
     """One reader's hits."""
 
-    def __init__(self, reader: int) -> None:
+    def __init__(self, reader: int, by: Key | None) -> None:
         self.reader = reader
+        self.by = by
         self.last_event = -1
         self.events: list[int] = []
         self.views: list[int] = []
         self.ids: list[bytes] = []  # Each after its separator.
+        self.keys: list[int] = []
 
 
 class AnswerBuilder:
-    """Events come in order. Each is cut and serialised once a view, however many share it."""
+    """Events come in order. Each is cut and serialised once a view, however many share it.
 
-    def __init__(self, bytes_max: int, clock_s: Callable[[], float]) -> None:
+    That is charged to the publisher: its policies make the views, and hidden fields take time too.
+    """
+
+    def __init__(self, bytes_max: int, stopwatch: Stopwatch) -> None:
         self._bytes_free = bytes_max
-        self._clock_s = clock_s
-        self._deadline_s = clock_s() + ANSWER_SECONDS_MAX
-        self.steps = 0  # of work since the clock was last read
+        self._stopwatch = stopwatch
         self._tallies: list[Tally] = []
         self._cuts: list[bytes] = []
         self._cut_event = -1
         self._cuts_by_view: dict[frozenset[Path], _Cut] = {}
 
     def is_full(self) -> bool:
-        return self._bytes_free < 0 or (self.steps >= _STEPS_PER_CLOCK and self.is_late())
+        return self._bytes_free < 0
 
-    def is_late(self) -> bool:
-        self.steps = 0
-        return self._clock_s() > self._deadline_s
+    def shown(self, item: Item, view: View) -> Event:
+        return item.event if view.whole else self._cut(item, view).shown
 
-    def shown(self, number: int, event: Event, view: View) -> Event:
-        return event if view.whole else self._cut(number, event, view).shown
-
-    def add(self, tally: Tally, number: int, event: Event, view: View, name: bytes) -> None:
-        if tally.last_event == number:
+    def add(self, tally: Tally, item: Item, view: View, name: bytes) -> None:
+        if tally.last_event == item.number:
             tally.ids.append(b" ")
         else:
+            # First whatever the stopwatch may interrupt, so that the lists stay in step.
+            if tally.by is not None:
+                tally.keys.append(self._key(item, self.shown(item, view), tally.by))
             if tally.events:
                 tally.ids.append(b"\n")
             else:
                 self._tallies.append(tally)
-            tally.last_event = number
-            tally.events.append(number)
-            tally.views.append(WHOLE if view.whole else self._cut_number(number, event, view))
+            tally.last_event = item.number
+            tally.events.append(item.number)
+            tally.views.append(WHOLE if view.whole else self._cut_number(item, view))
             self._bytes_free -= _HIT_BYTES
         tally.ids.append(name)
         self._bytes_free -= len(name) + 1
 
-    def finish(self, events_done: int) -> Answer:
+    def finish(self, events_done: int, overran: tuple[str, ...] = ()) -> Answer:
         hits = [
-            Hits(each.reader, each.events, each.views, b"".join(each.ids).split(b"\n"))
+            Hits(each.reader, each.events, each.views, b"".join(each.ids).split(b"\n"), each.keys)
             for each in self._tallies
         ]
-        return Answer(events_done, hits, self._cuts)
+        costly, policy_s = self._stopwatch.costly(), self._stopwatch.policy_s()
+        return Answer(events_done, hits, self._cuts, 0.0, costly, overran, policy_s)
 
-    def _cut(self, number: int, event: Event, view: View) -> _Cut:
-        if self._cut_event != number:
-            self._cut_event, self._cuts_by_view = number, {}
+    def _key(self, item: Item, shown: Event, by: Key) -> int:
+        found = values(Source(by), shown, item.envelope.sender, self._stopwatch)
+        if found and isinstance(found[0], dict):
+            self._stopwatch.spend(MANY_STEPS)
+        return shard_key(found)
+
+    def _cut(self, item: Item, view: View) -> _Cut:
+        if self._cut_event != item.number:
+            self._cut_event, self._cuts_by_view = item.number, {}
         cut = self._cuts_by_view.get(view.fields)
         if cut is None:
-            cut = self._cuts_by_view[view.fields] = _Cut(view.cut(event))
+            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org, CUT_STEPS)
+            cut = self._cuts_by_view[view.fields] = _Cut(view.cut(item.event))
+            self._stopwatch.switch(previous)
         return cut
 
-    def _cut_number(self, number: int, event: Event, view: View) -> int:
-        cut = self._cut(number, event, view)
+    def _cut_number(self, item: Item, view: View) -> int:
+        cut = self._cut(item, view)
         if cut.number is None:
             cut.number = len(self._cuts)
+            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org, CUT_STEPS)
             self._cuts.append(_serialise(cut.shown))
+            self._stopwatch.switch(previous)
             self._bytes_free -= len(self._cuts[-1])
         return cut.number
 

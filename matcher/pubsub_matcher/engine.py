@@ -10,7 +10,8 @@ from pubsub_matcher.grants import Grants
 from pubsub_matcher.index import Catalog
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.judge import Judge
-from pubsub_matcher.subscriptions import Subscriptions
+from pubsub_matcher.stopwatch import Budget, Overrun, Stopwatch
+from pubsub_matcher.subscriptions import Reader, Subscriptions
 from pubsub_policy.access import Envelope
 from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Owner
@@ -20,33 +21,48 @@ from pubsub_schemas.paths import Event
 _CHUNK_EVENTS_MAX = 256
 # Chunks are smaller where the index is large, in case every event finds all of it.
 _CHUNK_CANDIDATES_MAX = 16_000_000
+_NO_BUDGET = Budget()
 
 
 class Engine:
     def __init__(
         self, clock_s: Callable[[], float], answer_bytes_max: int = ANSWER_BYTES_MAX
     ) -> None:
-        self._clock_s = clock_s
+        self._stopwatch = Stopwatch(clock_s)
         self._answer_bytes_max = answer_bytes_max
         catalog = Catalog()
         self.grants = Grants(catalog)
         self.subscriptions = Subscriptions(catalog)
 
     def match(
-        self, runs: list[Run], events: Iterable[Event], only: Collection[int] | None = None
+        self,
+        runs: list[Run],
+        events: Iterable[Event],
+        only: Collection[int] | None = None,
+        without: Collection[int] = (),
+        budget: Budget = _NO_BUDGET,
     ) -> Answer:
-        """`only` limits the answer to those readers."""
+        """The answer is for `only` those readers or, failing that, for all `without` these."""
+
+        def wanted(reader: Reader) -> bool:
+            return reader.number not in without if only is None else reader.number in only
+
+        stopwatch = self._stopwatch
+        stopwatch.start(budget)
         positions = [run.position + i for run in runs for i in range(run.length)]
-        answer = AnswerBuilder(self._answer_bytes_max, self._clock_s)
-        judge = Judge(self.grants, only, positions, answer)
+        answer = AnswerBuilder(self._answer_bytes_max, stopwatch)
+        judge = Judge(self.grants, wanted, positions, answer, stopwatch)
         index = self.subscriptions.index
         size = max(1, min(_CHUNK_EVENTS_MAX, _CHUNK_CANDIDATES_MAX // max(1, index.size)))
-        for chunk in _chunks(runs, events, size):
-            for item, subscription in index.search(chunk.items):
-                item.add(subscription)
-            broad = broad_readers(chunk, self.grants, self.subscriptions.broad_readers)
-            if (last := judge.judge(chunk, broad)) is not None:
-                return answer.finish(last.number + 1)
+        try:
+            for chunk in _chunks(runs, events, size):
+                for item, subscription in index.search(chunk.items):
+                    item.add(subscription)
+                broad = broad_readers(chunk, self.grants, self.subscriptions.broad_readers)
+                if (last := judge.judge(chunk, broad)) is not None:
+                    return answer.finish(last.number + 1)
+        except Overrun as overrun:
+            return answer.finish(stopwatch.event, (overrun.org,))
         return answer.finish(len(positions))
 
 

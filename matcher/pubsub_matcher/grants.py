@@ -9,7 +9,7 @@ from pubsub_policy.access import Envelope, Subscriber, covers, sees_whole
 from pubsub_policy.audience import Audience
 from pubsub_policy.policies import Policy
 from pubsub_policy.views import WHOLE, View, union
-from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.evaluator import Meter, Parties, matches
 from pubsub_schemas.filters import EqualsRef
 
 
@@ -47,12 +47,13 @@ class Sight:
         self.least = union(views) if views else None  # Every event is seen at least this much.
         self.shelves = [] if self.least is WHOLE else [s for s in shelves if s.conditional.size]
 
-    def view(self, probe: Probe, found: list[Grant]) -> View | None:
+    def view(self, probe: Probe, found: list[Grant], meter: Meter) -> View | None:
         """`found` is what the indexes of `shelves` found for the event."""
         view = self.least
         for grant in found:
+            meter.spend(1)
             if covers(grant.policy, self._subscriber, self._envelope) and (
-                not grant.residual or matches(grant.residual, probe.event, self.parties)
+                not grant.residual or matches(grant.residual, probe.event, self.parties, meter)
             ):
                 view = grant.policy.view if view is None else union([view, grant.policy.view])
         return view
@@ -95,7 +96,9 @@ class Grants:
         """Those that apply to the envelope's events."""
         return self._shelves.get(envelope.sender.org, {}) if envelope.to is None else {}
 
-    def sight(self, subscriber: Subscriber, envelope: Envelope) -> Sight:
+    def sight(self, subscriber: Subscriber, envelope: Envelope, meter: Meter) -> Sight:
         shelves = self.shelves(envelope)
         own = [shelves[audience] for audience in subscriber.audiences if audience in shelves]
+        for shelf in own:
+            meter.spend(len(shelf.unconditional))
         return Sight(subscriber, envelope, own)

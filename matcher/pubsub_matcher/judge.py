@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from pubsub_matcher.answers import AnswerBuilder, Tally
 from pubsub_matcher.grants import Grants, Sight
 from pubsub_matcher.items import Chunk, Item
+from pubsub_matcher.stopwatch import Stopwatch
 from pubsub_matcher.subscriptions import Proviso, Reader, Subscription
 from pubsub_policy.access import Envelope, may_test
 from pubsub_policy.views import View
 from pubsub_schemas.evaluator import matches
 
-_RESIDUAL_STEPS = 16  # A residual may cost as much as any number of plain hits.
+_STEPS_PER_CLOCK = 64  # Reading the clock costs as much as several hits.
+_RESIDUAL_STEPS = 16  # One that the stopwatch does not time may cost as much as this many hits.
 
 
 class _Recipient(Tally):
     """A reader within one batch. It remembers its last decisions, which the next often repeats."""
 
-    def __init__(self, reader: Reader, grants: Grants, envelope: Envelope) -> None:
-        super().__init__(reader.number)
+    def __init__(
+        self, reader: Reader, grants: Grants, envelope: Envelope, stopwatch: Stopwatch
+    ) -> None:
+        super().__init__(reader.number, reader.by)
+        self.account = stopwatch.subscriber(reader.owner.org)
         self._reader = reader
         self._grants = grants
+        self._stopwatch = stopwatch
         self._enter(envelope)
 
     def _enter(self, envelope: Envelope) -> None:
         self._envelope = envelope
-        self.sight: Sight = self._grants.sight(self._reader, envelope)
+        previous = self._stopwatch.switch_to_publisher(envelope.sender.org, 0)
+        self.sight: Sight = self._grants.sight(self._reader, envelope, self._stopwatch)
+        self._stopwatch.switch(previous)
         self._viewed = -1
         self._view = self.sight.least
         self._tested_view: View | None = None
@@ -37,7 +45,10 @@ class _Recipient(Tally):
             self._enter(item.envelope)
         if self.sight.shelves and self._viewed != item.number:
             self._viewed = item.number
-            self._view = self.sight.view(item, chunk.grants(self.sight.shelves, item))
+            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org, 0)
+            found = chunk.grants(self.sight.shelves, item)
+            self._view = self.sight.view(item, found, self._stopwatch)
+            self._stopwatch.switch(previous)
         return self._view
 
     def may_test(self, proviso: Proviso, view: View) -> bool:
@@ -45,7 +56,8 @@ class _Recipient(Tally):
             self._tested_view, self._verdicts = view, {}
         verdict = self._verdicts.get(proviso.keys)
         if verdict is None:
-            verdict = may_test(proviso.keys, view, self._reader, self._envelope)
+            keys = proviso.keys if self.by is None else [self.by, *proviso.keys]
+            verdict = may_test(keys, view, self._reader, self._envelope)
             self._verdicts[proviso.keys] = verdict
         return verdict
 
@@ -54,21 +66,26 @@ class Judge:
     def __init__(
         self,
         grants: Grants,
-        only: Collection[int] | None,
+        wanted: Callable[[Reader], bool],
         positions: list[int],
         answer: AnswerBuilder,
+        stopwatch: Stopwatch,
     ) -> None:
         self._grants = grants
-        self._only = only
+        self._wanted = wanted
         self._positions = positions  # in the log, of each event of the batch
         self._answer = answer
+        self._stopwatch = stopwatch
         self._recipients: dict[int, _Recipient] = {}
+        self._steps = 0  # of work since the deadline was last checked
 
     def judge(self, chunk: Chunk, broad: dict[int, list[Collection[Reader]]]) -> Item | None:
         """Adds the chunk's matches to the answer. Gives the item that ends it, if one does."""
+        stopwatch = self._stopwatch
         for item in chunk.items:
+            stopwatch.event = item.number
             if broad and item.number in broad:
-                self._add_broad(item, broad[item.number], chunk)
+                self._judge_broad(item, broad[item.number], chunk)
             seen: set[Subscription] | None = None
             for subscription in item.candidates or ():
                 if item.had_lists or subscription.proviso.may_repeat:
@@ -77,9 +94,13 @@ class Judge:
                         continue
                     seen.add(subscription)
                 self._judge(subscription, item, chunk)
-            if self._answer.is_full():
+            if self._steps >= _STEPS_PER_CLOCK:
+                self._steps = 0
+                stopwatch.check_deadline()
+            if stopwatch.is_up or self._answer.is_full():
                 return item
-        return chunk.items[-1] if self._answer.is_late() else None
+        stopwatch.check_deadline()
+        return chunk.items[-1] if stopwatch.is_up else None
 
     def _judge(self, subscription: Subscription, item: Item, chunk: Chunk) -> None:
         reader, proviso = subscription.reader, subscription.proviso
@@ -91,25 +112,31 @@ class Judge:
         view = None if recipient is None else recipient.view_of(item, chunk)
         if recipient is None or view is None or not recipient.may_test(proviso, view):
             return
+        if not proviso.residual and recipient.by is None:
+            self._answer.add(recipient, item, view, subscription.id)
+            return
+        self._steps += _RESIDUAL_STEPS
         # The index looked at the whole event. On paths that are in view, the cut one is the same.
-        if proviso.residual:
-            self._answer.steps += _RESIDUAL_STEPS
-            shown = self._answer.shown(item.number, item.event, view)
-            if not matches(proviso.residual, shown, recipient.sight.parties):
-                return
-        self._answer.add(recipient, item.number, item.event, view, subscription.id)
+        shown = self._answer.shown(item, view)
+        previous = self._stopwatch.switch(recipient.account)
+        if matches(proviso.residual, shown, recipient.sight.parties, self._stopwatch):
+            self._answer.add(recipient, item, view, subscription.id)
+        self._stopwatch.switch(previous)
 
-    def _add_broad(self, item: Item, groups: list[Collection[Reader]], chunk: Chunk) -> None:
+    def _judge_broad(self, item: Item, groups: list[Collection[Reader]], chunk: Chunk) -> None:
         for reader in groups[0] if len(groups) == 1 else set().union(*groups):
             recipient = self._recipient(reader, item)
             if recipient is not None and recipient.view_of(item, chunk) is not None:
+                self._stopwatch.switch(recipient.account)
                 for subscription in reader.broad.values():
-                    item.add(subscription)
+                    self._stopwatch.spend(1)
+                    self._judge(subscription, item, chunk)
+                self._stopwatch.switch(None)
 
     def _recipient(self, reader: Reader, item: Item) -> _Recipient | None:
-        self._answer.steps += 1
+        self._steps += 1
         recipient = self._recipients.get(reader.number)
-        if recipient is None and (self._only is None or reader.number in self._only):
-            recipient = _Recipient(reader, self._grants, item.envelope)
+        if recipient is None and self._wanted(reader):
+            recipient = _Recipient(reader, self._grants, item.envelope, self._stopwatch)
             self._recipients[reader.number] = recipient
         return recipient

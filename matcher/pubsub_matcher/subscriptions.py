@@ -14,9 +14,10 @@ from pubsub_schemas.paths import Key
 
 
 class Reader(Subscriber):
-    def __init__(self, number: int, identity: Identity) -> None:
+    def __init__(self, number: int, identity: Identity, by: Key | None) -> None:
         super().__init__(identity)
         self.number = number
+        self.by = by  # what its streams are sharded by
         self.subscriptions: dict[bytes, Subscription] = {}
         self.broad: dict[bytes, Subscription] = {}
         self.latest_start = 0  # Past this, no subscription's own start needs reading.
@@ -67,9 +68,9 @@ class Subscriptions:
         """The members of each audience that have a broad subscription."""
         return self._broad_readers
 
-    def add_reader(self, number: int, identity: Identity) -> None:
+    def add_reader(self, number: int, identity: Identity, by: Key | None = None) -> None:
         self.remove_reader(number)
-        self._readers[number] = Reader(number, identity)
+        self._readers[number] = Reader(number, identity, by)
 
     def remove_reader(self, number: int) -> None:
         if reader := self._readers.pop(number, None):

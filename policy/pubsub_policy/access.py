@@ -81,10 +81,15 @@ def delivery(
     subscriber: Subscriber,
     envelope: Envelope,
     event: Event,
+    by: Key | None = None,
 ) -> Event | None:
-    """What one subscription gets of one event: the definition that the matcher must agree with."""
+    """What one subscription gets of one event: the definition that the matcher must agree with.
+
+    The key that a stream is sharded `by` is tested too: which shard gets an event tells of it.
+    """
+    tested = tested_keys(constraints) | (set() if by is None else {by})
     view = view_of(policies, subscriber, envelope, event)
-    if view is None or not may_test(tested_keys(constraints), view, subscriber, envelope):
+    if view is None or not may_test(tested, view, subscriber, envelope):
         return None
     shown = view.cut(event)
     parties = Parties(envelope.sender, subscriber.owner)

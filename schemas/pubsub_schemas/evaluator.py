@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pubsub_schemas.filters import (
     AnyObject,
@@ -20,10 +20,18 @@ from pubsub_schemas.filters import (
     Source,
     Within,
 )
-from pubsub_schemas.geo import Point
+from pubsub_schemas.geo import Area, Point, Shape
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.paths import Event, Meta, values_at
+from pubsub_schemas.paths import Event, Meta, Path, values_at
 from pubsub_schemas.values import convert_all, equality_key, is_number
+
+MANY_STEPS = 2**20  # Stands for work whose size is not known before it is done.
+_CHARS_PER_STEP = 32
+
+
+class Meter(Protocol):
+    def spend(self, steps: int) -> None:
+        """Hears of work before it is done, and may raise to stop it. A step is about a look-up."""
 
 
 class Parties(NamedTuple):
@@ -33,30 +41,36 @@ class Parties(NamedTuple):
     subscriber: Owner
 
 
-def matches(constraints: Filter, event: Event, parties: Parties) -> bool:
+def matches(
+    constraints: Filter, event: Event, parties: Parties, meter: Meter | None = None
+) -> bool:
     for constraint in constraints:  # noqa: SIM110 (on PyPy, a generator here costs a third more)
-        if not holds(constraint, event, parties):
+        if not holds(constraint, event, parties, meter):
             return False
     return True
 
 
-def holds(constraint: Constraint, event: Event, parties: Parties) -> bool:
+def holds(
+    constraint: Constraint, event: Event, parties: Parties, meter: Meter | None = None
+) -> bool:
+    if meter is not None:
+        meter.spend(1)
     if isinstance(constraint, Or):
-        return any(matches(branch, event, parties) for branch in constraint.branches)
+        return any(matches(branch, event, parties, meter) for branch in constraint.branches)
     if isinstance(constraint, Not):
-        return not matches(constraint.inner, event, parties)
+        return not matches(constraint.inner, event, parties, meter)
     if isinstance(constraint, AnyObject):
         return any(
-            isinstance(value, dict) and matches(constraint.inner, value, parties)
-            for value in values_at(event, constraint.path)
+            isinstance(value, dict) and matches(constraint.inner, value, parties, meter)
+            for value in _values_at(event, constraint.path, meter)
         )
     if isinstance(constraint, Within):
-        found = points(constraint.point, event, parties.sender)
+        found = points(constraint.point, event, parties.sender, meter)
         if len(found) == 1:  # The usual case, and twice as fast on PyPy without the generator.
-            return constraint.shape.contains(*found[0])
-        return any(constraint.shape.contains(lon, lat) for lon, lat in found)
+            return _is_in(constraint.shape, found[0], meter)
+        return any(_is_in(constraint.shape, point, meter) for point in found)
 
-    found_values = values(constraint.source, event, parties.sender)
+    found_values = values(constraint.source, event, parties.sender, meter)
     if isinstance(constraint, OneOf):
         return any(equality_key(value) in constraint.keys for value in found_values)
     if isinstance(constraint, NoneOf):
@@ -67,32 +81,60 @@ def holds(constraint: Constraint, event: Event, parties: Parties) -> bool:
             for value in found_values
         )
     if isinstance(constraint, Fits):
-        return any(isinstance(text, str) and _fits(text, constraint.parts) for text in found_values)
+        return any(
+            isinstance(text, str) and _fits(text, constraint.parts, meter) for text in found_values
+        )
     if isinstance(constraint, Exists):
         return bool(found_values) == constraint.wanted
     return any(wanted in found_values for wanted in _resolve(constraint, parties.subscriber))
 
 
-def values(source: Source, event: Event, sender: Owner) -> list[Any]:
+def values(source: Source, event: Event, sender: Owner, meter: Meter | None = None) -> list[Any]:
     if isinstance(source.key, Meta):
         found = [sender.org if source.key is Meta.PUBLISHER else sender.name]
     else:
-        found = values_at(event, source.key)
+        found = _values_at(event, source.key, meter)
+    if meter is not None and found and isinstance(found[0], str):
+        meter.spend(len(found[0]) // _CHARS_PER_STEP)
     return convert_all(found, source.conversion)
 
 
-def points(where: Source | LatLon, event: Event, sender: Owner) -> list[Point]:
+def points(
+    where: Source | LatLon, event: Event, sender: Owner, meter: Meter | None = None
+) -> list[Point]:
     """The places on Earth that the event gives. Trackers send latitude 91 for "unknown"."""
     if isinstance(where, LatLon):
-        lons, lats = values(where.lon, event, sender), values(where.lat, event, sender)
+        lons = values(where.lon, event, sender, meter)
+        lats = values(where.lat, event, sender, meter)
         return _places(lons[0], lats[0]) if len(lons) == len(lats) == 1 else []
     found = []
-    for value in values(Source(where.key), event, sender):
+    for value in values(Source(where.key), event, sender, meter):
         is_point = isinstance(value, dict) and value.get("type") == "Point"
         if is_point and isinstance(coordinates := value.get("coordinates"), list):
+            if meter is not None and where.conversion is not None:
+                meter.spend(MANY_STEPS)
             pair = convert_all(coordinates[:2], where.conversion)
             found += _places(*pair) if len(pair) == 2 else []
     return found
+
+
+def _values_at(event: Event, path: Path, meter: Meter | None) -> list[Any]:
+    if meter is not None:
+        meter.spend(MANY_STEPS if _meets_list(event, path, 0) else len(path))
+    return values_at(event, path)
+
+
+def _meets_list(node: Event, path: Path, depth: int) -> bool:
+    value = node.get(path[depth])
+    if type(value) is dict and depth + 1 < len(path):
+        return _meets_list(value, path, depth + 1)
+    return type(value) is list
+
+
+def _is_in(shape: Shape, point: Point, meter: Meter | None) -> bool:
+    if meter is not None:
+        meter.spend(shape.corners if isinstance(shape, Area) else 1)
+    return shape.contains(*point)
 
 
 def _places(lon: Any, lat: Any) -> list[Point]:
@@ -107,13 +149,15 @@ def same_kind(value: object, bound: object) -> bool:
     return isinstance(value, str) if isinstance(bound, str) else is_number(value)
 
 
-def _fits(text: str, parts: tuple[str, ...]) -> bool:
+def _fits(text: str, parts: tuple[str, ...], meter: Meter | None) -> bool:
     """Taking each part at its first place is never wrong, so there is no backtracking."""
     if len(parts) == 1:
         return text == parts[0]
     start, end = len(parts[0]), len(text) - len(parts[-1])
     if start > end or not text.startswith(parts[0]) or not text.endswith(parts[-1]):
         return False
+    if meter is not None:
+        meter.spend(len(parts))
     for part in parts[1:-1]:
         start = text.find(part, start, end)
         if start < 0:

@@ -70,6 +70,7 @@ class Polygon:
         self._holes = holes
         lons, lats = zip(*outline)
         self.box = Box(min(lons), min(lats), max(lons), max(lats))
+        self.corners = len(outline) + sum(map(len, holes))
 
     def contains(self, lon: float, lat: float) -> bool:
         return (
@@ -79,10 +80,12 @@ class Polygon:
         )
 
 
-class Area(NamedTuple):
+class Area:
     """A GeoJSON Polygon or MultiPolygon."""
 
-    polygons: tuple[Polygon, ...]
+    def __init__(self, polygons: tuple[Polygon, ...]) -> None:
+        self.polygons = polygons
+        self.corners = sum(polygon.corners for polygon in polygons)
 
     def contains(self, lon: float, lat: float) -> bool:
         if len(self.polygons) == 1:

@@ -4,27 +4,41 @@ A frame is two big-endian 32-bit lengths, a JSON header and a body. The matcher 
 `hello`. It then takes messages in order, and answers each `match` and nothing else. All that a
 matcher knows belongs to one connection, so a proxy that reconnects sends it again.
 
-| `type`        | Header                                       | Body                           |
-|---------------|----------------------------------------------|--------------------------------|
-| `hello`       | `version`, `interpreter`                     |                                |
-| `grant`       |                                              | `[org, id, policy]` a line     |
-| `revoke`      | `org`, `id`                                  |                                |
-| `reader`      | `reader` (a number), `org`, `name`, `groups` |                                |
-| `forget`      | `reader`; its subscriptions go with it       |                                |
-| `subscribe`   | `reader`                                     | `[id, start, filter]` a line   |
-| `unsubscribe` | `reader`, `id`                               |                                |
-| `match`       | `runs` (see `Run`), `readers` (null for all) | the events, in an array a line |
-| `matched`     | see `Answer`                                 |                                |
+| `type`        | Header                                    | Body                           |
+|---------------|-------------------------------------------|--------------------------------|
+| `hello`       | `version`, `interpreter`                  |                                |
+| `grant`       |                                           | `[org, id, policy]` a line     |
+| `revoke`      | `org`, `id`                               |                                |
+| `reader`      | `reader`, `org`, `name`, `groups`, `by`   |                                |
+| `forget`      | `reader`; its subscriptions go with it    |                                |
+| `subscribe`   | `reader`                                  | `[id, start, filter]` a line   |
+| `unsubscribe` | `reader`                                  | an id a line, known or not     |
+| `match`       | `runs` (see `Run`), and the options below | the events, in an array a line |
+| `matched`     | see `Answer`                              |                                |
 
-A reader is an identity with the groups of one credential: streams that see the same share one.
-`reader`, `grant` and `subscribe` replace whatever had that number or id.
+A reader is a number for an identity with the groups of one credential: streams that see the same
+share one. Its `by`, if not null, is the path that its streams are sharded by. That counts as a
+tested path of its every subscription, and its hits come with keys. `reader`, `grant` and
+`subscribe` replace whatever had that number or id.
+
+| Option    | Unless it is null or absent                                                         |
+|-----------|-------------------------------------------------------------------------------------|
+| `readers` | Only these readers are answered. A batch with runs and without this is a live one   |
+| `without` | These readers are left out of a live batch                                          |
+| `follows` | If true, this live batch continues the last. If that one's answer ended early, this |
+|           | one's ends at once, with no event done                                              |
+| `share_s` | The time that one org may take in this batch: see `Answer.costly` and `policy_s`    |
+| `limit_s` | The time that one org's subscriptions may take on one event: see `Answer.overran`   |
+
+A `match` with no runs is a ping, and changes nothing.
 """
 
 from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 VERSION = 1
@@ -55,19 +69,33 @@ class Run(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """What one reader gets from a batch. The three lists run in parallel."""
+    """What one reader gets from a batch. The lists run in parallel."""
 
     reader: int
     events: list[int]  # indexes into the batch, rising
     views: list[int]  # indexes into `Answer.cuts`, or WHOLE
     ids: list[bytes]  # the matching subscriptions, joined by spaces
+    keys: list[int]  # `shards.shard_key` of each event; empty if the reader has no `by`
 
 
 class Answer(NamedTuple):
-    # A matcher stops early when its answer grows large. The rest of the batch must be sent again.
+    """A matcher stops early when its answer grows large or slow, or an org passes its budget.
+
+    The batch must then be sent again from `events_done`, and hits at or past that be ignored. An
+    org is charged only for work on what it may see, and never for a single long pause.
+    """
+
     events_done: int
     hits: list[Hits]
     cuts: list[bytes]  # events cut down to a view, as JSON
+    busy_s: float = 0.0  # spent on this message, and on all since the last answer
+    # Orgs whose subscriptions took over `share_s`. The answer ends after the event at hand.
+    costly: Sequence[str] = ()
+    # Orgs whose subscriptions were stopped at `limit_s`. The answer ends before that event.
+    overran: Sequence[str] = ()
+    # The time of each org whose policies took over `share_s`. Policies are never stopped, but
+    # the answer ends after the event at hand.
+    policy_s: Mapping[str, float] = MappingProxyType({})
 
 
 def encode(header: dict[str, Any], body: bytes = b"") -> bytes:
@@ -115,7 +143,11 @@ def encode_answer(answer: Answer) -> bytes:
         "type": "matched",
         "done": answer.events_done,
         "cuts": len(answer.cuts),
-        "hits": [[hits.reader, hits.events, hits.views] for hits in answer.hits],
+        "hits": [[hits.reader, hits.events, hits.views, hits.keys] for hits in answer.hits],
+        "busy_s": answer.busy_s,
+        "costly": answer.costly,
+        "overran": answer.overran,
+        "policy_s": dict(answer.policy_s),
     }
     return encode(header, b"\n".join(lines))
 
@@ -125,7 +157,15 @@ def decode_answer(header: dict[str, Any], body: bytes) -> Answer:
         raise LinkError("an answer was expected")
     lines = body.split(b"\n")
     hits, end = [], header["cuts"]
-    for reader, events, views in header["hits"]:
+    for reader, events, views, keys in header["hits"]:
         start, end = end, end + len(events)
-        hits.append(Hits(reader, events, views, lines[start:end]))
-    return Answer(header["done"], hits, lines[: header["cuts"]])
+        hits.append(Hits(reader, events, views, lines[start:end], keys))
+    return Answer(
+        header["done"],
+        hits,
+        lines[: header["cuts"]],
+        header["busy_s"],
+        tuple(header["costly"]),
+        tuple(header["overran"]),
+        header["policy_s"],
+    )

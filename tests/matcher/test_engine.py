@@ -1,103 +1,25 @@
 import copy
 import itertools
-import json
 import random
 
 import pytest
 
 from pubsub_matcher import engine as engine_module
 from pubsub_matcher import judge
-from pubsub_matcher.engine import Engine
-from pubsub_policy.access import Envelope, Subscriber, delivery, view_of
-from pubsub_policy.audience import parse_audience
-from pubsub_policy.policies import normalize, parse_policy
-from pubsub_schemas.filter_parser import parse_filter
+from pubsub_policy.access import Subscriber, view_of
 from pubsub_schemas.filters import tested_keys as keys_of
-from pubsub_schemas.identity import ANONYMOUS, Identity, Owner
-from pubsub_schemas.limits import Limits
-from pubsub_schemas.link import WHOLE, Run
-from pubsub_schemas.times import format_time
+from pubsub_schemas.link import Run
 from support import generators
 from support.cases import rule
-
-READERS = [
-    ANONYMOUS,
-    *(Identity(org, "x", frozenset(generators.GROUPS[:1])) for org in generators.ORGS),
-    *(Identity(org, "y", frozenset(generators.GROUPS)) for org in generators.ORGS),
-    Identity("acme", "x"),
-]
-
-
-class World:
-    """An engine, and the plain lists that say what it should answer."""
-
-    def __init__(self, clock_s=lambda: 0, **options):
-        self.engine, self.policies, self.subscriptions = Engine(clock_s, **options), {}, {}
-        for number, identity in enumerate(READERS):
-            self.engine.subscriptions.add_reader(number, identity)
-
-    def grant(self, org, policy_id, document):
-        policy = parse_policy(normalize(document, org, Limits()), org, Limits())
-        self.policies[org, policy_id] = policy
-        self.engine.grants.put(policy_id, policy)
-
-    def subscribe(self, reader, subscription_id, document, start=0):
-        self.subscriptions[reader, subscription_id] = start, parse_filter(document)
-        self.engine.subscriptions.put(reader, subscription_id, start, parse_filter(document))
-
-    def change_at_random(self, rng):
-        for _ in range(12):
-            times = {name: format_time(rng.randrange(4) * 1000) for name in ("since", "until")}
-            document = {**generators.policy(rng), **(times if rng.random() < 0.2 else {})}
-            self.grant(rng.choice(generators.ORGS[:2]), f"p{rng.randrange(12)}", document)
-        for key in rng.sample(sorted(self.policies), 3):
-            del self.policies[key]
-            self.engine.grants.remove(*key)
-        for _ in range(80):
-            document = generators.constraints(rng)[: rng.randrange(3)]
-            reader = rng.randrange(len(READERS))
-            self.subscribe(reader, f"s{rng.randrange(25)}", document, rng.choice([0, 0, 0, 12]))
-        for key in rng.sample(sorted(self.subscriptions), 20):
-            del self.subscriptions[key]
-            self.engine.subscriptions.remove(*key)
-
-    def answered(self, runs, events, only=None):
-        answer, got = self.engine.match(runs, events, only), {}
-        for hits in answer.hits:
-            assert hits.events == sorted(set(hits.events))
-            for i, view, ids in zip(hits.events, hits.views, hits.ids):
-                shown = events[i] if view == WHOLE else json.loads(answer.cuts[view])
-                for each in ids.decode().split():
-                    assert (i, hits.reader, each) not in got
-                    got[i, hits.reader, each] = json.dumps(shown)
-        return got
-
-    def expected(self, runs, events):
-        wanted, policies = {}, list(self.policies.values())
-        places = [(run, run.position + n) for run in runs for n in range(run.length)]
-        for i, (run, position) in enumerate(places):
-            envelope = envelope_of(run)
-            for (reader, each), (start, parsed) in self.subscriptions.items():
-                shown = delivery(parsed, policies, Subscriber(READERS[reader]), envelope, events[i])
-                if shown is not None and position > start:
-                    wanted[i, reader, each] = json.dumps(shown)
-        return wanted
-
-
-def envelope_of(run):
-    return Envelope(Owner(run.org, run.name), run.time_ns, run.to and frozenset(run.to))
-
-
-def random_run(rng, position):
-    org = rng.choice(generators.ORGS)
-    to = [parse_audience(generators.group(rng), org)] if rng.random() < 0.15 else None
-    return Run(4, position, rng.randrange(4) * 1000, org, rng.choice("xz"), to)
+from support.world import READERS, World, envelope_of, random_run
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_engine_equals_the_plain_rules(seed, monkeypatch):
     monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", [7, 256][seed % 2])
-    rng, world, hits = random.Random(seed), World(), 0
+    rng, hits = random.Random(seed), 0
+    keys = ["a", "a.b", "c", "$sender", "$publisher"]
+    world = World(by=dict(zip(rng.sample(range(len(READERS)), 3), rng.sample(keys, 3))))
     for _ in range(4):
         world.change_at_random(rng)
         runs = [random_run(rng, position) for position in range(1, 50, 5)]
@@ -105,6 +27,8 @@ def test_the_engine_equals_the_plain_rules(seed, monkeypatch):
         expected = world.expected(runs, events)
         assert world.answered(runs, events) == expected
         assert world.answered(runs, events, {2}) == {k: v for k, v in expected.items() if k[1] == 2}
+        others = {k: v for k, v in expected.items() if k[1] not in (1, 5)}
+        assert world.answered(runs, events, without={1, 5}) == others
         hits += len(expected)
     assert hits > 200
 

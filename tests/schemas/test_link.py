@@ -7,7 +7,12 @@ from pubsub_schemas import link
     "answer",
     [
         link.Answer(0, [], []),
-        link.Answer(3, [link.Hits(7, [0, 2], [link.WHOLE, 0], [b"a b", b"c"])], [b'{"x":"\\n"}']),
+        link.Answer(
+            3, [link.Hits(7, [0, 2], [link.WHOLE, 0], [b"a b", b"c"], [])], [b'{"x":"\\n"}']
+        ),
+        link.Answer(
+            1, [link.Hits(7, [0], [0], [b"a"], [2**32])], [b"{}"], 0.5, ("a",), ("b",), {"c": 2}
+        ),
     ],
 )
 def test_an_answer_survives_the_link(answer):
