@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
 import signal
+import socket
+from collections.abc import Callable
+from functools import partial
 
 import click
 import uvloop
@@ -15,8 +19,9 @@ from pubsub_cli.settings import BROKER_SETTINGS, Settings, with_settings
 from pubsub_cli.supervisor import SupervisedMatcher
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.folder import Folder
-from pubsub_proxy.proxy import run_proxy
+from pubsub_proxy.proxy import Proxy
 from pubsub_proxy.settings import Address
+from pubsub_proxy.web import server
 from pubsub_schemas.errors import InvalidSetting
 
 logger = logging.getLogger(__name__)
@@ -27,29 +32,33 @@ def _all_but(*names: str) -> list[str]:
 
 
 @click.command()
-@with_settings(*_all_but("matcher_addresses", "matcher_listen"))
+@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers"))
 def serve(settings: Settings) -> None:
     """Run a broker: the proxy and its matchers.
 
     An empty folder is filled with a CA, keys, config.toml and the log.
     """
+    if settings.replicas > settings.matcher_range[0]:
+        raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
     folder = _prepare(settings)
     command = matcher_command(find_interpreter(settings.pypy), folder)
-    matchers = [SupervisedMatcher(f"matcher-{i}", command) for i in range(settings.matchers)]
-    uvloop.run(_run(settings, {each.name: each.address for each in matchers}, matchers))
+    matchers = (SupervisedMatcher(f"matcher-{i}", command) for i in itertools.count())
+    _run(Proxy(settings, matchers.__next__), settings, _listener(settings))
 
 
 @click.command()
-@with_settings(*_all_but("matchers", "pypy", "matcher_listen"))
+@with_settings(*_all_but("matchers", "scale_after_s", "pypy", "matcher_listen"))
 def proxy(settings: Settings) -> None:
     """Run the proxy alone, for matchers that run elsewhere."""
     if not settings.matcher_addresses:
         fix = "give --matcher-addresses HOST:PORT for each, or use `serve`"
         raise InvalidSetting("matcher_addresses", "the proxy needs matchers", fix)
-    names = settings.matcher_addresses
-    addresses = {name: Address.parse(name, "matcher_addresses") for name in names}
+    for address in settings.matcher_addresses:
+        Address.parse(address, "matcher_addresses")
+    if settings.workers > 1 and settings.log is None:
+        raise InvalidSetting("workers", "SQLite takes one process", "add --log nats://…")
     _prepare(settings)
-    uvloop.run(_run(settings, addresses, []))
+    _run(Proxy(settings), settings, _listener(settings))
 
 
 def _prepare(settings: Settings) -> Folder:
@@ -60,22 +69,24 @@ def _prepare(settings: Settings) -> Folder:
     return folder
 
 
-async def _run(
-    settings: Settings, addresses: dict[str, Address], supervised: list[SupervisedMatcher]
-) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with asyncio.TaskGroup() as tasks:
-        running = [tasks.create_task(matcher.run()) for matcher in supervised]
-        await run_proxy(settings, addresses, _announce, stop)
-        for task in running:
-            task.cancel()
+def _listener(settings: Settings) -> Callable[[], socket.socket]:
+    return partial(server.listen, Address(settings.host, settings.port))
 
 
-def _announce(address: Address, broker: Broker) -> None:
-    interpreters = sorted({link.interpreter or "none reached yet" for link in broker.links})
+def _run(proxy: Proxy, settings: Settings, listen: Callable[[], socket.socket]) -> None:
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await proxy.run(listen, partial(_announce, settings.host), stop)
+
+    uvloop.run(until_signalled())
+
+
+def _announce(host: str, broker: Broker, port: int) -> None:
+    links = [member.link for member in broker.pool]
+    interpreters = ", ".join(sorted({link.interpreter or "none reached yet" for link in links}))
     click.echo(
-        f"Ready at https://{address} (matchers: {len(broker.links)}, {', '.join(interpreters)}). "
+        f"Ready at https://{Address(host, port)} (matchers: {len(links)}, {interpreters}). "
         "Running natively, not in an enclave."
     )

@@ -84,10 +84,14 @@ def _option(field: Field[Any]) -> Callable[[Any], Any]:
         return click.option(f"{flag}/--no-{flag[2:]}", field.name, default=None, help=meaning)
     if field.default not in (None, ()):
         meaning += f"  [default: {field.default}]"
-    metavar = {"int": "N", _TABLES: "JSON"}.get(str(field.type), "TEXT")
+    metavar = "N" if _is_number(field) else "JSON" if field.type == _TABLES else "TEXT"
     metavar = "PATH" if "Path" in str(field.type) else metavar
     repeats = field.type == _TEXTS
     return click.option(flag, field.name, metavar=metavar, multiple=repeats, help=meaning)
+
+
+def _is_number(field: Field[Any]) -> bool:
+    return str(field.type).startswith("int")
 
 
 def _flag(name: str) -> str:
@@ -131,9 +135,9 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 def _from_text(field: Field[Any], text: str, place: str) -> Any:
     value: Any = text
-    if field.type in ("int", "bool"):
+    if _is_number(field) or field.type == "bool":
         try:
-            value = int(text) if field.type == "int" else click.BOOL.convert(text, None, None)
+            value = int(text) if _is_number(field) else click.BOOL.convert(text, None, None)
         except (ValueError, click.BadParameter):
             value = text
     elif field.type == _TABLES or (field.type == _TEXTS and text.startswith('["')):
@@ -151,7 +155,9 @@ def _check(field: Field[Any], value: Any, place: str) -> Any:
         if not holds:
             raise InvalidSetting(place, "this value does not suit the setting", f"give {what}")
 
-    if field.type == "int":
+    if field.type == "int | str" and type(value) is str:
+        return value
+    if _is_number(field):
         low, high = field.metadata["low"], field.metadata["high"]
         bounds = f"from {low} to {high}" if high < 2**62 else f"of {low} or more"
         expect(type(value) is int and low <= value <= high, f"a whole number {bounds}")

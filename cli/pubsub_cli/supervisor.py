@@ -25,6 +25,12 @@ class SupervisedMatcher:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = Address(*self._listener.getsockname())
         self._command = [*command, "--supervised", str(self._listener.fileno())]
+        self._process: asyncio.subprocess.Process | None = None
+
+    def kill(self) -> None:
+        if self._process is not None:
+            with suppress(ProcessLookupError):
+                self._process.kill()
 
     async def run(self) -> NoReturn:
         """Cancelling this ends the process."""
@@ -42,7 +48,7 @@ class SupervisedMatcher:
                 await asyncio.sleep(pause_s)
 
     async def _run_once(self) -> int:
-        process = await asyncio.create_subprocess_exec(
+        self._process = process = await asyncio.create_subprocess_exec(
             *self._command,
             stdin=asyncio.subprocess.PIPE,  # The matcher exits when this closes.
             env=matcher_environment(),
@@ -53,6 +59,5 @@ class SupervisedMatcher:
         try:
             return await process.wait()
         finally:
-            with suppress(ProcessLookupError):
-                process.kill()
+            self.kill()
             await process.wait()

@@ -1,4 +1,4 @@
-"""The broker without its web layer: what each route does, once its input has been checked.
+"""The broker without its web layer: its parts, and what routes ask of them.
 
 Every method runs on the event loop.
 """
@@ -7,39 +7,34 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import logging
 import secrets
+import ssl
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.cursors import Mark
-from pubsub_proxy.routing.matcher_link import MatcherLink
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.pacing import Pacer
 from pubsub_proxy.routing.mirror import Mirror
-from pubsub_proxy.routing.placement import Placement
+from pubsub_proxy.routing.pool import Pool
+from pubsub_proxy.routing.roster import Launcher, Roster
 from pubsub_proxy.routing.router import Router
-from pubsub_proxy.routing.stream import Close, Stream
 from pubsub_proxy.settings import Settings
-from pubsub_proxy.state import commands
-from pubsub_proxy.state.expiry import IdleTimers
+from pubsub_proxy.state import commands, upkeep
 from pubsub_proxy.state.ledger import Command, Ledger
-from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription, SubscriptionsChanged
+from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
 from pubsub_proxy.state.receipts import Receipt
 from pubsub_proxy.state.state import State
+from pubsub_proxy.streaming.streams import Streams
 from pubsub_schemas import strict_json
-from pubsub_schemas.errors import OverQuota, Unavailable
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
 T = TypeVar("T")
-
-_EXPIRY_PERIOD_S = 0.5
-
-logger = logging.getLogger(__name__)
 
 
 class Accepted(NamedTuple):
@@ -54,28 +49,29 @@ def new_id() -> str:
 
 
 class Broker:
-    def __init__(self, settings: Settings, log: Log, links: list[MatcherLink]) -> None:
+    def __init__(
+        self, settings: Settings, log: Log, link_tls: ssl.SSLContext, launch: Launcher | None
+    ) -> None:
         self.settings = settings
         self.log = log
-        self.links = links
         self.state = State(settings)
-        self.placement = Placement(settings.partitions, [link.name for link in links])
-        self._ledger = Ledger(log, self.state, time.time_ns)
-        self._mirror = Mirror(self.state, links, self.placement)
-        self.router = Router(log, self._mirror, links)
-        self._timers = IdleTimers()
-        self._ledger.listeners += [self.router.follow, self._time_subscriptions]
-
-    async def restore(self) -> None:
-        """Rebuild the state from the log. Call it before `run`."""
-        await self._ledger.catch_up()
-        self._timers.restart_all(time.monotonic())
+        self.ledger = Ledger(log, self.state, time.time_ns)
+        self.pool = Pool(settings.partitions, settings.replicas)
+        mirror = Mirror(self.state, self.pool)
+        self.roster = Roster(settings, self.state, self.pool, mirror, link_tls, launch)
+        self.router = Router(settings, log, self.pool, mirror)
+        self.streams = Streams(log, self.state, self.ledger, self.router)
+        self.pacer = Pacer(settings.max_org_events_per_s, self._has_company)
 
     async def run(self) -> None:
+        """Call it once the ledger is restored."""
+        self.ledger.listeners.append(self._follow)
+        self.router.dispatcher.listeners.append(self._release_matched)
+        self.pool.listeners.append(self._release_matched)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._ledger.run())
-            tasks.create_task(self.router.run())
-            tasks.create_task(self._expire_subscriptions())
+            for part in (self.ledger, self.roster, self.router.dispatcher, self.streams):
+                tasks.create_task(part.run())
+            tasks.create_task(upkeep.keep_up(self.log, self.state, self.ledger))
 
     async def install_listed(self, policies: list[tuple[str, dict[str, Any]]]) -> None:
         """Make these (org, policy) pairs the policies of the settings.
@@ -90,7 +86,7 @@ class Broker:
 
     async def publish(self, credential: Credential, request: commands.Publication) -> Accepted:
         command = partial(commands.publish, credential.identity.owner, request)
-        result, digest = await self._ledger.submit(command, credential)
+        result, digest = await self.ledger.submit(command, credential)
         if isinstance(result, Receipt):
             return Accepted(result.accepted, self.log.cursors.encode(result.mark), True)
         return Accepted(request.event_count, self.log.cursors.encode(Mark(result, digest)), False)
@@ -98,14 +94,14 @@ class Broker:
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
         """Returns once the change is on disk, and no stream can be served as if it were not."""
         try:
-            return (await self._ledger.submit(command, credential))[0]
+            return (await self.ledger.submit(command, credential))[0]
         finally:
             # A refusal waits too: to a repeated delete, 404 says that the first one is done.
             await self.router.settled()
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that shows every change answered before now."""
-        await self._ledger.catch_up()
+        await self.ledger.catch_up()
         self.state.check_admitted(credential)
         return query(self.state)
 
@@ -113,65 +109,26 @@ class Broker:
         self, credential: Credential, requests: list[SubscriptionRequest]
     ) -> list[tuple[Subscription, bool]]:
         """Each subscription, and whether it is new."""
-        owner = credential.identity.owner
         if credential.identity.anonymous:
             longest_s = self.settings.max_anonymous_ttl_s
             requests = [r._replace(ttl_s=min(r.ttl_s or longest_s, longest_s)) for r in requests]
         by_id = {request.id or new_id(): request for request in requests}
-        for subscription_id in by_id:  # Also those that the request leaves as they are.
-            self._timers.restart(owner, subscription_id, time.monotonic())
-        return await self.write(credential, partial(commands.put_subscriptions, owner, by_id))
+        command = partial(commands.put_subscriptions, credential.identity.owner, by_id)
+        return await self.write(credential, command)
 
-    @asynccontextmanager
-    async def stream(
-        self, credential: Credential, subscription_id: str | None, after: str | None
-    ) -> AsyncIterator[Stream]:
-        """`after` is a cursor, "now", or None for the beginning."""
-        owner = credential.identity.owner
-        position = await self.read(credential, lambda _: self.log.head if after == "now" else 0)
-        if after is not None and after != "now":
-            position = await self.log.locate(after, "after")
-        # Nothing yields from here until the router has the stream, so no change slips between.
-        self.state.check_admitted(credential)
-        self._check_room_for_stream(credential)
-        position = max(position, self._earliest_start(owner, subscription_id))
-        stream = Stream(credential, subscription_id, position)
-        self.router.open(stream)
-        try:
-            yield stream
-        finally:
-            self.router.close(stream, Close.CLIENT_LEFT)
-            self._timers.restart(owner, subscription_id, time.monotonic())
+    def _follow(self, record: Record, changes: list[Change]) -> None:
+        self.router.follow(changes)
+        self.streams.follow(changes)
+        if self.pool.ready:
+            self.pacer.follow_unmatched(record)
+        self.pacer.follow_rate(record)
 
-    def _check_room_for_stream(self, credential: Credential) -> None:
-        limit = self.settings.max_streams
-        if credential.identity.anonymous:
-            limit = self.settings.max_anonymous_subscriptions
-        if self.router.stream_counts[credential.identity.owner] >= limit:
-            problem = f"{limit} streams are open already"
-            raise OverQuota(problem, "close one first", code="too_many_streams")
+    def _release_matched(self) -> None:
+        self.pacer.matched(self.router.matched)
 
-    def _earliest_start(self, owner: Owner, subscription_id: str | None) -> int:
-        if subscription_id is not None:
-            return self.state.subscription(owner, subscription_id).start
-        starts = (each.start for each in self.state.subscriptions(owner).values())
-        return min(starts, default=self.log.head)
-
-    def _time_subscriptions(self, changes: list[Change]) -> None:
-        for change in changes:
-            if isinstance(change, SubscriptionsChanged):
-                self._timers.start(change.owner, change.put, time.monotonic())
-                self._timers.stop(change.owner, change.removed)
-
-    async def _expire_subscriptions(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(_EXPIRY_PERIOD_S)
-            expired = self._timers.expired(time.monotonic(), self._mirror.has_stream)
-            try:
-                if expired:
-                    await self.write(None, partial(commands.expire_subscriptions, expired))
-            except Unavailable as error:
-                logger.warning("cannot expire subscriptions yet: %s", error)
+    def _has_company(self, org: str) -> bool:
+        streaming = self.router.readers.by_org
+        return len(streaming) > (org in streaming)
 
 
 def _listed_id(normal: dict[str, Any]) -> str:

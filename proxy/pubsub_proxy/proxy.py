@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import ipaddress
+import logging
+import socket
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from pubsub_policy.policies import normalize
@@ -13,58 +15,96 @@ from pubsub_proxy.broker import Broker
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.tickets import Tickets
-from pubsub_proxy.log.chain import Log
-from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.chain import Log, RecordMissing
+from pubsub_proxy.log.store import Store
+from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.routing import matcher_link
-from pubsub_proxy.settings import Address, Settings
-from pubsub_proxy.web import server, websocket
+from pubsub_proxy.routing.roster import Launcher
+from pubsub_proxy.settings import Settings
+from pubsub_proxy.web import server
 from pubsub_proxy.web.app import App
-from pubsub_schemas.errors import InvalidPolicy
+from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
 
 # Events are stored without matchers, so the proxy does not wait for them for ever.
 _MATCHERS_WAIT_S = 10
+_RESTORE_ATTEMPTS = 3
+_LEAVE_TIMEOUT_S = 1
+
+logger = logging.getLogger(__name__)
 
 
-async def run_proxy(
-    settings: Settings,
-    matchers: dict[str, Address],
-    on_ready: Callable[[Address, Broker], None],
-    stop: asyncio.Event,
-) -> None:
-    """Serve until `stop` is set. `matchers` gives each one's address by its name."""
-    listed = _listed_policies(settings)
-    folder = Folder(settings.dir)
-    keys = folder.log_keys()
-    tickets = Tickets(keys.ticket_key())
-    authenticator = Authenticator(folder.token_key().public_key(), tickets, settings)
-    link_tls = matcher_link.tls_context(folder.link_trust, folder.link_proxy)
-    links = [
-        matcher_link.MatcherLink(name, address, link_tls, settings.matcher_timeout_s)
-        for name, address in matchers.items()
-    ]
-    async with aclosing(SqliteStore(folder.log)) as store:
-        tls = server.tls_context(folder.ca, folder.server_certificate(_server_names(settings)))
-        broker = Broker(settings, Log(store, keys), links)
-        web = server.Server(App(broker, authenticator), tls, settings)
-        await broker.restore()
+class Proxy:
+    """With `launch` it starts matchers of its own. Without, it uses `matcher_addresses`."""
+
+    def __init__(self, settings: Settings, launch: Launcher | None = None) -> None:
+        self._settings = settings
+        self._launch = launch
+        self._listed = _listed_policies(settings)
+        self._folder = folder = Folder(settings.dir)
+        tickets = Tickets(folder.log_keys().ticket_key())
+        self._authenticator = Authenticator(folder.token_key().public_key(), tickets, settings)
+        self._link_tls = matcher_link.tls_context(folder.link_trust, folder.link_proxy)
+
+    async def run(
+        self,
+        listen: Callable[[], socket.socket],
+        on_ready: Callable[[Broker, int], None],
+        stop: asyncio.Event,
+    ) -> None:
+        """Serve until `stop` is set. `on_ready` is given the port."""
+        log_id = self._folder.log_keys().log_id
+        async with aclosing(await open_store(self._settings, self._folder.log, log_id)) as store:
+            broker = await self._restore(store)
+            with listen() as listener:
+                await self._serve(broker, listener, on_ready, stop)
+                while not stop.is_set():
+                    logger.warning("the log was trimmed past this proxy; reading its checkpoint")
+                    await self._serve(await self._restore(store), listener, None, stop)
+
+    async def _restore(self, store: Store, attempts: int = _RESTORE_ATTEMPTS) -> Broker:
+        log = Log(store, self._folder.log_keys())
+        broker = Broker(self._settings, log, self._link_tls, self._launch)
+        try:
+            await broker.ledger.restore()
+        except (
+            RecordMissing
+        ):  # Another proxy may have trimmed the log since the checkpoint was read.
+            if attempts == 1 or not store.shared:
+                raise
+            return await self._restore(store, attempts - 1)
+        return broker
+
+    async def _serve(
+        self,
+        broker: Broker,
+        listener: socket.socket,
+        on_ready: Callable[[Broker, int], None] | None,
+        stop: asyncio.Event,
+    ) -> None:
+        """Until `stop` is set, or the broker has fallen behind retention."""
+        certificate = self._folder.server_certificate(_server_names(self._settings))
+        tls = server.tls_context(self._folder.ca, certificate)
+        web = server.Server(App(broker, self._authenticator), tls, self._settings)
+        ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
-            background = [
-                tasks.create_task(broker.run()),
-                tasks.create_task(websocket.keep_time(broker)),
-            ]
-            await broker.install_listed(listed)
-            with server.listen(Address(settings.host, settings.port)) as listener:
-                await _wait_for_matchers(broker, stop)
-                on_ready(Address(settings.host, listener.getsockname()[1]), broker)
-                await web.serve_until(stop, listener)
+            background = [tasks.create_task(broker.run()), tasks.create_task(stop.wait())]
+            background[-1].add_done_callback(lambda _: ending.set())
+            await broker.install_listed(self._listed)
+            await _wait_for_matchers(broker, ending)
+            if on_ready is not None:
+                on_ready(broker, listener.getsockname()[1])
+            with listener.dup() as own:  # The server closes the socket that it is given.
+                await web.serve_until(ending, own)
+            with suppress(TimeoutError, Unavailable):
+                await asyncio.wait_for(broker.streams.presence.leave(), _LEAVE_TIMEOUT_S)
             for task in background:
                 task.cancel()
 
 
 async def _wait_for_matchers(broker: Broker, stop: asyncio.Event) -> None:
     for _ in range(_MATCHERS_WAIT_S * 50):
-        if broker.router.connected or stop.is_set():
+        if (broker.pool.ready and all(each.is_settled for each in broker.pool)) or stop.is_set():
             return
         await asyncio.sleep(1 / 50)
 

@@ -17,8 +17,15 @@ class BrokerError(Exception):
     code = "internal_error"
 
     def __init__(
-        self, problem: str, fix: str, *, field: str | None = None, code: str | None = None
+        self,
+        problem: str,
+        fix: str,
+        *,
+        field: str | None = None,
+        code: str | None = None,
+        retry_after_s: float = 1,
     ) -> None:
+        self.retry_after_s = retry_after_s
         self.detail = f"{field}: {problem}; {fix}" if field else f"{problem}; {fix}"
         self.field = field
         if code is not None:
@@ -80,8 +87,12 @@ class MethodNotAllowed(BrokerError):
     code = "method_not_allowed"
 
 
-class ForeignCursor(BrokerError):
+class Conflict(BrokerError):
     status = 409
+    code = "conflict"
+
+
+class ForeignCursor(Conflict):
     code = "foreign_cursor"
 
 

@@ -61,5 +61,5 @@ def test_a_bad_setting_is_named(load, text, variables, words):
 
 
 def test_every_setting_is_in_the_manual():
-    manual = (ROOT / "docs/settings.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [name for name in FIELDS if f"| `{name}` |" not in manual] == []

@@ -5,12 +5,14 @@ import random
 
 import pytest
 
-from pubsub_proxy.identity.credential import NO_CREDENTIAL
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.positions import BEGINNING, next_record, position_of
 from pubsub_proxy.log.records import Published, Record, encode_content
 from pubsub_proxy.routing.batch import Batch
 from pubsub_proxy.routing.lanes import Lanes
 from pubsub_proxy.routing.stream import OUTBOX_BYTES, Stream
+from pubsub_schemas.identity import Identity
 
 LARGE = bytes(OUTBOX_BYTES // 8)
 
@@ -18,6 +20,8 @@ LARGE = bytes(OUTBOX_BYTES // 8)
 class Simulation:
     def __init__(self, rng, data=LARGE):
         self.rng, self.data = rng, data
+        self.horizon, self.trouble = Horizon(), 0
+        self.gaps = {}  # For each stream, the stretches that it was told are missing.
         self.lanes = Lanes(BEGINNING)
         self.records, self.positions = [], []
         self.streams = {}  # Each one's start, its interest (every nth event), and what it got.
@@ -30,7 +34,7 @@ class Simulation:
 
     def publish(self):
         counts = [self.rng.randrange(5) for _ in range(self.rng.randrange(1, 4))]
-        entries = [Published(0, "acme", "x", count, None, None, None) for count in counts]
+        entries = [Published(0, "acme", "x", count, 0, None, None, None) for count in counts]
         number = len(self.records) + 1
         content = encode_content(entries, [b"{}"] * sum(counts))
         self.records.append(Record(number, b"", entries, content))
@@ -39,20 +43,41 @@ class Simulation:
     def open(self, start=None):
         if start is None:
             start = self.rng.choice([BEGINNING, self.head, *self.positions[-20:]])
-        stream = Stream(NO_CREDENTIAL, None, start)
+        stream = Stream(Credential(Identity(self.rng.choice("ab"), "x"), 0, 0), None, start)
+        self.gaps[stream] = []
         self.streams[stream] = start, self.rng.randrange(1, 4), []
         self.lanes.place(stream)
 
     def depart(self, lagging):
-        after = (self.lanes.next_lagging if lagging else self.lanes.next_live)(self.head)
-        if after is not None:
-            batch = Batch(
-                self.records[next_record(after) - 1 :][:3], after, self.rng.randrange(1, 9)
-            )
-            depart = self.lanes.depart_lagging if lagging else self.lanes.depart_live
-            flight = depart(batch, self.revision)
-            self.known[flight] = list(flight.lagging or self.streams)
-            self.lagging_flights += lagging
+        if not lagging:
+            if (after := self.lanes.next_live(self.head)) is not None:
+                batch = self.batch(after)
+                bypassed = bool(batch and self.rng.random() < self.trouble)
+                flight = batch and self.lanes.depart_live(batch, self.revision, bypassed)
+                present = set() if bypassed else self.streams.keys() - self.lanes.absent()
+                self.known[flight] = [each for each in self.streams if each in present]
+        elif (leader := self.lanes.next_lagging(self.head)) and (
+            batch := self.batch(leader.queued)
+        ):
+            flight = self.lanes.depart_lagging(batch, self.revision, leader)
+            self.known[flight] = [each for each in self.streams if each in flight.lagging]
+            self.lagging_flights += 1
+
+    def batch(self, after):
+        if after < self.horizon.position:
+            return self.lanes.follow_trim(self.horizon)
+        return Batch(self.records[next_record(after) - 1 :][:3], after, self.rng.randrange(1, 9))
+
+    def trim(self):
+        number = self.rng.randint(
+            self.horizon.number, max(self.horizon.number, len(self.records) - 3)
+        )
+        dropped = [at for at in self.positions if at <= position_of(number)]
+        self.horizon = Horizon(number, b"", max(dropped, default=BEGINNING))
+
+    def demote(self):
+        org = self.rng.choice("ab")
+        self.lanes.demote([each for each in self.streams if each.org == org])
 
     def land(self, early=0.2):
         if not self.lanes.flights:
@@ -60,7 +85,7 @@ class Simulation:
         flight = self.lanes.flights[0]
         done = len(flight.batch.events)
         if done and self.rng.random() < early:
-            done = self.rng.randrange(done) + 1
+            done = self.rng.randrange(done + 1)
         matches = [
             ([stream], [(at, b"", b"", b"", self.data) for at in wanted])
             for stream in self.known.pop(flight)
@@ -75,6 +100,10 @@ class Simulation:
         if deliveries := stream.take():
             self.streams[stream][2].extend(delivery[0] for delivery in deliveries)
             return
+        if gap := stream.hurdle:
+            assert stream.sent < self.horizon.last_event
+            self.gaps[stream].append(range(stream.queued + 1, gap.position + 1))
+            stream.sent, stream.queued, stream.hurdle = gap.position, gap.position, None
         self.lanes.drained(stream)
         assert self.lanes.reached(stream) >= stream.sent
         stream.sent = self.lanes.reached(stream)
@@ -93,9 +122,12 @@ class Simulation:
 
     def check(self, stream, end):
         start, _, got = self.streams[stream]
-        assert got == self.wanted(stream, [at for at in self.positions if start < at <= end])
+        due = [at for at in self.positions if start < at <= end]
+        kept = [at for at in due if not any(at in gap for gap in self.gaps[stream])]
+        assert got == self.wanted(stream, kept)
 
     def finish(self):
+        self.trouble = 0
         for _ in range(5000):
             self.depart(lagging=False)
             self.depart(lagging=True)
@@ -107,13 +139,16 @@ class Simulation:
         raise AssertionError("a stream is stuck")
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_each_stream_gets_each_of_its_events_once_and_in_order(seed):
     async def main():
         rng = random.Random(seed)
         sim = Simulation(rng)
+        sim.trouble = 0.05
         sim.open()
         steps = {
+            sim.demote: 1,
+            sim.trim: 0.3 * (seed % 2),
             sim.publish: 6,
             sim.open: 0.5,
             lambda: sim.depart(lagging=False): 14,

@@ -11,13 +11,13 @@ from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import StoreFailed
+from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.ledger import QUEUE_MAX, Ledger
 from pubsub_proxy.state.receipts import KEEP_ALL_NS, KEEP_LATEST_NS, Receipt, Receipts
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import KeyReused, OverQuota, Unauthenticated, Unavailable
 from pubsub_schemas.identity import Identity, Owner
-from pubsub_schemas.limits import Limits
 from pubsub_schemas.requests import SubscriptionRequest
 
 KEYS = LogKeys.generate()
@@ -43,7 +43,7 @@ def with_writers(tmp_path):
     def run(test, count=1, clock_ns=time.time_ns, **limits):
         async def main():
             async with aclosing(SqliteStore(tmp_path / "log.sqlite")) as store:
-                await test(*(Writer(store, Limits(**limits), clock_ns) for _ in range(count)))
+                await test(*(Writer(store, Settings(**limits), clock_ns) for _ in range(count)))
 
         asyncio.run(main())
 
@@ -140,10 +140,16 @@ def test_a_failed_commit_is_refused_and_the_next_goes_through(with_writers):
     with_writers(test)
 
 
-def test_the_queue_is_bounded(with_writers):
+def test_the_queue_is_bounded_and_one_org_cannot_fill_it(with_writers):
     async def test(writer):
-        outcomes = await writer.submit(*[publish()] * (QUEUE_MAX + 3))
-        assert sum(isinstance(each, Unavailable) for each in outcomes) == 3
+        def flood(org):
+            credential = Credential(Identity(org, "x"), 0, 2e9)
+            return [writer.ledger.submit(publish(), credential) for _ in range(QUEUE_MAX // 2 + 3)]
+
+        floods = [*flood("a"), *flood("b"), writer.ledger.submit(publish(), None)]
+        outcomes = await asyncio.gather(*floods, return_exceptions=True)
+        refusals = [type(each) for each in outcomes if isinstance(each, Exception)]
+        assert refusals == [OverQuota] * 3 + [Unavailable] * 4
 
     with_writers(test)
 

@@ -10,7 +10,7 @@ from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Published, encode_content
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.log.store import LostRace, StoreFailed
+from pubsub_proxy.log.store import StoreFailed
 from pubsub_schemas.errors import ForeignCursor, InvalidCursor
 
 KEYS = LogKeys.generate()
@@ -34,7 +34,7 @@ def with_store(path):
 
 
 def entries(n):
-    return [Published(n, "acme", "truck", 1, None, None, None)], [b'{"n":%d}' % n]
+    return [Published(n, "acme", "truck", 1, 7, None, None, None)], [b'{"n":%d}' % n]
 
 
 async def write_three(store):
@@ -44,31 +44,20 @@ async def write_three(store):
     return await log.cursor_at(position_of(3, 1))
 
 
+async def catch_up(log):
+    records = []
+    while log.head_number < await log.look_ahead():
+        records += await log.advance()
+    return records
+
+
 async def read_all(store, keys=KEYS):
-    log, events = Log(store, keys), []
-    while records := await log.advance():
-        events += [event for record in records for event in record.events]
-    return events
+    return [event for record in await catch_up(Log(store, keys)) for event in record.events]
 
 
 def edit(path, script):
     with closing(sqlite3.connect(path)) as database:
         database.executescript(script)
-
-
-def test_a_store_appends_only_at_its_end(with_store):
-    async def test(store):
-        await store.append(1, b"a")
-        for number in (1, 3):
-            with pytest.raises(LostRace):
-                await store.append(number, b"x")
-        await store.append(2, b"b")
-        await store.append(3, b"c")
-        assert await store.read(2, 100) == [b"b", b"c"]
-        assert await store.read(1, 0) == [b"a", b"b"]
-        assert await store.read(4, 100) == []
-
-    with_store(test)
 
 
 def test_one_process_owns_the_file(with_store, path):
@@ -119,7 +108,7 @@ def test_an_attempt_that_lost_its_race_cannot_be_passed_off_as_the_winner(with_s
     async def test(store):
         await write_three(store)
         log = Log(store, KEYS, cache_bytes=0)
-        await log.advance()
+        await catch_up(log)
         blobs = await store.read(1, 1000)
         loser = Sealer(KEYS).seal(2, digest_of(blobs[0]), encode_content(*entries(99)))
 
@@ -163,7 +152,7 @@ def test_cursors(with_store, path):
 
     async def locate(store, text=cursor):
         log = Log(store, KEYS)
-        await log.advance()
+        await catch_up(log)
         return await log.locate(text, "after")
 
     assert with_store(locate) == position_of(3, 1)
@@ -174,7 +163,7 @@ def test_cursors(with_store, path):
 
     async def write_another_third(store):
         log = Log(store, KEYS)
-        await log.advance()
+        await catch_up(log)
         await log.append(*entries(3))
 
     edit(path, "DELETE FROM records WHERE number = 3")

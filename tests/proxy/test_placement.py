@@ -1,15 +1,20 @@
 from collections import Counter
 
-from pubsub_proxy.routing.placement import Placement
+import pytest
+
+from pubsub_proxy.routing.placement import holders, partition_of, place
 from pubsub_schemas.identity import Owner
 
 
 def test_subscriptions_spread_over_the_matchers():
-    placement = Placement(256, ["a", "b", "c"])
-    counts = Counter(placement.matcher(Owner("acme", "x"), str(i)) for i in range(3000))
+    partitions = (partition_of(Owner("acme", "x"), str(i), 256) for i in range(3000))
+    counts = Counter(holders(partition, "abc", 1)[0] for partition in partitions)
     assert min(counts[name] for name in "abc") > 750
 
 
-def test_a_new_matcher_takes_partitions_and_no_others_move():
-    pairs = zip(Placement(256, "abc").holders, Placement(256, "abcd").holders, strict=True)
-    assert {new for old, new in pairs if old != new} == {"d"}
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_new_matcher_takes_partitions_and_no_others_move(replicas):
+    before, after = place(256, "abc", replicas), place(256, "abcd", replicas)
+    assert sum(share.bit_count() for share in after.values()) == 256 * replicas
+    assert after["d"].bit_count() > 40 * replicas
+    assert [after[name] & ~before[name] for name in "abc"] == [0, 0, 0]

@@ -2,135 +2,165 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
 
 from pubsub_proxy.log import positions
-from pubsub_proxy.log.cursors import Cursors, Mark
+from pubsub_proxy.log.cache import Cache
+from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
+from pubsub_proxy.log.cursors import DIGEST_BYTES, Cursors, Mark
+from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
-from pubsub_proxy.log.store import Store, StoreFailed
+from pubsub_proxy.log.store import Gone, LostRace, Store, StoreFailed
 from pubsub_schemas.errors import ForeignCursor
 from pubsub_schemas.limits import MIB
 
-_READ_BYTES = 1 * MIB
+READ_BYTES = 1 * MIB
+
 _CACHE_BYTES = 64 * MIB
+
+
+class RecordMissing(LogDamaged):
+    """Or another proxy has trimmed it, by a record that this one has not read yet."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number, "is missing")
 
 
 class Log:
     """Only one task at a time may move the head, by `append` or `advance`. Any may read."""
 
     def __init__(self, store: Store, keys: LogKeys, cache_bytes: int = _CACHE_BYTES) -> None:
+        self.store = store
         self.cursors = Cursors(keys.cursor_key)
-        self._store = store
-        self._sealer = Sealer(keys)
-        self._cache = _Cache(cache_bytes)
+        self.use_keys(keys)
+        self._cache = Cache(cache_bytes)
+        self._known = 0
         self.head_number = 0
-        self._head_digest = self._sealer.genesis
+        self.head_digest = self._sealer.genesis
+        self.horizon = Horizon()
 
     @property
     def head(self) -> int:
-        """The position after the last record known."""
+        """The position after the last record read."""
         return positions.position_of(self.head_number)
+
+    @property
+    def known(self) -> int:
+        """The highest number that the store is known to have."""
+        return max(self._known, self.store.heard)
+
+    def use_keys(self, keys: LogKeys) -> None:
+        self.keys, self._sealer = keys, Sealer(keys)
+
+    async def load_checkpoint(self) -> Iterable[bytes]:
+        """Puts the head at the store's checkpoint, if it has one, and gives its contents."""
+        if not (parts := await self.store.load_checkpoint()):
+            return ()
+        self.head_number, self.head_digest, contents = open_checkpoint(self.keys, parts)
+        return contents
+
+    async def save_checkpoint(self, checkpoint: Checkpoint) -> int:
+        """Gives its size. The contents are drawn in another thread."""
+        parts = await asyncio.to_thread(seal_checkpoint, self.keys, checkpoint)
+        await self.store.save_checkpoint(checkpoint.number, parts)
+        return sum(map(len, parts))
 
     async def append(self, entries: list[Entry], events: list[bytes]) -> Record:
         """Returns once the record is on disk. Raises LostRace if the head was not the store's."""
         number, content = self.head_number + 1, encode_content(entries, events)
-        blob = self._sealer.seal(number, self._head_digest, content)
+        blob = self._sealer.seal(number, self.head_digest, content)
         try:
-            await self._store.append(number, blob)
-        except StoreFailed:
-            if (await self._store.read(number, 0))[:1] != [blob]:
+            await self.store.append(number, blob)
+        except (LostRace, StoreFailed):
+            # A store that tried twice may have lost the race to itself.
+            if not await self._holds(number, blob):
                 raise
         record = Record(number, digest_of(blob), entries, content)
         self._move_head([record])
         return record
 
+    async def look_ahead(self) -> int:
+        """Asks the store for its last number."""
+        head_number, last = self.head_number, await self.store.last()
+        if last < head_number:
+            raise LogDamaged(last + 1, "is gone, with all that followed it")
+        self._known = max(self._known, last)
+        return last
+
     async def advance(self) -> list[Record]:
-        """Some of the records that the store has past the head. None means that it has no more."""
+        """One or more records past the head, while more are `known`."""
         first = self.head_number + 1
-        records = self._open(first, await self._store.read(first, _READ_BYTES), self._head_digest)
+        records = self._open(first, await self._read(first), self.head_digest)
         self._move_head(records)
         return records
 
     async def read(self, first: int) -> list[Record]:
         """One or more records from `first` on, which is at most `head_number`."""
-        if records := self._cache.run(first, _READ_BYTES):
+        if records := self._cache.run(first, READ_BYTES):
             return records
-        head_number, head_digest = self.head_number, self._head_digest
-        blobs = await self._store.read(first, _READ_BYTES)
+        head_number, head_digest = self.head_number, self.head_digest
+        blobs = await self._read(first)
         records = self._open(first, blobs[: head_number - first + 1], None)
         # A sealed attempt that lost its race opens in the same place as the winner. Only its
         # successor, or our memory of the head, shows that a record is the one in the chain.
-        if records and records[-1].number < head_number:
+        if records[-1].number < head_number:
             records.pop()
-        elif records and records[-1].digest != head_digest:
+        elif records[-1].digest != head_digest:
             raise LogDamaged(head_number, "was replaced")
         if not records:
-            raise LogDamaged(first + len(blobs), "is missing")
+            raise RecordMissing(first + len(blobs))
         self._cache.add(records)
         return records
 
     async def cursor_at(self, position: int) -> str:
-        return self.cursors.encode(Mark(position, await self._digest_at(position)))
+        digest = await self._digest_at(position)
+        return self.cursors.encode(Mark(position, digest or bytes(DIGEST_BYTES)))
 
     async def locate(self, cursor: str, field: str) -> int:
-        position, digest = self.cursors.decode(cursor, field)
-        if position > self.head or not (await self._digest_at(position)).startswith(digest):
-            raise ForeignCursor(
-                "this cursor is from another log, or from a history that a restore undid",
-                "start again without it, and expect events to be missing or repeated",
-                field=field,
-            )
-        return position
+        position, claimed = self.cursors.decode(cursor, field)
+        if position <= self.head:
+            digest = await self._digest_at(position)
+            if digest is None:  # It may be from an undone history, so it must lead to a `gap`.
+                return max(positions.BEGINNING, min(position, self.horizon.last_event - 1))
+            if digest.startswith(claimed):
+                return position
+        raise ForeignCursor(
+            "this cursor is from another log, or from a history that a restore undid",
+            "start again without it, and expect events to be missing or repeated",
+            field=field,
+        )
 
-    async def _digest_at(self, position: int) -> bytes:
+    async def _digest_at(self, position: int) -> bytes | None:
+        """None if retention has dropped it."""
         number, _ = positions.split(position)
         if number == self.head_number:
-            return self._head_digest
+            return self.head_digest
         if number == 0:
             return self._sealer.genesis
+        if number <= self.horizon.number:
+            return self.horizon.digest if number == self.horizon.number else None
         return (self._cache.run(number, 0) or await self.read(number))[0].digest
 
+    async def _holds(self, number: int, blob: bytes) -> bool:
+        with suppress(Gone):
+            if self.store.heard >= number or await self.look_ahead() >= number:
+                return (await self.store.read(number, 0))[0] == blob
+        return False
+
+    async def _read(self, first: int) -> list[bytes]:
+        try:
+            return await self.store.read(first, READ_BYTES)
+        except Gone:
+            raise RecordMissing(first) from None
+
     def _open(self, first: int, blobs: list[bytes], expected: bytes | None) -> list[Record]:
-        records = []
-        for number, blob in enumerate(blobs, first):
-            predecessor, content = self._sealer.open(number, blob)
-            if expected is not None and predecessor != expected:
-                raise LogDamaged(number, "does not follow the record before it")
-            expected = digest_of(blob)
-            records.append(Record(number, expected, decode_entries(content), content))
-        return records
+        opened = enumerate(self._sealer.open_chain(first, blobs, expected), first)
+        return [Record(n, digest, decode_entries(text), text) for n, (digest, text) in opened]
 
     def _move_head(self, records: list[Record]) -> None:
-        if records:
-            self.head_number, self._head_digest = records[-1].number, records[-1].digest
-            self._cache.add(records)
-
-
-class _Cache:
-    """Records that were lately written or read. Overflow: the one unused for longest goes."""
-
-    def __init__(self, bytes_max: int) -> None:
-        self._records: OrderedDict[int, Record] = OrderedDict()
-        self._bytes_max = self._bytes_free = bytes_max
-
-    def add(self, records: list[Record]) -> None:
-        for record in records:
-            if record.number not in self._records:
-                self._records[record.number] = record
-                self._bytes_free -= self._weight(record)
-        while self._bytes_free < 0:
-            self._bytes_free += self._weight(self._records.popitem(last=False)[1])
-
-    def run(self, first: int, bytes_wanted: int) -> list[Record]:
-        records: list[Record] = []
-        while bytes_wanted >= 0 and (record := self._records.get(first + len(records))):
-            self._records.move_to_end(record.number)
-            records.append(record)
-            bytes_wanted -= record.memory_bytes
-        return records
-
-    def _weight(self, record: Record) -> int:
-        # A record of a million tiny events is read in many batches, and must stay between them.
-        return min(record.memory_bytes, self._bytes_max // 4 + 1)
+        self.head_number, self.head_digest = records[-1].number, records[-1].digest
+        self._cache.add(records)

@@ -54,11 +54,11 @@ class LogKeys:
         return max(self.sealing_keys)
 
     def writer_key(self, key_id: int, writer_id: bytes) -> bytes:
-        return self._derive(key_id, b"writer " + writer_id)
+        return self._derive(self.sealing_keys[key_id], b"writer " + writer_id)
 
     def ticket_key(self) -> bytes:
-        return self._derive(self.current_id, b"ticket")
+        return self._derive(self.cursor_key, b"ticket")
 
-    def _derive(self, key_id: int, purpose: bytes) -> bytes:
+    def _derive(self, key: bytes, purpose: bytes) -> bytes:
         kdf = HKDF(hashes.SHA256(), _KEY_BYTES, salt=self.log_id, info=b"pubsub-sgx " + purpose)
-        return kdf.derive(self.sealing_keys[key_id])
+        return kdf.derive(key)

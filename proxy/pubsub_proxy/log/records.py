@@ -13,7 +13,12 @@ from functools import cached_property
 
 import orjson
 
+ENTRY_BYTES = 128  # About what an entry takes, beside its events, filters or policy.
+
+Volume = tuple[int, int]  # events, bytes
+
 _LENGTH_BYTES = 4
+_STORED_BYTES = 100  # About what sealing and the store add to a record.
 _OBJECT_BYTES = 64  # About what Python adds to each event, and ten times that to each entry.
 
 
@@ -21,12 +26,13 @@ _OBJECT_BYTES = 64  # About what Python adds to each event, and ten times that t
 class Entry:
     time_ns: int  # Rises with every entry, whatever the clock does.
     org: str
-    name: str  # Who asked. Empty for an anonymous caller, and for the settings.
+    name: str  # Who asked. Empty for an anonymous caller, and for the broker itself.
 
 
 @dataclass(slots=True)
 class Published(Entry):
-    count: int  # The record's next so many events are these.
+    count: int  # The record's next so many events are these,
+    size: int  # of so many bytes.
     to: list[str] | None
     key: str | None  # Hashes of the idempotency key, and of the request.
     fingerprint: str | None
@@ -65,6 +71,47 @@ class Unblocked(Entry):
     target: str
 
 
+@dataclass(slots=True)
+class Acked(Entry):
+    consumer: str
+    position: int
+
+
+@dataclass(slots=True)
+class ConsumerDeleted(Entry):
+    consumer: str
+
+
+@dataclass(slots=True)
+class Held(Entry):
+    """What a proxy's streams began and ceased to use. With neither, it says that it is alive."""
+
+    proxy: str
+    taken: list[tuple[str, str, str, str]]  # Each a `state.model.Hold`.
+    released: list[tuple[str, str, str, str]]
+
+
+@dataclass(slots=True)
+class MatcherSet(Entry):
+    address: str
+    state: str  # A `state.model.MatcherState`.
+
+
+@dataclass(slots=True)
+class Checkpointed(Entry):
+    number: int
+    size: int
+
+
+@dataclass(slots=True)
+class Trimmed(Entry):
+    """The fields of a `Horizon`."""
+
+    number: int
+    digest: str
+    last_event: int
+
+
 _KINDS: dict[str, type[Entry]] = {
     "published": Published,
     "subscribed": Subscribed,
@@ -73,6 +120,12 @@ _KINDS: dict[str, type[Entry]] = {
     "policy_deleted": PolicyDeleted,
     "blocked": Blocked,
     "unblocked": Unblocked,
+    "acked": Acked,
+    "consumer_deleted": ConsumerDeleted,
+    "held": Held,
+    "matcher_set": MatcherSet,
+    "checkpointed": Checkpointed,
+    "trimmed": Trimmed,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 
@@ -83,8 +136,16 @@ class Record:
         self.digest = digest
         self.entries = entries
         self._content = content
-        count = sum(entry.count for entry in entries if isinstance(entry, Published))
-        self.memory_bytes = 2 * len(content) + _OBJECT_BYTES * (count + 10 * len(entries))
+        self.size = len(content) + _STORED_BYTES
+        self.event_count = 0
+        self.published: dict[str, Volume] = {}  # by org
+        for entry in entries:
+            if isinstance(entry, Published):
+                self.event_count += entry.count
+                count, size = self.published.get(entry.org, (0, 0))
+                self.published[entry.org] = count + entry.count, size + entry.size + ENTRY_BYTES
+        objects = self.event_count + 10 * len(entries)
+        self.memory_bytes = 2 * len(content) + _OBJECT_BYTES * objects
 
     @cached_property
     def events(self) -> list[bytes]:

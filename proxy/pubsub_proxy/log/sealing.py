@@ -2,9 +2,9 @@
 
     format (1) | key id (4) | writer id (16) | nonce (8) | predecessor's hash (32) | ciphertext
 
-The header, the log's id and the record's number are authenticated, so a record opens only in its
-own place in its own log. Each writer has a key of its own and counts its nonces, so no pair of key
-and nonce is used twice, even after the log has been restored from a copy.
+The header, the log's id, and the record's kind and number are authenticated, so a record opens
+only in its own place in its own log. Each writer has a key of its own and counts its nonces, so no
+pair of key and nonce is used twice, even after the log has been restored from a copy.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ import hashlib
 import itertools
 import secrets
 import struct
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import lru_cache, partial
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -30,19 +31,27 @@ _NONCE_BYTES = 12
 class LogDamaged(Unavailable):
     code = "log_damaged"
 
-    def __init__(self, number: int, problem: str, fix: str = "restore the log from a copy") -> None:
-        super().__init__(f"record {number} of the log {problem}", fix)
+    def __init__(
+        self, number: int, problem: str, fix: str = "restore a backup", *, kind: str = "record"
+    ) -> None:
+        super().__init__(f"{kind} {number} of the log {problem}", fix)
 
 
 def digest_of(blob: bytes) -> bytes:
     return hashlib.sha256(blob).digest()
 
 
+def key_id_of(blob: bytes) -> int:
+    key_id: int = _HEADER.unpack_from(blob)[1]
+    return key_id
+
+
 class Sealer:
     """One writer. Make it after any fork."""
 
-    def __init__(self, keys: LogKeys) -> None:
+    def __init__(self, keys: LogKeys, kind: str = "record") -> None:
         self._keys = keys
+        self._kind = kind
         self._writer_id = secrets.token_bytes(16)
         self._nonces = itertools.count()
         self._cipher = lru_cache(64)(lambda *ids: AESGCM(keys.writer_key(*ids)))
@@ -55,15 +64,26 @@ class Sealer:
             nonce.to_bytes(_NONCE_BYTES), content, self._context(header, number)
         )
 
-    def open(self, number: int, blob: bytes) -> tuple[bytes, bytes]:
-        """The predecessor's hash, and the content."""
+    def open_chain(
+        self, first: int, blobs: list[bytes], expected: bytes | None
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Each one's hash and content. `expected` is the hash before the first, if it is known."""
+        for number, blob in enumerate(blobs, first):
+            predecessor, content = self._open(number, blob)
+            if expected is not None and predecessor != expected:
+                raise LogDamaged(number, "does not follow the one before it", kind=self._kind)
+            expected = digest_of(blob)
+            yield expected, content
+
+    def _open(self, number: int, blob: bytes) -> tuple[bytes, bytes]:
+        damaged = partial(LogDamaged, number, kind=self._kind)
         if len(blob) < _HEADER.size:
-            raise LogDamaged(number, "is cut short")
+            raise damaged("is cut short")
         version, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
         if version != FORMAT:
-            raise LogDamaged(number, f"has format {version}", "upgrade pubsub-sgx, or restore it")
+            raise damaged(f"has format {version}", "upgrade pubsub-sgx, or restore a backup")
         if key_id not in self._keys.sealing_keys:
-            raise LogDamaged(number, "is sealed with an unknown key", "check keys/log.key")
+            raise damaged("is sealed with an unknown key", "check keys/log.key")
         try:
             content = self._cipher(key_id, writer_id).decrypt(
                 nonce.to_bytes(_NONCE_BYTES),
@@ -71,8 +91,8 @@ class Sealer:
                 self._context(blob[: _HEADER.size], number),
             )
         except InvalidTag:
-            raise LogDamaged(number, "is missing, altered, moved, or of another log") from None
+            raise damaged("is altered, moved, or of another log") from None
         return predecessor, content
 
     def _context(self, header: bytes, number: int) -> bytes:
-        return header + self._keys.log_id + number.to_bytes(8)
+        return header + self._keys.log_id + number.to_bytes(8) + self._kind.encode()

@@ -1,4 +1,7 @@
-"""What the log asks of a store. A store sees only numbered ciphertext, and is not trusted."""
+"""What the log asks of a store. A store sees only numbered ciphertext, and is not trusted.
+
+Whatever reaches the store raises StoreFailed if it cannot, and within a few seconds.
+"""
 
 from __future__ import annotations
 
@@ -8,26 +11,73 @@ from pubsub_schemas.errors import Unavailable
 
 
 class LostRace(Exception):
-    """Another record has that number already. Nothing was stored."""
+    """Another record has that number already."""
+
+
+class Gone(Exception):
+    """The store does not have that record."""
 
 
 class StoreFailed(Unavailable):
-    """The store did not do as asked. An append may have happened all the same."""
+    """The store did not do as asked. A write may have happened all the same, or may yet."""
 
     code = "log_unavailable"
 
 
-class Store(Protocol):
-    async def append(self, number: int, blob: bytes) -> None:
-        """Store the blob if the last one has `number - 1`, and return once it is on disk.
+class Source(Protocol):
+    """What it takes to read a log. Records are numbered from 1."""
 
-        Numbers start at 1. Raises LostRace or StoreFailed.
-        """
+    async def last(self) -> int:
+        """The highest number, or 0, as it was at some moment during this call."""
 
     async def read(self, first: int, bytes_wanted: int) -> list[bytes]:
-        """Blobs from that number on, in order; none past the end.
+        """The blob with that number, and those that follow it without a break. Raises Gone.
 
-        It stops once it has `bytes_wanted` and at least two blobs. Raises StoreFailed.
+        It stops at the end, or once it has `bytes_wanted` and at least two blobs.
+        """
+
+    async def load_checkpoint(self) -> list[bytes]:
+        """The parts of the whole checkpoint with the highest number, if there is one."""
+
+
+class Store(Source, Protocol):
+    @property
+    def shared(self) -> bool:
+        """Whether other processes may write to it."""
+
+    @property
+    def heard(self) -> int:
+        """A number that is known to exist, without asking. It may be behind `last`."""
+
+    @property
+    def has_room(self) -> bool:
+        """False once the space that is left is needed for policies, checkpoints and trimming."""
+
+    async def wait_for(self, number: int) -> None:
+        """Returns once `heard` has reached that number."""
+
+    async def take_turn(self) -> None:
+        """Waits until an append is likely to win, and only briefly if another writer has died.
+
+        Only speed and fairness depend on it. The caller may append nothing after all.
+        """
+
+    async def append(self, number: int, blob: bytes) -> None:
+        """Stores all of the blob or none, if the last one has `number - 1`. Raises LostRace.
+
+        It returns once the blob is on disk.
+        """
+
+    async def begin_at(self, number: int) -> None:
+        """Makes an empty store take that number first, for a copy of a trimmed log."""
+
+    async def trim(self, through: int) -> None:
+        """Drops the records up to and including that one, which is never the last."""
+
+    async def save_checkpoint(self, number: int, parts: list[bytes]) -> None:
+        """Returns once it, or one with a higher number, is whole and on disk. Older ones go.
+
+        A part may be as large as a record. The parts of two calls are never mixed.
         """
 
     async def aclose(self) -> None: ...

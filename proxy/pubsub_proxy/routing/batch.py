@@ -33,7 +33,9 @@ class Batch:
 
     def end_after(self, count: int) -> int:
         """The position reached once that many of its events are done."""
-        return self.end if count == len(self.events) else self.positions[count - 1]
+        if count == len(self.events):
+            return self.end
+        return self.positions[count - 1] if count else self.after
 
     def _take_record(self, record: Record) -> bool:
         """Whether all of it fitted."""

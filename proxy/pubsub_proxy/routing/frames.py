@@ -8,6 +8,7 @@ from pubsub_schemas.limits import KIB
 
 # A frame is larger only if it has one event. The contract allows 1 MiB.
 FRAME_BYTES = 512 * KIB
+STANDBY_FRAME = '{"type":"standby"}'
 
 _EVENT = b'{"cursor":"%b","subscriptions":["%b"],%b,"data":%b}'
 _EVENT_BYTES = len(_EVENT) + 32
@@ -50,3 +51,7 @@ def events_frame(deliveries: list[Delivery]) -> str:
 
 def cursor_frame(kind: str, cursor: str) -> str:
     return f'{{"type":"{kind}","cursor":"{cursor}"}}'
+
+
+def gap_frame(cursor: str, reason: str) -> str:
+    return f'{{"type":"gap","cursor":"{cursor}","reason":"{reason}"}}'

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import orjson
 
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.routing.batch import Batch
 from pubsub_proxy.routing.frames import Delivery
-from pubsub_proxy.routing.mirror import Reader
+from pubsub_proxy.routing.pool import Outcome
+from pubsub_proxy.routing.readers import Reader
 from pubsub_proxy.routing.stream import Stream
-from pubsub_schemas.link import WHOLE, Answer, Run
+from pubsub_schemas.link import WHOLE, Run
 from pubsub_schemas.times import format_time
 
 # By index into the batch: the matching ids, joined by spaces, and the event as it is shown.
@@ -19,10 +20,10 @@ _Matches = dict[int, tuple[bytes, bytes]]
 
 
 def gather(
-    batch: Batch, answers: list[Answer], done: int, readers: Mapping[int, Reader], cursors: Cursors
+    batch: Batch, outcome: Outcome, done: int, readers: Mapping[int, Reader], cursors: Cursors
 ) -> Iterator[tuple[list[Stream], list[Delivery]]]:
     """Streams that get the same, and what they get of the first `done` events."""
-    by_reader = _merge(batch, answers)
+    by_reader = _merge(batch, outcome)
     matched = list(set().union(*by_reader.values()))
     marks = [(batch.positions[i], batch.digests[batch.run_numbers[i]]) for i in matched]
     cursor_of = dict(zip(matched, cursors.encode_events(marks), strict=True))
@@ -39,21 +40,27 @@ def gather(
             org, inside, outside = origins[batch.run_numbers[i]]
             origin = inside if org == reader.owner.org else outside
             deliveries.append((batch.positions[i], cursor_of[i], origin, *matches[i]))
-        if reader.of_all:
-            yield list(reader.of_all), deliveries
-        if reader.of_one:
-            yield from _by_subscription(reader, deliveries)
+        shares = _by_subscription(reader, deliveries)
+        if reader.by is None:
+            yield from shares
+        else:
+            keys = _shard_keys(batch, outcome, number)
+            for streams, share in shares:
+                yield from _by_shard(streams, share, keys)
 
 
-def _merge(batch: Batch, answers: list[Answer]) -> dict[int, _Matches]:
+def _merge(batch: Batch, outcome: Outcome) -> dict[int, _Matches]:
     """A reader's subscriptions are spread over the matchers, but its view is the same in each."""
     by_reader: dict[int, _Matches] = {}
-    for answer in answers:
+    for answer in outcome.answers:
         for hits in answer.hits:
             matches = by_reader.setdefault(hits.reader, {})
             for i, view, ids in zip(hits.events, hits.views, hits.ids, strict=True):
                 if i in matches:
-                    matches[i] = matches[i][0] + b" " + ids, matches[i][1]
+                    ids = matches[i][0] + b" " + ids
+                    if outcome.may_repeat:
+                        ids = b" ".join(dict.fromkeys(ids.split()))
+                    matches[i] = ids, matches[i][1]
                 else:
                     matches[i] = ids, batch.events[i] if view == WHOLE else answer.cuts[view]
     return by_reader
@@ -62,6 +69,10 @@ def _merge(batch: Batch, answers: list[Answer]) -> dict[int, _Matches]:
 def _by_subscription(
     reader: Reader, deliveries: list[Delivery]
 ) -> Iterator[tuple[list[Stream], list[Delivery]]]:
+    if reader.of_all:
+        yield list(reader.of_all), deliveries
+    if not reader.of_one:
+        return
     shares: dict[bytes, list[Delivery]] = {}
     for position, cursor, origin, ids, data in deliveries:
         for each in ids.split():
@@ -69,6 +80,22 @@ def _by_subscription(
     for each, share in shares.items():
         if streams := reader.of_one.get(each.decode()):
             yield list(streams), share
+
+
+def _shard_keys(batch: Batch, outcome: Outcome, reader: int) -> dict[int, int]:
+    """By position."""
+    found = (hits for answer in outcome.answers for hits in answer.hits if hits.reader == reader)
+    pairs = (pair for hits in found for pair in zip(hits.events, hits.keys, strict=True))
+    return {batch.positions[i]: key for i, key in pairs}
+
+
+def _by_shard(
+    streams: Collection[Stream], deliveries: list[Delivery], keys: dict[int, int]
+) -> Iterator[tuple[list[Stream], list[Delivery]]]:
+    for stream in streams:
+        assert stream.shard is not None
+        if share := [each for each in deliveries if stream.shard.holds(keys[each[0]])]:
+            yield [stream], share
 
 
 def _origins(run: Run) -> tuple[str, bytes, bytes]:

@@ -5,8 +5,9 @@ A stream is in one of three places.
 - Live. These streams share each new batch, several of which are in flight at once.
 - Lagging. These take turns. A turn serves one stream, and every other that is within the same
   batch. Turns alternate between the stream that is furthest behind, so that many streams merge
-  into one pass over the log, and the one that has waited longest, so that none starves.
-- Parked, with a full outbox, until its socket has taken it all.
+  into one pass over the log, and the one that has waited longest, so that none starves. The streams
+  of an org whose filters are costly are sent here, and share their turns with no other org.
+- Parked: with a full outbox, until its socket has taken it all, or before a hurdle.
 
 All flights land in the order in which they left, as a matcher answers in the order it is asked.
 """
@@ -17,9 +18,10 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.routing.batch import EVENTS_MAX, Batch
 from pubsub_proxy.routing.frames import Delivery, pack
-from pubsub_proxy.routing.stream import Stream
+from pubsub_proxy.routing.stream import Gap, Hurdle, Stream
 
 LIVE_FLIGHTS_MAX = 4
 
@@ -31,6 +33,9 @@ class Flight:
     batch: Batch
     revision: int  # of the policies and subscriptions that they held when it left
     lagging: set[Stream] | None  # None for the live streams, whichever they are when it lands.
+    org: str | None = None  # If it is for the lagging streams of one org alone.
+    follows: bool = False  # It goes on from a live flight that is still out.
+    bypassed: bool = False  # The live lane passes over it, and leaves its streams behind.
     void: bool = False
 
 
@@ -41,44 +46,65 @@ class Lanes:
         self._live: set[Stream] = set()
         self._lagging: dict[Stream, None] = {}  # The longest unserved comes first.
         self._parked: set[Stream] = set()
+        self._costly: set[Stream] = set()
         self._live_left = head  # Live flights cover the log up to here,
-        self._live_landed = head  # and have landed up to here.
+        self.live_landed = head  # and have landed up to here.
         self._turns = 0
+        self.moves = 0  # Rises whenever `absent` may have changed.
+
+    def absent(self) -> set[Stream]:
+        """Streams that cannot become live before a live flight that left now has landed."""
+        return self._parked | self._costly
 
     def place(self, stream: Stream) -> None:
         """Flights that left before now may lack the stream's matches."""
-        self.remove(stream)
-        if stream.queued >= self._live_left:
+        self._unseat(stream)
+        if stream.hurdle is not None:
+            self._parked.add(stream)
+        elif stream.queued >= self._live_left:
+            self._costly.discard(stream)
             self._live.add(stream)
         else:
             self._lagging[stream] = None
 
     def remove(self, stream: Stream) -> None:
-        self._live.discard(stream)
-        self._lagging.pop(stream, None)
-        self._parked.discard(stream)
+        self._unseat(stream)
+        self._costly.discard(stream)
 
     def drained(self, stream: Stream) -> bool:
         """The stream's outbox is empty. Says whether that puts it back to work."""
-        if stream not in self._parked:
+        if stream not in self._parked or stream.hurdle is not None:
             return False
         self.place(stream)
         return True
 
+    def halt(self, stream: Stream, hurdle: Hurdle) -> None:
+        """The stream meets the hurdle once it has sent what it holds."""
+        stream.queued, stream.hurdle = self.reached(stream), hurdle
+        self.place(stream)
+        stream.has_work.set()
+
+    def demote(self, streams: Iterable[Stream]) -> None:
+        for stream in streams:
+            if stream in self._live:
+                self._leave_behind(stream)
+            self._costly.add(stream)
+        self.moves += 1
+
     def reached(self, stream: Stream) -> int:
         """Its matches up to here are queued. Idle live streams are not updated one by one."""
-        return max(stream.queued, self._live_landed) if stream in self._live else stream.queued
+        return max(stream.queued, self.live_landed) if stream in self._live else stream.queued
 
     def next_live(self, head: int) -> int | None:
         """The position after which a live batch should start now, if one should."""
         if not self._live and not self._lagging:
-            self._live_landed = head
+            self.live_landed = head
             self._recall_live()
         in_flight = sum(flight.lagging is None for flight in self.flights)
         return self._live_left if self._live_left < head and in_flight < LIVE_FLIGHTS_MAX else None
 
-    def next_lagging(self, head: int) -> int | None:
-        """The same for the lagging streams, which have one flight at a time."""
+    def next_lagging(self, head: int) -> Stream | None:
+        """The lagging stream whose turn it is now, if any's is. They have one flight at a time."""
         if any(flight.lagging is not None for flight in self.flights):
             return None
         for stream in [each for each in self._lagging if each.queued >= head]:
@@ -87,22 +113,31 @@ class Lanes:
             return None
         self._turns += 1
         if self._turns % 2:
-            return min(stream.queued for stream in self._lagging)
-        return next(iter(self._lagging)).queued
+            return min(self._lagging, key=lambda stream: stream.queued)
+        return next(iter(self._lagging))
 
-    def depart_live(self, batch: Batch, revision: int) -> Flight | None:
+    def depart_live(self, batch: Batch, revision: int, bypassed: bool = False) -> Flight | None:
         """None if the lane moved while the batch was being read."""
         if batch.after != self._live_left:
             return None
-        self._live_left = batch.end
-        self.flights.append(Flight(batch, revision, None))
+        follows, self._live_left = self._live_left > self.live_landed, batch.end
+        self.flights.append(Flight(batch, revision, None, follows=follows, bypassed=bypassed))
         return self.flights[-1]
 
-    def depart_lagging(self, batch: Batch, revision: int) -> Flight | None:
-        streams = {each for each in self._lagging if batch.after <= each.queued < batch.end}
+    def depart_lagging(
+        self, batch: Batch, revision: int, leader: Stream, apart: bool = False
+    ) -> Flight | None:
+        """With `apart`, it takes only streams of the leader's org."""
+        org = leader.org if apart or leader in self._costly else None
+        streams = {
+            each
+            for each in self._lagging
+            if batch.after <= each.queued < batch.end
+            and (each not in self._costly if org is None else each.org == org)
+        }
         if not streams:
             return None
-        self.flights.append(Flight(batch, revision, streams))
+        self.flights.append(Flight(batch, revision, streams, org))
         return self.flights[-1]
 
     def land(self, done: int, matches: Iterable[tuple[list[Stream], list[Delivery]]]) -> None:
@@ -111,22 +146,38 @@ class Lanes:
         if flight.void:
             return
         batch, end = flight.batch, flight.batch.end_after(done)
-        if flight.lagging is None:
-            aboard = self._live
-        else:
-            aboard = {s for s in flight.lagging if s in self._lagging and s.queued >= batch.after}
+        aboard = self._live if flight.lagging is None else flight.lagging
         for streams, deliveries in matches:
             if recipients := [stream for stream in streams if stream in aboard]:
                 self._deliver(recipients, deliveries, flight.revision)
         if flight.lagging is None:
-            self.live_events_max = _next_size(self.live_events_max, done, len(batch.events))
-            self._live_landed = end
-            if end < batch.end:
-                self._recall_live()
-        else:
+            self._land_live(flight, done, end)
+            return
+        if flight.org is None:
             self.lagging_events_max = _next_size(self.lagging_events_max, done, len(batch.events))
-            for stream in aboard - self._parked:
-                self._advance_lagging(stream, end)
+        for stream in aboard - self._parked:
+            self._advance_lagging(stream, end)
+        if flight.org is not None:  # Until it is found costly again.
+            self._costly -= aboard
+
+    def pass_over(self, batch: Batch, org: str) -> None:
+        """That org's lagging streams get a gap for the batch's one event."""
+        (position,) = batch.positions
+        for stream in list(self._lagging):
+            if stream.org == org and batch.after <= stream.queued < position:
+                self.halt(stream, Gap(position, "unmatchable"))
+
+    def follow_trim(self, horizon: Horizon) -> None:
+        """Nothing before the horizon can be read any more."""
+        if self._live_left < horizon.position:
+            for stream in list(self._live):
+                self._leave_behind(stream)
+            self.live_landed = horizon.position
+            self._recall_live()
+        for stream in [each for each in self._lagging if each.queued < horizon.position]:
+            stream.queued = horizon.skip_to(stream.queued)
+            if stream.queued < horizon.position:
+                self.halt(stream, Gap(horizon.position, "retention"))
 
     def void_older_than(self, revision: int) -> None:
         for flight in self.flights:
@@ -143,33 +194,60 @@ class Lanes:
         """The streams that cannot go on until the log after that position can be read."""
         return [each for each in (*self._live, *self._lagging) if self.reached(each) == position]
 
+    def _land_live(self, flight: Flight, done: int, end: int) -> None:
+        if flight.bypassed:
+            for stream in [each for each in self._live if each.queued < flight.batch.end]:
+                self._leave_behind(stream)
+            self.live_landed = flight.batch.end
+            return
+        self.live_events_max = _next_size(self.live_events_max, done, len(flight.batch.events))
+        self.live_landed = end
+        if end < flight.batch.end:
+            self._recall_live()
+
     def _deliver(self, streams: list[Stream], deliveries: list[Delivery], revision: int) -> None:
         parcels = pack(deliveries)
         for stream in streams:
             if stream.is_full():
                 stream.queued = self.reached(stream)
-                self.remove(stream)
+                self._unseat(stream)
                 self._parked.add(stream)
             else:
                 stream.offer(parcels, revision)
 
     def _advance_lagging(self, stream: Stream, end: int) -> None:
         stream.queued = max(stream.queued, end)
-        self.remove(stream)
+        self._unseat(stream)
         # Every flight still out left after the one that just landed, so has this stream's matches.
-        if stream.queued >= self._live_landed:
+        if stream.queued >= self.live_landed and stream not in self._costly:
             self._live.add(stream)
         elif stream.is_full():
             self._parked.add(stream)
         else:
             self._lagging[stream] = None
 
+    def _leave_behind(self, stream: Stream) -> None:
+        stream.queued = self.reached(stream)
+        self._unseat(stream)
+        self._lagging[stream] = None
+
+    def _unseat(self, stream: Stream) -> None:
+        self._live.discard(stream)
+        self._lagging.pop(stream, None)
+        self._parked.discard(stream)
+        for flight in self.flights:
+            if flight.lagging:
+                flight.lagging.discard(stream)
+        self.moves += 1
+
     def _recall_live(self) -> None:
-        self._live_left = self._live_landed
+        self._live_left = self.live_landed
         for flight in self.flights:
             flight.void |= flight.lagging is None
 
 
 def _next_size(events_max: int, done: int, sent: int) -> int:
     """Matchers stop early on a batch with very many matches: send about what they will finish."""
-    return done if done < sent else min(EVENTS_MAX, events_max + events_max // 8 + 1)
+    if done < sent:
+        return done or events_max
+    return min(EVENTS_MAX, events_max + events_max // 8 + 1)

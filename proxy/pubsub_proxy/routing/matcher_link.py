@@ -6,7 +6,8 @@ import asyncio
 import logging
 import ssl
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,6 +23,17 @@ _PROGRESS_BYTES = 128 * KIB
 _RETRY_MIN_S, _RETRY_MAX_S = 0.05, 1.0
 
 logger = logging.getLogger(__name__)
+
+
+class Lost(Enum):
+    """In place of an answer: what the matcher was doing when the connection ended."""
+
+    AT_WORK = auto()
+    BEFORE_STARTING = auto()
+
+
+Listener = Callable[[link.Answer | Lost], object]
+_Attend = Callable[[], Coroutine[Any, Any, NoReturn]]
 
 
 def tls_context(trust: Path, certificate: Path) -> ssl.SSLContext:
@@ -43,13 +55,14 @@ class MatcherLink:
         self.name = name
         self.address = address
         self.interpreter: str | None = None
+        self.busy_s = 0.0  # All the time that the matcher has said it worked for this proxy.
         self._tls = tls
         self._timeout_s = timeout_s
         self._writer: asyncio.StreamWriter | None = None
         self._backlog: deque[tuple[Iterable[bytes], int]] = deque()
         self._backlog_bytes = 0
         self._has_backlog = asyncio.Event()
-        self._questions: deque[asyncio.Future[link.Answer | None]] = deque()
+        self._questions: deque[Listener] = deque()
         self._silent_s = 0
 
     @property
@@ -70,26 +83,31 @@ class MatcherLink:
         self._backlog_bytes += _SEND_BYTES + held_bytes
         self._has_backlog.set()
 
-    def ping(self) -> asyncio.Future[link.Answer | None]:
-        """Done once the matcher has dealt with all that was sent before."""
-        return self.ask(messages.match([], [], None))
+    async def ping(self) -> None:
+        """Returns once the matcher has dealt with all that was sent before."""
+        answered = asyncio.Event()
+        self.ask(messages.PING, lambda _: answered.set())
+        await answered.wait()
 
-    def ask(self, frame: bytes) -> asyncio.Future[link.Answer | None]:
-        """The answer to a `match`, or None if the connection is lost first."""
-        answer: asyncio.Future[link.Answer | None] = asyncio.get_running_loop().create_future()
+    def ask(self, frame: bytes, listener: Listener) -> None:
+        """Send a `match`. The listener is called once, when its answer comes or cannot."""
         if self.connected:
-            self._questions.append(answer)
+            self._questions.append(listener)
             self.send(frame)
         else:
-            answer.set_result(None)
-        return answer
+            listener(Lost.BEFORE_STARTING)
 
-    async def run(self, on_connect: Callable[[MatcherLink], None]) -> NoReturn:
+    async def run(
+        self, on_connect: Callable[[], None], attend: _Attend, on_hang: Callable[[], None] | None
+    ) -> NoReturn:
+        """`on_connect` sends a connection's first messages, and `attend` runs while it lasts."""
         retry_s, reported = _RETRY_MIN_S, False
         while True:
             try:
-                await self._converse(on_connect)
+                await self._converse(on_connect, attend)
             except* (OSError, EOFError, link.LinkError) as errors:
+                if on_hang is not None and errors.subgroup(TimeoutError):
+                    on_hang()
                 if self.connected:
                     retry_s, reported = _RETRY_MIN_S, False
                 if not reported:
@@ -100,7 +118,7 @@ class MatcherLink:
             await asyncio.sleep(retry_s)
             retry_s = min(2 * retry_s, _RETRY_MAX_S)
 
-    async def _converse(self, on_connect: Callable[[MatcherLink], None]) -> None:
+    async def _converse(self, on_connect: Callable[[], None], attend: _Attend) -> None:
         async with asyncio.timeout(self._timeout_s):
             reader, writer = await asyncio.open_connection(
                 *self.address, ssl=self._tls, server_hostname=link.MATCHER_NAME, limit=MIB
@@ -111,10 +129,11 @@ class MatcherLink:
             if hello.get("version") != link.VERSION:
                 raise link.LinkError("it runs another release; upgrade proxy and matchers together")
             self._writer, self.interpreter = writer, str(hello.get("interpreter"))
-            on_connect(self)
+            on_connect()
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._write(writer))
                 tasks.create_task(self._watch())
+                tasks.create_task(attend())
                 await self._read(reader)
         finally:
             writer.transport.abort()
@@ -140,8 +159,8 @@ class MatcherLink:
             if not self._questions:
                 raise link.LinkError("it answered without being asked")
             self._silent_s = 0
-            if not (question := self._questions.popleft()).cancelled():
-                question.set_result(answer)
+            self.busy_s += answer.busy_s
+            self._questions.popleft()(answer)
 
     async def _watch(self) -> NoReturn:
         self._silent_s = 0
@@ -150,16 +169,17 @@ class MatcherLink:
             if self._questions:
                 self._silent_s += 1
             else:
-                self.ping()
+                self.ask(messages.PING, lambda _: None)
         raise TimeoutError
 
     def _disconnect(self) -> None:
         self._writer = None
         self._backlog.clear()
         self._backlog_bytes = 0
+        lost = Lost.AT_WORK
         while self._questions:
-            if not (question := self._questions.popleft()).cancelled():
-                question.set_result(None)
+            self._questions.popleft()(lost)
+            lost = Lost.BEFORE_STARTING
 
 
 async def _read_frame(reader: asyncio.StreamReader) -> tuple[dict[str, Any], bytes]:

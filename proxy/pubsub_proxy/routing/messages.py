@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import orjson
 
+from pubsub_proxy.routing.readers import Reader
 from pubsub_proxy.state.model import StoredPolicy, Subscription
 from pubsub_schemas import link
-from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import KIB
 
 _BODY_BYTES = 256 * KIB
 
 
-def match(runs: list[link.Run], events: list[bytes], readers: list[int] | None) -> bytes:
-    head = orjson.dumps({"type": "match", "runs": list(map(tuple, runs)), "readers": readers})
+class Terms(NamedTuple):
+    """Whom a batch is matched for, and how much time an org may take."""
+
+    readers: list[int] | None = None
+    without: Sequence[int] = ()
+    follows: bool = False
+    share_s: float | None = None
+    limit_s: float | None = None
+
+
+def match(runs: list[link.Run], events: list[bytes], terms: Terms) -> bytes:
+    head = orjson.dumps({"type": "match", "runs": list(map(tuple, runs)), **terms._asdict()})
     return link.frame(head, link.events_body(events))
 
 
-def reader(number: int, identity: Identity) -> bytes:
-    who = {"org": identity.org, "name": identity.name, "groups": list(identity.groups)}
-    return link.encode({"type": "reader", "reader": number, **who})
+PING = match([], [], Terms())
+
+
+def reader(of: Reader) -> bytes:
+    who = {"org": of.identity.org, "name": of.identity.name, "groups": list(of.identity.groups)}
+    return link.encode({"type": "reader", "reader": of.number, "by": of.by, **who})
 
 
 def forget(number: int) -> bytes:
@@ -33,8 +47,8 @@ def subscribe(number: int, subscriptions: Iterable[Subscription]) -> Iterator[by
     return (link.encode({"type": "subscribe", "reader": number}, body) for body in bodies(rows))
 
 
-def unsubscribe(number: int, subscription_id: str) -> bytes:
-    return link.encode({"type": "unsubscribe", "reader": number, "id": subscription_id})
+def unsubscribe(number: int, ids: Iterable[str]) -> Iterator[bytes]:
+    return (link.encode({"type": "unsubscribe", "reader": number}, body) for body in bodies(ids))
 
 
 def grant(policies: Iterable[tuple[str, StoredPolicy]]) -> Iterator[bytes]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from enum import Enum
+from typing import Final, NamedTuple
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.routing.frames import FRAME_BYTES, Delivery, Parcel
 from pubsub_schemas.limits import MIB
+from pubsub_schemas.shards import Shard
 
 OUTBOX_BYTES = 2 * MIB
 
@@ -17,11 +19,29 @@ class Close(Enum):
     """Why a stream ends: its websocket close code and reason."""
 
     CLIENT_LEFT = 1000, ""
-    BAD_FRAME = 4400, "this stream takes no frames"
+    BAD_FRAME = 4400, "a stream takes only acks, and only if it names a consumer"
+    BAD_ACK = 4400, "the cursor of an ack is not one of this log's"
     EXPIRED = 4401, "the credential has expired"
     BLOCKED = 4401, "this identity is blocked"
     SUBSCRIPTION_GONE = 4404, "the subscription is gone"
     LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"
+    TAKEN_OVER = 1012, "another stream took the consumer over while this proxy was out of reach"
+    OVER_BUDGET = 4429, "your org's filters took too long on one event"
+
+
+class Gap(NamedTuple):
+    position: int  # Events up to here are missing.
+    reason: str
+
+
+class _Standby(Enum):
+    STANDBY = "standby"
+
+
+STANDBY: Final = _Standby.STANDBY
+
+# What a stream meets once its outbox is empty.
+Hurdle = Gap | Close | _Standby
 
 
 class Stream:
@@ -31,9 +51,18 @@ class Stream:
     the log. Publishers and other streams never wait for it, and it skips nothing.
     """
 
-    def __init__(self, credential: Credential, subscription_id: str | None, position: int) -> None:
+    def __init__(
+        self,
+        credential: Credential,
+        subscription_id: str | None,
+        position: int,
+        shard: Shard | None = None,
+    ) -> None:
         self.credential = credential
         self.identity = credential.identity
+        self.org = credential.identity.org
+        self.shard = shard
+        self.hurdle: Hurdle | None = None
         self.subscription_id = subscription_id  # None: all of the owner's.
         self.sent = position  # The client has been told of everything up to here.
         self.queued = position  # Matches up to here are sent or in the outbox. See `Lanes.reached`.
@@ -42,6 +71,10 @@ class Stream:
         self.closed: asyncio.Future[Close] = asyncio.get_running_loop().create_future()
         self._outbox: deque[tuple[int, Parcel]] = deque()
         self._outbox_bytes = 0
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._outbox)
 
     def is_full(self) -> bool:
         return self._outbox_bytes >= OUTBOX_BYTES
@@ -78,3 +111,5 @@ class Stream:
         self._outbox.clear()
         self._outbox_bytes = 0
         self.queued = self.sent
+        if isinstance(self.hurdle, Gap):  # It will be met again, in its place.
+            self.hurdle = None

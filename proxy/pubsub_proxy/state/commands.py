@@ -1,4 +1,4 @@
-"""Everything that can be written to the log, and the rules for when it may be.
+"""What users can write to the log, and the rules for when they may.
 
 A command looks at the state and adds entries to a draft, or raises before adding any. It may run
 again if the draft loses a race, so it has no other effect.
@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
-from pubsub_proxy.log import positions, records
+from pubsub_proxy.log import records
 from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
 from pubsub_proxy.state.receipts import Receipt
 from pubsub_proxy.state.shelf import Shelf, T
 from pubsub_proxy.state.state import State
 from pubsub_schemas import strict_json
-from pubsub_schemas.errors import KeyReused, NotFound, OverQuota
+from pubsub_schemas.errors import KeyReused, NotFound, OverQuota, Unavailable
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 from pubsub_schemas.times import format_time
@@ -47,8 +47,14 @@ def publish(owner: Owner, request: Publication, state: State, draft: Draft) -> i
         if state.receipts.is_full(owner, state.limits.max_idempotency_keys, draft.time_ns):
             problem = "too many idempotency keys in 10 minutes"
             raise OverQuota(problem, "send larger batches", code="too_many_keys")
+    if not draft.has_room:
+        fix = "its operator must free some, or shorten retention"
+        raise Unavailable("the broker is out of disk space", fix, code="log_full")
+    if state.history.is_over_share(owner.org, draft.now_ns):
+        fix = "publish less, or wait for its older events to expire"
+        raise OverQuota("your org has used its share of the log", fix, code="over_log_share")
     lines, count, to, key, fingerprint = request
-    draft.add(records.Published(draft.time_ns, *owner, count, to, key, fingerprint))
+    draft.add(records.Published(draft.time_ns, *owner, count, len(lines), to, key, fingerprint))
     draft.add_events(lines, count)
     return draft.position
 
@@ -62,12 +68,12 @@ def put_subscriptions(
     results, changed = [], []
     for subscription_id, request in requests.items():
         old = shelf.get(subscription_id)
-        start = positions.BEGINNING if request.earliest else draft.position
+        start = state.history.horizon.position if request.earliest else draft.position
         new = Subscription(
             subscription_id, request.filter, old.start if old else start, request.ttl_s
         )
         results.append((new, old is None))
-        if new != old:
+        if new != old or new.ttl_s is not None:  # Every proxy must start that count again.
             changed.append(new)
     if changed:
         count_max = limits.max_subscriptions if owner.org else limits.max_anonymous_subscriptions
@@ -86,12 +92,27 @@ def delete_subscription(owner: Owner, subscription_id: str, state: State, draft:
 def expire_subscriptions(
     expired: dict[Owner, list[Subscription]], state: State, draft: Draft
 ) -> None:
-    """Leaves any that was replaced in the meantime."""
+    """Leaves any that was replaced or streamed in the meantime."""
     draft.claim(*(("subscription", owner, s.id) for owner in expired for s in expired[owner]))
     for owner, subscriptions in expired.items():
         shelf = state.subscriptions(owner)
-        if ids := [each.id for each in subscriptions if shelf.get(each.id) is each]:
+        unchanged = (each.id for each in subscriptions if shelf.get(each.id) is each)
+        if ids := [each for each in unchanged if not state.holds.is_streamed(owner, each)]:
             draft.add(records.Unsubscribed(draft.time_ns, *owner, ids), sum(map(len, ids)))
+
+
+def acknowledge(owner: Owner, consumer: str, position: int, state: State, draft: Draft) -> None:
+    draft.claim(("consumer", owner, consumer))
+    old = state.consumers(owner).get(consumer)
+    if old is None or position > old.position:
+        draft.add(records.Acked(draft.time_ns, *owner, consumer, position), len(consumer))
+
+
+def delete_consumer(owner: Owner, consumer: str, state: State, draft: Draft) -> None:
+    draft.claim(("consumer", owner, consumer))
+    if consumer not in state.consumers(owner):
+        raise NotFound("you have no consumer with this id", "see GET /v1/consumers")
+    draft.add(records.ConsumerDeleted(draft.time_ns, *owner, consumer))
 
 
 def put_policy(

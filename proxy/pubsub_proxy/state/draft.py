@@ -10,11 +10,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from pubsub_proxy.log.positions import position_of
-from pubsub_proxy.log.records import Entry
+from pubsub_proxy.log.records import ENTRY_BYTES, Entry
 from pubsub_schemas.limits import MIB
 
 _RECORD_BYTES = 1 * MIB  # A record takes no further command once it has this much.
-_ENTRY_BYTES = 128
 _TICK_NS = 1000  # Users see times to the microsecond.
 
 
@@ -23,10 +22,12 @@ class MustWait(Exception):
 
 
 class Draft:
-    def __init__(self, number: int, last_time_ns: int, now_ns: int) -> None:
+    def __init__(self, number: int, last_time_ns: int, now_ns: int, has_room: bool) -> None:
         self.entries: list[Entry] = []
         self.events: list[bytes] = []
         self.position = position_of(number, 0)
+        self.now_ns = now_ns
+        self.has_room = has_room  # for events
         # No two entries share a time, so a `since` of now cannot open an event from just before.
         self.time_ns = max(now_ns - now_ns % _TICK_NS, last_time_ns + _TICK_NS)
         self._bytes_free = _RECORD_BYTES
@@ -56,7 +57,7 @@ class Draft:
     def add(self, entry: Entry, size: int = 0) -> None:
         self.entries.append(entry)
         self.time_ns += _TICK_NS
-        self._bytes_free -= _ENTRY_BYTES + size
+        self._bytes_free -= ENTRY_BYTES + size
 
     def add_events(self, lines: bytes, count: int) -> None:
         if count:

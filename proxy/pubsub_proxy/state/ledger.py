@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.records import Record
-from pubsub_proxy.log.store import LostRace
+from pubsub_proxy.log.store import LostRace, StoreFailed
+from pubsub_proxy.state import snapshot
 from pubsub_proxy.state.draft import Draft, MustWait
 from pubsub_proxy.state.model import Change
 from pubsub_proxy.state.state import State
-from pubsub_schemas.errors import BrokerError, Unavailable
+from pubsub_schemas.errors import BrokerError, OverQuota, Unavailable
 
 T = TypeVar("T")
 
@@ -23,20 +24,23 @@ Command = Callable[[State, Draft], T]
 
 QUEUE_MAX = 10_000
 
+_BROKER = "*"  # In place of an org, for the broker's own writes.
+
 logger = logging.getLogger(__name__)
 
 
 class _Pending(NamedTuple):
     command: Command[Any]
     credential: Credential | None
+    org: str
     outcome: asyncio.Future[tuple[Any, bytes]]
 
 
 class Ledger:
     """Commands that arrive during one commit share the next.
 
-    Overflow: with QUEUE_MAX commands waiting, a further one is refused with 503. Their bytes are
-    bounded by the web layer, which counts a request's body until it has been answered.
+    Overflow: with QUEUE_MAX commands waiting, a further one is refused with 503, and an org that
+    has half of those places gets 429. `pacing` and the web layer bound their bytes.
     """
 
     def __init__(self, log: Log, state: State, clock_ns: Callable[[], int]) -> None:
@@ -44,56 +48,124 @@ class Ledger:
         self._state = state
         self._clock_ns = clock_ns
         self._queue: deque[_Pending] = deque()
-        self._queued = asyncio.Event()
-        self._head_lock = asyncio.Lock()
+        self._queued_by_org: Counter[str] = Counter()
+        self._next_look: asyncio.Future[Unavailable | None] | None = None
+        self._has_work = asyncio.Event()
+        self._fault: str | None = None
         # Each hears of every record as it is applied, before any other task runs.
-        self.listeners: list[Callable[[list[Change]], None]] = []
+        self.listeners: list[Callable[[Record, list[Change]], None]] = []
+        # The next record is gone, so only a new start from the checkpoint can help.
+        self.fell_behind = asyncio.Event()
+
+    async def restore(self) -> None:
+        """Rebuild the state from the checkpoint and the records after it. Call it before `run`."""
+        snapshot.restore(self._state, await self._log.load_checkpoint())
+        self._state.history.checkpointed(self._log.head_number, 0)
+        self._log.horizon = self._state.history.horizon
+        await self._advance_to(await self._log.look_ahead())
 
     async def submit(self, command: Command[T], credential: Credential | None) -> tuple[T, bytes]:
         """The command's result, once on disk and applied, and the hash of the record it went in."""
+        org = _BROKER if credential is None else credential.identity.org
         if len(self._queue) >= QUEUE_MAX:
             raise Unavailable("too many writes are waiting", "try again shortly", code="overloaded")
-        pending = _Pending(command, credential, asyncio.get_running_loop().create_future())
+        if self._queued_by_org[org] >= QUEUE_MAX // 2:
+            problem = "too many of your org's writes are waiting"
+            raise OverQuota(problem, "send fewer and larger ones", code="over_rate")
+        pending = _Pending(command, credential, org, asyncio.get_running_loop().create_future())
         self._queue.append(pending)
-        self._queued.set()
+        self._queued_by_org[org] += 1
+        self._has_work.set()
         return await pending.outcome
 
     async def catch_up(self) -> None:
-        """Apply all that the store holds, whoever wrote it."""
-        async with self._head_lock:
-            await self._advance()
+        """Apply all that the store held when this was called, whoever wrote it."""
+        if self._next_look is None:
+            self._next_look = asyncio.get_running_loop().create_future()
+            self._has_work.set()
+        if error := await asyncio.shield(self._next_look):
+            raise error
 
     async def run(self) -> NoReturn:
-        while True:
-            await self._queued.wait()
-            async with self._head_lock:
-                await self._commit()
-            if not self._queue:
-                self._queued.clear()
+        async with asyncio.TaskGroup() as tasks:
+            if self._log.store.shared:
+                tasks.create_task(self._listen())
+            while True:
+                await self._has_work.wait()
+                self._has_work.clear()
+                await self._step()
+                if self._queue:
+                    self._has_work.set()
 
-    async def _commit(self) -> None:
-        draft = Draft(self._log.head_number + 1, self._state.time_ns, self._clock_ns())
-        results = self._decide(draft)
+    async def _listen(self) -> NoReturn:
+        store, heard = self._log.store, self._log.head_number
+        while True:
+            await store.wait_for(heard + 1)
+            heard = store.heard
+            if heard > self._log.head_number:
+                self._has_work.set()
+
+    async def _step(self) -> None:
+        look, self._next_look = self._next_look, None
+        failure = None
         try:
-            digest = await self._write(draft)
+            if self._queue:
+                await self._log.store.take_turn()
+            await self._advance_to(self._log.known)
+            # An append that wins shows where the head is, too.
+            if not (self._queue and await self._commit()) and look:
+                await self._look()
+            self._fault = None
         except Unavailable as error:
-            logger.error("cannot commit: %s", error)
-            results, digest = [error] * len(results), b""
-        if digest is None:
-            return
+            failure = error
+            self._fail(error)
+        if look:
+            look.set_result(failure)
+
+    def _fail(self, error: Unavailable) -> None:
+        if self._fault != error.detail:
+            logger.error("cannot use the log: %s", error)
+        self._fault = error.detail
+        self._answer([error] * len(self._queue), b"")
+        if isinstance(error, RecordMissing):
+            self.fell_behind.set()
+
+    async def _commit(self) -> bool:
+        """Whether the queue moved on. If not, the state was stale, and all is decided again."""
+        log = self._log
+        draft = Draft(
+            log.head_number + 1, self._state.time_ns, self._clock_ns(), log.store.has_room
+        )
+        results = self._decide(draft)
+        if draft.entries:
+            try:
+                self._apply(await log.append(draft.entries, draft.events))
+            except LostRace:
+                if log.known <= log.head_number:
+                    raise StoreFailed("the log refused its next record", "try again") from None
+                return False
+        elif await self._look():
+            return False
+        self._answer(results, log.head_digest)
+        return True
+
+    def _answer(self, results: list[Any], digest: bytes) -> None:
         for result in results:
-            outcome = self._queue.popleft().outcome
+            _, _, org, outcome = self._queue.popleft()
+            self._queued_by_org[org] -= 1
             if outcome.cancelled():
                 continue
             if isinstance(result, BrokerError):
                 outcome.set_exception(result)
             else:
                 outcome.set_result((result, digest))
+        if not self._queue:
+            self._queued_by_org.clear()
 
     def _decide(self, draft: Draft) -> list[Any]:
         """The results of as many commands, from the front of the queue, as fit the draft."""
         results: list[Any] = []
-        for command, credential, _ in self._queue:
+        for command, credential, _, _ in self._queue:
             try:
                 if credential is not None:
                     self._state.check_admitted(credential)
@@ -106,28 +178,19 @@ class Ledger:
                 break
         return results
 
-    async def _write(self, draft: Draft) -> bytes | None:
-        """The new record's hash. None if the state was stale, so that all must be decided again."""
-        if not draft.entries:
-            return None if await self._advance() else b""
-        try:
-            record = await self._log.append(draft.entries, draft.events)
-        except LostRace:
-            if await self._advance():
-                return None
-            raise Unavailable("the log lost its latest records", "restart the broker") from None
-        self._apply(record)
-        return record.digest
+    async def _look(self) -> bool:
+        """Whether the store had more."""
+        before = self._log.head_number
+        await self._advance_to(await self._log.look_ahead())
+        return self._log.head_number > before
 
-    async def _advance(self) -> bool:
-        moved = False
-        while records := await self._log.advance():
-            moved = True
-            for record in records:
+    async def _advance_to(self, number: int) -> None:
+        while self._log.head_number < number:
+            for record in await self._log.advance():
                 self._apply(record)
-        return moved
 
     def _apply(self, record: Record) -> None:
         changes = self._state.apply(record)
+        self._log.horizon = self._state.history.horizon
         for listener in self.listeners:
-            listener(changes)
+            listener(record, changes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from pubsub_policy.audience import Audience
@@ -60,6 +61,37 @@ class AuditEntry(NamedTuple):
         return len(self.document or "")
 
 
+class Consumer(NamedTuple):
+    id: str
+    position: int  # of its last ack
+
+    @property
+    def size(self) -> int:
+        return len(self.id)
+
+
+class Hold(NamedTuple):
+    """Something that a proxy's streams use."""
+
+    org: str
+    name: str
+    kind: str  # CONSUMER, which one proxy at a time may hold, or SUBSCRIPTION, which many may.
+    id: str  # EVERY for all of the owner's subscriptions.
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.org, self.name)
+
+
+CONSUMER, SUBSCRIPTION, EVERY = "consumer", "subscription", ""
+
+
+class MatcherState(StrEnum):
+    ACTIVE = "active"
+    DRAINED = "drained"
+    LEAVING = "leaving"  # It is dropped as soon as it holds nothing.
+
+
 @dataclass(frozen=True)
 class SubscriptionsChanged:
     owner: Owner
@@ -81,4 +113,10 @@ class IdentityBlocked:
     owner: Owner
 
 
-Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked
+@dataclass(frozen=True)
+class HoldsReleased:
+    proxy: str
+    holds: list[Hold]
+
+
+Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked | HoldsReleased

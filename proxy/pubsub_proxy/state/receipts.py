@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pubsub_proxy.log.cursors import Mark
@@ -29,6 +30,9 @@ class Receipts:
     def find(self, owner: Owner, key: str) -> Receipt | None:
         receipts = self._by_owner.get(owner)
         return receipts.get(key) if receipts else None
+
+    def items(self) -> Iterable[tuple[Owner, Mapping[str, Receipt]]]:
+        return self._by_owner.items()
 
     def is_full(self, owner: Owner, count_max: int, now_ns: int) -> bool:
         """Whether one more would be too many, with none old enough to make room."""

@@ -1,4 +1,4 @@
-"""One owner's subscriptions, policies or blocks."""
+"""Subscriptions, policies, consumers or blocks, by owner."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class Item(Protocol):
 
 
 T = TypeVar("T", bound=Item)
+K = TypeVar("K")
 
 
 class Page(NamedTuple, Generic[T]):
@@ -43,6 +44,9 @@ class Shelf(Mapping[str, T]):
     def __len__(self) -> int:
         return len(self._items)
 
+    def snapshot(self) -> list[T]:
+        return list(self._items.values())
+
     def put(self, item: T) -> T | None:
         """Gives the item that it replaces."""
         old = self._items.get(item.id)
@@ -53,6 +57,33 @@ class Shelf(Mapping[str, T]):
     def pop(self, item_id: str) -> T:
         item = self._items.pop(item_id)
         self.size -= item.size
+        return item
+
+
+class Shelves(Generic[K, T]):
+    """A shelf for each owner. One that has nothing takes no room."""
+
+    def __init__(self) -> None:
+        self._shelves: dict[K, Shelf[T]] = {}
+
+    def of(self, owner: K) -> Shelf[T]:
+        return self._shelves.get(owner) or Shelf()
+
+    def find(self, owner: K, item_id: str) -> T | None:
+        return self._shelves[owner].get(item_id) if owner in self._shelves else None
+
+    def items(self) -> Iterable[tuple[K, Shelf[T]]]:
+        return self._shelves.items()
+
+    def put(self, owner: K, item: T) -> T | None:
+        if owner not in self._shelves:
+            self._shelves[owner] = Shelf()
+        return self._shelves[owner].put(item)
+
+    def pop(self, owner: K, item_id: str) -> T:
+        item = self._shelves[owner].pop(item_id)
+        if not self._shelves[owner]:
+            del self._shelves[owner]
         return item
 
 

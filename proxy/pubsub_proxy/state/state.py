@@ -2,44 +2,66 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pubsub_policy.audience import Audience
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log import records
 from pubsub_proxy.log.cursors import Mark
+from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.settings import Settings
+from pubsub_proxy.state.audit import AuditTrail
+from pubsub_proxy.state.history import History
+from pubsub_proxy.state.holds import Holds
 from pubsub_proxy.state.model import (
     AuditEntry,
     Block,
     Change,
+    Consumer,
+    Hold,
+    HoldsReleased,
     IdentityBlocked,
+    MatcherState,
     PolicyChanged,
     StoredPolicy,
     Subscription,
     SubscriptionsChanged,
 )
 from pubsub_proxy.state.receipts import Receipt, Receipts
-from pubsub_proxy.state.shelf import Shelf
+from pubsub_proxy.state.shelf import Shelf, Shelves
 from pubsub_schemas.errors import NotFound, Unauthenticated
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.limits import Limits
 from pubsub_schemas.times import SECOND_NS
 
 
 class State:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    """Only `apply` and `snapshot.restore` change it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.limits = settings
         self.time_ns = 0  # of the last entry
+        self.history = History(settings)
         self.receipts = Receipts()
-        self._subscriptions: dict[Owner, Shelf[Subscription]] = {}
-        self._policies: dict[str, Shelf[StoredPolicy]] = {}
-        self._blocks: dict[str, dict[str, Block]] = {}
-        self._audits: dict[str, _AuditTrail] = {}
+        self.holds = Holds()
+        self.matchers: dict[str, MatcherState] = {}  # What operators have set, by address.
+        self.audits: dict[str, AuditTrail] = {}
+        self.subscription_shelves: Shelves[Owner, Subscription] = Shelves()
+        self.consumer_shelves: Shelves[Owner, Consumer] = Shelves()
+        self.policy_shelves: Shelves[str, StoredPolicy] = Shelves()
+        self.block_shelves: Shelves[str, Block] = Shelves()
+
+    def shelves(self) -> dict[str, Shelves[Any, Any]]:
+        return {
+            "subscriptions": self.subscription_shelves,
+            "consumers": self.consumer_shelves,
+            "policies": self.policy_shelves,
+            "blocks": self.block_shelves,
+        }
 
     def subscriptions(self, owner: Owner) -> Shelf[Subscription]:
-        return self._subscriptions.get(owner) or Shelf()
+        return self.subscription_shelves.of(owner)
 
     def subscription(self, owner: Owner, subscription_id: str) -> Subscription:
         found = self.subscriptions(owner).get(subscription_id)
@@ -47,8 +69,11 @@ class State:
             raise NotFound("you have no subscription with this id", "check the id, or create it")
         return found
 
+    def consumers(self, owner: Owner) -> Shelf[Consumer]:
+        return self.consumer_shelves.of(owner)
+
     def policies(self, org: str) -> Shelf[StoredPolicy]:
-        return self._policies.get(org) or Shelf()
+        return self.policy_shelves.of(org)
 
     def policy(self, org: str, policy_id: str) -> StoredPolicy:
         found = self.policies(org).get(policy_id)
@@ -57,17 +82,21 @@ class State:
         return found
 
     def all_policies(self) -> list[tuple[str, StoredPolicy]]:
-        return [(org, each) for org, shelf in self._policies.items() for each in shelf.values()]
+        return [(org, p) for org, shelf in self.policy_shelves.items() for p in shelf.snapshot()]
 
-    def blocks(self, org: str) -> dict[str, Block]:
-        return self._blocks.get(org, {})
+    def blocks(self, org: str) -> Shelf[Block]:
+        return self.block_shelves.of(org)
 
     def audit(self, org: str) -> Iterable[AuditEntry]:
-        return self._audits[org].entries if org in self._audits else ()
+        return self.audits[org].entries if org in self.audits else ()
+
+    def audit_trail(self, org: str) -> AuditTrail:
+        if org not in self.audits:
+            self.audits[org] = AuditTrail(self.limits)
+        return self.audits[org]
 
     def check_admitted(self, credential: Credential) -> None:
-        blocks = self._blocks.get(credential.identity.org)
-        block = blocks.get(credential.identity.name) if blocks else None
+        block = self.block_shelves.find(credential.identity.org, credential.identity.name)
         if block is None:
             return
         if not block.lifted:
@@ -90,62 +119,55 @@ class State:
                 mark = Mark(position, record.digest)
                 receipt = Receipt(entry.fingerprint, entry.time_ns, entry.count, mark)
                 self.receipts.add(Owner(entry.org, entry.name), entry.key, receipt)
+        self.history.add(record, self.time_ns)
         return changes
 
     def _apply(self, entry: records.Entry) -> Iterator[Change]:
         org, owner = entry.org, Owner(entry.org, entry.name)
         match entry:
             case records.Subscribed():
-                shelf = self._subscriptions.setdefault(owner, Shelf())
                 put = [Subscription(*fields) for fields in entry.subscriptions]
-                pairs = [(shelf.put(new), new) for new in put]
+                pairs = [(self.subscription_shelves.put(owner, new), new) for new in put]
                 refiltered = [new.id for old, new in pairs if old and old.filter != new.filter]
                 yield SubscriptionsChanged(owner, put, [], refiltered)
             case records.Unsubscribed():
                 for subscription_id in entry.ids:
-                    self._subscriptions[owner].pop(subscription_id)
-                if not self._subscriptions[owner]:
-                    del self._subscriptions[owner]
+                    self.subscription_shelves.pop(owner, subscription_id)
                 yield SubscriptionsChanged(owner, [], entry.ids, [])
+            case records.Acked():
+                self.consumer_shelves.put(owner, Consumer(entry.consumer, entry.position))
+            case records.ConsumerDeleted():
+                self.consumer_shelves.pop(owner, entry.consumer)
             case records.PolicyPut():
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)
-                old = self._policies.setdefault(org, Shelf()).put(policy)
                 self._note(entry, "policy.put", entry.id, entry.policy)
-                yield PolicyChanged(org, entry.id, old, policy)
+                yield PolicyChanged(org, entry.id, self.policy_shelves.put(org, policy), policy)
             case records.PolicyDeleted():
                 self._note(entry, "policy.delete", entry.id)
-                yield PolicyChanged(org, entry.id, self._policies[org].pop(entry.id), None)
+                yield PolicyChanged(org, entry.id, self.policy_shelves.pop(org, entry.id), None)
             case records.Blocked():
-                block = Block(entry.target, entry.time_ns, entry.name)
-                self._blocks.setdefault(org, {})[entry.target] = block
+                self.block_shelves.put(org, Block(entry.target, entry.time_ns, entry.name))
                 self._note(entry, "block.put", entry.target)
                 yield IdentityBlocked(Owner(org, entry.target))
             case records.Unblocked():
-                blocks = self._blocks[org]
-                blocks[entry.target] = blocks[entry.target]._replace(lifted=True)
+                self.block_shelves.put(org, self.blocks(org)[entry.target]._replace(lifted=True))
                 self._note(entry, "block.delete", entry.target)
+            case records.Held():
+                released = [Hold(*fields) for fields in entry.released]
+                taken = [Hold(*fields) for fields in entry.taken]
+                self.holds.change(entry.proxy, taken, released, entry.time_ns)
+                yield HoldsReleased(entry.proxy, released)
+            case records.MatcherSet():
+                self.matchers[entry.address] = MatcherState(entry.state)
+            case records.Checkpointed():
+                self.history.checkpointed(entry.number, entry.size)
+            case records.Trimmed():
+                digest = bytes.fromhex(entry.digest)
+                self.history.trim(Horizon(entry.number, digest, entry.last_event))
 
     def _note(
         self, entry: records.Entry, action: str, target: str, document: str | None = None
     ) -> None:
-        trail = self._audits.setdefault(entry.org, _AuditTrail(self.limits))
-        by = entry.name or None
-        trail.add(AuditEntry(f"{trail.count + 1:012}", entry.time_ns, by, action, target, document))
-
-
-class _AuditTrail:
-    """Overflow: the oldest entries go. The numbers of those that stay show that they did."""
-
-    def __init__(self, limits: Limits) -> None:
-        self.entries: deque[AuditEntry] = deque()
-        self.count = 0
-        self._count_max = limits.max_audit_entries
-        self._bytes_free = limits.max_stored_bytes
-
-    def add(self, entry: AuditEntry) -> None:
-        self.entries.append(entry)
-        self.count += 1
-        self._bytes_free -= entry.size
-        while len(self.entries) > self._count_max or self._bytes_free < 0:
-            self._bytes_free += self.entries.popleft().size
+        trail, by = self.audit_trail(entry.org), entry.name or None
+        trail.add(AuditEntry(trail.next_id, entry.time_ns, by, action, target, document))

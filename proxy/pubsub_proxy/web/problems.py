@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 from http import HTTPStatus
 from typing import NamedTuple
 
 import orjson
 
 from pubsub_schemas.errors import BrokerError, describe_bug
-
-_RETRY_AFTER_S = 1
 
 logger = logging.getLogger(__name__)
 
@@ -38,5 +37,5 @@ def problem(error: Exception) -> Reply:
     if error.status == HTTPStatus.UNAUTHORIZED:
         headers.append((b"www-authenticate", b"Bearer"))
     if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
-        headers.append((b"retry-after", b"%d" % _RETRY_AFTER_S))
+        headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after_s)))
     return Reply(error.status, headers, orjson.dumps(document))

@@ -39,11 +39,17 @@ async def publish(
             "Idempotency-Key", "it is empty or too long", f"use 1 to {_KEY_BYTES_MAX} bytes"
         )
     content = await body.read(headers, receive)
-    if len(content) <= _INLINE_BYTES_MAX:
-        request = _publication(content, to, key, broker.settings)
-    else:
-        request = await asyncio.to_thread(_publication, content, to, key, broker.settings)
-    accepted = await broker.publish(credential, request)
+    org = credential.identity.org
+    broker.router.budget.publishing.check(org)
+    await broker.pacer.enter(org, len(content))
+    try:
+        if len(content) <= _INLINE_BYTES_MAX:
+            request = _publication(content, to, key, broker.settings)
+        else:
+            request = await asyncio.to_thread(_publication, content, to, key, broker.settings)
+        accepted = await broker.publish(credential, request)
+    finally:
+        broker.pacer.leave(org, len(content))
     return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(accepted._asdict()))
 
 

@@ -5,19 +5,25 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import suppress
-from typing import NoReturn
+
+import orjson
 
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.routing.frames import cursor_frame, events_frame
-from pubsub_proxy.routing.stream import Close, Stream
+from pubsub_proxy.routing.frames import STANDBY_FRAME, cursor_frame
+from pubsub_proxy.routing.router import QUIET_S
+from pubsub_proxy.routing.stream import Close
+from pubsub_proxy.streaming.consumers import consumer_id
+from pubsub_proxy.streaming.streams import Opened, StreamRequest
 from pubsub_proxy.web.connection import Connection
-from pubsub_proxy.web.request import Query, Receive, Send
-from pubsub_schemas.errors import Unavailable
+from pubsub_proxy.web.request import Message, Query, Receive, Send
+from pubsub_schemas.errors import BrokerError, Unavailable
+from pubsub_schemas.limits import Limits
+from pubsub_schemas.requests import check_id
+from pubsub_schemas.shards import parse_shard
 
-PARAMETERS = ("subscription", "after", "ticket")
+PARAMETERS = ("subscription", "after", "consumer", "shard", "by", "ticket")
 
-_QUIET_S = 5  # Then a `position` is sent. The contract allows 10.
 _CLOSE_TIMEOUT_S = 10
 
 
@@ -30,67 +36,85 @@ async def serve_stream(
     send: Send,
 ) -> None:
     """Raises a BrokerError only before the upgrade."""
-    subscription_id, after = query.one("subscription"), query.one("after")
-    credential.require("subscribe", or_anonymous=subscription_id is not None)
+    request = _request(query, broker.settings)
+    is_by_id = request.subscription_id is not None and request.consumer is None
+    credential.require("subscribe", or_anonymous=is_by_id)
     await receive()  # websocket.connect
-    async with broker.stream(credential, subscription_id, after) as stream:
-        start = after if after and after != "now" else await broker.log.cursor_at(stream.sent)
+    async with broker.streams.open(credential, request) as opened:
         await send({"type": "websocket.accept"})
-        await send({"type": "websocket.send", "text": cursor_frame("ready", start)})
         async with asyncio.TaskGroup() as tasks:
-            writing = tasks.create_task(_write(broker, stream, connection, send))
-            reading = tasks.create_task(_read(broker, stream, receive))
-            await asyncio.wait([stream.closed])
+            writing = tasks.create_task(_write(broker, opened, request.after, connection, send))
+            reading = tasks.create_task(_read(broker, opened, receive))
+            await asyncio.wait([opened.stream.closed])
             writing.cancel()
             reading.cancel()
-    if (reason := stream.closed.result()) is not Close.CLIENT_LEFT:
+    if (reason := opened.stream.closed.result()) is not Close.CLIENT_LEFT:
         await _close(reason, connection, send)
 
 
-async def keep_time(broker: Broker) -> NoReturn:
-    """One timer for all streams: wakes the quiet ones, and ends those whose credential has."""
-    while True:
-        await asyncio.sleep(1)
-        now_s = time.time()
-        for stream in list(broker.router.streams):
-            stream.quiet_s += 1
-            if now_s >= stream.credential.expires_at_s:
-                broker.router.close(stream, Close.EXPIRED)
-            elif stream.quiet_s >= _QUIET_S:
-                stream.has_work.set()
+def _request(query: Query, limits: Limits) -> StreamRequest:
+    shard, consumer = (
+        parse_shard(query.one("shard"), query.one("by"), limits),
+        query.one("consumer"),
+    )
+    if consumer is not None:
+        consumer = consumer_id(check_id(consumer, "consumer"), shard)
+    return StreamRequest(query.one("subscription"), query.one("after"), consumer, shard)
 
 
-async def _write(broker: Broker, stream: Stream, connection: Connection, send: Send) -> None:
+async def _write(
+    broker: Broker, opened: Opened, after: str | None, connection: Connection, send: Send
+) -> None:
+    stream = opened.stream
     try:
+        await _stand_by(opened, send)
+        start = after if after and after != "now" else await broker.log.cursor_at(stream.sent)
+        await send({"type": "websocket.send", "text": cursor_frame("ready", start)})
         while True:
             await stream.has_work.wait()
             # A frame leaves the outbox only when the socket will take it at once. Until then, a
-            # change of policy can still take it back.
+            # change of policy can still take it back, also one made through another proxy.
             await connection.writable()
+            if broker.streams.is_shared and stream.has_unsent:
+                await broker.streams.confirm()
             if time.time() >= stream.credential.expires_at_s:
                 return broker.router.close(stream, Close.EXPIRED)
-            if frame := await _next_frame(broker, stream):
+            if frame := await broker.router.next_frame(stream):
                 await send({"type": "websocket.send", "text": frame})
     except OSError:
-        broker.router.close(stream, Close.CLIENT_LEFT)
+        return None  # The client left. `_read` sees so too, after its last acks.
     except Unavailable:
         broker.router.close(stream, Close.LOG_OUT_OF_REACH)
 
 
-async def _next_frame(broker: Broker, stream: Stream) -> str | None:
-    if deliveries := stream.take():
-        return events_frame(deliveries)
-    stream.has_work.clear()
-    reached = broker.router.drained(stream)
-    if stream.quiet_s < _QUIET_S:
-        return None
-    stream.sent, stream.quiet_s = reached, 0
-    return cursor_frame("position", await broker.log.cursor_at(reached))
+async def _stand_by(opened: Opened, send: Send) -> None:
+    while not opened.active.is_set():
+        try:
+            await asyncio.wait_for(opened.active.wait(), QUIET_S)
+        except TimeoutError:
+            await send({"type": "websocket.send", "text": STANDBY_FRAME})
 
 
-async def _read(broker: Broker, stream: Stream, receive: Receive) -> None:
-    left = (await receive())["type"] == "websocket.disconnect"
-    broker.router.close(stream, Close.CLIENT_LEFT if left else Close.BAD_FRAME)
+async def _read(broker: Broker, opened: Opened, receive: Receive) -> None:
+    reason = Close.BAD_FRAME
+    try:
+        while (message := await receive())["type"] != "websocket.disconnect":
+            if opened.acks is None or (cursor := _acked_cursor(message)) is None:
+                break
+            await broker.streams.acknowledge(opened.acks, cursor)
+        else:
+            reason = Close.CLIENT_LEFT
+    except BrokerError as error:
+        reason = Close.LOG_OUT_OF_REACH if isinstance(error, Unavailable) else Close.BAD_ACK
+    broker.router.close(opened.stream, reason)
+
+
+def _acked_cursor(message: Message) -> str | None:
+    with suppress(orjson.JSONDecodeError):
+        match orjson.loads(message.get("text") or ""):
+            case {"type": "ack", "cursor": str(cursor)}:
+                return cursor
+    return None
 
 
 async def _close(reason: Close, connection: Connection, send: Send) -> None:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from flask import Flask, Response
 from werkzeug import exceptions
 
-from pubsub_proxy.web.control import admin, explain, policies, status, subscriptions
+from pubsub_proxy.web.control import (
+    admin,
+    cluster,
+    consumers,
+    explain,
+    policies,
+    status,
+    subscriptions,
+)
 from pubsub_proxy.web.problems import problem
 from pubsub_schemas.errors import Invalid, MethodNotAllowed, NotFound
 
@@ -13,7 +21,7 @@ from pubsub_schemas.errors import Invalid, MethodNotAllowed, NotFound
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # It would redirect, which drops the body.
-    for module in (subscriptions, policies, explain, admin, status):
+    for module in (subscriptions, consumers, policies, explain, admin, cluster, status):
         app.register_blueprint(module.routes)
     # `App` serves these two. They are listed so that a wrong method gets the right answer.
     app.add_url_rule("/v1/events", "events", methods=["POST"])

@@ -35,6 +35,7 @@ class Call:
         self.credential = credential
         self.owner = credential.identity.owner
         self.scope = scope
+        self.has_body = bool(body)
         self._body = body
         self._loop = asyncio.get_running_loop()
 

@@ -18,7 +18,7 @@ def health() -> Response:
 @routes.get("/readyz")
 def readiness() -> Response:
     call = begin(None, or_anonymous=True)
-    if not call.read(lambda _: call.broker.router.connected):
+    if not call.read(lambda _: call.broker.pool.ready):
         raise Unavailable("a matcher is out of reach", "events are kept, and flow once it is back")
     return answer({"status": "ready"})
 
@@ -33,19 +33,3 @@ def whoami() -> Response:
     who = begin(None).credential.identity
     groups, roles = sorted(who.groups), sorted(who.roles)
     return answer({"org": who.org, "name": who.name, "groups": groups, "roles": roles})
-
-
-@routes.get("/v1/cluster")
-def cluster() -> Response:
-    broker = begin("operator").broker
-    matchers = [
-        {
-            "name": link.name,
-            "address": str(link.address),
-            "connected": link.connected,
-            "interpreter": link.interpreter,
-            "partitions": broker.placement.holders.count(link.name),
-        }
-        for link in broker.links
-    ]
-    return answer({"partitions": broker.settings.partitions, "matchers": matchers})

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 from flask import Blueprint, Response
 
+from pubsub_proxy.routing.placement import partition_of
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import Subscription
 from pubsub_proxy.web.control.call import PAGING, Call, answer, begin, no_content
@@ -69,12 +70,12 @@ def _put(call: Call, subscription_id: str | None) -> Response:
 
 
 def _show(call: Call, subscription: Subscription) -> dict[str, Any]:
-    placement = call.broker.placement
+    partition = partition_of(call.owner, subscription.id, call.settings.partitions)
     return {
         "id": subscription.id,
         "filter": orjson.Fragment(subscription.filter),
         "ttl_s": subscription.ttl_s,
         "stream": f"/v1/stream?subscription={subscription.id}",
-        "partition": placement.partition(call.owner, subscription.id),
-        "matcher": placement.matcher(call.owner, subscription.id),
+        "partition": partition,
+        "matcher": call.broker.pool.holder_of(partition),
     }

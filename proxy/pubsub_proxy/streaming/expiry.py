@@ -12,7 +12,8 @@ from pubsub_schemas.identity import Owner
 
 
 class IdleTimers:
-    def __init__(self) -> None:
+    def __init__(self, grace_s: float) -> None:
+        self._grace_s = grace_s
         self._deadlines: dict[Owner, dict[str, tuple[Subscription, float]]] = {}
 
     def start(self, owner: Owner, subscriptions: Iterable[Subscription], now_s: float) -> None:
@@ -28,9 +29,8 @@ class IdleTimers:
         ids = list(deadlines) if subscription_id is None else [subscription_id]
         self.start(owner, [deadlines[each][0] for each in ids if each in deadlines], now_s)
 
-    def restart_all(self, now_s: float) -> None:
-        for owner in self._deadlines:
-            self.restart(owner, None, now_s)
+    def owners(self) -> Iterable[Owner]:
+        return self._deadlines
 
     def stop(self, owner: Owner, ids: Iterable[str]) -> None:
         deadlines = self._deadlines.get(owner, {})
@@ -45,6 +45,6 @@ class IdleTimers:
         found: dict[Owner, list[Subscription]] = {}
         for owner, deadlines in self._deadlines.items():
             for subscription, deadline_s in deadlines.values():
-                if deadline_s <= now_s and not has_stream(owner, subscription.id):
+                if deadline_s + self._grace_s <= now_s and not has_stream(owner, subscription.id):
                     found.setdefault(owner, []).append(subscription)
         return found

@@ -1,0 +1,35 @@
+"""Records that were lately written or read."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+
+from pubsub_proxy.log.records import Record
+
+
+class Cache:
+    """Overflow: the record that has been unused for longest goes."""
+
+    def __init__(self, bytes_max: int) -> None:
+        self._records: OrderedDict[int, Record] = OrderedDict()
+        self._bytes_max = self._bytes_free = bytes_max
+
+    def add(self, records: list[Record]) -> None:
+        for record in records:
+            if record.number not in self._records:
+                self._records[record.number] = record
+                self._bytes_free -= self._weight(record)
+        while self._bytes_free < 0:
+            self._bytes_free += self._weight(self._records.popitem(last=False)[1])
+
+    def run(self, first: int, bytes_wanted: int) -> list[Record]:
+        records: list[Record] = []
+        while bytes_wanted >= 0 and (record := self._records.get(first + len(records))):
+            self._records.move_to_end(record.number)
+            records.append(record)
+            bytes_wanted -= record.memory_bytes
+        return records
+
+    def _weight(self, record: Record) -> int:
+        # A record of a million tiny events is read in many batches, and must stay between them.
+        return min(record.memory_bytes, self._bytes_max // 4 + 1)

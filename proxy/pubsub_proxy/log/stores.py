@@ -1,0 +1,15 @@
+"""Opens the store that the settings name."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pubsub_proxy.log.settings import LogSettings
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.store import Store
+
+
+async def open_store(settings: LogSettings, sqlite_path: Path, log_id: bytes) -> Store:
+    if settings.log is None:
+        return SqliteStore(sqlite_path)
+    raise NotImplementedError

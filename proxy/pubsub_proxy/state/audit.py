@@ -1,0 +1,29 @@
+"""One org's audit trail."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from pubsub_proxy.state.model import AuditEntry
+from pubsub_schemas.limits import Limits
+
+
+class AuditTrail:
+    """Overflow: the oldest entries go. The numbers of those that stay show that they did."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.entries: deque[AuditEntry] = deque()
+        self._count_max = limits.max_audit_entries
+        self._bytes_free = limits.max_stored_bytes
+
+    @property
+    def next_id(self) -> str:
+        return f"{int(self.entries[-1].id) + 1 if self.entries else 1:012}"
+
+    def add(self, entry: AuditEntry) -> None:
+        self.entries.append(entry)
+        self._bytes_free -= entry.size
+        while len(self.entries) > self._count_max or (
+            self._bytes_free < 0 and len(self.entries) > 1
+        ):
+            self._bytes_free += self.entries.popleft().size

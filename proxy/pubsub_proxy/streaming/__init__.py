@@ -1,0 +1,1 @@
+"""What surrounds a stream: its opening, its consumer, and the count towards `ttl_s`."""

@@ -1,0 +1,119 @@
+"""Tells the other proxies of a log what this one's streams use, through the log itself.
+
+A proxy that holds anything writes every few seconds. One that falls silent has its holds released
+by the others. If it was only paused, it learns so before it sends another frame, since it confirms
+the head of the log first. So a consumer never has two active streams, whatever the clocks do.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from pubsub_proxy.log import records
+from pubsub_proxy.state.draft import Draft
+from pubsub_proxy.state.ledger import Ledger
+from pubsub_proxy.state.model import CONSUMER, Hold, HoldsReleased
+from pubsub_proxy.state.state import State
+from pubsub_schemas.errors import Unavailable
+
+PERIOD_S = 0.25
+
+_BEAT_S = 2
+_SILENCE_MAX_S = 8
+
+
+class Presence:
+    def __init__(
+        self, state: State, ledger: Ledger, in_use: Callable[[], set[Hold]], is_shared: bool
+    ) -> None:
+        self._id = secrets.token_hex(8)
+        self._state = state
+        self._ledger = ledger
+        self._in_use = in_use
+        self._is_shared = is_shared
+        self._claims: dict[Hold, tuple[asyncio.Future[None], Callable[[], None]]] = {}
+        self._changed = asyncio.Event()
+        self._beat_at_s = 0.0
+        self._heard: dict[str, tuple[int, float]] = {}  # Each proxy's last entry, and when it came.
+
+    async def claim(self, hold: Hold, on_loss: Callable[[], None]) -> None:
+        """Returns once no other proxy has it. The caller must `release` it, even if cancelled."""
+        if self._is_shared:
+            granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._claims[hold] = granted, on_loss
+            self._changed.set()
+            await granted
+
+    def release(self, hold: Hold) -> None:
+        self._claims.pop(hold, None)
+        self._changed.set()
+
+    def follow(self, change: HoldsReleased) -> None:
+        if change.proxy == self._id:
+            for granted, on_loss in filter(None, map(self._claims.get, change.holds)):
+                if granted.done():
+                    on_loss()
+        if change.holds:
+            self._changed.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._changed.clear()
+            with suppress(Unavailable):  # The ledger has logged it.
+                await self._announce()
+                await self._release_for_the_silent()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), PERIOD_S)
+
+    async def leave(self) -> None:
+        """Saves the standbys on other proxies their wait."""
+        if self._state.holds.of(self._id):
+            await self._ledger.submit(partial(_hold, self._id, set()), None)
+
+    async def _announce(self) -> None:
+        claims, holds = dict(self._claims), self._state.holds
+        wanted = {*claims, *self._in_use()} if self._is_shared else set()
+        is_due = holds.of(self._id) and time.monotonic() >= self._beat_at_s
+        if is_due or any(_difference(self._id, wanted, self._state)):
+            await self._ledger.submit(partial(_hold, self._id, wanted), None)
+            self._beat_at_s = time.monotonic() + _BEAT_S
+        # Not those made meanwhile: the entry that was on its way may have released them.
+        for hold, (granted, _) in claims.items():
+            if hold in holds.of(self._id) and not granted.done():
+                granted.set_result(None)
+
+    async def _release_for_the_silent(self) -> None:
+        now_s, before = time.monotonic(), self._heard
+        self._heard = {
+            proxy: before[proxy] if before.get(proxy, (None,))[0] == time_ns else (time_ns, now_s)
+            for proxy, time_ns in self._state.holds.heard_ns.items()
+            if proxy != self._id
+        }
+        for proxy, (time_ns, since_s) in self._heard.items():
+            if now_s - since_s > _SILENCE_MAX_S:
+                await self._ledger.submit(partial(_vacate, proxy, time_ns), None)
+
+
+def _difference(proxy: str, wanted: set[Hold], state: State) -> tuple[list[Hold], list[Hold]]:
+    """What the proxy can take, and what it no longer needs."""
+    held: Collection[Hold] = state.holds.of(proxy)
+    missing = (hold for hold in wanted if hold not in held)
+    taken = [hold for hold in missing if hold.kind != CONSUMER or not state.holds.is_held(hold)]
+    return taken, [hold for hold in held if hold not in wanted]
+
+
+def _hold(proxy: str, wanted: set[Hold], state: State, draft: Draft) -> None:
+    draft.claim(("holds", proxy))
+    taken, released = ([(*hold,) for hold in each] for each in _difference(proxy, wanted, state))
+    draft.add(records.Held(draft.time_ns, "", "", proxy, taken, released))
+
+
+def _vacate(proxy: str, heard_ns: int, state: State, draft: Draft) -> None:
+    if state.holds.heard_ns.get(proxy) == heard_ns:
+        _hold(proxy, set(), state, draft)

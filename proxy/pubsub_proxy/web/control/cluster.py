@@ -1,0 +1,47 @@
+"""/v1/cluster."""
+
+from __future__ import annotations
+
+from flask import Blueprint, Response
+
+from pubsub_proxy import cluster
+from pubsub_proxy.settings import Address
+from pubsub_proxy.state.model import MatcherState
+from pubsub_proxy.web.control.call import answer, begin, no_content
+from pubsub_schemas.errors import Invalid
+
+routes = Blueprint("cluster", __name__, url_prefix="/v1")
+
+
+@routes.get("/cluster")
+def show() -> Response:
+    call = begin("operator")
+    return answer(call.read(lambda _: cluster.describe(call.broker)))
+
+
+@routes.post("/cluster/matchers")
+def add() -> Response:
+    call = begin("operator")
+    address: Address | None
+    match call.document() if call.has_body else {}:
+        case {"address": str(text), **rest} if not rest:
+            address = Address.parse(text, "address", Invalid)
+        case {**rest} if not rest:
+            address = None
+        case _:
+            raise Invalid("body", "this is not a matcher", 'send {"address": "HOST:PORT"} or {}')
+    return answer(call.wait(cluster.add(call.broker, call.credential, address)), 201)
+
+
+@routes.post("/cluster/matchers/<name>/drain")
+def drain(name: str) -> Response:
+    call = begin("operator")
+    emptying = cluster.empty(call.broker, call.credential, name, MatcherState.DRAINED)
+    return answer(call.wait(emptying))
+
+
+@routes.delete("/cluster/matchers/<name>")
+def remove(name: str) -> Response:
+    call = begin("operator")
+    call.wait(cluster.empty(call.broker, call.credential, name, MatcherState.LEAVING))
+    return no_content()
