@@ -13,8 +13,14 @@ import orjson
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
+def require_output() -> None:
+    if sys.stdout is None:
+        raise failure("standard output is closed; send it to a file or a pipe")
+
+
 def print_json_lines(values: Iterable[object]) -> None:
     """Write NDJSON to standard output, in UTF-8 whatever the locale, with no buffering."""
+    require_output()
     # Python's buffer would be flushed again on exit, into a pipe that may be closed or stalled.
     unwritten = memoryview(b"".join(map(_json_line, values)))
     while unwritten:

@@ -1,6 +1,5 @@
 """`pubsub-sgx policy`: who may see the org's events."""
 
-import sys
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -8,6 +7,7 @@ from typing import IO, Any
 import click
 
 from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.inputs import InputFile, standard_input
 from pubsub_cli.json_files import read_values
 from pubsub_cli.output import failure, print_json_lines, status
 
@@ -19,7 +19,7 @@ def policy() -> None:
 
 @policy.command()
 @click.argument("policy_id", metavar="ID")
-@click.argument("file", type=click.File("rb"), required=False)
+@click.argument("file", type=InputFile(), required=False)
 @with_connection
 def put(connect: Connect, policy_id: str, file: IO[bytes] | None) -> None:
     """Install or replace policy ID, from the JSON in FILE or on standard input.
@@ -29,7 +29,7 @@ def put(connect: Connect, policy_id: str, file: IO[bytes] | None) -> None:
       {"group": "org:port", "filter": [], "fields": ["id", "lat", "lon"]}
     """
     if file is None:
-        file = sys.stdin.buffer
+        file = standard_input()
         if file.isatty() or (policy_id.endswith(".json") and Path(policy_id).is_file()):
             raise click.UsageError("give the policy an id, and then its file: put ID FILE")
     document = _read_policy(file, policy_id)

@@ -1,7 +1,6 @@
 """`pubsub-sgx publish`: events from a file or a pipe."""
 
 import re
-import sys
 from collections import deque
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import IO, Any, NamedTuple
 import click
 
 from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.inputs import InputFile
 from pubsub_cli.json_files import read_values
 from pubsub_cli.output import counted, failure, status
 from pubsub_schemas.errors import BrokerError, InvalidEvent
@@ -50,7 +50,7 @@ class _Progress:
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"), default="-")
+@click.argument("file", type=InputFile(), default="-")
 @click.option(
     "--to",
     multiple=True,
@@ -64,7 +64,7 @@ def publish(connect: Connect, file: IO[bytes], to: tuple[str, ...]) -> None:
     The input is a JSON object, an array of them, or NDJSON, and may be gzipped. Events are stored
     in order, up to the first fault.
     """
-    if file is sys.stdin.buffer and file.isatty():
+    if file.isatty():
         status("Type one JSON object a line; end with Ctrl-D.")
     with connect() as client:
         _publish_all(file, client.publisher(to=to or None))

@@ -1,6 +1,7 @@
 """`pubsub-sgx subscribe`: matching events, as NDJSON."""
 
 import dataclasses
+import re
 import select
 import sys
 from contextlib import ExitStack, suppress
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.output import counted, failure, print_json_lines, status
+from pubsub_cli.output import counted, failure, print_json_lines, require_output, status
 from pubsub_cli.typed_filters import parse_typed_filter
 from pubsub_sgx import Client, Event, GapError, PubSubError, RefusedError, Stream
 
@@ -19,6 +20,15 @@ Start = Literal["now", "earliest"]
 # How long a temporary subscription outlives a command that was killed, or a broken connection.
 _TEMPORARY_TTL_S = 300
 _OUTPUT_CHECK_S = 0.25
+
+
+def _parse_shard(_context: object, _option: object, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if found is None or int(found[1]) >= int(found[2]):
+        raise click.BadParameter("write I/N, counting from 0: 0/2 and 1/2 are the two halves")
+    return int(found[1]), int(found[2])
 
 
 @click.command()
@@ -35,6 +45,13 @@ _OUTPUT_CHECK_S = 0.25
     help="Where a new subscription begins.  [default: now; earliest with --after]",
 )
 @click.option("--after", metavar="CURSOR", help="Resume after this cursor, or from 'now'.")
+@click.option(
+    "--consumer",
+    metavar="NAME",
+    help="Have the broker keep the position under this name, which is also the default --id.",
+)
+@click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take part I of N, from 0.")
+@click.option("--by", metavar="PATH", help="The field whose value decides an event's shard.")
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="Stop after N events.")
 @click.option("--envelope", is_flag=True, help="Print each event's cursor, publisher and time too.")
 @with_connection
@@ -44,6 +61,9 @@ def subscribe(
     durable_id: str | None,
     start: Start | None,
     after: str | None,
+    consumer: str | None,
+    shard: tuple[int, int] | None,
+    by: str | None,
     count: int | None,
     envelope: bool,
 ) -> None:
@@ -55,6 +75,11 @@ def subscribe(
       pubsub-sgx subscribe 'status in late, lost' 'eta exists'
       pubsub-sgx subscribe 'lat,lon within 5km of 51.95,4.14'
     """
+    if (shard is None) != (by is None):
+        raise click.UsageError("--shard and --by go together, as in --shard 0/4 --by id")
+    require_output()
+    # A temporary subscription would miss what is published between a consumer's runs.
+    durable_id = consumer if durable_id is None else durable_id
     wanted = parse_typed_filter(constraints) if constraints else None
     # A subscription that began now would skip all that lies between the cursor and now.
     start = start or ("now" if after in (None, "now") else "earliest")
@@ -63,43 +88,58 @@ def subscribe(
             made = client.create_subscription(wanted or [], start=start, ttl_s=_TEMPORARY_TTL_S)
             cleanup.callback(_remove, connect, made["id"])
             # Its cursor may be used with another subscription, so it must not lie in the past.
-            stream = client.stream(made["id"], after=after or ("now" if start == "now" else None))
+            after = after or ("now" if start == "now" else None)
+            stream = client.stream(made["id"], after=after, shard=shard, by=by)
         else:
             # To put an empty filter would widen an existing subscription to everything.
             if wanted is not None or not _exists(client, durable_id):
                 client.put_subscription(durable_id, wanted or [], start=start)
-            stream = client.stream(durable_id, after=after)
+            stream = client.stream(durable_id, after=after, consumer=consumer, shard=shard, by=by)
         with stream:
-            _Printer(count, envelope).follow(stream)
+            _Printer(count, envelope, consumer).follow(stream)
 
 
 class _Printer:
     """Prints a stream, and knows the cursor up to which all was printed."""
 
-    def __init__(self, count: int | None, envelope: bool) -> None:
+    def __init__(self, count: int | None, envelope: bool, consumer: str | None) -> None:
         self._count_max = count or sys.maxsize
         self._envelope = envelope
+        self._consumer = consumer
+        self._standby: bool | None = None
         self._printed = 0
         self._cursor: str | None = None
 
     def follow(self, stream: Stream) -> None:
         self._cursor = stream.cursor
         try:
-            status("Subscribed. Waiting for events; Ctrl-C stops.")
             while self._printed < self._count_max and not _output_closed():
-                self._print(stream.receive(_OUTPUT_CHECK_S), stream.cursor)
+                self._announce(stream.standby)
+                self._print(stream.receive(_OUTPUT_CHECK_S), stream)
         except GapError as gap:
-            raise failure(f"{gap}; to go on without them, pass --after {gap.cursor}") from None
+            raise failure(f"{gap}; to go on from there, pass --after {gap.cursor}") from None
         except BrokenPipeError:
             pass  # The reader has had enough, as `head` does.
         finally:
-            status(f"Printed {counted(self._printed, 'event')}. Resume with --after {self._cursor}")
+            resume = f"--consumer {self._consumer}" if self._consumer else f"--after {self._cursor}"
+            status(f"Printed {counted(self._printed, 'event')}. Resume with {resume}")
 
-    def _print(self, events: list[Event], cursor: str | None) -> None:
+    def _announce(self, standby: bool) -> None:
+        if standby == self._standby:
+            return
+        self._standby = standby
+        if standby:
+            status(f"Standing by while another stream reads as {self._consumer}; Ctrl-C stops.")
+        else:
+            status("Subscribed. Waiting for events; Ctrl-C stops.")
+
+    def _print(self, events: list[Event], stream: Stream) -> None:
         wanted = events[: self._count_max - self._printed]
         print_json_lines(_envelope(event) if self._envelope else event.data for event in wanted)
         self._printed += len(wanted)
-        self._cursor = cursor if len(wanted) == len(events) else wanted[-1].cursor
+        self._cursor = stream.cursor if len(wanted) == len(events) else wanted[-1].cursor
+        if wanted and self._consumer is not None:
+            stream.ack(self._cursor)
 
 
 def _remove(connect: Connect, subscription_id: str) -> None:

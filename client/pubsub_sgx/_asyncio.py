@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 import httpx
 from websockets.asyncio.client import ClientConnection
@@ -15,12 +15,14 @@ from pubsub_sgx import _network
 from pubsub_sgx._core import api, codec
 from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
-from pubsub_sgx._core.feed import SILENCE_S, Feed
+from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
 from pubsub_sgx._core.steps import (
     Connect,
     Disconnect,
+    HangUp,
     Receive,
     Request,
+    Send,
     Sleep,
     Step,
     Steps,
@@ -78,6 +80,7 @@ class AsyncClient:
     put_subscription = _method(Api.put_subscription)
     get_subscription = _method(Api.get_subscription)
     delete_subscription = _method(Api.delete_subscription)
+    delete_consumer = _method(Api.delete_consumer)
     create_policy = _method(Api.create_policy)
     put_policy = _method(Api.put_policy)
     get_policy = _method(Api.get_policy)
@@ -87,10 +90,17 @@ class AsyncClient:
     explain = _method(Api.explain)
     whoami = _method(Api.whoami)
     cluster = _method(Api.cluster)
+    add_matcher = _method(Api.add_matcher)
+    drain_matcher = _method(Api.drain_matcher)
+    remove_matcher = _method(Api.remove_matcher)
 
     def list_subscriptions(self) -> AsyncIterator[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""
         return self._items(api.SUBSCRIPTIONS)
+
+    def list_consumers(self) -> AsyncIterator[dict[str, Any]]:
+        """The `id` and `cursor` of the caller's consumers, fetched a page at a time."""
+        return self._items(api.CONSUMERS)
 
     def list_policies(self) -> AsyncIterator[Policy]:
         """The org's policies, fetched a page at a time."""
@@ -119,11 +129,15 @@ class AsyncClient:
         subscription: str | None = None,
         *,
         after: str | None = None,
+        consumer: str | None = None,
+        shard: tuple[int, int] | None = None,
+        by: str | None = None,
         reconnect_for_s: float = math.inf,
         silence_s: float = SILENCE_S,
     ) -> "AsyncStream":
         """The events of one subscription, or of all the caller's. See `Client.stream`."""
-        feed = Feed(self._api, subscription, after, reconnect_for_s, silence_s)
+        source = Source(subscription, after, consumer, shard, by)
+        feed = Feed(self._api, source, reconnect_for_s, silence_s)
         return AsyncStream(feed, self._network)
 
     async def _items(self, collection: str) -> AsyncIterator[Any]:
@@ -137,10 +151,11 @@ class AsyncClient:
 
     async def _perform(self, step: Step) -> object:
         match step:
-            case Request(method, target, body, headers):
+            case Request(method, target, body, headers, work_s):
+                timeout_s = self._network.timeout_s + work_s
                 try:
                     response = await self._http.request(
-                        method, target, content=body, headers=headers
+                        method, target, content=body, headers=headers, timeout=timeout_s
                     )
                 except _network.HTTP_ERRORS as error:
                     return _network.http_failure(error)
@@ -158,21 +173,33 @@ class AsyncStream:
         self._network = network
         self._connection = AsyncExitStack()
         self._socket: ClientConnection
+        self._turn = asyncio.Lock()
+        self._reader_wait: asyncio.Timeout | None = None
 
     async def __aenter__(self) -> Self:
         try:
-            await run_async(self._feed.open(), self._perform)
+            await self._read(self._feed.open())
         except BaseException:
             await self.close()
             raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self.close()
+        await self._close(for_good=True)
 
     async def close(self) -> None:
         """End the stream, and with it any loop that is reading. Any task may call this."""
-        await run_async(self._feed.close(), self._perform)
+        await self._close(for_good=False)
+
+    async def ack(self, cursor: str | None = None) -> None:
+        """Tell the broker that all up to `cursor` is handled. See `Stream.ack`."""
+        self._feed.ack(cursor)
+        await run_async(self._feed.send_ack(), self._perform)
+
+    @property
+    def standby(self) -> bool:
+        """Whether another stream of this consumer is being served. Reading waits for its turn."""
+        return self._feed.standby
 
     @property
     def cursor(self) -> str | None:
@@ -184,14 +211,14 @@ class AsyncStream:
 
     async def __anext__(self) -> Event:
         if not self._feed.pending:
-            await run_async(self._feed.fill(), self._perform)
+            await self._read(self._feed.fill())
         if self._feed.closed:
             raise StopAsyncIteration
         return self._feed.take_one()
 
     async def receive(self, timeout_s: float | None = None) -> list[Event]:
         """The next frame's events, or none if the time ran out or the stream was closed."""
-        await run_async(self._feed.fill(timeout_s), self._perform)
+        await self._read(self._feed.fill(timeout_s))
         return self._feed.take_all()
 
     async def batches(self) -> AsyncIterator[list[Event]]:
@@ -199,11 +226,36 @@ class AsyncStream:
         while events := await self.receive():
             yield events
 
+    async def _read(self, steps: Steps[None]) -> None:
+        async with self._turn:
+            try:
+                # It has no deadline until `_close` gives it one.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._reader_wait:
+                        await run_async(steps, self._perform)
+            finally:
+                self._reader_wait = None
+
+    async def _close(self, *, for_good: bool) -> None:
+        self._feed.closed = True
+        if self._reader_wait is not None and not self._reader_wait.expired():
+            self._reader_wait.reschedule(0)
+        async with self._turn:
+            try:
+                await run_async(self._feed.finish(for_good=for_good), self._perform)
+            finally:
+                await self._perform(Disconnect())
+
     async def _perform(self, step: Step) -> object:
         try:
             match step:
                 case Receive(timeout_s):
                     return await self._receive(timeout_s)
+                case Send(text):
+                    async with asyncio.timeout(self._network.timeout_s):
+                        await self._socket.send(text, text=True)
+                case HangUp():
+                    await self._hang_up()
                 case Connect(target):
                     opening = self._network.asyncio_socket(target)
                     self._socket = await self._connection.enter_async_context(opening)
@@ -221,6 +273,17 @@ class AsyncStream:
                 return await self._socket.recv(decode=False)
         except TimeoutError:
             return None
+
+    async def _hang_up(self) -> NoReturn:
+        self._socket.close_timeout = self._network.timeout_s
+        closing = asyncio.create_task(self._socket.close())
+        try:
+            # The socket is not read while frames are queued, and the reply comes after them.
+            while True:
+                await self._socket.recv(decode=False)
+        finally:
+            closing.cancel()
+            self._socket.transport.abort()
 
 
 class AsyncPublisher:

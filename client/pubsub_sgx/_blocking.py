@@ -13,8 +13,19 @@ from pubsub_sgx import _network
 from pubsub_sgx._core import api, codec
 from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
-from pubsub_sgx._core.feed import SILENCE_S, Feed
-from pubsub_sgx._core.steps import Connect, Disconnect, Receive, Request, Sleep, Step, Steps, run
+from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
+from pubsub_sgx._core.steps import (
+    Connect,
+    Disconnect,
+    HangUp,
+    Receive,
+    Request,
+    Send,
+    Sleep,
+    Step,
+    Steps,
+    run,
+)
 from pubsub_sgx._errors import GapError
 from pubsub_sgx._models import Document, Event, Policy, Subscription
 from pubsub_sgx._network import Certificate, FilePath, Network
@@ -22,6 +33,9 @@ from pubsub_sgx._websocket import WebSocket
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# A waiting reader looks this often for an ack or a close from another thread.
+_WAKE_S = 0.1
 
 
 def _method(
@@ -75,6 +89,7 @@ class Client:
     put_subscription = _method(Api.put_subscription)
     get_subscription = _method(Api.get_subscription)
     delete_subscription = _method(Api.delete_subscription)
+    delete_consumer = _method(Api.delete_consumer)
     create_policy = _method(Api.create_policy)
     put_policy = _method(Api.put_policy)
     get_policy = _method(Api.get_policy)
@@ -84,10 +99,17 @@ class Client:
     explain = _method(Api.explain)
     whoami = _method(Api.whoami)
     cluster = _method(Api.cluster)
+    add_matcher = _method(Api.add_matcher)
+    drain_matcher = _method(Api.drain_matcher)
+    remove_matcher = _method(Api.remove_matcher)
 
     def list_subscriptions(self) -> Iterator[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""
         return self._items(api.SUBSCRIPTIONS)
+
+    def list_consumers(self) -> Iterator[dict[str, Any]]:
+        """The `id` and `cursor` of the caller's consumers, fetched a page at a time."""
+        return self._items(api.CONSUMERS)
 
     def list_policies(self) -> Iterator[Policy]:
         """The org's policies, fetched a page at a time."""
@@ -114,6 +136,9 @@ class Client:
         subscription: str | None = None,
         *,
         after: str | None = None,
+        consumer: str | None = None,
+        shard: tuple[int, int] | None = None,
+        by: str | None = None,
         reconnect_for_s: float = math.inf,
         silence_s: float = SILENCE_S,
     ) -> "Stream":
@@ -121,8 +146,12 @@ class Client:
 
         `after` is a cursor or "now"; without it, each subscription yields from its own start. A
         connection that is lost, or silent for `silence_s`, is made again for `reconnect_for_s`.
+
+        The broker keeps the position of a `consumer`, which `Stream.ack` moves, and serves one of
+        its streams at a time. `shard=(I, N)` keeps the Ith of N parts, split by the path `by`.
         """
-        feed = Feed(self._api, subscription, after, reconnect_for_s, silence_s)
+        source = Source(subscription, after, consumer, shard, by)
+        feed = Feed(self._api, source, reconnect_for_s, silence_s)
         return Stream(feed, self._network)
 
     def _items(self, collection: str) -> Iterator[Any]:
@@ -135,9 +164,12 @@ class Client:
 
     def _perform(self, step: Step) -> object:
         match step:
-            case Request(method, target, body, headers):
+            case Request(method, target, body, headers, work_s):
+                timeout_s = self._network.timeout_s + work_s
                 try:
-                    response = self._http.request(method, target, content=body, headers=headers)
+                    response = self._http.request(
+                        method, target, content=body, headers=headers, timeout=timeout_s
+                    )
                 except _network.HTTP_ERRORS as error:
                     return _network.http_failure(error)
                 return _network.http_answer(response)
@@ -147,31 +179,52 @@ class Client:
 
 
 class Stream:
-    """Events in log order, each exactly once. Connected once entered; for one reader.
+    """Events in log order, each exactly once; for a consumer, at least once.
 
-    Reading raises GapError where retention dropped events, and can go on afterwards. Any other
-    error is final.
+    Connected once entered; for one reader. Reading raises GapError where events are missing, and
+    can go on afterwards. Any other error is final.
     """
 
     def __init__(self, feed: Feed, network: Network) -> None:
         self._feed = feed
         self._network = network
         self._socket: WebSocket | None = None
+        # A signal handler gets the lock of the thread that it interrupts, and so checks `_busy`.
+        self._turn = threading.RLock()
+        self._busy = False
 
     def __enter__(self) -> Self:
         try:
-            run(self._feed.open(), self._perform)
+            self._run(self._feed.open())
         except BaseException:
             self.close()
             raise
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self.close()
+        self._close(for_good=True)
 
     def close(self) -> None:
         """End the stream, and with it any loop that is reading. Any thread may call this."""
-        run(self._feed.close(), self._perform)
+        self._close(for_good=False)
+
+    def ack(self, cursor: str | None = None) -> None:
+        """Tell the broker that all up to `cursor` is handled; by default, all handed out so far.
+
+        Any thread may call this. It waits for no reply: leaving the block makes sure of the last.
+        """
+        self._feed.ack(cursor)
+        if self._turn.acquire(blocking=False):  # If not, the reader sends it.
+            try:
+                if not self._busy:
+                    self._run(self._feed.send_ack())
+            finally:
+                self._turn.release()
+
+    @property
+    def standby(self) -> bool:
+        """Whether another stream of this consumer is being served. Reading waits for its turn."""
+        return self._feed.standby
 
     @property
     def cursor(self) -> str | None:
@@ -183,14 +236,14 @@ class Stream:
 
     def __next__(self) -> Event:
         if not self._feed.pending:
-            self._fill(None)
+            self._run(self._feed.fill())
         if self._feed.closed:
             raise StopIteration
         return self._feed.take_one()
 
     def receive(self, timeout_s: float | None = None) -> list[Event]:
         """The next frame's events, or none if the time ran out or the stream was closed."""
-        self._fill(timeout_s)
+        self._run(self._feed.fill(timeout_s))
         return self._feed.take_all()
 
     def batches(self) -> Iterator[list[Event]]:
@@ -198,27 +251,44 @@ class Stream:
         while events := self.receive():
             yield events
 
-    def _fill(self, timeout_s: float | None) -> None:
-        try:
-            run(self._feed.fill(timeout_s), self._perform)
-        except GapError:
-            raise
-        except BaseException:
-            # Ctrl-C can strike with a frame half read. A new connection starts from the cursor.
-            self._perform(Disconnect())
-            raise
+    def _close(self, *, for_good: bool) -> None:
+        self._feed.closed = True
+        with self._turn:
+            if not self._busy:
+                self._run(self._feed.finish(for_good=for_good))
+
+    def _run(self, steps: Steps[None]) -> None:
+        with self._turn:
+            try:
+                self._busy = True
+                run(steps, self._perform)
+            except GapError:
+                raise
+            except BaseException:
+                # Ctrl-C can strike with a frame half read, so this connection is read no further.
+                try:
+                    run(self._feed.hang_up(), self._perform)
+                finally:
+                    self._perform(Disconnect())
+                raise
+            finally:
+                self._busy = False
 
     def _perform(self, step: Step) -> object:
         try:
             match step:
                 case Receive(timeout_s) if self._socket is not None:
-                    return self._socket.receive(timeout_s)
+                    return self._socket.receive(min(timeout_s, _WAKE_S))
+                case Send(text) if self._socket is not None:
+                    self._socket.send(text)
+                case HangUp() if self._socket is not None:
+                    self._socket.hang_up()
                 case Connect(target):
                     self._socket = self._network.blocking_socket(target)
                 case Disconnect() if self._socket is not None:
                     self._socket.close()
                 case Sleep(duration_s):
-                    time.sleep(duration_s)
+                    time.sleep(min(duration_s, _WAKE_S))
         except _network.SOCKET_ERRORS as error:
             return _network.socket_outcome(error)
         return None

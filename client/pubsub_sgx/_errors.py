@@ -35,18 +35,31 @@ class RefusedError(PubSubError):
 
 
 class UnavailableError(PubSubError):
-    """No trusted broker gave a usable answer in the time allowed."""
+    """No trusted broker gave a usable answer in the time allowed.
+
+    If the broker kept asking for patience, `code` says why, as `over_rate` or `log_full` do.
+    """
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class GapError(PubSubError):
-    """Retention dropped events before `cursor` that the stream had not read.
+    """The stream skips events, up to `cursor`. It stays open: read it again to go on from there.
 
-    The stream stays open: read it again to go on from there.
+    `reason` is "retention" if they left the log unread, or "unmatchable" for one event that no
+    matcher survived.
     """
 
-    def __init__(self, cursor: str) -> None:
-        super().__init__(cursor)
+    def __init__(self, cursor: str, reason: str = "retention") -> None:
+        super().__init__(cursor, reason)
         self.cursor = cursor
+        self.reason = reason
 
     def __str__(self) -> str:
-        return f"events before cursor {self.cursor} left the broker's log before they were read"
+        if self.reason == "retention":
+            return f"events before cursor {self.cursor} left the broker's log before they were read"
+        if self.reason == "unmatchable":
+            return f"the broker could not match the event at cursor {self.cursor}, and skipped it"
+        return f"the broker skipped events before cursor {self.cursor} ({self.reason})"

@@ -60,7 +60,7 @@ class Network:
         self._url = _base_url(url)
         self._headers = {} if token is None else {"Authorization": _bearer(token)}
         self._tls = _tls_context(ca, cert)
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
         anonymous = cert is None and token is None
         self.api = Api(self._url, anonymous, retry_for_s, batch_bytes, time.monotonic)
 
@@ -69,14 +69,13 @@ class Network:
             "base_url": self._url,
             "headers": {**self._headers, "Content-Type": "application/json"},
             "verify": self._tls,
-            "timeout": self._timeout_s,
             # Both libraries would follow HTTPS_PROXY, even to reach localhost.
             "trust_env": False,
         }
 
     def blocking_socket(self, target: str) -> WebSocket:
         uri = self._socket_uri(target)
-        return WebSocket(uri, self._headers, self._tls, self._timeout_s, _FRAME_BYTES_MAX)
+        return WebSocket(uri, self._headers, self._tls, self.timeout_s, _FRAME_BYTES_MAX)
 
     def asyncio_socket(self, target: str) -> connect:
         return connect(
@@ -88,8 +87,8 @@ class Network:
             compression=None,
             # A slow reader would find the pong behind its backlog, and hang up on a good link.
             ping_interval=None,
-            open_timeout=self._timeout_s,
-            # The reply to a close also waits behind the backlog, and nothing depends on it.
+            open_timeout=self.timeout_s,
+            # The reply to a close also waits behind the backlog, and only acks depend on it.
             close_timeout=0.25,
             max_size=_FRAME_BYTES_MAX,
             max_queue=8,

@@ -1,4 +1,4 @@
-"""A blocking websocket that only receives, on the websockets library's socket-free protocol.
+"""A blocking websocket on the websockets library's socket-free protocol.
 
 That library's own blocking client reads a TLS socket in one thread while it writes in another,
 which OpenSSL does not allow. Under load, about one handshake in a few thousand then hangs past
@@ -7,11 +7,11 @@ every timeout, until the server drops the connection. This one has no thread.
 
 import socket
 import ssl
-import threading
 import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NoReturn
 
 from websockets.client import ClientProtocol
 from websockets.exceptions import ConnectionClosed
@@ -20,12 +20,12 @@ from websockets.protocol import State
 from websockets.uri import parse_uri
 
 _READ_BYTES = 1 << 16
-# What is sent after the handshake, pongs and a close, is tiny and nothing depends on it.
+# Nothing depends on a pong, or on a close whose reply is not awaited.
 _SEND_TIMEOUT_S = 0.25
 
 
 class WebSocket:
-    """Connects when made. Raises OSError, or the websockets library's exceptions."""
+    """Connects when made; for one thread at a time. Raises OSError or WebSocketException."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class WebSocket:
         self._protocol = ClientProtocol(address, max_size=message_bytes_max)
         self._fragments: list[bytes] = []
         self._messages: deque[bytes] = deque()
-        self._in_use = threading.Lock()
+        self._timeout_s = timeout_s
         with socket.create_connection((address.host, address.port), timeout_s) as plain:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._socket = tls.wrap_socket(plain, server_hostname=address.host)
@@ -52,32 +52,43 @@ class WebSocket:
     def receive(self, timeout_s: float) -> bytes | None:
         """The next message, or None if the time ran out."""
         deadline_s = time.monotonic() + timeout_s
-        with self._in_use:
-            protocol = self._protocol
-            while not self._messages:
-                if protocol.state is not State.OPEN:
-                    raise ConnectionClosed(
-                        protocol.close_rcvd, protocol.close_sent, protocol.close_rcvd_then_sent
-                    )
-                if not self._read(deadline_s):
-                    return None
-            return self._messages.popleft()
+        while not self._messages:
+            if self._protocol.state is not State.OPEN:
+                raise self._closed()
+            if not self._read(deadline_s):
+                return None
+        return self._messages.popleft()
+
+    def send(self, text: bytes) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_text(text)
+            self._flush(self._timeout_s)
+
+    def hang_up(self) -> NoReturn:
+        """Close, and skip messages until the peer does. Raises ConnectionClosed with its code."""
+        deadline_s = time.monotonic() + self._timeout_s
+        self._send_close(self._timeout_s)
+        while self._protocol.close_rcvd is None and self._protocol.state is not State.CLOSED:
+            self._messages.clear()
+            if time.monotonic() >= deadline_s or not self._read(deadline_s):
+                raise TimeoutError
+        raise self._closed()
 
     def close(self) -> None:
-        """Close, or else wake the thread that is receiving, which must then call this itself."""
-        if not self._in_use.acquire(blocking=False):
-            # SSLSocket's own shutdown would take the TLS state from under that thread.
-            with suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
-            return
-        try:
+        with self._socket:
             self._messages.clear()
-            if self._protocol.state is State.OPEN:
-                self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
-                self._flush()
-        finally:
-            self._socket.close()
-            self._in_use.release()
+            self._send_close(_SEND_TIMEOUT_S)
+
+    def _send_close(self, timeout_s: float) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
+            self._flush(timeout_s)
+
+    def _closed(self) -> ConnectionClosed:
+        protocol = self._protocol
+        return ConnectionClosed(
+            protocol.close_rcvd, protocol.close_sent, protocol.close_rcvd_then_sent
+        )
 
     def _handshake(self, headers: Mapping[str, str], deadline_s: float) -> None:
         request = self._protocol.connect()
@@ -110,9 +121,13 @@ class WebSocket:
         self._flush()
         return True
 
-    def _flush(self) -> None:
+    def _flush(self, timeout_s: float = _SEND_TIMEOUT_S) -> None:
         if data := b"".join(self._protocol.data_to_send()):
-            # A broken link shows at the next read, after the messages that did arrive.
-            with suppress(OSError):
-                self._socket.settimeout(_SEND_TIMEOUT_S)
+            try:
+                self._socket.settimeout(timeout_s)
                 self._socket.sendall(data)
+            except OSError:
+                # Nothing may follow half a frame. The next read finds the link broken, after the
+                # messages that did arrive. SSLSocket's own shutdown would drop the TLS state.
+                with suppress(OSError):
+                    socket.socket.shutdown(self._socket, socket.SHUT_RDWR)

@@ -2,11 +2,13 @@ import gzip
 import io
 import json
 import signal
+import subprocess
 
 import pytest
 
 from pubsub_cli import json_files
 from pubsub_schemas.errors import InvalidJson
+from support.broker import COMMAND
 
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
@@ -133,3 +135,14 @@ def test_the_brokers_refusal_is_traced_to_its_line(tenant, tmp_path, refused):
 def test_an_unusable_connection_is_one_line(tenant):
     result = tenant.run("publish", "--url", "http://localhost", stdin=b"{}")
     assert "https://" in result.error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "closed"),
+    [("publish <&-", "input"), ("policy put p <&-", "input"), ("subscribe >&-", "output")],
+)
+def test_a_closed_standard_stream_is_named(arguments, closed):
+    command = ["sh", "-c", f'exec "$@" {arguments}', "sh", *COMMAND]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"Error: standard {closed} is closed; ")

@@ -1,83 +1,18 @@
 """The core against scripted outcomes, for what a healthy broker cannot be made to do."""
 
 import itertools
-import json
-import math
 
 import pytest
 
+from client.script import CONNECTED, LOST, SILENCE, UNSENT, Script, accepted, events, frame, problem
 from pubsub_sgx import GapError, InputError, RefusedError, UnavailableError
-from pubsub_sgx._core.api import Api
-from pubsub_sgx._core.feed import Feed
 from pubsub_sgx._core.steps import (
     Answer,
     Closed,
     Connect,
-    Disconnect,
-    Failure,
     Receive,
     Request,
-    Sleep,
-    run,
 )
-
-CONNECTED = SILENCE = None
-LOST = Failure("lost")
-UNSENT = Failure("refused", sent=False)
-
-
-class Script:
-    """An I/O layer that gives prepared outcomes, on a clock that only waiting moves."""
-
-    def __init__(self, *outcomes, then=(), anonymous=False, batch_bytes=1000):
-        self._outcomes = itertools.chain(outcomes, itertools.cycle(then))
-        self._steps = []
-        self.now_s = 0.0
-        self.api = Api("https://broker", anonymous, 30, batch_bytes, lambda: self.now_s)
-
-    def run(self, steps):
-        return run(steps, self._perform)
-
-    def steps(self, kind):
-        return [step for step in self._steps if isinstance(step, kind)]
-
-    def open(self, after=None, reconnect_for_s=math.inf):
-        feed = Feed(self.api, None, after, reconnect_for_s, silence_s=25)
-        self.run(feed.open())
-        return feed
-
-    def read(self, feed, timeout_s=None):
-        self.run(feed.fill(timeout_s))
-        return [event.cursor for event in feed.take_all()]
-
-    def _perform(self, step):
-        self._steps.append(step)
-        if isinstance(step, Sleep):
-            self.now_s += step.duration_s
-        if isinstance(step, Sleep | Disconnect):
-            return None
-        outcome = next(self._outcomes)
-        if isinstance(step, Receive) and outcome is SILENCE:
-            self.now_s += step.timeout_s
-        return outcome
-
-
-def accepted(count):
-    return Answer(200, b'{"accepted": %d, "cursor": "c"}' % count)
-
-
-def problem(status, retry_after=None):
-    return Answer(status, b'{"code": "some_code", "detail": "some detail"}', retry_after)
-
-
-def frame(kind, cursor, **more):
-    return json.dumps({"type": kind, "cursor": cursor, **more}).encode()
-
-
-def events(*cursors, end=None):
-    envelope = {"subscriptions": ["s"], "publisher": "acme", "time": "t", "data": {}, "new": 1}
-    listed = [{"cursor": cursor, **envelope} for cursor in cursors]
-    return frame("events", end or cursors[-1], events=listed)
 
 
 def test_a_retry_is_the_same_request_and_a_new_batch_has_a_new_key():
@@ -245,3 +180,48 @@ def test_an_unreadable_frame_ends_the_stream(text):
     with pytest.raises(UnavailableError, match="cannot read") as failed:
         script.read(script.open())
     assert failed.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(429, "over_rate"), (429, "over_log_share"), (429, "over_matching_budget"), (503, "log_full")],
+)
+def test_back_pressure_is_waited_out_and_named_if_it_lasts(status, code):
+    script = Script(problem(status, "10", code), accepted(1), then=[problem(status, "10", code)])
+    assert script.run(script.api.publish({})).accepted == 1
+    assert 10 <= script.now_s < 11
+    with pytest.raises(UnavailableError) as failed:
+        script.run(script.api.publish({}))
+    assert failed.value.code == code
+
+
+def test_a_stream_over_its_budget_comes_back_when_told():
+    refusal = problem(429, "10", "over_matching_budget")
+    script = Script(
+        *(CONNECTED, frame("ready", "r"), Closed(4429, ""), refusal),
+        *(CONNECTED, frame("ready", "r"), events("a"), Closed(4429, "")),
+    )
+    assert script.read(script.open()) == ["a"]
+    assert 10 <= script.now_s < 11
+
+    script = Script(CONNECTED, frame("ready", "r"), Closed(4429, ""))
+    with pytest.raises(UnavailableError, match="matching time") as failed:
+        script.read(script.open(reconnect_for_s=0))
+    assert failed.value.code == "over_matching_budget"
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"), [("retention", "left"), ("unmatchable", "not match"), ("new", "new")]
+)
+def test_a_gap_has_its_reason(reason, words):
+    script = Script(CONNECTED, frame("ready", "r"), frame("gap", "g", reason=reason))
+    with pytest.raises(GapError, match=words) as gap:
+        script.read(script.open())
+    assert gap.value.reason == reason
+
+
+def test_a_matcher_is_not_started_twice_but_a_drain_is_repeated():
+    script = Script(LOST, problem(503), Answer(200, b'{"state": "drained"}'))
+    with pytest.raises(UnavailableError):
+        script.run(script.api.add_matcher())
+    assert script.run(script.api.drain_matcher("m"))["state"] == "drained"

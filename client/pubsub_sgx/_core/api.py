@@ -20,6 +20,10 @@ SUBSCRIPTIONS = "/v1/subscriptions"
 POLICIES = "/v1/policies"
 BLOCKS = "/v1/blocks"
 AUDIT = "/v1/audit"
+CONSUMERS = "/v1/consumers"
+_MATCHERS = "/v1/cluster/matchers"
+# The broker answers a change of matchers once partitions have moved, or after this long.
+_MOVE_S = 20
 
 Groups = str | Iterable[str] | None
 
@@ -118,6 +122,10 @@ class Api:
         """Remove a subscription, which ends the streams that carry only it."""
         yield from self._call("DELETE", _item(SUBSCRIPTIONS, subscription_id))
 
+    def delete_consumer(self, consumer_id: str) -> Steps[None]:
+        """Forget a consumer's position. The id is as `list_consumers` gives it."""
+        yield from self._call("DELETE", _item(CONSUMERS, consumer_id, slashes=True))
+
     def create_policy(self, policy: Document) -> Steps[Policy]:
         """Install a policy under a new id."""
         return (yield from self.put_policy(_new_id(), policy))
@@ -158,6 +166,22 @@ class Api:
     def cluster(self) -> Steps[dict[str, Any]]:
         """The broker's partitions and matchers. Needs the operator role."""
         return (yield from self._call("GET", "/v1/cluster"))
+
+    def add_matcher(self, address: str | None = None) -> Steps[dict[str, Any]]:
+        """Put the matcher at HOST:PORT to work or, with no address, have `serve` start one."""
+        body = codec.encode({} if address is None else {"address": address})
+        request = Request("POST", _MATCHERS, body, work_s=_MOVE_S)
+        # With no address, a repeat would start a second one.
+        return (yield from self._exchange(request, repeatable=address is not None))
+
+    def drain_matcher(self, name: str) -> Steps[dict[str, Any]]:
+        """Move a matcher's partitions to the others, and return once it holds none."""
+        target = f"{_item(_MATCHERS, name)}/drain"
+        return (yield from self._exchange(Request("POST", target, work_s=_MOVE_S)))
+
+    def remove_matcher(self, name: str) -> Steps[None]:
+        """Drain a matcher, and take it out of the cluster."""
+        yield from self._exchange(Request("DELETE", _item(_MATCHERS, name), work_s=_MOVE_S))
 
     def page(self, collection: str, after: str | None) -> Steps[tuple[list[Any], str | None]]:
         """One page of a list, and where the next begins, or None at the end."""
@@ -214,8 +238,8 @@ def _subscription(constraints: Filter, start: Start, ttl_s: float | None) -> Doc
     return {"filter": constraints, "start": start} | ({} if ttl_s is None else {"ttl_s": ttl_s})
 
 
-def _item(collection: str, name: str) -> str:
-    if not isinstance(name, str) or not name or "/" in name:
+def _item(collection: str, name: str, *, slashes: bool = False) -> str:
+    if not isinstance(name, str) or not name or ("/" in name and not slashes):
         raise InputError("an id or name must be a string that is not empty and has no '/'")
     # httpx would resolve "." and ".." as steps in the path.
     return f"{collection}/{quote(name, safe='', errors='replace').replace('.', '%2E')}"

@@ -2,76 +2,107 @@
 
 import math
 from collections import deque
-from contextlib import suppress
+from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from pubsub_sgx._core import codec
+from pubsub_sgx._core import frames
+from pubsub_sgx._core.acks import Acks
 from pubsub_sgx._core.api import Api
-from pubsub_sgx._core.retry import Backoff
+from pubsub_sgx._core.frames import Frame
+from pubsub_sgx._core.retry import Backoff, logger
 from pubsub_sgx._core.steps import (
     Answer,
     Closed,
     Connect,
     Disconnect,
     Failure,
+    HangUp,
     Receive,
+    Send,
     Sleep,
     Steps,
 )
 from pubsub_sgx._errors import GapError, InputError, PubSubError, RefusedError, UnavailableError
 from pubsub_sgx._models import Event
 
-# The broker sends a position at least every 10 s, so this is two missed in a row.
+# The broker sends a frame at least every 10 s, so this is two missed in a row.
 SILENCE_S = 25.0
 
-_FINAL_CLOSES = {
-    4400: ("bad_frame", "the broker could not read a frame from this client"),
-    4401: ("credential_ended", "the credential expired or was blocked; get a new one"),
-    4404: ("subscription_gone", "the subscription was deleted or expired; create it again"),
-}
-_KNOWN_FRAMES = ("ready", "events", "position", "gap")
+
+@dataclass(frozen=True)
+class Source:
+    """Which events a stream carries, and from where."""
+
+    subscription: str | None = None
+    after: str | None = None
+    consumer: str | None = None
+    shard: tuple[int, int] | None = None
+    by: str | None = None
+
+    def __post_init__(self) -> None:
+        match self.shard, self.by:
+            case (None, None) | ((int(), int()), str()):
+                return
+        raise InputError('a shard needs an index, a count and a path: shard=(0, 4), by="id"')
+
+    def target(self, cursor: str | None) -> str:
+        query = {
+            "subscription": self.subscription,
+            "after": self.after if cursor is None or self.follows_acks else cursor,
+            "consumer": self.consumer,
+            "shard": self.shard and "{}/{}".format(*self.shard),
+            "by": self.by,
+        }
+        given = {name: value for name, value in query.items() if value is not None}
+        return f"/v1/stream?{urlencode(given, errors='replace')}".removesuffix("?")
+
+    @property
+    def follows_acks(self) -> bool:
+        """Whether each connection starts from the broker's position, not from our own cursor.
+
+        While a consumer is away another may take over and move on, for days. But one that was
+        given `after` may be reading behind that position, and would skip events by jumping to it.
+        """
+        return self.consumer is not None and self.after is None
 
 
 class Feed:
-    """Gives each event exactly once, over any number of connections.
+    """Gives each event exactly once, or a consumer at least once, over any number of connections.
 
     The socket is read only when no event is pending, so `cursor` is always both the last place
     handed out and the right place to reconnect from. All state lives here, none in a generator:
-    an operation may be abandoned at any step, as when a task is cancelled.
+    an operation may be abandoned at any step, as when a task is cancelled. One operation reads at
+    a time. A `Receive` or `Sleep` may end early, to let it see a new ack or that it is `closed`.
     """
 
-    def __init__(
-        self,
-        api: Api,
-        subscription: str | None,
-        after: str | None,
-        reconnect_for_s: float,
-        silence_s: float,
-    ) -> None:
+    def __init__(self, api: Api, source: Source, reconnect_for_s: float, silence_s: float) -> None:
         if not (reconnect_for_s >= 0 and 0 < silence_s < math.inf):
             raise InputError("reconnect_for_s must be 0 or more, and silence_s more than 0")
         self._api = api
-        self._subscription = subscription
+        self._source = source
         self._reconnect_for_s = reconnect_for_s
         self._silence_s = silence_s
         self._backoff = Backoff(api.url, api.retry_for_s)
-        self._from_now = after == "now"
-        self._frame_cursor = self.cursor = None if self._from_now else after
+        self._acks = Acks()
+        self._frame_cursor = self.cursor = None if source.after == "now" else source.after
+        self._opened = False
+        self._finished = False
         self._connected = False
-        self._ready = False
+        self._active = False  # This connection has had its `ready`.
         self._connect_at_s = -math.inf
         self._heard_at_s = 0.0
         self._error: PubSubError | None = None
         self.pending: deque[Event] = deque()
+        self.standby = False
         self.closed = False
 
     def open(self) -> Steps[None]:
-        while not self._ready and not self.closed:
+        while not self._opened and not self.closed:
             yield from self._advance(math.inf)
 
     def fill(self, timeout_s: float | None = None) -> Steps[None]:
         """Go on until events are pending, the time is up or the stream is closed."""
-        if not self._ready and not self.closed:
+        if not self._opened and not self.closed:
             raise RuntimeError("read the stream inside its `with` block")
         deadline_s = math.inf if timeout_s is None else self._api.clock() + timeout_s
         while not self.pending and not self.closed:
@@ -79,22 +110,67 @@ class Feed:
             if self._api.clock() >= deadline_s:
                 return
 
-    def close(self) -> Steps[None]:
-        self.closed = True
-        self.pending.clear()
-        yield Disconnect()
-
     def take_one(self) -> Event:
         event = self.pending.popleft()
         self.cursor = event.cursor if self.pending else self._frame_cursor
         return event
 
     def take_all(self) -> list[Event]:
-        events = list(self.pending)
+        events = [] if self.closed else list(self.pending)
         if events:
             self.pending.clear()
             self.cursor = self._frame_cursor
         return events
+
+    def ack(self, cursor: str | None) -> None:
+        if self._source.consumer is None:
+            raise InputError("only a consumer has a position; open the stream with consumer=NAME")
+        if not isinstance(cursor, str | None):
+            raise InputError(f"ack takes a cursor, not {type(cursor).__name__}")
+        if self._finished or not self._opened:
+            raise RuntimeError("acknowledge inside the stream's `with` block")
+        self._acks.latest = self.cursor if cursor is None else cursor
+
+    def send_ack(self) -> Steps[None]:
+        """If this fails, the next read finds the link broken, and the next one carries the ack."""
+        latest = self._acks.latest
+        if self._active and latest is not None and latest != self._acks.sent:
+            self._acks.sent = latest
+            yield Send(frames.ack(latest))
+
+    def hang_up(self) -> Steps[None]:
+        """End this connection, making sure of the last ack if it can still carry one."""
+        latest, active = self._acks.latest, self._active
+        self._connected = self._active = False
+        if active and latest is not None and latest != self._acks.confirmed:
+            yield Send(frames.ack(latest))
+            outcome: Closed | Failure = yield HangUp()
+            if frames.is_echo(outcome):
+                self._acks.confirmed = latest
+        yield Disconnect()
+
+    def finish(self, *, for_good: bool) -> Steps[None]:
+        """Let go of the connection, once `closed` is set.
+
+        Until it is `for_good`, a reader that was busy may still acknowledge what it was handling.
+        """
+        self._finished |= for_good
+        yield from self.hang_up()
+        acks = self._acks
+        # A standby's old ack is of no use: the stream that took over began without it.
+        if acks.latest == acks.confirmed or self.standby or self._error is not None:
+            return
+        # A link can die unseen while the caller is busy, so the ack gets a fresh one, once.
+        if (yield Connect(self._source.target(self.cursor))) is None:
+            first: bytes | Closed | Failure | None = None
+            deadline_s = self._api.clock() + self._silence_s
+            while first is None and (left_s := deadline_s - self._api.clock()) > 0:
+                first = yield Receive(left_s)
+            self._active = isinstance(first, bytes) and frames.is_ready(first)
+            yield from self.hang_up()
+        if acks.latest != acks.confirmed:
+            acks.latest = acks.confirmed
+            logger.warning("%s did not confirm the last ack; events may come again", self._api.url)
 
     def _advance(self, wait_max_s: float) -> Steps[None]:
         if self._error is not None:
@@ -104,93 +180,74 @@ class Feed:
         except (RefusedError, UnavailableError) as error:
             self._error = error
         if self._error is not None:
-            yield Disconnect()
+            yield from self.hang_up()
             raise self._error
 
     def _connect(self, wait_max_s: float) -> Steps[None]:
+        # Before the pause: until the broker sees the old link end, no standby can take over.
+        yield Disconnect()
         pause_s = self._connect_at_s - self._api.clock()
         if pause_s > 0:
             yield Sleep(min(pause_s, wait_max_s))
             return
-        yield Disconnect()
-        outcome: Answer | Failure | None = yield Connect(self._target())
-        if self.closed:
-            yield Disconnect()
-        elif outcome is None:
+        outcome: Answer | Failure | None = yield Connect(self._source.target(self.cursor))
+        if outcome is None:
             self._connected = True
             self._heard_at_s = self._api.clock()
-        else:
+        elif not self.closed:
             self._lost(outcome)
 
     def _receive(self, wait_max_s: float) -> Steps[None]:
+        yield from self.send_ack()
         silent_at_s = self._heard_at_s + self._silence_s
         # A reader that was long away still looks at the socket before it calls the link dead.
         wait_s = max(silent_at_s - self._api.clock(), self._silence_s / 10)
         outcome: bytes | Closed | Failure | None = yield Receive(min(wait_s, wait_max_s))
         if self.closed:
-            yield Disconnect()
-        elif outcome is None:
+            return
+        if outcome is None:
             if self._api.clock() >= silent_at_s:
                 self._lost(Failure(f"the stream was silent for {self._silence_s:g} s"))
         elif isinstance(outcome, Closed):
-            self._lost(_passing_failure(outcome))
+            self._connected = self._active = False
+            self._lost(frames.passing_failure(outcome))
         elif isinstance(outcome, Failure):
             self._lost(outcome)
         else:
             self._heard_at_s = self._api.clock()
-            self._accept(*self._parse(outcome))
+            self._accept(frames.parse(outcome, self._api.url))
 
     def _lost(self, outcome: Answer | Failure) -> None:
-        self._connected = False
+        self._connected = self._active = False
         now_s = self._api.clock()
         self._connect_at_s = now_s + self._backoff.pause_s(outcome, now_s)
 
-    def _target(self) -> str:
-        after = "now" if self.cursor is None and self._from_now else self.cursor
-        query = {"subscription": self._subscription, "after": after}
-        given = {name: value for name, value in query.items() if value is not None}
-        return f"/v1/stream?{urlencode(given, errors='replace')}".removesuffix("?")
+    def _accept(self, frame: Frame) -> None:
+        match frame.kind:
+            case "standby":
+                self._opened = self.standby = True
+                self._backoff.renew(self._reconnect_for_s)
+            case "ready":
+                self._opened, self._active, self.standby = True, True, False
+                self._backoff.renew(self._reconnect_for_s)
+                self._acks.sent = None
+                if self.cursor is None or self._source.follows_acks:
+                    self.cursor = frame.cursor
+            case "events" | "position" | "gap":
+                # Not on `ready`: a broker that accepts and at once closes must see pauses grow.
+                self._backoff.relax()
+                self._move_on(frame)
 
-    def _parse(self, text: bytes) -> tuple[str, str, list[Event]]:
-        with suppress(ValueError, KeyError, TypeError):
-            frame = codec.decode(text)
-            kind = frame["type"]
-            if kind not in _KNOWN_FRAMES:
-                return kind, "", []
-            events = [
-                Event(
-                    each["cursor"],
-                    each["subscriptions"],
-                    each["publisher"],
-                    each["time"],
-                    each["data"],
-                    each.get("sender"),
-                )
-                for each in (frame["events"] if kind == "events" else ())
-            ]
-            return kind, frame["cursor"], events
-        # To skip the frame would be to lose its events in silence.
-        raise UnavailableError(f"{self._api.url} sent a frame that this client cannot read")
-
-    def _accept(self, kind: str, cursor: str, events: list[Event]) -> None:
-        if kind == "ready":
-            self._ready = True
-            self._backoff.renew(self._reconnect_for_s)
-            if self.cursor is None:
-                self.cursor = cursor
-        elif kind in _KNOWN_FRAMES:
-            # Not on `ready`: a broker that accepts and at once closes must see pauses grow.
-            self._backoff.relax()
-            self._frame_cursor = cursor
-            self.pending.extend(events)
-            if not events:
-                self.cursor = cursor
-            if kind == "gap":
-                raise GapError(cursor)
-
-
-def _passing_failure(closed: Closed) -> Failure:
-    """Describe a close that reconnecting may mend, and raise for one that it cannot."""
-    if closed.code in _FINAL_CLOSES:
-        raise RefusedError(closed.code, *_FINAL_CLOSES[closed.code])
-    return Failure(f"the broker closed the stream ({closed.code} {closed.reason}".rstrip() + ")")
+    def _move_on(self, frame: Frame) -> None:
+        self._frame_cursor = frame.cursor
+        if frame.events:
+            self._acks.expect(frame.events[-1].cursor, frame.cursor)
+            self.pending.extend(frame.events)
+        elif frame.kind == "gap":
+            self._acks.expect(frame.cursor)
+            self.cursor = frame.cursor
+            raise GapError(frame.cursor, frame.reason)
+        else:
+            if self._source.consumer is not None:
+                self._acks.pass_over(self.cursor, frame.cursor, self._heard_at_s)
+            self.cursor = frame.cursor

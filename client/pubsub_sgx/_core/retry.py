@@ -37,17 +37,18 @@ class Backoff:
             if outcome.status not in _PASSING_STATUSES or refused.code == "over_quota":
                 raise refused
             reason, asked_s = refused.detail, _seconds(outcome.retry_after)
+            code: str | None = refused.code
         elif outcome.permanent:
             raise UnavailableError(f"{self._url}: {outcome.reason}")
         else:
-            reason = outcome.reason
+            reason, code = outcome.reason, outcome.code
 
         first = self._deadline_s is None
         if self._deadline_s is None:
             self._deadline_s = now_s + self._patience_s
         left_s = self._deadline_s - now_s
         if left_s <= asked_s:
-            raise UnavailableError(f"gave up on {self._url}: {reason}")
+            raise UnavailableError(f"gave up on {self._url}: {reason}", code)
         logger.log(
             logging.WARNING if first else logging.DEBUG, "%s: %s; trying again", self._url, reason
         )

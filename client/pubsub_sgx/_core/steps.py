@@ -20,6 +20,8 @@ class Request:
     target: str
     body: bytes | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict)
+    work_s: float = 0
+    """How long the broker may work on it, which is waited beyond the client's timeout."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,18 @@ class Receive:
     """Wait for a frame. Outcome: its bytes, None if the time ran out, `Closed` or `Failure`."""
 
     timeout_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Send a text frame. A failure shows at the next `Receive` or `HangUp`."""
+
+    text: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class HangUp:
+    """Send a close, and skip frames until the broker's. Outcome: `Closed` or `Failure`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +83,10 @@ class Failure:
     sent: bool = True
     """Whether the broker may have got the request."""
     permanent: bool = False
+    code: str | None = None
 
 
-Step = Request | Connect | Receive | Disconnect | Sleep
+Step = Request | Connect | Receive | Send | HangUp | Disconnect | Sleep
 Steps = Generator[Step, Any, T]
 Clock = Callable[[], float]
 

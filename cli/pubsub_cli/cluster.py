@@ -1,0 +1,52 @@
+"""`pubsub-sgx cluster`: the matchers of a running broker."""
+
+import click
+
+from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.output import print_json_lines, status
+
+
+@click.group()
+def cluster() -> None:
+    """See and change the matchers of a running broker. Needs the operator role."""
+
+
+@cluster.command()
+@with_connection
+def show(connect: Connect) -> None:
+    """Print the matchers, one JSON object a line."""
+    with connect() as client:
+        layout = client.cluster()
+    status(f"Partitions: {layout['partitions']}. Replicas of each: {layout['replicas']}.")
+    print_json_lines(layout["matchers"])
+
+
+@cluster.command()
+@click.argument("address", required=False)
+@with_connection
+def add(connect: Connect, address: str | None) -> None:
+    """Put the matcher at ADDRESS (HOST:PORT) to work, or have `serve` start one more."""
+    with connect() as client:
+        matcher = client.add_matcher(address)
+    print_json_lines([matcher])
+    if not matcher["connected"]:
+        status(f"{matcher['name']} is added but not yet in reach; it gets partitions once it is.")
+
+
+@cluster.command()
+@click.argument("name")
+@with_connection
+def drain(connect: Connect, name: str) -> None:
+    """Move the partitions of matcher NAME to the others, and keep it in the cluster."""
+    with connect() as client:
+        print_json_lines([client.drain_matcher(name)])
+
+
+@cluster.command()
+@click.argument("name")
+@with_connection
+def remove(connect: Connect, name: str) -> None:
+    """Drain matcher NAME, and take it out of the cluster."""
+    with connect() as client:
+        client.remove_matcher(name)
+    status(f"Removed matcher {name}.")

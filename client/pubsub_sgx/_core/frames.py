@@ -1,0 +1,73 @@
+"""What is said on a stream's websocket."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pubsub_sgx._core import codec
+from pubsub_sgx._core.steps import Closed, Failure
+from pubsub_sgx._errors import RefusedError, UnavailableError
+from pubsub_sgx._models import Event
+
+_WITH_CURSOR = ("ready", "events", "position", "gap")
+_NORMAL_CLOSE = 1000
+_OVER_BUDGET = 4429
+_FINAL_CLOSES = {
+    4400: ("bad_frame", "the broker could not read an ack; give it only this broker's cursors"),
+    4401: ("credential_ended", "the credential expired or was blocked; get a new one"),
+    4404: ("subscription_gone", "the subscription was deleted or expired; create it again"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    kind: str
+    cursor: str = ""
+    events: list[Event] = field(default_factory=list)
+    reason: str = ""
+
+
+def parse(text: bytes, url: str) -> Frame:
+    with suppress(ValueError, KeyError, TypeError):
+        frame = codec.decode(text)
+        kind = frame["type"]
+        if kind not in _WITH_CURSOR:
+            return Frame(kind)
+        events = [
+            Event(
+                each["cursor"],
+                each["subscriptions"],
+                each["publisher"],
+                each["time"],
+                each["data"],
+                each.get("sender"),
+            )
+            for each in (frame["events"] if kind == "events" else ())
+        ]
+        return Frame(kind, frame["cursor"], events, frame.get("reason", "retention"))
+    # To skip the frame would be to lose its events in silence.
+    raise UnavailableError(f"{url} sent a frame that this client cannot read")
+
+
+def is_ready(text: bytes) -> bool:
+    with suppress(UnavailableError):
+        return parse(text, "").kind == "ready"
+    return False
+
+
+def ack(cursor: str) -> bytes:
+    return codec.encode({"type": "ack", "cursor": cursor})
+
+
+def is_echo(outcome: Closed | Failure) -> bool:
+    """Whether the broker answered our close, and so has read all that came before it."""
+    return isinstance(outcome, Closed) and outcome.code == _NORMAL_CLOSE
+
+
+def passing_failure(closed: Closed) -> Failure:
+    """Describe a close that reconnecting may mend, and raise for one that it cannot."""
+    if closed.code in _FINAL_CLOSES:
+        raise RefusedError(closed.code, *_FINAL_CLOSES[closed.code])
+    if closed.code == _OVER_BUDGET:
+        reason = "the org is over its share of matching time (use fewer or cheaper filters)"
+        return Failure(reason, code="over_matching_budget")
+    return Failure(f"the broker closed the stream ({closed.code} {closed.reason}".rstrip() + ")")
