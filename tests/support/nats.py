@@ -26,6 +26,7 @@ class Node:
 
     def __init__(self, folder: Path, name, config, ports):
         self.name = name
+        self.data = folder / name
         self.port, self.route_port, self._monitor_port = ports
         self.process = None
         self.paused = False
@@ -33,7 +34,7 @@ class Node:
             "NATS_NAME": name,
             "NATS_LISTEN": f"{HOST}:{self.port}",
             "NATS_ROUTE_LISTEN": f"{HOST}:{self.route_port}",
-            "NATS_STORE_DIR": json.dumps(str(folder / name)),
+            "NATS_STORE_DIR": json.dumps(str(self.data)),
         }
         self._config = config
         self._log = folder / f"{name}.log"

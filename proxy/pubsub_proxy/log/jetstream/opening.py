@@ -1,0 +1,62 @@
+"""Connects to NATS, finds or makes the log's streams, and checks that they will keep it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack
+
+from pubsub_proxy.log.jetstream import durability, layout
+from pubsub_proxy.log.jetstream.access import read_access
+from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.store import JetStreamStore
+from pubsub_proxy.log.jetstream.stream import Code, Document, Refused, Stream
+from pubsub_proxy.log.settings import LogSettings
+from pubsub_proxy.log.store import Store, StoreFailed
+from pubsub_schemas.errors import InvalidSetting
+
+_START_S = 20  # Servers that start along with the proxy have to elect leaders first.
+_RETRY_S = 0.2
+_REPLICAS = 3
+
+logger = logging.getLogger(__name__)
+
+
+async def open_store(settings: LogSettings, log_id: bytes) -> Store:
+    names = layout.Names(log_id)
+    connection = Connection(read_access(settings))
+    store = JetStreamStore(connection, names)
+    async with AsyncExitStack() as undo:
+        undo.push_async_callback(store.aclose)
+        deadline_s = time.monotonic() + _START_S
+        await connection.open(_START_S)
+        while True:
+            try:
+                infos = [await _provide(connection, config) for config in names.stream_configs()]
+                await store.start()
+                break
+            except StoreFailed:
+                if time.monotonic() > deadline_s:
+                    raise
+            await asyncio.sleep(_RETRY_S)
+        for warning in await durability.warnings(connection, infos):
+            logger.warning("%s", warning)
+        undo.pop_all()
+    return store
+
+
+async def _provide(connection: Connection, config: Document) -> Document:
+    stream = Stream(connection, config["name"])
+    if not await stream.exists():
+        try:
+            await stream.create({**config, "num_replicas": _REPLICAS})
+        except Refused as refusal:
+            if refusal.reason != Code.NOT_CLUSTERED:
+                raise
+            await stream.create({**config, "num_replicas": 1})
+        logger.info("made the NATS stream %s", stream.name)
+    info = await stream.info()
+    if fault := layout.fault_in(info["config"], config):
+        raise InvalidSetting(f"NATS stream {stream.name}", *fault)
+    return info

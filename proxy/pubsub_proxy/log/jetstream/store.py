@@ -1,0 +1,198 @@
+"""The store. A record's number is its sequence in the log's stream."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import nullcontext, suppress
+from functools import partial
+
+from nats.aio.msg import Msg
+
+from pubsub_proxy.log.jetstream import bodies, room
+from pubsub_proxy.log.jetstream.checkpoints import Checkpoints
+from pubsub_proxy.log.jetstream.chunks import Chunks, new_attempt
+from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.layout import Names
+from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Refused, Stream, call
+from pubsub_proxy.log.jetstream.tail import Tail
+from pubsub_proxy.log.jetstream.turns import Turns
+from pubsub_proxy.log.store import Gone, LostRace, StoreFailed
+from pubsub_schemas.limits import MIB
+
+_NEXT_WRITER = "Pubsub-Next-Writer"
+_POLL_S = 1
+_WINNER_POLL_S = 0.1
+_RUN_BYTES = 4 * MIB
+
+
+class JetStreamStore:
+    shared = True
+
+    def __init__(self, connection: Connection, names: Names) -> None:
+        self.has_room = True
+        self._connection = connection
+        self._names = names
+        self._records = Stream(connection, names.log_stream)
+        self._chunks = Chunks(connection, Stream(connection, names.chunk_stream))
+        self._checkpoints = Checkpoints(self._chunks, names)
+        self._tail = Tail()
+        self._turns = Turns(self._tail, partial(connection.send, names.turn_news))
+        self._seen = 0  # The highest number that the caller has read or written.
+        self._tasks: list[asyncio.Task[None]] = []
+        connection.listen(names.news, self._on_news)
+
+    async def start(self) -> None:
+        await self._look()
+        self._tasks = [asyncio.create_task(job) for job in (self._turns.run(), self._poll())]
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._connection.aclose()
+
+    @property
+    def heard(self) -> int:
+        return self._tail.heard
+
+    async def last(self) -> int:
+        known = self.heard
+        last = int((await self._records.info())["state"]["last_seq"])
+        if last < known:
+            problem = f"the log on NATS ends at record {last}, but had reached {known}"
+            raise StoreFailed(problem, "if it was restored or lost data, restart every proxy")
+        self._tail.hear(last)
+        return last
+
+    async def wait_for(self, number: int) -> None:
+        await self._tail.reaches(number, None)
+
+    async def take_turn(self) -> None:
+        await self._turns.take()
+
+    async def read(self, first: int, bytes_wanted: int) -> list[bytes]:
+        if first < 1 or (first > self.heard and first > await self.last()):
+            raise Gone
+        end, size = self.heard, 0
+        blobs: list[bytes] = []
+        ahead: list[bytes] = []
+        with self._turns.working() if first > self._seen else nullcontext(), suppress(Gone):
+            while first + len(blobs) <= end and (size < bytes_wanted or len(blobs) < 2):
+                ahead = ahead or await self._fetch(first + len(blobs), end, bytes_wanted - size)
+                blobs.append(await self._resolve(ahead.pop()))
+                size += len(blobs[-1])
+        if not blobs:
+            raise Gone
+        self._seen = max(self._seen, first + len(blobs) - 1)
+        return blobs
+
+    async def append(self, number: int, blob: bytes) -> None:
+        self._turns.on_appending()
+        with self._turns.working():
+            if len(blob) <= self._chunks.chunk_bytes:
+                await self._append(number, bodies.encode(blob))
+            else:
+                await self._append_in_chunks(number, blob)
+        self._seen = max(self._seen, number)
+        self._tail.take(number)
+
+    async def begin_at(self, number: int) -> None:
+        if await self.last():
+            raise LostRace
+        await self._records.purge_below(number)
+        await self.last()
+
+    async def trim(self, through: int) -> None:
+        # A purge past the end would move the stream's sequence on.
+        keep_from = min(through + 1, await self.last())
+        await self._records.purge_below(keep_from)
+        self._tail.forget_below(keep_from)
+        await self._chunks.drop_below(self._names.record_chunks, keep_from)
+        await self._look()
+
+    async def save_checkpoint(self, number: int, parts: list[bytes]) -> None:
+        await self._checkpoints.save(number, parts)
+
+    async def load_checkpoint(self) -> list[bytes]:
+        return await self._checkpoints.load()
+
+    async def _fetch(self, first: int, end: int, bytes_wanted: int) -> list[bytes]:
+        """One or more messages from `first` on, the first of them last."""
+        if (body := self._tail.take(first)) is not None:
+            return [body]
+        found = await self._records.run(first, end - first + 1, min(bytes_wanted, _RUN_BYTES))
+        if not found:
+            raise Gone
+        return found[::-1]
+
+    async def _resolve(self, body: bytes) -> bytes:
+        content = bodies.decode(body)
+        if isinstance(content, list) and len(content) == 1:
+            return await self._chunks.get(content[0])
+        # The chain names what is wrong with a damaged one.
+        return content if isinstance(content, bytes) else body
+
+    async def _append_in_chunks(self, number: int, blob: bytes) -> None:
+        """After a crash or an unknown outcome, the chunks stay until their number is trimmed."""
+        attempt = new_attempt(self._names.record_chunks, number)
+        pointer = bodies.encode(await self._chunks.put(attempt, [blob]))
+        try:
+            await self._append(number, pointer)
+        except LostRace:
+            with suppress(StoreFailed):
+                winner = await self._records.run(number, 1, 1)
+                if winner == [pointer]:
+                    return
+                if winner:
+                    await self._chunks.stream.purge_subject(attempt)
+            raise
+
+    async def _append(self, number: int, body: bytes) -> None:
+        """If an answer is lost, it is sent again, and may lose the race to itself."""
+        if number < 1:
+            raise LostRace
+        successor = self._turns.successor
+        # There is no Nats-Msg-Id: the expected sequence already makes a second copy fail.
+        headers = {"Nats-Expected-Last-Sequence": str(number - 1), _NEXT_WRITER: successor}
+        try:
+            await self._records.add(self._names.record, body, headers)
+        except Refused as refusal:
+            if refusal.reason != Code.WRONG_LAST_SEQUENCE:
+                raise
+            await self._await_winner(number)
+            raise LostRace from None
+        self._turns.on_record(number, successor)
+        self._tail.hear(number)
+
+    async def _await_winner(self, number: int) -> None:
+        """The leader refuses in favour of a record that it has yet to commit, and may never."""
+        for _ in range(round(PATIENCE_S / 2 / _WINNER_POLL_S)):
+            if await self._tail.reaches(number, _WINNER_POLL_S):
+                return
+            if (last := await self.last()) >= number:
+                return
+            if last < number - 1:
+                raise LostRace
+        raise StoreFailed("the log on NATS commits nothing", "try again shortly")
+
+    def _on_news(self, message: Msg) -> None:
+        headers = message.headers or {}
+        if message.subject == self._names.turn_news:
+            self._turns.on_notice(message.data)
+        elif (sequence := headers.get("Nats-Sequence", "")).isdecimal():
+            self._turns.on_record(int(sequence), headers.get(_NEXT_WRITER, ""))
+            self._tail.hear(int(sequence), message.data)
+
+    async def _poll(self) -> None:
+        """News can be lost, as in a reconnect, and nothing says so."""
+        while True:
+            await asyncio.sleep(_POLL_S)
+            with suppress(StoreFailed):
+                await self._look()
+
+    async def _look(self) -> None:
+        log = await self._records.info()
+        self._tail.hear(log["state"]["last_seq"])
+        self._tail.forget_below(log["state"]["first_seq"])
+        infos = [log, await self._chunks.stream.info()]
+        self.has_room = room.has_room(await call(self._connection, "$JS.API.INFO"), infos)
