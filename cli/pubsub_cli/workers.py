@@ -1,0 +1,120 @@
+"""`proxy --workers N`: whole proxies on one port, forked and kept alive by gunicorn.
+
+The parent opens no log and starts no thread. So each worker draws its own writer id, and with it
+its own key, and two can never seal with the same nonce.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+from gunicorn.config import Config
+from gunicorn.errors import HaltServer
+from gunicorn.glogging import Logger
+from gunicorn.workers.base import Worker
+
+from pubsub_proxy.log.store import StoreFailed
+from pubsub_proxy.settings import Address, Settings
+from pubsub_proxy.web.server import listen
+from pubsub_schemas.errors import BrokerError, Unavailable, describe_bug
+
+RunOne = Callable[[socket.socket], None]
+
+_STOP_S = 10
+_RESTART_S = 1
+_PARENT_POLL_S = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+def run_workers(settings: Settings, run_one: RunOne) -> None:
+    """Runs until SIGTERM. `run_one` must do the same, in a worker."""
+    descriptor = listen(Address(settings.host, settings.port)).detach()
+    options = {
+        "bind": [f"fd://{descriptor}"],
+        "workers": settings.workers,
+        "worker_class": _Worker,
+        "logger_class": _Logger,
+        "timeout": 0,  # A worker that is busy with a long replay must not be taken for dead.
+        "graceful_timeout": _STOP_S,
+        "control_socket_disable": True,
+    }
+    parent = os.getpid()
+    try:
+        Arbiter(_Application(options, run_one)).run()
+    except HaltServer:
+        pass  # A second worker gave up while the first one's failure was stopping them.
+    except SystemExit as end:
+        if os.getpid() != parent or not end.code:
+            raise
+    raise Unavailable("a worker cannot run", "see its error above")
+
+
+class _Application(BaseApplication):
+    def __init__(self, options: dict[str, Any], run_one: RunOne) -> None:
+        self._options = options
+        self.run_one = run_one
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        """There is no WSGI application to load."""
+
+
+class _Logger(Logger):
+    def setup(self, cfg: Config) -> None:
+        """Sends gunicorn's lines through our own handler, which hides exceptions' text."""
+        super().setup(cfg)
+        self.error_log.handlers.clear()
+        self.error_log.propagate = True
+        self.error_log.setLevel(logging.WARNING)
+
+
+class _Worker(Worker):
+    app: _Application
+
+    def init_signals(self) -> None:
+        """The proxy sets its own handlers. Until it has, there is nothing to save."""
+        for number in self.SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGQUIT, lambda *_: _stop())  # Gunicorn passes Ctrl-C on as this.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+    def run(self) -> None:
+        logger.info("a worker started as process %d", os.getpid())
+        threading.Thread(target=self._follow_parent, daemon=True).start()
+        try:
+            self.app.run_one(self.sockets[0].dup())
+            return
+        except Exception as failure:
+            error: BaseException = failure
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        known = isinstance(error, BrokerError)
+        logger.error("a worker stops: %s", error if known else describe_bug(error))
+        if known and not isinstance(error, StoreFailed):
+            sys.exit(Arbiter.WORKER_BOOT_ERROR)  # Another would fare no better, so this ends all.
+        time.sleep(_RESTART_S)
+        sys.exit(1)
+
+    def _follow_parent(self) -> None:
+        while os.getppid() == self.ppid:
+            time.sleep(_PARENT_POLL_S)
+        _stop()
+
+
+def _stop() -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
