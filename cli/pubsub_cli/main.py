@@ -18,6 +18,7 @@ _MODULES = {
     "publish": "publish",
     "subscribe": "subscribe",
     "policy": "policy",
+    "cluster": "cluster",
     "bench": "bench",
     "schema": "schema",
     "init": "issue",
