@@ -16,6 +16,7 @@ keys/link-matcher.pem    with link-trust.pem, all that a matcher needs
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import secrets
@@ -30,6 +31,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from pubsub_proxy.files import sync_folder, write_file
 from pubsub_proxy.identity import authority
 from pubsub_proxy.identity.authority import Certified
 from pubsub_proxy.identity.certificates import subject_of
@@ -61,18 +63,19 @@ class Folder:
         self.ca = path / "ca.pem"
         self.config = path / "config.toml"
         self.log = path / "log.sqlite"
-        self._keys = path / "keys"
-        self.link_trust = self._keys / "link-trust.pem"
-        self.link_proxy = self._keys / "link-proxy.pem"
-        self.link_matcher = self._keys / "link-matcher.pem"
+        self.keys = path / "keys"
+        self.log_key = self.keys / "log.key"
+        self.link_trust = self.keys / "link-trust.pem"
+        self.link_proxy = self.keys / "link-proxy.pem"
+        self.link_matcher = self.keys / "link-matcher.pem"
 
     def fill(self) -> bool:
         """Make what is missing, and say whether the keys are new. Several may do so at once."""
-        is_new = not self._keys.exists() and self._make_keys()
+        is_new = not self.keys.exists() and self._make_keys()
         if not self.ca.exists():
-            _write(self.ca, self._authority().public_pem(), mode=0o644)
+            write_file(self.ca, self._authority().public_pem(), mode=0o644)
         if not self.config.exists():
-            _write(self.config, _CONFIG.encode())
+            write_file(self.config, _CONFIG.encode())
         return is_new
 
     def issue_certificate(self, identity: Identity, valid_for_s: float) -> Path:
@@ -82,7 +85,7 @@ class Folder:
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{identity.org}-{identity.name}")[:100]
         path = self.path / "identities" / f"{stem}-{secrets.token_hex(4)}.pem"
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        _write(path, issued.pem())
+        write_file(path, issued.pem())
         return path
 
     def issue_token(self, identity: Identity, valid_for_s: float) -> str:
@@ -90,7 +93,7 @@ class Folder:
 
     def server_certificate(self, names: Iterable[str]) -> Path:
         """Renewed first if it is for other names, or is over half way to its end."""
-        path, names, now_s = self._keys / "server.pem", list(names), time.time()
+        path, names, now_s = self.keys / "server.pem", list(names), time.time()
         try:
             wanted = authority.alternative_names(names)
         except ValueError:
@@ -102,7 +105,7 @@ class Folder:
             if covered == wanted and left_s > _SERVER_RENEWAL_S:
                 return path
         renewed = authority.sign_server(self._authority(), names, now_s, _SERVER_LIFETIME_S)
-        _write(path, renewed.pem())
+        write_file(path, renewed.pem())
         return path
 
     def token_key(self) -> ec.EllipticCurvePrivateKey:
@@ -111,38 +114,49 @@ class Folder:
         return key
 
     def log_keys(self) -> LogKeys:
-        return self._load("log.key", LogKeys.from_json)
+        return self._load(self.log_key.name, LogKeys.from_json)
+
+    def change_log_keys(self, change: Callable[[LogKeys], LogKeys]) -> LogKeys:
+        """One at a time, or the second of two could write over a key that is already in use."""
+        lock = os.open(self.keys, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            keys = change(self.log_keys())
+            write_file(self.log_key, keys.to_json())
+            return keys
+        finally:
+            os.close(lock)
 
     def _authority(self) -> Certified:
         return self._load("ca.pem", Certified.from_pem)
 
     def _load(self, name: str, parse: Callable[[bytes], T]) -> T:
         try:
-            return parse((self._keys / name).read_bytes())
+            return parse((self.keys / name).read_bytes())
         except (OSError, ValueError) as error:
             problem = error.strerror if isinstance(error, OSError) else "it is damaged or too new"
             raise InvalidSetting(
-                str(self._keys / name), f"cannot read this key ({problem})", "restore it"
+                str(self.keys / name), f"cannot read this key ({problem})", "restore it"
             ) from None
 
     def _make_keys(self) -> bool:
         # The log is made after the keys, so look for it before looking for them again.
-        if self.log.exists() and not self._keys.exists():
+        if self.log.exists() and not self.keys.exists():
             raise InvalidSetting(
-                str(self._keys), "the log's keys are gone", "restore them, or use another --dir"
+                str(self.keys), "the log's keys are gone", "restore them, or use another --dir"
             )
         self.path.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".keys-", dir=self.path))
         try:
             for name, content in _new_keys(time.time()).items():
-                _write(draft / name, content)
-            draft.rename(self._keys)  # Fails if another process was first.
+                write_file(draft / name, content)
+            draft.rename(self.keys)  # Fails if another process was first.
         except OSError:
             shutil.rmtree(draft)
-            if self._keys.exists():
+            if self.keys.exists():
                 return False
             raise
-        _sync(self.path)
+        sync_folder(self.path)
         return True
 
 
@@ -159,23 +173,3 @@ def _new_keys(now_s: float) -> dict[str, bytes]:
         "link-proxy.pem": proxy.pem(),
         "link-matcher.pem": authority.sign_server(link, [MATCHER_NAME], now_s, lifetime_s).pem(),
     }
-
-
-def _write(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """The file appears whole or not at all, and survives a loss of power."""
-    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
-    with os.fdopen(descriptor, "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fchmod(descriptor, mode)
-        os.fsync(descriptor)
-    Path(draft).replace(path)
-    _sync(path.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

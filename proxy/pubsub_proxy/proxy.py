@@ -16,6 +16,7 @@ from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.log.chain import Log, RecordMissing
+from pubsub_proxy.log.key_watch import watch_keys
 from pubsub_proxy.log.store import Store
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.routing import matcher_link
@@ -67,9 +68,8 @@ class Proxy:
         broker = Broker(self._settings, log, self._link_tls, self._launch)
         try:
             await broker.ledger.restore()
-        except (
-            RecordMissing
-        ):  # Another proxy may have trimmed the log since the checkpoint was read.
+        except RecordMissing:
+            # Another proxy may have trimmed the log since the checkpoint was read.
             if attempts == 1 or not store.shared:
                 raise
             return await self._restore(store, attempts - 1)
@@ -88,7 +88,8 @@ class Proxy:
         web = server.Server(App(broker, self._authenticator), tls, self._settings)
         ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(broker.run()), tasks.create_task(stop.wait())]
+            jobs = broker.run(), watch_keys(broker.log, self._folder.log_keys), stop.wait()
+            background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
             await broker.install_listed(self._listed)
             await _wait_for_matchers(broker, ending)
