@@ -2,8 +2,11 @@
 
 import base64
 import binascii
+import json
 import logging
+import re
 import traceback
+from contextlib import suppress
 
 import orjson
 import pytest
@@ -16,7 +19,8 @@ from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.identity import Identity
-from support.nats import USER, Nats
+from support.broker import wait_until
+from support.nats import CONFIGS, USER, Nats
 from support.stores import NatsLog, asynchronous
 
 PLAIN = "listen: $NATS_LISTEN\njetstream {store_dir: $NATS_STORE_DIR}\n"
@@ -68,6 +72,32 @@ async def test_a_token_comes_from_settings_or_the_url(tmp_path):
         await assert_works(servers, bare_url(servers), log_token=SECRET)
         await assert_works(servers, bare_url(servers, credentials=f"{SECRET}@"))
         assert "credentials" in await refusal(servers, bare_url(servers), log_token=f"{SECRET}2")
+
+
+@asynchronous
+async def test_the_subjects_that_the_manual_lists_are_enough(tmp_path, caplog):
+    manual = (CONFIGS.parent / "docs/cluster.md").read_text()
+    lists = re.search(
+        r"must publish to (.*?)and subscribe to (.*?)\n\n", manual, re.DOTALL
+    ).groups()
+    publish, subscribe = (re.findall("`(.*?)`", each) for each in lists)
+    rules = f"permissions: {{publish: {json.dumps(publish)}, subscribe: {json.dumps(subscribe)}}}"
+    config = (CONFIGS / "single.conf").read_text().replace("PASSWORD}", f"PASSWORD, {rules}}}")
+    with Nats(tmp_path, config=config) as servers:
+        async with NatsLog(servers) as log:
+            stores, blob = [await log.store(), await log.store()], bytes(2_000_000)
+            for number, store in enumerate(stores, 1):
+                await store.wait_for(number - 1)
+                await store.take_turn()
+                await store.append(number, blob)
+                await store.save_checkpoint(number, [blob])
+            await stores[0].trim(1)
+            assert await stores[0].read(2, 0) == await stores[0].load_checkpoint() == [blob]
+            assert "WARNING" not in caplog.text
+            with suppress(TimeoutError):
+                await (await log.client()).request("other", timeout=0.01)
+        wait_until(lambda: "Violation" in servers.nodes[0].output)
+        assert servers.nodes[0].output.count("Violation") == 1
 
 
 class Nkey:

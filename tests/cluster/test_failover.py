@@ -74,6 +74,11 @@ async def test_a_log_that_went_back_is_named(tmp_path):
                 with pytest.raises(StoreFailed, match="ends at record 1, but had reached 2"):
                     await attempt()
 
+            await (await log.store()).append(2, b"another history")
+            for attempt in (lambda: store.append(3, b"three"), store.last):
+                with pytest.raises(StoreFailed, match="record 2 of the log on NATS was replaced"):
+                    await attempt()
+
 
 @asynchronous
 async def test_a_copy_that_began_late_survives_a_restart_of_the_cluster(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from pubsub_proxy.log.store import Gone, StoreFailed
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB, MIB
+from support.nats import CONFIGS, Nats
 from support.stores import NatsLog, asynchronous, eventually
 
 
@@ -86,6 +87,28 @@ async def test_a_full_stream_refuses_records_until_it_is_trimmed(single):
         await store.trim(5)
         assert store.has_room
         await store.append(11, blob)
+
+
+@asynchronous
+async def test_the_limit_of_the_account_counts_as_room_too(tmp_path):
+    async def is_full():
+        return not store.has_room
+
+    config = (CONFIGS / "single.conf").read_text()
+    config = config.replace("jetstream: enabled", "jetstream {max_file: 8MB}")
+    with Nats(tmp_path, config=config) as servers:
+        async with NatsLog(servers) as log:
+            store, blob = await log.store(), os.urandom(3 * MIB + 200 * KIB)
+            await store.append(1, blob)
+            await store.append(2, blob)
+            await eventually(is_full)
+            with pytest.raises(StoreFailed) as refusal:
+                await store.append(3, blob)
+            assert refusal.value.code == "log_full"
+            await store.append(3, b"a policy still fits")
+            await store.trim(2)
+            assert store.has_room
+            assert await log.chunk_subjects() == []
 
 
 @asynchronous

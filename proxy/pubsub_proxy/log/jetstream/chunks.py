@@ -68,18 +68,24 @@ class Chunks:
 
 
 async def _few_at_a_time(steps: Iterable[Awaitable[T]]) -> list[T]:
-    """The results in order. It draws from `steps` lazily, and stops at the first failure."""
+    """The results in order. It draws from `steps` lazily, and draws no more after a failure.
+
+    Steps under way finish first, so that no chunk arrives after its attempt was cleaned up.
+    """
     results: dict[int, T] = {}
+    failures: list[Gone | StoreFailed] = []
     numbered = enumerate(steps)
 
     async def work() -> None:
-        for index, step in numbered:
-            results[index] = await step
+        while not failures and (drawn := next(numbered, None)):
+            try:
+                results[drawn[0]] = await drawn[1]
+            except (Gone, StoreFailed) as failure:
+                failures.append(failure)
 
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(_AT_ONCE):
-                tasks.create_task(work())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(_AT_ONCE):
+            tasks.create_task(work())
+    if failures:
+        raise failures[0]
     return [results[index] for index in range(len(results))]

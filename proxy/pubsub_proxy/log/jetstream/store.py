@@ -13,7 +13,8 @@ from pubsub_proxy.log.jetstream.checkpoints import Checkpoints
 from pubsub_proxy.log.jetstream.chunks import Chunks, new_attempt
 from pubsub_proxy.log.jetstream.connection import Connection
 from pubsub_proxy.log.jetstream.layout import Names
-from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Refused, Stream, call
+from pubsub_proxy.log.jetstream.rollback import RollbackGuard
+from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Document, Refused, Stream, call
 from pubsub_proxy.log.jetstream.tail import Tail
 from pubsub_proxy.log.jetstream.turns import Turns
 from pubsub_proxy.log.store import Gone, LostRace, StoreFailed
@@ -36,6 +37,7 @@ class JetStreamStore:
         self._chunks = Chunks(connection, Stream(connection, names.chunk_stream))
         self._checkpoints = Checkpoints(self._chunks, names)
         self._tail = Tail()
+        self._guard = RollbackGuard(self._records)
         self._turns = Turns(self._tail, partial(connection.send, names.turn_news))
         self._seen = 0  # The highest number that the caller has read or written.
         self._tasks: list[asyncio.Task[None]] = []
@@ -56,13 +58,7 @@ class JetStreamStore:
         return self._tail.heard
 
     async def last(self) -> int:
-        known = self.heard
-        last = int((await self._records.info())["state"]["last_seq"])
-        if last < known:
-            problem = f"the log on NATS ends at record {last}, but had reached {known}"
-            raise StoreFailed(problem, "if it was restored or lost data, restart every proxy")
-        self._tail.hear(last)
-        return last
+        return int((await self._confirm())["state"]["last_seq"])
 
     async def wait_for(self, number: int) -> None:
         await self._tail.reaches(number, None)
@@ -79,7 +75,8 @@ class JetStreamStore:
         with self._turns.working() if first > self._seen else nullcontext(), suppress(Gone):
             while first + len(blobs) <= end and (size < bytes_wanted or len(blobs) < 2):
                 ahead = ahead or await self._fetch(first + len(blobs), end, bytes_wanted - size)
-                blobs.append(await self._resolve(ahead.pop()))
+                blobs.append(await self._resolve(body := ahead.pop()))
+                self._guard.note(first + len(blobs) - 1, body)
                 size += len(blobs[-1])
         if not blobs:
             raise Gone
@@ -116,6 +113,13 @@ class JetStreamStore:
     async def load_checkpoint(self) -> list[bytes]:
         return await self._checkpoints.load()
 
+    async def _confirm(self) -> Document:
+        known, info = self.heard, await self._records.info()
+        await self._guard.check(known, info["state"]["last_seq"])
+        self._tail.hear(info["state"]["last_seq"])
+        self._tail.forget_below(info["state"]["first_seq"])
+        return info
+
     async def _fetch(self, first: int, end: int, bytes_wanted: int) -> list[bytes]:
         """One or more messages from `first` on, the first of them last."""
         if (body := self._tail.take(first)) is not None:
@@ -151,6 +155,8 @@ class JetStreamStore:
         """If an answer is lost, it is sent again, and may lose the race to itself."""
         if number < 1:
             raise LostRace
+        if self._guard.in_doubt:
+            await self._confirm()
         successor = self._turns.successor
         # There is no Nats-Msg-Id: the expected sequence already makes a second copy fail.
         headers = {"Nats-Expected-Last-Sequence": str(number - 1), _NEXT_WRITER: successor}
@@ -163,6 +169,7 @@ class JetStreamStore:
             raise LostRace from None
         self._turns.on_record(number, successor)
         self._tail.hear(number)
+        self._guard.note(number, body)
 
     async def _await_winner(self, number: int) -> None:
         """The leader refuses in favour of a record that it has yet to commit, and may never."""
@@ -191,8 +198,5 @@ class JetStreamStore:
                 await self._look()
 
     async def _look(self) -> None:
-        log = await self._records.info()
-        self._tail.hear(log["state"]["last_seq"])
-        self._tail.forget_below(log["state"]["first_seq"])
-        infos = [log, await self._chunks.stream.info()]
+        infos = [await self._confirm(), await self._chunks.stream.info()]
         self.has_room = room.has_room(await call(self._connection, "$JS.API.INFO"), infos)
