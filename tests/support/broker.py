@@ -11,9 +11,11 @@ import ssl
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -37,10 +39,23 @@ def first_line(process):
     return process.stdout.readline()
 
 
+@contextmanager
+def lone_matcher(folder: Path, port=0):
+    """`pubsub-sgx matcher`, as its process and its address."""
+    if not folder.exists():
+        Folder(folder).fill()
+    command = [*COMMAND, "matcher", "--dir", folder, "--matcher-listen", f"127.0.0.1:{port}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, re.search(r"on (\S+) \(PyPy", first_line(process))[1]
+        finally:
+            process.kill()
+
+
 class Broker:
     """`pubsub-sgx serve`. A restart keeps the port."""
 
-    def __init__(self, folder: Path, *flags: str, command="serve", env=None):
+    def __init__(self, folder: Path, *flags: str, command="serve", env=None, under=()):
         self.dir = folder / "broker"
         self.ca = self.dir / "ca.pem"
         self.flags = list(flags)
@@ -49,6 +64,7 @@ class Broker:
         self._stderr = folder / "broker.stderr"
         self._command = command
         self._env = env or {}
+        self._under = under  # A command that ends by running its arguments.
         self._callers = []
 
     def __enter__(self):
@@ -75,7 +91,7 @@ class Broker:
         command = [*COMMAND, self._command, "--dir", self.dir, "--port", str(self.port)]
         with self._stderr.open("a") as stderr:
             self.process = subprocess.Popen(
-                [*command, *self.flags],
+                [*self._under, *command, *self.flags],
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 text=True,
@@ -126,6 +142,12 @@ class Broker:
             process.stdout.close()
 
 
+def is_gone(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 class Caller:
     """Speaks the API without the project's client, so that the two cannot share a mistake."""
 
@@ -168,7 +190,7 @@ class Caller:
     def grant(self, policy_id, **policy):
         return self.ok("PUT", f"/v1/policies/{policy_id}", policy)
 
-    def stream(self, headers=None, **query):
+    def stream(self, headers=None, *, standby=False, **query):
         url = httpx.URL(self.broker.url, scheme="wss", path="/v1/stream", params=query)
         websocket = connect(
             str(url),
@@ -180,16 +202,33 @@ class Caller:
             ping_interval=None,
             close_timeout=0.2,
         )
-        self._sockets.append(Socket(websocket.__enter__()))
-        return self._sockets[-1]
+        self._sockets.append(socket := Socket(websocket.__enter__()))
+        return socket if standby else socket.when_ready()
 
 
 class Socket:
     def __init__(self, websocket):
         self.websocket = websocket
-        self.ready = self.frame()
-        assert self.ready["type"] == "ready"
         self._events = []
+
+    def when_ready(self):
+        deadline = time.monotonic() + WAIT_S
+        while (frame := self.frame())["type"] == "standby":
+            assert time.monotonic() < deadline, "the stream never took over"
+        assert frame["type"] == "ready"
+        self.ready = frame
+        return self
+
+    def ack(self, cursor):
+        self.websocket.send(json.dumps({"type": "ack", "cursor": cursor}))
+
+    def gap(self):
+        """Reads to the next gap. Events on the way stay for `take`."""
+        deadline = time.monotonic() + WAIT_S
+        while (frame := self.frame())["type"] != "gap":
+            assert time.monotonic() < deadline, "no gap came"
+            self._events += frame.get("events", [])
+        return frame
 
     def close(self):
         self.websocket.close()
@@ -201,7 +240,9 @@ class Socket:
         deadline = time.monotonic() + WAIT_S
         while len(self._events) < count:
             assert time.monotonic() < deadline, f"only {len(self._events)} of {count} events came"
-            self._events += self.frame().get("events", [])
+            frame = self.frame()
+            assert frame["type"] != "gap", "events are missing"
+            self._events += frame.get("events", [])
         taken, self._events = self._events[:count], self._events[count:]
         return taken
 

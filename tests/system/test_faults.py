@@ -12,21 +12,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import httpx
-import psutil
 import pytest
 
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.link import MATCHER_NAME
-from support.broker import COMMAND, Broker, first_line, problem, refused_stream, wait_until
+from support.broker import (
+    Broker,
+    is_gone,
+    lone_matcher,
+    problem,
+    refused_stream,
+    wait_until,
+)
 from support.cases import rule
 
 MARK = "zq7marked"
-
-
-def is_gone(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_sigkill_loses_nothing_acknowledged_and_nothing_is_in_clear(tmp_path):
@@ -136,12 +136,12 @@ def test_a_stalled_matcher_cannot_deliver_under_a_deleted_policy(broker):
     assert stream.until(own) == []
 
 
-def test_a_frozen_matcher_is_noticed_without_a_stream(tmp_path):
+def test_a_frozen_matcher_is_replaced_even_without_a_stream(tmp_path):
     with Broker(tmp_path, "--matcher-timeout-s", "1") as broker:
         nobody, matcher = broker.caller_with(None), broker.matcher_pids()["matcher-0"]
         os.kill(matcher, signal.SIGSTOP)
-        wait_until(lambda: nobody.http.get("/readyz").status_code == 503)
-        os.kill(matcher, signal.SIGCONT)
+        wait_until(lambda: broker.matcher_pids()["matcher-0"] != matcher)
+        assert is_gone(matcher)
         wait_until(lambda: nobody.http.get("/readyz").status_code == 200)
 
 
@@ -183,19 +183,8 @@ def test_proxy_and_matcher_run_apart_and_the_link_admits_no_tenant(tmp_path):
     with ExitStack() as stack:
 
         def start_matcher(port):
-            command = [
-                *COMMAND,
-                "matcher",
-                "--dir",
-                apart.path,
-                "--matcher-listen",
-                f"127.0.0.1:{port}",
-            ]
-            process = stack.enter_context(
-                subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-            )
-            stack.callback(process.kill)
-            return process, int(re.search(r":(\d+) \(PyPy", first_line(process))[1])
+            process, address = stack.enter_context(lone_matcher(apart.path, port))
+            return process, int(address.partition(":")[2])
 
         def hello(certificate):
             context = ssl.create_default_context(cafile=folder.link_trust)
