@@ -17,6 +17,7 @@ from pubsub_cli.interpreters import find_interpreter, matcher_environment
 from pubsub_cli.json_files import read_values
 from pubsub_cli.output import counted, failure, status
 from pubsub_loadgen import dataset, workloads
+from pubsub_loadgen.broker import cluster
 from pubsub_loadgen.broker import experiments as broker_experiments
 from pubsub_loadgen.engine import experiments as engine_experiments
 from pubsub_loadgen.engine import single
@@ -29,7 +30,8 @@ from pubsub_loadgen.report.suite import Record
 from pubsub_schemas.errors import Invalid
 
 _ENGINE_EXPERIMENTS = {"peers": peer_experiments.peers, **engine_experiments.EXPERIMENTS}
-_NAMES = [*_ENGINE_EXPERIMENTS, *broker_experiments.EXPERIMENTS]
+_BROKER_EXPERIMENTS = {**broker_experiments.EXPERIMENTS, "proxies": cluster.proxies}
+_NAMES = [*_ENGINE_EXPERIMENTS, *_BROKER_EXPERIMENTS]
 _ROWS = click.IntRange(1, 5_000_000)
 _NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -140,7 +142,7 @@ for command in (bench_broker.broker, bench_broker.wrk_script, bench_broker.gorep
 def _experiment(name: str, runtime: Runtime) -> Callable[[bool], Result]:
     if name in _ENGINE_EXPERIMENTS:
         return partial(_ENGINE_EXPERIMENTS[name], runtime)
-    return broker_experiments.EXPERIMENTS[name]
+    return _BROKER_EXPERIMENTS[name]
 
 
 def _runtime(pypy: str | None) -> Runtime:

@@ -58,7 +58,13 @@ def proxy(settings: Settings) -> None:
     if settings.workers > 1 and settings.log is None:
         raise InvalidSetting("workers", "SQLite takes one process", "add --log nats://…")
     _prepare(settings)
-    _run(Proxy(settings), settings, _listener(settings))
+    if settings.workers == 1:
+        _run(Proxy(settings), settings, _listener(settings))
+        return
+    from pubsub_cli.workers import run_workers  # Only now, since it loads gunicorn.
+
+    each = Proxy(settings)  # Checks the settings once. Only `run` opens the log, after the fork.
+    run_workers(settings, lambda listener: _run(each, settings, lambda: listener))
 
 
 def _prepare(settings: Settings) -> Folder:

@@ -12,7 +12,7 @@ from typing import NoReturn
 from pubsub_cli.interpreters import matcher_environment
 from pubsub_proxy.settings import Address
 
-_RESTART_MIN_S, _RESTART_MAX_S = 0.05, 5.0
+_RESTART_MIN_S, _RESTART_MAX_S = 0.05, 1.0
 
 logger = logging.getLogger(__name__)
 

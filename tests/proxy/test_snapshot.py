@@ -43,6 +43,7 @@ def any_command(rng):
     owner, name = Owner(rng.choice("ab"), rng.choice("xy")), rng.choice("123")
     large = f'[{{"key":"k","op":"eq","val":"{"é" * rng.choice([1, 100_000])}"}}]'
     events = commands.Publication(b'{"x":"%b"}' % (b"x" * 9000), 1, None, name, "f")
+    subscription = SubscriptionRequest(name, large, True, 1.5)
     hold = [(*owner, "consumer", name)]
 
     def entry(kind, *fields):
@@ -54,7 +55,7 @@ def any_command(rng):
 
     return rng.choice([
         partial(commands.publish, owner, events._replace(key=str(rng.random()))),
-        partial(commands.put_subscriptions, owner, {name: SubscriptionRequest(name, large, True, 1.5)}),
+        partial(commands.put_subscriptions, owner, {name: subscription}),
         partial(commands.delete_subscription, owner, name),
         partial(commands.put_policy, owner, name, {"group": rng.choice(["*", "g"])}),
         partial(commands.delete_policy, owner, name),

@@ -49,7 +49,7 @@ def test_a_costly_org_falls_behind_alone_and_loses_nothing(tmp_path):
         desk.publish([*({"n": n, "text": TEXT[:40_000]} for n in range(100)), {"n": -1}])
         os.kill(matcher, signal.SIGCONT)
         assert quiet.data(1) == [{"n": -1}]
-        # Had the two gone together, the last event would be matched by now, and come all the same.
+        # This is in time for the last event only if that has not yet been matched for the hog.
         hog.ok("POST", "/v1/subscriptions", {"filter": [rule("n", "eq", -1)], "start": "earliest"})
         assert [each["n"] for each in costly.data(101)] == [*range(100), -1]
 

@@ -12,4 +12,7 @@ from pubsub_proxy.log.store import Store
 async def open_store(settings: LogSettings, sqlite_path: Path, log_id: bytes) -> Store:
     if settings.log is None:
         return SqliteStore(sqlite_path)
-    raise NotImplementedError
+    # Only now, so that a broker on SQLite does not load nats-py.
+    from pubsub_proxy.log import jetstream
+
+    return await jetstream.open_store(settings, log_id)

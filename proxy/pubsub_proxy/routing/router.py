@@ -13,7 +13,7 @@ from pubsub_proxy.routing.dispatcher import Dispatcher
 from pubsub_proxy.routing.lanes import Lanes
 from pubsub_proxy.routing.mirror import Mirror
 from pubsub_proxy.routing.pool import Pool
-from pubsub_proxy.routing.stream import STANDBY, Close, Gap, Stream
+from pubsub_proxy.routing.stream import WAITING, Close, Gap, Stream
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.state.model import Change, IdentityBlocked, PolicyChanged, SubscriptionsChanged
 from pubsub_schemas.identity import Owner
@@ -49,17 +49,18 @@ class Router:
     def open(self, stream: Stream) -> None:
         """It moves once the matchers have its subscriptions. The caller must `close` it."""
         self.stream_counts[stream.identity.owner] += 1
-        if loading := self._mirror.attach(stream):
-            loading.add_done_callback(lambda _: self._start(stream))
-        else:
-            self._start(stream)
+        loading = self._mirror.attach(stream)
+        self._lanes.halt(stream, WAITING)
+        if loading is not None:
+            stream.is_loading = True
+            loading.add_done_callback(lambda _: self._loaded(stream))
+        self._start_if_ready(stream)
 
     def take_over(self, stream: Stream, position: int) -> None:
         """A standby starts after that position."""
         stream.sent = stream.queued = position
-        if stream.hurdle is STANDBY:
-            stream.hurdle = None
-            self._resume(stream)
+        stream.is_standby = False
+        self._start_if_ready(stream)
 
     def close(self, stream: Stream, reason: Close) -> None:
         if stream not in self.streams:
@@ -109,11 +110,15 @@ class Router:
         if self._settling:
             await asyncio.wait(self._settling)
 
-    def _start(self, stream: Stream) -> None:
-        if stream in self.streams:
+    def _loaded(self, stream: Stream) -> None:
+        stream.is_loading = False
+        self._start_if_ready(stream)
+
+    def _start_if_ready(self, stream: Stream) -> None:
+        if stream.hurdle is WAITING and not stream.is_loading and not stream.is_standby:
+            stream.hurdle = None
             self._lanes.next_live(self._log.head)  # An idle live lane skips to the head first.
-            self._lanes.place(stream)
-            self.dispatcher.wake()
+            self._resume(stream)
 
     def _resume(self, stream: Stream) -> None:
         if self._lanes.drained(stream):

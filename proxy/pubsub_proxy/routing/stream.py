@@ -34,14 +34,14 @@ class Gap(NamedTuple):
     reason: str
 
 
-class _Standby(Enum):
-    STANDBY = "standby"
+class _Waiting(Enum):
+    WAITING = "for the matchers to have its subscriptions, or for its consumer"
 
 
-STANDBY: Final = _Standby.STANDBY
+WAITING: Final = _Waiting.WAITING
 
 # What a stream meets once its outbox is empty.
-Hurdle = Gap | Close | _Standby
+Hurdle = Gap | Close | _Waiting
 
 
 class Stream:
@@ -62,6 +62,7 @@ class Stream:
         self.identity = credential.identity
         self.org = credential.identity.org
         self.shard = shard
+        self.is_standby = self.is_loading = False
         self.hurdle: Hurdle | None = None
         self.subscription_id = subscription_id  # None: all of the owner's.
         self.sent = position  # The client has been told of everything up to here.

@@ -108,7 +108,8 @@ class History:
     def _crowding_orgs(self, now_ns: int) -> set[str]:
         """Those above the average, if recent events alone nearly fill the log."""
         oldest_ns = now_ns - self._settings.min_retention_s * SECOND_NS
-        recent = [segment for segment in self.segments if segment.last_ns > oldest_ns]
+        # A clock that was once ahead leaves the log's time in the future. That is not "recent".
+        recent = [each for each in self.segments if oldest_ns < each.last_ns <= now_ns + SECOND_NS]
         if sum(each.size for each in recent) < _NEARLY_FULL * self._settings.retention_bytes:
             return set()
         by_org: Counter[str] = Counter()

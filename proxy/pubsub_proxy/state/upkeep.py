@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 async def keep_up(log: Log, state: State, ledger: Ledger) -> NoReturn:
     dropped, failing = 0, False
+    started_ns, started_monotonic_ns = time.time_ns(), time.monotonic_ns()
     while True:
         # At random, so that proxies seldom do the same work at once.
         await asyncio.sleep(_PERIOD_S * random.uniform(0.5, 1.5))
@@ -39,10 +40,13 @@ async def keep_up(log: Log, state: State, ledger: Ledger) -> NoReturn:
                 await log.store.trim(through)
                 dropped = through
             await ledger.catch_up()  # It also makes the store look at its room again.
-            if state.history.needs_checkpoint(time.time_ns()):
+            # A clock that jumps ahead is followed slowly: trimming cannot be undone.
+            elapsed_ns = time.monotonic_ns() - started_monotonic_ns
+            now_ns = min(time.time_ns(), started_ns + 2 * elapsed_ns)
+            if state.history.needs_checkpoint(now_ns):
                 await _checkpoint(log, state, ledger)
-            if state.history.expired(time.time_ns()):
-                await ledger.submit(_trim, None)
+            if state.history.expired(now_ns):
+                await ledger.submit(partial(_trim, now_ns), None)
             failing = False
         except Unavailable as error:
             if not failing:
@@ -61,9 +65,9 @@ def _note_checkpoint(number: int, size: int, _: State, draft: Draft) -> None:
     draft.add(records.Checkpointed(draft.time_ns, "", "", number, size))
 
 
-def _trim(state: State, draft: Draft) -> None:
+def _trim(now_ns: int, state: State, draft: Draft) -> None:
     history = state.history
-    ends = [e for e in history.expired(draft.now_ns) if e.number <= history.checkpoint_number]
+    ends = [e for e in history.expired(now_ns) if e.number <= history.checkpoint_number]
     if ends:
         number, digest, last_event = ends[-1]
         draft.add(records.Trimmed(draft.time_ns, "", "", number, digest.hex(), last_event))

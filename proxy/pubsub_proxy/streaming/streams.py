@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.routing.router import QUIET_S, Router
-from pubsub_proxy.routing.stream import STANDBY, Close, Stream
+from pubsub_proxy.routing.stream import Close, Stream
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.ledger import Ledger
 from pubsub_proxy.state.model import (
@@ -100,7 +100,7 @@ class Streams:
             if request.consumer is None:
                 opened.active.set()
             else:
-                stream.hurdle = STANDBY
+                stream.is_standby = True
                 hold = Hold(*owner, CONSUMER, request.consumer)
                 opened.acks = Acks(self._ledger, hold)
                 seat = asyncio.create_task(self._sit(opened, hold, request, after))
