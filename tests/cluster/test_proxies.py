@@ -1,0 +1,247 @@
+"""Proxies with the same keys and log are one broker."""
+
+import json
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+
+from pubsub_schemas.limits import KIB, MIB
+from support.broker import Broker, problem, wait_until
+from support.nats import Nats
+
+
+@contextmanager
+def proxies(folder, *urls, flags=()):
+    """The first makes the keys. Each other one gets a copy of its folder."""
+    with ExitStack() as stack:
+        started = []
+        for number, url in enumerate(urls):
+            (folder / f"proxy-{number}").mkdir()
+            broker = Broker(folder / f"proxy-{number}", "--log", url, *flags)
+            if started:
+                shutil.copytree(started[0].dir, broker.dir)
+            started.append(stack.enter_context(broker))
+        yield started
+
+
+@pytest.fixture(scope="module")
+def pair(cluster, tmp_path_factory):
+    urls = [cluster.url_at(node.port) for node in cluster.nodes[:2]]
+    with proxies(tmp_path_factory.mktemp("pair"), *urls) as started:
+        yield started
+        assert not any(cluster.password in each.output for each in started)
+        assert not any((each.dir / "log.sqlite").exists() for each in started)
+
+
+def callers(brokers, name, org):
+    """One credential, at each proxy."""
+    roles = "publish", "subscribe", "grant", "admin"
+    return [each.caller_with(brokers[0].issue(name, org, roles=roles)) for each in brokers]
+
+
+def standby(caller):
+    socket = caller.stream(consumer="worker", standby=True)
+    assert socket.frame() == {"type": "standby"}
+    return socket
+
+
+def test_a_change_through_one_is_seen_at_once_through_the_other(pair):
+    ann = callers(pair, "ann", "changes")
+    for round_number in range(20):
+        here, there = ann[round_number % 2], ann[1 - round_number % 2]
+        constraints = [{"key": "round", "op": "eq", "val": round_number}]
+        here.subscribe(constraints, "mine")
+        assert there.ok("GET", "/v1/subscriptions/mine")["filter"] == constraints
+
+    bob = callers(pair, "bob", "changes")
+    ann[0].ok("PUT", "/v1/blocks/bob")
+    problem(bob[1].http.post("/v1/events", json={}), 401)
+    problem(bob[1].http.get("/v1/subscriptions"), 401)
+
+
+def test_streams_agree_on_order_and_cursors(pair):
+    ann = callers(pair, "ann", "order")
+    ann[0].subscribe(subscription_id="all")
+    streams = [each.stream() for each in ann]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda n: ann[n % 2].publish({"n": n}), range(100)))
+    seen = streams[0].take(100)
+    assert streams[1].take(100) == seen
+    assert sorted(event["data"]["n"] for event in seen) == list(range(100))
+    assert ann[1].stream(after=seen[59]["cursor"]).take(40) == seen[60:]
+
+    for n in range(10):  # A cursor is good elsewhere as soon as it is given.
+        cursor = ann[0].publish({"n": n})["cursor"]
+        stream = ann[1].stream(after=cursor)
+        ann[0].publish({"next": n})
+        assert stream.data(1) == [{"next": n}]
+        stream.close()
+
+
+def test_an_idempotency_key_holds_across_proxies_and_only_for_its_identity(pair):
+    ann, bob = callers(pair, "ann", "keys"), callers(pair, "bob", "keys")
+    ann[0].subscribe()
+    for n in range(10):
+        headers = {"Idempotency-Key": f"key-{n}"}
+        with ThreadPoolExecutor(2) as threads:
+            sent = [threads.submit(each.publish, {"n": n}, headers=headers) for each in ann]
+        first, second = (each.result() for each in sent)
+        assert first["cursor"] == second["cursor"]
+        assert {first["duplicate"], second["duplicate"]} == {False, True}
+        assert not bob[n % 2].publish({"n": n}, headers=headers)["duplicate"]
+    problem(ann[1].http.post("/v1/events", json={"other": 1}, headers=headers), 422)
+    stored = ann[1].stream().until(ann[0].publish({})["cursor"])
+    assert [event["data"] for event in stored] == [{"n": n} for n in range(10)]
+
+
+def test_a_request_of_4_mib_arrives_whole_through_the_other(pair):
+    ann = callers(pair, "ann", "large")
+    ann[0].subscribe()
+    events = [{"n": n, "pad": "x" * (256 * KIB - 30)} for n in range(16)]
+    assert 4 * MIB - KIB < len(json.dumps(events)) <= 4 * MIB
+    assert ann[0].publish(events)["accepted"] == 16
+    assert ann[1].stream().data(16) == events
+
+
+def test_a_policy_deleted_through_one_stops_a_backlog_on_the_other(pair):
+    carrier, shipper = callers(pair, "ann", "carrier")[0], callers(pair, "bob", "shipper")[1]
+    carrier.grant("share", group="org:shipper")
+    shipper.subscribe()
+    stream, total = shipper.stream(), 200
+    for start in range(0, total, 10):
+        carrier.publish([{"n": start + n, "pad": "x" * 200_000} for n in range(10)])
+    assert stream.data(1)[0]["n"] == 0
+
+    carrier.ok("DELETE", "/v1/policies/share")
+    carrier.publish({"n": "after"})
+    got = [event["data"]["n"] for event in stream.until(shipper.publish({})["cursor"])]
+    # Only what the socket's buffers already held.
+    assert got == list(range(1, len(got) + 1))
+    assert len(got) < total / 2
+
+
+def test_a_subscription_streamed_on_one_is_not_expired_by_the_other(pair):
+    ann = callers(pair, "ann", "expiry")
+
+    def exists(name):
+        return ann[0].http.get(f"/v1/subscriptions/{name}").status_code == 200
+
+    ann[0].subscribe(subscription_id="streamed", ttl_s=2)
+    stream = ann[1].stream(subscription="streamed")
+    ann[0].subscribe(subscription_id="idle", ttl_s=4)
+    wait_until(lambda: not exists("idle"))
+    assert exists("streamed")
+    ann[0].publish({"still": "here"})
+    assert stream.data(1) == [{"still": "here"}]
+    stream.close()
+    wait_until(lambda: not exists("streamed"))
+
+
+def test_a_standby_on_the_other_takes_over_after_a_close(pair):
+    ann = callers(pair, "ann", "handover")
+    ann[0].subscribe()
+    active = ann[0].stream(consumer="worker")
+    waiting = standby(ann[1])
+    ann[1].publish([{"n": n} for n in range(3)])
+    active.ack(active.take(3)[1]["cursor"])
+    active.close()
+    assert waiting.when_ready().data(1) == [{"n": 2}]
+
+
+def test_a_standby_takes_over_from_a_proxy_that_died(single, tmp_path):
+    with proxies(tmp_path, single.url, single.url) as started:
+        ann = callers(started, "ann", "acme")
+        ann[0].subscribe()
+        active = ann[0].stream(consumer="worker")
+        waiting = standby(ann[1])
+        ann[0].publish([{"n": n} for n in range(3)])
+        active.ack(handled := active.take(3)[0]["cursor"])
+        stored = [{"id": "worker", "cursor": handled}]
+        wait_until(lambda: ann[1].ok("GET", "/v1/consumers")["items"] == stored)
+        started[0].kill()
+        assert waiting.when_ready().data(2) == [{"n": 1}, {"n": 2}]
+
+
+def publish_once(caller, n):
+    def attempt():
+        answer = caller.http.post("/v1/events", json={"n": n}, headers={"Idempotency-Key": str(n)})
+        if not answer.is_success:
+            problem(answer, 503)
+            assert "Retry-After" in answer.headers
+        return answer.is_success
+
+    wait_until(attempt)
+
+
+def test_killing_the_leader_loses_and_repeats_nothing(tmp_path):
+    def keep_publishing(caller, numbers):
+        for n in numbers:
+            publish_once(caller, n)
+            acknowledged.append(n)
+
+    acknowledged = []
+    with Nats(tmp_path, 3) as servers, proxies(tmp_path, servers.url, servers.url) as started:
+        ann = callers(started, "ann", "acme")
+        ann[0].subscribe()
+        leader = servers.leader()
+        with ThreadPoolExecutor(4) as threads:
+            jobs = [threads.submit(keep_publishing, ann[i % 2], range(i, 400, 4)) for i in range(4)]
+            wait_until(lambda: len(acknowledged) >= 40)
+            leader.kill()
+            assert len(acknowledged) < 400
+        for job in jobs:
+            job.result()
+        end = ann[0].publish({})["cursor"]
+        first, second = (each.stream().until(end) for each in ann)
+        assert first == second
+        assert sorted(event["data"]["n"] for event in first) == list(range(400))
+
+
+def test_a_proxy_without_the_log_closes_its_streams_and_recovers(tmp_path):
+    with Nats(tmp_path) as servers, proxies(tmp_path, servers.url) as [broker]:
+        ann = broker.caller("ann", "acme")
+        ann.subscribe()
+        stream = ann.stream()
+        ann.publish({"n": 0})
+        [seen] = stream.take(1)
+
+        paused_s = time.monotonic()
+        servers.nodes[0].pause()
+        problem(ann.http.get("/v1/subscriptions"), 503, "log_unavailable")
+        assert stream.close_code() == 1012
+        assert time.monotonic() - paused_s > 8, "it must outlast an election"
+        assert ann.http.get("/readyz").status_code == 503
+
+        servers.nodes[0].resume()
+        publish_once(ann, 1)
+        assert ann.stream(after=seen["cursor"]).data(1) == [{"n": 1}]
+        assert servers.password not in broker.output
+
+
+def test_a_proxy_starts_from_the_checkpoint_of_a_trimmed_log(single, tmp_path):
+    flags = "--retention-bytes", str(MIB), "--checkpoint-bytes", str(256 * KIB)
+    with proxies(tmp_path, single.url, single.url, flags=flags) as started:
+        ann = callers(started, "ann", "acme")
+        ann[0].subscribe(subscription_id="all")
+        started[1].stop()
+        for _ in range(8):
+            ann[0].publish([{"pad": "x" * 400_000}] * 3)
+
+        def is_trimmed():
+            with closing(ann[0].stream()) as stream:
+                return stream.frame()["type"] == "gap"
+
+        wait_until(is_trimmed)
+        started[1].start()
+        stream = ann[1].stream(subscription="all")
+        assert stream.frame()["reason"] == "retention"
+        stream.until(ann[0].publish({})["cursor"])
+
+
+def test_serve_warns_at_start_of_a_server_that_may_not_sync(tmp_path):
+    config = "listen: $NATS_LISTEN\njetstream {store_dir: $NATS_STORE_DIR}"
+    with Nats(tmp_path, config=config) as servers, proxies(tmp_path, servers.url) as [broker]:
+        assert "WARNING cannot confirm that NATS syncs each write" in broker.output
