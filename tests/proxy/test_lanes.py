@@ -9,6 +9,7 @@ from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.positions import BEGINNING, next_record, position_of
 from pubsub_proxy.log.records import Published, Record, encode_content
+from pubsub_proxy.routing import lanes
 from pubsub_proxy.routing.batch import Batch
 from pubsub_proxy.routing.lanes import Lanes
 from pubsub_proxy.routing.stream import OUTBOX_BYTES, Stream
@@ -26,7 +27,7 @@ class Simulation:
         self.records, self.positions = [], []
         self.streams = {}  # Each one's start, its interest (every nth event), and what it got.
         self.known = {}  # For each flight, the streams that the matchers had when it left.
-        self.revision = self.lagging_flights = 0
+        self.revision = self.lagging_flights = self.frames = 0
 
     @property
     def head(self):
@@ -47,6 +48,7 @@ class Simulation:
         self.gaps[stream] = []
         self.streams[stream] = start, self.rng.randrange(1, 4), []
         self.lanes.place(stream)
+        return stream
 
     def depart(self, lagging):
         if not lagging:
@@ -79,6 +81,9 @@ class Simulation:
         org = self.rng.choice("ab")
         self.lanes.demote([each for each in self.streams if each.org == org])
 
+    def rest_or_go_on(self):
+        self.lanes.resting = not self.lanes.resting
+
     def land(self, early=0.2):
         if not self.lanes.flights:
             return
@@ -96,14 +101,22 @@ class Simulation:
     def wanted(self, stream, positions):
         return [at for at in positions if at % self.streams[stream][1] == 0]
 
+    def tick(self):
+        """As the timer does that makes a quiet stream send its position."""
+        self.rng.choice(list(self.streams)).has_work.set()
+
     def write(self, stream):
+        if not stream.has_work.is_set():
+            return
         if deliveries := stream.take():
+            self.frames += 1
             self.streams[stream][2].extend(delivery[0] for delivery in deliveries)
             return
         if gap := stream.hurdle:
             assert stream.sent < self.horizon.last_event
             self.gaps[stream].append(range(stream.queued + 1, gap.position + 1))
             stream.sent, stream.queued, stream.hurdle = gap.position, gap.position, None
+        stream.has_work.clear()
         self.lanes.drained(stream)
         assert self.lanes.reached(stream) >= stream.sent
         stream.sent = self.lanes.reached(stream)
@@ -126,28 +139,39 @@ class Simulation:
         kept = [at for at in due if not any(at in gap for gap in self.gaps[stream])]
         assert got == self.wanted(stream, kept)
 
+    def turn(self):
+        self.depart(lagging=False)
+        self.depart(lagging=True)
+        self.land(early=0)
+        for stream in self.streams:
+            self.write(stream)
+
+    def is_done(self, stream):
+        return self.lanes.reached(stream) == self.head and not stream.has_unsent
+
     def finish(self):
-        self.trouble = 0
+        """No timer ticks here, so a stream that the lanes fail to wake is stuck."""
+        self.trouble, self.lanes.resting = 0, False
         for _ in range(5000):
-            self.depart(lagging=False)
-            self.depart(lagging=True)
-            self.land(early=0)
-            for stream in self.streams:
-                self.write(stream)
-            if all(stream.sent == self.head for stream in self.streams):
+            self.turn()
+            if all(self.is_done(stream) for stream in self.streams):
                 return
         raise AssertionError("a stream is stuck")
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_each_stream_gets_each_of_its_events_once_and_in_order(seed):
+@pytest.mark.parametrize("seed", range(100))
+def test_each_stream_gets_each_of_its_events_once_and_in_order(seed, monkeypatch):
+    monkeypatch.setattr(lanes, "CROWD", 1 + seed % 3)
+
     async def main():
         rng = random.Random(seed)
-        sim = Simulation(rng)
+        sim = Simulation(rng, data=LARGE if seed % 5 > 1 else b"")
         sim.trouble = 0.05
         sim.open()
         steps = {
             sim.demote: 1,
+            sim.rest_or_go_on: 1,
+            sim.tick: 2,
             sim.trim: 0.3 * (seed % 2),
             sim.publish: 6,
             sim.open: 0.5,
@@ -167,15 +191,51 @@ def test_each_stream_gets_each_of_its_events_once_and_in_order(seed):
     asyncio.run(main())
 
 
+def far_behind(streams, records=60):
+    sim = Simulation(random.Random(1), data=b"")
+    for _ in range(records):
+        sim.publish()
+    sim.lanes.next_live(sim.head)
+    for start in sim.positions[:streams]:
+        sim.open(start)
+    return sim
+
+
 def test_many_lagging_streams_share_their_passes_over_the_log():
     async def flights_for(count):
-        sim = Simulation(random.Random(1), data=b"")
-        for _ in range(60):
-            sim.publish()
-        sim.lanes.next_live(sim.head)
-        for start in sim.positions[:count]:
-            sim.open(start)
+        sim = far_behind(count, records=200)
         sim.finish()
         return sim.lagging_flights
 
-    assert asyncio.run(flights_for(100)) < 3 * asyncio.run(flights_for(1))
+    assert asyncio.run(flights_for(100)) < 1.5 * asyncio.run(flights_for(1))
+
+
+def test_a_crowd_is_served_before_it_has_caught_up_and_despite_changes_of_rules():
+    async def served(turns, changing):
+        sim = far_behind(0, records=200)
+        crowd = [sim.open(BEGINNING) for _ in range(lanes.CROWD)]
+        for _ in range(turns):
+            sim.turn()
+            for stream in crowd if changing else ():
+                sim.change_rules(stream)
+        return all(BEGINNING < stream.sent < sim.positions[-100] for stream in crowd)
+
+    assert asyncio.run(served(lanes.HELD_TURNS_MAX, changing=False))
+    assert asyncio.run(served(10, changing=True))
+
+
+def test_a_costly_org_gets_no_turn_while_it_rests_and_others_do():
+    async def main():
+        sim = far_behind(6)
+        sim.demote()
+        costly = sim.lanes.absent()
+        starts = {stream: stream.sent for stream in costly}
+        sim.lanes.resting = True
+        for _ in range(300):
+            sim.turn()
+        assert set() < costly < sim.streams.keys()
+        assert {stream: stream.sent for stream in costly} == starts
+        assert all(map(sim.is_done, sim.streams.keys() - costly))
+        sim.finish()
+
+    asyncio.run(main())

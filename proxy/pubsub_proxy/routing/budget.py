@@ -1,8 +1,10 @@
 """Shares the matchers' time between orgs, from what each answer says that they took.
 
 An org that takes more than a slice of one batch goes to the lagging lane, where it waits its turn
-and loses nothing. One whose filters take too long on a single event is closed for a while. Policies
-cannot be left out without loss, so the org that wrote costly ones must pause its publishing.
+and loses nothing. While others are getting events, such orgs rest after each turn, so that together
+they take a third of the time at most. One whose filters take too long on a single event is closed
+for a while. Policies cannot be left out without loss, so the org that wrote costly ones must pause
+its publishing.
 """
 
 from __future__ import annotations
@@ -19,6 +21,8 @@ from pubsub_schemas.link import Answer
 
 _SLICE_S = 0.05
 _ALONE_LIMIT_S = 5  # An org that comes meanwhile waits this long at most.
+_REST_FACTOR = 2
+_REST_MAX_S = 1
 _CLOSED_S = 10
 _POLICY_EVENT_S = 0.005
 _POLICY_PAUSE_FACTOR = 4
@@ -32,6 +36,7 @@ class MatchingBudget:
         self._lanes = lanes
         self._limit_s = settings.max_match_ms / 1000
         self._alone_s = max(self._limit_s, min(_ALONE_LIMIT_S, settings.matcher_timeout_s / 4))
+        self._contested = False  # Events were matched for others since the last costly answer.
         self.streaming = _Penalties(
             "your org's filters took too long on one event",
             "use fewer `contains`, `suffix` and `wildcard`, or put an `eq` beside them",
@@ -44,6 +49,15 @@ class MatchingBudget:
     def terms(self) -> tuple[float | None, float]:
         """The `share_s` and `limit_s` for the next batch."""
         return (_SLICE_S, self._limit_s) if len(self._readers.by_org) > 1 else (None, self._alone_s)
+
+    def rest_s(self, answers: list[Answer]) -> float:
+        """How long the costly orgs must rest after a batch that got these answers."""
+        costly_s = [answer.busy_s for answer in answers if answer.costly]
+        if not costly_s:
+            self._contested |= any(answer.hits for answer in answers)
+            return 0
+        contested, self._contested = self._contested, False
+        return min(_REST_FACTOR * max(costly_s), _REST_MAX_S) if contested else 0
 
     def charge(self, answer: Answer) -> None:
         """Call it once the answer has landed."""

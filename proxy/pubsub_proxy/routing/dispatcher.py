@@ -167,3 +167,10 @@ class Dispatcher:
         self._lanes.land(done, gather(flight.batch, outcome, done, readers, cursors))
         for answer in outcome.answers:
             self._budget.charge(answer)
+        if (rest_s := self._budget.rest_s(outcome.answers)) and not self._lanes.resting:
+            self._lanes.resting = True
+            asyncio.get_running_loop().call_later(rest_s, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._lanes.resting = False
+        self._lagging_work.set()

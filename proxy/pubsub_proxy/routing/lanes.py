@@ -4,10 +4,14 @@ A stream is in one of three places.
 
 - Live. These streams share each new batch, several of which are in flight at once.
 - Lagging. These take turns. A turn serves one stream, and every other that is within the same
-  batch. Turns alternate between the stream that is furthest behind, so that many streams merge
-  into one pass over the log, and the one that has waited longest, so that none starves. The streams
-  of an org whose filters are costly are sent here, and share their turns with no other org.
+  batch. Two turns in three go to the stream that is furthest behind, so that it gains on the others
+  and they merge into one pass over the log. The third goes to the one that has waited longest, so
+  that none starves. The streams of an org whose filters are costly are sent here, share their turns
+  with no other org, and get none while they are `resting`.
 - Parked: with a full outbox, until its socket has taken it all, or before a hurdle.
+
+A frame costs far more than an event in it. So where a turn gives a crowd of streams a little each,
+that is held in their outboxes for a few turns before their sockets are woken.
 
 All flights land in the order in which they left, as a matcher answers in the order it is asked.
 """
@@ -22,8 +26,13 @@ from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.routing.batch import EVENTS_MAX, Batch
 from pubsub_proxy.routing.frames import Delivery, pack
 from pubsub_proxy.routing.stream import Gap, Hurdle, Stream
+from pubsub_schemas.limits import KIB
 
 LIVE_FLIGHTS_MAX = 4
+CROWD = 16  # streams
+HELD_TURNS_MAX = 32
+
+_LITTLE_BYTES = 4 * KIB
 
 
 @dataclass(eq=False)
@@ -47,9 +56,12 @@ class Lanes:
         self._lagging: dict[Stream, None] = {}  # The longest unserved comes first.
         self._parked: set[Stream] = set()
         self._costly: set[Stream] = set()
+        self.resting = False
+        self._held: set[Stream] = set()  # Lagging, and not yet woken for what they were given.
+        self._never_held: set[Stream] = set()
         self._live_left = head  # Live flights cover the log up to here,
         self.live_landed = head  # and have landed up to here.
-        self._turns = 0
+        self._turns = self._held_turns = 0
         self.moves = 0  # Rises whenever `absent` may have changed.
 
     def absent(self) -> set[Stream]:
@@ -59,6 +71,10 @@ class Lanes:
     def place(self, stream: Stream) -> None:
         """Flights that left before now may lack the stream's matches."""
         self._unseat(stream)
+        if stream in self._held:
+            # A change of rules drops what is held, so a run of changes could starve the stream.
+            self._never_held.add(stream)
+            self._release({stream})
         if stream.hurdle is not None:
             self._parked.add(stream)
         elif stream.queued >= self._live_left:
@@ -69,7 +85,8 @@ class Lanes:
 
     def remove(self, stream: Stream) -> None:
         self._unseat(stream)
-        self._costly.discard(stream)
+        for marked in self._costly, self._held, self._never_held:
+            marked.discard(stream)
 
     def drained(self, stream: Stream) -> bool:
         """The stream's outbox is empty. Says whether that puts it back to work."""
@@ -107,14 +124,18 @@ class Lanes:
         """The lagging stream whose turn it is now, if any's is. They have one flight at a time."""
         if any(flight.lagging is not None for flight in self.flights):
             return None
-        for stream in [each for each in self._lagging if each.queued >= head]:
-            self.place(stream)
-        if not self._lagging:
+        waiting = []
+        for stream in list(self._lagging):
+            if self.resting and stream in self._costly:
+                continue
+            if stream.queued >= head:
+                self.place(stream)
+            else:
+                waiting.append(stream)
+        if not waiting:
             return None
         self._turns += 1
-        if self._turns % 2:
-            return min(self._lagging, key=lambda stream: stream.queued)
-        return next(iter(self._lagging))
+        return min(waiting, key=lambda stream: stream.queued) if self._turns % 3 else waiting[0]
 
     def depart_live(self, batch: Batch, revision: int, bypassed: bool = False) -> Flight | None:
         """None if the lane moved while the batch was being read."""
@@ -147,9 +168,10 @@ class Lanes:
             return
         batch, end = flight.batch, flight.batch.end_after(done)
         aboard = self._live if flight.lagging is None else flight.lagging
+        crowded = flight.lagging is not None and len(aboard) >= CROWD
         for streams, deliveries in matches:
             if recipients := [stream for stream in streams if stream in aboard]:
-                self._deliver(recipients, deliveries, flight.revision)
+                self._deliver(recipients, deliveries, flight.revision, crowded)
         if flight.lagging is None:
             self._land_live(flight, done, end)
             return
@@ -157,6 +179,8 @@ class Lanes:
             self.lagging_events_max = _next_size(self.lagging_events_max, done, len(batch.events))
         for stream in aboard - self._parked:
             self._advance_lagging(stream, end)
+        self._held_turns = (self._held_turns + 1) % HELD_TURNS_MAX
+        self._release(self._held.difference(self._lagging if self._held_turns else ()))
         if flight.org is not None:  # Until it is found costly again.
             self._costly -= aboard
 
@@ -205,15 +229,27 @@ class Lanes:
         if end < flight.batch.end:
             self._recall_live()
 
-    def _deliver(self, streams: list[Stream], deliveries: list[Delivery], revision: int) -> None:
+    def _deliver(
+        self, streams: list[Stream], deliveries: list[Delivery], revision: int, crowded: bool
+    ) -> None:
         parcels = pack(deliveries)
+        may_hold = crowded and sum(each.size for each in parcels) < _LITTLE_BYTES
         for stream in streams:
             if stream.is_full():
                 stream.queued = self.reached(stream)
                 self._unseat(stream)
                 self._parked.add(stream)
-            else:
-                stream.offer(parcels, revision)
+                continue
+            stream.offer(parcels, revision)
+            if may_hold and stream not in self._never_held:
+                self._held.add(stream)
+            elif stream.has_unsent:
+                stream.has_work.set()
+
+    def _release(self, streams: set[Stream]) -> None:
+        self._held -= streams
+        for stream in streams:
+            stream.has_work.set()
 
     def _advance_lagging(self, stream: Stream, end: int) -> None:
         stream.queued = max(stream.queued, end)
