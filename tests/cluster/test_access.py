@@ -17,6 +17,7 @@ from pubsub_proxy.log.jetstream import opening
 from pubsub_proxy.log.jetstream.access import read_access
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.store import StoreFailed
+from pubsub_proxy.settings import Settings
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.identity import Identity
 from support.broker import wait_until
@@ -219,3 +220,8 @@ def test_a_bad_setting_is_named_but_not_quoted(tmp_path, settings, field):
         read_access(LogSettings(**{"log": "nats://localhost", **settings}))
     assert caught.value.field == field
     assert SECRET not in caught.value.detail
+
+
+def test_printing_the_settings_shows_no_secret():
+    settings = Settings(log=f"nats://{SECRET}@localhost", log_password=SECRET, log_token=SECRET)
+    assert SECRET not in repr(settings)
