@@ -13,6 +13,10 @@ import orjson
 
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
+from pubsub_schemas.errors import Unavailable
+
+# Stands in a checkpoint's place while a restore fills a store.
+UNFINISHED = [b"a restore is under way"]
 
 _KIND = "checkpoint part"
 
@@ -34,6 +38,9 @@ def seal_checkpoint(keys: LogKeys, checkpoint: Checkpoint) -> list[bytes]:
 
 
 def open_checkpoint(keys: LogKeys, parts: list[bytes]) -> Checkpoint:
+    if parts == UNFINISHED:
+        problem = "a restore of this log has not finished"
+        raise Unavailable(problem, "wait for it, or run it again", code=LogDamaged.code)
     sealer = Sealer(keys, _KIND)
     head, *contents = (content for _, content in sealer.open_chain(1, parts, sealer.genesis))
     number, digest, count = orjson.loads(head)

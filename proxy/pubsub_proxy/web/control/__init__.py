@@ -10,6 +10,7 @@ from pubsub_proxy.web.control import (
     cluster,
     consumers,
     explain,
+    log,
     policies,
     status,
     subscriptions,
@@ -21,7 +22,7 @@ from pubsub_schemas.errors import Invalid, MethodNotAllowed, NotFound
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # It would redirect, which drops the body.
-    for module in (subscriptions, consumers, policies, explain, admin, cluster, status):
+    for module in (subscriptions, consumers, policies, explain, admin, cluster, log, status):
         app.register_blueprint(module.routes)
     # `App` serves these two. They are listed so that a wrong method gets the right answer.
     app.add_url_rule("/v1/events", "events", methods=["POST"])

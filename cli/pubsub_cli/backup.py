@@ -1,0 +1,65 @@
+"""`backup` and `restore`."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pubsub_cli.log import summary
+from pubsub_cli.log_source import SOURCE_SETTINGS, STORE_SETTINGS, open_source
+from pubsub_cli.output import status
+from pubsub_cli.settings import Settings, load_settings, with_settings
+from pubsub_proxy.backup import folders
+from pubsub_proxy.folder import Folder
+
+
+@click.command()
+@click.argument("destination", metavar="DEST", type=click.Path(path_type=Path))
+@click.option("--keys/--no-keys", "with_keys", default=True, help="Whether to copy keys/ too")
+@with_settings(*SOURCE_SETTINGS)
+def backup(settings: Settings, destination: Path, with_keys: bool) -> None:
+    """Copy the log, settings and keys to a new folder. The broker may be running."""
+    folder = Folder(settings.dir)
+    keys = folder.log_keys()
+
+    async def copy() -> None:
+        async with open_source(settings, keys.log_id) as (source, place):
+            survey = await folders.back_up(source, keys, folder, destination, with_keys=with_keys)
+        click.echo(f"Copied {place} to {destination}.\n{summary(survey)}")
+
+    _run(copy())
+    if with_keys:
+        status("The backup holds the keys: whoever has it can read every event, and be anyone.")
+    else:
+        status(f"The backup holds no keys, and is useless without a copy of {folder.keys}.")
+
+
+@click.command()
+@click.argument("source", metavar="SRC", type=click.Path(path_type=Path))
+@with_settings(*STORE_SETTINGS)
+def restore(settings: Settings, source: Path) -> None:
+    """Fill an empty --dir from a backup, and with --log an empty log on NATS."""
+    load_settings({"dir": source}, {})  # It names any fault in the backup's config.toml.
+
+    async def copy() -> None:
+        survey = await folders.restore(Folder(source), Folder(settings.dir), settings)
+        place = settings.dir if settings.log is None else f"the log on NATS, for {settings.dir}"
+        click.echo(f"Restored {source} to {place}.\n{summary(survey)}")
+
+    _run(copy())
+    status(
+        "All that came after the backup is undone, blocks and policy deletes too: repeat those "
+        "before you let clients in. A later cursor gets 409."
+    )
+
+
+def _run(work: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM interrupts it as Ctrl-C does, so that either removes what is unfinished."""
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
+    asyncio.run(work)

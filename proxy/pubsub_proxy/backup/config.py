@@ -1,0 +1,34 @@
+"""Edits the text of a config.toml for its new folder, and keeps its comments."""
+
+from __future__ import annotations
+
+import json
+import tomllib
+from collections.abc import Collection
+from contextlib import suppress
+
+from pubsub_schemas.errors import InvalidSetting
+
+
+def without_settings(text: str, names: Collection[str]) -> str:
+    for name in names:
+        if name in (document := tomllib.loads(text)):
+            del document[name]
+            text = _without_line(text, name, document)
+    return text
+
+
+def with_setting(text: str, name: str, value: str) -> str:
+    """At the top, since anything after a table would belong to it."""
+    return f"{name} = {json.dumps(value, ensure_ascii=False)}\n{text}"
+
+
+def _without_line(text: str, name: str, wanted: dict[str, object]) -> str:
+    """The parser says which line it is: the same words may be in a comment, string or table."""
+    lines = text.split("\n")
+    for i in (i for i, line in enumerate(lines) if name in line):
+        shorter = "\n".join(lines[:i] + lines[i + 1 :])
+        with suppress(tomllib.TOMLDecodeError):
+            if tomllib.loads(shorter) == wanted:
+                return shorter
+    raise InvalidSetting(f"config.toml: {name}", "it cannot be left out", "write it on one line")

@@ -1,0 +1,138 @@
+"""Makes a backup's folder, and a broker's folder from a backup."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import fields
+from pathlib import Path
+
+from pubsub_proxy.backup import config, shared_copy
+from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
+from pubsub_proxy.backup.survey import Survey, verify
+from pubsub_proxy.files import sync_folder, write_file
+from pubsub_proxy.folder import Folder
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.settings import LogSettings
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.store import Source
+from pubsub_proxy.log.stores import open_store
+from pubsub_schemas import strict_json
+from pubsub_schemas.errors import Invalid
+
+_DRAFT = ".unfinished-"
+# With `log`, a copy would use the cluster's log instead of its own. The others may be secrets.
+_NOT_COPIED = [*(field.name for field in fields(LogSettings)), "token"]
+
+
+async def back_up(
+    source: Source, keys: LogKeys, folder: Folder, destination: Path, *, with_keys: bool
+) -> Survey:
+    _check_new(destination)
+    with _draft_in(destination.parent) as draft:
+        _copy_config(folder, draft, None)
+        if with_keys:
+            _copy_keys(folder, draft)
+            write_file(draft.log_key, keys.to_json())  # Those that the copy is verified with.
+        survey = await copy_to_sqlite(source, keys, draft.log)
+        sync_folder(draft.path)
+        draft.path.rename(destination)
+    sync_folder(destination.parent)
+    return survey
+
+
+async def restore(backup: Folder, folder: Folder, settings: LogSettings) -> Survey:
+    """The folder may have the log's keys already, and a config.toml. They are left as they are."""
+    if not (backup.log.is_file() and backup.log.stat().st_size):
+        raise Invalid(str(backup.path), "this is not a backup", "name a folder that `backup` made")
+    _check_vacant(folder, needs_log=settings.log is None)
+    keys = _keys_for(backup, folder)
+    with _draft_in(folder.path) as draft:
+        _copy_config(backup, draft, settings.log)
+        if not folder.keys.exists():
+            _copy_keys(backup, draft)
+        async with aclosing(SqliteStore(_writable_log(backup, draft))) as source:
+            if settings.log is None:
+                survey = await copy_to_sqlite(source, keys, draft.log)
+                _move_in(draft, folder)
+                return survey
+            survey = await verify(source, keys)
+            async with aclosing(await open_store(settings, folder.log, keys.log_id)) as target:
+                await shared_copy.claim(target, source, survey)
+                _move_in(draft, folder)
+                await shared_copy.fill(target, source, keys)
+            return survey
+
+
+def _check_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise Invalid(str(path), "this exists already", "name a new folder")
+
+
+def _check_vacant(folder: Folder, *, needs_log: bool) -> None:
+    names = {path.name for path in folder.path.iterdir()} if folder.path.exists() else set()
+    # SQLite would play an old log's write-ahead file into the new one.
+    if needs_log and (taken := sorted(n for n in names if n.startswith(folder.log.name))):
+        problem = "a restore never overwrites"
+        raise Invalid(str(folder.path / taken[0]), problem, "move it away, or use another --dir")
+    others = {n for n in names if not n.startswith(_DRAFT)} - {folder.config.name, "lost+found"}
+    if others and not folder.keys.exists():
+        raise Invalid(str(folder.path), "this folder is not empty", "use another --dir")
+
+
+def _keys_for(backup: Folder, folder: Folder) -> LogKeys:
+    found = [each.log_keys() for each in (folder, backup) if each.keys.exists()]
+    if not found:
+        fix = f"copy the broker's keys/ into {folder.path} first"
+        raise Invalid(str(backup.path), "this backup has no keys", fix)
+    if found[0].log_id != found[-1].log_id:
+        raise Invalid(str(folder.keys), "these keys are of another log", "use another --dir")
+    return found[0]
+
+
+def _writable_log(backup: Folder, draft: Folder) -> Path:
+    """SQLite cannot lock a file on a read-only disk, or make its write-ahead file there."""
+    if os.access(backup.log, os.W_OK) and os.access(backup.path, os.W_OK):
+        return backup.log
+    for path in backup.path.glob(f"{backup.log.name}*"):
+        shutil.copyfile(path, draft.path / f"source-{path.name}")
+    return draft.path / f"source-{backup.log.name}"
+
+
+def _copy_config(origin: Folder, draft: Folder, log: str | None) -> None:
+    text = strict_json.decode_text(origin.config.read_bytes()) if origin.config.exists() else ""
+    text = config.without_settings(text, _NOT_COPIED)
+    if log is not None:  # Or a start without --log would begin an empty log, on SQLite.
+        text = config.with_setting(text, "log", log)
+    write_file(draft.config, text.encode())
+
+
+def _copy_keys(origin: Folder, draft: Folder) -> None:
+    draft.keys.mkdir(mode=0o700)
+    for path in origin.keys.iterdir():
+        if path.is_file() and not path.name.startswith("."):
+            write_file(draft.keys / path.name, path.read_bytes())
+    draft.fill()
+
+
+def _move_in(draft: Folder, folder: Folder) -> None:
+    """One by one, as the folder may be a mount point. No broker starts on a log without keys."""
+    if draft.log.exists():
+        _check_vacant(folder, needs_log=True)  # A broker may have started there meanwhile.
+    for path in (draft.config, draft.log, draft.keys, draft.ca):
+        if path.exists() and not (target := folder.path / path.name).exists():
+            path.rename(target)
+            sync_folder(folder.path)
+
+
+@contextmanager
+def _draft_in(parent: Path) -> Iterator[Folder]:
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=parent))
+    try:
+        yield Folder(path)
+    finally:
+        shutil.rmtree(path, ignore_errors=True)

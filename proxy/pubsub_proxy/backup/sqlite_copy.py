@@ -1,0 +1,45 @@
+"""Copies a log into a new SQLite file."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+from pathlib import Path
+
+from pubsub_proxy.backup.survey import Survey, despite_trimming, walk
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.store import Source
+
+
+class _Copy(SqliteStore):
+    async def extend(self, first: int, blobs: list[bytes]) -> None:
+        """One sync for them all, where `append` takes one for each."""
+
+        def insert() -> None:
+            with self._database as database:
+                database.execute("BEGIN")
+                database.executemany("INSERT INTO records VALUES (?, ?)", enumerate(blobs, first))
+
+        await self._run(insert)
+
+    async def settle(self) -> None:
+        """Closing does the same, but says nothing if the disk is too full for it."""
+        await self._run(lambda: self._value("PRAGMA wal_checkpoint(TRUNCATE)"))
+
+
+async def copy_to_sqlite(source: Source, keys: LogKeys, path: Path) -> Survey:
+    """Verifies as it goes. After a failure the file is incomplete, so give it a draft's path."""
+
+    async def attempt() -> Survey:
+        async with aclosing(_empty_copy(path)) as copy:
+            survey = await walk(source, keys, copy.extend)
+            await copy.save_checkpoint(survey.checkpoint_number, survey.checkpoint_parts)
+            await copy.settle()
+        return survey
+
+    return await despite_trimming(attempt)
+
+
+def _empty_copy(path: Path) -> _Copy:
+    path.unlink(missing_ok=True)
+    return _Copy(path)
