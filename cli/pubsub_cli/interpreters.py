@@ -15,6 +15,8 @@ import pubsub_schemas
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.errors import InvalidSetting
 
+PYPY_FIX = "install PyPy 3.9+ (`apt install pypy3`, `brew install pypy3`), or name one with --pypy"
+
 _TOOL = Path(".tools/bin/pypy3")
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _PROBE = "import ssl, sys; sys.exit(sys.version_info < (3, 9))"
@@ -34,8 +36,8 @@ _PYPY_TUNING = {
 logger = logging.getLogger(__name__)
 
 
-def find_interpreter(setting: str | None) -> str:
-    """The setting, else a PyPy on PATH or in .tools/, else this Python."""
+def find_pypy(setting: str | None) -> str | None:
+    """The setting, else a PyPy on PATH or in .tools/."""
     if setting is not None:
         found = shutil.which(setting)
         if found is None or not _runs_matchers(found):
@@ -46,9 +48,14 @@ def find_interpreter(setting: str | None) -> str:
         found = shutil.which(candidate)
         if found is not None and _runs_matchers(found):
             return found
+    return None
+
+
+def find_interpreter(setting: str | None) -> str:
+    if found := find_pypy(setting):
+        return found
     logger.warning(
-        "No PyPy was found, so matchers run on CPython, which is several times slower. Install "
-        "PyPy 3.9 or later (`apt install pypy3`, `brew install pypy3`), or name one with --pypy."
+        "No PyPy was found, so matchers run on CPython, several times slower; %s.", PYPY_FIX
     )
     return sys.executable
 

@@ -27,6 +27,8 @@ _MODULES = {
     "init": "issue",
     "proxy": "serve",
     "matcher": "matcher",
+    "ca": "ca",
+    "doctor": "doctor",
 }
 
 

@@ -22,6 +22,9 @@ def matcher(settings: Settings) -> None:
     Of the broker's folder it needs only keys/link-trust.pem and keys/link-matcher.pem.
     """
     prepare_process()
+    if settings.require_enclave:
+        problem = "an enclave cannot start the matcher through this command"
+        raise InvalidSetting("require_enclave", problem, "run `pypy3 -m pubsub_matcher` there")
     address = Address.parse(settings.matcher_listen, "matcher_listen")
     folder = Folder(settings.dir)
     for needed in (folder.link_trust, folder.link_matcher):

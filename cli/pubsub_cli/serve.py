@@ -22,6 +22,7 @@ from pubsub_proxy.folder import Folder
 from pubsub_proxy.proxy import Proxy
 from pubsub_proxy.settings import Address
 from pubsub_proxy.web import server
+from pubsub_schemas import enclaves
 from pubsub_schemas.errors import InvalidSetting
 
 logger = logging.getLogger(__name__)
@@ -32,12 +33,14 @@ def _all_but(*names: str) -> list[str]:
 
 
 @click.command()
-@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers"))
+@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers", "runtime"))
 def serve(settings: Settings) -> None:
     """Run a broker: the proxy and its matchers.
 
     An empty folder is filled with a CA, keys, config.toml and the log.
     """
+    if settings.runtime != enclaves.NATIVE:
+        raise InvalidSetting("runtime", "an enclave must not start processes", "run `proxy` there")
     if settings.replicas > settings.matcher_range[0]:
         raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
     folder = _prepare(settings)
@@ -69,8 +72,10 @@ def proxy(settings: Settings) -> None:
 
 def _prepare(settings: Settings) -> Folder:
     prepare_process()
-    folder = Folder(settings.dir)
-    if folder.fill():
+    if settings.require_enclave:
+        enclaves.require_enclave(settings.runtime)
+    folder = Folder(settings.dir, settings.data_dir)
+    if settings.runtime == enclaves.NATIVE and folder.fill():
         logger.info("made a new CA and keys in %s", folder.path)
     return folder
 
@@ -94,5 +99,5 @@ def _announce(host: str, broker: Broker, port: int) -> None:
     interpreters = ", ".join(sorted({link.interpreter or "none reached yet" for link in links}))
     click.echo(
         f"Ready at https://{Address(host, port)} (matchers: {len(links)}, {interpreters}). "
-        "Running natively, not in an enclave."
+        + enclaves.describe(broker.settings.runtime)
     )

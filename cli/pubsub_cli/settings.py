@@ -18,11 +18,17 @@ import click
 from pubsub_proxy.settings import Settings as BrokerSettings
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import quotable
+from pubsub_schemas.enclaves import NATIVE, RUNTIMES
 from pubsub_schemas.errors import InvalidJson, InvalidSetting
 from pubsub_schemas.limits import MIB, setting
 
 PREFIX = "PUBSUB_SGX_"
 
+# What the host of an enclave may choose: addresses, all of them of parties that are checked or
+# untrusted anyway. No path is among them, since it could name a key.
+_HOST_SETTINGS = frozenset(
+    {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
+)
 _FILE_BYTES_MAX = 16 * MIB
 _TEXTS, _TABLES = "tuple[str, ...]", "tuple[dict[str, Any], ...]"
 
@@ -70,12 +76,27 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
         text = ",".join(value) if isinstance(value, tuple) else str(value)
         flagged[name] = _from_text(FIELDS[name], text, _flag(name))
     folder = flagged.get("dir", variables.get("dir", Settings.dir))
+    config, runtime = folder / "config.toml", {**variables, **flagged}.get("runtime", NATIVE)
+    if runtime not in RUNTIMES:
+        raise InvalidSetting("runtime", "there is no such runtime", f"give {', '.join(RUNTIMES)}")
+    from_file = _from_file(config, required=runtime != NATIVE)
+    if runtime != NATIVE:
+        # The enclave's measured command names these two. All else is taken to be the host's.
+        _check_from_host([*variables, *(flagged.keys() - {"dir", "runtime"})], from_file)
     values: dict[str, Any] = {}
-    for source in (_from_file(folder / "config.toml"), variables, flagged):
+    for source in (from_file, variables, flagged):
         if "cert" in source or "token" in source:  # Either kind of credential replaces both.
             values.update(cert=None, token=None)
         values.update(source)
     return Settings(**values)
+
+
+def _check_from_host(names: list[str], trusted: Mapping[str, Any]) -> None:
+    for name in names:
+        # A host that could swap SQLite for a log of its own could undo a protected volume.
+        if name not in _HOST_SETTINGS or (name.startswith("log") and "log" not in trusted):
+            problem = "in an enclave, a flag or variable cannot set this"
+            raise InvalidSetting(name, problem, "put it in the provisioned config.toml")
 
 
 def _option(field: Field[Any]) -> Callable[[Any], Any]:
@@ -106,11 +127,14 @@ def _field(name: str, place: str) -> Field[Any]:
     raise InvalidSetting(place, "unknown setting", fix)
 
 
-def _from_file(path: Path) -> dict[str, Any]:
+def _from_file(path: Path, required: bool) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(_FILE_BYTES_MAX + 1)
     except FileNotFoundError:
+        if required:
+            problem = "the trusted settings are missing"
+            raise InvalidSetting(str(path), problem, "provision them with the keys") from None
         return {}
     if len(content) > _FILE_BYTES_MAX:
         raise InvalidSetting(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
@@ -125,8 +149,8 @@ def _from_file(path: Path) -> dict[str, Any]:
     values = {}
     for name, value in document.items():
         place = f"{path}: {quotable(name)}"
-        if name == "dir":
-            raise InvalidSetting(place, "the file cannot move its own folder", "use --dir")
+        if name in ("dir", "runtime"):
+            raise InvalidSetting(place, "this decides how the file is read", f"use --{name}")
         checked = _check(_field(name, place), value, place)
         # A path in the file means the same from whichever folder a command is run.
         values[name] = path.parent / checked if isinstance(checked, Path) else checked

@@ -12,6 +12,8 @@ import threading
 
 from pubsub_matcher import server
 from pubsub_matcher.session import interpreter
+from pubsub_schemas import enclaves
+from pubsub_schemas.errors import InvalidSetting
 
 
 def main() -> None:
@@ -20,6 +22,8 @@ def main() -> None:
     parser.add_argument("--cert", required=True, help="PEM file with certificate and key")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=9443)
+    parser.add_argument("--runtime", choices=enclaves.RUNTIMES, default=enclaves.NATIVE)
+    parser.add_argument("--require-enclave", action="store_true", help="refuse to run natively")
     parser.add_argument(
         "--supervised",
         type=int,
@@ -33,7 +37,11 @@ def main() -> None:
         signal.signal(stop, lambda *_: os._exit(0))
 
     try:
+        if arguments.require_enclave:
+            enclaves.require_enclave(arguments.runtime)
         context = server.tls_context(arguments.ca, arguments.cert)
+    except InvalidSetting as error:
+        sys.exit(error.detail)
     except OSError as error:
         sys.exit(f"cannot load {arguments.ca} and {arguments.cert}: {error}; check both files")
     if arguments.supervised is not None:
@@ -45,7 +53,8 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"cannot listen: {error}; choose another address")
     host, port = listener.getsockname()[:2]
-    print(f"Matcher ready on {host}:{port} ({interpreter()})", flush=True)
+    where = enclaves.describe(arguments.runtime)
+    print(f"Matcher ready on {host}:{port} ({interpreter()}). {where}", flush=True)
     server.serve(listener, context)
 
 

@@ -5,8 +5,9 @@ config.toml
 log.sqlite
 identities/              what `issue` wrote
 keys/ca.pem              the CA of the server and its clients, with its key
+keys/ca-next.pem         its successor, while that is trusted but does not sign yet
 keys/server.pem
-keys/token.key           signs bearer tokens
+keys/token.key           signs bearer tokens; a proxy needs only its public half, keys/token.pub
 keys/log.key             seals the log; without it the log is lost
 keys/link-ca.pem         the CA of the matcher link, with its key
 keys/link-trust.pem      the same without its key
@@ -23,13 +24,13 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 
 from pubsub_proxy.files import sync_folder, write_file
 from pubsub_proxy.identity import authority
@@ -37,7 +38,7 @@ from pubsub_proxy.identity.authority import Certified
 from pubsub_proxy.identity.certificates import subject_of
 from pubsub_proxy.identity.tokens import sign_token
 from pubsub_proxy.log.keys import LogKeys
-from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import MATCHER_NAME
 
@@ -58,12 +59,15 @@ _CONFIG = """\
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, data: Path | None = None) -> None:
         self.path = path
         self.ca = path / "ca.pem"
         self.config = path / "config.toml"
-        self.log = path / "log.sqlite"
+        self.log = (data or path) / "log.sqlite"
         self.keys = path / "keys"
+        self.authority = self.keys / "ca.pem"
+        self._next_authority = self.keys / "ca-next.pem"
+        self.server = self.keys / "server.pem"
         self.log_key = self.keys / "log.key"
         self.link_trust = self.keys / "link-trust.pem"
         self.link_proxy = self.keys / "link-proxy.pem"
@@ -91,27 +95,56 @@ class Folder:
     def issue_token(self, identity: Identity, valid_for_s: float) -> str:
         return sign_token(self.token_key(), identity, time.time(), valid_for_s)
 
-    def server_certificate(self, names: Iterable[str]) -> Path:
-        """Renewed first if it is for other names, or is over half way to its end."""
-        path, names, now_s = self.keys / "server.pem", list(names), time.time()
-        try:
-            wanted = authority.alternative_names(names)
-        except ValueError:
-            raise InvalidSetting("server_names", "a name is invalid", "give host names") from None
-        if path.exists():
-            current = self._load(path.name, Certified.from_pem).certificate
-            covered = current.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-            left_s = current.not_valid_after_utc.timestamp() - now_s
-            if covered == wanted and left_s > _SERVER_RENEWAL_S:
-                return path
-        renewed = authority.sign_server(self._authority(), names, now_s, _SERVER_LIFETIME_S)
-        write_file(path, renewed.pem())
-        return path
+    def server_certificate(self, names: list[str]) -> Path:
+        """Renewed first if it is from an earlier CA, lacks a name, or is half way to its end."""
+        if not self.server.exists():
+            return self.renew_server_certificate(names)
+        current = self._load(self.server.name, Certified.from_pem).certificate
+        covered = current.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        left_s = current.not_valid_after_utc.timestamp() - time.time()
+        if current.issuer != self._authority().certificate.subject or left_s < _SERVER_RENEWAL_S:
+            return self.renew_server_certificate(names)
+        if set(covered) >= set(_alternative_names(names)):
+            return self.server
+        # It keeps its other names, which another proxy of this folder may need.
+        return self.renew_server_certificate([*names, *(str(each.value) for each in covered)])
+
+    def renew_server_certificate(self, names: list[str]) -> Path:
+        _alternative_names(names)
+        renewed = authority.sign_server(self._authority(), names, time.time(), _SERVER_LIFETIME_S)
+        write_file(self.server, renewed.pem())
+        return self.server
 
     def token_key(self) -> ec.EllipticCurvePrivateKey:
         key = self._load("token.key", lambda pem: load_pem_private_key(pem, password=None))
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         return key
+
+    def public_token_key(self) -> ec.EllipticCurvePublicKey:
+        if not (self.keys / "token.pub").exists():
+            return self.token_key().public_key()
+        key = self._load("token.pub", load_pem_public_key)
+        assert isinstance(key, ec.EllipticCurvePublicKey)
+        return key
+
+    def stage_authority(self) -> None:
+        if not self._next_authority.exists():
+            write_file(self._next_authority, _new_authority(time.time()).pem())
+        staged, trusted = self._staged()[0].public_pem(), self.ca.read_bytes()
+        if staged not in trusted:
+            write_file(self.ca, trusted.rstrip() + b"\n" + staged, mode=0o644)
+
+    def rotate_authority(self) -> None:
+        if not self._next_authority.exists():
+            problem = "clients must trust a new CA before the server's certificate comes from it"
+            raise Invalid("rotate", problem, "run `pubsub-sgx ca rotate --stage` first")
+        self.stage_authority()
+        self._next_authority.replace(self.authority)
+        sync_folder(self.keys)
+
+    def drop_old_authorities(self) -> None:
+        kept = [self._authority(), *self._staged()]
+        write_file(self.ca, b"".join(each.public_pem() for each in kept), mode=0o644)
 
     def log_keys(self) -> LogKeys:
         return self._load(self.log_key.name, LogKeys.from_json)
@@ -128,7 +161,11 @@ class Folder:
             os.close(lock)
 
     def _authority(self) -> Certified:
-        return self._load("ca.pem", Certified.from_pem)
+        return self._load(self.authority.name, Certified.from_pem)
+
+    def _staged(self) -> list[Certified]:
+        staged = self._next_authority
+        return [self._load(staged.name, Certified.from_pem)] if staged.exists() else []
 
     def _load(self, name: str, parse: Callable[[bytes], T]) -> T:
         try:
@@ -160,12 +197,23 @@ class Folder:
         return True
 
 
+def _new_authority(now_s: float) -> Certified:
+    return authority.new_authority("PubSub-SGX CA", now_s)
+
+
+def _alternative_names(names: list[str]) -> x509.SubjectAlternativeName:
+    try:
+        return authority.alternative_names(names)
+    except ValueError:
+        raise InvalidSetting("server_names", "a name is invalid", "give host names") from None
+
+
 def _new_keys(now_s: float) -> dict[str, bytes]:
     link = authority.new_authority("PubSub-SGX link CA", now_s)
     lifetime_s = authority.AUTHORITY_LIFETIME_S
     proxy = authority.sign_client(link, authority.common_name("proxy"), now_s, lifetime_s)
     return {
-        "ca.pem": authority.new_authority("PubSub-SGX CA", now_s).pem(),
+        "ca.pem": _new_authority(now_s).pem(),
         "token.key": authority.key_pem(authority.new_key()),
         "log.key": LogKeys.generate().to_json(),
         "link-ca.pem": link.pem(),

@@ -1,9 +1,8 @@
-"""Puts a proxy together from its folder and settings, and runs it."""
+"""Puts a proxy together from its keys and settings, and runs it."""
 
 from __future__ import annotations
 
 import asyncio
-import ipaddress
 import logging
 import socket
 from collections.abc import Callable
@@ -12,9 +11,9 @@ from typing import Any
 
 from pubsub_policy.policies import normalize
 from pubsub_proxy.broker import Broker
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.tickets import Tickets
+from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.key_watch import watch_keys
 from pubsub_proxy.log.store import Store
@@ -22,6 +21,7 @@ from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.routing import matcher_link
 from pubsub_proxy.routing.roster import Launcher
 from pubsub_proxy.settings import Settings
+from pubsub_proxy.vault import open_vault
 from pubsub_proxy.web import server
 from pubsub_proxy.web.app import App
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
@@ -42,10 +42,11 @@ class Proxy:
         self._settings = settings
         self._launch = launch
         self._listed = _listed_policies(settings)
-        self._folder = folder = Folder(settings.dir)
-        tickets = Tickets(folder.log_keys().ticket_key())
-        self._authenticator = Authenticator(folder.token_key().public_key(), tickets, settings)
-        self._link_tls = matcher_link.tls_context(folder.link_trust, folder.link_proxy)
+        self._vault = vault = open_vault(settings)
+        tickets = Tickets(vault.log_keys().ticket_key())
+        self._trust = Trust(vault, server.tls_context)
+        self._authenticator = Authenticator(self._trust, tickets, settings)
+        self._link_tls = matcher_link.tls_context(vault.link_trust, vault.link_proxy)
 
     async def run(
         self,
@@ -54,8 +55,8 @@ class Proxy:
         stop: asyncio.Event,
     ) -> None:
         """Serve until `stop` is set. `on_ready` is given the port."""
-        log_id = self._folder.log_keys().log_id
-        async with aclosing(await open_store(self._settings, self._folder.log, log_id)) as store:
+        log_id = self._vault.log_keys().log_id
+        async with aclosing(await open_store(self._settings, self._vault.log, log_id)) as store:
             broker = await self._restore(store)
             with listen() as listener:
                 await self._serve(broker, listener, on_ready, stop)
@@ -64,7 +65,7 @@ class Proxy:
                     await self._serve(await self._restore(store), listener, None, stop)
 
     async def _restore(self, store: Store, attempts: int = _RESTORE_ATTEMPTS) -> Broker:
-        log = Log(store, self._folder.log_keys())
+        log = Log(store, self._vault.log_keys())
         broker = Broker(self._settings, log, self._link_tls, self._launch)
         try:
             await broker.ledger.restore()
@@ -83,12 +84,11 @@ class Proxy:
         stop: asyncio.Event,
     ) -> None:
         """Until `stop` is set, or the broker has fallen behind retention."""
-        certificate = self._folder.server_certificate(_server_names(self._settings))
-        tls = server.tls_context(self._folder.ca, certificate)
-        web = server.Server(App(broker, self._authenticator), tls, self._settings)
+        web = server.Server(App(broker, self._authenticator), self._trust.tls, self._settings)
         ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
-            jobs = broker.run(), watch_keys(broker.log, self._folder.log_keys), stop.wait()
+            watches = watch_keys(broker.log, self._vault.log_keys), self._trust.watch()
+            jobs = broker.run(), *watches, stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
             await broker.install_listed(self._listed)
@@ -117,12 +117,3 @@ def _listed_policies(settings: Settings) -> list[tuple[str, dict[str, Any]]]:
         rest = {name: value for name, value in document.items() if name != "org"}
         listed.append((org, normalize(rest, org, settings, f"policies[{i}]")))
     return listed
-
-
-def _server_names(settings: Settings) -> list[str]:
-    names = ["localhost", "127.0.0.1", "::1", *settings.server_names]
-    try:
-        is_wildcard = ipaddress.ip_address(settings.host).is_unspecified
-    except ValueError:
-        is_wildcard = False
-    return names if is_wildcard else [*names, settings.host]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pubsub_proxy.log.settings import LogSettings
+from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.limits import KIB, MIB, Limits, setting
 
@@ -21,9 +22,13 @@ _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 @dataclass(frozen=True)
 class Settings(LogSettings, Limits):
     dir: Path = setting(Path(".pubsub-sgx"), "Folder of the keys, `config.toml` and the log")
+    data_dir: Path | None = setting(None, "Folder of `log.sqlite`, if that is not `dir`")
+    runtime: str = setting(NATIVE, "Source of keys and trusted settings: native, scone or gramine")
+    require_enclave: bool = setting(False, "Refuse to start outside an SGX enclave")
     host: str = setting("127.0.0.1", "Address to listen on")
     port: int = setting(8443, "Port to listen on; 0 picks a free one", low=0, high=PORT_MAX)
     server_names: tuple[str, ...] = setting((), "More names and addresses for its certificate")
+    server_cert: Path | None = setting(None, "PEM file with your own certificate, chain and key")
     origins: tuple[str, ...] = setting((), "Web origins whose pages may call the broker")
     anonymous: bool = setting(False, "Let callers without a credential subscribe")
     policies: tuple[dict[str, Any], ...] = setting((), "Standing policies, each with an `org`")

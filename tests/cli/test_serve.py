@@ -1,5 +1,4 @@
 import json
-import os
 import stat
 import subprocess
 from pathlib import Path
@@ -8,19 +7,14 @@ import pytest
 
 from pubsub_cli import interpreters
 from pubsub_schemas.json_schemas import json_schema
-from support.broker import COMMAND, Broker
-
-
-def run(*arguments, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+from support.broker import COMMAND, Broker, run_command
 
 
 def test_issue_prints_only_the_credential(broker):
     who = ["truck", "--org", "acme", "--group", "ops", "--dir", broker.dir]
     path, token = (
-        Path(run("issue", *who).stdout.strip()),
-        run("issue", *who, "--token", "--role", "grant").stdout.strip(),
+        Path(run_command("issue", *who).stdout.strip()),
+        run_command("issue", *who, "--token", "--role", "grant").stdout.strip(),
     )
     expected = {
         "org": "acme",
@@ -57,18 +51,21 @@ def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):
     ],
 )
 def test_a_mistake_gets_one_line(tmp_path, arguments, words):
-    result = run(*arguments, "--dir", tmp_path, env={**os.environ, "PUBSUB_SGX_PORT": "0"})
+    result = run_command(*arguments, "--dir", tmp_path, PUBSUB_SGX_PORT="0")
     assert (result.returncode, result.stdout) == (1, "")
     assert words in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
 
 
 def test_a_folder_or_port_in_use_and_lost_keys_are_named(broker, tmp_path):
-    assert "another broker has" in run("serve", "--dir", broker.dir, "--port", 0).stderr
-    assert "choose another" in run("serve", "--dir", tmp_path / "b", "--port", broker.port).stderr
+    assert "another broker has" in run_command("serve", "--dir", broker.dir, "--port", 0).stderr
+    assert (
+        "choose another"
+        in run_command("serve", "--dir", tmp_path / "b", "--port", broker.port).stderr
+    )
     broker.stop()
     (broker.dir / "keys").rename(tmp_path / "keys")
-    assert "keys are gone" in run("serve", "--dir", broker.dir, "--port", 0).stderr
+    assert "keys are gone" in run_command("serve", "--dir", broker.dir, "--port", 0).stderr
 
 
 def test_without_pypy_matchers_run_on_cpython_and_it_says_so(tmp_path, monkeypatch, caplog):
@@ -87,4 +84,4 @@ def test_without_pypy_matchers_run_on_cpython_and_it_says_so(tmp_path, monkeypat
 
 
 def test_schema_prints_one():
-    assert json.loads(run("schema", "policy").stdout) == json_schema("policy")
+    assert json.loads(run_command("schema", "policy").stdout) == json_schema("policy")

@@ -25,7 +25,7 @@ def certificate_for(subject):
 
 
 def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
-    from_certificate = read_certificate(certificate_for(subject_of(WHO)))
+    from_certificate = read_certificate(frozenset(), certificate_for(subject_of(WHO)))
     from_token = read_token(KEY.public_key(), sign_token(KEY, WHO, NOW_S, 60).encode())
     assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25)
     with pytest.raises(Unauthenticated, match="not valid yet"):
@@ -39,7 +39,7 @@ def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
 )
 def test_a_certificate_that_could_be_misread_is_refused(subject):
     with pytest.raises(Unauthenticated):
-        read_certificate(certificate_for(x509.Name.from_rfc4514_string(subject)))
+        read_certificate(frozenset(), certificate_for(x509.Name.from_rfc4514_string(subject)))
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,12 @@ def first_line(process):
     return process.stdout.readline()
 
 
+def run_command(*arguments, **variables):
+    """Runs `pubsub-sgx` to its end."""
+    options = {"env": {**os.environ, **variables}, "timeout": WAIT_S, "capture_output": True}
+    return subprocess.run([*COMMAND, *map(str, arguments)], text=True, **options)
+
+
 @contextmanager
 def lone_matcher(folder: Path, port=0):
     """`pubsub-sgx matcher`, as its process and its address."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import lru_cache, partial
 
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from pubsub_proxy.identity.certificates import read_certificate
 from pubsub_proxy.identity.credential import (
     NO_CREDENTIAL,
@@ -15,6 +13,7 @@ from pubsub_proxy.identity.credential import (
 )
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token
+from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.settings import Settings
 
 # Verifying a signature costs more than all the rest of a small publish. Refusals are not cached.
@@ -22,12 +21,11 @@ _CACHED_CREDENTIALS = 4096
 
 
 class Authenticator:
-    def __init__(
-        self, token_key: ec.EllipticCurvePublicKey, tickets: Tickets, settings: Settings
-    ) -> None:
+    def __init__(self, trust: Trust, tickets: Tickets, settings: Settings) -> None:
+        self.trust = trust
         self.tickets = tickets
         self._settings = settings
-        self._read_token = lru_cache(_CACHED_CREDENTIALS)(partial(read_token, token_key))
+        self._read_token = lru_cache(_CACHED_CREDENTIALS)(partial(read_token, trust.token_key))
         self._read_certificate = lru_cache(_CACHED_CREDENTIALS)(read_certificate)
 
     def authenticate(
@@ -46,7 +44,7 @@ class Authenticator:
                 raise invalid_credential("the Authorization header is not `Bearer TOKEN`")
             credential = self._read_token(token.strip())
         elif certificate is not None:
-            credential = self._read_certificate(certificate)
+            credential = self._read_certificate(self.trust.dropped_cas, certificate)
         elif self._settings.anonymous:
             return NO_CREDENTIAL
         else:

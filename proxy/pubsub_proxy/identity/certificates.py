@@ -28,7 +28,7 @@ def subject_of(identity: Identity) -> x509.Name:
     )
 
 
-def read_certificate(der: bytes) -> Credential:
+def read_certificate(dropped_cas: frozenset[x509.Name], der: bytes) -> Credential:
     """TLS has verified the certificate. This reads who it is for."""
     try:
         certificate = x509.load_der_x509_certificate(der)
@@ -42,6 +42,8 @@ def read_certificate(der: bytes) -> Credential:
         )
     except ValueError:
         raise invalid_credential("the certificate cannot be read") from None
+    if certificate.issuer in dropped_cas:
+        raise invalid_credential("the certificate is from a CA that is no longer trusted")
     if len(orgs) != 1 or len(names) != 1:
         raise invalid_credential("the certificate needs exactly one O and one CN")
     groups = [unit for unit in units if not unit.startswith(_ROLE)]

@@ -1,0 +1,37 @@
+"""`pubsub-sgx ca`: rolls the CA of the server and its clients over."""
+
+from __future__ import annotations
+
+import click
+
+from pubsub_cli.output import status
+from pubsub_cli.settings import Settings, with_settings
+from pubsub_proxy.folder import Folder
+
+
+@click.group()
+def ca() -> None:
+    """Replace the CA, with both trusted for a while. Running proxies follow by themselves."""
+
+
+@ca.command()
+@click.option("--stage", is_flag=True, help="Only trust the new CA. The next rotate signs with it")
+@with_settings()
+def rotate(settings: Settings, stage: bool) -> None:
+    """Sign with a new CA from now on."""
+    folder = Folder(settings.dir)
+    if stage:
+        folder.stage_authority()
+        status(f"Give {folder.ca} to every client and proxy, then run `pubsub-sgx ca rotate`.")
+    else:
+        folder.rotate_authority()
+        status("The new CA now signs. Issue new certificates, then run `pubsub-sgx ca drop-old`.")
+
+
+@ca.command("drop-old")
+@with_settings()
+def drop_old(settings: Settings) -> None:
+    """Stop trusting earlier CAs, and the certificates that they signed."""
+    folder = Folder(settings.dir)
+    folder.drop_old_authorities()
+    status(f"{folder.ca} no longer holds an earlier CA.")

@@ -1,0 +1,82 @@
+"""Where a proxy's keys come from. This is all that differs between native runs and enclaves.
+
+Every source shows them as files, in the layout of `Folder`, with the trusted settings beside them.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from pubsub_proxy.folder import Folder
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.settings import Settings
+from pubsub_schemas import enclaves
+from pubsub_schemas.errors import InvalidSetting
+
+
+class Vault:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._folder = Folder(settings.dir, settings.data_dir)
+        self.runtime = settings.runtime
+        self.in_enclave = enclaves.in_enclave(settings.runtime)
+        self.client_cas = self._folder.ca
+        self.link_trust, self.link_proxy = self._folder.link_trust, self._folder.link_proxy
+        self.log = self._folder.log
+
+    def log_keys(self) -> LogKeys:
+        return self._folder.log_keys()
+
+    def token_key(self) -> ec.EllipticCurvePublicKey:
+        return self._folder.public_token_key()
+
+    def server_certificate(self) -> Path:
+        """The file with the certificate and key to serve now. Asking may renew it."""
+        return self._folder.server_certificate(self._names())
+
+    def _names(self) -> list[str]:
+        return ["localhost", "127.0.0.1", "::1", *self._settings.server_names]
+
+
+class _Files(Vault):
+    """A folder on the host, who can therefore read it all."""
+
+    def server_certificate(self) -> Path:
+        return self._settings.server_cert or super().server_certificate()
+
+    def _names(self) -> list[str]:
+        try:
+            is_wildcard = ipaddress.ip_address(self._settings.host).is_unspecified
+        except ValueError:
+            is_wildcard = False
+        return super()._names() + ([] if is_wildcard else [self._settings.host])
+
+
+class _Scone(Vault):
+    """Files that CAS injects into the memory of an enclave it has attested. CAS is the CA."""
+
+    def server_certificate(self) -> Path:
+        return self._folder.server
+
+
+class _Gramine(Vault):
+    """An encrypted mount, whose key is provisioned to attested enclaves alone."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        # A quote vouches for the TLS key, so it must be one that has never been outside.
+        self._folder.renew_server_certificate(self._names())
+
+
+def open_vault(settings: Settings) -> Vault:
+    if settings.runtime == enclaves.NATIVE:
+        return _Files(settings)
+    if settings.server_cert is not None:
+        problem = "in an enclave, nobody may know the server's key"
+        raise InvalidSetting("server_cert", problem, "leave this unset")
+    if settings.workers > 1:
+        raise InvalidSetting("workers", "an enclave must not fork", "run several proxies instead")
+    return _Scone(settings) if settings.runtime == enclaves.SCONE else _Gramine(settings)
