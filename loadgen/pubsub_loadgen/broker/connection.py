@@ -7,6 +7,7 @@ long on a request as the broker does.
 from __future__ import annotations
 
 import asyncio
+import resource
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -20,6 +21,19 @@ HOST = "127.0.0.1"
 
 _REQUEST = b"%b HTTP/1.1\r\nHost: " + HOST.encode() + b"\r\n%bContent-Length: %d\r\n\r\n%b"
 _ANSWER_BYTES_MAX = 4 * MIB
+_SPARE_FILES = 256
+
+
+def allow_connections(count: int) -> None:
+    """In this process, and in the servers that it starts afterwards."""
+    count += _SPARE_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
+        except (OSError, ValueError):
+            problem = f"this needs {count} open files, and the limit is {hard}"
+            raise RunFailed(problem, "raise it (`ulimit -Hn` shows it)") from None
 
 
 @asynccontextmanager

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import ssl
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import orjson
@@ -17,6 +17,7 @@ from pubsub_loadgen.broker.connection import HOST, connections
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.server_process import Server, running, temporary_folder
 from pubsub_loadgen.broker.usage import Meter
+from pubsub_loadgen.workloads import Filter
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import MIB
@@ -24,6 +25,7 @@ from pubsub_schemas.limits import MIB
 PUBLISHER = Identity("carrier", "gateway", roles=frozenset({"publish", "grant"}))
 VALID_FOR_S = 86400
 
+_PER_REQUEST = 1000
 _READY = r"Ready at https://\S+:(\d+) \(matchers: \d+, (.+)\)\. "
 
 
@@ -48,19 +50,39 @@ class Deployment:
             await connection.call(f"PUT /v1/policies/{policy_id}".encode(), orjson.dumps(policy))
 
     async def open_stream(self, tls: ssl.SSLContext, token: str | None = None) -> ClientConnection:
-        """A stream of all the caller's subscriptions, from now on."""
-        stream = await connect(
-            f"wss://{HOST}:{self.port}/v1/stream?after=now",
-            ssl=tls,
-            additional_headers={"Authorization": f"Bearer {token}"} if token else None,
-            proxy=None,
-            compression=None,
-            ping_interval=None,
-            open_timeout=120,  # Matchers first index the caller's subscriptions.
-            max_size=16 * MIB,
-        )
-        await stream.recv()  # ready
-        return stream
+        return await open_stream(self.port, tls, token)
+
+
+async def subscribe(port: int, tls: ssl.SSLContext, filters: Sequence[Filter]) -> None:
+    """A subscription's id is its filter's place."""
+    async with connections(1, port, tls) as [connection]:
+        for start in range(0, len(filters), _PER_REQUEST):
+            some = enumerate(filters[start : start + _PER_REQUEST], start)
+            body = {"subscriptions": [{"id": str(place), "filter": each} for place, each in some]}
+            await connection.call(b"POST /v1/subscriptions:batch", orjson.dumps(body))
+
+
+async def open_stream(
+    port: int, tls: ssl.SSLContext, token: str | None = None, query: str = "after=now"
+) -> ClientConnection:
+    """By default, a stream of all the caller's subscriptions, from now on."""
+    stream = await connect(
+        f"wss://{HOST}:{port}/v1/stream?{query}",
+        ssl=tls,
+        additional_headers={"Authorization": f"Bearer {token}"} if token else None,
+        proxy=None,
+        compression=None,
+        ping_interval=None,
+        open_timeout=120,  # Matchers first index the caller's subscriptions.
+        max_size=16 * MIB,
+    )
+    await stream.recv()  # ready
+    return stream
+
+
+async def drop(stream: ClientConnection) -> None:
+    stream.transport.abort()
+    await stream.wait_closed()
 
 
 async def next_events(stream: ClientConnection) -> list[dict[str, Any]]:
@@ -75,9 +97,11 @@ async def next_events(stream: ClientConnection) -> list[dict[str, Any]]:
 
 @contextmanager
 def deployed(matchers: int = 1, pypy: str | None = None, *flags: str) -> Iterator[Deployment]:
-    with temporary_folder() as folder:
-        command = [sys.executable, "-m", "pubsub_cli", "serve", "--dir", str(folder.path), *flags]
-        command += ["--host", HOST, "--port", "0", "--matchers", str(matchers)]
-        command += ["--pypy", pypy] if pypy else []
-        with running(command, _READY, folder) as server:
-            yield Deployment(folder, server)
+    flags += ("--pypy", pypy) if pypy else ()
+    with temporary_folder() as folder, serving(folder, "--matchers", str(matchers), *flags) as up:
+        yield Deployment(folder, up)
+
+
+def serving(folder: Folder, *flags: str) -> AbstractContextManager[Server]:
+    command = [sys.executable, "-m", "pubsub_cli", "serve", "--dir", str(folder.path), *flags]
+    return running([*command, "--host", HOST, "--port", "0"], _READY, folder)

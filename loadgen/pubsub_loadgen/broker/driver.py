@@ -87,7 +87,7 @@ class _Run:
         self._tally = Tally(route.answers, load.batch, self._start_s, self._window)
 
     async def measure(self) -> Result:
-        await _sleep_until(self._start_s)
+        await sleep_until(self._start_s)
         try:
             async with (
                 asyncio.timeout(self._load.warm_up_s + self._load.seconds + _DRAIN_S),
@@ -114,7 +114,7 @@ class _Run:
             due_s = self._due_s(request)
             if due_s >= self._window.end_s:
                 return
-            await _sleep_until(due_s)
+            await sleep_until(due_s)
             await self._send(send, request, due_s)
 
     def _due_s(self, request: int) -> float:
@@ -136,7 +136,7 @@ class _Run:
     async def _drain(self) -> None:
         """Deliveries keep their order, so whatever has not come before a last request is lost."""
         last = self._tally.next_with_deliveries(next(self._requests))
-        await _sleep_until(self._window.end_s)
+        await sleep_until(self._window.end_s)
         await self._send(self._route.senders[0], last, perf_counter())
         while not self._tally.is_settled(last):
             await self._await_progress()
@@ -147,9 +147,9 @@ class _Run:
         await self._progress.wait()
 
     async def _watch_processes(self) -> list[Usage]:
-        await _sleep_until(self._window.start_s)
+        await sleep_until(self._window.start_s)
         before = self._route.meter.read()
-        await _sleep_until(self._window.end_s)
+        await sleep_until(self._window.end_s)
         return self._route.meter.read().since(before)
 
     def _result(self, usage: list[Usage]) -> Result:
@@ -160,6 +160,6 @@ class _Run:
         return Result(*tally.rates(), latency, usage)
 
 
-async def _sleep_until(time_s: float) -> None:
+async def sleep_until(time_s: float) -> None:
     while (left_s := time_s - perf_counter()) > 0:  # noqa: ASYNC110 (a timer may fire early)
         await asyncio.sleep(max(left_s, _TIMER_STEP_S))

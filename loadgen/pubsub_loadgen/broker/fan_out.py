@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import resource
 import statistics
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,15 +14,16 @@ from typing import NamedTuple
 import orjson
 from websockets.asyncio.client import ClientConnection
 
-from pubsub_loadgen.broker.connection import Connection, connections
+from pubsub_loadgen.broker.connection import Connection, allow_connections, connections
 from pubsub_loadgen.broker.deployment import (
     VALID_FOR_S,
     Deployment,
     client_tls,
     deployed,
+    drop,
     next_events,
 )
-from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
+from pubsub_loadgen.broker.errors import WrongDelivery
 from pubsub_loadgen.broker.tape import SEQ
 from pubsub_loadgen.broker.usage import GENERATOR, Reading
 from pubsub_loadgen.workloads import Event
@@ -35,7 +35,6 @@ GROUPS = 10
 # Enough that cutting and serialising the event for each stream would show beside sending it.
 _FIELDS = tuple(f"sensor{number}" for number in range(100))
 _AT_ONCE = 16
-_SPARE_FILES = 256
 _WARM_UP_EVENTS = 2
 _EVENT_S = 60
 
@@ -93,7 +92,7 @@ class FanOut:
 
 @asynccontextmanager
 async def fan_out(count: int) -> AsyncIterator[FanOut]:
-    _allow_files(count + _SPARE_FILES)
+    allow_connections(count)
     async with AsyncExitStack() as stack:
         broker = stack.enter_context(deployed())
         tls = client_tls(broker.folder)
@@ -107,7 +106,7 @@ async def fan_out(count: int) -> AsyncIterator[FanOut]:
         async def open_streams(pending: Iterator[str]) -> None:
             for token in pending:
                 streams[token] = await broker.open_stream(tls, token)
-                stack.push_async_callback(_drop, streams[token])
+                stack.push_async_callback(drop, streams[token])
 
         async with connections(_AT_ONCE, broker.port, tls) as callers, asyncio.TaskGroup() as tasks:
             pending = iter(tokens)
@@ -122,11 +121,6 @@ async def fan_out(count: int) -> AsyncIterator[FanOut]:
         yield FanOut(grown_kib / count, broker, [streams[token] for token in tokens])
 
 
-async def _drop(stream: ClientConnection) -> None:
-    stream.transport.abort()
-    await stream.wait_closed()
-
-
 def _subscriber(number: int) -> Identity:
     groups = frozenset({f"group{number % GROUPS}"})
     return Identity("shipper", f"screen{number}", groups, frozenset({"subscribe"}))
@@ -139,13 +133,3 @@ def _event(seq: int) -> Event:
 
 def _broker_bytes(reading: Reading) -> int:
     return sum(size for name, size in reading.resident_bytes.items() if name != GENERATOR)
-
-
-def _allow_files(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < count:
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
-        except (OSError, ValueError):
-            problem = f"this needs {count} open files, and the limit is {hard}"
-            raise RunFailed(problem, "raise it (`ulimit -Hn` shows it)") from None

@@ -11,8 +11,14 @@ from typing import Any
 import orjson
 from websockets.asyncio.client import ClientConnection
 
-from pubsub_loadgen.broker.connection import Connection, connections
-from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, next_events
+from pubsub_loadgen.broker.connection import connections
+from pubsub_loadgen.broker.deployment import (
+    Deployment,
+    client_tls,
+    deployed,
+    next_events,
+    subscribe,
+)
 from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.survey import Answers, Survey
@@ -20,6 +26,7 @@ from pubsub_loadgen.broker.tally import Arrival
 from pubsub_loadgen.broker.tape import SEQ
 from pubsub_loadgen.workloads import Event, Filter
 from pubsub_schemas.identity import Identity
+from pubsub_schemas.limits import Limits
 
 _SUBSCRIBER = Identity("shipper", "dispatch", frozenset({"partners"}), frozenset({"subscribe"}))
 # Every event passes this filter, but the broker has to test each to know.
@@ -55,21 +62,14 @@ async def whole_path(
     """A broker that holds the filters, and has answered each event once, rightly."""
     survey = Survey(filters, events)
     numbered = survey.to_publish()
-    with deployed(matchers, pypy, "--max-subscriptions", str(len(filters))) as broker:
+    room = max(len(filters), Limits().max_subscriptions)
+    with deployed(matchers, pypy, "--max-subscriptions", str(room)) as broker:
         tls = client_tls(broker.folder, _SUBSCRIBER)
         await broker.put_policy("partners", _POLICY)
-        async with connections(1, broker.port, tls) as [connection]:
-            await _subscribe(connection, filters)
+        await subscribe(broker.port, tls, filters)
         async with await broker.open_stream(tls) as stream:
             answers = survey.answers(await _pass_through(broker, stream, numbered))
             yield WholePath(broker, len(survey.sample), events, answers, stream)
-
-
-async def _subscribe(connection: Connection, filters: Sequence[Filter]) -> None:
-    for start in range(0, len(filters), _PER_REQUEST):
-        some = enumerate(filters[start : start + _PER_REQUEST], start)
-        body = {"subscriptions": [{"id": str(place), "filter": each} for place, each in some]}
-        await connection.call(b"POST /v1/subscriptions:batch", orjson.dumps(body))
 
 
 async def _pass_through(

@@ -4,17 +4,19 @@ import sys
 import pytest
 
 from pubsub_loadgen.broker import experiments
+from pubsub_loadgen.broker.errors import WrongDelivery
+from pubsub_loadgen.broker.experiments import reconnect_storm, speed
 from support.tools import tool
 
 
 @pytest.mark.parametrize("name", experiments.EXPERIMENTS)
 def test_an_experiment_gives_a_table_of_measurements(name, monkeypatch):
-    if name == "batches":
+    if name in ("batches", "proxies"):
         tool("nats-server")
-    tiny = experiments.QUICK._replace(
+    tiny = speed.QUICK._replace(
         subscriptions=200, events=200, streams=50, matchers=(1,), seconds=0.2, warm_up_s=0
     )
-    monkeypatch.setattr(experiments, "QUICK", tiny)
+    monkeypatch.setattr(speed, "QUICK", tiny)
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)  # In so short a run, a JIT only costs.
 
     report = json.loads(json.dumps(experiments.EXPERIMENTS[name](True), allow_nan=False))
@@ -23,3 +25,11 @@ def test_an_experiment_gives_a_table_of_measurements(name, monkeypatch):
     assert all(row[1] > 0 for row in report["rows"])
     if plot := report["plot"]:
         assert {plot["x"], *plot["y"]} <= set(report["columns"])
+
+
+def test_a_storm_in_which_events_are_withheld_gives_no_figures(monkeypatch):
+    narrower = {"group": "org:shipper", "filter": [{"key": "seq", "op": "ne", "val": 1000}]}
+    monkeypatch.setattr(reconnect_storm, "_POLICY", narrower)
+    monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
+    with pytest.raises(WrongDelivery):
+        experiments.EXPERIMENTS["reconnect_storm"](True)

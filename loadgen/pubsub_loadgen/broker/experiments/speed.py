@@ -1,19 +1,19 @@
-"""The whole-path experiments. Each sets the broker beside a yardstick in the same run."""
+"""Throughput, latency and fan-out, each beside a yardstick."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pubsub_loadgen.broker import bare_app, jetstream
 from pubsub_loadgen.broker.driver import Latency, Load, Result
-from pubsub_loadgen.broker.errors import RunFailed, require, run
+from pubsub_loadgen.broker.errors import RunFailed, require
+from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.fan_out import GROUPS, fan_out
 from pubsub_loadgen.broker.usage import GENERATOR
 from pubsub_loadgen.broker.whole_path import whole_path
-from pubsub_loadgen.report.result import Cell, Plot, Target, at_least, at_most, bars
+from pubsub_loadgen.report.result import Cell, Plot, at_least, at_most, bars
 from pubsub_loadgen.report.result import Result as Report
 from pubsub_loadgen.workloads import generate
 
@@ -39,7 +39,7 @@ FULL = Scale(100_000, 1000, 20_000, 5000, 6, (1, 2, 4, 8), seconds=5, warm_up_s=
 QUICK = Scale(1000, 100, 2000, 100, 30, (1, 2), seconds=0.6, warm_up_s=0.2)
 
 
-async def _batches(scale: Scale) -> Report:
+async def batches(scale: Scale) -> Report:
     require("nats")
     jetstream.find_server()
     load = scale.load(batch=500, connections=4)
@@ -54,7 +54,7 @@ async def _batches(scale: Scale) -> Report:
     largest = replace(load, batch=1000)
     results["JetStream, atomic batches"] = await jetstream.measure(events, largest, atomic=True)
     few, many, plain, atomic = (result.events_per_s for result in results.values())
-    return _report(
+    return report(
         f"Fleet events in batches of {load.batch}, flat out; JetStream filters nothing",
         ["system", "events/s", "deliveries/s", *_CPU_COLUMNS],
         [
@@ -70,14 +70,14 @@ async def _batches(scale: Scale) -> Report:
     )
 
 
-async def _single_events(scale: Scale) -> Report:
+async def single_events(scale: Scale) -> Report:
     load = scale.load(batch=1, connections=64)
     filters, events = generate("fleet", scale.subscriptions, scale.events)
     async with whole_path(filters, events) as path:
         ours = await path.measure(load)
     bare = await bare_app.measure(events, load)
     results = {f"PubSub-SGX, {len(filters):,} subscriptions": ours, "Parsing only": bare}
-    return _report(
+    return report(
         f"One fleet event a request over {load.connections} connections, flat out",
         ["system", "events/s", *_CPU_COLUMNS],
         [[name, round(result.events_per_s), *_cpu(result)] for name, result in results.items()],
@@ -86,20 +86,20 @@ async def _single_events(scale: Scale) -> Report:
     )
 
 
-async def _latency(scale: Scale) -> Report:
+async def latency(scale: Scale) -> Report:
     rows: list[list[Cell]] = []
     targets = []
     async with whole_path(*generate("fleet", scale.subscriptions, scale.events)) as path:
         for load in (scale.load(batch=100, connections=16), scale.load(batch=1, connections=64)):
             saturation = (await path.measure(load)).events_per_s
             half = await path.measure(replace(load, rate=saturation / 2))
-            latency = _latency_of(half)
+            found = _latency_of(half)
             rates = round(saturation), round(half.events_per_s)
-            lag_ms = round(latency.send_lag_p50_ms, 2)
-            rows.append([load.batch, *rates, *_percentiles(latency), lag_ms])
-            spread = latency.p99_ms / latency.p50_ms
+            lag_ms = round(found.send_lag_p50_ms, 2)
+            rows.append([load.batch, *rates, *_percentiles(found), lag_ms])
+            spread = found.p99_ms / found.p50_ms
             targets.append(at_most(f"p99 against p50, batches of {load.batch}", spread, 10))
-    return _report(
+    return report(
         f"Latency at half of saturation: fleet, {scale.subscriptions:,} subscriptions",
         ["batch", "events/s flat out", "events/s", *_LATENCY_COLUMNS, "p50 wait to send ms"],
         rows,
@@ -107,12 +107,12 @@ async def _latency(scale: Scale) -> Report:
     )
 
 
-async def _fan_out(scale: Scale) -> Report:
+async def many_streams(scale: Scale) -> Report:
     cases = {"whole event": 0, "1 view": 1, f"{GROUPS} views": GROUPS}
     async with fan_out(scale.streams) as streams:
         costs = [await streams.measure(views, scale.fanned_events) for views in cases.values()]
     whole, _, several = (cost.proxy_cpu_ms + cost.matcher_cpu_ms for cost in costs)
-    return _report(
+    return report(
         f"One event to {scale.streams:,} open streams",
         ["shown", "ms to the last stream", "proxy CPU ms", "matcher CPU ms"],
         [[name, *(round(ms, 1) for ms in cost)] for name, cost in zip(cases, costs, strict=True)],
@@ -122,7 +122,7 @@ async def _fan_out(scale: Scale) -> Report:
     )
 
 
-async def _matchers(scale: Scale) -> Report:
+async def by_matchers(scale: Scale) -> Report:
     load = scale.load(batch=100, connections=8)
     filters, events = generate("wide", events=scale.events)
     rows: list[list[Cell]] = []
@@ -132,7 +132,7 @@ async def _matchers(scale: Scale) -> Report:
             half = await path.measure(replace(load, rate=flat_out.events_per_s / 2, warm_up_s=0))
         rate = round(flat_out.events_per_s)
         rows.append([matchers, rate, *_cpu(flat_out), *_percentiles(_latency_of(half))])
-    return _report(
+    return report(
         f"By number of matchers: wide, {len(filters)} subscriptions; latency at half of the rate",
         ["matchers", "events/s", *_CPU_COLUMNS, *_LATENCY_COLUMNS],
         rows,
@@ -156,31 +156,3 @@ def _cpu(result: Result) -> list[int]:
     servers = sum(each.cpu_percent for each in result.usage if each.process != GENERATOR)
     generator = sum(each.cpu_percent for each in result.usage if each.process == GENERATOR)
     return [round(servers), round(generator)]
-
-
-def _report(
-    title: str,
-    columns: list[str],
-    rows: list[list[Cell]],
-    *targets: Target,
-    plot: Plot | None = None,
-    note: str | None = None,
-) -> Report:
-    notes = [note] if note else []
-    return Report(
-        title=title, columns=columns, rows=rows, targets=[*targets], plot=plot, notes=notes
-    )
-
-
-def _sized(experiment: Callable[[Scale], Coroutine[Any, Any, Report]]) -> Callable[[bool], Report]:
-    return lambda quick: run(experiment(QUICK if quick else FULL))
-
-
-# Each takes `quick`: a small, short run, which shows that it works but whose figures mean little.
-EXPERIMENTS: dict[str, Callable[[bool], Report]] = {
-    "batches": _sized(_batches),
-    "single_events": _sized(_single_events),
-    "latency": _sized(_latency),
-    "fan_out": _sized(_fan_out),
-    "matchers": _sized(_matchers),
-}

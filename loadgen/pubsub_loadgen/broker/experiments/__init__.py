@@ -1,0 +1,39 @@
+"""The whole-path experiments. Each sets the broker beside a yardstick in the same run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from types import ModuleType
+from typing import Any
+
+from pubsub_loadgen.broker import cluster
+from pubsub_loadgen.broker.errors import run
+from pubsub_loadgen.broker.experiments import (
+    isolation,
+    reconnect_storm,
+    slow_reader,
+    speed,
+    start_up,
+)
+from pubsub_loadgen.report.result import Result
+
+
+def _sized(
+    experiment: Callable[[Any], Coroutine[Any, Any, Result]], sizes: ModuleType
+) -> Callable[[bool], Result]:
+    return lambda quick: run(experiment(sizes.QUICK if quick else sizes.FULL))
+
+
+# Each takes `quick`: a small, short run, which shows that it works but whose figures mean little.
+EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
+    "batches": _sized(speed.batches, speed),
+    "single_events": _sized(speed.single_events, speed),
+    "latency": _sized(speed.latency, speed),
+    "fan_out": _sized(speed.many_streams, speed),
+    "matchers": _sized(speed.by_matchers, speed),
+    "slow_reader": _sized(slow_reader.measure, slow_reader),
+    "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
+    "start_up": _sized(start_up.measure, start_up),
+    "isolation": _sized(isolation.measure, isolation),
+    "proxies": cluster.proxies,
+}

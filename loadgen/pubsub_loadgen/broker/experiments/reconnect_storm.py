@@ -1,0 +1,174 @@
+"""Many streams resume at once, far behind. Each has its own identity, filter and cursor."""
+
+from __future__ import annotations
+
+import asyncio
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from random import Random
+from typing import NamedTuple
+
+import orjson
+
+from pubsub_loadgen.broker.connection import HOST, allow_connections, connections
+from pubsub_loadgen.broker.deployment import (
+    VALID_FOR_S,
+    Deployment,
+    client_tls,
+    deployed,
+    subscribe,
+)
+from pubsub_loadgen.broker.errors import WrongDelivery
+from pubsub_loadgen.broker.experiments.reports import report
+from pubsub_loadgen.broker.recorder import Recorder
+from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.usage import GENERATOR, Reading
+from pubsub_loadgen.report.result import Result, at_most
+from pubsub_loadgen.workloads import Event, Filter, generate
+from pubsub_schemas.identity import Identity
+
+_POLICY = {"group": "org:shipper"}
+_BATCH = 500
+_STAGGER = 5  # Events between one stream's cursor and the next one's.
+_HANDSHAKES_AT_ONCE = 16
+_RESUME_S = 120
+_PROCESSES = "proxy", "matcher-0", GENERATOR
+
+
+class Size(NamedTuple):
+    streams: int
+    behind: int  # Events, at least.
+    rounds: int
+
+
+FULL = Size(1000, 100_000, rounds=3)
+QUICK = Size(20, 2000, rounds=1)
+
+
+class _Follower(NamedTuple):
+    token: str
+    cursor: str
+    missed: list[Event]
+
+
+class _Cost(NamedTuple):
+    seconds: float
+    proxy_cpu_s: float
+    matcher_cpu_s: float
+    generator_cpu_s: float
+    handshakes_s: float
+
+
+async def measure(size: Size) -> Result:
+    allow_connections(size.streams)
+    with deployed() as broker:
+        followers, of_all = await _fall_behind(broker, size)
+        cases = {
+            "1, of one truck": followers[:1],
+            "1, of all the trucks": [of_all],
+            f"{size.streams:,}, of one truck each": followers,
+        }
+        rounds = [
+            [await _resume(broker, some) for some in cases.values()] for _ in range(1 + size.rounds)
+        ]
+    costs = [_median(each) for each in zip(*rounds[1:], strict=True)]  # The first warms up.
+    one_s, of_all_s, many_s = (cost.seconds for cost in costs)
+    return report(
+        f"Streams that resume {size.behind:,} fleet events behind",
+        ["streams", "deliveries", "s", "proxy CPU s", "matcher CPU s", "generator CPU s", "TLS s"],
+        [
+            [name, sum(len(each.missed) for each in some), *(round(s, 3) for s in cost)]
+            for (name, some), cost in zip(cases.items(), costs, strict=True)
+        ],
+        at_most(f"time of {size.streams:,} streams, against one of them", many_s / one_s, 5),
+        at_most("against one that has all their filters", many_s / of_all_s, 5),
+        note="Each stream has its own identity, follows its own truck, and resumes from its own "
+        f"cursor, {_STAGGER} events from the next, so nearly every event goes to one stream. The "
+        "time runs from the first request for a websocket to the last event's arrival. TLS "
+        "handshakes come before it: `TLS s` has both their sides. Meanwhile the load generator "
+        "only stores bytes, and its CPU time is not subtracted. Medians of "
+        f"{size.rounds} rounds; the log is in the proxy's cache.",
+    )
+
+
+async def _fall_behind(broker: Deployment, size: Size) -> tuple[list[_Follower], _Follower]:
+    """A follower for each truck, and one that has all their filters."""
+    staggered = size.streams * _STAGGER
+    _, pool = generate("fleet", size.streams, staggered + size.behind)
+    events = [{SEQ: seq, **event} for seq, event in enumerate(pool)]
+    by_truck: dict[str, list[Event]] = {}
+    for event in events:
+        by_truck.setdefault(event["id"], []).append(event)
+    await broker.put_policy("all", _POLICY)
+    filters: list[Filter] = [[{"key": "id", "op": "eq", "val": truck}] for truck in by_truck]
+    tokens = [broker.folder.issue_token(_shipper(truck), VALID_FOR_S) for truck in by_truck]
+    await subscribe(broker.port, client_tls(broker.folder, _shipper("all")), filters)
+    async with connections(1, broker.port, client_tls(broker.folder)) as [connection]:
+        for wanted, token in zip(filters, tokens, strict=True):
+            await connection.call(b"POST /v1/subscriptions", orjson.dumps(wanted), token)
+    followers = []
+    async with connections(1, broker.port, broker.publisher_tls) as [connection]:
+        for truck, token, start in zip(
+            by_truck, tokens, range(0, staggered, _STAGGER), strict=True
+        ):
+            answer = await connection.publish(orjson.dumps(events[start : start + _STAGGER]))
+            missed = [each for each in by_truck[truck] if each[SEQ] >= start + _STAGGER]
+            followers.append(_Follower(token, orjson.loads(answer)["cursor"], missed))
+        for start in range(staggered, len(events), _BATCH):
+            await connection.publish(orjson.dumps(events[start : start + _BATCH]))
+    token = broker.folder.issue_token(_shipper("all"), VALID_FOR_S)
+    of_all = _Follower(token, followers[-1].cursor, events[staggered:])
+    Random(1).shuffle(followers)
+    return followers, of_all
+
+
+def _shipper(name: str) -> Identity:
+    return Identity("shipper", name, roles=frozenset({"subscribe"}))
+
+
+async def _resume(broker: Deployment, followers: list[_Follower]) -> _Cost:
+    url, tls = f"wss://{HOST}:{broker.port}/v1/stream?after=", client_tls(broker.folder)
+    recorders = [
+        Recorder(url + each.cursor, each.token, orjson.dumps(each.missed[-1])) for each in followers
+    ]
+
+    async def shake_hands(pending: Iterator[Recorder]) -> None:
+        for recorder in pending:
+            await recorder.connect(broker.port, tls)
+            stack.callback(recorder.close)
+
+    await _until_idle(broker)
+    with ExitStack() as stack:
+        began, pending = broker.meter.read(), iter(recorders)
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(_HANDSHAKES_AT_ONCE):
+                tasks.create_task(shake_hands(pending))
+        connected = broker.meter.read()
+        for recorder in recorders:
+            recorder.ask()
+        await asyncio.wait([each.done for each in recorders], timeout=_RESUME_S)
+        ended = broker.meter.read()
+    for follower, recorder in zip(followers, recorders, strict=True):
+        if [each["data"] for each in recorder.events()] != follower.missed:
+            raise WrongDelivery("a stream did not get just what it had missed, in order")
+    proxy, matcher, generator = (_cpu_s(connected, ended, name) for name in _PROCESSES)
+    seconds = ended.time_s - connected.time_s
+    return _Cost(seconds, proxy, matcher, generator, connected.time_s - began.time_s)
+
+
+async def _until_idle(broker: Deployment) -> None:
+    """Closing the last round's streams must not count against this one."""
+    for _ in range(100):
+        before = broker.meter.read()
+        await asyncio.sleep(0.1)
+        if _cpu_s(before, broker.meter.read(), "proxy") < 0.02:
+            return
+
+
+def _cpu_s(before: Reading, after: Reading, process: str) -> float:
+    return after.cpu_s[process] - before.cpu_s[process]
+
+
+def _median(costs: Sequence[_Cost]) -> _Cost:
+    return _Cost(*map(statistics.median, zip(*costs, strict=True)))
