@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import json
 
-from pubsub_matcher.items import Item
+from pubsub_matcher.items import Cut, Item
 from pubsub_matcher.stopwatch import Stopwatch
 from pubsub_policy.views import View
 from pubsub_schemas import strict_json
 from pubsub_schemas.evaluator import MANY_STEPS, values
 from pubsub_schemas.filters import Source
 from pubsub_schemas.link import WHOLE, Answer, Hits
-from pubsub_schemas.paths import Event, Key, Path
+from pubsub_schemas.paths import Event, Key
 from pubsub_schemas.shards import shard_key
 
 ANSWER_BYTES_MAX = 4 * 1024 * 1024  # An answer ends early once it is this large.
-CUT_STEPS = 16
 
+_FREE_CUTS = 4  # of one event
 _HIT_BYTES = 64  # About what a hit costs the proxy to hold, beside its ids.
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
@@ -35,18 +35,13 @@ class Tally:
 
 
 class AnswerBuilder:
-    """Events come in order. Each is cut and serialised once a view, however many share it.
-
-    That is charged to the publisher: its policies make the views, and hidden fields take time too.
-    """
+    """Events come in order. Each is cut and serialised once a view, however many share it."""
 
     def __init__(self, bytes_max: int, stopwatch: Stopwatch) -> None:
         self._bytes_free = bytes_max
         self._stopwatch = stopwatch
         self._tallies: list[Tally] = []
         self._cuts: list[bytes] = []
-        self._cut_event = -1
-        self._cuts_by_view: dict[frozenset[Path], _Cut] = {}
 
     def is_full(self) -> bool:
         return self._bytes_free < 0
@@ -86,13 +81,16 @@ class AnswerBuilder:
             self._stopwatch.spend(MANY_STEPS)
         return shard_key(found)
 
-    def _cut(self, item: Item, view: View) -> _Cut:
-        if self._cut_event != item.number:
-            self._cut_event, self._cuts_by_view = item.number, {}
-        cut = self._cuts_by_view.get(view.fields)
+    def _cut(self, item: Item, view: View) -> Cut:
+        if item.cuts is None:
+            item.cuts = {}
+        cut = item.cuts.get(view.fields)
         if cut is None:
-            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org, CUT_STEPS)
-            cut = self._cuts_by_view[view.fields] = _Cut(view.cut(item.event))
+            # Its policies make the views. And hidden fields take time, so no subscriber may pay.
+            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org)
+            if len(item.cuts) >= _FREE_CUTS:
+                self._stopwatch.spend(MANY_STEPS)
+            cut = item.cuts[view.fields] = Cut(view.cut(item.event))
             self._stopwatch.switch(previous)
         return cut
 
@@ -100,17 +98,9 @@ class AnswerBuilder:
         cut = self._cut(item, view)
         if cut.number is None:
             cut.number = len(self._cuts)
-            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org, CUT_STEPS)
             self._cuts.append(_serialise(cut.shown))
-            self._stopwatch.switch(previous)
             self._bytes_free -= len(self._cuts[-1])
         return cut.number
-
-
-class _Cut:
-    def __init__(self, shown: Event) -> None:
-        self.shown = shown
-        self.number: int | None = None
 
 
 def _serialise(event: Event) -> bytes:

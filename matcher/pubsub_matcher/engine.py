@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from pubsub_matcher.annex import AnnexSearch
 from pubsub_matcher.answers import ANSWER_BYTES_MAX, AnswerBuilder
 from pubsub_matcher.broad import broad_readers
 from pubsub_matcher.grants import Grants
@@ -30,7 +31,7 @@ class Engine:
     ) -> None:
         self._stopwatch = Stopwatch(clock_s)
         self._answer_bytes_max = answer_bytes_max
-        catalog = Catalog()
+        catalog = Catalog(self._stopwatch)
         self.grants = Grants(catalog)
         self.subscriptions = Subscriptions(catalog)
 
@@ -51,22 +52,37 @@ class Engine:
         stopwatch.start(budget)
         positions = [run.position + i for run in runs for i in range(run.length)]
         answer = AnswerBuilder(self._answer_bytes_max, stopwatch)
-        judge = Judge(self.grants, wanted, positions, answer, stopwatch)
-        index = self.subscriptions.index
-        size = max(1, min(_CHUNK_EVENTS_MAX, _CHUNK_CANDIDATES_MAX // max(1, index.size)))
+        annexes = [
+            AnnexSearch(org, wanted, self.grants, answer, stopwatch)
+            for org in self.subscriptions.annexed
+        ]
+        judge = Judge(self.grants, wanted, positions, answer, stopwatch, bool(annexes))
+        candidates_max = max(1, self.subscriptions.index.size)
+        size = max(1, min(_CHUNK_EVENTS_MAX, _CHUNK_CANDIDATES_MAX // candidates_max))
         try:
-            for chunk in _chunks(runs, events, size):
-                for item, subscription in index.search(chunk.items):
-                    item.add(subscription)
-                broad = broad_readers(chunk, self.grants, self.subscriptions.broad_readers)
-                if (last := judge.judge(chunk, broad)) is not None:
+            for items in _chunks(runs, events, size):
+                if (last := self._match_chunk(Chunk(items, stopwatch), annexes, judge)) is not None:
                     return answer.finish(last.number + 1)
         except Overrun as overrun:
             return answer.finish(stopwatch.event, (overrun.org,))
         return answer.finish(len(positions))
 
+    def _match_chunk(self, chunk: Chunk, annexes: list[AnnexSearch], judge: Judge) -> Item | None:
+        """Gives the item that ends the answer, if one does."""
+        stopwatch = self._stopwatch
+        for item, subscription in self.subscriptions.index.search(chunk.items):
+            item.add(subscription)
+        broad = broad_readers(chunk, self.grants, self.subscriptions.broad_readers, stopwatch)
+        start, last = chunk.start, None
+        while start < chunk.stop and last is None:
+            stopwatch.event = start
+            stop = min([annex.advance(chunk, start) for annex in annexes], default=chunk.stop)
+            last = judge.judge(chunk.items[start - chunk.start : stop - chunk.start], chunk, broad)
+            start = stop
+        return last
 
-def _chunks(runs: list[Run], events: Iterable[Event], size: int) -> Iterator[Chunk]:
+
+def _chunks(runs: list[Run], events: Iterable[Event], size: int) -> Iterator[list[Item]]:
     items: list[Item] = []
     stop, remaining = 0, iter(events)
     for run in runs:
@@ -76,7 +92,7 @@ def _chunks(runs: list[Run], events: Iterable[Event], size: int) -> Iterator[Chu
         for number in range(start, stop):
             items.append(Item(next(remaining), envelope, number))
             if len(items) == size:
-                yield Chunk(items)
+                yield items
                 items = []
     if items:
-        yield Chunk(items)
+        yield items

@@ -4,22 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from pubsub_matcher.index import Catalog, Index, Probe, plan
+from pubsub_matcher.index import Catalog, Index, Probe, plan, readings_of
 from pubsub_policy.access import Envelope, Subscriber, covers, sees_whole
 from pubsub_policy.audience import Audience
 from pubsub_policy.policies import Policy
 from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Meter, Parties, matches
-from pubsub_schemas.filters import EqualsRef
+from pubsub_schemas.filters import EqualsRef, Filter, leaves
 
 
 class Grant:
     def __init__(self, policy: Policy, catalog: Catalog) -> None:
         self.policy = policy
-        self.alternatives, self.residual = plan(policy.filter, catalog)
+        self.alternatives, residual = plan(policy.filter, catalog)
+        self._with_refs = tuple(each for each in residual if _refs((each,)))
+        self._without_refs = tuple(each for each in residual if not _refs((each,)))
+        self.is_personal = "subscriber.id" in _refs(residual)  # It tells an org's readers apart.
         # If there is one, the event itself names the only subscribers that the policy can cover.
-        naming = (c for c in self.residual if isinstance(c, EqualsRef) and not c.source.conversion)
+        naming = (c for c in residual if isinstance(c, EqualsRef) and not c.source.conversion)
         self.naming = next(naming, None)
+
+    def opens(self, probe: Probe, subscriber: Subscriber, parties: Parties, meter: Meter) -> bool:
+        """Whether it grants an event that its shelf's index has found it for."""
+        meter.spend(1)
+        if not covers(self.policy, subscriber, probe.envelope):
+            return False
+        if self._with_refs and not matches(self._with_refs, probe.event, parties, meter):
+            return False
+        if not self._without_refs:
+            return True
+        # Once for all readers, or their number would multiply what the publisher is charged.
+        verdicts = readings_of(probe)
+        if self not in verdicts:
+            verdicts[self] = matches(self._without_refs, probe.event, parties, meter)
+        return bool(verdicts[self])
+
+
+def _refs(constraints: Filter) -> set[str]:
+    return {leaf.ref for _, leaf in leaves(constraints) if isinstance(leaf, EqualsRef)}
 
 
 class Shelf:
@@ -38,7 +60,6 @@ class Sight:
 
     def __init__(self, subscriber: Subscriber, envelope: Envelope, shelves: list[Shelf]) -> None:
         self._subscriber = subscriber
-        self._envelope = envelope
         self.parties = Parties(envelope.sender, subscriber.owner)
         policies = (grant.policy for shelf in shelves for grant in shelf.unconditional)
         views = [policy.view for policy in policies if covers(policy, subscriber, envelope)]
@@ -51,10 +72,7 @@ class Sight:
         """`found` is what the indexes of `shelves` found for the event."""
         view = self.least
         for grant in found:
-            meter.spend(1)
-            if covers(grant.policy, self._subscriber, self._envelope) and (
-                not grant.residual or matches(grant.residual, probe.event, self.parties, meter)
-            ):
+            if grant.opens(probe, self._subscriber, self.parties, meter):
                 view = grant.policy.view if view is None else union([view, grant.policy.view])
         return view
 

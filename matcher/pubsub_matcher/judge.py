@@ -8,7 +8,7 @@ from pubsub_matcher.answers import AnswerBuilder, Tally
 from pubsub_matcher.grants import Grants, Sight
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stopwatch import Stopwatch
-from pubsub_matcher.subscriptions import Proviso, Reader, Subscription
+from pubsub_matcher.subscriptions import Org, Proviso, Reader, Subscription
 from pubsub_policy.access import Envelope, may_test
 from pubsub_policy.views import View
 from pubsub_schemas.evaluator import matches
@@ -32,7 +32,7 @@ class _Recipient(Tally):
 
     def _enter(self, envelope: Envelope) -> None:
         self._envelope = envelope
-        previous = self._stopwatch.switch_to_publisher(envelope.sender.org, 0)
+        previous = self._stopwatch.switch_to_publisher(envelope.sender.org)
         self.sight: Sight = self._grants.sight(self._reader, envelope, self._stopwatch)
         self._stopwatch.switch(previous)
         self._viewed = -1
@@ -45,7 +45,7 @@ class _Recipient(Tally):
             self._enter(item.envelope)
         if self.sight.shelves and self._viewed != item.number:
             self._viewed = item.number
-            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org, 0)
+            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org)
             found = chunk.grants(self.sight.shelves, item)
             self._view = self.sight.view(item, found, self._stopwatch)
             self._stopwatch.switch(previous)
@@ -70,7 +70,9 @@ class Judge:
         positions: list[int],
         answer: AnswerBuilder,
         stopwatch: Stopwatch,
+        has_annexes: bool,
     ) -> None:
+        self._has_annexes = has_annexes
         self._grants = grants
         self._wanted = wanted
         self._positions = positions  # in the log, of each event of the batch
@@ -79,28 +81,38 @@ class Judge:
         self._recipients: dict[int, _Recipient] = {}
         self._steps = 0  # of work since the deadline was last checked
 
-    def judge(self, chunk: Chunk, broad: dict[int, list[Collection[Reader]]]) -> Item | None:
-        """Adds the chunk's matches to the answer. Gives the item that ends it, if one does."""
+    def judge(
+        self, items: list[Item], chunk: Chunk, broad: dict[int, list[Collection[Reader]]]
+    ) -> Item | None:
+        """Adds the items' matches to the answer. Gives the item that ends it, if one does."""
         stopwatch = self._stopwatch
-        for item in chunk.items:
-            stopwatch.event = item.number
+        for item in items:
             if broad and item.number in broad:
                 self._judge_broad(item, broad[item.number], chunk)
             seen: set[Subscription] | None = None
+            payer: Org | None = None
+            # Those of the shared index come first. Hidden data found them, so nobody pays for them.
             for subscription in item.candidates or ():
-                if item.had_lists or subscription.proviso.may_repeat:
+                if self._has_annexes and (org := subscription.reader.org).annex is not None:
+                    if org is not payer:
+                        payer, stopwatch.event = org, item.number
+                        stopwatch.switch(stopwatch.subscriber(org.name))
+                    stopwatch.spend(1)
+                elif item.had_lists or subscription.proviso.may_repeat:
                     seen = seen or set()
                     if subscription in seen:
                         continue
                     seen.add(subscription)
                 self._judge(subscription, item, chunk)
+            if payer is not None:
+                stopwatch.switch(None)
             if self._steps >= _STEPS_PER_CLOCK:
                 self._steps = 0
                 stopwatch.check_deadline()
             if stopwatch.is_up or self._answer.is_full():
                 return item
         stopwatch.check_deadline()
-        return chunk.items[-1] if stopwatch.is_up else None
+        return items[-1] if stopwatch.is_up else None
 
     def _judge(self, subscription: Subscription, item: Item, chunk: Chunk) -> None:
         reader, proviso = subscription.reader, subscription.proviso
@@ -118,6 +130,7 @@ class Judge:
         self._steps += _RESIDUAL_STEPS
         # The index looked at the whole event. On paths that are in view, the cut one is the same.
         shown = self._answer.shown(item, view)
+        self._stopwatch.event = item.number
         previous = self._stopwatch.switch(recipient.account)
         if matches(proviso.residual, shown, recipient.sight.parties, self._stopwatch):
             self._answer.add(recipient, item, view, subscription.id)
@@ -127,6 +140,7 @@ class Judge:
         for reader in groups[0] if len(groups) == 1 else set().union(*groups):
             recipient = self._recipient(reader, item)
             if recipient is not None and recipient.view_of(item, chunk) is not None:
+                self._stopwatch.event = item.number
                 self._stopwatch.switch(recipient.account)
                 for subscription in reader.broad.values():
                     self._stopwatch.spend(1)

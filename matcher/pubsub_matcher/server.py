@@ -7,6 +7,8 @@ import socket
 import ssl
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedReader
 from typing import NoReturn
 
@@ -66,17 +68,31 @@ def _converse(connection: socket.socket, context: ssl.SSLContext) -> None:
     with context.wrap_socket(connection, server_side=True) as tls, tls.makefile("rb") as incoming:
         tls.settimeout(None)
         session = Session()
-        tls.sendall(session.hello())
+        _write(tls, session.hello())
         while True:
             header_bytes, body_bytes = link.decode_prefix(_read(incoming, link.PREFIX.size))
             header = link.decode_header(_read(incoming, header_bytes))
             answer = session.handle(header, _read(incoming, body_bytes))
             if answer is not None:
-                tls.sendall(answer)
+                _write(tls, answer)
+
+
+@contextmanager
+def _link_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError:  # PyPy's ssl raises this while it words the error of a system call.
+        raise ConnectionError from None
+
+
+def _write(tls: ssl.SSLSocket, data: bytes) -> None:
+    with _link_errors():
+        tls.sendall(data)
 
 
 def _read(incoming: BufferedReader, size: int) -> bytes:
-    data = incoming.read(size)
+    with _link_errors():
+        data = incoming.read(size)
     if len(data) < size:
         raise EOFError
     return data

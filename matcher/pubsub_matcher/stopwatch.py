@@ -11,14 +11,18 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 # An answer ends early once it has taken this long. So a batch always makes progress, however
 # costly its filters, and the proxy never takes a busy matcher for a dead one.
 ANSWER_SECONDS_MAX = 0.25
 
 _FREE_STEPS = 64
+_FREE_PUBLISHER_STEPS = 16
 _STEPS_PER_SAMPLE = 1024
+_ATTEMPT_S = 0.02
+
+T = TypeVar("T")
 
 
 class Budget(NamedTuple):
@@ -71,6 +75,7 @@ class Stopwatch:
         self._deadline_s = self._clock_s() + ANSWER_SECONDS_MAX
         self._subscribers: dict[str, Account] = {}
         self._publishers: dict[str, Account] = {}
+        self._last_publisher: Account | None = None
         self._account: Account | None = None
         self._steps_left = sys.maxsize  # until the clock is read
         self._timing = False
@@ -79,18 +84,23 @@ class Stopwatch:
         self.is_up = False  # Whether the answer must end after it.
 
     def subscriber(self, org: str) -> Account:
-        if org not in self._subscribers:
-            self._subscribers[org] = Account(org, self._budget.limit_s)
-        return self._subscribers[org]
-
-    def switch_to_publisher(self, org: str, steps: int) -> Account | None:
-        """It has no limit: to give up on a policy would be to lose the event in silence."""
-        account = self._publishers.get(org)
+        account = self._subscribers.get(org)
         if account is None:
-            account = self._publishers[org] = Account(org, math.inf)
-        previous = self.switch(account)
-        self.spend(steps)
-        return previous
+            account = self._subscribers[org] = Account(org, self._budget.limit_s)
+        return account
+
+    def switch_to_publisher(self, org: str) -> Account | None:
+        """It has no limit: to give up on a policy would be to lose the event in silence.
+
+        A few steps are free every time, since the number of its readers is not its doing.
+        """
+        account = self._last_publisher
+        if account is None or account.org != org:
+            account = self._last_publisher = self._publishers.setdefault(
+                org, Account(org, math.inf)
+            )
+        account.event, account.free_steps = self.event, _FREE_PUBLISHER_STEPS
+        return self.switch(account)
 
     def switch(self, account: Account | None) -> Account | None:
         """Charges what follows to the account, or to nobody. Gives the one before."""
@@ -116,6 +126,20 @@ class Stopwatch:
         self._steps_left -= steps
         if self._steps_left < 0:
             self._sample()
+
+    def attempt(self, work: Callable[[], T]) -> T | None:
+        """For work on many events at once. None if it took too long, and must be done singly."""
+        account = self._account
+        assert account is not None
+        trial = Account(account.org, _ATTEMPT_S)
+        trial.in_batch = account.in_batch
+        self.switch(trial)
+        try:
+            return work()
+        except Overrun:
+            return None
+        finally:
+            self.switch(account)
 
     def check_deadline(self) -> None:
         self.is_up |= self._clock_s() > self._deadline_s

@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from pubsub_matcher.index import Alternatives, Catalog, Index, plan
+from pubsub_matcher.index import Alternatives, Catalog, Footprint, Index, plan
 from pubsub_policy.access import Subscriber
-from pubsub_policy.audience import Audience
+from pubsub_policy.audience import EVERYONE, Audience
 from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.paths import Key
 
+# What one org's filters may add to every event's search, in `Footprint.steps`. That is about what
+# a search costs by itself, and so what an annex costs an event that its org is granted.
+_SHARED_STEPS_MAX = 64
+
+Members = dict[Audience, set["Reader"]]
+
+
+class Org:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.members: Members = {}  # its readers
+        self.footprint = Footprint()  # of what it has in the shared index
+        self.annex: Index[Subscription] | None = None  # With one, it has nothing there.
+
 
 class Reader(Subscriber):
-    def __init__(self, number: int, identity: Identity, by: Key | None) -> None:
+    def __init__(self, number: int, identity: Identity, org: Org, by: Key | None) -> None:
         super().__init__(identity)
+        self.org = org
         self.number = number
         self.by = by  # what its streams are sharded by
         self.subscriptions: dict[bytes, Subscription] = {}
@@ -53,6 +68,10 @@ class Subscription:
 class Subscriptions:
     """Filters that the index can narrow down are in `index`.
 
+    No org can be charged for time in there, since that would tell it of events that it may not see.
+    So an org whose filters could slow the search has them all moved to an annex, an index of its
+    own, until it has none left. Its filters alone decide that, for the same reason.
+
     A broad one, such as `[]` or a lone `contains`, would be a candidate for every event. Those are
     kept by audience instead, and cost nothing unless the publisher grants their reader something.
     """
@@ -60,7 +79,9 @@ class Subscriptions:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._readers: dict[int, Reader] = {}
-        self._broad_readers: dict[Audience, set[Reader]] = {}
+        self._orgs: dict[str, Org] = {}
+        self._annexed: dict[Org, None] = {}
+        self._broad_readers: Members = {}
         self.index: Index[Subscription] = Index()
 
     @property
@@ -68,14 +89,24 @@ class Subscriptions:
         """The members of each audience that have a broad subscription."""
         return self._broad_readers
 
+    @property
+    def annexed(self) -> Collection[Org]:
+        return self._annexed
+
     def add_reader(self, number: int, identity: Identity, by: Key | None = None) -> None:
         self.remove_reader(number)
-        self._readers[number] = Reader(number, identity, by)
+        if identity.org not in self._orgs:
+            self._orgs[identity.org] = Org(identity.org)
+        reader = self._readers[number] = Reader(number, identity, self._orgs[identity.org], by)
+        _join(reader.org.members, reader)
 
     def remove_reader(self, number: int) -> None:
         if reader := self._readers.pop(number, None):
             for name in list(reader.subscriptions):
                 self._remove(reader, name)
+            _leave(reader.org.members, reader)
+            if not reader.org.members:
+                del self._orgs[reader.org.name]
 
     def put(self, number: int, subscription_id: str, start: int, constraints: Filter) -> None:
         reader, name = self._readers[number], subscription_id.encode()
@@ -86,15 +117,14 @@ class Subscriptions:
             _shared(tested_keys(constraints)), planned.residual, len(planned.alternatives) > 1
         )
         subscription = Subscription(reader, name, proviso, start, planned.alternatives)
+        if not planned.is_broad():
+            self._file(subscription)
+        else:
+            if not reader.broad:
+                _join(self._broad_readers, reader)
+            reader.broad[name] = subscription
         reader.subscriptions[name] = subscription
         reader.latest_start = max(reader.latest_start, start)
-        if not planned.is_broad():
-            self.index.add(subscription, planned.alternatives)
-            return
-        if not reader.broad:
-            for audience in reader.audiences:
-                self._broad_readers.setdefault(audience, set()).add(reader)
-        reader.broad[name] = subscription
 
     def remove(self, number: int, subscription_id: str) -> None:
         self._remove(self._readers[number], subscription_id.encode())
@@ -104,12 +134,47 @@ class Subscriptions:
         if subscription is None:
             return
         if reader.broad.pop(name, None) is None:
-            self.index.remove(subscription, subscription.alternatives)
+            self._unfile(subscription)
         elif not reader.broad:
-            for audience in reader.audiences:
-                self._broad_readers[audience].remove(reader)
-                if not self._broad_readers[audience]:
-                    del self._broad_readers[audience]
+            _leave(self._broad_readers, reader)
+
+    def _file(self, subscription: Subscription) -> None:
+        org = subscription.reader.org
+        if org.annex is None:
+            org.footprint.add(subscription.alternatives)
+            if org.footprint.steps > _SHARED_STEPS_MAX:
+                self._open_annex(org)
+        (org.annex or self.index).add(subscription, subscription.alternatives)
+
+    def _unfile(self, subscription: Subscription) -> None:
+        org = subscription.reader.org
+        (org.annex or self.index).remove(subscription, subscription.alternatives)
+        if org.annex is None:
+            org.footprint.remove(subscription.alternatives)
+        elif not org.annex.size:
+            org.annex = None
+            del self._annexed[org]
+
+    def _open_annex(self, org: Org) -> None:
+        org.annex, org.footprint = Index(), Footprint()
+        self._annexed[org] = None
+        for reader in org.members[EVERYONE]:
+            for name, subscription in reader.subscriptions.items():
+                if name not in reader.broad:
+                    self.index.remove(subscription, subscription.alternatives)
+                    org.annex.add(subscription, subscription.alternatives)
+
+
+def _join(members: Members, reader: Reader) -> None:
+    for audience in reader.audiences:
+        members.setdefault(audience, set()).add(reader)
+
+
+def _leave(members: Members, reader: Reader) -> None:
+    for audience in reader.audiences:
+        members[audience].remove(reader)
+        if not members[audience]:
+            del members[audience]
 
 
 @lru_cache(maxsize=1024)

@@ -23,10 +23,11 @@ from pubsub_schemas.filters import (
 from pubsub_schemas.geo import Area, Point, Shape
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.paths import Event, Meta, Path, values_at
+from pubsub_schemas.substrings import find
 from pubsub_schemas.values import convert_all, equality_key, is_number
 
 MANY_STEPS = 2**20  # Stands for work whose size is not known before it is done.
-_CHARS_PER_STEP = 32
+CHARS_PER_STEP = 32
 
 
 class Meter(Protocol):
@@ -44,6 +45,8 @@ class Parties(NamedTuple):
 def matches(
     constraints: Filter, event: Event, parties: Parties, meter: Meter | None = None
 ) -> bool:
+    if meter is not None:
+        meter.spend(1 + len(constraints))
     for constraint in constraints:  # noqa: SIM110 (on PyPy, a generator here costs a third more)
         if not holds(constraint, event, parties, meter):
             return False
@@ -53,8 +56,6 @@ def matches(
 def holds(
     constraint: Constraint, event: Event, parties: Parties, meter: Meter | None = None
 ) -> bool:
-    if meter is not None:
-        meter.spend(1)
     if isinstance(constraint, Or):
         return any(matches(branch, event, parties, meter) for branch in constraint.branches)
     if isinstance(constraint, Not):
@@ -95,7 +96,7 @@ def values(source: Source, event: Event, sender: Owner, meter: Meter | None = No
     else:
         found = _values_at(event, source.key, meter)
     if meter is not None and found and isinstance(found[0], str):
-        meter.spend(len(found[0]) // _CHARS_PER_STEP)
+        meter.spend(len(found[0]) // CHARS_PER_STEP)
     return convert_all(found, source.conversion)
 
 
@@ -159,7 +160,7 @@ def _fits(text: str, parts: tuple[str, ...], meter: Meter | None) -> bool:
     if meter is not None:
         meter.spend(len(parts))
     for part in parts[1:-1]:
-        start = text.find(part, start, end)
+        start = find(text, part, start, end)
         if start < 0:
             return False
         start += len(part)

@@ -73,7 +73,8 @@ def _obstacle(constraint: Constraint, event: Event, parties: Parties) -> str | N
     if isinstance(constraint, NoneOf):
         return None
     if isinstance(constraint, OneOf):
-        wanted = [key for key in constraint.keys if is_number(key) or isinstance(key, str)]
+        keys = (int(key) if isinstance(key, bytes) else key for key in constraint.keys)
+        wanted = [key for key in keys if is_number(key) or isinstance(key, str)]
     else:
         wanted = [constraint.bound if isinstance(constraint, Compare) else ""]
     kinds = {isinstance(val, str): val for val in wanted}.values()

@@ -18,6 +18,8 @@ NUMBER_GRAMMAR = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
 _NUMBER = re.compile(NUMBER_GRAMMAR)
 _INTEGER_CHARS_MAX = len(str(-int(sys.float_info.max)))
+# Python hashes numbers modulo 2**61 - 1. With larger ones, anyone could make a set take seconds.
+_PLAIN_NUMBER_MAX = 2**61 - 1
 _TRUE, _FALSE, _OBJECT = object(), object(), object()
 
 
@@ -26,9 +28,14 @@ def is_number(value: object) -> bool:
 
 
 def equality_key(value: Any) -> Hashable:
-    """Equal for two values exactly when filters call them equal: Python has `True == 1`."""
+    """Equal for two values exactly when filters call them equal: Python has `True == 1`.
+
+    A very large number gives its digits, as bytes.
+    """
     if type(value) is bool:
         return _TRUE if value else _FALSE
+    if is_number(value) and not -_PLAIN_NUMBER_MAX < value < _PLAIN_NUMBER_MAX:
+        return b"%d" % value
     return _OBJECT if type(value) is dict else value
 
 

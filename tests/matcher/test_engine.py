@@ -1,11 +1,12 @@
 import copy
 import itertools
+import math
 import random
 
 import pytest
 
 from pubsub_matcher import engine as engine_module
-from pubsub_matcher import judge
+from pubsub_matcher import judge, subscriptions
 from pubsub_policy.access import Subscriber, view_of
 from pubsub_schemas.filters import tested_keys as keys_of
 from pubsub_schemas.link import Run
@@ -14,7 +15,14 @@ from support.cases import rule
 from support.world import READERS, World, envelope_of, random_run
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.fixture(params=[0, 1, 2])
+def annexes(request, monkeypatch):
+    """Every org has one, some have, or none has."""
+    monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", [0, 150, math.inf][request.param])
+
+
+@pytest.mark.usefixtures("annexes")
+@pytest.mark.parametrize("seed", range(4))
 def test_the_engine_equals_the_plain_rules(seed, monkeypatch):
     monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", [7, 256][seed % 2])
     rng, hits = random.Random(seed), 0
@@ -97,14 +105,16 @@ def test_a_costly_constraint_runs_only_after_the_grant(monkeypatch):
     assert len(world.answered(*batch)) == len(evaluated) == 2
 
 
+@pytest.mark.usefixtures("annexes")
+@pytest.mark.parametrize("document", [[], [rule("n", "prefix", "é")]])
 @pytest.mark.parametrize("conversion", [{}, {"as": "lowercase"}])
 @pytest.mark.parametrize("ref", ["subscriber.org", "subscriber.id"])
-def test_an_event_reaches_the_match_all_readers_that_it_names(ref, conversion):
+def test_an_event_reaches_the_readers_that_it_names(ref, conversion, document):
     world = World()
     naming = {"key": "to", "op": "eq", "ref": ref, **conversion}
     world.grant("acme", "p", {"group": "*/customers", "filter": [naming], "fields": ["n"]})
     for reader in range(len(READERS)):
-        world.subscribe(reader, "all", [])
+        world.subscribe(reader, "all", document)
     names = ["shop", "SHOP", "shop/y", "shop/x", "port", "acme/y", "", "/", 5, "org:shop"]
     events = [{"n": "é", "to": to} for to in (*names, names, names * 2)]
     batch = [Run(len(events), 1, 0, "acme", "z", None)], events

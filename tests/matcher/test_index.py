@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from pubsub_matcher.index import Catalog, Index, Probe, bitsets, grid, node, plan, postings, tables
+from pubsub_matcher.stopwatch import Stopwatch
 from pubsub_policy.access import Envelope
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
@@ -25,7 +26,7 @@ class Checked:
     """An index, and the list that a plain scan needs."""
 
     def __init__(self):
-        self.catalog, self.index, self.entries = Catalog(), Index(), {}
+        self.catalog, self.index, self.entries = Catalog(Stopwatch(lambda: 0)), Index(), {}
 
     def add(self, document):
         entry = Entry(parse_filter(document), self.catalog)
@@ -167,9 +168,9 @@ def test_a_search_looks_at_few_filters(selective, monkeypatch):
     assert len(looked_at) < 20
 
 
-def counting_scan(looked_at, chains, found):
+def counting_scan(looked_at, chains, found, meter):
     looked_at += [posting for _, chain in chains for posting in postings.links(chain)]
-    postings.scan(chains, found)
+    postings.scan(chains, found, meter)
 
 
 def test_a_long_list_is_not_multiplied_by_the_branches_of_an_or():

@@ -124,6 +124,7 @@ def test_explanations_agree_with_the_evaluator():
         (rule("t", "gt", 8), {}, "no value"),
         (rule("t", "gt", 8), {"t": "9"}, "number sent as text"),
         (rule("t", "eq", "9"), {"t": 9}, "another type"),
+        (rule("t", "eq", 2**70), {"t": str(2**70)}, "number sent as text"),
         (rule("t", "gt", 8), {"t": 7}, "within the bound"),
         (rule("t", "gt", 8, "number"), {"t": "warm"}, "converts"),
         (rule(LAT_LON, "within", TRIANGLE), {"lat": "0", "lon": "0"}, "no valid point"),
@@ -133,3 +134,11 @@ def test_explanations_name_the_cause(constraint, event, words):
     [entry] = explain(parse_filter([constraint]), event, PARTIES)
     assert not entry["holds"]
     assert words in entry["reason"]
+
+
+def test_numbers_cannot_be_made_to_share_a_hash():
+    numbers = [k * (2**61 - 1) for k in range(-500, 500)]
+    [constraint] = parse_filter([rule("n", "in", numbers)])
+    assert len(set(map(hash, constraint.keys))) == len(numbers)
+    assert holds(rule("n", "eq", 2**70), {"n": 2.0**70})
+    assert not holds(rule("n", "eq", 2**70), {"n": [2**70 + 1, str(2**70)]})

@@ -110,6 +110,32 @@ def strangers(runtime: Runtime, quick: bool) -> Result:
     return result
 
 
+def neighbours(runtime: Runtime, quick: bool) -> Result:
+    """Each case is a way of crowding the index. What it costs on granted events is charged."""
+    count, fleet = _scaled(100_000, quick), _fleet(quick)
+    filters = fleet.filters[: count // 10]
+    alone = Case(fleet.events, {_partner(0): filters}, [{"group": _ALL_PARTNERS}])
+    crowds: dict[str, tuple[int, Callable[[int], list[dict[str, Any]]]]] = {
+        "copies that every event hits": (count, lambda _: [_test("type", "eq", "position")]),
+        "thresholds that every event passes": (count, lambda i: [_test("speed", "ge", -i)]),
+        "paths, each converted": (count, lambda i: [{**_test(f"p{i}", "eq", 1), "as": "number"}]),
+        "boxes of every size": (count, lambda i: _box(16.0 ** (i % 250), 16.0 ** (i // 400))),
+        # About the most that an org may keep in the shared index.
+        "copies, too few to be moved": (60, lambda _: [_test("type", "eq", "position")]),
+    }
+    cases = {"A partner alone": alone}
+    for name, (size, make) in crowds.items():
+        crowd = {Identity("stranger", "app"): [dataset.compact(make(i)) for i in range(size)]}
+        cases[f"Beside {size:,} {name}"] = replace(alone, readers={**alone.readers, **crowd})
+    result, slowdowns = _compare("Costly filters of an org with no grant", cases, runtime, quick)
+    limits = [1.2 if size == count else 2 for size, _ in crowds.values()]
+    result["targets"] = [
+        at_most(f"Time an event over that alone: {name.lower()}", slowdown, limit)
+        for (name, slowdown), limit in zip(slowdowns.items(), limits, strict=True)
+    ]
+    return result
+
+
 def customers(runtime: Runtime, quick: bool) -> Result:
     """Both cases deliver the same: each event to the one customer that it names, cut down."""
     everyone, random = [_partner(i) for i in range(300)], Random(1)
@@ -184,12 +210,35 @@ def interpreters(runtime: Runtime, quick: bool) -> Result:
 
 EXPERIMENTS: dict[str, Callable[[Runtime, bool], Result]] = {
     each.__name__: each
-    for each in (growth, churn, policies, strangers, customers, permissions, shapes, interpreters)
+    for each in (
+        growth,
+        churn,
+        policies,
+        strangers,
+        neighbours,
+        customers,
+        permissions,
+        shapes,
+        interpreters,
+    )
 }
 
 
 def _within(shape: dict[str, Any]) -> bytes:
     return dataset.compact([{"key": {"lat": "lat", "lon": "lon"}, "op": "within", "val": shape}])
+
+
+def _test(key: str, op: str, val: object) -> dict[str, Any]:
+    return {"key": key, "op": op, "val": val}
+
+
+def _box(lon_max: float, lat_max: float) -> list[dict[str, Any]]:
+    reaches = {"lon": lon_max, "lat": lat_max}
+    return [
+        _test(key, op, sign * reach)
+        for key, reach in reaches.items()
+        for op, sign in (("ge", -1), ("le", 1))
+    ]
 
 
 def _scaled(size: int, quick: bool) -> int:

@@ -13,14 +13,24 @@ from __future__ import annotations
 
 from typing import Generic, TypeVar
 
-from pubsub_matcher.index.attributes import Catalog, Probe
+from pubsub_matcher.index.attributes import Catalog, Probe, readings_of
+from pubsub_matcher.index.footprint import Footprint
 from pubsub_matcher.index.node import Node
 from pubsub_matcher.index.plans import Alternatives, plan
+from pubsub_schemas.evaluator import Meter
 
-__all__ = ["Alternatives", "Catalog", "Index", "Probe", "plan"]
+__all__ = ["Alternatives", "Catalog", "Footprint", "Index", "Probe", "plan", "readings_of"]
 
 E = TypeVar("E")
 P = TypeVar("P", bound=Probe)
+
+
+class _Unmetered:
+    def spend(self, steps: int) -> None:
+        """The JIT makes nothing of a call to this."""
+
+
+_UNMETERED = _Unmetered()
 
 
 class Index(Generic[E]):
@@ -43,8 +53,8 @@ class Index(Generic[E]):
     def is_empty(self) -> bool:
         return self._root.is_empty()
 
-    def search(self, probes: list[P]) -> list[tuple[P, E]]:
+    def search(self, probes: list[P], meter: Meter = _UNMETERED) -> list[tuple[P, E]]:
         """In no order. A pair repeats only for several alternatives, or if `probe.had_lists`."""
         found: list[tuple[P, E]] = []
-        self._root.search(probes, found)
+        self._root.search(probes, found, meter)
         return found

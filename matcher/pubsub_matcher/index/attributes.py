@@ -7,12 +7,13 @@ evaluator, once an event, so that the two cannot disagree on what a path means.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from pubsub_policy.access import Envelope
 from pubsub_schemas import evaluator
+from pubsub_schemas.evaluator import Meter
 from pubsub_schemas.filters import LatLon, Source
 from pubsub_schemas.paths import Event, Meta, Path
 from pubsub_schemas.values import equality_key, is_number
@@ -67,9 +68,11 @@ class _Indirect:
 class Attribute:
     """The values at a path, as keys for hash tables."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, meter: Meter) -> None:
         self._source = source
+        self._meter = meter
         self._path = _reader(source)
+        self.is_direct = isinstance(self._path, _Direct)
 
     def key(self, probe: Probe) -> Hashable:
         """The one value. If ABSENT there is none; if SEVERAL, ask `keys`."""
@@ -82,20 +85,23 @@ class Attribute:
         return SEVERAL if keys else ABSENT
 
     def keys(self, probe: Probe) -> frozenset[Hashable]:
-        readings = _readings(probe)
+        readings = readings_of(probe)
         if self not in readings:
-            values = evaluator.values(self._source, probe.event, probe.envelope.sender)
+            values = evaluator.values(self._source, probe.event, probe.envelope.sender, self._meter)
             readings[self] = frozenset(map(equality_key, values))
         keys: frozenset[Hashable] = readings[self]
+        self._meter.spend(len(keys))
         return keys
 
 
 class Axis:
     """The numbers at a path."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, meter: Meter) -> None:
         self._source = source
+        self._meter = meter
         self._path = _reader(source)
+        self.is_direct = isinstance(self._path, _Direct)
 
     def extent(self, probe: Probe) -> tuple[float, float]:
         """The least and the greatest. With no number both are NaN, which fails every comparison.
@@ -109,7 +115,7 @@ class Axis:
         return self._evaluated(probe) if value is SEVERAL else _NO_NUMBER
 
     def _evaluated(self, probe: Probe) -> tuple[float, float]:
-        readings = _readings(probe)
+        readings = readings_of(probe)
         if self not in readings:
             numbers = self._numbers(probe)
             readings[self] = (float(min(numbers)), float(max(numbers))) if numbers else _NO_NUMBER
@@ -117,7 +123,7 @@ class Axis:
         return extent
 
     def _numbers(self, probe: Probe) -> list[float]:
-        values = evaluator.values(self._source, probe.event, probe.envelope.sender)
+        values = evaluator.values(self._source, probe.event, probe.envelope.sender, self._meter)
         return [value for value in values if is_number(value)]
 
 
@@ -127,11 +133,13 @@ class PointAxis(Axis):
     A point on the 180th meridian is read as 180, never as -180.
     """
 
-    def __init__(self, where: Source | LatLon, coordinate: int) -> None:
+    def __init__(self, where: Source | LatLon, coordinate: int, meter: Meter) -> None:
         self._where = where
+        self._meter = meter
         self._coordinate = coordinate
         sources = (where.lon, where.lat) if isinstance(where, LatLon) else (None, None)
         self._lon, self._lat = map(_reader, sources)
+        self.is_direct = isinstance(self._lon, _Direct) and isinstance(self._lat, _Direct)
 
     def extent(self, probe: Probe) -> tuple[float, float]:
         lon, lat = self._lon.read(probe.event), self._lat.read(probe.event)
@@ -141,14 +149,15 @@ class PointAxis(Axis):
         return _NO_NUMBER if lon is ABSENT or lat is ABSENT else self._evaluated(probe)
 
     def _numbers(self, probe: Probe) -> list[float]:
-        points = evaluator.points(self._where, probe.event, probe.envelope.sender)
+        points = evaluator.points(self._where, probe.event, probe.envelope.sender, self._meter)
         return [point[self._coordinate] for point in points if point[LON] != -180]
 
 
 class Catalog:
     """One object for each attribute and axis in use, forgotten when the last filter on it is."""
 
-    def __init__(self) -> None:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter  # It hears of every reading that is not direct.
         self._known: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
     def __len__(self) -> int:
@@ -163,10 +172,10 @@ class Catalog:
     def point_axis(self, where: Source | LatLon, coordinate: int) -> Axis:
         return self._the(PointAxis, where, coordinate)
 
-    def _the(self, kind: type[T], *arguments: Any) -> T:
+    def _the(self, kind: Callable[..., T], *arguments: Any) -> T:
         found: T | None = self._known.get((kind, arguments))
         if found is None:
-            found = self._known[kind, arguments] = kind(*arguments)
+            found = self._known[kind, arguments] = kind(*arguments, self._meter)
         return found
 
 
@@ -176,7 +185,8 @@ def _reader(source: Source | None) -> _Direct | _Indirect:
     return _Direct(source.key) if len(source.key) <= _DIRECT_NAMES_MAX else _Indirect()
 
 
-def _readings(probe: Probe) -> dict[object, Any]:
+def readings_of(probe: Probe) -> dict[object, Any]:
+    """What has been worked out about the event, by whatever did it."""
     if probe.readings is None:
         probe.readings = {}
     return probe.readings

@@ -18,6 +18,7 @@ from typing import Any
 from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
 from pubsub_matcher.index.postings import Posting, scan
 from pubsub_matcher.index.terms import Range
+from pubsub_schemas.evaluator import Meter
 
 _WORD_BITS = 62
 _BLOCK_POSTINGS = 8 * _WORD_BITS
@@ -48,9 +49,9 @@ class Bitsets:
             if block.is_sparse():
                 self._dissolve(block)
 
-    def search(self, probes: Probes, found: Found) -> None:
+    def search(self, probes: Probes, found: Found, meter: Meter) -> None:
         for block in self._blocks:
-            block.search(probes, found)
+            block.search(probes, found, meter)
 
     def _dissolve(self, block: _Block) -> None:
         self._blocks.remove(block)
@@ -91,13 +92,15 @@ class _Block:
                 if slot < self._built:
                     self._present[slot // _WORD_BITS] &= ~(1 << slot % _WORD_BITS)
 
-    def search(self, probes: Probes, found: Found) -> None:
+    def search(self, probes: Probes, found: Found, meter: Meter) -> None:
+        meter.spend(len(self._slots) + len(probes))
         self._scanned += len(probes) * (len(self._slots) - self._built)
         if self._scanned > _SCANS_PER_REBUILD * len(self._slots):
             self._build()
         words = len(self._present)
         passing = self._present * len(probes)
         for column in self._columns:
+            meter.spend(len(probes))
             column.narrow(probes, passing, words)
         unsure: list[tuple[Probe, Posting]] = []
         for i, bits in enumerate(passing):
@@ -113,7 +116,7 @@ class _Block:
         for posting in self._slots[self._built :]:
             if posting is not None:
                 unsure += [(probe, posting) for probe in probes]
-        scan(unsure, found)
+        scan(unsure, found, meter)
 
     def _build(self) -> None:
         self._built, self._scanned, self._exact = len(self._slots), 0, True

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
 from pubsub_matcher.index.postings import Posting, scan
 from pubsub_matcher.index.terms import Range, Terms, without
+from pubsub_schemas.evaluator import Meter
 
 if TYPE_CHECKING:
     from pubsub_matcher.index.node import Node
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 # How many cells wide a box may be. Near the least, cells hold many boxes that miss; near the most,
 # a box is copied into many cells. A wide band between them keeps the layers few.
 _SPAN_MIN, _SPAN_NEW, _SPAN_MAX = 1 / 10, 1 / 3, 1.5
+_SPAN_NEAR_MIN = 0.097  # From here, a factor of 16 covers the band with room for rounding.
 _CELL_BOXES_MAX = 256
 # Cells are numbered up to this in each direction, so that a cell's key fits a machine word.
 _CELL_MAX = float(2**40)
@@ -44,17 +46,20 @@ class Grid:
         self._x = x
         self._y = y
         self._new_node = new_node
-        self._layers: list[_Layer] = []
+        self._layers: dict[_Layer, None] = {}
+        self._by_scales: dict[tuple[int, int], list[_Layer]] = {}
+        self._layers_made = 0
 
     def is_empty(self) -> bool:
         return not self._layers
 
     def add(self, entry: Any, terms: Terms, box: Box) -> None:
-        layer = next((each for each in self._layers if each.suits(box)), None)
+        layer = min(self._suited(box), key=lambda each: each.number, default=None)
         if layer is None:
-            x_scale, y_scale = (_SPAN_NEW / _width(side) for side in box)
-            layer = _Layer(x_scale, 0.0 if self._x is self._y else y_scale)
-            self._layers.append(layer)
+            self._layers_made += 1
+            layer = _Layer(self._layers_made, *self._scales(box, _SPAN_NEW))
+            self._layers[layer] = None
+            self._by_scales.setdefault(layer.orders, []).append(layer)
         posting = Posting(entry, without(terms, *box))
         for key in layer.keys_of(box):
             cell = layer.cells.get(key)
@@ -67,21 +72,36 @@ class Grid:
                 cell.crowd.add(entry, terms)
 
     def remove(self, entry: Any, terms: Terms, box: Box) -> None:
-        for layer in [each for each in self._layers if each.suits(box)]:
+        for layer in self._suited(box):
             for key in layer.keys_of(box):
                 if key in layer.cells and layer.cells[key].remove(entry, terms):
                     del layer.cells[key]
             if not layer.cells:
-                self._layers.remove(layer)
+                del self._layers[layer]
+                self._by_scales[layer.orders].remove(layer)
+                if not self._by_scales[layer.orders]:
+                    del self._by_scales[layer.orders]
 
-    def search(self, probes: Probes, found: Found) -> None:
+    def search(self, probes: Probes, found: Found, meter: Meter) -> None:
+        meter.spend(len(probes))
         spots = []
         for probe in probes:
             spot = _Spot(probe, self._x.extent(probe), self._y.extent(probe))
             if spot.x_least <= spot.x_most and spot.y_least <= spot.y_most:  # Not NaN.
                 spots.append(spot)
         for layer in self._layers:
-            _search_cells(layer.cells_under(spots), found)
+            meter.spend(len(spots))
+            _search_cells(layer.cells_under(spots), found, meter)
+
+    def _suited(self, box: Box) -> list[_Layer]:
+        """Looked up, not tried in turn: there may be as many layers as boxes."""
+        x, y = map(_order, self._scales(box, _SPAN_NEAR_MIN))
+        orders = ((x, y), (x + 1, y), (x, y + 1), (x + 1, y + 1))
+        return [each for key in orders for each in self._by_scales.get(key, ()) if each.suits(box)]
+
+    def _scales(self, box: Box, span: float) -> tuple[float, float]:
+        """Those at which the box is that many cells wide."""
+        return span / width(box[0]), 0.0 if self._x is self._y else span / width(box[1])
 
 
 class _Spot:
@@ -118,14 +138,16 @@ class _Cell:
 
 
 class _Layer:
-    def __init__(self, x_scale: float, y_scale: float) -> None:
+    def __init__(self, number: int, x_scale: float, y_scale: float) -> None:
+        self.number = number
+        self.orders = _order(x_scale), _order(y_scale)
         self._x_scale = x_scale  # cells a unit
         self._y_scale = y_scale
         self.cells: dict[int, _Cell] = {}
 
     def suits(self, box: Box) -> bool:
-        return _SPAN_MIN <= _width(box[0]) * self._x_scale <= _SPAN_MAX and (
-            not self._y_scale or _SPAN_MIN <= _width(box[1]) * self._y_scale <= _SPAN_MAX
+        return _SPAN_MIN <= width(box[0]) * self._x_scale <= _SPAN_MAX and (
+            not self._y_scale or _SPAN_MIN <= width(box[1]) * self._y_scale <= _SPAN_MAX
         )
 
     def keys_of(self, box: Box) -> list[int]:
@@ -152,13 +174,14 @@ class _Layer:
         return [(spot, self.cells[key]) for key in keys if key in self.cells]
 
 
-def _search_cells(pairs: list[tuple[_Spot, _Cell]], found: Found) -> None:
+def _search_cells(pairs: list[tuple[_Spot, _Cell]], found: Found, meter: Meter) -> None:
     inside = []
     crowded: dict[Node, list[Probe]] = {}
     for spot, cell in pairs:
         corners = cell.corners
         x_least, x_most, y_least, y_most = spot.x_least, spot.x_most, spot.y_least, spot.y_most
         i = len(corners)
+        meter.spend(1 + (i >> 4))
         while i:
             i -= 4
             # `&` has no branch for the processor to guess wrong, which `and` would have.
@@ -167,14 +190,19 @@ def _search_cells(pairs: list[tuple[_Spot, _Cell]], found: Found) -> None:
                 inside.append((spot.probe, cell.postings[i >> 2]))
         if cell.crowd is not None:
             crowded.setdefault(cell.crowd, []).append(spot.probe)
-    scan(inside, found)
+    scan(inside, found, meter)
     for node, share in crowded.items():
-        node.search(share, found)
+        node.search(share, found, meter)
 
 
-def _width(side: Range) -> float:
+def width(side: Range) -> float:
     """Never so small that the box would lie beyond the last cell."""
     return max(side.high - side.low, abs(side.high) / _CELL_MAX * _SPAN_MAX, _WIDTH_MIN)
+
+
+def _order(scale: float) -> int:
+    """Of magnitude, to the base 16."""
+    return math.frexp(scale)[1] // 4
 
 
 def _keys(columns: range, rows: range) -> list[int]:

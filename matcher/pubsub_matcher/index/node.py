@@ -20,6 +20,7 @@ from pubsub_matcher.index.grid import Box, Grid, box_of
 from pubsub_matcher.index.postings import CHAIN_MAX, Posting, length, links, scan, unlink
 from pubsub_matcher.index.tables import EqualityTable, PrefixTable
 from pubsub_matcher.index.terms import Among, Keyed, Prefix, Range, Terms
+from pubsub_schemas.evaluator import Meter
 
 _DEPTH_MAX = 8  # Here only bitsets are left.
 
@@ -67,15 +68,15 @@ class Node:
             if self._bitsets.is_empty():
                 self._bitsets = None
 
-    def search(self, probes: Probes, found: Found) -> None:
+    def search(self, probes: Probes, found: Found, meter: Meter) -> None:
         if self._chain is not None:
-            scan([(probe, self._chain) for probe in probes], found)
+            scan([(probe, self._chain) for probe in probes], found, meter)
         for table in self._tables.values():
-            table.search(probes, found)
+            table.search(probes, found, meter)
         for grid in self._grids.values():
-            grid.search(probes, found)
+            grid.search(probes, found, meter)
         if self._bitsets is not None:
-            self._bitsets.search(probes, found)
+            self._bitsets.search(probes, found, meter)
 
     def _file(self, entry: Any, terms: Terms) -> bool:
         """Put the entry in the open structure that suits it best, if one suits it."""

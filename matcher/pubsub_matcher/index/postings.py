@@ -11,6 +11,7 @@ from typing import Any
 
 from pubsub_matcher.index.attributes import Found, Probe
 from pubsub_matcher.index.terms import Terms
+from pubsub_schemas.evaluator import Meter
 
 CHAIN_MAX = 6
 
@@ -44,10 +45,11 @@ def unlink(chain: Posting | None, entry: Any) -> Posting | None:
     return chain.next if chain.entry is entry else chain
 
 
-def scan(chains: list[tuple[Probe, Posting]], found: Found) -> None:
+def scan(chains: list[tuple[Probe, Posting]], found: Found, meter: Meter) -> None:
     posting: Posting | None
     for probe, posting in chains:
         while posting is not None:
+            meter.spend(1 + len(posting.terms))
             for term in posting.terms:
                 if not term.holds(probe):
                     break

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from pubsub_matcher.index.attributes import ABSENT, SEVERAL, Attribute, Found, Probe, Probes
 from pubsub_matcher.index.postings import CHAIN_MAX, Posting, length, links, scan, unlink
 from pubsub_matcher.index.terms import Keyed, Terms, without
+from pubsub_schemas.evaluator import CHARS_PER_STEP, Meter
 
 if TYPE_CHECKING:
     from pubsub_matcher.index.node import Node
@@ -64,32 +65,33 @@ class EqualityTable:
             else:
                 self._children[key] = child
 
-    def search(self, probes: Probes, found: Found) -> None:
+    def search(self, probes: Probes, found: Found, meter: Meter) -> None:
         chains: list[tuple[Probe, Posting]] = []
         descending: dict[Node, list[Probe]] = {}
-        for probe, key in self._wanted(probes):
+        meter.spend(len(probes))
+        for probe, key in self._wanted(probes, meter):
             child = self._children.get(key)
             if isinstance(child, Posting):
                 chains.append((probe, child))
             elif child is not None:
                 descending.setdefault(child, []).append(probe)
-        scan(chains, found)
+        scan(chains, found, meter)
         for node, share in descending.items():
-            node.search(share, found)
+            node.search(share, found, meter)
 
-    def _wanted(self, probes: Probes) -> list[tuple[Probe, Any]]:
+    def _wanted(self, probes: Probes, meter: Meter) -> list[tuple[Probe, Any]]:
         """The keys to look up, each with the probe that it is for."""
         wanted = []
         for probe in probes:
             key = self._attribute.key(probe)
             if key is SEVERAL:
                 probe.had_lists = True
-                wanted += self._known(probe)
+                wanted += self._known(probe, meter)
             elif key is not ABSENT:
                 wanted.append((probe, key))
         return wanted
 
-    def _known(self, probe: Probe) -> list[tuple[Probe, Any]]:
+    def _known(self, probe: Probe, meter: Meter) -> list[tuple[Probe, Any]]:
         return [(probe, key) for key in self._attribute.keys(probe) if key in self._children]
 
     def _count(self, key: Any, change: int) -> None:
@@ -101,23 +103,27 @@ class PrefixTable(EqualityTable):
         super().__init__(attribute, new_node)
         self._keys_by_length: dict[int, int] = {}
 
-    def _wanted(self, probes: Probes) -> list[tuple[Probe, Any]]:
+    def _wanted(self, probes: Probes, meter: Meter) -> list[tuple[Probe, Any]]:
         wanted = []
         for probe in probes:
             text = self._attribute.key(probe)
             if isinstance(text, str):
                 for size in self._keys_by_length:
+                    meter.spend(1 + size // CHARS_PER_STEP)
                     if size <= len(text):
                         wanted.append((probe, text[:size]))
             elif text is SEVERAL:
                 probe.had_lists = True
-                wanted += self._known(probe)
+                wanted += self._known(probe, meter)
         return wanted
 
-    def _known(self, probe: Probe) -> list[tuple[Probe, Any]]:
+    def _known(self, probe: Probe, meter: Meter) -> list[tuple[Probe, Any]]:
         texts = [key for key in self._attribute.keys(probe) if isinstance(key, str)]
-        starts = {text[:size] for text in texts for size in self._keys_by_length}
-        return [(probe, start) for start in starts if start in self._children]
+        starts: set[str] = set()
+        for size in self._keys_by_length:
+            meter.spend(len(texts) + size // CHARS_PER_STEP)
+            starts.update(start for text in texts if (start := text[:size]) in self._children)
+        return [(probe, start) for start in starts]
 
     def _count(self, key: Any, change: int) -> None:
         count = self._keys_by_length.pop(len(key), 0) + change
