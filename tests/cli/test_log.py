@@ -130,7 +130,7 @@ class Overtaken:
 @pytest.mark.parametrize("calls_before", range(8))
 @pytest.mark.parametrize("through", [5, 11])
 def test_a_copy_is_sound_whenever_a_trim_overtakes_it(tmp_path, calls_before, through):
-    copy = tmp_path / "copy"
+    copy, reported = tmp_path / "copy", []
 
     async def write(writer):
         async def act():
@@ -141,13 +141,35 @@ def test_a_copy_is_sound_whenever_a_trim_overtakes_it(tmp_path, calls_before, th
         await Writer.fill(writer)
         shutil.copytree(tmp_path / "keys", copy / "keys")
         source = Overtaken(writer.log.store, calls_before, act)
-        await copy_to_sqlite(source, writer.log.keys, Folder(copy).log)
+        reported.append(await copy_to_sqlite(source, writer.log.keys, Folder(copy).log))
         assert source.calls_before < 0
 
     written(tmp_path, write)
     survey = verified(copy)
+    assert reported == [survey]
     assert survey.last >= 10
     assert sql(copy, "SELECT count(*) FROM records") == [(survey.last - survey.first + 1,)]
+
+
+def test_a_copy_ends_though_every_plan_is_out_of_date(tmp_path):
+    """The oldest records go whenever the checkpoint has been read."""
+
+    async def write(writer):
+        store, load = writer.log.store, writer.log.store.load_checkpoint
+        horizons = iter(range(5, 50, 5))
+
+        async def load_and_trim():
+            parts = await load()
+            await writer.trim(next(horizons))
+            return parts
+
+        await writer.publish(50)
+        await writer.checkpoint()
+        store.load_checkpoint = load_and_trim
+        survey = await copy_to_sqlite(store, writer.log.keys, tmp_path / "copy.sqlite")
+        assert (survey.first, survey.events) == (6, 45)
+
+    written(tmp_path, write)
 
 
 def test_only_operators_read_the_log_and_only_as_ciphertext_in_pages(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import aclosing
 from pathlib import Path
 
-from pubsub_proxy.backup.survey import Survey, despite_trimming, walk
+from pubsub_proxy.backup.survey import Survey, despite_trimming, verify, walk
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import Source
@@ -34,6 +34,9 @@ async def copy_to_sqlite(source: Source, keys: LogKeys, path: Path) -> Survey:
         async with aclosing(_empty_copy(path)) as copy:
             survey = await walk(source, keys, copy.extend)
             await copy.save_checkpoint(survey.checkpoint_number, survey.checkpoint_parts)
+            await copy.trim(survey.horizon)
+            if survey.first <= survey.horizon:  # It has counted some that are now dropped.
+                survey = await verify(copy, keys)
             await copy.settle()
         return survey
 

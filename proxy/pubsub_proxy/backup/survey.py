@@ -6,6 +6,10 @@ Three things are read, in this order:
    stay below one, so no record up to that number can rely on a later checkpoint than this.
 2. The records after the checkpoint, for the last trim, which says where the log must begin.
 3. Every record from there on.
+
+The first two make a plan. A log at its limit is trimmed just where the third begins, perhaps more
+often than a plan can be made. So the reader skips what is gone and reads on. Only then is there a
+new plan, whose trim must cover all that was skipped, and whose further records are read too.
 """
 
 from __future__ import annotations
@@ -29,18 +33,20 @@ from pubsub_proxy.state.state import State
 
 T = TypeVar("T")
 
-# Is given each run of verified blobs, after the number of its first.
+# Is given each run of verified blobs, after the number of its first. Runs may skip records.
 Keep = Callable[[int, list[bytes]], Awaitable[None]]
 
-_ATTEMPTS = 10
+_ATTEMPTS = 5
+_SKIPS_MAX = 100
 
 
 @dataclass
 class Survey:
     first: int
     last: int
-    checkpoint_number: int
-    checkpoint_parts: list[bytes] = field(repr=False)
+    horizon: int = 0  # The record before `first`, or a later one if a trim came meanwhile.
+    checkpoint_number: int = 0
+    checkpoint_parts: list[bytes] = field(default_factory=list, repr=False)
     events: int = 0
     size: int = 0
     first_ns: int = 0
@@ -62,6 +68,13 @@ class Survey:
                 self.events += entry.count
 
 
+class _Plan(NamedTuple):
+    horizon: Horizon
+    checkpoint: Checkpoint
+    parts: list[bytes]
+    last: int
+
+
 class _Opened(NamedTuple):
     number: int
     blob: bytes
@@ -75,7 +88,7 @@ async def verify(source: Source, keys: LogKeys) -> Survey:
 
 
 async def despite_trimming(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeats a `walk` that retention overtook. The next does not ask for a trimmed record."""
+    """Repeats a `walk` whose plan was trimmed away. Only a record lost twice is really missing."""
     missing = None
     for _ in range(_ATTEMPTS):
         try:
@@ -84,27 +97,64 @@ async def despite_trimming(attempt: Callable[[], Awaitable[T]]) -> T:
             if error.detail == missing:
                 raise
             missing = error.detail
-    fix = "try when less is being published, or raise retention"
-    raise StoreFailed("the log is trimmed faster than it can be read", fix)
+    raise _outrun()
 
 
 async def walk(source: Source, keys: LogKeys, keep: Keep | None = None) -> Survey:
-    sealer = Sealer(keys)
-    last = await source.last()
-    parts = await source.load_checkpoint()
-    checkpoint = open_checkpoint(keys, parts) if parts else Checkpoint(0, sealer.genesis, ())
-    last = max(last, checkpoint.number)
-    horizon = await _find_horizon(source, sealer, checkpoint, last)
-    before = horizon.digest if horizon.number else sealer.genesis
-    _check_place(checkpoint, horizon.number, before)
-    survey = Survey(horizon.number + 1, last, checkpoint.number, parts)
-    async for run in _runs(source, sealer, survey.first, last, before):
-        for number, blob, digest, entries in run:
-            _check_place(checkpoint, number, digest)
-            survey.count(blob, entries)
-        if keep is not None:
-            await keep(run[0].number, [each.blob for each in run])
+    plan, reader = await _plan(source, keys), _Reader(source, keys, keep)
+    before = plan.horizon.digest if plan.horizon.number else Sealer(keys).genesis
+    _check_place(plan.checkpoint, plan.horizon.number, before)
+    reader.begin_at(plan.horizon.number + 1, before)
+    while (lost := await reader.read_through(plan)) is not None:
+        plan = await _plan(source, keys, anchored=True)
+        if plan.horizon.number + 1 < reader.survey.first:
+            raise RecordMissing(max(lost, plan.horizon.number + 1))
+    survey = reader.survey
+    survey.horizon = plan.horizon.number
+    survey.checkpoint_number, survey.checkpoint_parts = plan.checkpoint.number, plan.parts
     return survey
+
+
+class _Reader:
+    def __init__(self, source: Source, keys: LogKeys, keep: Keep | None) -> None:
+        self._source = source
+        self._sealer = Sealer(keys)
+        self._keep = keep
+        self._skips = 0
+
+    def begin_at(self, first: int, before: bytes | None) -> None:
+        self.survey, self._before = Survey(first, first - 1), before
+
+    async def read_through(self, plan: _Plan) -> int | None:
+        """Begins again after any record that is gone, and gives the first such."""
+        lost = None
+        while True:
+            try:
+                await self._read(plan)
+                return lost
+            except RecordMissing:
+                gone = self.survey.last + 1
+            lost, self._skips = lost or gone, self._skips + 1
+            if self._skips > _SKIPS_MAX:
+                raise _outrun()
+            self.begin_at(await _next_retained(self._source, gone), None)
+
+    async def _read(self, plan: _Plan) -> None:
+        survey = self.survey
+        async for run in _runs(
+            self._source, self._sealer, survey.last + 1, plan.last, self._before
+        ):
+            for number, blob, digest, entries in run:
+                _check_place(plan.checkpoint, number, digest)
+                survey.count(blob, entries)
+            survey.last, self._before = run[-1].number, run[-1].digest
+            if self._keep is not None:
+                await self._keep(run[0].number, [each.blob for each in run])
+
+
+def _outrun() -> StoreFailed:
+    fix = "try when less is being published, or raise retention"
+    return StoreFailed("the log is trimmed faster than it can be read", fix)
 
 
 def _check_place(checkpoint: Checkpoint, number: int, digest: bytes) -> None:
@@ -112,19 +162,37 @@ def _check_place(checkpoint: Checkpoint, number: int, digest: bytes) -> None:
         raise LogDamaged(number, "is of another history than the records", kind="checkpoint")
 
 
-async def _find_horizon(
-    source: Source, sealer: Sealer, checkpoint: Checkpoint, last: int
-) -> Horizon:
+async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Plan:
+    """`anchored` ties the checkpoint to the chain here, for a reader that may have passed it."""
+    sealer = Sealer(keys)
+    last = await source.last()
+    parts = await source.load_checkpoint()
+    checkpoint = open_checkpoint(keys, parts) if parts else Checkpoint(0, sealer.genesis, ())
     state = State(Settings())
     snapshot.restore(state, islice(checkpoint.contents, 1))  # The horizon is in the first part.
-    horizon = state.history.horizon
-    async for run in _runs(source, sealer, checkpoint.number + 1, last, None):
+    horizon, before = state.history.horizon, checkpoint.digest if anchored else None
+    async for run in _runs(source, sealer, checkpoint.number + 1, last, before):
         for entry in (entry for each in run for entry in each.entries):
             if isinstance(entry, records.Checkpointed) and entry.number > checkpoint.number:
                 raise LogDamaged(entry.number, "is missing", kind="checkpoint")
             if isinstance(entry, records.Trimmed):
                 horizon = Horizon(entry.number, bytes.fromhex(entry.digest), entry.last_event)
-    return horizon
+    return _Plan(horizon, checkpoint._replace(contents=()), parts, max(last, checkpoint.number))
+
+
+async def _next_retained(source: Source, gone: int) -> int:
+    """It is likely to be near, so the search widens from there before it narrows."""
+    low, high, step = gone, await source.last(), 1
+    if high <= gone:
+        raise RecordMissing(gone)
+    while high - low > 1:
+        probe = min(low + step, (low + high) // 2)
+        try:
+            await source.read(probe, 0)
+            high = probe
+        except Gone:
+            low, step = probe, 2 * step
+    return high
 
 
 async def _runs(
