@@ -2,7 +2,12 @@
 
 import asyncio
 import os
+import secrets
+import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -29,7 +34,7 @@ def test_the_turn_goes_round_in_the_order_of_asking():
     mine = Rota("a")
     assert (mine.mine, mine.contested, mine.successor, mine.wait_s(0)) == (True, False, "a", 0)
     for writer in "cbc":
-        mine.on_wanted(writer)
+        mine.on_wanted(writer, 0)
     assert mine.successor == "c"
     mine.on_given("c", 10)
     assert (mine.mine, mine.successor) == (False, "b")
@@ -157,3 +162,38 @@ async def test_checkpoints_saved_at_once_are_never_mixed_or_lost(single):
         await reader.save_checkpoint(20, parts(20, 0))
         assert await writers[0].load_checkpoint() == parts(20, 0)
         assert len(await log.chunk_subjects()) == 2
+
+
+def test_a_writer_that_is_too_slow_for_its_turn_gets_a_longer_one(single, monkeypatch):
+    monkeypatch.setattr(rota, "SILENCE_S", 0.1)
+    log_id, done = secrets.token_bytes(16), threading.Event()
+
+    @asynchronous
+    async def quick():
+        async with NatsLog(single) as log:
+            log.id = log_id
+            store = await log.store()
+            while not done.is_set():
+                await write(store, b"quick")
+
+    @asynchronous
+    async def slow():
+        async with NatsLog(single) as log:
+            log.id = log_id
+            store = await log.store()
+            await store.wait_for(1)
+            for _ in range(10):
+                await store.take_turn()
+                number = store.heard + 1
+                time.sleep(0.25)  # noqa: ASYNC251 (like sealing, it keeps the loop from speaking)
+                with suppress(LostRace):
+                    return await store.append(number, b"slow")
+            raise AssertionError("it starved")
+
+    with ThreadPoolExecutor(1) as threads:
+        other = threads.submit(quick)
+        try:
+            slow()
+        finally:
+            done.set()
+        other.result()

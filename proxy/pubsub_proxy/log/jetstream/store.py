@@ -165,8 +165,10 @@ class JetStreamStore:
         except Refused as refusal:
             if refusal.reason != Code.WRONG_LAST_SEQUENCE:
                 raise
+            self._turns.on_outcome(won=False)
             await self._await_winner(number)
             raise LostRace from None
+        self._turns.on_outcome(won=True)
         self._turns.on_record(number, successor)
         self._tail.hear(number)
         self._guard.note(number, body)

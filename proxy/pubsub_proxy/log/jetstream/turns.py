@@ -1,6 +1,6 @@
 """Runs the rota over core NATS messages. It is advice: only speed and fairness depend on it.
 
-A notice is `want WRITER LAST` or `give WRITER LAST`. LAST is the highest number that its sender
+A notice is `want WRITER LOSSES` or `give WRITER LAST`. LAST is the highest number that its sender
 has heard of, so that a notice which a record has overtaken can be ignored.
 """
 
@@ -18,7 +18,7 @@ from pubsub_proxy.log.jetstream.tail import Tail
 
 _REPEAT_S = SILENCE_S / 4
 _GRACE_S = 0.005  # For a caller that took the turn to start using it.
-_WAIT_S_MAX = 3  # Even for holders that are alive.
+_WAIT_S_MAX = 5  # While the log stands still, even for a holder that is alive.
 _WRITER = re.compile(r"[0-9a-f]{16}")
 _NOTICE = re.compile(rb"(want|give) ([0-9a-f]{16}) (\d{1,20})")
 
@@ -42,7 +42,7 @@ class Turns:
         return self._rota.successor
 
     async def take(self) -> None:
-        rota, started_s = self._rota, time.monotonic()
+        rota, heard, moved_s = self._rota, self._tail.heard, time.monotonic()
         self._unused = False
         self._taking += 1
         try:
@@ -50,12 +50,14 @@ class Turns:
                 await self._give(rota.successor)
             asked_s = -_REPEAT_S
             while wait_s := rota.wait_s(now_s := time.monotonic()):
-                if now_s > started_s + _WAIT_S_MAX:
+                if heard < self._tail.heard:
+                    heard, moved_s = self._tail.heard, now_s
+                elif now_s > moved_s + _WAIT_S_MAX:
                     break
                 self._news.clear()
                 if now_s >= asked_s + _REPEAT_S:
                     asked_s = now_s
-                    await self._notify("want", rota.me)
+                    await self._notify(f"want {rota.me} {rota.losses}")
                 await _wait(self._news, min(wait_s, _REPEAT_S))
             if not rota.mine:
                 await self._give(rota.me)
@@ -78,6 +80,9 @@ class Turns:
     def on_appending(self) -> None:
         self._unused = False
 
+    def on_outcome(self, *, won: bool) -> None:
+        self._rota.on_outcome(won)
+
     def on_record(self, number: int, successor: str) -> None:
         """A writer hears of its own record twice, and may have passed the turn on in between."""
         if number > self._named_by and _WRITER.fullmatch(successor):
@@ -88,7 +93,7 @@ class Turns:
         if not (notice := _NOTICE.fullmatch(body)):
             return
         if notice[1] == b"want":
-            self._rota.on_wanted(notice[2].decode())
+            self._rota.on_wanted(notice[2].decode(), int(notice[3]))
             self._stir()
         elif (last := int(notice[3])) >= self._tail.heard:
             self._named_by = max(self._named_by, min(last, self._tail.heard + 1))
@@ -123,11 +128,11 @@ class Turns:
 
     async def _give(self, writer: str) -> None:
         self._on_given(writer)
-        await self._notify("give", writer)
+        await self._notify(f"give {writer} {self._tail.heard}")
 
-    async def _notify(self, verb: str, writer: str) -> None:
+    async def _notify(self, notice: str) -> None:
         with suppress(ConnectionError):
-            await self._send(f"{verb} {writer} {self._tail.heard}".encode())
+            await self._send(notice.encode())
 
 
 async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
