@@ -21,6 +21,9 @@ test: lint test-pypy test-cpython
 bench: install $(PYPY)
 	@$(call want,nats-server)
 	$(BIN)/pubsub-sgx bench all --out docs/performance
+	sed '/^<!-- make bench/q' docs/performance.md > docs/performance/page
+	sed 's|](\(.*\.svg\))|](performance/\1)|' docs/performance/results.md >> docs/performance/page
+	mv docs/performance/page docs/performance.md
 
 lint: install
 	$(BIN)/ruff check

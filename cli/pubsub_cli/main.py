@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-import importlib
+import importlib.util
 from typing import Any
 
 import click
@@ -18,6 +18,8 @@ _MODULES = {
     "publish": "publish",
     "subscribe": "subscribe",
     "policy": "policy",
+    "diagnose": "diagnose",
+    "pipeline": "pipeline",
     "cluster": "cluster",
     "backup": "backup",
     "restore": "backup",
@@ -28,8 +30,11 @@ _MODULES = {
     "proxy": "serve",
     "matcher": "matcher",
     "ca": "ca",
+    "enclave": "enclave",
+    "attest": "attest",
     "doctor": "doctor",
 }
+_MODULES = {k: v for k, v in _MODULES.items() if importlib.util.find_spec(f"pubsub_cli.{v}")}
 
 
 class _Commands(click.Group):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pubsub_proxy.enclave_settings import EnclaveSettings
 from pubsub_proxy.log.settings import LogSettings
-from pubsub_schemas.enclaves import NATIVE
+from pubsub_proxy.web.settings import WebSettings
 from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.limits import KIB, MIB, Limits, setting
 
@@ -20,16 +21,13 @@ _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 
 
 @dataclass(frozen=True)
-class Settings(LogSettings, Limits):
+class Settings(EnclaveSettings, LogSettings, WebSettings, Limits):
     dir: Path = setting(Path(".pubsub-sgx"), "Folder of the keys, `config.toml` and the log")
     data_dir: Path | None = setting(None, "Folder of `log.sqlite`, if that is not `dir`")
-    runtime: str = setting(NATIVE, "Source of keys and trusted settings: native, scone or gramine")
-    require_enclave: bool = setting(False, "Refuse to start outside an SGX enclave")
     host: str = setting("127.0.0.1", "Address to listen on")
     port: int = setting(8443, "Port to listen on; 0 picks a free one", low=0, high=PORT_MAX)
     server_names: tuple[str, ...] = setting((), "More names and addresses for its certificate")
     server_cert: Path | None = setting(None, "PEM file with your own certificate, chain and key")
-    origins: tuple[str, ...] = setting((), "Web origins whose pages may call the broker")
     anonymous: bool = setting(False, "Let callers without a credential subscribe")
     policies: tuple[dict[str, Any], ...] = setting((), "Standing policies, each with an `org`")
     workers: int = setting(1, "Processes of `proxy`, on a JetStream log", high=64)
@@ -41,14 +39,12 @@ class Settings(LogSettings, Limits):
     matcher_listen: str = setting("127.0.0.1:9443", "HOST:PORT that `matcher` listens on")
     matcher_timeout_s: int = setting(60, "Silence after which a busy matcher counts as dead")
     partitions: int = setting(256, "Parts into which subscriptions are hashed", high=65536)
-    request_timeout_s: int = setting(60, "Time that a client has to send a whole request")
     retention_s: int = setting(24 * 3600, "Age after which events are dropped")
     retention_bytes: int = setting(
         10 * 1024 * MIB, "Size of the log past which the oldest events are dropped", low=256 * KIB
     )
     min_retention_s: int = setting(3600, "Retention that one org's flood cannot take from others")
     checkpoint_bytes: int = setting(32 * MIB, "About how much a start reads past the checkpoint")
-    max_connections: int = setting(20_000, "Open connections of one proxy")
     max_consumers: int = setting(10_000, "Named consumers of one identity; each shard counts")
     max_match_ms: int = setting(250, "Time of an org's filters on one event, while orgs compete")
     max_org_events_per_s: int | None = setting(None, "Publishing rate of one org, even if alone")

@@ -6,6 +6,8 @@ key: a host can lie to a native process, but a native process is never given the
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from pubsub_schemas.errors import InvalidSetting
@@ -15,18 +17,15 @@ SGX_DEVICES = "/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx"
 
 _GRAMINE_FILES = Path("/dev/attestation")
 _REPORT_DATA_BYTES = 64
+# A function that SCONE's C library exports. Its documentation has both spellings.
+_SCONE_SYMBOLS = "scone_get_secret_version", "get_scone_secret_version"
 
 
 def in_enclave(runtime: str) -> bool:
-    try:
-        if runtime == GRAMINE:  # Under `gramine-direct` there is no such file.
+    if runtime == GRAMINE:  # Under `gramine-direct` there is no such file.
+        with suppress(OSError):
             return (_GRAMINE_FILES / "attestation_type").read_text().strip() == "dcap"
-        if runtime == SCONE:  # An enclave's pages are a mapping of the driver's device.
-            mappings = Path("/proc/self/maps").read_text(errors="replace").splitlines()
-            return any(line.endswith(SGX_DEVICES) for line in mappings)
-    except OSError:
-        pass
-    return False
+    return runtime == SCONE and _under_scone_on_sgx()
 
 
 def require_enclave(runtime: str) -> None:
@@ -38,10 +37,21 @@ def require_enclave(runtime: str) -> None:
 def describe(runtime: str) -> str:
     if not in_enclave(runtime):
         return "Running natively, not in an enclave."
-    return f"Running in an SGX enclave, under {'SCONE' if runtime == SCONE else 'Gramine'}."
+    name = "SCONE" if runtime == SCONE else "Gramine"
+    return f"Running under {name} with SGX; only attestation proves that to a client."
 
 
 def gramine_quote(report_data: bytes) -> bytes:
     """Only one thread at a time may call this. Raises OSError."""
     (_GRAMINE_FILES / "user_report_data").write_bytes(report_data.ljust(_REPORT_DATA_BYTES, b"\0"))
     return (_GRAMINE_FILES / "quote").read_bytes()
+
+
+def _under_scone_on_sgx() -> bool:
+    """SCONE has no call that tells hardware from simulation. CAS does, before it gives any key."""
+    import ctypes  # Only here, since no other run needs it.
+
+    has_sgx = any(Path(device).exists() for device in SGX_DEVICES)
+    is_simulated = os.environ.get("SCONE_MODE", "").lower().startswith("sim")
+    library = ctypes.CDLL(None)
+    return has_sgx and not is_simulated and any(hasattr(library, name) for name in _SCONE_SYMBOLS)

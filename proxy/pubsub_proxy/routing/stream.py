@@ -90,7 +90,6 @@ class Stream:
             self._outbox.append((revision, parcel))
             self._outbox_bytes += parcel.size
             self.queued = parcel.deliveries[-1][0]
-            self.has_work.set()
 
     def take(self) -> list[Delivery]:
         """The next frame's worth, which must go to the socket before any other task runs."""

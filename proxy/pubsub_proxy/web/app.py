@@ -50,6 +50,7 @@ class App:
             cors = self._origins.cors_headers(headers)
             if scope["method"] == "POST" and scope["path"] == "/v1/events":
                 credential = self._authenticate(scope, headers)
+                body.org = credential.identity.org
                 reply = await publish(self._broker, credential, scope, headers, body, receive)
             elif scope["method"] == "OPTIONS" and cors:
                 reply = Reply(204, PREFLIGHT_HEADERS)
@@ -71,8 +72,9 @@ class App:
             credential, content = NO_CREDENTIAL, b""
         else:
             credential = self._authenticate(scope, headers)
+            body.org = credential.identity.org
             content = await body.read(headers, receive)
-        call = Call(self._broker, self._authenticator.tickets, credential, content, scope)
+        call = Call(self._broker, self._authenticator, credential, content, scope)
         messages: list[Message] = []
 
         async def collect(message: Message) -> None:
@@ -92,6 +94,7 @@ class App:
             query = Query(scope, websocket.PARAMETERS)
             credential = self._authenticate(scope, headers, query.one("ticket"))
             connection = scope["state"][STATE_KEY]
+            connection.admit()  # An anonymous stream, too, is not to be put out.
             await websocket.serve_stream(self._broker, credential, query, connection, receive, send)
         except BrokerError as error:
             await _send_reply(problem(error), [], send, "websocket.http")
@@ -99,11 +102,13 @@ class App:
     def _authenticate(
         self, scope: Scope, headers: dict[bytes, bytes], ticket: str | None = None
     ) -> Credential:
-        certificate = scope["state"][STATE_KEY].certificate
+        connection = scope["state"][STATE_KEY]
         credential = self._authenticator.authenticate(
-            time.time(), ticket, headers.get(b"authorization"), certificate
+            time.time(), ticket, headers.get(b"authorization"), connection.certificate
         )
         self._broker.state.check_admitted(credential)
+        if not connection.admitted and credential is not NO_CREDENTIAL:
+            connection.admit()
         return credential
 
 

@@ -6,9 +6,10 @@ import asyncio
 import gzip
 import io
 import zlib
+from weakref import WeakValueDictionary
 
 from pubsub_proxy.web.request import Receive
-from pubsub_schemas.errors import Invalid, TooLarge, Unavailable
+from pubsub_schemas.errors import Invalid, OverQuota, TooLarge, Unavailable
 from pubsub_schemas.limits import KIB, MIB
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -22,18 +23,47 @@ class ClientLeft(Exception):
 
 
 class Budget:
-    """Bytes of the bodies whose requests are not yet answered. Overflow: 503."""
+    """Bytes of the bodies whose requests are not yet answered.
+
+    An org's share is as much as is still free: half of all for one busy org, a third each for two,
+    and so on, which always leaves room for the next. Overflow: 429 for an org over its share, which
+    its only request never is, and 503 if nothing is free.
+    """
 
     def __init__(self, bytes_max: int = _BUDGET_BYTES) -> None:
-        self.free = bytes_max
+        self._free = bytes_max
+        self._held: dict[str, int] = {}
         # The size of a gzipped body is known only afterwards, so few are inflated at once.
-        self.inflating = asyncio.Semaphore(2)
+        self._inflating = asyncio.Semaphore(2)
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()
+
+    def take(self, org: str, size: int, already: int) -> None:
+        """`size` more bytes, for a request that has taken `already`."""
+        free, held = self._free - size, self._held.get(org, 0)
+        if held + size > free:
+            if held > already:
+                problem = "the org's unanswered requests hold its whole share of memory"
+                raise OverQuota(problem, "send fewer at once", code="over_request_share")
+            if free < 0:
+                raise Unavailable("too many requests are under way", "try again", code="overloaded")
+        self._free, self._held[org] = free, held + size
+
+    def give_back(self, org: str, size: int) -> None:
+        self._free += size
+        if left := self._held.pop(org) - size:
+            self._held[org] = left
+
+    async def inflate(self, org: str, packed: bytes, bytes_max: int) -> bytes:
+        """Each org has one place in the queue."""
+        async with self._turns.setdefault(org, asyncio.Lock()), self._inflating:
+            return await asyncio.to_thread(_gunzip, packed, bytes_max)
 
 
 class Body:
-    """One request's body. `release` it once the request is answered."""
+    """One request's body. Set `org` before reading it, and `release` it once it is answered."""
 
     def __init__(self, budget: Budget, bytes_max: int) -> None:
+        self.org = ""
         self._budget = budget
         self._bytes_max = bytes_max
         self._held = 0
@@ -60,23 +90,23 @@ class Body:
         return body
 
     def release(self) -> None:
-        self._hold(0)
+        if self._held:
+            self._budget.give_back(self.org, self._held)
+            self._held = 0
 
     async def _inflate(self, packed: bytes) -> bytes:
         if len(packed) <= _INLINE_PACKED_BYTES:
             body = _gunzip(packed, _INLINE_BYTES + 1)
             if len(body) <= _INLINE_BYTES:
                 return body
-        async with self._budget.inflating:
-            return await asyncio.to_thread(_gunzip, packed, self._bytes_max + 1)
+        return await self._budget.inflate(self.org, packed, self._bytes_max + 1)
 
     def _hold(self, size: int) -> None:
         if size > self._bytes_max:
             raise self._too_large()
-        if size - self._held > self._budget.free:
-            raise Unavailable("too many requests are under way", "try again", code="overloaded")
-        self._budget.free -= size - self._held
-        self._held = size
+        if size > self._held:
+            self._budget.take(self.org, size - self._held, self._held)
+            self._held = size
 
     def _too_large(self) -> TooLarge:
         problem = f"it has over {self._bytes_max} bytes, after any gzip"

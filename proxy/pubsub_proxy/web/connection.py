@@ -7,13 +7,17 @@ and on the time that it takes to arrive, none of which uvicorn has.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from http import HTTPStatus
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets import http11
 from websockets.datastructures import Headers
+from websockets.frames import Frame
 
+from pubsub_proxy.web.capacity import Capacity
 from pubsub_proxy.web.problems import problem
 from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
 from pubsub_schemas.limits import KIB
@@ -21,6 +25,10 @@ from pubsub_schemas.limits import KIB
 STATE_KEY = "connection"  # in the scope's `state`
 
 _HEAD_BYTES_MAX = 64 * KIB
+# A tiny header, request or fragment takes far more memory than it has bytes, so they are counted.
+_HEADERS_MAX = 128
+_PIPELINED_MAX = 32
+_FRAGMENTS_MAX = 1024
 _CONTINUE = b"HTTP/1.1 100 "
 _UNREAD_PONGS_MAX = 10_000
 
@@ -28,15 +36,39 @@ _UNREAD_PONGS_MAX = 10_000
 http11.MAX_LINE_LENGTH = _HEAD_BYTES_MAX
 
 
+def _nothing() -> None:
+    pass
+
+
 class Connection:
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self.certificate: bytes | None = transport.get_extra_info("ssl_object").getpeercert(True)
-        self.abort = transport.abort
+    """One client's, from before its handshake until it is lost, through any upgrade."""
+
+    def __init__(self) -> None:
+        self.certificate: bytes | None = None
+        self.abort: Callable[[], None] = _nothing
         self.has_room: asyncio.Event | None = None  # A websocket's.
+        self.waiting_since_s: float | None = None  # None while it is our turn.
+        self.capacity: Capacity | None = None
+        self.admitted = False
+
+    def admit(self) -> None:
+        """Keep it through any flood of strangers. Raises Unavailable if there is no room."""
+        if self.capacity is not None:
+            self.capacity.admit(self)
+        self.admitted = True
+
+    def lost(self) -> None:
+        self.abort = _nothing  # It holds the transport, and so TLS's buffers.
+        if self.capacity is not None:
+            self.capacity.leave(self)
 
     async def writable(self) -> None:
         while self.has_room is not None and not self.has_room.is_set():
             await self.has_room.wait()
+
+
+class _Stop(Exception):
+    """Keeps the parser from going on through the data in hand."""
 
 
 class _HeadJoiner:
@@ -63,43 +95,59 @@ class _HeadJoiner:
         self._transport.close()
 
 
-def http_protocol(request_timeout_s: float) -> type[asyncio.Protocol]:
-    return type("HttpProtocol", (_HttpProtocol,), {"request_timeout_s": request_timeout_s})
+def http_protocol(request_timeout_s: float) -> type[HttpProtocol]:
+    return type("HttpProtocol", (HttpProtocol,), {"request_timeout_s": request_timeout_s})
 
 
-class _HttpProtocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     request_timeout_s: float
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.connection = Connection()
+        # Scopes get a copy of this, and so does the websocket protocol after an upgrade.
+        self.app_state = {**self.app_state, STATE_KEY: self.connection}
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # Scopes get a copy of this, and so does the websocket protocol after an upgrade.
-        self.app_state = {**self.app_state, STATE_KEY: Connection(transport)}
+        self.connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
+        self.connection.abort = transport.abort
+        self.connection.waiting_since_s = self.loop.time()
         self._joiner = _HeadJoiner(transport)
         self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
-        self._waiting_since_s: float | None = self.loop.time()  # None while it is our turn.
         self._watchdog = self.loop.call_later(self.request_timeout_s, self._check_progress)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watchdog.cancel()
+        # After a reset uvicorn leaves this timer running, and it holds TLS's buffers.
+        self._unset_keepalive_if_required()
+        self.connection.lost()
         super().connection_lost(exc)
 
     def handle_websocket_upgrade(self) -> None:
         self._watchdog.cancel()
+        self.connection.waiting_since_s = None
         super().handle_websocket_upgrade()
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
         super().data_received(data)
-        if self._unparsed_bytes > _HEAD_BYTES_MAX:
-            self._refuse(TooLarge("they are too long", "shorten them", field="headers"))
+        if self._unparsed_bytes > _HEAD_BYTES_MAX or len(self.headers or ()) > _HEADERS_MAX:
+            self._refuse_headers()
 
     def on_message_begin(self) -> None:
-        if self._waiting_since_s is not None:
-            self._waiting_since_s = self.loop.time()
+        if self.connection.waiting_since_s is not None:
+            self.connection.waiting_since_s = self.loop.time()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
+        if len(self.headers) > _HEADERS_MAX:
+            self._refuse_headers()
+            raise _Stop
+        if len(self.pipeline) >= _PIPELINED_MAX:
+            self.transport.abort()  # A refusal would pass for the answer to an earlier request.
+            raise _Stop
         super().on_headers_complete()
         if self.cycle is not None:
             self.cycle.transport = self._joiner  # type: ignore[assignment]
@@ -111,11 +159,11 @@ class _HttpProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._unparsed_bytes = 0
         if self.cycle is not None and not self.cycle.response_complete:
-            self._waiting_since_s = None
+            self.connection.waiting_since_s = None
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._waiting_since_s = self.loop.time()
+        self.connection.waiting_since_s = self.loop.time()
         self._joiner.flush()
         super().on_response_complete()
 
@@ -129,12 +177,18 @@ class _HttpProtocol(HttpToolsProtocol):
         self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
 
     def _check_progress(self) -> None:
-        waited_s = 0 if self._waiting_since_s is None else self.loop.time() - self._waiting_since_s
+        since_s = self.connection.waiting_since_s
+        waited_s = 0 if since_s is None else self.loop.time() - since_s
         if waited_s >= self.request_timeout_s:
             self.transport.abort()
         else:
             left_s = self.request_timeout_s - waited_s
             self._watchdog = self.loop.call_later(left_s, self._check_progress)
+
+    def _refuse_headers(self) -> None:
+        if self.headers:
+            del self.headers[_HEADERS_MAX:]  # Saying goodbye can take a while.
+        self._refuse(TooLarge("they are too long or too many", "send less", field="headers"))
 
     def _refuse(self, error: BrokerError) -> None:
         if self.transport.is_closing():
@@ -155,6 +209,21 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
         self.app_state[STATE_KEY].has_room = self.writable
         self._unread_pongs = 0
         self.conn.reject = _reject  # type: ignore[method-assign]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.app_state[STATE_KEY].lost()
+        super().connection_lost(exc)
+
+    def on_task_complete(self, task: asyncio.Task[None]) -> None:
+        # All that is left is the client's goodbye.
+        self.app_state[STATE_KEY].waiting_since_s = self.loop.time()
+        super().on_task_complete(task)
+
+    def handle_cont(self, event: Frame) -> None:
+        if len(self.frames) >= _FRAGMENTS_MAX:
+            self.transport.abort()
+        else:
+            super().handle_cont(event)
 
     def handle_ping(self) -> None:
         # Pongs are written however full the socket is, so they need a bound of their own.

@@ -11,8 +11,9 @@ from pathlib import Path
 import uvicorn
 
 from pubsub_proxy.settings import Address, Settings
+from pubsub_proxy.web.acceptor import Acceptor
 from pubsub_proxy.web.app import App
-from pubsub_proxy.web.connection import WebSocketProtocol, http_protocol
+from pubsub_proxy.web.connection import HttpProtocol, WebSocketProtocol, http_protocol
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB
 
@@ -51,14 +52,15 @@ def listen(address: Address) -> socket.socket:
 
 class Server(uvicorn.Server):
     def __init__(self, app: App, tls: ssl.SSLContext, settings: Settings) -> None:
+        self._tls = tls
+        self._settings = settings
+        self._protocol = http_protocol(settings.request_timeout_s)
         super().__init__(
             uvicorn.Config(
                 app,
                 interface="asgi3",
                 lifespan="off",
-                http=http_protocol(settings.request_timeout_s),
-                ssl_context_factory=lambda *_: tls,
-                backlog=_BACKLOG,
+                http=self._protocol,
                 timeout_keep_alive=settings.request_timeout_s,
                 timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
                 proxy_headers=False,
@@ -81,7 +83,15 @@ class Server(uvicorn.Server):
         return nullcontext()
 
     async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
+        acceptor = Acceptor(listener, self._tls, self._settings, self._make_protocol)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.serve([listener]))
-            await stop.wait()
+            tasks.create_task(self.serve(sockets=[]))
+            try:
+                acceptor.start()
+                await stop.wait()
+            finally:
+                acceptor.close()
             self.should_exit = True
+
+    def _make_protocol(self) -> HttpProtocol:
+        return self._protocol(self.config, self.server_state, app_state={})

@@ -7,6 +7,7 @@ from werkzeug import exceptions
 
 from pubsub_proxy.web.control import (
     admin,
+    attestation,
     cluster,
     consumers,
     explain,
@@ -22,7 +23,8 @@ from pubsub_schemas.errors import Invalid, MethodNotAllowed, NotFound
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # It would redirect, which drops the body.
-    for module in (subscriptions, consumers, policies, explain, admin, cluster, log, status):
+    for_tenants = subscriptions, consumers, policies, explain, admin
+    for module in (*for_tenants, cluster, log, status, attestation):
         app.register_blueprint(module.routes)
     # `App` serves these two. They are listed so that a wrong method gets the right answer.
     app.add_url_rule("/v1/events", "events", methods=["POST"])

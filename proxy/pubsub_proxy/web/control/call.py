@@ -10,8 +10,8 @@ import orjson
 from flask import Response, request
 
 from pubsub_proxy.broker import Broker
+from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.state import shelf
 from pubsub_proxy.state.ledger import Command
 from pubsub_proxy.state.state import State
@@ -27,11 +27,17 @@ _PAGE_ITEMS_MAX = 1000
 
 class Call:
     def __init__(
-        self, broker: Broker, tickets: Tickets, credential: Credential, body: bytes, scope: Scope
+        self,
+        broker: Broker,
+        authenticator: Authenticator,
+        credential: Credential,
+        body: bytes,
+        scope: Scope,
     ) -> None:
         self.broker = broker
         self.settings = broker.settings
-        self.tickets = tickets
+        self.tickets = authenticator.tickets
+        self.trust = authenticator.trust
         self.credential = credential
         self.owner = credential.identity.owner
         self.scope = scope

@@ -23,11 +23,6 @@ def readiness() -> Response:
     return answer({"status": "ready"})
 
 
-@routes.get("/v1/attestation")
-def attestation() -> Response:
-    return answer({"enclave": False})
-
-
 @routes.get("/v1/whoami")
 def whoami() -> Response:
     who = begin(None).credential.identity

@@ -1,0 +1,1 @@
+"""Stream analytics, as a client of the broker."""

@@ -1,0 +1,180 @@
+"""Connections that do nothing, or never finish, on a broker with little memory and few files."""
+
+import resource
+import select
+import socket
+import ssl
+import struct
+from contextlib import ExitStack, suppress
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from pubsub_schemas.limits import MIB
+from support.broker import WAIT_S, problem, wait_until
+from support.capped import MEMORY_MIB, OPEN_FILES, Bystander, capped_broker
+
+FLOOD = OPEN_FILES + 100
+HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
+
+
+class Wires(ExitStack):
+    """Connections to the broker on which a test writes the bytes itself."""
+
+    def __init__(self, broker):
+        super().__init__()
+        self._address = ("127.0.0.1", broker.port)
+        self._tls = ssl.create_default_context(cafile=broker.ca)
+
+    def plain(self, sent=b""):
+        wire = self.enter_context(socket.create_connection(self._address, WAIT_S))
+        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        wire.sendall(sent)
+        return wire
+
+    def tls(self, sent=b""):
+        wire = self.enter_context(self._tls.wrap_socket(self.plain(), server_hostname="localhost"))
+        with suppress(OSError):  # It may be refused halfway.
+            wire.sendall(sent)
+        return wire
+
+    def hello(self):
+        """The first message of a handshake."""
+        sent = ssl.MemoryBIO()
+        with suppress(ssl.SSLWantReadError):
+            self._tls.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="localhost").do_handshake()
+        return sent.read()
+
+
+def upload(token, size):
+    head = f"POST /v1/events HTTP/1.1\r\nAuthorization: Bearer {token}\r\nContent-Length: {size}"
+    return head.encode() + b"\r\n\r\n"
+
+
+def has_ended(wire):
+    wire.setblocking(False)
+    try:
+        while wire.recv(1 << 16):
+            pass
+    except (BlockingIOError, ssl.SSLWantReadError):
+        return False
+    except OSError:
+        pass
+    return True
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # No timeout comes to the broker's aid.
+    with capped_broker(tmp_path_factory.mktemp("wires"), request_timeout_s=3600) as running:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * FLOOD), hard))
+        running.bystander = Bystander(running)
+        yield running
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.fixture
+def wires(broker):
+    with Wires(broker) as made:
+        yield made
+        broker.bystander.check()
+
+
+STRANGERS = {
+    "silent": lambda wires: wires.plain(),
+    "in the handshake": lambda wires: wires.plain(wires.hello()),
+    "in the headers": lambda wires: wires.tls(b"GET / HTTP/1.1\r\nA: " + b"a" * 60_000),
+    "answered": lambda wires: wires.tls(HEALTH),
+}
+
+
+@pytest.mark.parametrize("kind", STRANGERS)
+def test_a_flood_of_strangers_displaces_only_its_own_oldest(broker, wires, kind):
+    member = wires.tls(upload(broker.issue("truck", "acme", token=True), 2) + b"{}")
+    assert member.recv(4096).startswith(b"HTTP/1.1 200")
+    flood = [STRANGERS[kind](wires) for _ in range(FLOOD)]
+    broker.bystander.check()
+    wait_until(lambda: all(map(has_ended, flood[: FLOOD // 2])))
+    assert not any(map(has_ended, [member, *flood[-100:]]))
+
+
+def test_a_flood_of_stalled_uploads_sheds_the_oldest_and_stores_nothing(broker, wires):
+    desk, token = broker.caller("truck", "stalled"), broker.issue("truck", "stalled", token=True)
+    desk.subscribe()
+    stream = desk.stream()
+    flood = [wires.tls(upload(token, 100) + b"{}\n") for _ in range(FLOOD)]
+    wait_until(lambda: all(map(has_ended, flood[:100])))
+    assert not any(map(has_ended, flood[-100:]))
+    assert stream.until(desk.publish({})["cursor"]) == []
+
+
+def test_connections_that_are_reset_leave_no_memory_behind(wires):
+    # Each has a buffer of a quarter of a MiB.
+    for _ in range(4 * MEMORY_MIB):
+        with wires.tls(HEALTH) as wire:
+            assert wire.recv(4096).startswith(b"HTTP/1.1 200")
+            wire.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"GET / HTTP/1.1\r\n" + b"ab:cd\r\n" * 9000, HEALTH * 10_000],
+    ids=["tiny headers", "pipelined requests"],
+)
+def test_many_tiny_parts_end_a_connection(wires, sent):
+    flood = [wires.tls(sent) for _ in range(100)]
+    wait_until(lambda: all(map(has_ended, flood)))
+
+
+def test_a_message_of_endless_empty_fragments_ends_its_stream(broker):
+    stream = broker.caller("desk", "fragments").stream()
+    first, more = b"\x01\x80" + bytes(4), b"\x00\x80" + bytes(4)
+    stream.websocket.socket.sendall(first + more * 2000)
+    assert stream.close_code() is None
+
+
+def test_one_orgs_slow_uploads_leave_room_for_the_others(broker, wires):
+    token = broker.issue("truck", "slow", token=True)
+    almost = upload(token, 4 * MIB) + b"{}".ljust(4 * MIB - 1)
+    flood = [wires.tls(almost) for _ in range(70)]
+    (refused, *_), _, _ = select.select(flood[::-1], [], [], WAIT_S)
+    answer = refused.recv(4096)
+    assert answer.startswith(b"HTTP/1.1 429")
+    assert b"retry-after" in answer
+    assert b"over_request_share" in answer
+    broker.caller("truck", "other").ok("POST", "/v1/events", content="{}".ljust(4 * MIB))
+
+    wires.close()
+    slow = broker.caller_with(token)
+    wait_until(lambda: slow.http.post("/v1/events", content="{}".ljust(4 * MIB)).is_success)
+
+
+def test_streams_are_never_shed_and_one_too_many_is_told_so(tmp_path):
+    with capped_broker(tmp_path, max_connections=8) as broker:
+        desk = broker.caller("desk", "acme")
+        desk.subscribe()
+        streams = [desk.stream() for _ in range(4)]
+        with pytest.raises(InvalidStatus) as refused:
+            desk.stream()
+        problem(refused.value.response, 503, "too_many_connections")
+        assert broker.caller_with(None).ok("GET", "/healthz")
+        streams.pop().close()
+        wait_until(lambda: desk.http.post("/v1/events", json={"n": 1}).is_success)
+        assert [stream.data(1) for stream in streams] == [[{"n": 1}]] * 3
+
+
+def test_whatever_never_finishes_is_cut_off(tmp_path):
+    with capped_broker(tmp_path, request_timeout_s=1) as broker, Wires(broker) as wires:
+        bystander, token = Bystander(broker), broker.issue("desk", "bystander", token=True)
+        stalled = [start(wires) for start in STRANGERS.values()]
+        trickling = wires.tls(upload(token, MIB) + b"{}")
+
+        def trickle():
+            with suppress(OSError):
+                trickling.send(b" ")
+            return has_ended(trickling)
+
+        wait_until(trickle)
+        wait_until(lambda: all(map(has_ended, stalled)))
+        bystander.check()
