@@ -23,6 +23,7 @@ from pubsub_proxy.routing.roster import Launcher
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.vault import open_vault
 from pubsub_proxy.web import server
+from pubsub_proxy.web.acceptor import new_capacity
 from pubsub_proxy.web.app import App
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
@@ -84,7 +85,8 @@ class Proxy:
         stop: asyncio.Event,
     ) -> None:
         """Until `stop` is set, or the broker has fallen behind retention."""
-        web = server.Server(App(broker, self._authenticator), self._trust.tls, self._settings)
+        tls, capacity = self._trust.tls, new_capacity(self._settings)
+        web = server.Server(App(broker, self._authenticator), tls, self._settings, capacity)
         ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
             watches = watch_keys(broker.log, self._vault.log_keys), self._trust.watch()

@@ -28,7 +28,7 @@ class Authenticator:
         self._read_token = lru_cache(_CACHED_CREDENTIALS)(partial(read_token, trust.token_key))
         self._read_certificate = lru_cache(_CACHED_CREDENTIALS)(read_certificate)
 
-    def authenticate(
+    async def authenticate(
         self,
         now_s: float,
         ticket: str | None,

@@ -17,7 +17,7 @@ from functools import partial
 
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.web.capacity import Capacity
-from pubsub_proxy.web.connection import HttpProtocol
+from pubsub_proxy.web.connection import SeatedProtocol
 
 # A connection that is put out closes a few turns of the loop later, so few may come in each.
 _ACCEPTS_A_TURN = 16
@@ -27,19 +27,25 @@ _PAUSE_S = 0.1
 logger = logging.getLogger(__name__)
 
 
+def new_capacity(settings: Settings) -> Capacity:
+    """All the ports of a proxy share one."""
+    return Capacity(_within_file_limit(settings.max_connections))
+
+
 class Acceptor:
     def __init__(
         self,
         listener: socket.socket,
         tls: ssl.SSLContext,
         settings: Settings,
-        make_protocol: Callable[[], HttpProtocol],
+        capacity: Capacity,
+        make_protocol: Callable[[], SeatedProtocol],
     ) -> None:
         self._listener = listener
         self._tls = tls
         self._handshake_timeout_s = settings.request_timeout_s
         self._make_protocol = make_protocol
-        self._capacity = Capacity(_within_file_limit(settings.max_connections))
+        self._capacity = capacity
         self._loop = asyncio.get_running_loop()
         self._handshakes: set[asyncio.Task[None]] = set()
         self._open = True

@@ -49,7 +49,7 @@ class App:
             headers = headers_of(scope)
             cors = self._origins.cors_headers(headers)
             if scope["method"] == "POST" and scope["path"] == "/v1/events":
-                credential = self._authenticate(scope, headers)
+                credential = await self._authenticate(scope, headers)
                 body.org = credential.identity.org
                 reply = await publish(self._broker, credential, scope, headers, body, receive)
             elif scope["method"] == "OPTIONS" and cors:
@@ -62,7 +62,7 @@ class App:
             reply = problem(error)
         finally:
             body.release()
-        await _send_reply(reply, cors, send, "http")
+        await send_reply(reply, cors, send, "http")
 
     async def _call_control(
         self, scope: Scope, headers: dict[bytes, bytes], body: Body, receive: Receive
@@ -71,7 +71,7 @@ class App:
         if scope["path"] in _PUBLIC_PATHS:
             credential, content = NO_CREDENTIAL, b""
         else:
-            credential = self._authenticate(scope, headers)
+            credential = await self._authenticate(scope, headers)
             body.org = credential.identity.org
             content = await body.read(headers, receive)
         call = Call(self._broker, self._authenticator, credential, content, scope)
@@ -92,18 +92,18 @@ class App:
             if scope["path"] != "/v1/stream":
                 raise NotFound("there is no websocket at this path", "open /v1/stream")
             query = Query(scope, websocket.PARAMETERS)
-            credential = self._authenticate(scope, headers, query.one("ticket"))
+            credential = await self._authenticate(scope, headers, query.one("ticket"))
             connection = scope["state"][STATE_KEY]
             connection.admit()  # An anonymous stream, too, is not to be put out.
             await websocket.serve_stream(self._broker, credential, query, connection, receive, send)
         except BrokerError as error:
-            await _send_reply(problem(error), [], send, "websocket.http")
+            await send_reply(problem(error), [], send, "websocket.http")
 
-    def _authenticate(
+    async def _authenticate(
         self, scope: Scope, headers: dict[bytes, bytes], ticket: str | None = None
     ) -> Credential:
         connection = scope["state"][STATE_KEY]
-        credential = self._authenticator.authenticate(
+        credential = await self._authenticator.authenticate(
             time.time(), ticket, headers.get(b"authorization"), connection.certificate
         )
         self._broker.state.check_admitted(credential)
@@ -112,7 +112,7 @@ class App:
         return credential
 
 
-async def _send_reply(reply: Reply, cors: Headers, send: Send, kind: str) -> None:
+async def send_reply(reply: Reply, cors: Headers, send: Send, kind: str) -> None:
     headers = [*reply.headers, *cors]
     if reply.status != 204:
         headers.append((b"content-length", b"%d" % len(reply.body)))

@@ -67,6 +67,13 @@ class Connection:
             await self.has_room.wait()
 
 
+class SeatedProtocol(asyncio.Protocol):
+    """What the acceptor needs of a protocol. `transport` is None until the handshake is over."""
+
+    connection: Connection
+    transport: asyncio.Transport
+
+
 class _Stop(Exception):
     """Keeps the parser from going on through the data in hand."""
 
@@ -99,7 +106,7 @@ def http_protocol(request_timeout_s: float) -> type[HttpProtocol]:
     return type("HttpProtocol", (HttpProtocol,), {"request_timeout_s": request_timeout_s})
 
 
-class HttpProtocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
     request_timeout_s: float
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+from collections.abc import Callable
+from functools import partial
 
 import orjson
 
 from pubsub_policy.audience import parse_audience
-from pubsub_proxy.broker import Broker
+from pubsub_proxy.broker import Accepted, Broker
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.state.commands import Publication
 from pubsub_proxy.web.bodies import Body
@@ -39,18 +41,23 @@ async def publish(
             "Idempotency-Key", "it is empty or too long", f"use 1 to {_KEY_BYTES_MAX} bytes"
         )
     content = await body.read(headers, receive)
+    parse = partial(_publication, content, to, key, broker.settings)
+    accepted = await parse_and_store(broker, credential, len(content), parse)
+    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(accepted._asdict()))
+
+
+async def parse_and_store(
+    broker: Broker, credential: Credential, size: int, parse: Callable[[], Publication]
+) -> Accepted:
+    """Both happen in the org's turn. `size` is that of the body which `parse` reads."""
     org = credential.identity.org
     broker.router.budget.publishing.check(org)
-    await broker.pacer.enter(org, len(content))
+    await broker.pacer.enter(org, size)
     try:
-        if len(content) <= _INLINE_BYTES_MAX:
-            request = _publication(content, to, key, broker.settings)
-        else:
-            request = await asyncio.to_thread(_publication, content, to, key, broker.settings)
-        accepted = await broker.publish(credential, request)
+        request = parse() if size <= _INLINE_BYTES_MAX else await asyncio.to_thread(parse)
+        return await broker.publish(credential, request)
     finally:
-        broker.pacer.leave(org, len(content))
-    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(accepted._asdict()))
+        broker.pacer.leave(org, size)
 
 
 def _recipients(groups: list[str], credential: Credential, limits: Limits) -> list[str] | None:

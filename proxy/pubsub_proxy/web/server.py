@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import socket
 import ssl
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -12,8 +13,9 @@ import uvicorn
 
 from pubsub_proxy.settings import Address, Settings
 from pubsub_proxy.web.acceptor import Acceptor
-from pubsub_proxy.web.app import App
+from pubsub_proxy.web.capacity import Capacity
 from pubsub_proxy.web.connection import HttpProtocol, WebSocketProtocol, http_protocol
+from pubsub_proxy.web.request import Receive, Scope, Send
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB
 
@@ -51,7 +53,14 @@ def listen(address: Address) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: App, tls: ssl.SSLContext, settings: Settings) -> None:
+    def __init__(
+        self,
+        app: Callable[[Scope, Receive, Send], Awaitable[None]],
+        tls: ssl.SSLContext,
+        settings: Settings,
+        capacity: Capacity,
+    ) -> None:
+        self._capacity = capacity
         self._tls = tls
         self._settings = settings
         self._protocol = http_protocol(settings.request_timeout_s)
@@ -83,7 +92,9 @@ class Server(uvicorn.Server):
         return nullcontext()
 
     async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
-        acceptor = Acceptor(listener, self._tls, self._settings, self._make_protocol)
+        acceptor = Acceptor(
+            listener, self._tls, self._settings, self._capacity, self._make_protocol
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.serve(sockets=[]))
             try:
