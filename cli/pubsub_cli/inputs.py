@@ -1,11 +1,16 @@
-"""Where a command reads its input."""
+"""Where a command reads its input, and what it can be told about it."""
 
+import dataclasses
+import functools
 import sys
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO, Any, cast, get_args
 
 import click
 
 from pubsub_cli.output import failure
+from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.options import ColumnType, Format, Options
 
 
 class InputFile(click.File):
@@ -22,5 +27,65 @@ class InputFile(click.File):
 
 def standard_input() -> IO[bytes]:
     if sys.stdin is None:
-        raise failure("standard input is closed; name a file, or pipe the JSON in")
+        raise failure("standard input is closed; name a file, or pipe it in")
     return sys.stdin.buffer
+
+
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add a flag for each field of `Options`, and pass the command `file_options`."""
+
+    @click.option("--format", type=click.Choice(get_args(Format)), help="[default: detected]")
+    @click.option("--encoding", callback=_encoding, help="Such as cp1252.  [default: Unicode]")
+    @click.option("--delimiter", callback=_delimiter, help="One character, or tab.")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+    @click.option("--header-line", type=click.IntRange(1), metavar="N", help="The header's line.")
+    @click.option("--columns", callback=_columns, metavar="A,B,…", help="Names, if no header.")
+    @click.option(
+        "--type",
+        "types",
+        multiple=True,
+        callback=_types,
+        metavar="COLUMN=TYPE",
+        help="Read a column as text, or as number. Repeatable.",
+    )
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        stated = {field.name: arguments.pop(field.name) for field in dataclasses.fields(Options)}
+        command(file_options=Options(**stated), **arguments)
+
+    return run
+
+
+def with_flag(error: InvalidFile) -> str:
+    """The message, and the flag of `with_file_options` that settles it."""
+    flag = "type" if error.option == "types" else error.option
+    return f"{error} (--{flag.replace('_', '-')})" if flag else str(error)
+
+
+def _encoding(_context: object, _parameter: object, name: str | None) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise click.BadParameter("there is no such encoding; give one such as cp1252") from None
+    return name
+
+
+def _delimiter(_context: object, _parameter: object, text: str | None) -> str | None:
+    if text in ("tab", r"\t"):
+        return "\t"
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise click.BadParameter("give one character that is not a quote, or the word tab")
+    return text
+
+
+def _columns(_context: object, _parameter: object, text: str | None) -> tuple[str, ...]:
+    return tuple(text.split(",")) if text else ()
+
+
+def _types(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, ColumnType]:
+    types = {}
+    for name, _, kind in (pair.rpartition("=") for pair in pairs):
+        if not name or kind not in get_args(ColumnType):
+            raise click.BadParameter("write COLUMN=text or COLUMN=number")
+        types[name] = cast(ColumnType, kind)
+    return types

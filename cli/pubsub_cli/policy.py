@@ -8,8 +8,8 @@ import click
 
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, standard_input
-from pubsub_cli.json_files import read_values
 from pubsub_cli.output import failure, print_json_lines, status
+from pubsub_sgx._files.events import read_values
 
 
 @click.group()

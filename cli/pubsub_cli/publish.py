@@ -1,45 +1,53 @@
 """`pubsub-sgx publish`: events from a file or a pipe."""
 
+import math
 import re
+import time
 from collections import deque
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.inputs import InputFile
-from pubsub_cli.json_files import read_values
-from pubsub_cli.output import counted, failure, status
-from pubsub_schemas.errors import BrokerError, InvalidEvent
+from pubsub_cli.inputs import InputFile, with_file_options, with_flag
+from pubsub_cli.output import counted, failure, print_json_lines, status
+from pubsub_cli.progress import progress_bar
+from pubsub_cli.timetable import Rate, Replay
 from pubsub_sgx import InputError, Publisher, PubSubError, RefusedError
+from pubsub_sgx._core import flat
+from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.events import Place, read_events
+from pubsub_sgx._files.options import Options
+
+_Events = Iterator[tuple[dict[str, Any], Place]]
 
 _EVENT_FIELD = re.compile(r"(?:event|line) (\d+)(?:, column \d+)?")
+_SLEEP_MAX_S = 3600
 
 
-class _Place(NamedTuple):
-    line: int
-    item: int | None = None
+class _Positive(click.FloatRange):
+    def __init__(self) -> None:
+        super().__init__(0, min_open=True)
 
-    def __str__(self) -> str:
-        if self.item is None:
-            return f"line {self.line}"
-        return f"item {self.item} of the array at line {self.line}"
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail("give a finite number", param, ctx)
 
 
-class _Progress:
+class _Unconfirmed:
     """Where in the input each event lies that the broker has not yet confirmed."""
 
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
-        self._places: deque[_Place] = deque()
+        self._places: deque[Place] = deque()
         self._forgotten = 0
 
-    def add(self, place: _Place) -> None:
+    def add(self, place: Place) -> None:
         self._forget_stored()
         self._places.append(place)
 
-    def unconfirmed(self) -> list[_Place]:
+    def places(self) -> list[Place]:
         self._forget_stored()
         return list(self._places)
 
@@ -57,50 +65,107 @@ class _Progress:
     metavar="GROUP",
     help="Give the events whole to this group, in place of the standing policies. Repeatable.",
 )
+@click.option("--rate", type=_Positive(), metavar="N", help="At most this many events a second.")
+@click.option("--replay", metavar="FIELD", help="Keep the gaps between the times in this field.")
+@click.option("--speed", type=_Positive(), metavar="N", help="Replay this many times as fast.")
+@click.option("--flatten", is_flag=True, help='Send {"a": {"b": 1}} as {"a_b": 1}.')
+@click.option("--dry-run", is_flag=True, help="Print the events as NDJSON, and send nothing.")
+@with_file_options
 @with_connection
-def publish(connect: Connect, file: IO[bytes], to: tuple[str, ...]) -> None:
+def publish(
+    connect: Connect,
+    file: IO[bytes],
+    file_options: Options,
+    to: tuple[str, ...],
+    rate: float | None,
+    replay: str | None,
+    speed: float | None,
+    flatten: bool,
+    dry_run: bool,
+) -> None:
     """Publish the events in FILE, or on standard input.
 
-    The input is a JSON object, an array of them, or NDJSON, and may be gzipped. Events are stored
-    in order, up to the first fault.
+    The input is JSON, NDJSON, CSV or TSV, and may be gzipped. Events are stored in order, up to
+    the first fault.
     """
+    timetable = _replay(replay, speed)
     if file.isatty():
         status("Type one JSON object a line; end with Ctrl-D.")
+    events = read_events(file, file_options, _warn)
+    if rate or timetable:
+        events = _paced(events, Rate(rate) if rate else None, timetable, wait=not dry_run)
+    if flatten:
+        events = _flattened(events)
+    if dry_run:
+        _print_all(events)
+        return
     with connect() as client:
-        _publish_all(file, client.publisher(to=to or None))
-
-
-def _publish_all(file: IO[bytes], publisher: Publisher) -> None:
-    progress = _Progress(publisher)
-    try:
-        with publisher:
-            for event, place in _events(file):
-                progress.add(place)
-                publisher.publish(event)
-    except (BrokerError, InputError, OSError) as error:
-        raise failure(f"{error}. {_stored(publisher.stored)}.") from None
-    except PubSubError as error:
-        raise failure(_explain(error, progress.unconfirmed())) from None
-    except KeyboardInterrupt:
-        unknown = len(progress.unconfirmed())
-        doubt = f", and the next {unknown:,} may have been" if unknown else ""
-        raise failure(f"interrupted. {_stored(publisher.stored)}{doubt}.") from None
+        publisher = client.publisher(to=to or None)
+        with progress_bar(file, lambda: publisher.stored):
+            _publish_all(events, publisher)
     click.echo(f"Published {counted(publisher.stored, 'event')}.")
 
 
-def _events(file: IO[bytes]) -> Iterator[tuple[dict[str, Any], _Place]]:
-    for value, line in read_values(file):
-        if isinstance(value, list):
-            placed = [(event, _Place(line, item)) for item, event in enumerate(value, start=1)]
-        else:
-            placed = [(value, _Place(line))]
-        for event, place in placed:
-            if not isinstance(event, dict):
-                raise InvalidEvent(str(place), "this is not an object", 'write {"key": value}')
-        yield from placed
+def _warn(doubt: InvalidFile) -> None:
+    status(f"Warning: {with_flag(doubt)}.")
 
 
-def _explain(error: PubSubError, unconfirmed: list[_Place]) -> str:
+def _replay(key: str | None, speed: float | None) -> Replay | None:
+    if key is None and speed is not None:
+        raise click.UsageError("--speed needs --replay FIELD; for a steady pace, use --rate")
+    try:
+        return None if key is None else Replay(key, speed or 1, _warn)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--replay") from None
+
+
+def _paced(events: _Events, rate: Rate | None, replay: Replay | None, *, wait: bool) -> _Events:
+    for event, place in events:
+        now_s = time.monotonic()
+        due_s = replay.due_s(event, place, now_s) if replay else now_s
+        if rate:
+            due_s = rate.due_s(max(due_s, now_s))
+        while wait and (left_s := due_s - time.monotonic()) > 0:
+            time.sleep(min(left_s, _SLEEP_MAX_S))
+        yield event, place
+
+
+def _flattened(events: _Events) -> _Events:
+    for event, place in events:
+        try:
+            yield flat.flatten(event), place
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+
+
+def _print_all(events: _Events) -> None:
+    try:
+        for event, _ in events:
+            print_json_lines([event])
+    except InvalidFile as error:
+        raise failure(f"{with_flag(error)}.") from None
+
+
+def _publish_all(events: _Events, publisher: Publisher) -> None:
+    unconfirmed = _Unconfirmed(publisher)
+    try:
+        with publisher:
+            for event, place in events:
+                unconfirmed.add(place)
+                publisher.publish(event)
+    except InvalidFile as error:
+        raise failure(f"{with_flag(error)}. {_stored(publisher.stored)}.") from None
+    except (InputError, OSError) as error:
+        raise failure(f"{error}. {_stored(publisher.stored)}.") from None
+    except PubSubError as error:
+        raise failure(_explain(error, unconfirmed.places())) from None
+    except KeyboardInterrupt:
+        unknown = len(unconfirmed.places())
+        doubt = f", and the next {unknown:,} may have been" if unknown else ""
+        raise failure(f"interrupted. {_stored(publisher.stored)}{doubt}.") from None
+
+
+def _explain(error: PubSubError, unconfirmed: list[Place]) -> str:
     """Restate the failure of a request in terms of the input."""
     problem = str(error)
     # The broker counts within one request, which starts at the first unconfirmed one.

@@ -1,88 +1,28 @@
 import gzip
-import io
 import json
+import os
+import pty
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
+from click.testing import CliRunner
 
-from pubsub_cli import json_files
-from pubsub_schemas.errors import InvalidJson
-from support.broker import COMMAND
+from pubsub_cli import publish as publishing
+from support.broker import COMMAND, run_command
+from support.cases import shared_file
 
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
-PRETTY = json.dumps(EVENTS, indent=0)
-
-FORMS = {
-    "ndjson": LINES.encode(),
-    "no final newline": LINES.strip().encode(),
-    "blank lines": ("\n" + LINES.replace("\n", "\n \n")).encode(),
-    "bom and crlf": LINES.replace("\n", "\r\n").encode("utf-8-sig"),
-    "joined with boms": b"".join(line.encode("utf-8-sig") for line in LINES.splitlines(True)),
-    "utf-16": LINES.encode("utf-16"),
-    "utf-16 without bom": LINES.encode("utf-16-be"),
-    "gzip": gzip.compress(LINES.encode()),
-    "gzipped utf-16": gzip.compress(LINES.encode("utf-16")),
-    "array": json.dumps(EVENTS).encode(),
-    "pretty array": PRETTY.encode(),
-    "pretty objects": "\n".join(json.dumps(event, indent=2) for event in EVENTS).encode(),
-}
-
-
-def read(data):
-    return list(json_files.read_values(io.BufferedReader(io.BytesIO(data))))
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_every_form_reads_alike(form):
-    values = [value for value, _ in read(FORMS[form])]
-    assert values == ([EVENTS] if "array" in form else EVENTS)
-
-
-def test_values_know_their_lines():
-    assert read(b'\n{"a":\n1} {}\n\n[]') == [({"a": 1}, 2), ({}, 3), ([], 5)]
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b'{}\n\n{"a": 1, "a": 2}\n', "line 3, column 10: this key is repeated"),
-        (b'{}\n[\n{"a": {"b": 1,\n"b": 2}}]', "line 4, column 1: this key is repeated"),
-        (b'{}\n{"a": NaN}', "line 2, column 7: JSON has no NaN"),
-        (b'{}\n{"a": "Z\xfcrich"}', "line 2, column 7: invalid Unicode"),
-        (b'{}\n{"a": 1\n{}\n', "line 2, column 8: this is not JSON"),
-        (b'{}\n{"a": [1,', "line 2, column 10: this is not JSON"),
-        (b"{}\n}\n", "line 2, column 1: this is not JSON"),
-        (b"[\n{},\n]", "remove the comma"),
-        (b"// trucks, today\n{}", "line 1, column 1: JSON has no comments"),
-        (b"```json\n{}\n```", "Markdown fence"),
-        (b"id,lat\na,1\n", "CSV, which is not supported yet"),
-        ('"id";"lat"\r\n'.encode("utf-16"), "CSV"),
-        (LINES.encode("utf-16")[:-1], "invalid Unicode"),
-        (FORMS["gzip"][:-9], "gzip data is damaged"),
-        (b"[" * 100_000, "nested too deeply"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_faults_are_named_with_their_place(data, message):
-    with pytest.raises(InvalidJson, match=message):
-        read(data)
-
-
-def test_one_value_is_bounded_and_a_file_of_many_is_not(monkeypatch):
-    monkeypatch.setattr(json_files, "VALUE_CHARS_MAX", 20)
-    assert len(read(b"{}\n" * 100)) == 100
-    for data in (b"{}\n[" + b"1," * 20, b"{}\n[\n" + b"1,\n" * 20):
-        with pytest.raises(InvalidJson, match="line 2: this value is over"):
-            read(data)
 
 
 def test_a_file_and_standard_input(tenant, tmp_path):
     path = tmp_path / "events.json"
-    path.write_bytes(FORMS["pretty array"])
+    path.write_text(json.dumps(EVENTS, indent=0))
     assert tenant.run("publish", path) == (0, "Published 2 events.\n", "")
-    assert tenant.run("publish", "-", stdin=FORMS["gzipped utf-16"], token=True).status == 0
+    zipped = gzip.compress(LINES.encode("utf-16"))
+    assert tenant.run("publish", "-", stdin=zipped, token=True).status == 0
     assert tenant.visible() == EVENTS * 2
 
 
@@ -91,12 +31,17 @@ def test_to(tenant):
     assert (tenant.visible("bob"), tenant.visible("cy")) == ([{"n": 1}], [])
 
 
-def test_a_slow_pipe_is_sent_as_it_comes_and_sigterm_gives_the_count(tenant):
+@pytest.mark.parametrize(
+    "pieces",
+    [[b'{"n": 0}\n', b'{"n": 1}\n'], [b'[{"n": 0}', b',{"n": 1}'], [b"n,m\n0,\n", b"1,\n"]],
+    ids=["ndjson", "array", "csv"],
+)
+def test_a_slow_pipe_is_sent_as_it_comes_and_sigterm_gives_the_count(tenant, pieces):
     client = tenant.client()
     client.create_subscription()
     with client.stream() as stream, tenant.start("publish") as process:
-        for n in range(2):
-            process.stdin.write(b'{"n": %d}\n' % n)
+        for n, piece in enumerate(pieces):
+            process.stdin.write(piece)
             process.stdin.flush()
             assert next(stream).data == {"n": n}
         process.send_signal(signal.SIGTERM)
@@ -108,7 +53,7 @@ def test_a_slow_pipe_is_sent_as_it_comes_and_sigterm_gives_the_count(tenant):
     ("line", "message"),
     [
         (b'{"a": 1, "a": 2}', "line 4, column 10: this key is repeated"),
-        (b'[{"n": 2}, 3]', "item 2 of the array at line 4: this is not an object"),
+        (b'[3, {"n": 2}]', "line 4, item 1: this is not an object"),
     ],
 )
 def test_a_fault_stops_the_input_there(tenant, line, message):
@@ -146,3 +91,108 @@ def test_a_closed_standard_stream_is_named(arguments, closed):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith(f"Error: standard {closed} is closed; ")
+
+
+def test_a_spreadsheets_export_is_filtered_by_number(tenant, tmp_path):
+    path = tmp_path / "fleet.CSV"
+    rows = "Flotte, März\r\n\r\nid;temp;zip\r\n007;4,5;1011\r\n008;12;NA\r\n009;NA;8001\r\n"
+    path.write_bytes(rows.encode("cp1252"))
+    assert tenant.run("publish", path).error.endswith("cp1252 (--encoding). 0 events were stored.")
+
+    result = tenant.run("publish", path, "--encoding", "cp1252", "--type", "zip=text")
+    assert (result.status, result.stdout) == (0, "Published 3 events.\n")
+    assert result.stderr.startswith("Warning: line 3: this is taken as the header")
+    cold = tenant.run("subscribe", "temp < 5", "--start", "earliest", "--count", "1")
+    assert cold.lines == [{"id": "007", "temp": 4.5, "zip": "1011"}]
+
+
+def test_real_positions_arrive_whole(tenant):
+    path = shared_file("data/ais_nyharbor_2020-06-30.csv")
+    result = tenant.run("publish", stdin=gzip.compress(path.read_bytes()))
+    assert result.stdout == "Published 8,689 events.\n"
+    events = tenant.visible()
+    assert len({event["MMSI"] for event in events}) == 295
+    assert (events[1]["LAT"], events[1]["VesselName"]) == (40.54291, "CG SHRIKE")
+    assert "IMO" not in events[1]
+
+
+def test_a_dry_run_needs_no_broker_and_flattening_refuses_a_collision(tmp_path):
+    path = tmp_path / "events.json"
+    path.write_text('{"a": {"b": [1, {}]}}\n{"a": {"b": 1}, "a_b": 2}')
+    result = run_command("publish", path, "--dry-run", "--flatten")
+    assert (result.returncode, result.stdout) == (1, '{"a_b_0":1,"a_b_1":{}}\n')
+    assert result.stderr.startswith("Error: line 2: two fields would get the same flat key")
+
+
+class Clock:
+    """Stands in for `time`. It moves only when slept on."""
+
+    def __init__(self):
+        self.now_s = 100
+        self.sleeps_s = []
+
+    def monotonic(self):
+        return self.now_s
+
+    def sleep(self, duration_s):
+        self.now_s += duration_s
+        self.sleeps_s.append(duration_s)
+
+
+@pytest.mark.parametrize(
+    ("flags", "sleeps_s"),
+    [
+        (["--rate", "4"], [0.25, 0.25, 0.25]),
+        (["--replay", "at"], [60, 3600, 3540]),
+        (["--replay", "at", "--speed", "60"], [1, 119]),
+        (["--replay", "at", "--speed", "60", "--rate", "0.5"], [2, 2, 116]),
+    ],
+)
+def test_pacing(tenant, tmp_path, monkeypatch, flags, sleeps_s):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
+    monkeypatch.setattr(publishing, "time", clock := Clock())
+    times = ["2026-01-01 00:00", "2026-01-01T00:01:00Z", "NA", "2026-01-01T03:00:00+01:00"]
+    path = tmp_path / "events.csv"
+    path.write_text("n,at\n" + "".join(f"{n},{at}\n" for n, at in enumerate(times)))
+    cert = tenant.credential()["cert"]
+    reach = ["--url", tenant.broker.url, "--dir", tenant.broker.dir, "--cert", cert]
+    result = CliRunner().invoke(publishing.publish, [*map(str, [path, *reach, *flags])])
+    assert result.output == "Published 4 events.\n"
+    assert clock.sleeps_s == sleeps_s
+    assert [event["n"] for event in tenant.visible()] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--rate 0", "--rate nan", "--speed 2", "--type id", "--encoding zip", "--delimiter ab"],
+)
+def test_unusable_flags(monkeypatch, flags):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
+    result = CliRunner().invoke(publishing.publish, flags.split())
+    assert result.exit_code == 2
+    assert flags.split()[0] in result.stderr.splitlines()[-1]
+
+
+def test_a_terminal_gets_a_progress_bar(tenant, tmp_path):
+    path = tmp_path / "events.csv"
+    path.write_text("n,m\n" + "1,2\n" * 1500)
+    cert = tenant.credential()["cert"]
+    reach = ["--url", tenant.broker.url, "--dir", tenant.broker.dir, "--cert", cert]
+    screen, terminal = pty.openpty()
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": terminal,
+        "env": {**os.environ, "TERM": "xterm"},
+    }
+    with subprocess.Popen([*COMMAND, "publish", path, *reach], **options) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # Linux reports the end of a terminal as an error.
+            while piece := os.read(screen, 1 << 16):
+                shown += piece
+        os.close(screen)
+        assert process.stdout.read() == b"Published 1,500 events.\n"
+    assert b"100%" in shown
+    assert b"1,500 events" in shown

@@ -1,0 +1,239 @@
+"""Finds a table's delimiter, header, decimal mark and kinds of column, from its first lines."""
+
+import csv
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from pubsub_schemas.times import parse_time
+from pubsub_sgx._files import cells
+from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.options import ColumnType, Options
+from pubsub_sgx._files.text import RECORD_CHARS_MAX
+
+# In order of preference: commas turn up inside cells more often than tabs and semicolons do.
+DELIMITERS = "\t;,|"
+
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    last_line: int
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    index: int
+    """Its place in a row. A column with no name is left out of the layout."""
+    kind: Literal["text", "number", "boolean", "any"]
+    """What the sample mostly holds, unless it is `stated`; "any" if the sample has no value."""
+    stated: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    quoted: bool
+    """False for TSV in which a quotation mark is a character like any other."""
+    decimal: str | None
+    """None if no cell of the sample has a fraction."""
+    header: Row | None
+    first_line: int
+    """The line, from 1, with which the data starts."""
+    width: int
+    """The cells in a row, with any that have no name."""
+    columns: tuple[Column, ...]
+    titles: tuple[int, ...]
+    """The lines above the header that were taken for a title."""
+
+
+def detect_layout(sample: str, options: Options) -> Layout:
+    """The layout of the table that starts with these whole lines. Raises InvalidFile."""
+    lines = [line.removeprefix("\ufeff") + "\n" for line in sample.split("\n")]
+    hint = _EXCEL_HINT.fullmatch(lines[0])
+    start = options.header_line or (2 if hint else 1)
+    stated = options.delimiter or (hint and hint[1]) or (options.format == "tsv" and "\t")
+    splits = [_Split(lines, start, each, options) for each in stated or DELIMITERS]
+    split = max(splits, key=_Split.merit)
+    if split.width == 1 and not stated:
+        split = splits[DELIMITERS.index(",")]
+
+    header, data = None, split.rows
+    if options.header_line or not options.columns:
+        if not split.rows or (options.header_line and split.rows[0].line != start):
+            problem, fix = "there is no header here", "state the line that has the column names"
+            raise InvalidFile(f"line {start}", problem, fix, "header_line")
+        header, *data = split.rows[split.header_index :]
+        next(read_rows(lines, header.line, split.delimiter, split.quoted))  # Checks its quotes.
+    names = _names(header, data, options)
+    width = len(names) if header is None else max(len(names), len(header.cells))
+    _check_types(options, names)
+
+    data = [row for row in data if header is None or row.cells != header.cells]
+    values = {name: _values(data, index) for index, name in enumerate(names) if name}
+    numeric = [found for name, found in values.items() if options.types.get(name) != "text"]
+    decimal = options.decimal or _decimal(numeric, split.delimiter)
+    columns = tuple(
+        _column(name, names.index(name), found, decimal or ".", options.types.get(name))
+        for name, found in values.items()
+    )
+    return Layout(
+        delimiter=split.delimiter,
+        quoted=split.quoted,
+        decimal=decimal,
+        header=header,
+        first_line=start if header is None else header.last_line + 1,
+        width=width,
+        columns=columns,
+        titles=tuple(row.line for row in split.rows[: split.header_index]),
+    )
+
+
+def read_rows(
+    lines: Iterable[str], start: int, delimiter: str, quoted: bool, *, strict: bool = True
+) -> Iterator[Row]:
+    """The rows from line `start` on that are not blank, with their cells stripped."""
+    csv.field_size_limit(max(csv.field_size_limit(), RECORD_CHARS_MAX))
+    reader = csv.reader(
+        islice(lines, start - 1, None),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+    line = start
+    try:
+        for row in reader:
+            if any(stripped := [cell.strip() for cell in row]):
+                yield Row(line, stripped, start + reader.line_num - 1)
+            line = start + reader.line_num
+    except csv.Error:
+        problem = "a cell's quotation marks do not close where the cell ends"
+        fix = 'put the whole cell in quotes, and write each quote inside it as ""'
+        raise InvalidFile(f"line {line}", problem, fix) from None
+
+
+def settle_decimal(cell: str, line: int, delimiter: str) -> str | None:
+    """The decimal mark that one cell shows, where nothing else does."""
+    marks = cells.decimal_marks(cell)
+    if len(marks) < 2:
+        return marks or None
+    if "." in cell and delimiter != ";":
+        return "."
+    problem = f"{cell} could have a decimal mark or a thousands separator"
+    raise InvalidFile(f"line {line}", problem, "state the decimal mark", "decimal")
+
+
+class _Split:
+    """The sample, as one delimiter would cut it."""
+
+    def __init__(self, lines: list[str], start: int, delimiter: str, options: Options) -> None:
+        self.delimiter = delimiter
+        self.quoted = delimiter != "\t" or _quotes_pair_up(lines, start)
+        # A title may have any quotes, and the sample may end inside a cell.
+        self.rows = list(read_rows(lines, start, delimiter, self.quoted, strict=False))
+        widths = Counter(len(row.cells) for row in reversed(self.rows))
+        self.width, self.fitting = widths.most_common(1)[0] if widths else (1, 0)
+        self.header_index = 0 if options.header_line or options.columns else self._find_header()
+
+    def merit(self) -> tuple[bool, bool, int, int]:
+        table = self.rows[self.header_index :]
+        is_table = self.width > 1 and 2 * self.fitting >= len(table)
+        starts_well = all(len(row.cells) == self.width for row in table[:2])
+        return is_table, starts_well, -table[0].line if table else 0, self.fitting
+
+    def _find_header(self) -> int:
+        """Titles, comments and rows of group names fill at most half of the table's width."""
+        filled = [sum(map(bool, row.cells)) for row in self.rows]
+        used = min(self.width, max(filled, default=0))
+        for index, row in enumerate(self.rows):
+            is_comment = row.cells[0].startswith("#") and len(row.cells) != self.width
+            if not is_comment and (2 * filled[index] > used or _is_indexed(row, self.width)):
+                return index
+        return 0
+
+
+def _quotes_pair_up(lines: list[str], start: int) -> bool:
+    """Spreadsheets quote the cells of TSV as those of CSV. Most other programs never do."""
+    for ending in ([], ['"']):
+        with suppress(InvalidFile):
+            list(read_rows([*lines, *ending], start, "\t", quoted=True))
+            return True
+    return False
+
+
+def _is_indexed(header: Row, width: int) -> bool:
+    """pandas and R write a first column of row numbers, and give it no name."""
+    return len(header.cells) == width > 1 and not header.cells[0] and all(header.cells[1:])
+
+
+def _names(header: Row | None, data: list[Row], options: Options) -> list[str]:
+    names = list(options.columns or (header.cells if header else ()))
+    place = f"line {header.line}" if header and not options.columns else "the column names"
+    if header and not options.header_line and any(map(_is_value, names)):
+        fix = "state that it is the header, or give the names of the columns"
+        raise InvalidFile(place, "this looks like data, not column names", fix, "header_line")
+    # Spreadsheets break long names over lines.
+    names = [" ".join(name.split()) for name in names]
+    if header and not options.columns and _is_indexed(header, len(names)):
+        names[0] = "index" if any(row.cells[0] for row in data) else ""
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise InvalidFile(place, f'{count} columns are named "{name}"', "rename all but one")
+    return names
+
+
+def _is_value(cell: str) -> bool:
+    return any(cells.number(cell, mark) is not None for mark in ".,") or bool(parse_time(cell))
+
+
+def _check_types(options: Options, names: list[str]) -> None:
+    for name in options.types:
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
+            fix = f'did you mean "{close[0]}"?' if close else "use a name from the header"
+            raise InvalidFile(f'column "{name}"', "the table has no such column", fix, "types")
+
+
+def _values(data: list[Row], index: int) -> dict[str, int]:
+    """The distinct values of a column, each with the line on which it first stands."""
+    found = {row.cells[index]: row.line for row in reversed(data) if index < len(row.cells)}
+    return {cell: line for cell, line in found.items() if cell not in cells.MISSING}
+
+
+def _decimal(columns: list[dict[str, int]], delimiter: str) -> str | None:
+    """The mark that cells such as `12,5` show. `1,234` shows nothing, and needs another to."""
+    first: dict[str, tuple[int, str]] = {}
+    for line, cell in sorted((line, cell) for found in columns for cell, line in found.items()):
+        first.setdefault(cells.decimal_marks(cell), (line, cell))
+    if "." in first and "," in first and delimiter != ",":
+        (line, cell), (other_line, other) = sorted([first["."], first[","]], reverse=True)
+        problem = f"{cell} has another decimal mark than {other} on line {other_line}"
+        raise InvalidFile(f"line {line}", problem, "state the decimal mark", "decimal")
+    for marks in (".", ",", ".,"):
+        if marks in first:
+            return settle_decimal(first[marks][1], first[marks][0], delimiter)
+    return None
+
+
+def _column(
+    name: str, index: int, distinct: dict[str, int], decimal: str, stated: ColumnType | None
+) -> Column:
+    if stated is not None:
+        return Column(name, index, stated, stated=True)
+    if not distinct:
+        return Column(name, index, "any")
+    if distinct.keys() <= cells.BOOLEANS.keys():
+        return Column(name, index, "boolean")
+    numbers = sum(cells.exact_number(cell, decimal) is not None for cell in distinct)
+    # One postcode of 02134 makes 10001 a postcode too: a filter could not match both otherwise.
+    is_text = 2 * numbers < len(distinct) or any(map(cells.is_code, distinct))
+    return Column(name, index, "text" if is_text else "number")

@@ -1,0 +1,152 @@
+"""Turns a file or a pipe into text, a piece at a time."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import select
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, cast
+
+from pubsub_sgx._files.errors import InvalidFile
+
+# One event is parsed in memory, so it has a bound. A file of many has none.
+RECORD_CHARS_MAX = 16 << 20
+SAMPLE_CHARS = 256 << 10
+
+_CHUNK_BYTES = 64 << 10
+_PAUSE_S = 0.5
+_GZIP_FIRST_BYTE = b"\x1f"
+_OTHER_KINDS = {
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): ("a workbook or a zip archive", "save the data as CSV"),
+    (b"PAR1\x15", b"ARROW1\0"): ("Parquet or Arrow", "export it as CSV or NDJSON"),
+    (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): ("compressed, but not by gzip", "unpack it"),
+}
+_TWO_LINES = re.compile(r"\s*+[^\n]++\n\s*+[^\n]++\n")
+
+
+class Text:
+    """The text of a buffered binary file, unzipped, with each line ending in a line feed.
+
+    Unless `encoding` is given, it is UTF-8, or the UTF-16 or UTF-32 that the first bytes show.
+    Reading gives all that comes before a fault, and then raises InvalidFile.
+    """
+
+    def __init__(self, source: IO[bytes], encoding: str | None = None) -> None:
+        self._source = source
+        self._fault: InvalidFile | None = None
+        self._ahead: deque[str] = deque()
+        self._unread = self._decode(encoding)
+
+    def opening(self) -> str:
+        """The start of the text, with something in it that is not blank. Nothing is used up."""
+        while not (head := "".join(self._ahead)).strip() and len(head) < SAMPLE_CHARS:
+            if not self._look_ahead():
+                break
+        return head
+
+    def sample(self) -> str:
+        """The whole lines of the first SAMPLE_CHARS. Nothing is used up.
+
+        A live feed must not wait for so much, so two lines will do once a pipe has gone quiet.
+        """
+        while len(head := "".join(self._ahead)) < RECORD_CHARS_MAX:
+            if _TWO_LINES.match(head) and (len(head) >= SAMPLE_CHARS or self._is_quiet()):
+                break
+            if not self._look_ahead():
+                if self._fault is None:
+                    return head
+                if not _TWO_LINES.match(head):
+                    raise self._fault
+                break
+        return head[: head.find("\n", SAMPLE_CHARS) + 1 or head.rfind("\n") + 1]
+
+    def chunks(self) -> Iterator[str]:
+        """All of the text, in pieces that end anywhere, each as soon as it has arrived."""
+        while self._ahead or self._look_ahead():
+            yield self._ahead.popleft()
+        if self._fault is not None:
+            raise self._fault
+
+    def lines(self) -> Iterator[str]:
+        rest, count = "", 0
+        for chunk in self.chunks():
+            *whole, rest = (rest + chunk).split("\n")
+            # Files that were joined with `cat` have a byte-order mark each.
+            yield from (line.removeprefix("\ufeff") + "\n" for line in whole)
+            count += len(whole)
+            if len(rest) > RECORD_CHARS_MAX:
+                raise too_long(count + 1)
+        if rest:
+            yield rest
+
+    def _look_ahead(self) -> bool:
+        try:
+            self._ahead.append(next(self._unread))
+        except StopIteration:
+            return False
+        except InvalidFile as fault:
+            self._fault = fault
+            return False
+        return True
+
+    def _is_quiet(self) -> bool:
+        with suppress(OSError, ValueError):  # What has no descriptor never makes us wait.
+            return not select.select([self._source], [], [], _PAUSE_S)[0]
+        return False
+
+    def _decode(self, encoding: str | None) -> Iterator[str]:
+        line = 1
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        try:
+            stream = _unzipped(self._source)
+            encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
+            for index, piece in enumerate(_decoded(stream, encoding)):
+                piece = newlines.decode(piece if index else piece.removeprefix("\ufeff"))
+                line += piece.count("\n")
+                yield piece
+            yield newlines.decode("", final=True)
+        except UnicodeError:
+            problem = f"this is not valid {str(encoding).upper().removesuffix('-SIG')}"
+            fix = "save the file as UTF-8, or state its encoding, such as cp1252"
+            raise InvalidFile(f"line {line}", problem, fix, "encoding") from None
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            problem = "the gzip data is damaged or cut short"
+            raise InvalidFile(f"line {line}", problem, "compress the file again") from None
+
+
+def too_long(line: int) -> InvalidFile:
+    problem = f"what starts here is over {RECORD_CHARS_MAX >> 20} MiB"
+    return InvalidFile(f"line {line}", problem, "write one event a line")
+
+
+def _unzipped(source: IO[bytes]) -> io.BufferedReader | gzip.GzipFile:
+    stream: io.BufferedReader | gzip.GzipFile = cast(io.BufferedReader, source)
+    if stream.peek(1).startswith(_GZIP_FIRST_BYTE):
+        stream = gzip.GzipFile(fileobj=stream)
+    for marks, (kind, fix) in _OTHER_KINDS.items():
+        if stream.peek(8).startswith(marks):
+            raise InvalidFile("line 1", f"this is {kind}", fix)
+    return stream
+
+
+def _decoded(stream: io.BufferedReader | gzip.GzipFile, encoding: str) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder(encoding)()
+    while data := stream.read1(_CHUNK_BYTES):
+        state = decoder.getstate()
+        try:
+            yield decoder.decode(data)
+        except UnicodeError:
+            # Again byte by byte, so that nothing before the fault is lost.
+            decoder.setstate(state)
+            good = []
+            with suppress(UnicodeError):
+                for index in range(len(data)):
+                    good.append(decoder.decode(data[index : index + 1]))
+            yield "".join(good)
+            raise
+    yield decoder.decode(b"", final=True)
