@@ -12,6 +12,7 @@ from typing import Any
 from pubsub_policy.policies import normalize
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.authenticator import Authenticator
+from pubsub_proxy.identity.outside_cas import parse_client_cas
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.log.chain import Log, RecordMissing
@@ -20,6 +21,7 @@ from pubsub_proxy.log.store import Store
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.routing import matcher_link
 from pubsub_proxy.routing.roster import Launcher
+from pubsub_proxy.selis.service import Listeners, Selis
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.vault import open_vault
 from pubsub_proxy.web import server
@@ -42,11 +44,12 @@ class Proxy:
     def __init__(self, settings: Settings, launch: Launcher | None = None) -> None:
         self._settings = settings
         self._launch = launch
-        self._listed = _listed_policies(settings)
+        self._listed = listed_policies(settings)
         self._vault = vault = open_vault(settings)
         tickets = Tickets(vault.log_keys().ticket_key())
-        self._trust = Trust(vault, server.tls_context)
+        self._trust = Trust(vault, parse_client_cas(settings), server.tls_context)
         self._authenticator = Authenticator(self._trust, tickets, settings)
+        self._selis = Selis(settings, self._authenticator)
         self._link_tls = matcher_link.tls_context(vault.link_trust, vault.link_proxy)
 
     async def run(
@@ -59,11 +62,11 @@ class Proxy:
         log_id = self._vault.log_keys().log_id
         async with aclosing(await open_store(self._settings, self._vault.log, log_id)) as store:
             broker = await self._restore(store)
-            with listen() as listener:
-                await self._serve(broker, listener, on_ready, stop)
+            with listen() as listener, self._selis.listen() as selis:
+                await self._serve(broker, listener, selis, on_ready, stop)
                 while not stop.is_set():
                     logger.warning("the log was trimmed past this proxy; reading its checkpoint")
-                    await self._serve(await self._restore(store), listener, None, stop)
+                    await self._serve(await self._restore(store), listener, selis, None, stop)
 
     async def _restore(self, store: Store, attempts: int = _RESTORE_ATTEMPTS) -> Broker:
         log = Log(store, self._vault.log_keys())
@@ -81,6 +84,7 @@ class Proxy:
         self,
         broker: Broker,
         listener: socket.socket,
+        selis: Listeners | None,
         on_ready: Callable[[Broker, int], None] | None,
         stop: asyncio.Event,
     ) -> None:
@@ -89,7 +93,7 @@ class Proxy:
         web = server.Server(App(broker, self._authenticator), tls, self._settings, capacity)
         ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
-            watches = watch_keys(broker.log, self._vault.log_keys), self._trust.watch()
+            watches = watch_keys(broker.log, self._vault.log_keys), self._authenticator.watch()
             jobs = broker.run(), *watches, stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
@@ -98,7 +102,10 @@ class Proxy:
             if on_ready is not None:
                 on_ready(broker, listener.getsockname()[1])
             with listener.dup() as own:  # The server closes the socket that it is given.
-                await web.serve_until(ending, own)
+                async with asyncio.TaskGroup() as ports:
+                    ports.create_task(web.serve_until(ending, own))
+                    if selis is not None:
+                        ports.create_task(self._selis.serve_until(ending, selis, broker, capacity))
             with suppress(TimeoutError, Unavailable):
                 await asyncio.wait_for(broker.streams.presence.leave(), _LEAVE_TIMEOUT_S)
             for task in background:
@@ -112,7 +119,7 @@ async def _wait_for_matchers(broker: Broker, stop: asyncio.Event) -> None:
         await asyncio.sleep(1 / 50)
 
 
-def _listed_policies(settings: Settings) -> list[tuple[str, dict[str, Any]]]:
+def listed_policies(settings: Settings) -> list[tuple[str, dict[str, Any]]]:
     listed = []
     for i, document in enumerate(settings.policies):
         org = check_name(document.get("org"), f"policies[{i}].org", InvalidPolicy)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pubsub_proxy.enclave_settings import EnclaveSettings
 from pubsub_proxy.log.settings import LogSettings
+from pubsub_proxy.selis.settings import SelisSettings
 from pubsub_proxy.web.settings import WebSettings
 from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.limits import KIB, MIB, Limits, setting
@@ -21,7 +22,7 @@ _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 
 
 @dataclass(frozen=True)
-class Settings(EnclaveSettings, LogSettings, WebSettings, Limits):
+class Settings(SelisSettings, EnclaveSettings, LogSettings, WebSettings, Limits):
     dir: Path = setting(Path(".pubsub-sgx"), "Folder of the keys, `config.toml` and the log")
     data_dir: Path | None = setting(None, "Folder of `log.sqlite`, if that is not `dir`")
     host: str = setting("127.0.0.1", "Address to listen on")
@@ -29,6 +30,8 @@ class Settings(EnclaveSettings, LogSettings, WebSettings, Limits):
     server_names: tuple[str, ...] = setting((), "More names and addresses for its certificate")
     server_cert: Path | None = setting(None, "PEM file with your own certificate, chain and key")
     anonymous: bool = setting(False, "Let callers without a credential subscribe")
+    issuers: tuple[dict[str, Any], ...] = setting((), "OpenID Connect issuers whose tokens count")
+    client_cas: tuple[dict[str, Any], ...] = setting((), "Outside CAs whose certificates count")
     policies: tuple[dict[str, Any], ...] = setting((), "Standing policies, each with an `org`")
     workers: int = setting(1, "Processes of `proxy`, on a JetStream log", high=64)
     matchers: int | str = setting(1, "Matchers that `serve` starts, or MIN:MAX to scale with load")

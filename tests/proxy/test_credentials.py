@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from pubsub_proxy.identity import authority
-from pubsub_proxy.identity.certificates import read_certificate, subject_of
+from pubsub_proxy.identity.certificates import Signer, own_identity, read_certificate, subject_of
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token, sign_token
@@ -16,6 +16,7 @@ from pubsub_schemas.identity import Identity
 NOW_S = time.time() // 1 + 0.25
 WHO = Identity("Müller & Söhne", "truck 7", frozenset({"a,b", "c"}), frozenset({"publish"}))
 CA = authority.new_authority("test", NOW_S)
+SIGNERS = [Signer(CA.certificate, own_identity)]
 KEY = authority.new_key()
 CLAIMS = {"iss": "pubsub-sgx", "aud": "pubsub-sgx", "exp": NOW_S + 60, "org": "acme", "sub": "x"}
 
@@ -25,7 +26,7 @@ def certificate_for(subject):
 
 
 def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
-    from_certificate = read_certificate(frozenset(), certificate_for(subject_of(WHO)))
+    from_certificate = read_certificate(SIGNERS, certificate_for(subject_of(WHO)))
     from_token = read_token(KEY.public_key(), sign_token(KEY, WHO, NOW_S, 60).encode())
     assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25)
     with pytest.raises(Unauthenticated, match="not valid yet"):
@@ -39,7 +40,7 @@ def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
 )
 def test_a_certificate_that_could_be_misread_is_refused(subject):
     with pytest.raises(Unauthenticated):
-        read_certificate(frozenset(), certificate_for(x509.Name.from_rfc4514_string(subject)))
+        read_certificate(SIGNERS, certificate_for(x509.Name.from_rfc4514_string(subject)))
 
 
 @pytest.mark.parametrize(

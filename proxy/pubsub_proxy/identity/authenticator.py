@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+import asyncio
+from collections.abc import Callable
+from functools import lru_cache
 
 from pubsub_proxy.identity.certificates import read_certificate
 from pubsub_proxy.identity.credential import (
@@ -11,13 +13,40 @@ from pubsub_proxy.identity.credential import (
     invalid_credential,
     missing_credential,
 )
+from pubsub_proxy.identity.issuer_keys import IssuerKeys
+from pubsub_proxy.identity.issuer_tokens import UnknownKey, claimed_issuer, read_issuer_token
+from pubsub_proxy.identity.issuers import parse_issuers
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token
 from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.settings import Settings
+from pubsub_schemas.limits import KIB
 
-# Verifying a signature costs more than all the rest of a small publish. Refusals are not cached.
 _CACHED_CREDENTIALS = 4096
+_CACHED_BYTES_MAX = 8 * KIB  # Of each, since outside issuers choose their size.
+
+
+class _Cache:
+    """Verifying a signature costs more than all the rest of a small publish.
+
+    Refusals are not cached.
+    """
+
+    def __init__(self, read: Callable[[bytes], Credential], groups_max: int) -> None:
+        self._read = read
+        self._groups_max = groups_max
+        self._cached = lru_cache(_CACHED_CREDENTIALS)(self._verify)
+        self.clear = self._cached.cache_clear
+
+    def read(self, proof: bytes) -> Credential:
+        return self._cached(proof) if len(proof) <= _CACHED_BYTES_MAX else self._verify(proof)
+
+    def _verify(self, proof: bytes) -> Credential:
+        credential = self._read(proof)
+        if len(credential.identity.groups) > self._groups_max:
+            problem = f"the credential has over {self._groups_max} groups"
+            raise invalid_credential(problem, "get one with fewer")
+        return credential
 
 
 class Authenticator:
@@ -25,8 +54,19 @@ class Authenticator:
         self.trust = trust
         self.tickets = tickets
         self._settings = settings
-        self._read_token = lru_cache(_CACHED_CREDENTIALS)(partial(read_token, trust.token_key))
-        self._read_certificate = lru_cache(_CACHED_CREDENTIALS)(read_certificate)
+        self._tokens = _Cache(self._read_token, settings.max_groups)
+        self._certificates = _Cache(self._read_certificate, settings.max_groups)
+        trust.listeners.append(self._certificates.clear)
+        self._issuers: dict[str | None, IssuerKeys] = {
+            issuer.url: IssuerKeys(issuer, self._tokens.clear) for issuer in parse_issuers(settings)
+        }
+
+    async def watch(self) -> None:
+        """Follows the broker's certificates and the issuers' keys, for ever."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.trust.watch())
+            for source in self._issuers.values():
+                tasks.create_task(source.watch())
 
     async def authenticate(
         self,
@@ -42,14 +82,31 @@ class Authenticator:
             scheme, _, token = authorization.partition(b" ")
             if scheme.lower() != b"bearer":
                 raise invalid_credential("the Authorization header is not `Bearer TOKEN`")
-            credential = self._read_token(token.strip())
+            try:
+                credential = self._tokens.read(token.strip())
+            except UnknownKey as unknown:
+                credential = await self._read_with_new_keys(unknown.issuer_url, token.strip())
         elif certificate is not None:
-            credential = self._read_certificate(self.trust.dropped_cas, certificate)
+            credential = self._certificates.read(certificate)
         elif self._settings.anonymous:
             return NO_CREDENTIAL
         else:
             raise missing_credential()
         credential.check_current(now_s)
-        if len(credential.identity.groups) > self._settings.max_groups:
-            raise invalid_credential(f"the credential has over {self._settings.max_groups} groups")
         return credential
+
+    async def _read_with_new_keys(self, issuer_url: str, token: bytes) -> Credential:
+        await self._issuers[issuer_url].refresh()
+        try:
+            return self._tokens.read(token)
+        except UnknownKey:
+            problem = "the token is not signed by a key that its issuer publishes"
+            raise invalid_credential(problem, "get a new one from its issuer") from None
+
+    def _read_token(self, token: bytes) -> Credential:
+        if self._issuers and (source := self._issuers.get(claimed_issuer(token))):
+            return read_issuer_token(source.issuer, source.keys, token)
+        return read_token(self.trust.token_key, token)
+
+    def _read_certificate(self, der: bytes) -> Credential:
+        return read_certificate(self.trust.signers, der)

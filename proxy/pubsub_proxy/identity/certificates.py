@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.x509.oid import NameOID
 
 from pubsub_proxy.identity.authority import issued_at_s
@@ -10,15 +14,30 @@ from pubsub_proxy.identity.credential import Credential, invalid_credential
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity, check_identity
 
-_ROLE = "role:"
+ROLE_PREFIX = "role:"
+
 _COMMON_NAME_BYTES_MAX = 64  # RFC 5280
+_UNREADABLE = (
+    ValueError,
+    TypeError,
+    x509.DuplicateExtension,
+    x509.InvalidVersion,
+    x509.UnsupportedGeneralNameType,
+)
+
+
+class Signer(NamedTuple):
+    """A trusted CA, and how to read the certificates that it signs."""
+
+    certificate: x509.Certificate
+    identify: Callable[[x509.Certificate], Identity]
 
 
 def subject_of(identity: Identity) -> x509.Name:
     if len(identity.name.encode()) > _COMMON_NAME_BYTES_MAX:
         problem = f"a certificate holds a name of up to {_COMMON_NAME_BYTES_MAX} bytes"
         raise Invalid("name", problem, "shorten it, or issue a token")
-    units = sorted(identity.groups) + [_ROLE + role for role in sorted(identity.roles)]
+    units = sorted(identity.groups) + [ROLE_PREFIX + role for role in sorted(identity.roles)]
     return x509.Name(
         [
             x509.NameAttribute(NameOID.ORGANIZATION_NAME, identity.org),
@@ -28,30 +47,48 @@ def subject_of(identity: Identity) -> x509.Name:
     )
 
 
-def read_certificate(dropped_cas: frozenset[x509.Name], der: bytes) -> Credential:
-    """TLS has verified the certificate. This reads who it is for."""
+def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
+    """TLS has shown that the caller holds the certificate's key. This reads who it is for.
+
+    The CA whose key signed this very certificate decides. A chain or a name shows nothing, since
+    one trusted CA can make an intermediate with any name, even with another CA's key.
+    """
     try:
         certificate = x509.load_der_x509_certificate(der)
-        orgs, names, units = (
-            [str(attribute.value) for attribute in certificate.subject.get_attributes_for_oid(oid)]
-            for oid in (
-                NameOID.ORGANIZATION_NAME,
-                NameOID.COMMON_NAME,
-                NameOID.ORGANIZATIONAL_UNIT_NAME,
-            )
-        )
-    except ValueError:
+        signer = next((each for each in signers if _has_signed(each, certificate)), None)
+        if signer is None:
+            problem = "the CA that signed the certificate is not listed, or is no longer trusted"
+            raise invalid_credential(problem, "get another, or have that CA added to `client_cas`")
+        identity = signer.identify(certificate)
+        both = certificate, signer.certificate
+        expires_at_s = min(each.not_valid_after_utc for each in both).timestamp()
+        valid_from_s = max(each.not_valid_before_utc for each in both).timestamp()
+    except _UNREADABLE:
         raise invalid_credential("the certificate cannot be read") from None
-    if certificate.issuer in dropped_cas:
-        raise invalid_credential("the certificate is from a CA that is no longer trusted")
+    return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s)
+
+
+def attributes(oid: x509.ObjectIdentifier, certificate: x509.Certificate) -> list[str]:
+    return [str(each.value) for each in certificate.subject.get_attributes_for_oid(oid)]
+
+
+def own_identity(certificate: x509.Certificate) -> Identity:
+    orgs = attributes(NameOID.ORGANIZATION_NAME, certificate)
+    names = attributes(NameOID.COMMON_NAME, certificate)
+    units = attributes(NameOID.ORGANIZATIONAL_UNIT_NAME, certificate)
     if len(orgs) != 1 or len(names) != 1:
         raise invalid_credential("the certificate needs exactly one O and one CN")
-    groups = [unit for unit in units if not unit.startswith(_ROLE)]
-    roles = [unit.removeprefix(_ROLE) for unit in units if unit.startswith(_ROLE)]
+    groups = [unit for unit in units if not unit.startswith(ROLE_PREFIX)]
+    roles = [unit.removeprefix(ROLE_PREFIX) for unit in units if unit.startswith(ROLE_PREFIX)]
     try:
-        identity = check_identity(orgs[0], names[0], groups, roles)
+        return check_identity(orgs[0], names[0], groups, roles)
     except Invalid as error:
         raise invalid_credential(f"the certificate's {error.field} is invalid") from None
-    expires_at_s = certificate.not_valid_after_utc.timestamp()
-    valid_from_s = certificate.not_valid_before_utc.timestamp()
-    return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s)
+
+
+def _has_signed(signer: Signer, certificate: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(signer.certificate)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+        return False
+    return True

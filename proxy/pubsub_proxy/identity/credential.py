@@ -22,7 +22,7 @@ class Credential:
         if now_s >= self.expires_at_s:
             raise Unauthenticated(
                 "the credential has expired",
-                "get a new one with `pubsub-sgx issue`",
+                "get a new one from its issuer, or with `pubsub-sgx issue`",
                 code="credential_expired",
             )
 
@@ -51,7 +51,7 @@ def missing_credential() -> Unauthenticated:
     )
 
 
-def invalid_credential(problem: str) -> Unauthenticated:
-    return Unauthenticated(
-        problem, "get one from this broker with `pubsub-sgx issue`", code="invalid_credential"
-    )
+def invalid_credential(
+    problem: str, fix: str = "get one from this broker with `pubsub-sgx issue`"
+) -> Unauthenticated:
+    return Unauthenticated(problem, fix, code="invalid_credential")

@@ -45,7 +45,8 @@ def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
             claims["org"], claims["sub"], claims.get("groups", []), claims.get("roles", [])
         )
     except jwt.PyJWTError:
-        raise invalid_credential("the token is malformed, or is not this broker's") from None
+        problem = "the token is malformed, or is not this broker's or a listed issuer's"
+        raise invalid_credential(problem) from None
     except Invalid as error:
         raise invalid_credential(f"the token's {error.field} is invalid") from None
     issued_at_s, expires_at_s = claims.get("iat", 0), claims["exp"]

@@ -11,6 +11,9 @@ from typing import NamedTuple, NoReturn
 
 from cryptography import x509
 
+from pubsub_proxy.identity.anchors import add_anchors
+from pubsub_proxy.identity.certificates import Signer, own_identity
+from pubsub_proxy.identity.outside_cas import OutsideCa, check_apart
 from pubsub_proxy.vault import Vault
 from pubsub_schemas.errors import InvalidSetting
 
@@ -22,22 +25,35 @@ logger = logging.getLogger(__name__)
 class _Loaded(NamedTuple):
     contents: tuple[bytes, bytes]
     client_cas: list[x509.Certificate]
+    signers: list[Signer]
     server_certificate: x509.Certificate
     tls: ssl.SSLContext
 
 
 class Trust:
-    def __init__(self, vault: Vault, make_tls: Callable[[Path, Path], ssl.SSLContext]) -> None:
+    def __init__(
+        self,
+        vault: Vault,
+        outside: list[OutsideCa],
+        make_tls: Callable[[Path, Path], ssl.SSLContext],
+    ) -> None:
         self.vault = vault
         self.token_key = vault.token_key()
+        self._outside = outside
         self._make_tls = make_tls
         self._loaded = self._load(None)
         self.tls = self._loaded.tls  # It hands each handshake on to the latest.
-        self.dropped_cas: frozenset[x509.Name] = frozenset()  # Connections may outlast them.
+        self.listeners: list[Callable[[], None]] = []  # Each hears of every change.
 
     @property
     def client_cas(self) -> list[x509.Certificate]:
+        """The broker's own."""
         return self._loaded.client_cas
+
+    @property
+    def signers(self) -> list[Signer]:
+        """A connection may outlast the CA that admitted it, so each request is held to these."""
+        return self._loaded.signers
 
     @property
     def server_certificate(self) -> x509.Certificate:
@@ -59,9 +75,9 @@ class Trust:
     def _adopt(self, loaded: _Loaded) -> None:
         if loaded is self._loaded:
             return
-        known = self.dropped_cas | {each.subject for each in self.client_cas}
-        self.dropped_cas = known - {each.subject for each in loaded.client_cas}
         self._loaded = loaded
+        for listener in self.listeners:
+            listener()
         self.tls.sni_callback = lambda socket, *_: setattr(socket, "context", loaded.tls)
         until = loaded.server_certificate.not_valid_after_utc.date()
         logger.info("serving a certificate valid until %s; CAs: %d", until, len(loaded.client_cas))
@@ -78,7 +94,12 @@ class Trust:
             if b"ENCRYPTED" in contents[1]:  # OpenSSL would ask the terminal for a passphrase.
                 raise InvalidSetting(str(path), "its key has a passphrase", "remove that")
             own = x509.load_pem_x509_certificates(contents[1])[0]
-            return _Loaded(contents, client_cas, own, self._make_tls(cas, path))
+            check_apart(client_cas, self._outside)
+            outside = [signer for each in self._outside for signer in each.signers]
+            signers = [Signer(each, own_identity) for each in client_cas] + outside
+            tls = self._make_tls(cas, path)
+            add_anchors(tls, (signer.certificate for signer in outside))
+            return _Loaded(contents, client_cas, signers, own, tls)
         except (ValueError, ssl.SSLError):
             holds = "certificates" if path == cas else "the certificate, its chain and its own key"
             raise InvalidSetting(

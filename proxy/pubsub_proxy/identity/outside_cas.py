@@ -1,0 +1,115 @@
+"""Companies' own CAs, from the setting `client_cas`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.x509.oid import NameOID
+
+from pubsub_proxy.identity import mapping
+from pubsub_proxy.identity.anchors import read_anchors
+from pubsub_proxy.identity.certificates import ROLE_PREFIX, Signer, attributes
+from pubsub_proxy.settings import Settings
+from pubsub_schemas.documents import check_object
+from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.identity import Identity
+
+E = TypeVar("E", bound=x509.ExtensionType)
+
+_Source = Callable[[x509.Certificate], list[str]]
+
+
+def _extension(certificate: x509.Certificate, kind: type[E]) -> E | None:
+    try:
+        return certificate.extensions.get_extension_for_class(kind).value
+    except x509.ExtensionNotFound:
+        return None
+
+
+def _alternative_names(kind: type[x509.GeneralName], certificate: x509.Certificate) -> list[str]:
+    names = _extension(certificate, x509.SubjectAlternativeName) or ()
+    return [str(name.value) for name in names if isinstance(name, kind)]
+
+
+_SOURCES: dict[str, _Source] = {
+    "CN": partial(attributes, NameOID.COMMON_NAME),
+    "O": partial(attributes, NameOID.ORGANIZATION_NAME),
+    "OU": partial(attributes, NameOID.ORGANIZATIONAL_UNIT_NAME),
+    "DC": partial(attributes, NameOID.DOMAIN_COMPONENT),
+    "UID": partial(attributes, NameOID.USER_ID),
+    "serialNumber": partial(attributes, NameOID.SERIAL_NUMBER),
+    "emailAddress": partial(attributes, NameOID.EMAIL_ADDRESS),
+    "san.email": partial(_alternative_names, x509.RFC822Name),
+    "san.dns": partial(_alternative_names, x509.DNSName),
+    "san.uri": partial(_alternative_names, x509.UniformResourceIdentifier),
+}
+_DEFAULTS = mapping.Sources(*(_SOURCES[name] for name in ("O", "CN", "OU", "OU")))
+
+
+class OutsideCa(NamedTuple):
+    place: str
+    signers: list[Signer]
+
+
+def parse_client_cas(settings: Settings) -> list[OutsideCa]:
+    return [_parse(t, f"client_cas[{i}]", settings) for i, t in enumerate(settings.client_cas)]
+
+
+def check_apart(own: list[x509.Certificate], outside: list[OutsideCa]) -> None:
+    """Refuses a CA that could be taken for one of the broker's, or for one of another entry."""
+    earlier = [("the broker itself", certificate) for certificate in own]
+    for place, signers in outside:
+        for signer in signers:
+            for other_place, other in earlier:
+                if problem := _likeness(signer.certificate, other):
+                    problem = f"a CA here {problem} as one of {other_place}"
+                    raise InvalidSetting(f"{place}.ca", problem, "list only one of the two")
+        earlier += [(place, signer.certificate) for signer in signers]
+
+
+def _likeness(one: x509.Certificate, other: x509.Certificate) -> str | None:
+    if one.public_key() == other.public_key():
+        return "has the same key"
+    if _folded(one.subject) != _folded(other.subject):
+        return None
+    # TLS finds an issuer by name and key identifier. With the wrong one, the handshake would fail.
+    ids = {_extension(each, x509.SubjectKeyIdentifier) for each in (one, other)}
+    return None if len(ids - {None}) == 2 else "has no key identifier of its own, and the same name"
+
+
+def _folded(name: x509.Name) -> set[tuple[x509.ObjectIdentifier, str]]:
+    """OpenSSL compares names without regard to case and spacing."""
+    return {(each.oid, " ".join(str(each.value).lower().split())) for each in name}
+
+
+def _parse(table: dict[str, Any], place: str, settings: Settings) -> OutsideCa:
+    check_object(table, place, ["ca", *mapping.REQUIRED], mapping.OPTIONAL, InvalidSetting)
+    rules = mapping.parse_mapping(table, place, _DEFAULTS, _source, ROLE_PREFIX)
+    anchors = read_anchors(mapping.text_of(table, "ca", place), f"{place}.ca", settings)
+    if not all(map(_is_authority, anchors)):
+        problem = "a certificate here is not marked as a CA's, or is damaged"
+        raise InvalidSetting(f"{place}.ca", problem, "give those that sign the clients' own")
+    return OutsideCa(place, [Signer(anchor, partial(_identity, rules)) for anchor in anchors])
+
+
+def _is_authority(certificate: x509.Certificate) -> bool:
+    try:
+        certificate.public_key()
+        constraints = _extension(certificate, x509.BasicConstraints)
+    except (ValueError, UnsupportedAlgorithm, x509.DuplicateExtension):
+        return False
+    return constraints is not None and constraints.ca
+
+
+def _source(text: str, place: str) -> _Source:
+    if text not in _SOURCES:
+        raise InvalidSetting(place, "unknown attribute", f"use one of {', '.join(_SOURCES)}")
+    return _SOURCES[text]
+
+
+def _identity(rules: mapping.Mapping[_Source], certificate: x509.Certificate) -> Identity:
+    return rules.identity(lambda source: source(certificate))

@@ -1,0 +1,1 @@
+"""The protocol of the SELIS clients, as an adapter over the broker."""

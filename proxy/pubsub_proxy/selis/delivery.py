@@ -1,0 +1,77 @@
+"""Serves one subscriber's connection, from its first message to its end."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+
+from pubsub_proxy.broker import Broker
+from pubsub_proxy.identity.authenticator import Authenticator
+from pubsub_proxy.routing.stream import Close, Gap
+from pubsub_proxy.selis.callers import Call, read_call
+from pubsub_proxy.selis.channels import Channel
+from pubsub_proxy.selis.publications import line_of
+from pubsub_proxy.selis.subscriptions import Feed, Subscriptions
+from pubsub_proxy.web.problems import problem
+from pubsub_schemas.errors import BrokerError, Unavailable
+
+_TOO_SLOW = 4408, "no authHash came in time"
+_GAP = 4410, "retention dropped events before they were read"
+
+logger = logging.getLogger(__name__)
+
+
+async def attend(
+    broker: Broker, authenticator: Authenticator, subscriptions: Subscriptions, channel: Channel
+) -> None:
+    call: Call | None = None
+    try:
+        await asyncio.wait([channel.hello], timeout=broker.settings.request_timeout_s)
+        if not channel.hello.done():
+            channel.end(*_TOO_SLOW)
+            return
+        call = await read_call(channel.hello.result(), authenticator, broker.state)
+        channel.connection.admit()
+        async with subscriptions.connect(call.credential, call.name) as feed:
+            await _carry(broker, feed, channel)
+    except Exception as error:
+        # As on the main port, a close code is 4000 plus the status that says the same.
+        reason = error.code if isinstance(error, BrokerError) else BrokerError.code
+        channel.end(4000 + problem(error).status, reason)
+    if call is not None:
+        await subscriptions.end_unused(call.credential.identity.owner, call.name)
+
+
+async def _carry(broker: Broker, feed: Feed, channel: Channel) -> None:
+    stream = feed.stream
+    async with asyncio.TaskGroup() as tasks:
+        writing = tasks.create_task(_write(broker, feed, channel))
+        channel.ended.add_done_callback(lambda _: broker.router.close(stream, Close.CLIENT_LEFT))
+        await asyncio.wait([stream.closed])
+        writing.cancel()
+    channel.end(*stream.closed.result().value)
+
+
+async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
+    stream = feed.stream
+    try:
+        while True:
+            await stream.has_work.wait()
+            # Until the socket will take them, a change of policy can still take events back.
+            await channel.connection.writable()
+            if broker.streams.is_shared and stream.has_unsent:
+                await broker.streams.confirm()
+            if channel.ended.done():
+                return None
+            if time.time() >= stream.credential.expires_at_s:
+                return broker.router.close(stream, Close.EXPIRED)
+            if deliveries := stream.take():
+                channel.send([line_of(each[-1]) for each in deliveries if feed.carries(each)])
+            elif isinstance(stream.hurdle, Gap):  # The protocol has no other way to say so.
+                logger.warning("closing a SELIS connection, as %s", _GAP[1])
+                return channel.end(*_GAP)
+            else:
+                await broker.router.next_frame(stream)  # Moves it on. No position is sent.
+    except Unavailable:
+        broker.router.close(stream, Close.LOG_OUT_OF_REACH)
