@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import logging
 import resource
+import sys
 from contextlib import suppress
 
 from pubsub_schemas.errors import describe_bug
 
 _OPEN_FILES = (1_048_576, 65_536, 10_240)  # macOS refuses what it calls unlimited.
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 class _Formatter(logging.Formatter):
@@ -30,6 +33,12 @@ def prepare_process() -> None:
     # The default looks for cycles every 700 objects, and so keeps promoting the requests under way
     # until it walks every subscription, which is a pause that each stream feels.
     gc.set_threshold(50_000)
+
+    # glibc gives each thread a heap of its own, which stays as large as the largest body that the
+    # thread has parsed. One heap serves as well, since Python's threads take turns anyway.
+    if sys.platform == "linux":
+        with suppress(AttributeError, OSError):  # Another C library.
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (hard, *_OPEN_FILES):

@@ -30,6 +30,7 @@ from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
 from pubsub_proxy.state.receipts import Receipt
 from pubsub_proxy.state.state import State
 from pubsub_proxy.streaming.streams import Streams
+from pubsub_proxy.turns import Turns
 from pubsub_schemas import strict_json
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
@@ -62,6 +63,7 @@ class Broker:
         self.router = Router(settings, log, self.pool, mirror)
         self.streams = Streams(log, self.state, self.ledger, self.router)
         self.pacer = Pacer(settings.max_org_events_per_s, self._has_company)
+        self.parsing = Turns()  # For large bodies: parsed JSON can be fifty times its text.
 
     async def run(self) -> None:
         """Call it once the ledger is restored."""

@@ -55,7 +55,7 @@ def loads(data: bytes | str, nesting_max: int = NESTING_MAX) -> Any:
     if first is None:
         raise _fault(text, 0, "there is no JSON here", "send one JSON value")
     for _, offset in found:
-        raise _fault(text, offset, "more follows the first value", "send one JSON value")
+        raise _more_follows(text, offset)
     return first[0]
 
 
@@ -63,20 +63,28 @@ def scan(text: str, nesting_max: int = NESTING_MAX) -> Iterator[tuple[Any, int]]
     """Each value of a text that holds any number of them, with the offset where it starts."""
     end = 0
     while found := _NOT_BLANK.search(text, end):
-        start = found.start()
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-            if _SURROGATE_ESCAPE.search(text, start, end) or _SURROGATE.search(text, start, end):
-                _check_text(json.dumps(value, ensure_ascii=False))
-            if end - start > 2 * nesting_max and nesting(value) > nesting_max:
-                raise _Refused
-        except json.JSONDecodeError as error:
-            problem = f"this is not JSON ({error.msg.removesuffix(' at').lower()})"
-            fix = "check the quotes, commas and brackets here"
-            raise _fault(text, error.pos, problem, fix) from None
-        except (_Refused, RecursionError):
-            raise _locate(text, start, nesting_max) from None
-        yield value, start
+        value, end = _value_at(text, found.start(), nesting_max)
+        yield value, found.start()
+
+
+def is_list(text: str) -> bool:
+    return text.startswith("[", _past_blanks(text, 0))
+
+
+def elements(text: str, nesting_max: int = NESTING_MAX) -> Iterator[Any]:
+    """The elements of a text that `is_list`, one at a time. The list does not count as a level."""
+    at = _past_blanks(text, _past_blanks(text, 0) + 1)
+    more = not text.startswith("]", at)
+    while more:
+        value, end = _value_at(text, at, nesting_max)
+        yield value
+        at = _past_blanks(text, end)
+        if more := text.startswith(",", at):
+            at = _past_blanks(text, at + 1)
+    if not text.startswith("]", at):
+        raise _not_json(text, at, "expecting ',' delimiter")
+    if found := _NOT_BLANK.search(text, at + 1):
+        raise _more_follows(text, found.start())
 
 
 def nesting(value: Any) -> int:
@@ -92,9 +100,27 @@ def nesting(value: Any) -> int:
 
 def dumps(value: Any, *, sort_keys: bool = False) -> str:
     """Compact, and on one line."""
-    return json.dumps(
-        value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys
-    )
+    return _ENCODERS[sort_keys].encode(value)
+
+
+def _past_blanks(text: str, start: int) -> int:
+    found = _NOT_BLANK.search(text, start)
+    return found.start() if found else len(text)
+
+
+def _value_at(text: str, start: int, nesting_max: int) -> tuple[Any, int]:
+    """The value, and the offset of its end."""
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+        if _SURROGATE_ESCAPE.search(text, start, end) or _SURROGATE.search(text, start, end):
+            _check_text(json.dumps(value, ensure_ascii=False))
+        if end - start > 2 * nesting_max and nesting(value) > nesting_max:
+            raise _Refused
+    except json.JSONDecodeError as error:
+        raise _not_json(text, error.pos, error.msg.removesuffix(" at").lower()) from None
+    except (_Refused, RecursionError):
+        raise _locate(text, start, nesting_max) from None
+    return value, end
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -120,6 +146,12 @@ def _check_text(text: str) -> None:
         raise _Refused
 
 
+_ENCODERS = {
+    each: json.JSONEncoder(
+        ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=each
+    )
+    for each in (False, True)
+}
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_int=_number, parse_float=_number, parse_constant=_constant
 )
@@ -133,7 +165,7 @@ def _locate(text: str, start: int, nesting_max: int) -> InvalidJson:
         if token["open"]:
             open_keys.append(set())
             if len(open_keys) > nesting_max:
-                fault = "objects and lists are nested too deeply", "flatten them"
+                fault = "objects and lists are nested too deeply", f"keep to {nesting_max} levels"
         elif token["close"]:
             open_keys.pop()
         elif token["number"]:
@@ -150,6 +182,15 @@ def _locate(text: str, start: int, nesting_max: int) -> InvalidJson:
         if fault:
             return _fault(text, token.start(), *fault)
     raise AssertionError("the parser refused text in which there is no fault")
+
+
+def _not_json(text: str, offset: int, why: str) -> InvalidJson:
+    fix = "check the quotes, commas and brackets here"
+    return _fault(text, offset, f"this is not JSON ({why})", fix)
+
+
+def _more_follows(text: str, offset: int) -> InvalidJson:
+    return _fault(text, offset, "more follows the first value", "send one JSON value")
 
 
 def _fault(text: str, offset: int, problem: str, fix: str) -> InvalidJson:

@@ -5,11 +5,11 @@ import pytest
 
 from pubsub_proxy.web.events import parse_events
 from pubsub_schemas import strict_json
-from pubsub_schemas.errors import BrokerError, TooLarge
+from pubsub_schemas.errors import BrokerError, InvalidJson, TooLarge
 from pubsub_schemas.limits import Limits
 from support import generators
 
-TWO = [b'{"a":1}', b'{"b":"\xc3\xa9"}']
+TWO = (b'{"a":1}\n{"b":"\xc3\xa9"}', 2)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_every_form_gives_the_same_events(body):
     ],
 )
 def test_numbers_are_kept(text):
-    assert parse_events(f'{{"n": {text}}}'.encode(), Limits()) == [f'{{"n":{text}}}'.encode()]
+    assert parse_events(f'{{"n": {text}}}'.encode(), Limits()) == (f'{{"n":{text}}}'.encode(), 1)
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,28 @@ def test_limits_are_exact_in_every_form(form):
 
     assert parse_events(nested(64), Limits())
     assert parse_events(sized(512 * 1024), Limits())
-    with pytest.raises(BrokerError, match="nested too deeply"):
+    with pytest.raises(BrokerError, match="nested too deeply; keep to 64 levels"):
         parse_events(nested(65), Limits())
     with pytest.raises(TooLarge):
         parse_events(sized(512 * 1024 + 1), Limits())
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"], ids=["fast", "strict"])
+def test_events_keep_their_order_and_numbers_in_a_long_body(mark):
+    lines = [b'{"n":%d}' % n for n in range(3000)]
+    assert parse_events(mark + b"\n".join(lines), Limits()) == (b"\n".join(lines), 3000)
+    for last in (b"1", b'{"n":"too long"}'):
+        with pytest.raises(BrokerError) as refusal:
+            parse_events(mark + b"[%b]" % b",".join([*lines, last]), Limits(max_event_bytes=10))
+        assert refusal.value.field == "event 3001"
+
+
+def test_a_body_with_very_many_commas_gets_the_same_checks():
+    many = b'{"a":[%b0]}' % (b"0," * 150_000)
+    assert parse_events(b"[%b,%b]" % (many, many), Limits()) == (many + b"\n" + many, 2)
+    for last in (b'{"a":1,"a":2}', b'{"a":' * 1000 + b"1" + b"}" * 1000):
+        with pytest.raises(InvalidJson):
+            parse_events(b"[%b,%b,%b]" % (many, many, last), Limits())
 
 
 def test_the_fast_parser_never_accepts_or_reads_anything_differently():
@@ -90,8 +108,6 @@ def test_the_fast_parser_never_accepts_or_reads_anything_differently():
             with pytest.raises(BrokerError):
                 parse_events(text.encode(), Limits())
         else:
-            assert [repr(json.loads(each)) for each in parse_events(text.encode(), Limits())] == [
-                wanted
-            ]
+            assert repr(json.loads(parse_events(text.encode(), Limits()).lines)) == wanted
             accepted += 1
     assert 1000 < accepted < 3500

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from pubsub_schemas import strict_json
@@ -33,6 +35,18 @@ def test_a_fault_is_named_with_its_place(text, field, words):
 def test_values_survive_in_every_encoding(encoding):
     text = '{"n":100000000000000000001,"x":0.1,"z":-0.0,"s":"é😀\\\\ud800"}'
     assert strict_json.dumps(strict_json.loads(text.encode(encoding))) == text
+
+
+def test_a_list_read_by_its_elements_is_the_same_list():
+    def outcome(read, text):
+        try:
+            return list(read(text))
+        except InvalidJson:
+            return None
+
+    for pieces in itertools.product(["[", "]", ",", " ", "1", "{}"], repeat=5):
+        text = " [" + "".join(pieces)
+        assert outcome(strict_json.elements, text) == outcome(strict_json.loads, text), text
 
 
 def test_nesting_counts_objects_and_lists():

@@ -135,6 +135,19 @@ def test_many_bodies_that_take_far_more_memory_once_parsed(desk, path):
     assert_nothing_stored(desk)
 
 
+def test_such_bodies_from_many_orgs_at_once(broker, desk):
+    packed = gzip.compress(b'{"a":[' + b"{}," * (4 * MIB // 3 - 3) + b"1]}")
+    callers = [broker.caller("desk", next(_orgs)) for _ in range(5)]
+    with ThreadPoolExecutor(len(callers)) as pool:
+        for answer in pool.map(lambda each: each.http.post("/v1/events", content=packed), callers):
+            problem(answer, 413)
+
+
+def test_a_request_of_as_many_events_as_fit(desk):
+    count = 4 * MIB // 3
+    assert desk.ok("POST", "/v1/events", content=b"{}\n" * count)["accepted"] == count
+
+
 @pytest.mark.parametrize(
     ("collection", "body"),
     [("subscriptions", []), ("policies", {"group": "ops"}), ("blocks", None)],

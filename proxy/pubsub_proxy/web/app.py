@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -20,10 +20,12 @@ from pubsub_proxy.web.problems import Reply, problem
 from pubsub_proxy.web.publish import publish
 from pubsub_proxy.web.request import Headers, Message, Query, Receive, Scope, Send, headers_of
 from pubsub_schemas.errors import BrokerError, NotFound
+from pubsub_schemas.limits import KIB
 
 _PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/v1/attestation"})
 # A thread waits while its write is committed, so this many control requests can share a commit.
 _CONTROL_THREADS = 32
+_SMALL_BYTES = 64 * KIB  # All of those threads may parse this much at once.
 
 
 class App:
@@ -80,7 +82,9 @@ class App:
         async def collect(message: Message) -> None:
             messages.append(message)
 
-        await self._control({**scope, "call": call}, receive, collect)
+        is_large = len(content) > _SMALL_BYTES
+        async with self._broker.parsing.take(body.org) if is_large else nullcontext():
+            await self._control({**scope, "call": call}, receive, collect)
         start, *parts = messages
         kept = [header for header in start["headers"] if header[0] != b"content-length"]
         return Reply(start["status"], kept, b"".join(part["body"] for part in parts))

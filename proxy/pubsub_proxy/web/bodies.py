@@ -6,8 +6,8 @@ import asyncio
 import gzip
 import io
 import zlib
-from weakref import WeakValueDictionary
 
+from pubsub_proxy.turns import Turns
 from pubsub_proxy.web.request import Receive
 from pubsub_schemas.errors import Invalid, OverQuota, TooLarge, Unavailable
 from pubsub_schemas.limits import KIB, MIB
@@ -33,9 +33,7 @@ class Budget:
     def __init__(self, bytes_max: int = _BUDGET_BYTES) -> None:
         self._free = bytes_max
         self._held: dict[str, int] = {}
-        # The size of a gzipped body is known only afterwards, so few are inflated at once.
-        self._inflating = asyncio.Semaphore(2)
-        self._turns = WeakValueDictionary[str, asyncio.Lock]()
+        self._inflating = Turns()
 
     def take(self, org: str, size: int, already: int) -> None:
         """`size` more bytes, for a request that has taken `already`."""
@@ -54,8 +52,7 @@ class Budget:
             self._held[org] = left
 
     async def inflate(self, org: str, packed: bytes, bytes_max: int) -> bytes:
-        """Each org has one place in the queue."""
-        async with self._turns.setdefault(org, asyncio.Lock()), self._inflating:
+        async with self._inflating.take(org):
             return await asyncio.to_thread(_gunzip, packed, bytes_max)
 
 

@@ -2,12 +2,15 @@
 
 orjson is several times as fast as the strict parser, but keeps the last of a repeated key and turns
 integers past 64 bits into floats, both silently. So its result is used only where neither can have
-happened. All else, and every fault, goes to the strict parser.
+happened. All else, and every fault of syntax, goes to the strict parser.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import io
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -18,59 +21,95 @@ from pubsub_schemas.limits import Limits
 _DIGITS_ONLY = bytes(ord("0") if chr(byte) in "0123456789" else 0 for byte in range(256))
 _LONG_INTEGER = b"0" * 19  # The shortest that may not fit.
 _ESCAPED_COLON = b"\\u003"  # Or one of its neighbours, which does no harm.
+# To write a list or an object, orjson reserves about 256 bytes for each member, and it crashes if
+# it cannot have them. A body with more commas than this may hold one that is too long for it.
+_COMMAS_MAX = 256 * 1024
+
+_fast_line = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def parse_events(body: bytes, limits: Limits) -> list[bytes]:
-    lines = _parse_fast(body, limits.max_nesting)
-    if lines is None:
-        lines = _parse_strict(body, limits.max_nesting)
-    if max(map(len, lines), default=0) > limits.max_event_bytes:
-        number = next(i for i, line in enumerate(lines, 1) if len(line) > limits.max_event_bytes)
-        problem = f"it has over {limits.max_event_bytes} bytes"
-        raise TooLarge(problem, "split it, or send a link to its bulk", field=f"event {number}")
-    return lines
+class Events(NamedTuple):
+    lines: bytes  # One event a line.
+    total: int
 
 
-def _parse_fast(body: bytes, nesting_max: int) -> list[bytes] | None:
+def parse_events(body: bytes, limits: Limits) -> Events:
+    events = _parse_fast(body, limits.max_nesting) or _parse_strict(body, limits.max_nesting)
+    if len(events.lines) > (bytes_max := limits.max_event_bytes):
+        for number, line in enumerate(io.BytesIO(events.lines), 1):
+            if len(line) > bytes_max and len(line.rstrip()) > bytes_max:
+                problem = f"it has over {bytes_max} bytes"
+                raise TooLarge(
+                    problem, "split it, or send a link to its bulk", field=f"event {number}"
+                )
+    return events
+
+
+def _parse_fast(body: bytes, nesting_max: int) -> Events | None:
     if _ESCAPED_COLON in body or _LONG_INTEGER in body.translate(_DIGITS_ONLY):
         return None
     try:
-        events = _load(body)
-        lines = list(map(orjson.dumps, events))
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        if not (values := _load(body)):
+            return None
+        may_be_long = len(body) > _COMMAS_MAX and body.count(b",") > _COMMAS_MAX
+        events = _join(map(_strict_line if may_be_long else _fast_line, values))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
         return None
-    written = b"".join(lines)
+    written = events.lines
     # A repeated key is dropped along with its colon, and nothing else adds or drops one.
-    if set(map(type, events)) != {dict} or written.count(b":") != body.count(b":"):
+    if written.count(b":") != body.count(b":"):
         return None
-    if written.count(b"{") + written.count(b"[") - len(lines) >= nesting_max:
-        for event, line in zip(events, lines, strict=True):
+    if written.count(b"{") + written.count(b"[") - events.total >= nesting_max:
+        for event, line in zip(values, io.BytesIO(written), strict=True):
             may_be_deep = line.count(b"{") + line.count(b"[") > nesting_max
             if may_be_deep and strict_json.nesting(event) > nesting_max:
                 return None
-    return lines
+    return events
 
 
-def _load(body: bytes) -> list[Any]:
+def _load(body: bytes) -> list[Any] | None:
     try:
         value = orjson.loads(body)
     except orjson.JSONDecodeError:
-        return [orjson.loads(line) for line in body.splitlines() if line]
-    return value if isinstance(value, list) else [value]
+        values = [orjson.loads(line) for line in body.splitlines() if line]
+        return values if set(map(type, values)) == {dict} else None
+    values = value if isinstance(value, list) else [value]
+    if not set(map(type, values)) <= {dict}:  # The strict parser may take seconds to come to it.
+        raise _not_an_object(next(i for i, each in enumerate(values, 1) if type(each) is not dict))
+    return values
 
 
-def _parse_strict(body: bytes, nesting_max: int) -> list[bytes]:
-    # Objects may follow one another with no line break between: `curl -d @file` strips those.
+def _parse_strict(body: bytes, nesting_max: int) -> Events:
     text = strict_json.decode_text(body)
-    is_array = text.lstrip().startswith("[")
-    if is_array:
-        events = strict_json.loads(text, nesting_max + 1)
-    else:
-        events = [event for event, _ in strict_json.scan(text, nesting_max)]
-    if not events and not is_array:
+    if strict_json.is_list(text):
+        return _join(_written(strict_json.elements(text, nesting_max)))
+    # Objects may follow one another with no line break between: `curl -d @file` strips those.
+    values = (value for value, _ in strict_json.scan(text, nesting_max))
+    events = _join(_written(values))
+    if not events.total:
         raise InvalidEvent("body", "it is empty", "send a JSON object, an array of them, or NDJSON")
-    for number, event in enumerate(events, 1):
-        if not isinstance(event, dict):
-            fix = 'wrap it in one, as in {"value": ...}'
-            raise InvalidEvent(f"event {number}", "this is not a JSON object", fix)
-    return [strict_json.dumps(event).encode() for event in events]
+    return events
+
+
+def _written(values: Iterable[Any]) -> Iterator[bytes]:
+    for number, value in enumerate(values, 1):
+        if not isinstance(value, dict):
+            raise _not_an_object(number)
+        yield _strict_line(value)
+
+
+def _strict_line(value: Any) -> bytes:
+    return (strict_json.dumps(value) + "\n").encode()
+
+
+def _join(lines: Iterable[bytes]) -> Events:
+    """Only one line is held at a time: each that orjson writes takes 4 KiB or more."""
+    written = io.BytesIO()
+    written.writelines(lines)
+    joined = written.getvalue()
+    return Events(joined[:-1], joined.count(b"\n"))
+
+
+def _not_an_object(number: int) -> InvalidEvent:
+    fix = 'wrap it in one, as in {"value": ...}'
+    return InvalidEvent(f"event {number}", "this is not a JSON object", fix)

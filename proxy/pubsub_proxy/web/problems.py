@@ -21,8 +21,13 @@ class Reply(NamedTuple):
 
 
 def problem(error: Exception) -> Reply:
+    """This ends the error's way: it loses its traceback."""
     if not isinstance(error, BrokerError):
         logger.error("a request failed: %s", describe_bug(error))
+    # Its frames hold the parsed request and, through a future, the error itself. That cycle would
+    # last until the next collection, which may be many requests away.
+    error.__traceback__ = None
+    if not isinstance(error, BrokerError):
         error = BrokerError("the broker met a fault of its own", "tell its operator")
     document = {
         "type": "about:blank",

@@ -54,7 +54,11 @@ async def parse_and_store(
     broker.router.budget.publishing.check(org)
     await broker.pacer.enter(org, size)
     try:
-        request = parse() if size <= _INLINE_BYTES_MAX else await asyncio.to_thread(parse)
+        if size <= _INLINE_BYTES_MAX:
+            request = parse()
+        else:
+            async with broker.parsing.take(org):
+                request = await asyncio.to_thread(parse)
         return await broker.publish(credential, request)
     finally:
         broker.pacer.leave(org, size)
@@ -73,10 +77,9 @@ def _publication(
     content: bytes, to: list[str] | None, key: bytes | None, limits: Limits
 ) -> Publication:
     events = parse_events(content, limits)
-    lines = b"\n".join(events)
     if key is None:
-        return Publication(lines, len(events), to)
-    return Publication(lines, len(events), to, _hash(key), _hash(orjson.dumps(to), content))
+        return Publication(*events, to)
+    return Publication(*events, to, _hash(key), _hash(orjson.dumps(to), content))
 
 
 def _hash(*parts: bytes) -> str:

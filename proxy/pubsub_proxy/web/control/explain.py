@@ -53,7 +53,7 @@ def _explain(call: Call) -> dict[str, Any]:
     constraints, event = parse_filter(document["filter"], call.settings), document["event"]
     if not isinstance(event, dict):
         raise InvalidEvent("event", "this is not a JSON object", "give one event")
-    [line] = parse_events(strict_json.dumps(event).encode(), call.settings)
+    line = parse_events(strict_json.dumps(event).encode(), call.settings).lines
     event_weight = 1 + line.count(b",") + len(line) // 100
     _check_work("filter", len(strict_json.dumps(document["filter"])), event_weight)
 
