@@ -14,6 +14,7 @@ from pubsub_proxy.identity.credential import NO_CREDENTIAL, Credential
 from pubsub_proxy.web import control, websocket
 from pubsub_proxy.web.bodies import Body, Budget, ClientLeft
 from pubsub_proxy.web.connection import STATE_KEY
+from pubsub_proxy.web.control import console
 from pubsub_proxy.web.control.call import Call
 from pubsub_proxy.web.origins import PREFLIGHT_HEADERS, Origins
 from pubsub_proxy.web.problems import Reply, problem
@@ -22,7 +23,7 @@ from pubsub_proxy.web.request import Headers, Message, Query, Receive, Scope, Se
 from pubsub_schemas.errors import BrokerError, NotFound
 from pubsub_schemas.limits import KIB
 
-_PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/v1/attestation"})
+_PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/v1/attestation", "/", "/console"})
 # A thread waits while its write is committed, so this many control requests can share a commit.
 _CONTROL_THREADS = 32
 _SMALL_BYTES = 64 * KIB  # All of those threads may parse this much at once.
@@ -70,7 +71,7 @@ class App:
         self, scope: Scope, headers: dict[bytes, bytes], body: Body, receive: Receive
     ) -> Reply:
         """The body is read here, so that a slow client cannot hold one of Flask's threads."""
-        if scope["path"] in _PUBLIC_PATHS:
+        if scope["path"] in _PUBLIC_PATHS or scope["path"].startswith(console.PREFIX):
             credential, content = NO_CREDENTIAL, b""
         else:
             credential = await self._authenticate(scope, headers)
@@ -118,7 +119,7 @@ class App:
 
 async def send_reply(reply: Reply, cors: Headers, send: Send, kind: str) -> None:
     headers = [*reply.headers, *cors]
-    if reply.status != 204:
+    if reply.status not in (204, 304):
         headers.append((b"content-length", b"%d" % len(reply.body)))
     await send({"type": f"{kind}.response.start", "status": reply.status, "headers": headers})
     await send({"type": f"{kind}.response.body", "body": reply.body})

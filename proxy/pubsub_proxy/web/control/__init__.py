@@ -9,6 +9,7 @@ from pubsub_proxy.web.control import (
     admin,
     attestation,
     cluster,
+    console,
     consumers,
     explain,
     log,
@@ -24,7 +25,7 @@ def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # It would redirect, which drops the body.
     for_tenants = subscriptions, consumers, policies, explain, admin
-    for module in (*for_tenants, cluster, log, status, attestation):
+    for module in (*for_tenants, cluster, log, status, attestation, console):
         app.register_blueprint(module.routes)
     # `App` serves these two. They are listed so that a wrong method gets the right answer.
     app.add_url_rule("/v1/events", "events", methods=["POST"])
