@@ -11,7 +11,7 @@ export UV_COMPILE_BYTECODE := 1
 # Installs tools that one can do without: what needs a missing one says so, and is skipped.
 want = for tool in $(1); do test -x .tools/bin/$$tool || $(PYTHON) scripts/install_tool.py $$tool || true; done
 
-.PHONY: demo test bench lint format test-cpython test-pypy install clean
+.PHONY: demo test bench chaos fuzz lint format test-cpython test-pypy install clean
 
 demo: install
 	@$(BIN)/pubsub-sgx demo
@@ -25,6 +25,14 @@ bench: install $(PYPY)
 	sed 's|](\(.*\.svg\))|](performance/\1)|' docs/performance/results.md >> docs/performance/page
 	mv docs/performance/page docs/performance.md
 
+chaos: install $(PYPY)
+	@$(call want,nats-server)
+	PYTHONPATH=tests $(BIN)/python -m chaos
+
+fuzz: $(UV)
+	@$(UV) sync --quiet --locked --all-extras --group fuzz --python $(PYTHON)
+	PYTHONPATH=tests $(BIN)/python -m fuzz
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -36,7 +44,7 @@ format: install
 	$(BIN)/ruff format
 
 test-cpython: install $(PYPY)
-	@$(call want,wrk gor nats-server)
+	@$(call want,wrk gor nats-server docker-compose)
 	$(BIN)/pytest -q
 
 # Only pytest is installed here, which shows that these packages need nothing else.

@@ -37,6 +37,7 @@ _ITEM = re.compile(rf"\s*((?:{_QUOTED})(?=\s*(?:,|\Z))|[^,]*)\s*(,?)", re.DOTALL
 _ANOTHER_CONSTRAINT = re.compile(r"[<>]|=(?!=*\Z)|&&|\|\||\s(?:and|or)\s", re.IGNORECASE)
 _STARTS_AS_NUMBER = re.compile(r"[-+−]?[.,]?\d")
 _STARTS_AS_TIME = re.compile(r"\d{4}-\d\d|\d\d:\d\d")
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")  # How Python keeps such bytes of an argument.
 _CIRCLE = re.compile(r"(\S+?)\s*(k?m)\s+of\s+(.+)", re.IGNORECASE)
 _LONGITUDE_NAME = re.compile(r"(?:\A|[._])(?:lon|lng|long|longitude)\Z", re.IGNORECASE)
 
@@ -59,6 +60,8 @@ def parse_typed_filter(arguments: Iterable[str]) -> list[dict[str, Any]]:
 
 
 def _argument(text: str) -> list[Any]:
+    if _NOT_UTF8.search(text):
+        raise _Unclear("this is not valid Unicode", "set your terminal and locale to UTF-8")
     if text.startswith(("[", "{")):
         document = _json(text)
         return document if isinstance(document, list) else [document]

@@ -6,7 +6,7 @@ matcher knows belongs to one connection, so a proxy that reconnects sends it aga
 
 | `type`        | Header                                    | Body                           |
 |---------------|-------------------------------------------|--------------------------------|
-| `hello`       | `version`, `interpreter`                  |                                |
+| `hello`       | `version`, `interpreter`                  | under Gramine, an SGX quote    |
 | `grant`       |                                           | `[org, id, policy]` a line     |
 | `revoke`      | `org`, `id`                               |                                |
 | `reader`      | `reader`, `org`, `name`, `groups`, `by`   |                                |
@@ -155,11 +155,20 @@ def encode_answer(answer: Answer) -> bytes:
 def decode_answer(header: dict[str, Any], body: bytes) -> Answer:
     if header["type"] != "matched":
         raise LinkError("an answer was expected")
-    lines = body.split(b"\n")
+    try:
+        return _answer_of(header, body.split(b"\n"))
+    except (KeyError, TypeError, ValueError):
+        raise LinkError("an answer is malformed") from None
+
+
+def _answer_of(header: dict[str, Any], lines: list[bytes]) -> Answer:
     hits, end = [], header["cuts"]
     for reader, events, views, keys in header["hits"]:
         start, end = end, end + len(events)
-        hits.append(Hits(reader, events, views, lines[start:end], keys))
+        ids = lines[start:end]
+        if not len(events) == len(views) == len(ids):
+            raise ValueError
+        hits.append(Hits(reader, events, views, ids, keys))
     return Answer(
         header["done"],
         hits,

@@ -1,0 +1,57 @@
+"""Bugs that the launcher can plant in a proxy, to show that the checker finds them."""
+
+from __future__ import annotations
+
+import itertools
+from functools import partial
+
+import orjson
+
+from pubsub_proxy.routing import messages
+from pubsub_proxy.routing.stream import Stream
+from pubsub_proxy.state.receipts import Receipts
+
+_EVERY = 5
+
+
+def _spoil_frames(spoil):
+    """Now and then, in a frame of several events."""
+    take, frames = Stream.take, itertools.count(1)
+
+    def spoilt_take(stream):
+        deliveries = take(stream)
+        if len(deliveries) > 2 and next(frames) % _EVERY == 0:
+            deliveries[:2] = spoil(*deliveries[:2])
+        return deliveries
+
+    Stream.take = spoilt_take
+
+
+def _ignore_deletes():
+    revoke = messages.revoke
+    messages.revoke = lambda org, _: revoke(org, "another")
+
+
+def _show_price():
+    grant = messages.grant
+
+    def widen(policy):
+        document = orjson.loads(policy.document)
+        document.get("fields", []).append("price")
+        return policy._replace(document=orjson.dumps(document).decode())
+
+    messages.grant = lambda policies: grant([(org, widen(each)) for org, each in policies])
+
+
+def _ignore_keys():
+    Receipts.find = lambda *_: None
+
+
+BUGS = {
+    "loses a match": partial(_spoil_frames, lambda a, b: [b]),
+    "repeats a match": partial(_spoil_frames, lambda a, b: [a, a, b]),
+    "swaps two matches": partial(_spoil_frames, lambda a, b: [b, a]),
+    "ignores a policy's delete": _ignore_deletes,
+    "shows a hidden field": _show_price,
+    "ignores idempotency keys": _ignore_keys,
+}

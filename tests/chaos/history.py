@@ -1,0 +1,119 @@
+"""What the clients of a run sent and saw: the checker's whole input.
+
+Times that end in `_s` are from the run's own monotonic clock. A position is a cursor, deciphered.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from pubsub_schemas.identity import Identity, Owner
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
+
+
+@dataclass
+class Request:
+    """One publication, however often it was tried. Each event has an `id` of its own."""
+
+    sender: Owner
+    events: list[dict]
+    sent_s: float
+    to: tuple[str, ...] = ()
+    size: int = 0
+    answered_s: float = inf
+    position: int | None = None  # of its last event, once acknowledged
+
+
+@dataclass
+class Version:
+    """One change of a policy or a subscription. It took effect between its two times."""
+
+    document: dict | None  # None for a delete.
+    proxy: str
+    sent_s: float
+    answered_s: float = inf
+    since: str | None = None  # What the broker chose, for a policy that gave none.
+
+
+class Delivery(NamedTuple):
+    position: int
+    cursor: str
+    subscriptions: tuple[str, ...]
+    publisher: str
+    sender: str | None
+    time_ns: int
+    data: dict
+
+
+class Frame(NamedTuple):
+    kind: str  # ready, events, position, or gap:REASON
+    position: int
+    received_s: float
+    size: int = 0
+    deliveries: tuple[Delivery, ...] = ()
+
+
+class Shard(NamedTuple):
+    index: int
+    count: int
+    by: str
+
+
+class Stream(NamedTuple):
+    """What a reader asks for."""
+
+    identity: Identity
+    subscription: str | None = None
+    consumer: str | None = None
+    shard: Shard | None = None
+
+
+@dataclass
+class Connection:
+    """One websocket. `frames` are those that the reader handled, from `ready` on."""
+
+    reader: str
+    stream: Stream
+    proxy: str
+    after: int | None
+    opened_s: float
+    frames: list[Frame] = field(default_factory=list)
+    acks: list[tuple[float, int]] = field(default_factory=list)  # When, and which position.
+
+    def __str__(self):
+        return f"{self.reader} (on {self.proxy} from {self.opened_s:.3f} s)"
+
+
+class StoredAck(NamedTuple):
+    """What the broker gave as a consumer's position, when asked."""
+
+    stream: Stream
+    position: int
+    answered_s: float
+
+
+@dataclass
+class Fault:
+    kind: str
+    target: str
+    began_s: float
+    ended_s: float = inf
+
+
+@dataclass
+class History:
+    retention_bytes: int | None = None  # None: too large for the run to reach.
+    requests: list[Request] = field(default_factory=list)
+    policies: dict[tuple[str, str], list[Version]] = field(default_factory=dict)  # by org and id
+    subscriptions: dict[tuple[Owner, str], list[Version]] = field(default_factory=dict)
+    connections: list[Connection] = field(default_factory=list)
+    stored_acks: list[StoredAck] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    # What is wrong on its face: an answer that the contract rules out, a crash, no progress.
+    incidents: list[Violation] = field(default_factory=list)

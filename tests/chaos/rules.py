@@ -1,0 +1,159 @@
+"""Which policies and subscriptions may have been in force when an event was served or passed over.
+
+The broker decides at one moment, which clients know only to lie within a window. Whatever the
+plain evaluator gives for some state of the rules in that window is allowed. What it gives for every
+such state is required.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from itertools import product
+from math import inf
+from typing import NamedTuple
+
+from chaos.history import Version
+from pubsub_policy.access import Envelope, Subscriber, delivery, grants, view_of
+from pubsub_policy.audience import parse_audience
+from pubsub_policy.policies import normalize, parse_policy
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.limits import Limits
+
+_LIMITS = Limits()
+_NONE_YET = Version(None, "", -inf, -inf)
+
+
+class Window(NamedTuple):
+    from_s: float
+    to_s: float
+    written_after_s: float = -inf  # Until then, the socket had no room for the frame.
+
+
+class _Slot:
+    """The successive versions under one id, each with its parsed form. They never overlap."""
+
+    def __init__(self, versions, parse):
+        self.versions = [_NONE_YET, *versions]
+        self.values = [each.document and parse(each) for each in self.versions]
+
+    def span(self, window):
+        """The indexes of those that may have been in force at some time in the window."""
+        first = bisect_left(self.versions, window.from_s, key=lambda each: each.answered_s) - 1
+        return range(first, bisect_right(self.versions, window.to_s, key=lambda each: each.sent_s))
+
+
+class Rules:
+    def __init__(self, history):
+        self.policies, self.subscriptions = defaultdict(list), defaultdict(dict)
+        for (org, _), versions in history.policies.items():
+            self.policies[org].append(_Slot(versions, lambda each, org=org: _policy(each, org)))
+        for (owner, name), versions in history.subscriptions.items():
+            self.subscriptions[owner][name] = _Slot(versions, _filter)
+
+
+class Case:
+    """One event, on one connection."""
+
+    def __init__(self, rules, connection, event, window):
+        self._rules, self._connection, self._event, self._window = rules, connection, event, window
+        self._subscriber = Subscriber(connection.stream.identity)
+        sender, to = event.request.sender, event.request.to
+        audiences = frozenset(parse_audience(group, sender.org) for group in to) or None
+        times = dict.fromkeys([event.first_ns, event.last_ns])
+        self._envelopes = [Envelope(sender, time_ns, audiences) for time_ns in times]
+        self._filters = self._possible_filters()
+        self._policies = self._possible_policies()
+
+    def allows(self, ids, data=None):
+        """With no ids: whether the event may be passed over."""
+        return any(self._gives(policies, ids, data) for policies in product(*self._policies))
+
+    def fault_in(self, ids, data):
+        """The kind of violation, for a delivery that is not allowed."""
+        former = self._possible_policies(with_former=True)
+        if any(self._gives(policies, ids, data) for policies in product(*former)):
+            return "revoked"
+        views = [self._view(policies) for policies in product(*self._policies)]
+        if not any(views):
+            return "unentitled"
+        if data not in [view.cut(self._event.data) for view in views if view]:
+            return "wrong_view"
+        return "wrong_subscriptions"
+
+    def was_revoked(self):
+        """Whether nothing but the end of a policy keeps the event from the stream."""
+        if any(self._view(policies) for policies in product(*self._policies)):
+            return False
+        former = self._possible_policies(with_former=True)
+        return not all(self._gives(policies, (), None) for policies in product(*former))
+
+    def _gives(self, policies, ids, data):
+        arguments = [*filter(None, policies)], self._subscriber, self._envelopes[0]
+        for name, filters in self._filters.items():
+            results = (
+                f if f is None else delivery(f, *arguments, self._event.data) for f in filters
+            )
+            if (data if name in ids else None) not in results:
+                return False
+        return len(ids) == len(self._filters.keys() & ids)
+
+    def _view(self, policies):
+        return view_of(
+            filter(None, policies), self._subscriber, self._envelopes[0], self._event.data
+        )
+
+    def _possible_policies(self, *, with_former=False):
+        """For each of the org's ids, one policy for each view that it may grant, or None."""
+        choices = []
+        # Only frames that were on the socket outlive their policy.
+        window = Window(max(self._window.from_s, self._window.written_after_s), self._window.to_s)
+        for slot in self._rules.policies[self._event.request.sender.org]:
+            indexes = list(slot.span(window))
+            if with_former:
+                indexes += [i for i in range(max(indexes[0] - 2, 0), indexes[0]) if slot.values[i]]
+            granting = (self._if_granting(slot.values[i]) for i in indexes)
+            choices.append(list({each and each.view.fields: each for each in granting}.values()))
+        return choices
+
+    def _if_granting(self, policy):
+        granted = policy and all(
+            grants(policy, self._subscriber, envelope, self._event.data)
+            for envelope in self._envelopes
+        )
+        return policy if granted else None
+
+    def _possible_filters(self):
+        """For each subscription of the stream, its filters, and None if it may not apply."""
+        stream, choices = self._connection.stream, {}
+        # Every event has the key, so this adds nothing but a test of its path.
+        by = [{"key": stream.shard.by, "op": "exists", "val": True}] if stream.shard else []
+        by = parse_filter(by, _LIMITS, "by")
+        for name, slot in self._rules.subscriptions[stream.identity.owner].items():
+            if stream.subscription in (None, name):
+                choices[name] = [
+                    (*slot.values[i], *by) if started else None
+                    for i in slot.span(self._window)
+                    for started in self._started(slot, i)
+                ]
+        return choices
+
+    def _started(self, slot, index):
+        """Whether the event lies after the subscription's start: yes, no, or either."""
+        if slot.versions[index].document is None:
+            return [False]
+        while slot.versions[index - 1].document is not None:
+            index -= 1
+        made = slot.versions[index]
+        if made.document.get("start") == "earliest" or made.answered_s < self._event.earliest_s:
+            return [True]
+        return [False] if self._event.latest_s < made.sent_s else [False, True]
+
+
+def _policy(version, org):
+    normal = normalize({"since": version.since, **version.document}, org, _LIMITS)
+    return parse_policy(normal, org, _LIMITS)
+
+
+def _filter(version):
+    return parse_filter(version.document["filter"], _LIMITS, "filter")

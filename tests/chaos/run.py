@@ -1,0 +1,114 @@
+"""One run: starts a broker, loads it, deals it faults, and gives the history."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from typing import NamedTuple
+
+from chaos.deployments import SETUPS
+from chaos.launcher import NO_BUG
+from chaos.load import Load
+from chaos.nemesis import Nemesis
+from chaos.processes import Crashed
+from chaos.stage import Stage
+from pubsub_schemas.limits import MIB
+
+_ROUND = 25  # After so many faults, all must recover.
+_RECOVERY_S = 60
+_ROUND_TIMEOUT_S = 300
+
+
+class Plan(NamedTuple):
+    setup: str
+    seed: int
+    faults: int
+    proxies: int = 2  # of a cluster
+    matchers: int = 3
+    replicas: int = 1
+    retention_bytes: int | None = None
+    long_faults: bool = True
+    fault_pause_s: float = 0.6
+    edit_pause_s: float = 3
+    backlog_requests: int = 6  # Large ones, before the first reader.
+    bug: str = NO_BUG
+
+    @classmethod
+    def of_seed(cls, setup, seed, faults):
+        """Any eight seeds in a row have every combination."""
+        return cls(
+            setup,
+            seed,
+            faults,
+            replicas=1 + seed % 2,
+            retention_bytes=4 * MIB if seed // 2 % 2 else None,
+            proxies=3 - seed // 4 % 2,
+        )
+
+    def __str__(self):
+        proxies = f"{self.proxies} proxies, " if self.setup == "cluster" else ""
+        kept = f"{self.retention_bytes // MIB} MiB" if self.retention_bytes else "default"
+        return (
+            f"{self.setup}, seed {self.seed}: {proxies}replicas {self.replicas}, {kept} retention"
+        )
+
+
+async def run(plan, home, *, on_round=lambda history: None, until=lambda history: True):
+    """`home` is an empty folder, for the broker's folders and logs.
+
+    After the last fault the load goes on for a while, if the history does not yet meet `until`.
+    """
+    async with SETUPS[plan.setup](plan, home) as deployment:
+        await deployment.start()
+        ports = {proxy.name: proxy.relay.port for proxy in deployment.proxies}
+        stage = Stage(plan.seed, deployment.folder, ports)
+        deployment.push_async_callback(stage.aclose)
+        stage.history.retention_bytes = plan.retention_bytes
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(_watch(deployment, stage))
+                await _play(plan, deployment, stage, tasks, on_round, until)
+                watching.cancel()
+        except* Crashed as errors:
+            stage.report("crashed", errors.exceptions[0])
+        except* TimeoutError:
+            stage.report("stuck", f"a round of faults was not over in {_ROUND_TIMEOUT_S} s")
+        await _stop(deployment, stage)
+    return stage.history
+
+
+async def _play(plan, deployment, stage, tasks, on_round, until):
+    load, nemesis = Load(stage, tasks), Nemesis(deployment, stage, tasks, plan)
+    async with asyncio.timeout(_ROUND_TIMEOUT_S):
+        await load.start(plan.edit_pause_s, plan.backlog_requests)
+    for dealt in range(0, plan.faults, _ROUND):
+        if dealt:
+            await load.catch_up(_RECOVERY_S)
+            on_round(stage.history)
+        if any(incident.kind == "stuck" for incident in stage.history.incidents):
+            return load.cancel()
+        async with asyncio.timeout(_ROUND_TIMEOUT_S):
+            await nemesis.deal(min(_ROUND, plan.faults - dealt))
+    deadline_s = stage.now() + _RECOVERY_S
+    while not until(stage.history) and stage.now() < deadline_s:  # noqa: ASYNC110
+        await asyncio.sleep(0.25)
+    await load.finish(_RECOVERY_S)
+    return load.cancel()
+
+
+async def _watch(deployment, stage):
+    while True:
+        await asyncio.sleep(0.1)
+        for role in deployment.proxies + deployment.matchers:
+            if role.has_died:
+                raise Crashed(f"{role.name} ended by itself: {role.last_words()}")
+
+
+async def _stop(deployment, stage):
+    for roles in (deployment.proxies, deployment.matchers):
+        statuses = await asyncio.gather(*(role.end(signal.SIGTERM) for role in roles))
+        for role, status in zip(roles, statuses, strict=True):
+            if status:
+                stage.report("crashed", f"{role.name} ended with status {status}")
+            for line in role.signs_of_bugs():
+                stage.report("crashed", f"{role.name} logged: {line}")

@@ -1,0 +1,117 @@
+"""What all clients of a run share: the way to each proxy, the clock, and the history."""
+
+from __future__ import annotations
+
+import asyncio
+import ssl
+import time
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from random import Random
+
+import httpx
+from websockets.asyncio.client import connect
+
+from chaos.history import History, Violation
+from chaos.relay import small_socket
+from pubsub_proxy.log.cursors import Cursors
+
+TRY_LATER = (429, 503)
+
+_VALID_FOR_S = 7 * 86400
+
+
+async def back_off(failures):
+    await asyncio.sleep(min(0.05 * (1 + failures), 0.4))
+
+
+class Stage:
+    """Clients speak plain HTTPS and websockets, so they share no mistake with the project's own."""
+
+    def __init__(self, seed, folder, ports):
+        self.seed = seed
+        self.history = History()
+        self.proxies = list(ports)
+        self.ending = asyncio.Event()  # Writers finish what they began, and stop.
+        self.recent_times = deque(maxlen=20)  # of events
+        self._ports = ports
+        self._began_s = time.monotonic()
+        self._cursors = Cursors(folder.log_keys().cursor_key)
+        self._token = cache(lambda identity: folder.issue_token(identity, _VALID_FOR_S))
+        self._tls = ssl.create_default_context(cafile=folder.ca)
+        self._http = httpx.AsyncClient(verify=self._tls, trust_env=False)
+
+    async def aclose(self):
+        await self._http.aclose()
+
+    def now(self):
+        return time.monotonic() - self._began_s
+
+    def random(self, name):
+        """Each client draws by itself, so that timing does not change what the others draw."""
+        return Random(f"{self.seed}/{name}")
+
+    def report(self, kind, detail):
+        self.history.incidents.append(Violation(kind, f"{detail} at {self.now():.3f} s"))
+
+    def position(self, cursor):
+        """The one look inside: no client could tell which events a `gap` or an ack covers."""
+        return self._cursors.decode(cursor, "cursor").position
+
+    async def goes_on_after(self, pause_s):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ending.wait(), pause_s)
+        return not self.ending.is_set()
+
+    async def attempt(self, identity, proxy, method, path, *, timeout_s=30, key=None, **options):
+        """The answer, or None if the caller is to try again."""
+        url = f"https://127.0.0.1:{self._ports[proxy]}{path}"
+        headers = self._headers(identity) | ({"Idempotency-Key": key} if key else {})
+        try:
+            answer = await self._http.request(
+                method, url, headers=headers, timeout=timeout_s, **options
+            )
+        except (httpx.TransportError, ssl.SSLError):
+            return None
+        if answer.status_code not in TRY_LATER:
+            return answer
+        if "Retry-After" not in answer.headers:
+            self.report("wrong_answer", f"{method} {path} gave no Retry-After with {answer.text}")
+        return None
+
+    async def insist(self, identity, proxy, method, path, **options):
+        """The answer, and whether it took more than one try.
+
+        It stays with one proxy, which takes requests in turn. A try left behind at another could
+        take effect at any later time, and undo a change that followed.
+        """
+        failures = 0
+        while (answer := await self.attempt(identity, proxy, method, path, **options)) is None:
+            failures += 1
+            await back_off(failures)
+        return answer, failures > 0
+
+    async def dial(self, identity, proxy, query):
+        url = httpx.URL(f"wss://127.0.0.1:{self._ports[proxy]}/v1/stream", params=query)
+        sock = small_socket()
+        try:
+            await asyncio.get_running_loop().sock_connect(sock, (url.host, url.port))
+        except BaseException:
+            sock.close()
+            raise
+        return await connect(
+            str(url),
+            sock=sock,
+            ssl=self._tls,
+            additional_headers=self._headers(identity),
+            proxy=None,
+            max_size=None,
+            max_queue=0,
+            ping_interval=None,
+            open_timeout=3,
+            close_timeout=1,
+        )
+
+    def _headers(self, identity):
+        return {"Authorization": f"Bearer {self._token(identity)}"}

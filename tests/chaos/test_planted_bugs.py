@@ -1,0 +1,30 @@
+"""A broker with a bug in it must fail the run, and for the right reason."""
+
+import asyncio
+
+import pytest
+
+from chaos.checker import check
+from chaos.run import Plan, run
+
+BRIEF = Plan("single", 1, 0, matchers=1, edit_pause_s=0.4, backlog_requests=0)
+
+
+def kinds(history):
+    return {violation.kind for violation in check(history).violations}
+
+
+@pytest.mark.parametrize(
+    ("bug", "kind", "side_effects"),
+    [
+        ("loses a match", "lost", []),
+        ("repeats a match", "repeated", []),
+        ("swaps two matches", "reordered", []),
+        ("ignores a policy's delete", "revoked", []),
+        ("shows a hidden field", "wrong_view", ["revoked", "wrong_subscriptions"]),
+        ("ignores idempotency keys", "stored_twice", ["wrong_answer"]),
+    ],
+)
+def test_a_planted_bug_is_caught(tmp_path, bug, kind, side_effects):
+    history = asyncio.run(run(BRIEF._replace(bug=bug), tmp_path, until=lambda h: kind in kinds(h)))
+    assert kinds(history) - set(side_effects) == {kind}

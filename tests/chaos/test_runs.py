@@ -1,0 +1,30 @@
+"""A short fault run of each set-up. `make chaos` makes a long one."""
+
+import asyncio
+
+import pytest
+
+from chaos.checker import check, vacuity
+from chaos.run import Plan, run
+from chaos.summary import summarize
+from pubsub_schemas.limits import MIB
+
+SHORT = {"long_faults": False, "fault_pause_s": 0.4, "edit_pause_s": 2}
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        Plan("single", 1, 11, matchers=2, retention_bytes=4 * MIB, **SHORT),
+        Plan("cluster", 1, 19, matchers=2, replicas=2, **SHORT),
+    ],
+    ids=lambda plan: plan.setup,
+)
+def test_no_fault_loses_repeats_or_leaks_an_event(plan, tmp_path):
+    history = asyncio.run(
+        run(plan, tmp_path, until=lambda so_far: not vacuity(check(so_far).counts))
+    )
+    violations, counts = check(history)
+    violations += vacuity(counts)
+    assert not violations, f"{summarize(history, counts, violations)}\nLogs are in {tmp_path}"
+    assert len(history.faults) == plan.faults
