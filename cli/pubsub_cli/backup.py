@@ -24,7 +24,7 @@ from pubsub_proxy.folder import Folder
 @with_settings(*SOURCE_SETTINGS)
 def backup(settings: Settings, destination: Path, with_keys: bool) -> None:
     """Copy the log, settings and keys to a new folder. The broker may be running."""
-    folder = Folder(settings.dir)
+    folder = settings.folder
     keys = folder.log_keys()
 
     async def copy() -> None:
@@ -47,7 +47,7 @@ def restore(settings: Settings, source: Path) -> None:
     load_settings({"dir": source}, {})  # It names any fault in the backup's config.toml.
 
     async def copy() -> None:
-        survey = await folders.restore(Folder(source), Folder(settings.dir), settings)
+        survey = await folders.restore(Folder(source), settings.folder, settings)
         place = settings.dir if settings.log is None else f"the log on NATS, for {settings.dir}"
         click.echo(f"Restored {source} to {place}.\n{summary(survey)}")
 

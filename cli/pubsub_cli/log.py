@@ -11,7 +11,6 @@ from pubsub_cli.output import counted, failure, status
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.backup import survey as surveys
 from pubsub_proxy.backup.survey import Survey
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_schemas.times import format_time
 
@@ -25,7 +24,7 @@ def log() -> None:
 @with_settings(*SOURCE_SETTINGS)
 def verify(settings: Settings) -> None:
     """Check the checkpoint and every retained record. The broker may be running."""
-    keys = Folder(settings.dir).log_keys()
+    keys = settings.folder.log_keys()
     survey, place = asyncio.run(_survey(settings, keys))
     click.echo(f"Verified {place}.\n{summary(survey)}")
     for key_id in sorted(keys.sealing_keys):
@@ -39,7 +38,7 @@ def verify(settings: Settings) -> None:
 @with_settings()
 def rotate(settings: Settings, stage: bool) -> None:
     """Seal with a new key from now on. Running proxies pick it up by themselves."""
-    folder = Folder(settings.dir)
+    folder = settings.folder
     if settings.log is not None and not (stage or folder.log_keys().has_staged):
         raise failure(
             "every proxy of a shared log needs a key before any seals with it; "
@@ -59,7 +58,7 @@ def rotate(settings: Settings, stage: bool) -> None:
 @with_settings(*SOURCE_SETTINGS)
 def drop_key(settings: Settings, key_id: int) -> None:
     """Remove an old key, once nothing in the log is sealed with it."""
-    folder = Folder(settings.dir)
+    folder = settings.folder
     keys = folder.log_keys()
     keys.without(key_id)  # It may refuse, and then the log need not be read.
     survey, place = asyncio.run(_survey(settings, keys))

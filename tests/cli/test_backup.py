@@ -34,6 +34,23 @@ def restore(source, target, log=None):
     return asyncio.run(folders.restore(Folder(source), Folder(target), LogSettings(log=log)))
 
 
+def test_a_log_in_a_data_folder_is_backed_up_and_restored_to_one(tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name / "broker").mkdir(parents=True)
+        (tmp_path / name / "broker/config.toml").write_text('data_dir = "../data"')
+    (tmp_path / "old/data").mkdir()
+    with Broker(tmp_path / "old") as old:
+        token = old.issue("ann", "acme", token=True)
+        old.caller_with(token).subscribe([], "all")
+        old.caller_with(token).publish({"n": 1})
+    run("backup", tmp_path / "backup", "--dir", old.dir)
+    assert "data_dir" not in (tmp_path / "backup/config.toml").read_text()
+    run("restore", tmp_path / "backup", "--dir", tmp_path / "new/broker")
+    assert names(tmp_path / "new/data") == ["log.sqlite"]
+    with Broker(tmp_path / "new") as new:
+        assert new.caller_with(token).stream().data(1) == [{"n": 1}]
+
+
 def test_a_backup_of_a_running_broker_restores_to_that_moment(broker, tmp_path):
     ann = broker.caller("ann", "acme")
     ann.subscribe([], "all")

@@ -24,8 +24,8 @@ from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 
 _DRAFT = ".unfinished-"
-# With `log`, a copy would use the cluster's log instead of its own. The others may be secrets.
-_NOT_COPIED = [*(field.name for field in fields(LogSettings)), "token"]
+# With `log` or `data_dir`, a copy would use another's log. The others may be secrets.
+_NOT_COPIED = [*(field.name for field in fields(LogSettings)), "data_dir", "token"]
 
 
 async def back_up(
@@ -50,7 +50,8 @@ async def restore(backup: Folder, folder: Folder, settings: LogSettings) -> Surv
         raise Invalid(str(backup.path), "this is not a backup", "name a folder that `backup` made")
     _check_vacant(folder, needs_log=settings.log is None)
     keys = _keys_for(backup, folder)
-    with _draft_in(folder.path) as draft:
+    with _draft_in(folder.path) as rest, _draft_in(folder.log.parent) as data:
+        draft = Folder(rest.path, data.path)  # `data_dir` may be another disk.
         _copy_config(backup, draft, settings.log)
         if not folder.keys.exists():
             _copy_keys(backup, draft)
@@ -75,9 +76,9 @@ def _check_new(path: Path) -> None:
 def _check_vacant(folder: Folder, *, needs_log: bool) -> None:
     names = {path.name for path in folder.path.iterdir()} if folder.path.exists() else set()
     # SQLite would play an old log's write-ahead file into the new one.
-    if needs_log and (taken := sorted(n for n in names if n.startswith(folder.log.name))):
+    if needs_log and (taken := sorted(folder.log.parent.glob(f"{folder.log.name}*"))):
         problem = "a restore never overwrites"
-        raise Invalid(str(folder.path / taken[0]), problem, "move it away, or use another --dir")
+        raise Invalid(str(taken[0]), problem, "move it away, or use another --dir")
     others = {n for n in names if not n.startswith(_DRAFT)} - {folder.config.name, "lost+found"}
     if others and not folder.keys.exists():
         raise Invalid(str(folder.path), "this folder is not empty", "use another --dir")
@@ -122,10 +123,11 @@ def _move_in(draft: Folder, folder: Folder) -> None:
     """One by one, as the folder may be a mount point. No broker starts on a log without keys."""
     if draft.log.exists():
         _check_vacant(folder, needs_log=True)  # A broker may have started there meanwhile.
-    for path in (draft.config, draft.log, draft.keys, draft.ca):
-        if path.exists() and not (target := folder.path / path.name).exists():
+    for part in ("config", "log", "keys", "ca"):
+        path, target = getattr(draft, part), getattr(folder, part)
+        if path.exists() and not target.exists():
             path.rename(target)
-            sync_folder(folder.path)
+            sync_folder(target.parent)
 
 
 @contextmanager
