@@ -1,6 +1,6 @@
 """Make `.tools/bin/NAME` a working tool, from the first package source that has it.
 
-    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor
+    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor|docker-compose
 
 This runs before anything is installed, so it uses only the standard library. It needs no root
 and changes nothing outside `.tools/`, but for the package managers' own caches.
@@ -39,6 +39,10 @@ SOURCES: dict[str, dict[str, Callable[[Path], Path]]] = {
         "conda-forge": partial(sources.from_conda_forge, "nats-server", "nats-server"),
         "PATH": lambda _: on_path("nats-server"),
     },
+    "docker-compose": {
+        "conda-forge": partial(sources.from_conda_forge, "docker-compose", "docker-compose"),
+        "PATH": lambda _: on_path("docker-compose"),
+    },
     "wrk": {"PATH": lambda _: on_path("wrk"), "Debian": sources.wrk_from_debian},
     "gor": {
         "PATH": lambda _: on_path("gor", "goreplay"),
@@ -51,6 +55,7 @@ CHECKS = {
     "uv": (["--version"], 0),
     "pypy3": (["-c", "import ssl, sys; sys.exit(sys.version_info < (3, 9))"], 0),
     "nats-server": (["--version"], 0),
+    "docker-compose": (["version"], 0),
     "wrk": (["--version"], 1),
     "gor": (["--help"], 2),
 }

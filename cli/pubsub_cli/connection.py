@@ -4,13 +4,14 @@ import functools
 import logging
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from pubsub_cli.output import failure, status
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_sgx import Client, PubSubError
+from pubsub_sgx import Attestation, CasAttestation, Client, InputError, PubSubError
 
 Connect = Callable[..., Client]
 
@@ -26,7 +27,7 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
     SIGTERM then interrupts the command as Ctrl-C does, so that it can clean up after either.
     """
 
-    @with_settings("url", "ca", "cert", "token")
+    @with_settings("url", "ca", "cert", "token", "mrenclave")
     @click.option(
         "--retry-for",
         type=click.FloatRange(0, 540),
@@ -39,18 +40,47 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
     def connected(*, settings: Settings, retry_for: float, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         logging.getLogger("pubsub_sgx").addHandler(_StatusHandler(logging.WARNING))
-        own_ca = settings.dir / "ca.pem"
-        connect = functools.partial(
-            Client,
-            settings.url or f"https://localhost:{settings.port}",
-            ca=settings.ca or (own_ca if own_ca.exists() else None),
-            cert=settings.cert,
-            token=settings.token,
-            retry_for_s=retry_for,
-        )
         try:
+            connect = functools.partial(
+                Client,
+                broker_url(settings),
+                ca=trusted_ca(settings),
+                cert=settings.cert,
+                token=settings.token,
+                retry_for_s=retry_for,
+                attest=demanded_enclave(settings),
+            )
             command(connect=connect, **options)
         except PubSubError as error:
             raise failure(str(error)) from None
 
     return connected
+
+
+def broker_url(settings: Settings) -> str:
+    return settings.url or f"https://localhost:{settings.port}"
+
+
+def trusted_ca(settings: Settings) -> Path | None:
+    own = settings.dir / "ca.pem"
+    return settings.ca or (own if own.exists() else None)
+
+
+def demanded_enclave(settings: Settings) -> Attestation | CasAttestation | None:
+    """Half a demand is an error, since to ignore it would send data to anyone."""
+    of_cas = settings.cas, settings.cas_key, settings.cas_session
+    if any(of_cas) or settings.cas_session_file:
+        if settings.mrenclave or settings.settings_digest:
+            raise InputError("give a CAS for SCONE, or a measurement for Gramine, not both")
+        cas, key, session = (each or "" for each in of_cas)
+        file = settings.cas_session_file
+        return CasAttestation(cas, key, session, file, settings.accept_tcb, settings.allow_debug)
+    if not (settings.mrenclave or settings.settings_digest):
+        return None
+    return Attestation(
+        settings.mrenclave,
+        settings.settings_digest,
+        settings.accept_tcb,
+        settings.allow_debug,
+        settings.collateral,
+    )

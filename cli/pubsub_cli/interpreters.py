@@ -23,7 +23,7 @@ _PROBE = "import ssl, sys; sys.exit(sys.version_info < (3, 9))"
 _PROBE_TIMEOUT_S = 20
 # Our packages go after the standard library, so nothing installed beside them can shadow it.
 _START = "import sys; sys.path += {roots!r}; from pubsub_matcher.__main__ import main; main()"
-_PYPY_TUNING = {
+PYPY_TUNING = {
     # By default it follows the processor's largest cache, which on a server is shared and can be
     # hundreds of megabytes. Few events outlive this one, and it is quick to collect.
     "PYPY_GC_NURSERY": "8MB",
@@ -68,7 +68,7 @@ def matcher_command(interpreter: str, folder: Folder) -> list[str]:
 
 
 def matcher_environment() -> dict[str, str]:
-    return {**_PYPY_TUNING, **os.environ}
+    return {**PYPY_TUNING, **os.environ}
 
 
 def _runs_matchers(interpreter: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import httpx
 import orjson
 
+from pubsub_cli.connection import demanded_enclave
 from pubsub_cli.output import failure
 from pubsub_cli.settings import Settings
 from pubsub_proxy.folder import Folder
@@ -24,7 +25,8 @@ from pubsub_proxy.settings import Address
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import PubSubError
-from pubsub_sgx._network import BATCH_BYTES, HTTP_ERRORS, Network, http_failure
+from pubsub_sgx._faults import failure_of
+from pubsub_sgx._network import BATCH_BYTES, HTTP_ERRORS, Network
 
 STORE_SETTINGS = [field.name for field in fields(LogSettings)]
 SOURCE_SETTINGS = ["url", "ca", "cert", "token", *STORE_SETTINGS]
@@ -45,7 +47,7 @@ class _Replaced(Exception):
 
 @asynccontextmanager
 async def open_source(settings: Settings, log_id: bytes) -> AsyncIterator[Opened]:
-    folder = Folder(settings.dir)
+    folder = settings.folder
     store: Store | None = None
     if settings.log is not None or folder.log.exists():
         with suppress(InUse):
@@ -95,7 +97,9 @@ class _Remote:
             answer = await self._client.get(path, params=query)
             document = orjson.loads(answer.content)
         except HTTP_ERRORS as error:
-            problem = f"cannot read the log through {broker}: {http_failure(error).reason}"
+            problem = (
+                f"cannot read the log through {broker}: {failure_of(error, sent=False).reason}"
+            )
             raise failure(f"{problem}; check --url") from None
         except orjson.JSONDecodeError:
             raise failure(f"{broker} does not answer in JSON; check --url") from None
@@ -130,9 +134,12 @@ def _client(settings: Settings, folder: Folder) -> httpx.AsyncClient:
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     url, ca = settings.url or f"https://{Address(host, settings.port)}", settings.ca or folder.ca
     try:
-        network = Network(url, ca, settings.cert, settings.token, _TIMEOUT_S, 0, BATCH_BYTES)
+        credential, attest = (settings.cert, settings.token), demanded_enclave(settings)
+        network = Network(url, ca, *credential, _TIMEOUT_S, 0, BATCH_BYTES, attest)
     except PubSubError as error:
         raise failure(str(error)) from None
+    if network.must_attest and (refused := network.attest()):
+        raise failure(refused.reason)
     auth = None if settings.cert or settings.token else _OwnToken(folder)
     return httpx.AsyncClient(auth=auth, **network.http_options())
 

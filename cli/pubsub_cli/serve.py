@@ -74,7 +74,7 @@ def _prepare(settings: Settings) -> Folder:
     prepare_process()
     if settings.require_enclave:
         enclaves.require_enclave(settings.runtime)
-    folder = Folder(settings.dir, settings.data_dir)
+    folder = settings.folder
     if settings.runtime == enclaves.NATIVE and folder.fill():
         logger.info("made a new CA and keys in %s", folder.path)
     return folder

@@ -15,10 +15,12 @@ from typing import Any
 
 import click
 
+from pubsub_proxy.folder import Folder
 from pubsub_proxy.settings import Settings as BrokerSettings
+from pubsub_proxy.trusted_files import private_copy
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import quotable
-from pubsub_schemas.enclaves import NATIVE, RUNTIMES
+from pubsub_schemas.enclaves import GRAMINE, NATIVE, RUNTIMES
 from pubsub_schemas.errors import InvalidJson, InvalidSetting
 from pubsub_schemas.limits import MIB, setting
 
@@ -26,7 +28,7 @@ PREFIX = "PUBSUB_SGX_"
 
 # What the host of an enclave may choose: addresses, all of them of parties that are checked or
 # untrusted anyway. No path is among them, since it could name a key.
-_HOST_SETTINGS = frozenset(
+HOST_SETTINGS = frozenset(
     {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
 )
 _FILE_BYTES_MAX = 16 * MIB
@@ -39,6 +41,16 @@ class Settings(BrokerSettings):
     ca: Path | None = setting(None, "PEM file of the CA that client commands trust")
     cert: Path | None = setting(None, "PEM file with a client certificate and its key")
     token: str | None = setting(None, "A bearer token, instead of a certificate")
+    mrenclave: tuple[str, ...] = setting((), "Send only to a Gramine enclave of this measurement")
+    settings_digest: str | None = setting(None, "The digest that its trusted settings must have")
+    cas: str | None = setting(None, "Send only to a SCONE enclave that this CAS vouches for")
+    cas_key: str | None = setting(None, "The hash of that CAS's public key")
+    cas_session: str | None = setting(None, "The name of the broker's session there")
+    cas_session_file: Path | None = setting(None, "A file that the session must equal")
+
+    @property
+    def folder(self) -> Folder:
+        return Folder(self.dir, self.data_dir)
 
 
 FIELDS = {field.name: field for field in fields(Settings)}
@@ -76,10 +88,14 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
         text = ",".join(value) if isinstance(value, tuple) else str(value)
         flagged[name] = _from_text(FIELDS[name], text, _flag(name))
     folder = flagged.get("dir", variables.get("dir", Settings.dir))
-    config, runtime = folder / "config.toml", {**variables, **flagged}.get("runtime", NATIVE)
+    runtime = {**variables, **flagged}.get("runtime", NATIVE)
     if runtime not in RUNTIMES:
         raise InvalidSetting("runtime", "there is no such runtime", f"give {', '.join(RUNTIMES)}")
-    from_file = _from_file(config, required=runtime != NATIVE)
+    trusted = private_copy(Folder(folder)) if runtime == GRAMINE else folder
+    if runtime != NATIVE and not (trusted / "config.toml").exists():
+        problem, fix = "the trusted settings are missing", "provision them with the keys"
+        raise InvalidSetting(str(folder / "config.toml"), problem, fix)
+    from_file = _from_file(trusted / "config.toml")
     if runtime != NATIVE:
         # The enclave's measured command names these two. All else is taken to be the host's.
         _check_from_host([*variables, *(flagged.keys() - {"dir", "runtime"})], from_file)
@@ -88,13 +104,17 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
         if "cert" in source or "token" in source:  # Either kind of credential replaces both.
             values.update(cert=None, token=None)
         values.update(source)
+    if trusted != folder:
+        if "data_dir" in values:
+            raise InvalidSetting("data_dir", "only the encrypted mount lasts", "leave this unset")
+        values.update(dir=trusted, data_dir=folder)
     return Settings(**values)
 
 
 def _check_from_host(names: list[str], trusted: Mapping[str, Any]) -> None:
     for name in names:
         # A host that could swap SQLite for a log of its own could undo a protected volume.
-        if name not in _HOST_SETTINGS or (name.startswith("log") and "log" not in trusted):
+        if name not in HOST_SETTINGS or (name.startswith("log") and "log" not in trusted):
             problem = "in an enclave, a flag or variable cannot set this"
             raise InvalidSetting(name, problem, "put it in the provisioned config.toml")
 
@@ -106,7 +126,8 @@ def _option(field: Field[Any]) -> Callable[[Any], Any]:
     if field.default not in (None, ()):
         meaning += f"  [default: {field.default}]"
     metavar = "N" if _is_number(field) else "JSON" if field.type == _TABLES else "TEXT"
-    metavar = "PATH" if "Path" in str(field.type) else metavar
+    if "Path" in str(field.type):  # The type has shells complete it.
+        return click.option(flag, field.name, type=click.Path(readable=False), help=meaning)
     repeats = field.type == _TEXTS
     return click.option(flag, field.name, metavar=metavar, multiple=repeats, help=meaning)
 
@@ -127,14 +148,11 @@ def _field(name: str, place: str) -> Field[Any]:
     raise InvalidSetting(place, "unknown setting", fix)
 
 
-def _from_file(path: Path, required: bool) -> dict[str, Any]:
+def _from_file(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(_FILE_BYTES_MAX + 1)
     except FileNotFoundError:
-        if required:
-            problem = "the trusted settings are missing"
-            raise InvalidSetting(str(path), problem, "provision them with the keys") from None
         return {}
     if len(content) > _FILE_BYTES_MAX:
         raise InvalidSetting(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")

@@ -11,14 +11,25 @@ Only the names exported here are public.
 """
 
 from pubsub_sgx._asyncio import AsyncClient, AsyncPublisher, AsyncStream
+from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._blocking import Client, Publisher, Stream
-from pubsub_sgx._errors import GapError, InputError, PubSubError, RefusedError, UnavailableError
+from pubsub_sgx._errors import (
+    AttestationError,
+    GapError,
+    InputError,
+    PubSubError,
+    RefusedError,
+    UnavailableError,
+)
 from pubsub_sgx._models import Event, Policy, Receipt, Subscription
 
 __all__ = [
     "AsyncClient",
     "AsyncPublisher",
     "AsyncStream",
+    "Attestation",
+    "AttestationError",
+    "CasAttestation",
     "Client",
     "Event",
     "GapError",

@@ -12,6 +12,7 @@ import httpx
 from websockets.asyncio.client import ClientConnection
 
 from pubsub_sgx import _network
+from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._core import api, codec
 from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
@@ -60,8 +61,9 @@ class AsyncClient:
         timeout_s: float = _network.TIMEOUT_S,
         retry_for_s: float = _network.RETRY_FOR_S,
         batch_bytes: int = _network.BATCH_BYTES,
+        attest: Attestation | CasAttestation | None = None,
     ) -> None:
-        self._network = Network(url, ca, cert, token, timeout_s, retry_for_s, batch_bytes)
+        self._network = Network(url, ca, cert, token, timeout_s, retry_for_s, batch_bytes, attest)
         self._api = self._network.api
         self._http = httpx.AsyncClient(**self._network.http_options())
 
@@ -89,10 +91,16 @@ class AsyncClient:
     unblock = _method(Api.unblock)
     explain = _method(Api.explain)
     whoami = _method(Api.whoami)
+    wait_until_ready = _method(Api.wait_until_ready)
     cluster = _method(Api.cluster)
     add_matcher = _method(Api.add_matcher)
     drain_matcher = _method(Api.drain_matcher)
     remove_matcher = _method(Api.remove_matcher)
+
+    async def attestation(self) -> dict[str, Any]:
+        """Reach the broker now, and say what its latest attestation proved. Needs `attest`."""
+        await run_async(self._api.health(), self._perform)
+        return self._network.proved()
 
     def list_subscriptions(self) -> AsyncIterator[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""
@@ -152,13 +160,17 @@ class AsyncClient:
     async def _perform(self, step: Step) -> object:
         match step:
             case Request(method, target, body, headers, work_s):
+                if self._network.must_attest and (
+                    failure := await asyncio.to_thread(self._network.attest)
+                ):
+                    return failure
                 timeout_s = self._network.timeout_s + work_s
                 try:
                     response = await self._http.request(
                         method, target, content=body, headers=headers, timeout=timeout_s
                     )
                 except _network.HTTP_ERRORS as error:
-                    return _network.http_failure(error)
+                    return self._network.http_failure(error)
                 return _network.http_answer(response)
             case Sleep(duration_s):
                 await asyncio.sleep(duration_s)
@@ -257,6 +269,10 @@ class AsyncStream:
                 case HangUp():
                     await self._hang_up()
                 case Connect(target):
+                    if self._network.must_attest and (
+                        failure := await asyncio.to_thread(self._network.attest)
+                    ):
+                        return failure
                     opening = self._network.asyncio_socket(target)
                     self._socket = await self._connection.enter_async_context(opening)
                 case Disconnect():
@@ -264,7 +280,7 @@ class AsyncStream:
                 case Sleep(duration_s):
                     await asyncio.sleep(duration_s)
         except _network.SOCKET_ERRORS as error:
-            return _network.socket_outcome(error)
+            return self._network.socket_outcome(error)
         return None
 
     async def _receive(self, timeout_s: float) -> bytes | None:

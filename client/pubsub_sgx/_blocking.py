@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx
 
 from pubsub_sgx import _network
+from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._core import api, codec
 from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
@@ -56,7 +57,7 @@ class Client:
     `ca` is the PEM file to trust, in place of the system's. `cert` is a PEM file with certificate
     and key, or the two paths; `token` is a bearer token. A try may wait `timeout_s` for the
     network, and a request that fails in passing is tried again for `retry_for_s`. A request
-    carries up to `batch_bytes` of events.
+    carries up to `batch_bytes` of events. With `attest`, nothing is sent but to that enclave.
     """
 
     def __init__(
@@ -69,8 +70,9 @@ class Client:
         timeout_s: float = _network.TIMEOUT_S,
         retry_for_s: float = _network.RETRY_FOR_S,
         batch_bytes: int = _network.BATCH_BYTES,
+        attest: Attestation | CasAttestation | None = None,
     ) -> None:
-        self._network = Network(url, ca, cert, token, timeout_s, retry_for_s, batch_bytes)
+        self._network = Network(url, ca, cert, token, timeout_s, retry_for_s, batch_bytes, attest)
         self._api = self._network.api
         self._http = httpx.Client(**self._network.http_options())
 
@@ -98,10 +100,16 @@ class Client:
     unblock = _method(Api.unblock)
     explain = _method(Api.explain)
     whoami = _method(Api.whoami)
+    wait_until_ready = _method(Api.wait_until_ready)
     cluster = _method(Api.cluster)
     add_matcher = _method(Api.add_matcher)
     drain_matcher = _method(Api.drain_matcher)
     remove_matcher = _method(Api.remove_matcher)
+
+    def attestation(self) -> dict[str, Any]:
+        """Reach the broker now, and say what its latest attestation proved. Needs `attest`."""
+        run(self._api.health(), self._perform)
+        return self._network.proved()
 
     def list_subscriptions(self) -> Iterator[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""
@@ -165,13 +173,15 @@ class Client:
     def _perform(self, step: Step) -> object:
         match step:
             case Request(method, target, body, headers, work_s):
+                if self._network.must_attest and (failure := self._network.attest()):
+                    return failure
                 timeout_s = self._network.timeout_s + work_s
                 try:
                     response = self._http.request(
                         method, target, content=body, headers=headers, timeout=timeout_s
                     )
                 except _network.HTTP_ERRORS as error:
-                    return _network.http_failure(error)
+                    return self._network.http_failure(error)
                 return _network.http_answer(response)
             case Sleep(duration_s):
                 time.sleep(duration_s)
@@ -284,13 +294,15 @@ class Stream:
                 case HangUp() if self._socket is not None:
                     self._socket.hang_up()
                 case Connect(target):
+                    if self._network.must_attest and (failure := self._network.attest()):
+                        return failure
                     self._socket = self._network.blocking_socket(target)
                 case Disconnect() if self._socket is not None:
                     self._socket.close()
                 case Sleep(duration_s):
                     time.sleep(min(duration_s, _WAKE_S))
         except _network.SOCKET_ERRORS as error:
-            return _network.socket_outcome(error)
+            return self._network.socket_outcome(error)
         return None
 
 

@@ -45,6 +45,21 @@ class UnavailableError(PubSubError):
         self.code = code
 
 
+class AttestationError(PubSubError):
+    """The broker is not the enclave that was expected, so nothing was sent to it.
+
+    Programs read `code`, such as `native` or `wrong_measurement`.
+    """
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"attestation failed: {self.detail}"
+
+
 class GapError(PubSubError):
     """The stream skips events, up to `cursor`. It stays open: read it again to go on from there.
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import ssl
 import time
 from contextlib import suppress
@@ -13,9 +12,12 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
 
+from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
+from pubsub_sgx._attestation.gate import Gate
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.steps import Answer, Closed, Failure
-from pubsub_sgx._errors import InputError
+from pubsub_sgx._errors import AttestationError, InputError
+from pubsub_sgx._faults import UNTRUSTED, failure_of
 from pubsub_sgx._websocket import WebSocket
 
 FilePath = str | os.PathLike[str]
@@ -49,6 +51,7 @@ class Network:
         timeout_s: float,
         retry_for_s: float,
         batch_bytes: int,
+        attest: Attestation | CasAttestation | None,
     ) -> None:
         if cert is not None and token is not None:
             raise InputError("give a certificate or a token, not both")
@@ -59,10 +62,52 @@ class Network:
             )
         self._url = _base_url(url)
         self._headers = {} if token is None else {"Authorization": _bearer(token)}
-        self._tls = _tls_context(ca, cert)
+        by_ca = _tls_context(ca)
+        self.gate = None if attest is None else Gate(self._url, attest, by_ca, timeout_s)
+        self._tls = by_ca if self.gate is None else self.gate.tls
+        if cert is not None:
+            _present(self._tls, cert)
         self.timeout_s = timeout_s
         anonymous = cert is None and token is None
         self.api = Api(self._url, anonymous, retry_for_s, batch_bytes, time.monotonic)
+
+    @property
+    def must_attest(self) -> bool:
+        return self.gate is not None and self.gate.is_due
+
+    def attest(self) -> Failure | None:
+        """It blocks. Skipping it gains nothing: TLS trusts only what it has passed."""
+        assert self.gate is not None
+        try:
+            self.gate.attest_if_due()
+        except AttestationError as error:
+            may_pass = error.code == "no_collateral"
+            return Failure(str(error), False, code=error.code, error=None if may_pass else error)
+        except HTTP_ERRORS as error:
+            return failure_of(error, sent=False)
+        return None
+
+    def proved(self) -> dict[str, Any]:
+        if self.gate is None or self.gate.proof is None:
+            raise InputError("this client attests nothing; make it with `attest`")
+        return {**self.gate.proof.facts, "certificate": self.gate.proof.trusted_pem}
+
+    def http_failure(self, error: Exception) -> Failure:
+        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+        return self._failure(error, sent=not unsent)
+
+    def socket_outcome(self, error: Exception) -> Answer | Closed | Failure:
+        if isinstance(error, InvalidStatus):
+            response = error.response
+            retry_after = next(iter(response.headers.get_all("Retry-After")), None)
+            return Answer(response.status_code, bytes(response.body), retry_after)
+        if isinstance(error, ConnectionClosed):
+            if error.rcvd is not None:
+                return Closed(error.rcvd.code, error.rcvd.reason)
+            if error.sent is not None and error.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                return Failure(f"a frame is over {_FRAME_BYTES_MAX >> 20} MiB", permanent=True)
+            return Failure("the connection was lost")
+        return self._failure(error, sent=True)
 
     def http_options(self) -> dict[str, Any]:
         return {
@@ -94,62 +139,22 @@ class Network:
             max_queue=8,
         )
 
+    def _failure(self, error: Exception, *, sent: bool) -> Failure:
+        failure = failure_of(error, sent=sent)
+        if self.gate is None or failure.code != UNTRUSTED:
+            return failure
+        reason = "its certificate is not one that was attested"
+        if self.gate.met_stranger():
+            return Failure(reason, sent=False)
+        refusal = AttestationError("wrong_key", f"{reason}; check the URL and the session")
+        return Failure(reason, sent=False, error=refusal)
+
     def _socket_uri(self, target: str) -> str:
         return "wss" + self._url.removeprefix("https") + target
 
 
 def http_answer(response: httpx.Response) -> Answer:
     return Answer(response.status_code, response.content, response.headers.get("Retry-After"))
-
-
-def http_failure(error: Exception) -> Failure:
-    unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
-    return _failure(error, sent=not unsent)
-
-
-def socket_outcome(error: Exception) -> Answer | Closed | Failure:
-    if isinstance(error, InvalidStatus):
-        response = error.response
-        retry_after = next(iter(response.headers.get_all("Retry-After")), None)
-        return Answer(response.status_code, bytes(response.body), retry_after)
-    if isinstance(error, ConnectionClosed):
-        if error.rcvd is not None:
-            return Closed(error.rcvd.code, error.rcvd.reason)
-        if error.sent is not None and error.sent.code == CloseCode.MESSAGE_TOO_BIG:
-            return Failure(f"a frame is over {_FRAME_BYTES_MAX >> 20} MiB", permanent=True)
-        return Failure("the connection was lost")
-    return _failure(error, sent=True)
-
-
-def _failure(error: Exception, *, sent: bool) -> Failure:
-    """Put a fault in our own words: the libraries' messages may quote what was sent."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            reason = (
-                f"its certificate is not trusted ({cause.verify_message}); "
-                "give the broker's ca.pem as the CA, and a host name that the certificate covers"
-            )
-            return Failure(reason, sent, permanent=True)
-        if isinstance(cause, ssl.SSLError) and _is_tls_refusal(cause):
-            reason = f"TLS was refused ({cause.reason}); check the port and the client certificate"
-            return Failure(reason, sent, permanent=True)
-        if isinstance(cause, TimeoutError | httpx.TimeoutException):
-            return Failure("no answer in time", sent)
-        if isinstance(cause, ConnectionRefusedError):
-            return Failure("connection refused (is the broker running?)", sent)
-        if isinstance(cause, socket.gaierror):
-            return Failure("the host name does not resolve", sent)
-        cause = cause.__cause__ or cause.__context__
-    if not sent:
-        return Failure("cannot connect (is the broker running?)", sent)
-    # Under TLS 1.3, this is all that a client sees when its certificate is turned down.
-    return Failure("the connection was lost (a restart, or an expired or foreign certificate)")
-
-
-def _is_tls_refusal(error: ssl.SSLError) -> bool:
-    reason = getattr(error, "reason", None) or ""
-    return any(word in reason for word in ("CERTIFICATE", "UNKNOWN_CA", "VERSION"))
 
 
 def _base_url(url: str) -> str:
@@ -169,7 +174,7 @@ def _bearer(token: str) -> str:
     return f"Bearer {token}"
 
 
-def _tls_context(ca: FilePath | None, cert: Certificate | None) -> ssl.SSLContext:
+def _tls_context(ca: FilePath | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:
@@ -179,15 +184,17 @@ def _tls_context(ca: FilePath | None, cert: Certificate | None) -> ssl.SSLContex
             context.load_verify_locations(ca)
     except OSError as error:
         raise InputError(_unusable("CA", error, "a PEM certificate, such as ca.pem")) from None
-    if cert is not None:
-        chain, key = cert if isinstance(cert, tuple) else (cert, None)
-        try:
-            # With no password given, OpenSSL would stop and ask the terminal for one.
-            context.load_cert_chain(chain, key, password="")
-        except OSError as error:
-            wanted = "a PEM certificate with its unencrypted key, as `pubsub-sgx issue` writes"
-            raise InputError(_unusable("certificate", error, wanted)) from None
     return context
+
+
+def _present(context: ssl.SSLContext, cert: Certificate) -> None:
+    chain, key = cert if isinstance(cert, tuple) else (cert, None)
+    try:
+        # With no password given, OpenSSL would stop and ask the terminal for one.
+        context.load_cert_chain(chain, key, password="")
+    except OSError as error:
+        wanted = "a PEM certificate with its unencrypted key, as `pubsub-sgx issue` writes"
+        raise InputError(_unusable("certificate", error, wanted)) from None
 
 
 def _unusable(role: str, error: OSError, wanted: str) -> str:

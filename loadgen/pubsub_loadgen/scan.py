@@ -42,7 +42,8 @@ class PlainScan:
                 filters[subscription_id] = parse_filter(document, UNLIMITED)
         elif kind == "unsubscribe":
             _, filters = self._readers[header["reader"]]
-            del filters[header["id"]]
+            for subscription_id in link.rows(body):
+                del filters[subscription_id]
         elif kind == "grant":
             for org, policy_id, document in link.rows(body):
                 self._policies[org, policy_id] = parse_policy(document, org, UNLIMITED)

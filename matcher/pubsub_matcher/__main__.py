@@ -44,9 +44,13 @@ def main() -> None:
         sys.exit(error.detail)
     except OSError as error:
         sys.exit(f"cannot load {arguments.ca} and {arguments.cert}: {error}; check both files")
+    try:
+        quote = server.quote_for(arguments.cert, arguments.runtime)
+    except OSError as error:
+        sys.exit(f"the platform gave no quote: {error}; check its AESM service")
     if arguments.supervised is not None:
         threading.Thread(target=_exit_with_supervisor, daemon=True).start()
-        server.serve(socket.socket(fileno=arguments.supervised), context)
+        server.serve(socket.socket(fileno=arguments.supervised), context, quote)
     family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
     try:
         listener = socket.create_server((arguments.host, arguments.port), family=family)
@@ -55,7 +59,7 @@ def main() -> None:
     host, port = listener.getsockname()[:2]
     where = enclaves.describe(arguments.runtime)
     print(f"Matcher ready on {host}:{port} ({interpreter()}). {where}", flush=True)
-    server.serve(listener, context)
+    server.serve(listener, context, quote)
 
 
 def _exit_with_supervisor() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import logging
 import socket
 import ssl
@@ -10,15 +11,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
+from pathlib import Path
 from typing import NoReturn
 
 from pubsub_matcher.session import Session
-from pubsub_schemas import link
+from pubsub_schemas import enclaves, link
 from pubsub_schemas.errors import describe_bug
 
 CONNECTIONS_MAX = 128
 _HANDSHAKE_TIMEOUT_S = 5
 _ACCEPT_RETRY_S = 0.1
+_PEM_BEGIN = "-----BEGIN CERTIFICATE-----"
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +36,21 @@ def tls_context(ca_file: str, cert_file: str) -> ssl.SSLContext:
     return context
 
 
-def serve(listener: socket.socket, context: ssl.SSLContext) -> NoReturn:
+def quote_for(cert_file: str, runtime: str) -> bytes:
+    """Empty, unless this is a Gramine enclave."""
+    if not (runtime == enclaves.GRAMINE and enclaves.in_enclave(runtime)):
+        return b""
+    pem = Path(cert_file).read_text().partition(_PEM_BEGIN)[2].partition("-")[0]
+    return enclaves.gramine_quote(enclaves.matcher_report_data(base64.b64decode(pem)))
+
+
+def serve(listener: socket.socket, context: ssl.SSLContext, quote: bytes) -> NoReturn:
     places = threading.Semaphore(CONNECTIONS_MAX)
 
     def attend(connection: socket.socket) -> None:
         try:
             with connection:
-                _converse(connection, context)
+                _converse(connection, context, quote)
         except (EOFError, ConnectionError):
             pass
         except (OSError, link.LinkError) as error:
@@ -61,14 +72,16 @@ def serve(listener: socket.socket, context: ssl.SSLContext) -> NoReturn:
             threading.Thread(target=attend, args=[connection], daemon=True).start()
 
 
-def _converse(connection: socket.socket, context: ssl.SSLContext) -> None:
+def _converse(connection: socket.socket, context: ssl.SSLContext, quote: bytes) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     connection.settimeout(_HANDSHAKE_TIMEOUT_S)
+    if not connection.recv(1, socket.MSG_PEEK):  # A health check, which is not worth a warning.
+        return
     with context.wrap_socket(connection, server_side=True) as tls, tls.makefile("rb") as incoming:
         tls.settimeout(None)
         session = Session()
-        _write(tls, session.hello())
+        _write(tls, session.hello(quote))
         while True:
             header_bytes, body_bytes = link.decode_prefix(_read(incoming, link.PREFIX.size))
             header = link.decode_header(_read(incoming, header_bytes))

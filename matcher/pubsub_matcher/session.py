@@ -31,8 +31,9 @@ class Session:
         self._busy_s = 0.0  # that no answer has told of yet
         self._live_ended_early = False
 
-    def hello(self) -> bytes:
-        return link.encode({"type": "hello", "version": link.VERSION, "interpreter": interpreter()})
+    def hello(self, quote: bytes = b"") -> bytes:
+        header = {"type": "hello", "version": link.VERSION, "interpreter": interpreter()}
+        return link.encode(header, quote)
 
     def handle(self, header: dict[str, Any], body: bytes) -> bytes | None:
         """Gives the answer, if the message has one. The proxy has checked all that it sends."""
@@ -67,7 +68,7 @@ class Session:
                 constraints = parse_filter(document, UNLIMITED)
                 engine.subscriptions.put(header["reader"], subscription_id, start, constraints)
         elif kind == "unsubscribe":
-            for subscription_id in link.rows(body) if body else [header["id"]]:
+            for subscription_id in link.rows(body):
                 engine.subscriptions.remove(header["reader"], subscription_id)
         elif kind == "reader":
             identity = Identity(header["org"], header["name"], frozenset(header["groups"]))

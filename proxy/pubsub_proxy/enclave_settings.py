@@ -12,3 +12,7 @@ from pubsub_schemas.limits import setting
 class EnclaveSettings:
     runtime: str = setting(NATIVE, "Source of keys and trusted settings: native, scone or gramine")
     require_enclave: bool = setting(False, "Refuse to start outside an SGX enclave")
+    matcher_mrenclave: tuple[str, ...] = setting((), "Measurements that matchers must prove")
+    accept_tcb: tuple[str, ...] = setting((), "States of an attested platform, besides UpToDate")
+    allow_debug: bool = setting(False, "Accept a debug enclave, whose host can read all of it")
+    collateral: str | None = setting(None, "URL of a PCCS or a JSON file, instead of Intel's PCS")

@@ -64,6 +64,7 @@ class Folder:
         self.ca = path / "ca.pem"
         self.config = path / "config.toml"
         self.log = (data or path) / "log.sqlite"
+        self.identities = path / "identities"
         self.keys = path / "keys"
         self.authority = self.keys / "ca.pem"
         self._next_authority = self.keys / "ca-next.pem"
@@ -87,7 +88,7 @@ class Folder:
         subject = subject_of(identity)
         issued = authority.sign_client(self._authority(), subject, time.time(), valid_for_s)
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{identity.org}-{identity.name}")[:100]
-        path = self.path / "identities" / f"{stem}-{secrets.token_hex(4)}.pem"
+        path = self.identities / f"{stem}-{secrets.token_hex(4)}.pem"
         path.parent.mkdir(mode=0o700, exist_ok=True)
         write_file(path, issued.pem())
         return path

@@ -5,16 +5,21 @@ Every source shows them as files, in the layout of `Folder`, with the trusted se
 
 from __future__ import annotations
 
+import base64
 import ipaddress
 from pathlib import Path
+from typing import Any
 
+from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.settings import Settings
+from pubsub_proxy.trusted_files import settings_digest
 from pubsub_schemas import enclaves
-from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.errors import InvalidSetting, Unavailable
 
 
 class Vault:
@@ -36,6 +41,10 @@ class Vault:
     def server_certificate(self) -> Path:
         """The file with the certificate and key to serve now. Asking may renew it."""
         return self._folder.server_certificate(self._names())
+
+    def evidence(self, served: x509.Certificate) -> dict[str, Any]:
+        """What a client gets at /v1/attestation. It may block."""
+        return {"enclave": True, "runtime": self.runtime} if self.in_enclave else {"enclave": False}
 
     def _names(self) -> list[str]:
         return ["localhost", "127.0.0.1", "::1", *self._settings.server_names]
@@ -63,12 +72,29 @@ class _Scone(Vault):
 
 
 class _Gramine(Vault):
-    """An encrypted mount, whose key is provisioned to attested enclaves alone."""
+    """An encrypted mount, whose key is provisioned to attested enclaves alone.
+
+    By now `settings.dir` is a copy of it in the enclave's memory: see `trusted_files`.
+    """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         # A quote vouches for the TLS key, so it must be one that has never been outside.
         self._folder.renew_server_certificate(self._names())
+        self._digest = settings_digest(self._folder)
+        self._quotes: dict[bytes, bytes] = {}  # The latest: anyone may ask, and one is slow.
+
+    def evidence(self, served: x509.Certificate) -> dict[str, Any]:
+        if not self.in_enclave:
+            return super().evidence(served)
+        report_data = enclaves.proxy_report_data(served.public_bytes(Encoding.DER), self._digest)
+        try:
+            quote = self._quotes.get(report_data) or enclaves.gramine_quote(report_data)
+        except OSError:
+            raise Unavailable("the platform gave no quote", "check its AESM service") from None
+        self._quotes = {report_data: quote}
+        proof = {"quote": base64.b64encode(quote).decode(), "settings_digest": self._digest.hex()}
+        return super().evidence(served) | proof
 
 
 def open_vault(settings: Settings) -> Vault:

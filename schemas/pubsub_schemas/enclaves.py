@@ -6,7 +6,9 @@ key: a host can lie to a native process, but a native process is never given the
 
 from __future__ import annotations
 
+import hashlib
 import os
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +17,10 @@ from pubsub_schemas.errors import InvalidSetting
 NATIVE, SCONE, GRAMINE = RUNTIMES = "native", "scone", "gramine"
 SGX_DEVICES = "/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx"
 
+REPORT_DATA_BYTES = 64
+
 _GRAMINE_FILES = Path("/dev/attestation")
-_REPORT_DATA_BYTES = 64
+_GRAMINE_TURN = threading.Lock()
 # A function that SCONE's C library exports. Its documentation has both spellings.
 _SCONE_SYMBOLS = "scone_get_secret_version", "get_scone_secret_version"
 
@@ -42,9 +46,21 @@ def describe(runtime: str) -> str:
 
 
 def gramine_quote(report_data: bytes) -> bytes:
-    """Only one thread at a time may call this. Raises OSError."""
-    (_GRAMINE_FILES / "user_report_data").write_bytes(report_data.ljust(_REPORT_DATA_BYTES, b"\0"))
-    return (_GRAMINE_FILES / "quote").read_bytes()
+    """Raises OSError."""
+    padded = report_data.ljust(REPORT_DATA_BYTES, b"\0")
+    with _GRAMINE_TURN:
+        (_GRAMINE_FILES / "user_report_data").write_bytes(padded)
+        return (_GRAMINE_FILES / "quote").read_bytes()
+
+
+def proxy_report_data(certificate_der: bytes, settings_digest: bytes) -> bytes:
+    return hashlib.sha256(certificate_der).digest() + settings_digest
+
+
+def matcher_report_data(certificate_der: bytes) -> bytes:
+    """Its key is provisioned: the standard library cannot make one. Nor can a quote name the
+    connection instead, since PyPy and CPython disagree on `tls-unique`."""
+    return hashlib.sha256(certificate_der).digest()
 
 
 def _under_scone_on_sgx() -> bool:

@@ -66,8 +66,8 @@ class Polygon:
     """An outline and its holes. Edges are straight in longitude and latitude, as in GeoJSON."""
 
     def __init__(self, outline: Ring, holes: tuple[Ring, ...]) -> None:
-        self._outline = outline
-        self._holes = holes
+        self.outline = outline
+        self.holes = holes
         lons, lats = zip(*outline)
         self.box = Box(min(lons), min(lats), max(lons), max(lats))
         self.corners = len(outline) + sum(map(len, holes))
@@ -75,8 +75,8 @@ class Polygon:
     def contains(self, lon: float, lat: float) -> bool:
         return (
             self.box.contains(lon, lat)
-            and _side(self._outline, lon, lat) != _OUTSIDE
-            and not (self._holes and any(_side(h, lon, lat) == _INSIDE for h in self._holes))
+            and _side(self.outline, lon, lat) != _OUTSIDE
+            and not (self.holes and any(_side(h, lon, lat) == _INSIDE for h in self.holes))
         )
 
 

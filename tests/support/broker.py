@@ -11,7 +11,7 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -46,12 +46,15 @@ def run_command(*arguments, **variables):
 
 
 @contextmanager
-def lone_matcher(folder: Path, port=0):
+def lone_matcher(folder: Path, port=0, stderr: Path | None = None):
     """`pubsub-sgx matcher`, as its process and its address."""
     if not folder.exists():
         Folder(folder).fill()
     command = [*COMMAND, "matcher", "--dir", folder, "--matcher-listen", f"127.0.0.1:{port}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with ExitStack() as stack:
+        log = stderr and stack.enter_context(stderr.open("a"))
+        options = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
+        process = stack.enter_context(subprocess.Popen(command, **options))
         try:
             yield process, re.search(r"on (\S+) \(PyPy", first_line(process))[1]
         finally:

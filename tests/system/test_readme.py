@@ -46,6 +46,13 @@ def test_links_between_docs_lead_somewhere():
     assert links > 10
 
 
+def test_each_claim_of_security_names_a_test_that_exists():
+    named = re.findall(r"`(\S+\.py)::(\w+)`", (ROOT / "docs/security.md").read_text())
+    assert len(named) > 10
+    for file, test in named:
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text(), test
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_works_installed_outside_the_checkout(tmp_path, source):
     if source == "wheel":

@@ -1,5 +1,6 @@
 """With an enclave's source of keys, the host has no say. All of this runs natively."""
 
+import ssl
 import subprocess
 import sys
 
@@ -87,4 +88,6 @@ def test_outside_an_enclave_it_says_so_whatever_the_runtime(tmp_path, folder):
             assert "natively, not in an enclave" in broker.ready_line
             assert nobody.ok("GET", "/v1/attestation") == {"enclave": False}
             problem(nobody.http.post("/v1/subscriptions", json=[]), 401)
-            assert folder.server.read_bytes() != known_outside
+            served = ssl.get_server_certificate(("127.0.0.1", broker.port))
+            assert served.encode() not in known_outside
+            assert folder.server.read_bytes() == known_outside, "the new key was written outside"

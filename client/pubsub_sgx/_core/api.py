@@ -163,6 +163,13 @@ class Api:
         """The org, name, groups and roles that the broker reads from the credential."""
         return (yield from self._call("GET", "/v1/whoami"))
 
+    def health(self) -> Steps[dict[str, Any]]:
+        return (yield from self._call("GET", "/healthz"))
+
+    def wait_until_ready(self) -> Steps[None]:
+        """Return once the broker can deliver. Raises UnavailableError after `retry_for_s`."""
+        yield from self._call("GET", "/readyz")
+
     def cluster(self) -> Steps[dict[str, Any]]:
         """The broker's partitions and matchers. Needs the operator role."""
         return (yield from self._call("GET", "/v1/cluster"))

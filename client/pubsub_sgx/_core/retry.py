@@ -38,6 +38,8 @@ class Backoff:
                 raise refused
             reason, asked_s = refused.detail, _seconds(outcome.retry_after)
             code: str | None = refused.code
+        elif outcome.error is not None:
+            raise outcome.error
         elif outcome.permanent:
             raise UnavailableError(f"{self._url}: {outcome.reason}")
         else:

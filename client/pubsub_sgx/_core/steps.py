@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from pubsub_sgx._errors import PubSubError
+
 T = TypeVar("T")
 
 
@@ -84,6 +86,8 @@ class Failure:
     """Whether the broker may have got the request."""
     permanent: bool = False
     code: str | None = None
+    error: PubSubError | None = None
+    """What to raise for it at once."""
 
 
 Step = Request | Connect | Receive | Send | HangUp | Disconnect | Sleep

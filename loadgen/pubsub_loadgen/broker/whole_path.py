@@ -59,17 +59,24 @@ class WholePath:
 async def whole_path(
     filters: Sequence[Filter], events: Sequence[Event], matchers: int = 1, pypy: str | None = None
 ) -> AsyncIterator[WholePath]:
-    """A broker that holds the filters, and has answered each event once, rightly."""
-    survey = Survey(filters, events)
-    numbered = survey.to_publish()
     room = max(len(filters), Limits().max_subscriptions)
     with deployed(matchers, pypy, "--max-subscriptions", str(room)) as broker:
-        tls = client_tls(broker.folder, _SUBSCRIBER)
-        await broker.put_policy("partners", _POLICY)
-        await subscribe(broker.port, tls, filters)
-        async with await broker.open_stream(tls) as stream:
-            answers = survey.answers(await _pass_through(broker, stream, numbered))
-            yield WholePath(broker, len(survey.sample), events, answers, stream)
+        async with path_through(broker, filters, events) as path:
+            yield path
+
+
+@asynccontextmanager
+async def path_through(
+    broker: Deployment, filters: Sequence[Filter], events: Sequence[Event]
+) -> AsyncIterator[WholePath]:
+    """By then the broker holds the filters, and has answered each event once, rightly."""
+    survey = Survey(filters, events)
+    tls = client_tls(broker.folder, _SUBSCRIBER)
+    await broker.put_policy("partners", _POLICY)
+    await subscribe(broker.port, tls, filters)
+    async with await broker.open_stream(tls) as stream:
+        answers = survey.answers(await _pass_through(broker, stream, survey.to_publish()))
+        yield WholePath(broker, len(survey.sample), events, answers, stream)
 
 
 async def _pass_through(

@@ -63,7 +63,7 @@ class Case:
         usual = list(enumerate(filters[: len(spares)], 1))
         messages: list[Message] = []
         for (going, _), coming in zip(usual + spares, spares + usual, strict=True):
-            messages.append(({"type": "unsubscribe", "reader": 0, "id": str(going)}, b""))
+            messages.append(({"type": "unsubscribe", "reader": 0}, orjson.dumps(str(going))))
             messages.append(({"type": "subscribe", "reader": 0}, orjson.dumps(_row(*coming))))
         return messages
 

@@ -108,6 +108,9 @@ class Lanes:
             self._costly.add(stream)
         self.moves += 1
 
+    def is_live(self, stream: Stream) -> bool:
+        return stream in self._live
+
     def reached(self, stream: Stream) -> int:
         """Its matches up to here are queued. Idle live streams are not updated one by one."""
         return max(stream.queued, self.live_landed) if stream in self._live else stream.queued

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pubsub_proxy.routing import messages
+from pubsub_proxy.routing.admission import Admission
 from pubsub_proxy.settings import Address
 from pubsub_schemas import link
 from pubsub_schemas.limits import KIB, MIB
@@ -51,12 +52,20 @@ class MatcherLink:
     is lost, since a new connection starts with all that the matcher needs.
     """
 
-    def __init__(self, name: str, address: Address, tls: ssl.SSLContext, timeout_s: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        address: Address,
+        tls: ssl.SSLContext,
+        admit: Admission | None,
+        timeout_s: float,
+    ) -> None:
         self.name = name
         self.address = address
         self.interpreter: str | None = None
         self.busy_s = 0.0  # All the time that the matcher has said it worked for this proxy.
         self._tls = tls
+        self._admit = admit
         self._timeout_s = timeout_s
         self._writer: asyncio.StreamWriter | None = None
         self._backlog: deque[tuple[Iterable[bytes], int]] = deque()
@@ -125,9 +134,12 @@ class MatcherLink:
             )
         try:
             async with asyncio.timeout(self._timeout_s):
-                hello, _ = await _read_frame(reader)
+                hello, quote = await _read_frame(reader)
             if hello.get("version") != link.VERSION:
                 raise link.LinkError("it runs another release; upgrade proxy and matchers together")
+            if self._admit is not None:
+                tls = writer.get_extra_info("ssl_object")
+                await self._admit(quote, tls.getpeercert(binary_form=True))
             self._writer, self.interpreter = writer, str(hello.get("interpreter"))
             on_connect()
             async with asyncio.TaskGroup() as tasks:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn, Protocol
 
+from pubsub_proxy.routing.admission import admission
 from pubsub_proxy.routing.matcher_link import MatcherLink
 from pubsub_proxy.routing.mirror import Mirror
 from pubsub_proxy.routing.pool import Member, Pool
@@ -59,6 +60,7 @@ class Roster:
         self._pool = pool
         self._mirror = mirror
         self._tls = tls
+        self._admit = admission(settings)
         self._launch = launch
         self._tasks = asyncio.TaskGroup()
         self._running: dict[str, list[asyncio.Task[NoReturn]]] = {}
@@ -117,7 +119,7 @@ class Roster:
             yield str(Address.parse(text, "matcher_addresses"))
 
     def _enlist(self, name: str, address: Address, process: Process | None) -> None:
-        link = MatcherLink(name, address, self._tls, self._settings.matcher_timeout_s)
+        link = MatcherLink(name, address, self._tls, self._admit, self._settings.matcher_timeout_s)
         member = self._pool.members[name] = Member(link)
         self._last_seen_s[name] = time.monotonic()
         introduce, tend = (

@@ -36,6 +36,8 @@ class Router:
         self.budget = MatchingBudget(settings, self.readers, self._lanes)
         self.dispatcher = Dispatcher(log, pool, self.readers, self._lanes, self.budget)
         self.stream_counts: Counter[Owner] = Counter()
+        self.events_sent = 0
+        self.gaps_sent: Counter[str] = Counter()  # by reason
 
     @property
     def streams(self) -> Collection[Stream]:
@@ -45,6 +47,13 @@ class Router:
     def matched(self) -> int:
         """The live lane has no work up to here that waiting would help with."""
         return self._lanes.live_landed if self._pool.ready else self._log.head
+
+    def is_live(self, stream: Stream) -> bool:
+        return self._lanes.is_live(stream)
+
+    def reached(self, stream: Stream) -> int:
+        """Its matches up to here are sent, or in its outbox."""
+        return self._lanes.reached(stream)
 
     def open(self, stream: Stream) -> None:
         """It moves once the matchers have its subscriptions. The caller must `close` it."""
@@ -76,10 +85,12 @@ class Router:
     async def next_frame(self, stream: Stream) -> str | None:
         """If it holds events, it must go to the socket before any other task runs."""
         if deliveries := stream.take():
+            self.events_sent += len(deliveries)
             return frames.events_frame(deliveries)
         if isinstance(hurdle := stream.hurdle, Gap):
             stream.sent = stream.queued = hurdle.position
             stream.hurdle, stream.quiet_s = None, 0
+            self.gaps_sent[hurdle.reason] += 1
             return frames.gap_frame(await self._log.cursor_at(hurdle.position), hurdle.reason)
         stream.has_work.clear()
         if isinstance(hurdle, Close):

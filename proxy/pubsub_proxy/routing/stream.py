@@ -24,6 +24,7 @@ class Close(Enum):
     EXPIRED = 4401, "the credential has expired"
     BLOCKED = 4401, "this identity is blocked"
     SUBSCRIPTION_GONE = 4404, "the subscription is gone"
+    RESTARTING = 1012, "the broker is restarting; reconnect with the cursor"
     LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"
     TAKEN_OVER = 1012, "another stream took the consumer over while this proxy was out of reach"
     OVER_BUDGET = 4429, "your org's filters took too long on one event"
@@ -76,6 +77,10 @@ class Stream:
     @property
     def has_unsent(self) -> bool:
         return bool(self._outbox)
+
+    @property
+    def first_unsent(self) -> int | None:
+        return self._outbox[0][1].deliveries[0][0] if self._outbox else None
 
     def is_full(self) -> bool:
         return self._outbox_bytes >= OUTBOX_BYTES

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from flask import Blueprint, Response
 
-from pubsub_proxy.web.control.call import answer
+from pubsub_proxy.web.control.call import answer, begin
 
 routes = Blueprint("attestation", __name__)
 
 
 @routes.get("/v1/attestation")
 def attestation() -> Response:
-    return answer({"enclave": False})
+    trust = begin(None, or_anonymous=True).trust
+    return answer(trust.vault.evidence(trust.server_certificate))

@@ -1,0 +1,54 @@
+"""`attest`, which checks a broker's enclave, and the digest that it can pin."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from pubsub_cli.connection import broker_url, demanded_enclave, trusted_ca
+from pubsub_cli.output import failure, print_json_lines
+from pubsub_cli.settings import Settings, with_settings
+from pubsub_proxy.folder import Folder
+from pubsub_proxy.trusted_files import settings_digest
+from pubsub_sgx import Client, PubSubError
+
+_GRAMINE = "mrenclave", "settings_digest", "collateral"
+_SCONE = "cas", "cas_key", "cas_session", "cas_session_file"
+
+
+@click.command()
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the one certificate that other programs should then trust",
+)
+@with_settings("url", "ca", *_GRAMINE, *_SCONE, "accept_tcb", "allow_debug")
+def attest(settings: Settings, save: Path | None) -> None:
+    """Check that a broker is the enclave that you expect, and print what was proved.
+
+    Give --mrenclave for Gramine, or --cas, --cas-key and --cas-session for SCONE. It sends no
+    credential. The exit status is 1 unless every check holds.
+    """
+    try:
+        if (demanded := demanded_enclave(settings)) is None:
+            raise click.UsageError("say what to expect: --mrenclave, or --cas")
+        url, ca = broker_url(settings), trusted_ca(settings)
+        with Client(url, ca=ca, retry_for_s=0, attest=demanded) as client:
+            proved = client.attestation()
+    except PubSubError as error:
+        raise failure(str(error)) from None
+    certificate = proved.pop("certificate")
+    if save is not None:
+        save.write_text(certificate)
+    print_json_lines([proved])
+
+
+@click.command()
+@with_settings()
+def digest(settings: Settings) -> None:
+    """Print the digest of a folder's trusted settings, as a Gramine enclave would quote it.
+
+    Of keys/ it needs only link-trust.pem, and token.pub or token.key.
+    """
+    click.echo(settings_digest(Folder(settings.dir)).hex())

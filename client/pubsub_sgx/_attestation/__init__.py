@@ -1,0 +1,1 @@
+"""Checks that the other end of a connection is the enclave that the caller expects."""

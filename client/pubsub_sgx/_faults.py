@@ -1,0 +1,40 @@
+"""Puts a fault of the network in our own words: the libraries' may quote what was sent."""
+
+import socket
+import ssl
+
+import httpx
+
+from pubsub_sgx._core.steps import Failure
+
+UNTRUSTED = "untrusted"
+
+
+def failure_of(error: Exception, *, sent: bool) -> Failure:
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = (
+                f"its certificate is not trusted ({cause.verify_message}); "
+                "give the broker's ca.pem as the CA, and a host name that the certificate covers"
+            )
+            return Failure(reason, sent, permanent=True, code=UNTRUSTED)
+        if isinstance(cause, ssl.SSLError) and _is_tls_refusal(cause):
+            reason = f"TLS was refused ({cause.reason}); check the port and the client certificate"
+            return Failure(reason, sent, permanent=True)
+        if isinstance(cause, TimeoutError | httpx.TimeoutException):
+            return Failure("no answer in time", sent)
+        if isinstance(cause, ConnectionRefusedError):
+            return Failure("connection refused (is the broker running?)", sent)
+        if isinstance(cause, socket.gaierror):
+            return Failure("the host name does not resolve", sent)
+        cause = cause.__cause__ or cause.__context__
+    if not sent:
+        return Failure("cannot connect (is the broker running?)", sent)
+    # Under TLS 1.3, this is all that a client sees when its certificate is turned down.
+    return Failure("the connection was lost (a restart, or an expired or foreign certificate)")
+
+
+def _is_tls_refusal(error: ssl.SSLError) -> bool:
+    reason = getattr(error, "reason", None) or ""
+    return any(word in reason for word in ("CERTIFICATE", "UNKNOWN_CA", "VERSION"))

@@ -1,0 +1,140 @@
+"""Marked data goes through a broker, and all that its host can see is searched for the marks."""
+
+import base64
+import json
+import secrets
+import sys
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from pubsub_proxy.folder import Folder
+from support.broker import Broker, lone_matcher
+from support.cases import rule
+from support.nats import Nats
+from support.taps import Tap
+
+KINDS = "org name group reader key value hidden filter policy subscription consumer request bad"
+# Each replaces a guard with a mistake that somebody could make.
+PLANTED = {
+    "log": "from pubsub_proxy.log import sealing as s\n"
+    "class Clear:\n"
+    "    def __init__(self, key): pass\n"
+    "    encrypt = decrypt = lambda self, nonce, data, more: bytes(data)\n"
+    "s.AESGCM = Clear",
+    "output": "import logging, pubsub_proxy.web.app as a\n"
+    "told = a.problem\n"
+    "a.problem = lambda e: logging.info('%s', str(e).encode().hex()) or told(e)",
+    "link": "import ssl, pubsub_proxy.web.server as s\n"
+    "made = s.tls_context\n"
+    "def older(*given):\n"
+    "    context = made(*given)\n"
+    "    context.maximum_version = ssl.TLSVersion.TLSv1_2\n"
+    "    return context\n"
+    "s.tls_context = older",
+}
+LAUNCH = "import runpy, sys; del sys.argv[1:4]; runpy.run_module('pubsub_cli', run_name='__main__')"
+
+
+def spellings(mark):
+    raw = mark.encode()
+    yield from (raw, raw.hex().encode(), raw.hex().upper().encode(), mark.encode("utf-16-le"))
+    for shift in range(3):  # Base64 has three, by where the text starts.
+        yield base64.b64encode(raw[shift:])[:-4]
+
+
+def use(broker, place, marks):
+    """Puts every mark through it, by ways that succeed and ways that fail. Gives the tokens."""
+    org, (key, value) = marks["org"], (marks["key"], marks["value"])
+    issuer = Broker(place / "issuer")  # On the owner's own machine.
+    token = issuer.issue(marks["reader"], org, [marks["group"]], token=True)
+    owner = broker.caller_with(
+        issuer.issue(marks["name"], org, roles=["publish", "grant", "admin"])
+    )
+    reader = broker.caller_with(token)
+    wanted = [rule(key, "in", [value, marks["filter"]])]
+    owner.grant(marks["policy"], group=marks["group"], filter=wanted, fields=[key])
+    reader.subscribe(wanted, marks["subscription"])
+    ticket = reader.ok("POST", "/v1/tickets")["ticket"]
+    stream = reader.stream(consumer=marks["consumer"], ticket=ticket)
+    events = [{key: value, marks["hidden"]: marks["hidden"]}] * 2000
+    owner.publish(events, headers={"Idempotency-Key": marks["request"]})
+    assert stream.data(1999) == [{key: value}] * 1999
+    stream.ack(stream.take(1)[0]["cursor"])
+    owner.ok("POST", "/v1/explain", {"filter": wanted, "event": events[0]})
+
+    bad = marks["bad"]
+    assert owner.http.post("/v1/events", content=f'{{"{bad}": 1, "{bad}": 2}}').status_code == 400
+    assert owner.http.post(f"/v1/events?{bad}=1", json={}).status_code == 400
+    assert reader.http.post("/v1/subscriptions", json=[{bad: bad}]).status_code == 400
+    assert reader.http.get(f"/v1/subscriptions/{bad}").status_code == 404
+    assert broker.caller_with(bad).http.get(f"/{bad}").status_code == 401
+    owner.ok("PUT", f"/v1/blocks/{marks['reader']}")
+    assert stream.close_code() == 4401
+    return {"token": token, "ticket": ticket}
+
+
+def found_by_the_host(place, *, on_nats, planted=""):
+    """The places in which any mark shows."""
+    marks = {kind: f"m{secrets.token_hex(10)}" for kind in KINDS.split()}
+    folder = Folder(place / "broker")
+    folder.fill()
+    (place / "issuer/broker").mkdir(parents=True)
+    for name in ("keys", "ca.pem"):
+        (place / "issuer/broker" / name).symlink_to(folder.path / name)
+    with ExitStack() as stack:
+        matcher, address = stack.enter_context(
+            lone_matcher(folder.path, stderr=place / "matcher.log")
+        )
+        taps = {"matcher link": stack.enter_context(Tap(int(address.rpartition(":")[2])))}
+        flags = ["--matcher-addresses", f"127.0.0.1:{taps['matcher link'].own_port}"]
+        flags += ["--checkpoint-bytes", "50000"]
+        if on_nats:  # Without TLS, so that only our own sealing protects it.
+            nats = stack.enter_context(Nats(place))
+            taps["NATS link"] = stack.enter_context(Tap(nats.nodes[0].port))
+            flags += ["--log", nats.url_at(taps["NATS link"].own_port)]
+        under = [sys.executable, "-c", f"{planted}\n{LAUNCH}"]
+        broker = stack.enter_context(Broker(place, *flags, command="proxy", under=under))
+        taps["client link"] = stack.enter_context(Tap(broker.port))
+        broker.port = taps["client link"].own_port
+
+        marks |= use(broker, place, marks)
+        operator = broker.caller("operator", "cloud", roles=["operator"])
+        pages = "/metrics", "/v1/cluster", "/v1/attestation", "/readyz"
+        seen = {page: operator.http.get(page).content for page in pages}
+        for process in map(psutil.Process, (broker.process.pid, matcher.pid)):
+            seen[f"process {process.pid}"] = json.dumps(
+                [process.cmdline(), process.environ()]
+            ).encode()
+        files = [path for path in place.rglob("*") if path.is_file() and "issuer" not in path.parts]
+        for path in files:
+            seen[str(path.relative_to(place))] = bytes(path) + path.read_bytes()
+    seen |= {name: b"".join(tap.recorded) for name, tap in taps.items()}
+
+    stored = [name for name in seen if name.endswith(".blk" if on_nats else "log.sqlite-wal")]
+    assert sum(len(seen[name]) for name in stored) > 100_000, "the events were stored elsewhere"
+    assert all(len(seen[name]) > 100_000 for name in taps), "the events took another way"
+    needles = [each for mark in marks.values() for each in spellings(mark)]
+    return {name for name, content in seen.items() if any(each in content for each in needles)}
+
+
+@pytest.mark.parametrize("store", ["sqlite", "nats"])
+def test_the_host_sees_no_mark(tmp_path, store):
+    assert found_by_the_host(tmp_path, on_nats=store == "nats") == set()
+
+
+def test_a_log_that_is_not_encrypted_is_found_on_disk_and_on_the_wire(tmp_path):
+    found = found_by_the_host(tmp_path, on_nats=True, planted=PLANTED["log"])
+    assert "NATS link" in found
+    assert any(name.endswith(".blk") for name in found)
+
+
+def test_a_logged_refusal_is_found_though_it_is_in_hex(tmp_path):
+    assert found_by_the_host(tmp_path, on_nats=False, planted=PLANTED["output"]) == {
+        "broker.stderr"
+    }
+
+
+def test_under_tls_1_2_a_clients_certificate_is_found(tmp_path):
+    assert found_by_the_host(tmp_path, on_nats=False, planted=PLANTED["link"]) == {"client link"}
