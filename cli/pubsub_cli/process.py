@@ -4,31 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import logging
 import resource
 import sys
 from contextlib import suppress
 
-from pubsub_schemas.errors import describe_bug
+from pubsub_schemas import logs
 
 _OPEN_FILES = (1_048_576, 65_536, 10_240)  # macOS refuses what it calls unlimited.
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
-class _Formatter(logging.Formatter):
-    """Libraries log exceptions whole, and an exception's text can quote a user's data."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage()
-        if record.exc_info and (error := record.exc_info[1]):
-            message = f"{message.partition(chr(10))[0]} ({describe_bug(error)})"
-        return f"{self.formatTime(record)} {record.levelname} {message}"
-
-
-def prepare_process() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+def prepare_process(json_logs: bool = False) -> None:
+    logs.start(json_logs)
 
     # The default looks for cycles every 700 objects, and so keeps promoting the requests under way
     # until it walks every subscription, which is a pause that each stream feels.
