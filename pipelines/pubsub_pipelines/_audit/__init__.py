@@ -1,0 +1,1 @@
+"""The audit trail: records of a run, their signed chain, and the verifier."""

@@ -1,0 +1,188 @@
+"""Replays audit records against a definition, without the data.
+
+It follows where each event went, by counts: into a batch, past the watermark, through every step,
+into its windows, and out as results. It works out for itself which windows each watermark must
+close.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from pubsub_pipelines._audit.records import Cause, Kind, Record, digest
+from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._operators.base import Yield
+from pubsub_pipelines._operators.windows import Windowed
+from pubsub_pipelines._plan import Plan
+from pubsub_pipelines._timeline import END, START
+from pubsub_schemas.paths import Event
+
+
+class Delay(NamedTuple):
+    """Of results that were sent together. They are numbered from 1."""
+
+    first: int
+    results: int
+    delay_ms: int
+
+
+class _Windows:
+    """The windows of one step, as its definition has them."""
+
+    def __init__(self, size: int, slide: int) -> None:
+        self._size, self._slide = size, slide
+        self._open: Counter[int] = Counter()  # Events, by the window's start.
+        self.added = 0
+        self.claimed: list[tuple[int, int, int]] = []
+
+    def add(self, pane: int, count: int, since: int, until: int) -> bool:
+        """Whether the pane can hold events of the slice of time between two watermarks."""
+        self.added += count
+        last = pane // self._slide * self._slide
+        for start in range(last, pane - self._size, -self._slide) if count else ():
+            self._open[start] += count
+        width = math.gcd(self._size, self._slide)
+        return pane % width == 0 and (self._size == END or since - width < pane < until)
+
+    def close(self, watermark: int) -> list[tuple[int, int, int]]:
+        starts = sorted(start for start in self._open if start + self._size <= watermark)
+        return [(start, start + self._size, self._open.pop(start)) for start in starts]
+
+
+class Replay:
+    """Raises PipelineError at the first record that an honest run could not have made."""
+
+    def __init__(self, plan: Plan, results: Iterator[Event] | None) -> None:
+        self._plan, self._results = plan, results
+        self._windows = {
+            number: _Windows(step.operator.windows.size_ns, step.operator.windows.slide_ns)
+            for number, step in enumerate(plan.steps, start=1)
+            if isinstance(step.operator, Windowed)
+        }
+        self.counts: Counter[str] = Counter()
+        self.delays: list[Delay] = []
+        self.watermark = self._before = self._front = START
+        self._held = self._round_ms = 0
+        self._since_ms: int | None = None  # When the batch that awaits its round was there to take.
+        self._given: list[int] = []  # By the input and each step, in the round under way.
+        self._due: deque[tuple[int, int]] = (
+            deque()
+        )  # Results not yet sent: how many, and since when.
+
+    def take(self, record: Record) -> None:
+        match record:
+            case (Kind.BATCH, _, since_ms, first, count, late, failed, front):
+                self._batch(first, count, late, failed)
+                self._since_ms, self._front = since_ms, front
+            case (Kind.WATERMARK, _, now_ms, watermark, cause, released, held, _):
+                self._watermark(watermark, cause, released, held)
+                self._round_ms = now_ms if self._since_ms is None else self._since_ms
+                self._since_ms = None
+            case (Kind.PANE, step, start, count, *_) if step in self._windows:
+                if not self._windows[step].add(start, count, self._before, self.watermark):
+                    raise self._fault(step, "wrong window: it put events in a pane not theirs")
+            case (Kind.WINDOW, step, start, end, count, *_) if step in self._windows:
+                self._windows[step].claimed.append((start, end, count))
+            case (Kind.RUN, step, taken, given, failed, *_):
+                self._run(step, taken, given, failed)
+            case (Kind.RESULTS, _, count, first_half, second_half, *_):
+                self._check_results(count, (first_half, second_half))
+            case (Kind.SENT, _, now_ms, total, *_):
+                self._sent(now_ms, total)
+            case (Kind.GAP, *_):
+                raise self._fault(0, "dropped batch: events left the broker's log unread")
+            case _:
+                raise self._fault(0, "a record fits no step of the definition")
+
+    def conclude(self) -> None:
+        self._require_whole_round()
+        if self.counts["results"] != self.counts["made"]:
+            raise self._fault(0, "dropped result: the last step gave more than was sent")
+        if self._results is not None and next(self._results, None) is not None:
+            raise self._fault(
+                0, "there are results that the trail does not know, or it is cut short"
+            )
+
+    def _batch(self, first: int, count: int, late: int, failed: int) -> None:
+        self._require_whole_round()
+        if first != (expected := self.counts["events"]):
+            what = "dropped" if first > expected else "repeated"
+            raise self._fault(0, f"{what} batch: the next starts at event {first + 1:,}")
+        if self.watermark == END or min(late, failed, count - late - failed) < 0:
+            raise self._fault(0, "a batch came after the end, or its counts do not add up")
+        self.counts.update(batches=1, events=count, late=late, failed=failed)
+        self._held += count - late - failed
+
+    def _watermark(self, watermark: int, cause: int, released: int, held: int) -> None:
+        if self._given:
+            raise self._fault(len(self._given), "skipped operator: it did not run")
+        if released + held != self._held or (watermark == END and held):
+            raise self._fault(0, "dropped batch: not all the events taken in were passed on")
+        timing = self._plan.timing
+        earned = max(self.watermark, self._front - (timing.lateness_ns if timing else 0))
+        may_leap = cause == Cause.END or (timing is not None and timing.idle_ns is not None)
+        if watermark < earned or (watermark > earned and not may_leap):
+            raise self._fault(0, "wrong watermark: it does not follow from the events' times")
+        self._before, self.watermark, self._held = self.watermark, watermark, held
+        self._given = [released]
+
+    def _run(self, number: int, taken: int, given: int, failed: int) -> None:
+        if not self._given:
+            raise self._fault(0, "a step ran outside a round")
+        if number != len(self._given):
+            raise self._fault(len(self._given), "skipped operator: it did not run")
+        step = self._plan.steps[number - 1]
+        if taken != sum(self._given[source] for source in step.sources):
+            raise self._fault(number, "skipped operator: it did not take all of its input")
+        kept, gives = taken - failed, step.operator.gives
+        if (gives is Yield.AS_MANY and given != kept) or (gives is Yield.NO_MORE and given > kept):
+            raise self._fault(number, "it gave a number of events that it cannot give")
+        if windows := self._windows.get(number):
+            due = windows.close(self.watermark)
+            if windows.added != kept or windows.claimed != due:
+                raise self._fault(
+                    number, "wrong window: those it closed are not those that were due"
+                )
+            if not len(due) <= given <= sum(count for *_, count in due):
+                raise self._fault(number, "wrong window: its results do not fit those it closed")
+            windows.added, windows.claimed = 0, []
+            self.counts["windows"] += len(due)
+        self.counts["failed"] += failed
+        self._given.append(given)
+        if number == len(self._plan.steps):
+            self._given = []
+            self.counts["made"] += given
+            self._due += [(given, self._round_ms)] if given else []
+
+    def _check_results(self, count: int, expected: tuple[int, int]) -> None:
+        self._require_whole_round()
+        first = self.counts["results"] + 1
+        self.counts["results"] += count
+        if not first <= self.counts["results"] <= self.counts["made"]:
+            raise self._fault(0, "altered result: more were sent than the last step gave")
+        if self._results is not None and digest(list(islice(self._results, count))) != expected:
+            which = f"results {first:,} to {first + count - 1:,}"
+            raise self._fault(0, f"altered result: {which} are not all there as they were sent")
+
+    def _sent(self, now_ms: int, total: int) -> None:
+        if total != self.counts["results"] or total != self.counts["made"]:
+            raise self._fault(0, "dropped result: the last step gave more than was sent")
+        while self._due:
+            count, since_ms = self._due.popleft()
+            delay = Delay(self.counts["sent"] + 1, count, max(0, now_ms - since_ms))
+            self.counts["sent"] += count
+            self.delays.append(delay)
+
+    def _require_whole_round(self) -> None:
+        if self._given or self._since_ms is not None:
+            raise self._fault(len(self._given) or 1, "skipped operator: it did not run")
+
+    def _fault(self, step: int, problem: str) -> PipelineError:
+        place = f"after event {self.counts['events']:,}"
+        if step:
+            place = f"{self._plan.steps[step - 1].label}, {place}"
+        return PipelineError(place, problem, "do not trust the results from here on")

@@ -1,0 +1,85 @@
+"""Checks a trail's signer, its records and the results."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from pubsub_pipelines._audit.records import MILLISECOND_NS
+from pubsub_pipelines._audit.replay import Delay, Replay
+from pubsub_pipelines._audit.trail import Header, Trail
+from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._plan import AUDIT, Plan
+from pubsub_pipelines._timeline import END
+from pubsub_pipelines._worker.stamps import SEGMENT, Stamp
+from pubsub_schemas.paths import Event
+
+# Takes a quote and what it must say, and raises unless a trusted enclave made it.
+CheckQuote = Callable[[bytes, bytes], object]
+
+
+@dataclass(frozen=True)
+class Report:
+    counts: Counter[str]
+    delays: list[Delay]
+    has_ended: bool  # If not, nothing says that the trail does not go on.
+
+    def missed(self, deadline_ns: int) -> list[Delay]:
+        return [each for each in self.delays if each.delay_ms * MILLISECOND_NS > deadline_ns]
+
+    def delay_ms(self, share: float) -> int:
+        """The delay that this share of the results were within."""
+        left = share * self.counts["sent"]
+        for each in sorted(self.delays, key=lambda each: each.delay_ms):
+            if (left := left - each.results) <= 0:
+                return each.delay_ms
+        return 0
+
+
+def verify(
+    plan: Plan, file: IO[bytes], results: Iterable[Event] | None, signer: str | CheckQuote | None
+) -> Report:
+    """`signer` is the audit key, or a check of the enclave. Raises PipelineError."""
+    trail = Trail(file)
+    header = trail.header
+    if header.definition != plan.digest.hex():
+        fix = "give the definition that the worker ran"
+        raise PipelineError("audit segment 0", "this trail is of another definition", fix)
+    _check_signer(header, signer)
+    if results is not None and header.published:
+        results = filter(Stamp(plan.name, header.shard).is_on, results)
+    replay = Replay(plan, None if results is None else iter(results))
+    for record in trail.records():
+        replay.take(record)
+    replay.conclude()
+    return Report(replay.counts, replay.delays, replay.watermark == END)
+
+
+def published_trail(stamp: Stamp, events: Iterable[Event]) -> Iterator[bytes]:
+    """The segments among the events that a subscriber got."""
+    for event in events:
+        if stamp.is_on(event, AUDIT):
+            try:
+                yield base64.b64decode(event[SEGMENT], validate=True)
+            except (KeyError, TypeError, binascii.Error):
+                problem = "an event of the trail has no segment"
+                raise PipelineError("results", problem, "subscribe to whole events") from None
+
+
+def _check_signer(header: Header, signer: str | CheckQuote | None) -> None:
+    if signer is None:
+        fix = f"if you know that the worker's key is {header.key}, give it with --key"
+        raise PipelineError("audit segment 0", "anyone can sign a trail", fix)
+    if isinstance(signer, str):
+        if signer.lower() != header.key:
+            fix = "give the key that the worker printed when it started"
+            raise PipelineError("audit segment 0", "another key signed this trail", fix)
+    elif header.quote is None:
+        problem = "this trail has no quote, as its worker was not under Gramine on SGX"
+        raise PipelineError("audit segment 0", problem, "check its key instead, with --key")
+    else:
+        signer(bytes.fromhex(header.quote), header.report_data)

@@ -1,0 +1,1 @@
+"""Events as columns, and the kernels that work on them."""

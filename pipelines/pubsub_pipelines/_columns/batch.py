@@ -1,0 +1,152 @@
+"""Many events, a column for each field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from pubsub_pipelines._columns.column import MISSING, Array, Column, Missing, objects
+from pubsub_schemas.paths import Event, Key, Meta, values_at
+
+
+class Extra(Enum):
+    """Columns that are no field. Not strings, so that no event's key can pose as one."""
+
+    EVENT = "event"  # The event as it came. A field is taken from it when first asked for.
+    PUBLISHER = Meta.PUBLISHER.value
+    SENDER = Meta.SENDER.value
+    LOGGED = "$time"  # When it entered the broker's log.
+
+
+Name = str | Extra
+
+
+def top_name(key: Key) -> Name:
+    return Extra(key.value) if isinstance(key, Meta) else key[0]
+
+
+class Batch:
+    """Between operators, `times` is sorted. Without event time it is the place in the input."""
+
+    def __init__(self, times: Array, columns: Mapping[Any, Column]) -> None:
+        self.times = times
+        self.columns: Mapping[Name, Column] = columns
+        self._found: dict[Name, Column] = {}
+
+    @classmethod
+    def empty(cls) -> Batch:
+        return cls(np.empty(0, np.int64), {})
+
+    @classmethod
+    def untimed(cls, count: int, columns: Mapping[Any, Column]) -> Batch:
+        return cls(np.broadcast_to(np.int64(0), count), columns)
+
+    @classmethod
+    def of_events(cls, events: Sequence[Event]) -> Batch:
+        return cls.untimed(len(events), {Extra.EVENT: Column(objects(events))})
+
+    @classmethod
+    def concat(cls, batches: Iterable[Batch]) -> Batch:
+        filled = [batch for batch in batches if len(batch)]
+        if len(filled) < 2:
+            return filled[0] if filled else cls.empty()
+        names = dict.fromkeys(name for batch in filled for name in batch.columns)
+        columns = {name: Column.concat([batch.field(name) for batch in filled]) for name in names}
+        return cls(np.concatenate([batch.times for batch in filled]), columns)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.times.nbytes + sum(column.nbytes for column in self.columns.values())
+
+    def field(self, name: Name) -> Column:
+        if name in self.columns:
+            return self.columns[name]
+        if isinstance(name, Extra) or Extra.EVENT not in self.columns:
+            return Column.missing(len(self))
+        if name not in self._found:
+            self._found[name] = _member(self.columns[Extra.EVENT], name)
+        return self._found[name]
+
+    def at(self, key: Key) -> Column:
+        """A path that passes through a list leads to the list of all its values."""
+        column = self.field(top_name(key))
+        for name in () if isinstance(key, Meta) else key[1:]:
+            lists = np.flatnonzero(column.holds(list))
+            inner = [values_at({"": each}, ("", name)) for each in column.take(lists).to_list()]
+            column = _member(column, name).replaced(lists, Column.of(inner))
+        return column
+
+    def take(self, rows: Array | slice) -> Batch:
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Batch(self.times[rows], columns)
+
+    def where(self, mask: Array) -> Batch:
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def in_time_order(self) -> Batch:
+        """Events of the same time keep their order."""
+        return self if is_sorted(self.times) else self.take(np.argsort(self.times, kind="stable"))
+
+    def timed(self, times: Array) -> Batch:
+        batch = Batch(times, self.columns)
+        batch._found = self._found
+        return batch
+
+    def only(self, names: Iterable[Name]) -> Batch:
+        return Batch(self.times, {name: self.field(name) for name in names})
+
+    def with_fields(self, columns: Mapping[Any, Column]) -> Batch:
+        return Batch(self.times, {**self.columns, **columns})
+
+    def extras(self) -> dict[Name, Column]:
+        """What the broker said of the events."""
+        wanted = self.columns.keys() & {Extra.PUBLISHER, Extra.SENDER}
+        return {name: self.columns[name] for name in wanted}
+
+    def events(self) -> list[Event]:
+        """Callers must not change them: they may be the very objects that came in."""
+        fields = {name: column for name, column in self.columns.items() if isinstance(name, str)}
+        events: list[Event]
+        if Extra.EVENT in self.columns:
+            events = [{} if e is MISSING else e for e in self.columns[Extra.EVENT].to_list()]
+            if not fields:
+                return events
+            events = list(map(dict.copy, events))
+        else:
+            events = [{} for _ in range(len(self))]
+        for name, column in fields.items():
+            for event, value in zip(events, column.to_list(), strict=True):
+                event[name] = value
+            for row in np.flatnonzero(column.holds(Missing)).tolist():
+                del events[row][name]
+        return events
+
+
+def is_sorted(values: Array) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def pile_up(pile: list[Batch], batch: Batch) -> None:
+    """Adds a sorted batch. Merging those of like size keeps both the pile and the copying small."""
+    while pile and len(pile[-1]) <= 2 * len(batch):
+        batch = Batch.concat([pile.pop(), batch]).in_time_order()
+    if len(batch):
+        pile.append(batch)
+
+
+def _member(parents: Column, name: str) -> Column:
+    if parents.is_typed:
+        return Column.missing(len(parents))
+    try:
+        return Column.of(list(map(dict.get, parents.data, repeat(name), repeat(MISSING))))
+    except TypeError:  # Some are not objects.
+        rows = np.flatnonzero(parents.holds(dict))
+        return _member(parents.take(rows), name).spread(rows, len(parents))

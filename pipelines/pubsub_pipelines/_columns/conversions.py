@@ -1,0 +1,58 @@
+"""A filter's `as`, on columns. Kernels take the usual spellings, and the plain rule the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pubsub_pipelines._columns.column import MISSING, Column, as_mask, pa, pc
+from pubsub_schemas.times import parse_time
+from pubsub_schemas.values import Conversion, as_lowercase, as_number
+
+# A pattern for whole texts, and a kernel for those that fit it.
+Spelling = tuple[str, Callable[[Any], Any]]
+
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
+_SPELLINGS: dict[Conversion, Sequence[Spelling]] = {
+    as_number: [
+        (r"-?(0|[1-9]\d{0,17})", lambda texts: texts.cast(pa.int64())),
+        (r"-?(0|[1-9]\d{0,17})\.\d+", lambda texts: texts.cast(pa.float64())),
+    ],
+    parse_time: [
+        (
+            _TIME + r"(Z|[+-]\d\d:\d\d)",
+            lambda texts: texts.cast(pa.timestamp("ns", "UTC")).cast(pa.int64()),
+        ),
+        (_TIME, lambda texts: texts.cast(pa.timestamp("ns")).cast(pa.int64())),
+    ],
+    as_lowercase: [(r"[\x00-\x7f]*", pc.ascii_lower)],
+}
+
+
+def convert(column: Column, conversion: Conversion | None) -> Column:
+    """Values that do not convert become missing."""
+    if conversion is None or (conversion is as_number and column.holds(int, float).all()):
+        return column
+
+    def plainly(value: Any) -> Any:
+        return MISSING if (converted := conversion(value)) is None else converted
+
+    return respell(column, _SPELLINGS[conversion], plainly)
+
+
+def respell(column: Column, spellings: Sequence[Spelling], plainly: Callable[[Any], Any]) -> Column:
+    """Gives what `plainly` would for each value, which the spellings must agree with."""
+    converted, left = Column.missing(len(column)), column.present()
+    for pattern, kernel in spellings:
+        fits = left & as_mask(pc.match_substring_regex(column.texts, f"^(?:{pattern})$"))
+        with suppress(pa.ArrowInvalid):  # A leap second, say, or a year that int64 cannot hold.
+            if fits.all():
+                return Column(kernel(column.texts))
+            rows = np.flatnonzero(fits)
+            converted = converted.replaced(rows, Column(kernel(column.texts.take(rows))))
+            left &= ~fits
+    rows = np.flatnonzero(left)
+    return converted.replaced(rows, column.take(rows).mapped(plainly))

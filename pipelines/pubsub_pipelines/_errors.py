@@ -1,0 +1,16 @@
+"""What pipelines raise. No message holds an event."""
+
+from __future__ import annotations
+
+from pubsub_schemas.errors import Invalid
+
+
+class PipelineError(Invalid):
+    """A definition, an input or a worker's state is at fault. `field` names the place."""
+
+    code = "invalid_pipeline"
+
+    @classmethod
+    def restating(cls, error: Invalid, place: str | None = None) -> PipelineError:
+        problem, _, fix = error.detail.removeprefix(f"{error.field}: ").partition("; ")
+        return cls(place or error.field or "", problem, fix)

@@ -1,0 +1,29 @@
+"""Reads a file into batches, with the very values that `publish` would send.
+
+Arrow and orjson take it a block at a time, for as long as it is plain enough that they cannot
+differ from the client's readers. From the first block that is not, those readers take the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import IO
+
+from pubsub_pipelines._columns.batch import Batch, Name
+from pubsub_pipelines._files.json_lines import read_json
+from pubsub_pipelines._files.tables import read_rows
+from pubsub_sgx._files.errors import Warn
+from pubsub_sgx._files.events import is_table
+from pubsub_sgx._files.layout import detect_layout
+from pubsub_sgx._files.options import Options
+from pubsub_sgx._files.text import Text
+
+
+def read_batches(
+    source: IO[bytes], options: Options, wanted: Collection[Name] | None, warn: Warn
+) -> Iterator[Batch]:
+    """Fields that are not `wanted` may be left out. Raises InvalidFile."""
+    text = Text(source, options.encoding)
+    if is_table(text, options, str(getattr(source, "name", ""))):
+        return read_rows(text.lines(), detect_layout(text.sample(), options), wanted, warn)
+    return read_json(text.chunks())

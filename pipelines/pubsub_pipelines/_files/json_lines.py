@@ -1,0 +1,52 @@
+"""JSON in any layout, and quickly if it has one event a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain, repeat
+
+import orjson
+
+from pubsub_pipelines._columns.batch import Batch
+from pubsub_pipelines._files.blocks import BLOCK_CHARS, blocks, has, in_batches
+from pubsub_schemas.paths import Event
+from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.events import Place
+from pubsub_sgx._files.json_values import JsonReader
+
+# Integers that orjson would read as floats, and the escape of a colon, which would spoil a count.
+_HARD = r"[:,\[\s](\d{20}|-\d{19})|\\u003[aA]"
+
+
+def read_json(chunks: Iterator[str]) -> Iterator[Batch]:
+    unread, lines = blocks(chunks), 0
+    for block in unread:
+        events = _plain(block)
+        if events is None:
+            # Blank lines stand for those already read, so that an error has the right place.
+            full, rest = divmod(lines, BLOCK_CHARS)
+            blank = chain(repeat("\n" * BLOCK_CHARS, full), ["\n" * rest])
+            yield from in_batches(_any(chain(blank, [block], unread)))
+            return
+        lines += block.count("\n")
+        if events:
+            yield Batch.of_events(events)
+
+
+def _plain(block: str) -> list[Event] | None:
+    if has(block, _HARD):
+        return None
+    try:
+        events = list(map(orjson.loads, filter(None, block.split("\n"))))
+        # orjson keeps one of a repeated key, and so loses a colon.
+        is_whole = orjson.dumps(events).count(b":") == block.count(":")
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return None
+    return events if is_whole and set(map(type, events)) <= {dict} else None
+
+
+def _any(chunks: Iterator[str]) -> Iterator[Event]:
+    for value, line, item in JsonReader(chunks).items():
+        if not isinstance(value, dict):
+            raise InvalidFile(str(Place(line, item)), "this is no event", 'write {"key": value}')
+        yield value

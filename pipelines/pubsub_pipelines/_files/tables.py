@@ -1,0 +1,123 @@
+"""CSV and TSV, and quickly if each line is a row of data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
+
+import pyarrow.csv
+
+from pubsub_pipelines._columns.batch import Batch, Name
+from pubsub_pipelines._columns.column import Column, literal, pa, pc
+from pubsub_pipelines._columns.conversions import Spelling, respell
+from pubsub_pipelines._files.blocks import blocks, has, in_batches
+from pubsub_sgx._files import cells, layout
+from pubsub_sgx._files.errors import Warn
+from pubsub_sgx._files.tables import read_table
+
+_HEAD_ROWS = 100
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # What `str.strip` removes.
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def read_rows(
+    lines: Iterator[str], table: layout.Layout, wanted: Collection[Name] | None, warn: Warn
+) -> Iterator[Batch]:
+    def by_client(some: Iterable[str], skipped: int = 0) -> Iterator[Batch]:
+        rest = replace(table, first_line=skipped + 1, titles=()) if skipped else table
+        rows = read_table(chain(repeat("", skipped), some), rest, warn)
+        return in_batches(event for event, _ in rows)
+
+    reader = _BlockReader(table, wanted)
+    head = list(islice(lines, table.first_line + _HEAD_ROWS))
+    if not reader.is_plain("".join(head[table.first_line - 1 :])):
+        yield from by_client(chain(head, lines))
+        return
+    yield from by_client(head)  # It has checks and warnings for the first rows.
+    unread, count = blocks(lines), len(head)
+    for block in unread:
+        try:
+            batch = reader.read(block)
+        except (_NotPlain, pa.ArrowInvalid):
+            rest = (text.removesuffix("\n").split("\n") for text in chain([block], unread))
+            yield from by_client((line + "\n" for some in rest for line in some), count)
+            return
+        count += block.count("\n")
+        if len(batch):
+            yield batch
+
+
+class _BlockReader:
+    def __init__(self, table: layout.Layout, wanted: Collection[Name] | None) -> None:
+        self._table = table
+        self._columns = [c for c in table.columns if wanted is None or c.name in wanted or c.stated]
+        self._columns = self._columns or list(table.columns[:1])  # Rows must still be counted.
+        mark, pad = literal(table.delimiter), literal(_SPACES.replace("\n", "") + '"')
+        first = literal(table.header.cells[0]) if table.header else "sum"
+        # A row of nothing, a row of totals, or the header again.
+        starts = rf"[{pad}]*(?:[a-z -]*totals?:?|sum:?|{first})[{pad}]*(?:{mark}|$)"
+        self._no_data = rf"(?im)^(?:[{pad}{mark}]+$|{starts})"
+        cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
+        self._simply_quoted = rf"\A(?:{cell}[{mark}\n])*{cell}\z"
+        self._spellings: list[Spelling] = [
+            (r"-?(0|[1-9]\d{0,14})", lambda texts: texts.cast(pa.int64()))
+        ]
+        if table.decimal:
+            fraction = rf"-?(0|[1-9]\d{{0,8}})[{table.decimal}]\d{{1,6}}"
+            self._spellings.append((fraction, self._as_floats))
+
+    def is_plain(self, block: str) -> bool:
+        has_quotes = self._table.quoted and '"' in block
+        return (
+            len(self._table.columns) == self._table.width
+            and not has(block, self._no_data)
+            and (not has_quotes or has(block, self._simply_quoted))
+        )
+
+    def read(self, block: str) -> Batch:
+        """Raises _NotPlain or ArrowInvalid."""
+        if not self.is_plain(block) or not self._table.delimiter.isascii():
+            raise _NotPlain
+        data, csv = block.encode(), pa.csv
+        every, names = [c.name for c in self._table.columns], [c.name for c in self._columns]
+        found = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=every),
+            csv.ParseOptions(
+                delimiter=self._table.delimiter, quote_char=self._table.quoted and '"'
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), include_columns=names
+            ),
+        )
+        columns = {c.name: self._typed(found[c.name].combine_chunks(), c) for c in self._columns}
+        return Batch.untimed(found.num_rows, columns)
+
+    def _typed(self, texts: Any, column: layout.Column) -> Column:
+        texts = pc.utf8_trim(texts, _SPACES)
+        is_text = column.kind == "text"
+        missing = pa.array([""] if is_text and column.stated else list(cells.MISSING))
+        filled = Column(pc.if_else(pc.is_in(texts, missing), None, texts))
+        return filled if is_text else respell(filled, self._spellings, partial(self._value, column))
+
+    def _as_floats(self, texts: Any) -> Any:
+        with_points = pc.replace_substring(texts, ",", ".") if self._table.decimal == "," else texts
+        return with_points.cast(pa.float64())
+
+    def _value(self, column: layout.Column, cell: str) -> Any:
+        """A cell about which the client would warn or ask is left to it."""
+        if self._table.decimal is None and cells.decimal_marks(cell):
+            raise _NotPlain
+        value: Any = cells.exact_number(cell, self._table.decimal or ".")
+        if value is None and column.kind != "number":
+            is_word = column.kind == "any" and not cells.is_code(cell)
+            value = cells.BOOLEANS.get(cell, cell if is_word else None)
+        if value is None:
+            raise _NotPlain
+        return value

@@ -1,0 +1,68 @@
+"""Operators that remember nothing."""
+
+from __future__ import annotations
+
+from pubsub_pipelines._columns.batch import Batch
+from pubsub_pipelines._columns.expressions import Compiler, Expression
+from pubsub_pipelines._columns.filters import matches
+from pubsub_pipelines._operators.base import Operator, Turn, Yield
+from pubsub_pipelines._options import Options
+from pubsub_schemas.filters import tested_keys
+
+
+class Filter(Operator):
+    required = ("where",)
+    gives = Yield.NO_MORE
+    passes_fields = keeps_events = True
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._constraints = options.filter("where")
+        self.read(tested_keys(self._constraints))
+
+    def run(self, turn: Turn, *batches: Batch) -> Batch:
+        [batch] = batches
+        return batch.where(matches(self._constraints, batch))
+
+
+class Select(Operator):
+    required = ("fields",)
+    gives = Yield.AS_MANY
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._keys = options.keys("fields")
+        if not self._keys:
+            raise options.fault("fields", "it is empty", "name the fields to keep")
+        self.read(self._keys.values())
+
+    def run(self, turn: Turn, *batches: Batch) -> Batch:
+        [batch] = batches
+        return Batch(batch.times, {name: batch.at(key) for name, key in self._keys.items()})
+
+
+class Map(Operator):
+    required = ("fields",)
+    gives = Yield.AS_MANY
+    passes_fields = True
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._fields: dict[str, Expression] = {}
+        for name, text, place in options.members("fields"):
+            compiler = Compiler(place)
+            self._fields[name] = compiler.compile(compiler.parse(text))
+            self.reads |= compiler.reads
+
+    def run(self, turn: Turn, *batches: Batch) -> Batch:
+        [batch] = batches
+        return batch.with_fields({name: compute(batch) for name, compute in self._fields.items()})
+
+
+class Union(Operator):
+    inputs = range(2, 65)
+    gives = Yield.AS_MANY
+    passes_fields = keeps_events = True
+
+    def run(self, turn: Turn, *batches: Batch) -> Batch:
+        return Batch.concat(batches).in_time_order()

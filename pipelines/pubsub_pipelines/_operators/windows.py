@@ -1,0 +1,97 @@
+"""Windows of event time.
+
+Windows start at multiples of `slide` since 1970. Time is cut into panes, the longest spans that no
+window divides, so an event is added up once however many windows hold it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pubsub_pipelines._columns.column import Array, Column
+from pubsub_pipelines._columns.groups import Runs
+from pubsub_pipelines._operators.base import Keyed, Turn
+from pubsub_pipelines._options import Options
+from pubsub_pipelines._timeline import END
+
+BOUNDS = ("window_start", "window_end")
+
+_OVERLAP_MAX = 10_000
+
+
+@dataclass(frozen=True)
+class Windows:
+    size_ns: int
+    slide_ns: int
+
+    @property
+    def pane_ns(self) -> int:
+        return math.gcd(self.size_ns, self.slide_ns)
+
+    def panes(self, times: Array) -> tuple[Array, Runs]:
+        """The start of each pane that these sorted times fall in, and its rows."""
+        width = self.pane_ns
+        first, last = int(times[0]) // width, int(times[-1]) // width
+        if last - first < len(times):
+            firsts = np.unique(np.searchsorted(times, np.arange(first, last + 1) * width))
+        else:
+            firsts = np.flatnonzero(np.diff(times // width, prepend=first - 1))
+        return times[firsts] // width * width, Runs(firsts, len(times))
+
+    def first_open(self, watermark: int) -> int:
+        """The number of the first window that ends after this time."""
+        return (watermark - self.size_ns) // self.slide_ns + 1
+
+    def holding(self, panes: Array) -> tuple[Array, Array]:
+        """The numbers of the first window that holds each pane, and of the one after the last."""
+        return (panes - self.size_ns) // self.slide_ns + 1, panes // self.slide_ns + 1
+
+    def bounds(self, numbers: Array) -> tuple[Array, Array]:
+        return numbers * self.slide_ns, numbers * self.slide_ns + self.size_ns
+
+    def fields(self, numbers: Array) -> dict[str, Column]:
+        return dict(zip(BOUNDS, map(spelled, self.bounds(numbers)), strict=True))
+
+
+class _Whole(Windows):
+    """One window, number 0, which closes when the input ends."""
+
+    def panes(self, times: Array) -> tuple[Array, Runs]:
+        return np.zeros(1, np.int64), Runs(np.zeros(1, np.int64), len(times))
+
+    def first_open(self, watermark: int) -> int:
+        return int(watermark == END)
+
+    def fields(self, numbers: Array) -> dict[str, Column]:
+        return {}
+
+
+WHOLE = _Whole(END, END)
+
+
+class Windowed(Keyed):
+    """A window's results are timed at its last instant, so a later step puts them in its like."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        size_ns, slide_ns = options.period("window"), options.period("slide")
+        if slide_ns and not (size_ns and slide_ns <= size_ns <= slide_ns * _OVERLAP_MAX):
+            fix = f"give a window of 1 to {_OVERLAP_MAX:,} times the slide"
+            raise options.fault("slide", "it does not suit the window", fix)
+        self.windows = Windows(size_ns, slide_ns or size_ns) if size_ns else WHOLE
+        self.needs_time = size_ns is not None
+
+    def report_closed(self, turn: Turn, numbers: Array, counts: Array) -> None:
+        """Takes each result's window, in order, and the number of events behind it."""
+        windows, firsts = np.unique(numbers, return_index=True)
+        turn.closed(*self.windows.bounds(windows), np.add.reduceat(counts, firsts))
+
+
+def spelled(times: Array) -> Column:
+    """As the broker writes times."""
+    distinct, rows = np.unique(times, return_inverse=True)
+    texts = np.datetime_as_string(distinct.astype("datetime64[ns]"), unit="us", timezone="UTC")
+    return Column.of(texts.tolist()).take(rows)

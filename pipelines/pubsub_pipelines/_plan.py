@@ -1,0 +1,169 @@
+"""Checks a definition, and makes the operators that it describes."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pubsub_pipelines._columns.batch import Extra, Name, top_name
+from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._operators import LUA_OPERATORS, OPERATORS
+from pubsub_pipelines._operators.base import Operator
+from pubsub_pipelines._operators.windows import WHOLE, Windowed
+from pubsub_pipelines._options import UNITS_NS, Options
+from pubsub_pipelines._timeline import Timing
+from pubsub_schemas import strict_json
+from pubsub_schemas.documents import quotable
+from pubsub_schemas.filters import Filter, tested_keys
+from pubsub_schemas.requests import STARTS
+
+FORMAT = 1
+INPUT = "input"
+LATE, FAILED, AUDIT = SIDE_OUTPUTS = "late", "failed", "audit"
+
+_STEPS_MAX = 256
+
+Wanted = frozenset[Name] | None  # None stands for whole events.
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    operator: Operator
+    sources: tuple[int, ...]  # 0 is the input, and 1 the first step.
+
+
+class Plan:
+    """Its operators have state, so each run makes a plan of its own."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        sections = ["format", "input", "time", "output"]
+        top = Options(document, "", ["name", "step"], sections)
+        if document.get("format", FORMAT) != FORMAT:
+            raise top.fault("format", f"this release reads format {FORMAT}", "upgrade pubsub-sgx")
+        self.name = top.name("name")
+        self.digest = hashlib.sha256(strict_json.dumps(document, sort_keys=True).encode()).digest()
+
+        source = Options(document.get("input", {}), "input", [], ["filter", "start", "shard_by"])
+        self.filter: Filter = source.filter("filter")
+        self.filter_document = source.filter_document("filter")
+        self.from_now = source.choice("start", STARTS) == "now"
+        self.shard_by = source.text("shard_by") if "shard_by" in source else None
+        if self.shard_by:
+            source.key("shard_by")
+
+        self.timing = _timing(document["time"]) if "time" in document else None
+        output = Options(document.get("output", {}), "output", [], ["also", "deadline"])
+        self.also = output.choices("also", SIDE_OUTPUTS, [])
+        self.deadline_ns = output.period("deadline")
+
+        self.steps = _steps(top, is_timed=self.timing is not None)
+        self.wanted = _wanted(self.steps)
+        self.reads = frozenset(name for step in self.steps for name in step.operator.reads)
+
+    @property
+    def input_fields(self) -> set[Name]:
+        """Those that the definition names, and that no step can have made."""
+        names = set(map(top_name, tested_keys(self.filter)))
+        if self.timing is not None:
+            names.add(Extra.LOGGED if self.timing.key is None else top_name(self.timing.key))
+        unchanged = {0}
+        for number, step in enumerate(self.steps, start=1):
+            if unchanged.issuperset(step.sources):
+                names |= step.operator.reads
+                if step.operator.keeps_events:
+                    unchanged.add(number)
+        return names
+
+
+def _timing(table: object) -> Timing:
+    options = Options(table, "time", ["field"], ["unit", "lateness", "ahead", "idle"])
+    key = None if options.table["field"] == Extra.LOGGED.value else options.key("field")
+    unit = options.choice("unit", list(UNITS_NS))
+    if unit and key is None:
+        raise options.fault("unit", "$time is not a number", "leave the unit out")
+    return Timing(
+        key,
+        UNITS_NS[unit] if unit else None,
+        options.duration("lateness", "0s"),
+        options.duration("ahead", "1d"),
+        options.period("idle"),
+    )
+
+
+def _steps(top: Options, *, is_timed: bool) -> list[Step]:
+    tables = top.table["step"]
+    if not isinstance(tables, list) or not 1 <= len(tables) <= _STEPS_MAX:
+        fix = f"give 1 to {_STEPS_MAX}, each under a line [[step]]"
+        raise top.fault("step", "this is not a list of steps", fix)
+    steps: list[Step] = []
+    numbers, timed = {INPUT: 0}, [is_timed]
+    for number, table in enumerate(tables, start=1):
+        kind = _kind(table, f"step {number}")
+        label = f"step {number} ({quotable(str(table.get('name', table['op'])))})"
+        options = Options(table, label, ["op", *kind.required], [*kind.optional, "name", "from"])
+        sources = _sources(options, kind, numbers, number)
+        if "name" in options and numbers.setdefault(options.name("name"), number) != number:
+            raise options.fault("name", "this name is taken", "give another")
+        operator = kind(options)
+        has_time = all(timed[source] for source in sources)
+        if operator.needs_time and not is_timed:
+            fix = 'say which field holds it: [time] field = "..."'
+            raise PipelineError(label, "it needs the time of each event", fix)
+        if operator.needs_time and not has_time:
+            problem = "it needs the time of each event, and totals over the whole input have none"
+            raise PipelineError(label, problem, "give the earlier reduce a window")
+        timed.append(
+            has_time and not (isinstance(operator, Windowed) and operator.windows is WHOLE)
+        )
+        steps.append(Step(label, operator, sources))
+    used = {source for step in steps for source in step.sources}
+    for number, step in enumerate(steps[:-1], start=1):
+        if number not in used:
+            fix = "name it in the `from` of a later step, or remove it"
+            raise PipelineError(step.label, "no step reads its output", fix)
+    return steps
+
+
+def _kind(table: object, place: str) -> type[Operator]:
+    if not isinstance(table, dict):
+        raise PipelineError(place, "this is not a table", "start each step with a line [[step]]")
+    op = str(table.get("op"))
+    if op not in OPERATORS:
+        close = difflib.get_close_matches(op.lower(), OPERATORS, n=1) if "op" in table else []
+        fix = f"did you mean {close[0]}?" if close else f"give one of {', '.join(OPERATORS)}"
+        problem = "unknown operator" if "op" in table else "this field is missing"
+        raise PipelineError(f"{place}.op", problem, fix)
+    return LUA_OPERATORS[op] if "lua" in table and op in LUA_OPERATORS else OPERATORS[op]
+
+
+def _sources(
+    options: Options, kind: type[Operator], numbers: Mapping[str, int], number: int
+) -> tuple[int, ...]:
+    names = options.texts("from")
+    if not set(names) <= numbers.keys():
+        fix = f"give the name of an earlier step: {', '.join(numbers)}"
+        raise options.fault("from", "there is no such step before this one", fix)
+    sources = tuple(numbers[name] for name in names) if "from" in options else (number - 1,)
+    if len(sources) not in kind.inputs or len(set(sources)) < len(sources):
+        wanted = f"{kind.inputs[0]}{' or more' if len(kind.inputs) > 1 else ''}"
+        raise options.fault("from", "this is the wrong number of steps", f"name {wanted}")
+    return sources
+
+
+def _wanted(steps: list[Step]) -> Wanted:
+    """The fields of the input that can bear on a result."""
+    wanted: list[Wanted] = [frozenset()] * len(steps) + [None]
+    for number in range(len(steps), 0, -1):
+        operator, later = steps[number - 1].operator, wanted[number]
+        passed = later if operator.passes_fields else frozenset()
+        for source in steps[number - 1].sources:
+            known = wanted[source]
+            if operator.reads_all or passed is None or known is None:
+                wanted[source] = None
+            else:
+                wanted[source] = known | passed | operator.reads
+    return wanted[0]

@@ -1,0 +1,98 @@
+"""A worker's folder.
+
+checkpoint   state, cursor and unsent results, sealed, and replaced whole
+audit        the trail, which only grows
+key          unless it is kept elsewhere
+lock
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._worker.sealing import KEY_BYTES, seal, unseal
+
+
+class Folder:
+    def __init__(self, path: Path, key_file: Path | None) -> None:
+        self.path = path
+        self._checkpoint = path / "checkpoint"
+        self._audit = path / "audit"
+        self.key = read_key(key_file or path / "key", may_create=not self._checkpoint.exists())
+
+    @classmethod
+    @contextmanager
+    def locked(cls, path: Path, key_file: Path | None) -> Iterator[Folder]:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (path / "lock").open("ab") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Gramine has no flock.
+            except (BlockingIOError, PermissionError):
+                fix = "stop it, or give this one another --state"
+                raise PipelineError(str(path), "another worker is using it", fix) from None
+            yield cls(path, key_file)
+
+    def load(self) -> dict[str, Any] | None:
+        try:
+            return unseal(self.key, self._checkpoint.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as problem:
+            fix = "restore it with its key, or start afresh with another --state"
+            raise PipelineError(str(self._checkpoint), str(problem), fix) from None
+
+    def save(self, state: dict[str, Any]) -> None:
+        _replace(self._checkpoint, seal(self.key, state))
+
+    def extend_trail(self, offset: int, segments: bytes) -> None:
+        """Doing it twice changes nothing."""
+        with open(self._audit, "r+b", opener=_private) as file:
+            size = file.seek(0, os.SEEK_END)
+            if not offset <= size <= offset + len(segments):
+                # To go on from an old checkpoint would be to publish results again.
+                problem = "its checkpoint and its audit trail are of different moments"
+                fix = "restore the latest of both, or start afresh with another --state"
+                raise PipelineError(str(self.path), problem, fix)
+            if segments:
+                file.seek(offset)
+                file.write(segments)
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def read_key(path: Path, *, may_create: bool) -> bytes:
+    if may_create and not path.exists():
+        _replace(path, secrets.token_hex(KEY_BYTES).encode() + b"\n")
+    with path.open("rb") as file:
+        text = file.read(4 * KEY_BYTES).decode("ascii", "replace")
+    try:
+        if len(key := bytes.fromhex(text)) == KEY_BYTES:
+            return key
+    except ValueError:
+        pass
+    raise PipelineError(str(path), "this is not a key", f"give {2 * KEY_BYTES} hex digits")
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(path.name + ".new")
+    with open(draft, "wb", opener=_private) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,126 @@
+"""Makes a worker's progress durable, and only then publishes.
+
+A checkpoint holds the engine's state, the cursor that it has read to, and the events that are to be
+published for the way there. So nothing is ever published that a restart could work out differently,
+and a restart begins by publishing the same events under the same idempotency key.
+"""
+
+from __future__ import annotations
+
+import base64
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from pubsub_pipelines._audit.records import Journal
+from pubsub_pipelines._audit.trail import Signer
+from pubsub_pipelines._engine import Engine, Outcome
+from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._plan import AUDIT, Plan
+from pubsub_pipelines._worker.folder import Folder
+from pubsub_pipelines._worker.sealing import signing_key
+from pubsub_pipelines._worker.sender import Sender
+from pubsub_pipelines._worker.stamps import SEGMENT, Stamp
+from pubsub_schemas.paths import Event
+from pubsub_schemas.times import SECOND_NS
+
+# The broker keeps a key for 10 minutes. The rest is for retries, and for clocks that differ.
+KEY_TRUSTED_NS = 5 * 60 * SECOND_NS
+
+
+@dataclass
+class _Progress:
+    run: str = field(default_factory=lambda: secrets.token_hex(16))
+    commits: int = 0
+    committed_ns: int = 0
+    read_to: str | None = None
+    sent_to: str | None = (
+        None  # A cursor that lies before all of `outbox`, and after all else sent.
+    )
+    outbox: list[Event] = field(default_factory=list)
+    results_sent: int = 0
+    trail_bytes: int = 0
+    segments: list[str] = field(default_factory=list)  # In base64. They follow `trail_bytes`.
+
+
+class Ledger:
+    def __init__(
+        self, plan: Plan, memory_mib: int, folder: Folder, stamp: Stamp, sender: Sender, owner: str
+    ) -> None:
+        self._folder, self._stamp, self._sender = folder, stamp, sender
+        self._journal = Journal()
+        self.engine = Engine(plan, memory_mib, self._journal)
+        self.signer = Signer(signing_key(folder.key))
+        self.progress = _Progress()
+        self._subject = {"definition": plan.digest.hex(), "shard": stamp.shard, "identity": owner}
+
+    @property
+    def is_dirty(self) -> bool:
+        return bool(self._journal.records or self.progress.outbox)
+
+    def recover(self) -> None:
+        saved = self._folder.load()
+        if saved is None:
+            self._folder.extend_trail(0, b"")
+            self.progress.sent_to = self._sender.head()
+            digest, run = self.engine.plan.digest, self.progress.run
+            self._add_segments([self.signer.begin(digest, run, self._stamp.shard, published=True)])
+            return
+        for what, value in self._subject.items():
+            if saved["subject"][what] != value:
+                fix = f"give the same {what} as before, or start afresh with another --state"
+                raise PipelineError(str(self._folder.path), f"it is of another {what}", fix)
+        self.engine.state, self.progress = saved["engine"], _Progress(**saved["progress"])
+        self.signer.number, self.signer.previous = saved["segment"], bytes.fromhex(saved["chain"])
+        self._extend_trail()
+        progress, stored = self.progress, 0
+        if progress.outbox and abs(time.time_ns() - progress.committed_ns) > KEY_TRUSTED_NS:
+            stored, progress.sent_to = self._sender.read_back(progress.sent_to)
+        self._publish(stored)
+
+    def record(self, outcome: Outcome) -> None:
+        outbox = self.progress.outbox
+        for events in outcome.events():
+            results = list(map(self._stamp.on, events))
+            self._journal.results(results)
+            outbox += results
+        for aside in outcome.asides:
+            if aside.kind in self.engine.plan.also:
+                outbox += (self._stamp.on(notice, aside.kind) for notice in aside.notices())
+
+    def note_gap(self) -> None:
+        self._journal.gap(time.time_ns())
+
+    def commit(self, cursor: str | None) -> None:
+        progress = self.progress
+        self._add_segments(self.signer.segments(self._journal.records))
+        self._journal.records.clear()
+        progress.read_to, progress.committed_ns = cursor, time.time_ns()
+        progress.commits += 1
+        chain = {"segment": self.signer.number, "chain": self.signer.previous.hex()}
+        state = {"subject": self._subject, "engine": self.engine.state, "progress": vars(progress)}
+        self._folder.save(state | chain)
+        self._extend_trail()
+        self._publish(0)
+
+    def _add_segments(self, segments: list[bytes]) -> None:
+        texts = [base64.b64encode(segment).decode() for segment in segments]
+        self.progress.segments += texts
+        if AUDIT in self.engine.plan.also:
+            self.progress.outbox += (self._stamp.on({SEGMENT: text}, AUDIT) for text in texts)
+
+    def _extend_trail(self) -> None:
+        segments = b"".join(map(base64.b64decode, self.progress.segments))
+        self._folder.extend_trail(self.progress.trail_bytes, segments)
+        self.progress.trail_bytes += len(segments)
+        self.progress.segments = []
+
+    def _publish(self, stored: int) -> None:
+        progress = self.progress
+        key = f"{progress.run}.{progress.commits}.{stored}"
+        if stored < len(progress.outbox):
+            progress.sent_to = self._sender.send(progress.outbox[stored:], key)
+        progress.outbox = []
+        if progress.results_sent < (results := self.engine.counts["results"]):
+            progress.results_sent = results
+            self._journal.sent(time.time_ns(), results)

@@ -1,0 +1,32 @@
+"""The fields by which a published event says which pipeline made it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pubsub_schemas.paths import Event
+
+PIPELINE, SHARD, SEGMENT = "pipeline", "pipeline_shard", "segment"
+
+
+class Stamp(NamedTuple):
+    name: str
+    shard: str | None
+
+    def on(self, event: Event, side: str | None = None) -> Event:
+        """`side` names an output other than the results."""
+        stamped = {**event, PIPELINE: self._label(side), SHARD: self.shard}
+        if self.shard is None:
+            del stamped[SHARD]
+        return stamped
+
+    def is_on(self, event: Event, side: str | None = None) -> bool:
+        return event.get(PIPELINE) == self._label(side) and event.get(SHARD) == self.shard
+
+    def is_of_pipeline(self, event: Event) -> bool:
+        """Whether any shard sent this, on any output."""
+        label = event.get(PIPELINE)
+        return isinstance(label, str) and label.partition("/")[0] == self.name
+
+    def _label(self, side: str | None) -> str:
+        return self.name if side is None else f"{self.name}/{side}"

@@ -1,0 +1,78 @@
+"""`pubsub-sgx pipeline`, without a broker."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from pubsub_pipelines import PipelineError
+from pubsub_pipelines._worker.folder import Folder
+from support.broker import run_command
+from support.pipelines import EXAMPLES
+
+SUM = EXAMPLES / "windowed-sum.toml"
+
+
+def test_check(tmp_path):
+    assert (
+        run_command("pipeline", "check", SUM).stdout == "windowed-sum is valid, and has 1 step.\n"
+    )
+    (tmp_path / "p.toml").write_text(SUM.read_text().replace('"1s"', '"1 second"'))
+    done = run_command("pipeline", "check", tmp_path / "p.toml")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: step 1 (reduce).window: this is not a duration; ")
+
+
+def test_run_and_verify_on_a_file(tmp_path):
+    data, aside, audit, results = (tmp_path / name for name in ("in.csv", "aside", "audit", "out"))
+    data.write_text("time;value;note\n0;1,5;a\n1000;2;b\n1001;3;c\n5;4;d\n;5;e\n")
+    done = run_command(
+        "pipeline", "run", SUM, "--input", data, "--set-aside", aside, "--audit", audit
+    )
+    assert [json.loads(line)["sum"] for line in done.stdout.splitlines()] == [1.5, 5]
+    assert done.stderr.endswith("5 events gave 2 results, with 1 late and 1 failed.\n")
+    notices = map(json.loads, aside.read_text().splitlines())
+    assert {each["event"]["note"]: each["kind"] for each in notices} == {"d": "late", "e": "failed"}
+
+    key = re.search("audit key is (\\w+)", done.stderr)[1]
+    verify = ["pipeline", "verify", SUM, "--audit", audit, "--results", results, "--key", key]
+    results.write_text(done.stdout)
+    held = run_command(*verify, "--delays", "--deadline", "1h")
+    assert held.returncode == 0, held.stderr
+    assert [json.loads(line)["result"] for line in held.stdout.splitlines()] == [1, 2]
+    results.write_text(done.stdout.replace("1.5", "2.5"))
+    altered = run_command(*verify)
+    assert (altered.returncode, "altered result" in altered.stderr) == (1, True)
+
+
+def test_verify_fails_on_a_missed_deadline(tmp_path):
+    definition, data, audit = (tmp_path / name for name in ("p.toml", "in.ndjson", "audit"))
+    slow = "for _ = 1, 500000 do end return true"
+    definition.write_text(f'name="p"\noutput.deadline="1ms"\n[[step]]\nop="filter"\nlua="{slow}"')
+    data.write_text("{}\n" * 20)
+    done = run_command("pipeline", "run", definition, "--input", data, "--audit", audit)
+    key = re.search("audit key is (\\w+)", done.stderr)[1]
+    done = run_command("pipeline", "verify", definition, "--audit", audit, "--key", key)
+    assert done.returncode == 1
+    assert done.stderr == "Error: missed deadline: 20 results, of which the first is result 1\n"
+
+
+def test_a_faulty_input_is_named_by_line(tmp_path):
+    (tmp_path / "in.ndjson").write_text('{"time": 1}\n{"time": NaN}\n')
+    done = run_command("pipeline", "run", SUM, "--input", tmp_path / "in.ndjson")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "in.ndjson, line 2, column 10: JSON has no NaN" in done.stderr
+
+
+def test_two_workers_cannot_share_a_folder(tmp_path):
+    holder = (
+        "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'a'), fcntl.LOCK_EX); input('\\n')"
+    )
+    command = [sys.executable, "-c", holder, tmp_path / "lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(PipelineError, match="another worker"), Folder.locked(tmp_path, None):
+            pass
+        other.communicate(b"\n")

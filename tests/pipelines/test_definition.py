@@ -1,0 +1,131 @@
+"""Definitions, in TOML and in Python."""
+
+import datetime
+import math
+
+import pyarrow
+import pytest
+
+import pubsub_pipelines
+from pubsub_pipelines import Pipeline, PipelineError
+from support.cases import rule
+from support.pipelines import EXAMPLES, plan_of
+
+P = Pipeline("p")
+TIMED = P.time("t")
+COUNT = {"n": "count()"}
+FENCE = {"point": {"lat": "y", "lon": "x"}, "area": {"bbox": [0, 0, 1, 1]}}
+
+
+def test_what_is_public():
+    assert pubsub_pipelines.__all__ == ["Pipeline", "PipelineError"]
+
+
+def test_python_and_toml_give_the_same_definition(tmp_path):
+    built = (
+        Pipeline("delayed-flights")
+        .filter([rule("arr_delay", "gt", 0)])
+        .reduce({"count": "count()", "mean_delay": "mean(arr_delay)"}, by="carrier")
+    )
+    (tmp_path / "saved.toml").write_text(built.to_toml(), encoding="utf-16")
+    loaded = [
+        Pipeline.load(p) for p in (tmp_path / "saved.toml", EXAMPLES / "delayed-flights.toml")
+    ]
+    assert {plan_of(each).digest for each in loaded} == {plan_of(built).digest}
+
+
+def test_a_filter_with_null_survives_toml(tmp_path):
+    (tmp_path / "p.toml").write_text(P.filter([rule("a", "eq", None)]).to_toml())
+    assert list(Pipeline.load(tmp_path / "p.toml").run([{"a": None}, {}])) == [{"a": None}]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "message"),
+    [
+        (P, "step: this is not a list of steps"),
+        (Pipeline("a b").select(["a"]), "name: this is not a name"),
+        (P.select(["a"]).filter([rule("a", "near", 1)]), "step 2 (filter).where[0].op: unknown"),
+        (P.filter("[{"), "step 1 (filter).where, line 1, column 3: this is not JSON"),
+        (P.filter([], lua="return true"), "step 1 (filter).where: unknown field"),
+        (P.filter(lua="return +", name="odd"), "step 1 (odd).lua: this is not Lua (lua:1:"),
+        (P.select(["a.id", "b.id"]), "step 1 (select).fields: two paths end in the same name"),
+        (P.map({"a": "b +"}), "step 1 (map).fields.a: this expression cannot be read"),
+        (P.map({"a": "open('x')"}), "step 1 (map).fields.a: expressions cannot do this"),
+        (P.map({"a": "1e999"}), "step 1 (map).fields.a: expressions cannot do this"),
+        (P.map({"a": "-" * 399 + "1"}).map({"a": 5}), "step 2 (map).fields.a: this is not an exp"),
+        (P.reduce({"a": "avg(x)"}), "step 1 (reduce).fields.a: this is not an aggregate"),
+        (P.reduce({"a": "top(x, 0)"}), "step 1 (reduce).fields.a: this is not an aggregate"),
+        (P.reduce(COUNT, by="n"), "step 1 (reduce).fields: two fields of the result have one"),
+        (P.reduce(COUNT, window="1s"), "step 1 (reduce): it needs the time of each event; say"),
+        (TIMED.reduce(COUNT).silent("1s"), "step 2 (silent): it needs the time of each event, and"),
+        (TIMED.reduce(COUNT, window=60), "step 1 (reduce).window: this is not a duration"),
+        (TIMED.reduce(COUNT, window="0s"), "step 1 (reduce).window: it is zero"),
+        (TIMED.reduce(COUNT, window="1s", slide="2s"), "step 1 (reduce).slide: it does not suit"),
+        (TIMED.reduce(COUNT, windw="1s"), "step 1 (reduce).windw: unknown field"),
+        (P.select(["a"], from_="later"), "step 1 (select).from: there is no such step"),
+        (P.select(["a"], name="input"), "step 1 (input).name: this name is taken"),
+        (P.select(["a"]).select(["a"], from_="input"), "step 1 (select): no step reads its output"),
+        (P.union("input"), "step 1 (union).from: this is the wrong number of steps"),
+        (
+            TIMED.select(["a"], name="s").join("s", "input", within="1s", fields=["a"]),
+            "step 2 (join).fields: a path does not say which side",
+        ),
+        (P.geofence(**FENCE | {"area": {"bbox": [1]}}), "step 1 (geofence).area.bbox: not four"),
+        (P.geofence(report="dwell", **FENCE), "step 1 (geofence).dwell: it is missing"),
+        (P.moving_average("a", last=0), "step 1 (moving_average).last: this is not a count"),
+        (P.time("t", unit="h").select(["a"]), "time.unit: unknown choice"),
+        (P.input(filter=[1]).select(["a"]), "input.filter[0]: this is not an object"),
+        (P.output(also=["all"]).select(["a"]), "output.also: unknown choice"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(pipeline, message):
+    with pytest.raises(PipelineError) as raised:
+        pipeline.check()
+    assert str(raised.value).startswith(message)
+    assert "; " in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("name = ", "this is not TOML"),
+        ('name = "p"\n[step]\nop = "select"', r"under a line \[\[step\]\]"),
+        ('name = "p"\n[[step]]\nop = "reduse"', "step 1.op: unknown operator; did you mean reduce"),
+        ('name = "p"\nformat = 2\n[[step]]', "upgrade"),
+        ('name = "p"\n[[step]]\nop = nan', "step: JSON has no NaN"),
+    ],
+)
+def test_a_faulty_file(tmp_path, content, message):
+    (tmp_path / "p.toml").write_text(content)
+    with pytest.raises(PipelineError, match=message):
+        Pipeline.load(tmp_path / "p.toml")
+
+
+def test_the_input_filter_applies_without_a_broker_too():
+    pipeline = P.input(filter=[rule("a", "gt", 1)]).reduce(COUNT)
+    assert list(pipeline.run(pyarrow.table({"a": [1, 2, 3]}))) == [{"n": 2}]
+
+
+def test_arrow_types_become_json_values():
+    moment = datetime.datetime(2026, 3, 1, tzinfo=datetime.UTC)
+    table = pyarrow.table(
+        {
+            "small": pyarrow.array([1, None], pyarrow.int8()),
+            "large": pyarrow.array([2**64 - 1, None], pyarrow.uint64()),
+            "float": [math.nan, 0.5],
+            "time": [None, moment],
+            "list": [[1], None],
+        }
+    )
+    assert list(P.filter([]).run(table)) == [
+        {"small": 1, "large": 2**64 - 1, "list": [1]},
+        {"float": 0.5, "time": "2026-03-01T00:00:00+00:00"},
+    ]
+
+
+def test_events_that_are_set_aside_are_handed_over_whole():
+    notices = []
+    assert not list(TIMED.select(["a"]).run([{"a": 1, "b": 2}], set_aside=notices.append))
+    assert [(each["kind"], each["event"]) for each in notices] == [("failed", {"a": 1, "b": 2})]
+    with pytest.raises(PipelineError, match="events: JSON has no NaN"):
+        list(P.select(["a"]).run([{"a": math.nan}]))

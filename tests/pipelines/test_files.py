@@ -1,0 +1,121 @@
+"""A file gives a pipeline the events that `publish` would send, or the same error."""
+
+import gzip
+import io
+import json
+import random
+
+import pytest
+
+from pubsub_pipelines._columns.batch import Extra
+from pubsub_pipelines._files import blocks, read_batches
+from pubsub_sgx._files import text
+from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.events import read_events
+from pubsub_sgx._files.options import Options
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 600)
+    monkeypatch.setattr(text, "SAMPLE_CHARS", 600)
+    monkeypatch.setattr(text, "_CHUNK_BYTES", 256)
+
+
+def opened(content):
+    return io.BufferedReader(
+        io.BytesIO(content if isinstance(content, bytes) else content.encode())
+    )
+
+
+def batches(content, options=None, wanted=None):
+    return list(read_batches(opened(content), options or Options(), wanted, lambda _: None))
+
+
+def agree(content, options=None):
+    def outcome(read):
+        try:
+            return json.dumps(read(), sort_keys=True)
+        except InvalidFile as error:
+            return error.field
+
+    ours = outcome(lambda: [e for batch in batches(content, options) for e in batch.events()])
+    reference = read_events(opened(content), options or Options(), lambda _: None)
+    assert ours == outcome(lambda: [event for event, _ in reference])
+
+
+def table(odd, delimiter=",", decimal="."):
+    rows = [["id", "n", "x", "ok", "none"]]
+    rows += [[f"t{n}", str(n - 9), f"{n}{decimal}25", "true", ""] for n in range(200)]
+    lines = [delimiter.join(row) for row in rows]
+    lines.insert(150, odd)
+    return "\n".join(lines) + "\n"
+
+
+CELLS = ["", "NA", " 7 ", "007", "-0", "1e3", "+4", "9007199254740993", "0.1234567890123456789"]
+CELLS += ['"1,234.5"', '"a ""b"""', '"two\nlines"', ' "q"', 'a"b', '"a"b', "TRUE", "é\u00a0", "\0"]
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_each_cell_in_each_kind_of_column(cell):
+    for place in range(5):
+        agree(table(",".join(cell if n == place else "1" for n in range(5))))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "",
+        " ",
+        ",,,,",
+        '"","",,,',
+        "id,n,x,ok,none",
+        "Total,1,2,,",
+        "a,1",
+        "a,1,2,3,4,5",
+        "a,1,2,3,4,",
+    ],
+)
+def test_rows_that_are_no_data(row):
+    agree(table(row))
+
+
+@pytest.mark.parametrize(("delimiter", "decimal"), [(";", ","), ("\t", "."), ("|", ".")])
+def test_other_dialects(delimiter, decimal):
+    content = table(delimiter.join(["a", "1.234", "1,5", "", ""]), delimiter, decimal)
+    for saved in (content.encode("utf-16"), gzip.compress(content.encode()), content.rstrip()):
+        agree(saved)
+    agree("A title\n\n" + content.replace("\n", "\r\n"))
+    agree(content, Options(types={"n": "text", "x": "number"}))
+
+
+def test_a_decimal_mark_that_the_sample_does_not_show():
+    agree("a;b\n" + "x;1\n" * 400 + "x;1,5\n" + "x;1\n" * 400 + "x;1.500\n")
+
+
+def test_a_plain_table_is_read_as_columns_and_only_those_wanted():
+    head, *rest = batches(table('"a, b",1,2,false,NA'), wanted={"n"})
+    assert Extra.EVENT in head.columns
+    assert {tuple(batch.columns) for batch in rest} == {("n",)}
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("", " ", "[1]", "5", "{", '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800"}', "{} {}"),
+        *('{"a": 1, "a": 2}', '{"a": 1, "a": "\\u003a"}', '{"a": {"b": 1, "b": 1}}', '{\n"a": 1}'),
+        *(f'{{"a": {2**64}}}', f'{{"a":[{-(2**63) - 1}]}}', f'{{"a": {2**64 - 1}}}', '[{"a": 1}]'),
+        '{"a":' * 300 + "1" + "}" * 300,
+    ],
+)
+def test_json_lines(odd):
+    rng = random.Random(1)
+    lines = [json.dumps({"at": "12:00", "n": n, "x": rng.random()}) for n in range(60)]
+    agree("\n".join([*lines[:40], odd, *lines[40:]]))
+
+
+def test_one_long_line_and_no_line_at_all():
+    agree(json.dumps([{"n": n} for n in range(500)]))
+    agree(json.dumps({"n": "x" * 2000}) + "\n{}")
+    agree("")
+    agree("a,b\n")

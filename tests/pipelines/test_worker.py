@@ -1,0 +1,293 @@
+"""The worker, against a real broker."""
+
+import itertools
+import json
+import random
+import shutil
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from pubsub_pipelines import Pipeline, PipelineError
+from pubsub_pipelines._audit.verify import verify
+from pubsub_pipelines._worker import folder, ledger, worker
+from pubsub_sgx import Client
+from support.broker import COMMAND, WAIT_S, Broker, first_line, run_command, wait_until
+from support.cases import rule
+from support.pipelines import plan_of, run
+
+NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("pipelines")) as broker:
+        yield broker
+
+
+class Org:
+    """A gateway, and a worker that may read it. Each test has an org of its own."""
+
+    def __init__(self, broker, path):
+        self.broker, self.name, self.state = broker, f"org{next(NUMBERS)}", path / "state"
+        self.gateway = broker.caller("gateway", self.name)
+        self.gateway.grant("all", group=f"org:{self.name}")
+        self.cert = broker.issue("worker", self.name)
+
+    def client(self, **options):
+        return Client(self.broker.url, ca=self.broker.ca, cert=self.cert, **options)
+
+    def listen(self):
+        self.gateway.subscribe([rule("pipeline", "exists", True)], "out", start="earliest")
+        return self.gateway.stream(subscription="out")
+
+    def published(self):
+        stream = self.listen()
+        end = self.gateway.publish({"pipeline": "the end"})["cursor"]
+        return [e["data"] for e in stream.until(end) if e["data"]["pipeline"] != "the end"]
+
+    def results(self):
+        return [e for e in self.published() if e.pop("pipeline") == "p"]
+
+    def serve(self, pipeline, client=None, **options):
+        """Until the input has been quiet for a moment."""
+        job = worker.Job(**{"state": self.state, "until_idle_s": 0.6} | options)
+        with client or self.client() as client:
+            return worker.serve(plan_of(pipeline), client, job, self._started)
+
+    def _started(self, key):
+        self.key = key
+
+    @contextmanager
+    def serving(self, pipeline, state=None, **options):
+        stop, state = threading.Event(), state or self.state
+        with self.client() as client:
+            arguments = {"args": (client, state), "kwargs": {"stop": stop, **options}}
+            (thread := threading.Thread(target=pipeline.serve, **arguments)).start()
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join(WAIT_S)
+
+    def verified(self, pipeline):
+        with (self.state / "audit").open("rb") as trail:
+            return verify(plan_of(pipeline), trail, self.published(), self.key)
+
+
+@pytest.fixture
+def org(shared, tmp_path):
+    return Org(shared, tmp_path)
+
+
+def readings(count):
+    rng = random.Random(1)
+    times = (n - 50 * (n % 97 == 0) - rng.randrange(3) for n in range(count))
+    return [{"t": t, "k": rng.randrange(5), "v": rng.random()} for t in times]
+
+
+SUMS = (
+    Pipeline("p")
+    .input(filter=[rule("v", "exists", True)], shard_by="k")
+    .time("t", unit="s", lateness="5s")
+    .output(also=["late", "audit"])
+    .moving_average("v", by="k", last=3, into="v")
+    .reduce({"sum": "sum(v)", "median": "median(v)"}, by="k", window="20s", slide="10s")
+)
+COPY = Pipeline("p").input(filter=[rule("n", "exists", True)]).select(["n"])
+
+
+def test_after_sigkill_the_results_are_those_of_an_unbroken_run(org, tmp_path):
+    (definition := tmp_path / "p.toml").write_text(SUMS.to_toml())
+    flags = [
+        "--url",
+        org.broker.url,
+        "--ca",
+        org.broker.ca,
+        "--cert",
+        org.cert,
+        "--state",
+        org.state,
+    ]
+    command, rng = [*COMMAND, "pipeline", "run", definition, *flags], random.Random(1)
+    events, stream = readings(3000), org.listen()
+    unsent = (events[start : start + 50] for start in range(0, len(events), 50))
+    for _ in range(4):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                key = first_line(process).split()[-1].rstrip(".")
+                for some in itertools.islice(unsent, 12):
+                    org.gateway.publish(some)
+                    time.sleep(rng.random() / 40)  # Only to vary the moment.
+                stream.take(1)
+            finally:
+                process.kill()
+    org.gateway.publish([event for some in unsent for event in some])
+    done = run_command("pipeline", "run", definition, *flags, "--until-idle", "1s")
+    expected, published = run(SUMS, events), org.published()
+    assert f"3,000 events gave {len(expected.results):,} results" in done.stderr
+    assert org.results() == expected.results
+    assert [e["event"] for e in published if e["pipeline"] == "p/late"] == [
+        notice["event"] for notice in expected.late
+    ]
+    assert b"median" not in (org.state / "checkpoint").read_bytes()
+
+    (got := tmp_path / "got.ndjson").write_text("\n".join(map(json.dumps, published)))
+    done = run_command("pipeline", "verify", definition, "--results", got, "--key", key)
+    assert done.stdout.endswith("The trail and the results hold, to the end of the input.\n")
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize("point", ["save", "extend_trail", "publish"])
+def test_death_on_either_side_of_each_write(org, monkeypatch, point, after):
+    """The worker cleans up nothing on its way out, so an exception is as good as a signal."""
+    owner = Client if point == "publish" else folder.Folder
+    real, calls, events = getattr(owner, point), itertools.count(), readings(300)
+    fatal = {"save": 1, "extend_trail": 2, "publish": 1}[point]  # The first commit with results.
+
+    def dying(*arguments, **options):
+        if next(calls) != fatal:
+            return real(*arguments, **options)
+        if after:
+            real(*arguments, **options)
+        raise Killed
+
+    org.gateway.publish(events[:200])
+    monkeypatch.setattr(owner, point, dying)
+    with pytest.raises(Killed):
+        org.serve(SUMS, until_idle_s=WAIT_S)
+    org.gateway.publish(events[200:])
+    org.serve(SUMS)
+    assert org.results() == run(SUMS, events).results
+    assert org.verified(SUMS).has_ended
+
+
+@pytest.mark.parametrize("stored", [0, 40, 100])
+def test_when_the_broker_has_forgotten_the_key_it_reads_its_results_back(org, monkeypatch, stored):
+    def dying(client, events, **options):
+        real(client, events[:stored])  # Under a key that nobody will give again.
+        raise Killed
+
+    events, real = [{"n": n} for n in range(100)], Client.publish
+    org.gateway.publish(events)
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "publish", dying)
+        with pytest.raises(Killed):
+            org.serve(COPY, until_idle_s=WAIT_S)
+    monkeypatch.setattr(ledger, "KEY_TRUSTED_NS", 0)
+    org.serve(COPY)
+    assert org.results() == events
+
+
+def test_policies_apply_to_its_input_and_its_results(org, shared):
+    carrier, customer = (shared.caller("x", org.name + name) for name in ("carrier", "customer"))
+    carrier.grant("some", group=f"org:{org.name}", filter=[rule("n", "gt", 1)], fields=["n"])
+    org.gateway.grant("kpis", group=f"org:{org.name}customer", filter=[rule("pipeline", "eq", "p")])
+    customer.subscribe()
+    carrier.publish([{"n": n, "secret": n} for n in range(4)])
+    fields = {"n": "sum(n)", "secrets": "count(secret)"}
+    org.serve(Pipeline("p").reduce(fields, by="$publisher"))
+    expected = {"publisher": org.name + "carrier", "n": 5, "secrets": 0, "pipeline": "p"}
+    assert customer.stream().data(1) == [expected]
+
+
+def test_it_does_not_feed_on_its_own_results(org):
+    with org.client() as client:
+        client.publish({"n": 1})
+    assert org.serve(Pipeline("p").map({"n": "n + 1"})).counts["events"] == 1
+    assert org.results() == [{"n": 2}]
+
+
+def test_shards_feed_a_second_stage(org, tmp_path):
+    first = (
+        Pipeline("p").input(filter=[rule("k", "exists", True)], shard_by="k").changed("v", by="k")
+    )
+    second = Pipeline("q").input(filter=[rule("pipeline", "eq", "p")]).select(["v"])
+    org.gateway.publish([{"k": n % 6, "v": n} for n in range(30)])
+    with (
+        org.serving(first, tmp_path / "0", shard=(0, 2)),
+        org.serving(first, tmp_path / "1", shard=(1, 2)),
+        org.serving(second),
+    ):
+        found = org.listen().data(48)
+    assert sorted(e["v"] for e in found if e["pipeline"] == "q") == list(range(6, 30))
+    assert {e.get("pipeline_shard") for e in found} == {"0/2", "1/2", None}
+
+
+def test_the_idle_timeout_closes_the_last_window_and_finds_silence(org):
+    pipeline = (
+        Pipeline("p")
+        .time("t", unit="ms", idle="100ms")
+        .reduce({"n": "count()"}, window="200ms", name="counts")
+        .silent("300ms", from_="input", name="silence")
+        .union("counts", "silence")
+    )
+    org.gateway.publish([{"t": 0}, {"t": 10}])
+    with org.serving(pipeline):
+        window, silence = org.listen().data(2)
+    assert (window["n"], silence["silent_at"]) == (2, "1970-01-01T00:00:00.310000Z")
+
+
+def test_an_outage_is_not_idle_time(broker, tmp_path):
+    org = Org(broker, tmp_path)
+    org.gateway.publish({"n": 1})
+    options = {"client": org.client(retry_for_s=0), "until_idle_s": 1.5}
+    (thread := threading.Thread(target=org.serve, args=[COPY], kwargs=options)).start()
+    org.listen().take(1)
+    wait_until(lambda: hasattr(org, "key"))
+    broker.stop()
+    thread.join(2)
+    assert thread.is_alive()
+    broker.start()
+    org.gateway.publish({"n": 2})
+    thread.join(WAIT_S)
+    assert org.results() == [{"n": 1}, {"n": 2}]
+
+
+def test_a_result_that_the_broker_refuses_does_not_hold_up_the_rest(org):
+    lua = "return { n = event.n, text = ('x'):rep(event.n == 2 and 600000 or 0) }"
+    org.gateway.publish([{"n": n} for n in range(5)])
+    org.serve(Pipeline("p").map(lua=lua))
+    found = org.published()
+    assert [each.get("n") for each in found] == [0, 1, None, 3, 4]
+    assert (found[2]["pipeline"], found[2]["step"]) == ("p/failed", "output")
+
+
+def test_at_its_cap_it_stops_reading_and_loses_nothing(org):
+    pipeline = Pipeline("p").reduce({"n": "distinct(text)"})
+    org.gateway.publish([{"text": f"{n:1000}"} for n in range(3000)])
+    with pytest.raises(PipelineError, match=r"step 1 \(reduce\): .* cap of 1 MiB"):
+        org.serve(pipeline, memory_mib=1)
+    org.serve(pipeline)
+    assert org.results() == [{"n": 3000}]
+
+
+def test_state_that_is_not_its_own_latest_is_refused(org, tmp_path):
+    def refused(problem, pipeline=COPY, **options):
+        with pytest.raises(PipelineError, match=problem):
+            org.serve(pipeline, **options)
+
+    checkpoint, stream = org.state / "checkpoint", org.listen()
+    for number in (1, 2):
+        org.gateway.publish({"n": number})
+        with org.serving(COPY):
+            stream.take(1)
+        shutil.copy(checkpoint, tmp_path / str(number))
+    refused("of another definition", COPY.select(["n"]))
+    refused("shard_by: it is missing", shard=(0, 2))
+    (tmp_path / "key").write_text("00" * 32)
+    refused("sealed under another key", key_file=tmp_path / "key")
+    checkpoint.write_bytes((tmp_path / "2").read_bytes()[:-1] + b"\0\0")
+    refused("it was altered")
+    shutil.copy(tmp_path / "1", checkpoint)
+    refused("of different moments")
+    checkpoint.unlink()
+    refused("of different moments")
+    assert org.results() == [{"n": 1}, {"n": 2}]

@@ -1,0 +1,58 @@
+"""Runs a pipeline's engine in this process, with the input cut wherever a test likes."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from pubsub_pipelines._columns.batch import Batch
+from pubsub_pipelines._engine import Engine
+from pubsub_pipelines._plan import Plan
+from pubsub_pipelines._worker.sealing import seal, unseal
+from pubsub_schemas.times import SECOND_NS, format_time, parse_time
+from support.cases import ROOT
+
+EXAMPLES = ROOT / "pipelines/examples"
+NOW_NS = parse_time("2026-03-01T12:00:00Z")
+KEY = bytes(32)
+
+
+class Ran(NamedTuple):
+    results: list
+    late: list
+    failed: list
+
+
+def plan_of(pipeline):
+    return Plan(pipeline._document)
+
+
+def stamp(seconds):
+    return format_time(round(seconds * SECOND_NS))
+
+
+def cut(events, rng=None):
+    start = 0
+    while start < len(events):
+        size = rng.choice([1, 2, 3, 10, 40]) if rng else len(events)
+        yield events[start : start + size]
+        start += size
+
+
+def run(pipeline, events, rng=None):
+    """With `rng`, in batches of any size, and now and then from a checkpoint."""
+    engine, outcomes = Engine(plan_of(pipeline), 512), []
+    for some in cut(events, rng):
+        outcomes.append(engine.push(Batch.of_events(some), NOW_NS))
+        if rng and rng.random() < 0.3:
+            saved = seal(KEY, engine.state)
+            engine = Engine(plan_of(pipeline), 512)
+            engine.state = unseal(KEY, saved)
+    return gathered([*outcomes, engine.finish(NOW_NS)])
+
+
+def gathered(outcomes):
+    asides = defaultdict(list)
+    for outcome in outcomes:
+        for aside in outcome.asides:
+            asides[aside.kind] += aside.notices()
+    results = [event for outcome in outcomes for events in outcome.events() for event in events]
+    return Ran(results, asides["late"], asides["failed"])
