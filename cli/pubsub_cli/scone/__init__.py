@@ -1,0 +1,1 @@
+"""Renders SCONE sessions: what CAS gives to which enclave."""

@@ -1,0 +1,133 @@
+"""Reads what a session is made from: the owner's folder, and the images' measurements.
+
+Of the folder's keys, only public halves and the ids of the log's keys are taken.
+"""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from pubsub_cli.scone.session import CONFIG_DIR, Deployment, Measurement, matcher_name
+from pubsub_cli.scone.text import inert_file
+from pubsub_cli.settings import BROKER_SETTINGS, Settings, load_settings
+from pubsub_proxy.folder import Folder
+from pubsub_proxy.identity.authority import alternative_names
+from pubsub_proxy.identity.issuers import parse_issuers
+from pubsub_proxy.identity.outside_cas import parse_client_cas
+from pubsub_proxy.proxy import listed_policies
+from pubsub_proxy.settings import Address
+from pubsub_schemas.enclaves import SCONE
+from pubsub_schemas.errors import Invalid, InvalidJson, InvalidSetting
+from pubsub_schemas.limits import MIB
+from pubsub_schemas.strict_json import decode_text
+
+_MATCHERS = 2
+_MATCHER_PORT = 9443
+_FILE_BYTES_MAX = MIB
+_HEX_DIGITS = {"mrenclave": 64, "fspf_key": 64, "fspf_tag": 32}
+_SERVER_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_.-]+|[0-9a-f:.]+")
+# These describe the owner's machine, or processes that `serve` would start there.
+_LEFT_OUT = {"data_dir", "matchers", "scale_after_s", "pypy", "matcher_listen"}
+
+
+def read_measurement(path: Path) -> Measurement:
+    fix = "give a file that scone/convert.sh wrote"
+    try:
+        document = tomllib.loads(decode_text(_read(path)))
+    except (InvalidJson, tomllib.TOMLDecodeError):
+        raise Invalid(str(path), "this is not TOML", fix) from None
+    if document.keys() != _HEX_DIGITS.keys():
+        raise Invalid(str(path), f"it must hold just {', '.join(_HEX_DIGITS)}", fix)
+    for name, digits in _HEX_DIGITS.items():
+        value = document[name]
+        if not (isinstance(value, str) and re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", value)):
+            raise Invalid(f"{path}: {name}", f"this is not {digits} hex digits in quotes", fix)
+    return Measurement(**document)
+
+
+def read_deployment(folder: Folder, matchers: int | None) -> Deployment:
+    if not folder.config.exists():
+        fix = "run `pubsub-sgx init`, or name the broker's folder with --dir"
+        raise InvalidSetting(str(folder.config), "this file is missing", fix)
+    settings = load_settings({"dir": folder.path}, {})
+    if settings.server_cert is not None:
+        raise InvalidSetting("server_cert", "under SCONE, CAS makes the server's key", "unset this")
+    if settings.matcher_mrenclave:
+        problem = "under SCONE, CAS attests the matchers"
+        raise InvalidSetting("matcher_mrenclave", problem, "unset this")
+    if settings.workers > 1:
+        raise InvalidSetting("workers", "an enclave must not fork", "run several proxies instead")
+    # A mistake is easier to mend here than on the host.
+    for check in (listed_policies, parse_issuers, parse_client_cas):
+        check(replace(settings, runtime=SCONE))
+    trusted, files = _trusted_settings(folder.config, settings)
+    token_key = folder.public_token_key()
+    log_keys = folder.log_keys()
+    return Deployment(
+        settings=trusted,
+        files=files,
+        client_cas=_certificates(folder.ca),
+        token_key=token_key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode(),
+        server_names=_server_names(settings),
+        matchers=_matchers(settings, matchers),
+        log_key_ids=sorted(log_keys.sealing_keys),
+        sealing_key_id=log_keys.current_id,
+    )
+
+
+def _trusted_settings(config: Path, settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
+    """A file that a setting names goes into the session too, or the host could choose it."""
+    trusted, files = {}, {}
+    for name, value in tomllib.loads(decode_text(config.read_bytes())).items():
+        if name not in BROKER_SETTINGS or name in _LEFT_OUT:
+            continue
+        if isinstance(path := getattr(settings, name), Path):
+            files[name] = inert_file(_read(path), str(path))
+            value = f"{CONFIG_DIR}/{name}"
+        trusted[name] = value
+    return trusted, files
+
+
+def _certificates(path: Path) -> str:
+    try:
+        certificates = x509.load_pem_x509_certificates(_read(path))
+    except ValueError:
+        raise InvalidSetting(str(path), "it holds no certificate", "restore it") from None
+    return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)
+
+
+def _server_names(settings: Settings) -> list[str]:
+    refusal = InvalidSetting("server_names", "a name is invalid", "give host names or addresses")
+    try:
+        names = alternative_names(["localhost", "127.0.0.1", "::1", *settings.server_names])
+    except ValueError:
+        raise refusal from None
+    if not all(_SERVER_NAME.fullmatch(str(each.value)) for each in names):
+        raise refusal
+    return [f"{'dns' if isinstance(each, x509.DNSName) else 'ip'}:{each.value}" for each in names]
+
+
+def _matchers(settings: Settings, count: int | None) -> list[Address]:
+    listed = [Address.parse(each, "matcher_addresses") for each in settings.matcher_addresses]
+    if listed and count not in (None, len(listed)):
+        problem = f"matcher_addresses lists {len(listed)}"
+        raise Invalid("--matchers", problem, "leave one of the two out")
+    found = listed or [Address(matcher_name(i), _MATCHER_PORT) for i in range(count or _MATCHERS)]
+    if settings.replicas > len(found):
+        raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
+    return found
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(_FILE_BYTES_MAX + 1)
+    if len(content) > _FILE_BYTES_MAX:
+        raise Invalid(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
+    return content

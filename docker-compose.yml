@@ -1,0 +1,71 @@
+# A proxy and two matchers, outside any enclave: docker compose up --wait
+# docs/containers.md describes this file and its overlays.
+
+name: pubsub-sgx
+
+x-confined: &confined
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-build: &build
+  context: .
+  dockerfile: docker/Dockerfile
+  args: [BASE]
+
+x-matcher: &matcher
+  <<: *confined
+  image: pubsub-sgx-matcher
+  pull_policy: never # It is built here.
+  restart: unless-stopped
+  depends_on:
+    keys: {condition: service_completed_successfully}
+  volumes: ["link:/run/pubsub-sgx/keys:ro"]
+  networks: [inner]
+
+services:
+  # Fills an empty volume. The matchers get two of its files, and no sight of the rest.
+  keys:
+    <<: *confined
+    image: pubsub-sgx-proxy
+    pull_policy: never
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        pubsub-sgx init
+        cd /var/lib/pubsub-sgx/keys
+        cp link-trust.pem link-matcher.pem /run/pubsub-sgx/keys
+    volumes: ["broker:/var/lib/pubsub-sgx", "link:/run/pubsub-sgx/keys"]
+    network_mode: none
+    healthcheck: {disable: true}
+
+  matcher-0:
+    <<: *matcher
+    build: {<<: *build, target: matcher}
+
+  matcher-1: *matcher
+
+  proxy:
+    <<: *confined
+    image: pubsub-sgx-proxy
+    pull_policy: never
+    build: {<<: *build, target: proxy}
+    restart: unless-stopped
+    depends_on:
+      keys: {condition: service_completed_successfully}
+      matcher-0: {condition: service_started}
+      matcher-1: {condition: service_started}
+    environment:
+      PUBSUB_SGX_MATCHER_ADDRESSES: matcher-0:9443,matcher-1:9443
+      PUBSUB_SGX_SERVER_NAMES: proxy,${BROKER_NAMES:-}
+    volumes: ["broker:/var/lib/pubsub-sgx"]
+    ports: ["${BROKER_LISTEN:-127.0.0.1:8443}:8443"]
+    networks: [default, inner]
+
+volumes:
+  broker:
+  link:
+
+networks:
+  inner: {internal: true}

@@ -1,0 +1,63 @@
+# The images of the roles. Build one from the project's root:
+#
+#   docker build -f docker/Dockerfile --target proxy -t pubsub-sgx-proxy .
+
+# Debian 12 or later, or any image whose apt has Python 3.11+ and PyPy 3.9+.
+ARG BASE=debian:13-slim
+
+FROM ${BASE} AS base
+RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin pubsub-sgx \
+    # A new volume takes the owner of the folder that it is mounted on.
+    && install -d -o pubsub-sgx -g pubsub-sgx -m 700 \
+        /var/lib/pubsub-sgx /run/pubsub-sgx /run/pubsub-sgx/keys
+COPY --chmod=644 docker/health.py /usr/local/lib/health.py
+ENV PYTHONPATH=/opt/pubsub-sgx
+WORKDIR /opt/pubsub-sgx
+
+
+FROM base AS matcher
+RUN apt-get update && apt-get install -y --no-install-recommends pypy3 \
+    && rm -rf /var/lib/apt/lists/*
+COPY schemas/pubsub_schemas /opt/pubsub-sgx/pubsub_schemas
+COPY policy/pubsub_policy /opt/pubsub-sgx/pubsub_policy
+COPY matcher/pubsub_matcher /opt/pubsub-sgx/pubsub_matcher
+RUN chmod -R a+rX . && pypy3 -m compileall -q .
+USER 10001:10001
+ENV PYPY_GC_NURSERY=8MB PYPY_GC_INCREMENT_STEP=1MB PYPY_GC_MAJOR_COLLECT=1.4
+EXPOSE 9443
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["pypy3", "-S", "/usr/local/lib/health.py", "matcher", "9443"]
+ENTRYPOINT ["pypy3", "-S", "-m", "pubsub_matcher"]
+CMD ["--ca", "/run/pubsub-sgx/keys/link-trust.pem", \
+     "--cert", "/run/pubsub-sgx/keys/link-matcher.pem", \
+     "--host", "0.0.0.0", "--port", "9443"]
+
+
+FROM base AS python
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 \
+    && rm -rf /var/lib/apt/lists/*
+
+
+FROM python AS packages
+RUN apt-get update && apt-get install -y --no-install-recommends python3-pip \
+    && pip install --no-cache-dir --target /opt/uv "uv>=0.9,<1"
+ENV PATH=/opt/uv/bin:$PATH UV_PYTHON=/usr/bin/python3 UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
+WORKDIR /src
+# The locked dependencies first, so that a change of our code does not fetch them again.
+COPY pyproject.toml uv.lock ./
+RUN uv export --quiet --frozen --no-dev --no-emit-project --output-file locked.txt \
+    && uv pip install --require-hashes --target /opt/pubsub-sgx --requirement locked.txt
+COPY . .
+RUN uv pip install --no-deps --target /opt/pubsub-sgx .
+
+
+FROM python AS proxy
+COPY --from=packages /opt/pubsub-sgx /opt/pubsub-sgx
+RUN ln -s /opt/pubsub-sgx/bin/pubsub-sgx /usr/local/bin/
+USER 10001:10001
+ENV PUBSUB_SGX_DIR=/var/lib/pubsub-sgx PUBSUB_SGX_HOST=0.0.0.0 PUBSUB_SGX_PORT=8443
+EXPOSE 8443
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python3", "-S", "/usr/local/lib/health.py", "proxy", "8443"]
+ENTRYPOINT ["pubsub-sgx"]
+CMD ["proxy"]

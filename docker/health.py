@@ -1,0 +1,37 @@
+"""The images' health check: `health.py proxy|matcher PORT`. It needs no key, and no package."""
+
+from __future__ import annotations
+
+import socket
+import sys
+
+TIMEOUT_S = 4
+
+
+def check_proxy(port: int) -> None:
+    import http.client  # Only here: loading TLS would be most of a matcher's check.
+    import ssl
+
+    # Nothing secret is sent, and under SCONE no process outside the enclave has the CA.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    connection = http.client.HTTPSConnection("127.0.0.1", port, timeout=TIMEOUT_S, context=context)
+    connection.request("GET", "/readyz")
+    answer = connection.getresponse()
+    if answer.status != http.client.OK:
+        sys.exit(answer.read().decode())
+
+
+def check_matcher(port: int) -> None:
+    """The kernel accepts connections even for a process that hangs. Only the process hangs up."""
+    with socket.create_connection(("127.0.0.1", port), TIMEOUT_S) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)
+
+
+if __name__ == "__main__":
+    role, port = sys.argv[1:]
+    try:
+        {"proxy": check_proxy, "matcher": check_matcher}[role](int(port))
+    except OSError as error:
+        sys.exit(f"the {role} does not answer on port {port}: {error}")

@@ -1,0 +1,100 @@
+"""A broker from just what a rendered session gives, but natively: nothing here is an enclave."""
+
+import httpx
+import pytest
+
+from pubsub_schemas.identity import Identity
+from scone.cas import Cas
+from support.broker import WAIT_S, problem
+from support.cases import ROOT
+from support.containers import Image, Machine
+from support.tools import tool
+
+TRUCK = {"id": "truck-7", "lat": 51.05, "price": 900}
+SETTINGS = """
+[[policies]]
+org = "acme"
+group = "org:port"
+fields = ["id", "lat"]
+filter = [{key = "$publisher", op = "eq", val = "acme"}]
+"""
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with Machine(tmp_path / "host") as made:
+        # In place of the copies that convert.sh signs.
+        made.provide("python3-scone", made.folder / "bin/python3")
+        made.provide("pypy3-scone", tool("pypy3"))
+        yield made
+
+
+def create(machine, cas):
+    for name, service in cas.services.items():
+        machine.create(name, Image.of(service["image_name"]))
+    return machine.containers
+
+
+def start(container, cas):
+    service = cas.services[container.name]
+    for path, content in cas.files(container.name).items():
+        container.path(path).write_text(container.moved(content))
+    container.start(service["command"], service["environment"], service["pwd"])
+
+
+def test_it_serves_with_the_sessions_keys_and_settings_and_again_after_a_restart(owner, machine):
+    owner.folder.config.write_text(SETTINGS)
+    cas = Cas(owner.render())
+    containers = create(machine, cas)
+    proxy = containers["proxy"]
+    for container in containers.values():
+        start(container, cas)
+    for container in containers.values():
+        container.wait_until_healthy()
+    (ca := owner.path / "attested.pem").write_bytes(cas.public("server-ca"))
+    port = proxy.ports["8443"]
+
+    def identity(org, *roles):
+        return Identity(org, "app", roles=frozenset(roles))
+
+    acme = machine.caller(port, ca, owner.folder.issue_certificate(identity("acme", "publish"), 99))
+    partner = machine.caller(port, ca, owner.folder.issue_token(identity("port", "subscribe"), 99))
+    partner.subscribe([{"key": "lat", "op": "gt", "val": 50}])
+    acme.publish(TRUCK)
+    [event] = partner.stream().take(1)
+    assert event["data"] == {"id": "truck-7", "lat": 51.05}
+    problem(machine.caller(port, ca, None).http.post("/v1/subscriptions", json=[]), 401)
+    # The owner's CA signs clients. It cannot vouch for this server, nor this server for it.
+    with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+        machine.caller(port, owner.folder.ca, None).http.get("/healthz")
+
+    assert "matchers: 2, PyPy" in proxy.output
+    assert all("natively, not in an enclave" in each.output for each in containers.values())
+    # Injected files last only as long as the process, so it must keep nothing beside them.
+    [mount] = cas.mounts("proxy")
+    written = {each for each in proxy.path("/run").rglob("*") if each.is_file()}
+    assert written == set(map(proxy.path, cas.files("proxy")))
+    assert (proxy.path(mount["path"]) / "log.sqlite").exists()
+
+    proxy.stop()
+    start(proxy, cas)
+    proxy.wait_until_healthy()
+    acme.publish({**TRUCK, "lat": 52})
+    assert partner.stream(after=event["cursor"]).data(1) == [{"id": "truck-7", "lat": 52}]
+
+
+def test_an_owners_require_enclave_stops_every_role_here(owner, machine):
+    owner.folder.config.write_text("require_enclave = true")
+    cas = Cas(owner.render("--matchers=1"))
+    for container in create(machine, cas).values():
+        start(container, cas)
+        assert container.process.wait(WAIT_S) == 1
+        assert "not in an enclave" in container.output
+
+
+def test_the_recipe_makes_the_programs_and_the_file_that_a_session_names(owner):
+    recipe = (ROOT / "scone/convert.sh").read_text()
+    for service in Cas(owner.render()).services.values():
+        interpreter = service["command"][0].removeprefix("/usr/bin/").removesuffix("-scone")
+        assert f"    {service['image_name']}) interpreter={interpreter} " in recipe
+        assert f'"$signed:{service["fspf_path"]}"' in recipe
