@@ -5,12 +5,19 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import click
 import orjson
 
 # Control characters, line and paragraph separators, and the marks that reorder text.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "FAULT", "CAUSE"]
+    text: str
+    fix: str = ""
 
 
 def require_output() -> None:
@@ -25,6 +32,16 @@ def print_json_lines(values: Iterable[object]) -> None:
     unwritten = memoryview(b"".join(map(_json_line, values)))
     while unwritten:
         unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]
+
+
+def report(findings: Iterable[Finding]) -> None:
+    """Print each as it comes, and exit with 1 if any is a fault or a cause."""
+    is_well = True
+    for level, text, fix in findings:
+        click.echo(f"{level:6}{_escape(text)}" + (f"\n      Fix: {_escape(fix)}" if fix else ""))
+        is_well &= level in ("ok", "note")
+    if not is_well:
+        raise click.exceptions.Exit(1)
 
 
 def status(message: str) -> None:

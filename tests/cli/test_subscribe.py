@@ -1,7 +1,11 @@
 import json
+import os
 import signal
+import subprocess
 
 import pytest
+
+from support.broker import COMMAND, WAIT_S
 
 TRUCKS = [
     {"id": "truck-bcd", "lat": 49},
@@ -62,6 +66,20 @@ def test_output_is_exact_and_cannot_drive_a_terminal(tenant):
     assert result.lines == events
     assert all(line.isprintable() for line in result.stdout.split("\n"))
     assert "ö" in result.stdout
+
+
+def test_on_a_terminal_neither_an_event_nor_its_sender_can_drive_it(tenant):
+    event, name = {"\x1b]0;title\x07": "\x9b2J\r\b\u2066"}, "ann\u202e"
+    tenant.client(name).publish(event, to=f"org:{tenant.org}")
+    flags = "--start", "earliest", "--count", "1", "--envelope", "--url", tenant.broker.url
+    keys = "--ca", tenant.broker.ca, "--cert", tenant.credential()["cert"]
+    screen, terminal = os.openpty()
+    with open(screen, "rb") as shown, open(terminal, "wb") as output:  # noqa: PTH123
+        command = [*COMMAND, "subscribe", *flags, *keys]
+        subprocess.run(command, stdout=output, stderr=output, check=True, timeout=WAIT_S)
+        lines = [shown.readline().decode().removesuffix("\r\n") for _ in range(3)]
+    assert all(line.isprintable() for line in lines)
+    assert json.loads(lines[1]).items() >= {"data": event, "sender": name}.items()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "closed pipe"])

@@ -1,0 +1,137 @@
+"""`pubsub-sgx diagnose`: why nothing arrives.
+
+It is an ordinary client, with no route of its own. So it cannot tell anyone more than their
+credential already lets them read.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import IO, Any
+
+import click
+
+from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.diagnose import as_publisher, as_subscriber
+from pubsub_cli.diagnose.probe import probe
+from pubsub_cli.inputs import InputFile
+from pubsub_cli.output import Finding, failure, report
+from pubsub_cli.typed_filters import parse_typed_filter
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.identity import Identity, check_identity
+from pubsub_schemas.limits import UNLIMITED
+from pubsub_schemas.paths import Event
+from pubsub_sgx import Client, UnavailableError
+from pubsub_sgx._files.events import read_values
+
+
+@click.command()
+@click.argument("constraints", nargs=-1)
+@click.option("--id", "subscription_id", metavar="ID", help="Examine this subscription of yours.")
+@click.option("--consumer", metavar="NAME", help="Its consumer, which is also the default --id.")
+@click.option(
+    "--wait",
+    "wait_s",
+    type=click.FloatRange(0.1, 240),
+    default=5,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to read the log and listen.",
+)
+@click.option(
+    "--subscriber",
+    metavar="ORG[/NAME]",
+    help="Examine your org's policies for this subscriber instead. Needs the grant role.",
+)
+@click.option("--group", "groups", metavar="G", multiple=True, help="A group that it is in.")
+@click.option("--event", type=InputFile(), help="A JSON event that it should get.")
+@with_connection
+def diagnose(
+    connect: Connect,
+    constraints: tuple[str, ...],
+    subscription_id: str | None,
+    consumer: str | None,
+    wait_s: float,
+    subscriber: str | None,
+    groups: tuple[str, ...],
+    event: IO[bytes] | None,
+) -> None:
+    """Find why no events arrive. CONSTRAINTS are as for `subscribe`.
+
+    \b
+    As the subscriber, and then as the publisher:
+      pubsub-sgx diagnose 'lat > 50'
+      pubsub-sgx diagnose 'lat > 50' --subscriber shopco/app --event truck.json
+
+    It acknowledges nothing. The exit status is 1 if it finds a cause.
+    """
+    subscription_id = consumer if subscription_id is None else subscription_id
+    if subscription_id is not None and (constraints or subscriber is not None):
+        raise click.UsageError("--id and --consumer take neither constraints nor --subscriber")
+    if subscriber is None and (groups or event):
+        raise click.UsageError("--group and --event go with --subscriber")
+    wanted = parse_typed_filter(constraints) if constraints else []
+    with connect() as client:
+        if subscriber is None:
+            report(_own_subscription(client, wanted, subscription_id, consumer, wait_s))
+        else:
+            sample = None if event is None else _read_event(event)
+            report(_own_policies(client, wanted, _identity(subscriber, groups), sample))
+
+
+def _own_subscription(
+    client: Client,
+    wanted: list[Any],
+    subscription_id: str | None,
+    consumer: str | None,
+    wait_s: float,
+) -> Iterator[Finding]:
+    caller = _caller(client)
+    yield (standing := _standing(caller, "subscribe"))
+    if standing.level == "CAUSE":
+        return
+    try:
+        client.wait_until_ready()
+    except UnavailableError as error:
+        yield Finding("CAUSE", f"The broker cannot deliver now: {error}", "tell its operator")
+        return
+    yield from as_subscriber.judge(caller, probe(client, wanted, subscription_id, consumer, wait_s))
+
+
+def _own_policies(
+    client: Client, wanted: list[Any], subscriber: Identity, event: Event | None
+) -> Iterator[Finding]:
+    constraints = parse_filter(wanted, UNLIMITED)
+    caller = _caller(client)
+    yield (standing := _standing(caller, "grant"))
+    if standing.level == "CAUSE":
+        return
+    case = as_publisher.Case(caller.owner, subscriber, wanted, constraints, event, time.time_ns())
+    yield from as_publisher.judge(case, client.list_policies())
+
+
+def _caller(client: Client) -> Identity:
+    who = client.whoami()
+    return check_identity(who["org"], who["name"], who["groups"], who["roles"])
+
+
+def _standing(caller: Identity, role: str) -> Finding:
+    groups = f"in the groups {', '.join(sorted(caller.groups))}" if caller.groups else "in no group"
+    if role in caller.roles:
+        return Finding("ok", f"You are {caller.owner.id}, {groups}")
+    text = f"You are {caller.owner.id}, without the role {role}"
+    return Finding("CAUSE", text, f"get a credential with it: pubsub-sgx issue --role {role}")
+
+
+def _identity(subscriber: str, groups: tuple[str, ...]) -> Identity:
+    org, slash, name = subscriber.partition("/")
+    identity = check_identity(org, name if slash else "any", groups)
+    return identity if slash else Identity(org, as_publisher.ANY_NAME, identity.groups)
+
+
+def _read_event(file: IO[bytes]) -> Event:
+    """The first one, so that the file that was published will do."""
+    value, _ = next(read_values(file), (None, 0))
+    event = value[0] if isinstance(value, list) and value else value
+    if not isinstance(event, dict):
+        raise failure('--event: this is not an event; give a JSON object, such as {"lat": 51.2}')
+    return event

@@ -1,0 +1,117 @@
+"""What the evidence means for a subscriber. An absent field and a hidden one look the same here."""
+
+import difflib
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from pubsub_cli.diagnose.misses import misses, spell
+from pubsub_cli.diagnose.probe import Evidence
+from pubsub_cli.output import Finding, counted
+from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filters import tested_keys
+from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.limits import UNLIMITED
+from pubsub_schemas.paths import Key, Meta, Path, values_at
+from pubsub_sgx import Event
+
+_PATHS_MAX = 10_000
+
+
+def judge(me: Identity, evidence: Evidence) -> Iterator[Finding]:
+    if evidence.is_taken:
+        text = f"A stream is reading as {evidence.consumer}; any other stands by, and gets nothing"
+        yield Finding("note", text, "if that one is not wanted, stop it")
+    if (due := evidence.due) is not None:
+        yield Finding("ok", f"Events arrive, such as one that {_origin(due)}")
+    elif evidence.fresh:
+        yield from _filter(me, evidence.filter, evidence.fresh, "new event")
+        if evidence.retained is not None:
+            yield Finding("note", f"An older event matched, which {_origin(evidence.retained)}")
+    elif evidence.subscribed is not None:
+        text = f"The consumer {evidence.consumer} has acknowledged every event that matched"
+        fix = f"wait for new ones, or read them again: subscribe --id {evidence.subscription_id}"
+        yield Finding("CAUSE", text, fix)
+    elif evidence.retained is not None:
+        text = "Events match, but all are from before the subscription's start"
+        fix = "wait for new ones, or make a new subscription with --start earliest"
+        yield Finding("CAUSE", text, fix)
+    elif evidence.visible:
+        yield from _filter(me, evidence.filter, evidence.visible, "event")
+    else:
+        text = f"No event that you may see came in {evidence.wait_s:g} s, from the log or live"
+        yield Finding("CAUSE", text, _ask_publisher(me))
+        yield Finding(
+            "note",
+            "Nothing is published, or no policy covers you, or its `since` is after the events. "
+            "The broker does not tell a subscriber which. For a large log, raise --wait",
+        )
+
+
+def _filter(me: Identity, written: list[Any], events: list[Event], kind: str) -> Iterator[Finding]:
+    yield Finding("ok", f"You may see {counted(len(events), kind)} or more, but none matched")
+    constraints = parse_filter(written, UNLIMITED)
+    tested = tested_keys(constraints)
+    cases = [(e.data, Parties(Owner(e.publisher, e.sender or ""), me.owner)) for e in events]
+    matching = [e for e, case in zip(events, cases, strict=True) if matches(constraints, *case)]
+    if unseen := [key for key in tested if not any(_has(event, key) for event in events)]:
+        text = f"None has {spell(unseen)}: absent, or hidden from you{_likely(unseen, events)}"
+        yield Finding("CAUSE", text, f"test only what you may see, or {_ask_publisher(me)}")
+    elif matching:
+        # The broker withheld it, so it tests more than the view. A value is in view if it came.
+        doubted = [key for key in tested if not _has_value(matching[0], key)]
+        text = f"You may not test all of {spell(doubted or tested)}, so the filter matches nothing"
+        yield Finding("CAUSE", text, f"test only what you may see, or {_ask_publisher(me)}")
+    elif missed := list(misses(written, constraints, cases)):
+        yield from missed
+    else:
+        yield Finding("CAUSE", "Each constraint holds for some event, but never all for the same")
+
+
+def _has(event: Event, key: Key) -> bool:
+    if isinstance(key, Meta):
+        return key is Meta.PUBLISHER or event.sender is not None
+    return bool(values_at(event.data, key))
+
+
+def _has_value(event: Event, key: Key) -> bool:
+    """An object may be there only as the parent of a field."""
+    is_parent = not isinstance(key, Meta) and any(
+        type(v) is dict for v in values_at(event.data, key)
+    )
+    return _has(event, key) and not is_parent
+
+
+def _likely(unseen: list[Key], events: list[Event]) -> str:
+    paths: dict[str, None] = {}
+    for event in events:
+        if len(paths) < _PATHS_MAX:
+            paths |= dict.fromkeys(spell([path]) for path in _paths(event.data, ()))
+    by_folded = {path.casefold(): path for path in paths}
+    close = {
+        by_folded[found]
+        for key in unseen
+        for found in difflib.get_close_matches(spell([key]).casefold(), by_folded, 1, cutoff=0.75)
+    }
+    return f". Did you mean {', '.join(sorted(close))}?" if close else ""
+
+
+def _paths(value: Any, path: Path) -> Iterator[Path]:
+    if isinstance(value, list):
+        for element in value:
+            yield from _paths(element, path)
+    elif isinstance(value, dict):
+        for name, child in value.items():
+            yield from _paths(child, (*path, name))
+    else:
+        yield path
+
+
+def _origin(event: Event) -> str:
+    return f"{event.publisher} published at {event.time}"
+
+
+def _ask_publisher(me: Identity) -> str:
+    flags = [f"--subscriber={me.owner.id}", *(f"--group={group}" for group in sorted(me.groups))]
+    return f"ask the publisher to run: pubsub-sgx diagnose {shlex.join(flags)}"

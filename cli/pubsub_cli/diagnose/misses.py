@@ -1,0 +1,49 @@
+"""Says which constraints of a filter some events miss, and why."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pubsub_cli.output import Finding
+from pubsub_schemas.evaluator import Parties
+from pubsub_schemas.explain import explain
+from pubsub_schemas.filters import Filter
+from pubsub_schemas.paths import Event, Key, Meta
+from pubsub_schemas.strict_json import dumps
+
+_ABSENT = "the path has no value"
+_QUOTED_CHARS_MAX = 100
+
+
+def misses(
+    written: list[Any], constraints: Filter, events: Sequence[tuple[Event, Parties]]
+) -> Iterator[Finding]:
+    """One for each constraint that no event meets. `written` is the JSON of `constraints`."""
+    verdicts = [explain(constraints, event, parties) for event, parties in events]
+    for document, own in zip(written, zip(*verdicts, strict=True), strict=True):
+        if not any(verdict["holds"] for verdict in own):
+            reasons = Counter(_reason(verdict) for verdict in own)
+            # A stream has events of many kinds. Those with the path say more than the rest.
+            telling = sorted(reasons, key=lambda each: (each == _ABSENT, -reasons[each]))
+            yield Finding("CAUSE", f"{_quoted(document)} fails: {telling[0]}")
+
+
+def spell(keys: Iterable[Key]) -> str:
+    return ", ".join(sorted(map(_spell, keys)))
+
+
+def _spell(key: Key) -> str:
+    if isinstance(key, Meta):
+        return key.value
+    text = ".".join(name.replace("\\", "\\\\").replace(".", "\\.") for name in key)
+    return "\\" + text if text.startswith("$") else text
+
+
+def _reason(verdict: dict[str, Any]) -> str:
+    inner = (each for branch in verdict.get("or", []) for each in branch if not each["holds"])
+    return " / ".join(dict.fromkeys(map(_reason, inner))) or str(verdict["reason"])
+
+
+def _quoted(document: Any) -> str:
+    text = dumps(document)
+    return text if len(text) <= _QUOTED_CHARS_MAX else text[: _QUOTED_CHARS_MAX - 1] + "…"

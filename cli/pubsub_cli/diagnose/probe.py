@@ -1,0 +1,126 @@
+"""Looks at what a subscriber can read, through streams that move none of its positions."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pubsub_schemas.limits import MIB
+from pubsub_schemas.strict_json import dumps
+from pubsub_sgx import Client, Event, GapError, PubSubError, Stream
+
+_SAMPLE_EVENTS_MAX = 1000
+_SAMPLE_CHARS_MAX = 16 * MIB
+_TEMPORARY_TTL_S = 60
+_POLL_S = 0.02
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each `Event | None` is the first that came within `wait_s`."""
+
+    wait_s: float
+    filter: list[Any]
+    subscription_id: str | None
+    consumer: str | None
+    is_taken: bool  # Another stream reads as the consumer.
+    visible: list[Event]  # The oldest that the subscriber may see, whatever the filter.
+    fresh: list[Event]  # Likewise, but past the consumer's last ack or, without one, new.
+    retained: Event | None  # It matches the filter.
+    subscribed: Event | None  # It is also past the subscription's start or, without one, new.
+    due: Event | None  # It is also past the consumer's last ack.
+
+
+class _Tap:
+    """Keeps the first events of a stream."""
+
+    def __init__(self, stream: Stream, count_max: int = 1) -> None:
+        self.events: list[Event] = []
+        self._stream = stream
+        self._count_max = count_max
+        self._chars = 0
+
+    @property
+    def first(self) -> Event | None:
+        return self.events[0] if self.events else None
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.events) >= self._count_max or self._chars >= _SAMPLE_CHARS_MAX
+
+    def poll(self) -> None:
+        with suppress(GapError):  # What retention has dropped explains nothing about the rest.
+            events = self._stream.receive(_POLL_S)[: self._count_max - len(self.events)]
+            self.events += events
+            self._chars += sum(len(dumps(event.data)) for event in events)
+
+
+def probe(
+    client: Client, wanted: list[Any], own_id: str | None, consumer: str | None, wait_s: float
+) -> Evidence:
+    if own_id is not None:
+        wanted = client.get_subscription(own_id)["filter"]
+    with ExitStack() as cleanup:
+
+        def temporary(constraints: list[Any], start: Literal["now", "earliest"]) -> str:
+            made = client.create_subscription(constraints, start=start, ttl_s=_TEMPORARY_TTL_S)
+            cleanup.callback(_remove, client, made["id"])
+            return made["id"]
+
+        def opened(subscription_id: str, after: str | None = None) -> Stream:
+            return cleanup.enter_context(client.stream(subscription_id, after=after))
+
+        subscription_id = own_id or temporary(wanted, "now")
+        everything = temporary([], "earliest")
+        acknowledged = None if consumer is None else _last_ack(client, consumer)
+        # From the widest to the narrowest.
+        taps = visible, fresh, retained, subscribed, due = (
+            _Tap(opened(everything), _SAMPLE_EVENTS_MAX),
+            _Tap(opened(everything, acknowledged or "now"), _SAMPLE_EVENTS_MAX),
+            _Tap(opened(temporary(wanted, "earliest"))),
+            _Tap(opened(subscription_id)),
+            _Tap(opened(subscription_id, acknowledged)),
+        )
+        _listen(taps, wait_s)
+        # An event that reached one at the last moment must not seem to have missed the next.
+        if not due.events and any(tap.events for tap in taps):
+            for tap in (retained, subscribed, due):
+                _listen([tap], wait_s / 5)
+    return Evidence(
+        wait_s=wait_s,
+        filter=wanted,
+        subscription_id=own_id,
+        consumer=consumer,
+        is_taken=consumer is not None and _is_taken(client, subscription_id, consumer),
+        visible=visible.events,
+        fresh=fresh.events,
+        retained=retained.first,
+        subscribed=subscribed.first,
+        due=due.first,
+    )
+
+
+def _listen(taps: Sequence[_Tap], duration_s: float) -> None:
+    """Until the last has what it wants."""
+    deadline_s = time.monotonic() + duration_s
+    while not taps[-1].is_full and time.monotonic() < deadline_s:
+        for tap in taps:
+            if not tap.is_full:
+                tap.poll()
+
+
+def _last_ack(client: Client, consumer: str) -> str | None:
+    return next(
+        (each["cursor"] for each in client.list_consumers() if each["id"] == consumer), None
+    )
+
+
+def _is_taken(client: Client, subscription_id: str, consumer: str) -> bool:
+    with client.stream(subscription_id, consumer=consumer) as stream:
+        return stream.standby
+
+
+def _remove(client: Client, subscription_id: str) -> None:
+    with suppress(PubSubError):  # Then its ttl removes it.
+        client.delete_subscription(subscription_id)
