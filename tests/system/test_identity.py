@@ -1,6 +1,7 @@
 """Outside issuers and CAs, on a running broker."""
 
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import httpx
@@ -12,6 +13,7 @@ from pubsub_proxy.identity.authority import Certified
 from support.broker import Broker, problem, refused_stream, run_command, wait_until
 from support.companies import DISCOVERY, KEY_SET, Issuer, certify, jwk, new_rsa_key, pem, saved
 
+KINDS = "token", "certificate"
 ROLES = {"publish": ["*"], "subscribe": ["*"]}
 
 
@@ -53,21 +55,21 @@ def presenting(world, *chain):
     return whoami(world, saved(world.folder, *chain))
 
 
-@pytest.fixture(params=["token", "certificate"])
+def outsider(world, kind, name, for_s=300):
+    """A caller of acme with a credential that the broker did not issue."""
+    name = f"{name}-{kind}"
+    if kind == "token":
+        credential = world.sso.token(name, exp=time.time() + for_s, groups=["/ops"])
+    else:
+        credential = saved(world.folder, certify(f"CN={name},OU=ops", world.acme, for_s=for_s))
+    made = world.broker.caller_with(credential)
+    made.name = name
+    return made
+
+
+@pytest.fixture(params=KINDS)
 def outside(request, world):
-    """Makes callers of acme with a credential that the broker did not issue."""
-
-    def caller(name, for_s=300):
-        name = f"{name}-{request.param}"
-        if request.param == "token":
-            credential = world.sso.token(name, exp=time.time() + for_s, groups=["/ops"])
-        else:
-            credential = saved(world.folder, certify(f"CN={name},OU=ops", world.acme, for_s=for_s))
-        made = world.broker.caller_with(credential)
-        made.name = name
-        return made
-
-    return caller
+    return partial(outsider, world, request.param)
 
 
 def test_policies_and_tickets_work_as_for_any_identity(world, outside):
@@ -92,12 +94,14 @@ def test_a_block_holds_and_its_lifting_admits_only_newer_credentials(world, outs
     wait_until(lambda: outside("blocked").http.get("/v1/whoami").is_success)
 
 
-def test_a_stream_ends_with_its_credential(world, outside):
-    brief = outside("brief", for_s=3)
-    ticket = brief.ok("POST", "/v1/tickets")["ticket"]
-    streams = brief.stream(), world.broker.caller_with(None).stream(ticket=ticket)
-    assert [stream.close_code() for stream in streams] == [4401, 4401]
-    problem(brief.http.get("/v1/whoami"), 401, "credential_expired")
+def test_a_stream_ends_with_its_credential(world):
+    callers, streams = [outsider(world, kind, "brief", for_s=4) for kind in KINDS], []
+    for brief in callers:
+        ticket = brief.ok("POST", "/v1/tickets")["ticket"]
+        streams += brief.stream(), world.broker.caller_with(None).stream(ticket=ticket)
+    assert [stream.close_code() for stream in streams] == [4401] * 4
+    for brief in callers:
+        problem(brief.http.get("/v1/whoami"), 401, "credential_expired")
 
 
 def test_an_issuer_speaks_only_for_its_own_orgs_and_roles(world):

@@ -208,6 +208,13 @@ def test_a_broken_websocket_handshake_is_closed(selis, early):
         pass
 
 
+def test_callers_that_stall_before_their_token_shut_nobody_out(selis, token):
+    head = "POST /subscribe HTTP/1.1\r\nHost: localhost\r\nContent-Length: 65536\r\n\r\n"
+    for _ in range(530):  # Over half of what publications may hold together.
+        selis.open(port=selis.rest_port).send(head + " " * 65_000)
+    assert selis.subscribe(token, [rule("k", "eq", "x" * 64_700)])
+
+
 def test_a_first_message_may_come_in_pieces(selis, token):
     hello = json.dumps({"authHash": token, "subscriptionId": selis.subscribe(token)})
     lines = selis.open()
@@ -244,7 +251,7 @@ def test_a_deleted_policy_stops_a_backlog(broker, selis, name):
 
 
 def test_its_connections_are_bounded_and_a_restart_leaves_nothing(tmp_path):
-    flags = "--selis-port", "0", "--max-connections", "8", "--request-timeout-s", "2"
+    flags = "--selis-port", "0", "--max-connections", "8", "--request-timeout-s", "3"
     with Broker(tmp_path, *flags) as broker:
         token = broker.issue("reader", "acme", token=True)
         with Selis(broker) as selis:

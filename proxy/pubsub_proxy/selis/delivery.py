@@ -67,8 +67,11 @@ async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
             if time.time() >= stream.credential.expires_at_s:
                 return broker.router.close(stream, Close.EXPIRED)
             if deliveries := stream.take():
-                channel.send([line_of(each[-1]) for each in deliveries if feed.carries(each)])
+                lines = [line_of(each[-1]) for each in deliveries if feed.carries(each)]
+                broker.router.events_sent += len(lines)
+                channel.send(lines)
             elif isinstance(stream.hurdle, Gap):  # The protocol has no other way to say so.
+                broker.router.gaps_sent[stream.hurdle.reason] += 1
                 logger.warning("closing a SELIS connection, as %s", _GAP[1])
                 return channel.end(*_GAP)
             else:

@@ -32,7 +32,7 @@ from pubsub_schemas.errors import Forbidden, Invalid, NotFound
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import MIB, Limits
 
-# Apart from the main port's, since callers with no credential can fill it.
+# For publications. It is apart from the main port's, since callers with no credential can fill it.
 _BUDGET_BYTES = 64 * MIB
 _HOST = re.compile(rb"([A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
 _GREETING = Reply(200, [(b"content-type", b"text/plain")], b"PubSub-SGX serves SELIS here\n")
@@ -62,9 +62,10 @@ class Rest:
                 await send_reply(problem(refusal), [], send, "websocket.http")
             return
         cors: Headers = []
-        is_publish = scope["path"] == "/publish"
-        bytes_max = self._broker.settings.max_request_bytes if is_publish else CALL_BYTES_MAX
-        body = Body(self._budget, bytes_max)
+        if scope["path"] == "/publish":
+            body = Body(self._budget, self._broker.settings.max_request_bytes)
+        else:  # Strangers' seats bound these. In a shared budget, slow ones would shut others out.
+            body = Body(Budget(CALL_BYTES_MAX), CALL_BYTES_MAX)
         try:
             headers = headers_of(scope)
             cors = self._origins.cors_headers(headers)
@@ -125,7 +126,7 @@ class Rest:
 
 
 def _publication(content: bytes, limits: Limits) -> Publication:
-    return Publication(parse_events(event_of(content), limits)[0], 1)
+    return Publication(*parse_events(event_of(content), limits))
 
 
 def _answer(document: dict[str, object]) -> Reply:
