@@ -5,6 +5,8 @@ PYTHON ?= python3
 PYPY ?= pypy3
 # The broker's folder, from `pubsub-sgx init`. It stays on your own machine.
 DIR ?= .pubsub-sgx
+# A pipeline's folder: pipeline.toml, and a config.toml with `url`, `ca` and `cert` and their files.
+WORKER ?= worker
 KEY_CA ?= key-server-ca.pem
 SIZE ?= 4G
 LISTEN ?= 0.0.0.0:9443
@@ -17,7 +19,7 @@ package = $(shell $(PYTHON) -c 'import $(1); print($(1).__path__[0])')
 render = gramine-manifest -Drole=$(1) -Dinterpreter=$(call real,$(2)) -Dcode=$(3) \
 	-Dkey_ca=$(KEY_CA) -Dsize=$(SIZE) -Dlisten=$(LISTEN) $(TEMPLATE) $@
 
-.PHONY: enclaves vaults proxy.manifest matcher.manifest
+.PHONY: enclaves vaults proxy.manifest matcher.manifest pipeline.manifest
 .DELETE_ON_ERROR:
 .PRECIOUS: %.key
 
@@ -25,8 +27,8 @@ enclaves: $(ROLES:=.manifest.sgx)
 
 vaults: $(ROLES:=-vault)
 
-proxy.manifest:
-	$(call render,proxy,$(PYTHON),$(shell $(PYTHON) -c \
+proxy.manifest pipeline.manifest:
+	$(call render,$(basename $@),$(PYTHON),$(shell $(PYTHON) -c \
 		'import sys; print(*(p for p in sys.path if p and not p.startswith(sys.base_prefix + "/lib/") or "-packages" in p), sep=":")'))
 
 # A matcher gets its three packages, and nothing else that is installed beside them.
@@ -44,15 +46,18 @@ matcher.manifest:
 
 # An encrypted file opens only under the path that it was made with, so these paths are relative.
 # The log is in the proxy's vault too. It is left as it is, and the other files are replaced.
-encrypt = set -e; for file in $$(cd $(DIR) && find $(1) -type f); do \
+encrypt = set -e; for file in $$(cd $(1) && find $(2) -type f); do \
 		mkdir -p $@/$$(dirname $$file); \
-		gramine-sgx-pf-crypt encrypt -w $< -i $(DIR)/$$file -o $@/$$file; \
+		gramine-sgx-pf-crypt encrypt -w $< -i $(1)/$$file -o $@/$$file; \
 	done
 
-.PHONY: proxy-vault matcher-vault
+.PHONY: proxy-vault matcher-vault pipeline-vault
 proxy-vault: proxy.key
 	mkdir -p $@ && find $@ -type f ! -name 'log.sqlite*' -delete
-	$(call encrypt,* ! -path 'identities/*' ! -name 'log.sqlite*' ! -name link-ca.pem ! -name link-matcher.pem)
+	$(call encrypt,$(DIR),* ! -path 'identities/*' ! -name 'log.sqlite*' ! -name link-ca.pem ! -name link-matcher.pem)
 
 matcher-vault: matcher.key
-	$(call encrypt,keys/link-trust.pem keys/link-matcher.pem)
+	$(call encrypt,$(DIR),keys/link-trust.pem keys/link-matcher.pem)
+
+pipeline-vault: pipeline.key
+	$(call encrypt,$(WORKER),*)

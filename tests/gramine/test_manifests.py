@@ -13,7 +13,7 @@ from pubsub_cli.settings import HOST_SETTINGS, PREFIX
 from support.cases import ROOT
 
 
-@pytest.fixture(params=["proxy", "matcher"])
+@pytest.fixture(params=["proxy", "matcher", "pipeline"])
 def role(request):
     return request.param
 
@@ -55,4 +55,4 @@ def test_the_host_gives_addresses_and_nothing_else(role, manifest):
     passed = {name for name, value in variables.items() if isinstance(value, dict)}
     settings = {PREFIX + name.upper() for name in HOST_SETTINGS if role == "proxy"}
     assert passed == {"SECRET_PROVISION_SERVERS", *settings}
-    assert role == "proxy" or PYPY_TUNING.items() <= variables.items()
+    assert role != "matcher" or PYPY_TUNING.items() <= variables.items()
