@@ -1,6 +1,6 @@
 """Make `.tools/bin/NAME` a working tool, from the first package source that has it.
 
-    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor|docker-compose
+    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor|docker-compose|chromium
 
 This runs before anything is installed, so it uses only the standard library. It needs no root
 and changes nothing outside `.tools/`, but for the package managers' own caches.
@@ -49,6 +49,10 @@ SOURCES: dict[str, dict[str, Callable[[Path], Path]]] = {
         "Go": partial(sources.from_go, sources.GOREPLAY),
         "Go, with Debian's libpcap": sources.gor_with_debian_libpcap,
     },
+    "chromium": {
+        "PATH": lambda _: on_path("chromium", "chromium-browser", "google-chrome"),
+        "Debian": sources.chromium_from_debian,
+    },
 }
 # Arguments, and the status with which a working tool answers them.
 CHECKS = {
@@ -58,6 +62,7 @@ CHECKS = {
     "docker-compose": (["version"], 0),
     "wrk": (["--version"], 1),
     "gor": (["--help"], 2),
+    "chromium": (["--version"], 0),
 }
 
 

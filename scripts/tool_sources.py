@@ -9,6 +9,7 @@ import io
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -25,9 +26,11 @@ NATS_SERVER = "github.com/nats-io/nats-server/v2@v2.15.3"
 GOREPLAY = "github.com/buger/goreplay@v1.3.2"
 
 
-def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> None:
+def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> bytes:
     merged = {**os.environ, **(env or {})}
-    subprocess.run(command, cwd=cwd, env=merged, check=True, capture_output=True, timeout=TIMEOUT_S)
+    return subprocess.run(
+        command, cwd=cwd, env=merged, check=True, capture_output=True, timeout=TIMEOUT_S
+    ).stdout
 
 
 def on_path(*names: str) -> Path:
@@ -105,21 +108,39 @@ def gor_with_debian_libpcap(folder: Path) -> Path:
     return _launcher(folder, from_go(GOREPLAY, folder, flags), "libpcap.so", "libdbus-1.so.3")
 
 
-def _unpack_debian(folder: Path, *packages: str) -> None:
+def chromium_from_debian(folder: Path) -> Path:
+    """The headless build, with a font and whichever of its many libraries the system lacks."""
+    wanted = ("chromium-headless-shell", "chromium-common", "fonts-dejavu-core")
+    _unpack_debian(folder, *wanted, with_missing=True)
+    fonts = folder / "fonts.conf"
+    fonts.write_text(
+        '<fontconfig><dir prefix="relative">usr/share/fonts</dir>'
+        '<cachedir prefix="relative">font-cache</cachedir></fontconfig>'
+    )
+    binary = first(folder, "usr/lib/chromium/*headless*shell")
+    return _launcher(folder, binary, "lib*.so*", FONTCONFIG_FILE=str(fonts))
+
+
+def _unpack_debian(folder: Path, *packages: str, with_missing: bool = False) -> None:
     # Package lists of our own: the system's may be stale or empty, and need root to refresh.
     (folder / "lists/partial").mkdir(parents=True)
     apt = ["apt-get", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
     run(*apt, "update")
+    if with_missing:
+        plan = run(*apt, "install", "--simulate", "--no-install-recommends", *packages)
+        packages = tuple({*packages, *re.findall(r"^Inst (\S+)", plan.decode(), re.MULTILINE)})
     run(*apt, "download", *packages, cwd=folder)
     for package in folder.glob("*.deb"):
         run("dpkg-deb", "--extract", package, folder)
 
 
-def _launcher(folder: Path, binary: Path, *libraries: str) -> Path:
+def _launcher(folder: Path, binary: Path, *libraries: str, **variables: str) -> Path:
     """Debian's builds look for their libraries in the system's folders only."""
-    search = ":".join(str(first(folder, f"**/{pattern}").parent) for pattern in libraries)
+    found = (library for pattern in libraries for library in sorted(folder.glob(f"**/{pattern}")))
+    variables["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(str(each.parent) for each in found))
+    settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
     launcher = folder / binary.name
-    command = f'LD_LIBRARY_PATH={shlex.quote(search)} exec {shlex.quote(str(binary))} "$@"'
+    command = f'{settings} exec {shlex.quote(str(binary))} "$@"'
     launcher.write_text(f"#!/bin/sh\n{command}\n")
     launcher.chmod(0o755)
     return launcher
