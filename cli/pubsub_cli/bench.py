@@ -14,7 +14,6 @@ import click
 
 from pubsub_cli import bench_broker
 from pubsub_cli.interpreters import find_interpreter, matcher_environment
-from pubsub_cli.json_files import read_values
 from pubsub_cli.output import counted, failure, status
 from pubsub_loadgen import dataset, workloads
 from pubsub_loadgen.broker import cluster
@@ -28,6 +27,7 @@ from pubsub_loadgen.report import machine, plots, tables
 from pubsub_loadgen.report.result import Result
 from pubsub_loadgen.report.suite import Record
 from pubsub_schemas.errors import Invalid
+from pubsub_sgx._files.events import read_values
 
 _ENGINE_EXPERIMENTS = {"peers": peer_experiments.peers, **engine_experiments.EXPERIMENTS}
 _BROKER_EXPERIMENTS = {**broker_experiments.EXPERIMENTS, "proxies": cluster.proxies}

@@ -13,7 +13,7 @@ from websockets.asyncio.client import ClientConnection
 
 from pubsub_sgx import _network
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
-from pubsub_sgx._core import api, codec
+from pubsub_sgx._core import api, flat
 from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
 from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
@@ -123,13 +123,14 @@ class AsyncClient:
         return self._items(api.AUDIT)
 
     def publisher(
-        self, *, to: Groups = None, linger_s: float = _network.LINGER_S
+        self, *, to: Groups = None, linger_s: float = _network.LINGER_S, flatten: bool = False
     ) -> "AsyncPublisher":
         """Gather single events into requests, each sent when full or `linger_s` old."""
         target = api.events_target(to)
         return AsyncPublisher(
             Outbox(self._api.batch_bytes, linger_s),
             lambda batch: run_async(self._api.send_batch(batch, target), self._perform),
+            flat.encoder(flatten),
         )
 
     def stream(
@@ -305,9 +306,15 @@ class AsyncStream:
 class AsyncPublisher:
     """`Publisher` for asyncio, sending from a task of its own."""
 
-    def __init__(self, outbox: Outbox, send: Callable[[Batch], Awaitable[object]]) -> None:
+    def __init__(
+        self,
+        outbox: Outbox,
+        send: Callable[[Batch], Awaitable[object]],
+        encode: Callable[[object], bytes],
+    ) -> None:
         self._outbox = outbox
         self._send = send
+        self._encode = encode
         self._changed = asyncio.Event()
         self._sender: asyncio.Task[None] | None = None
 
@@ -333,7 +340,7 @@ class AsyncPublisher:
 
     async def publish(self, event: Document) -> None:
         """Queue the event as it is now. Waits while the queue is full."""
-        encoded = codec.encode_event(event)
+        encoded = self._encode(event)
         while not self._outbox.offer(encoded, time.monotonic()):
             self._notify()
             await self._changed.wait()

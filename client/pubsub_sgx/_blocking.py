@@ -11,7 +11,7 @@ import httpx
 
 from pubsub_sgx import _network
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
-from pubsub_sgx._core import api, codec
+from pubsub_sgx._core import api, flat
 from pubsub_sgx._core.api import Api, Groups
 from pubsub_sgx._core.batch import Batch, Outbox
 from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
@@ -131,12 +131,15 @@ class Client:
         """The org's policy changes and blocks, fetched a page at a time."""
         return self._items(api.AUDIT)
 
-    def publisher(self, *, to: Groups = None, linger_s: float = _network.LINGER_S) -> "Publisher":
+    def publisher(
+        self, *, to: Groups = None, linger_s: float = _network.LINGER_S, flatten: bool = False
+    ) -> "Publisher":
         """Gather single events into requests, each sent when full or `linger_s` old."""
         target = api.events_target(to)
         return Publisher(
             Outbox(self._api.batch_bytes, linger_s),
             lambda batch: run(self._api.send_batch(batch, target), self._perform),
+            flat.encoder(flatten),
         )
 
     def stream(
@@ -313,9 +316,12 @@ class Publisher:
     error, as does leaving the block. Threads may share a publisher.
     """
 
-    def __init__(self, outbox: Outbox, send: Callable[[Batch], object]) -> None:
+    def __init__(
+        self, outbox: Outbox, send: Callable[[Batch], object], encode: Callable[[object], bytes]
+    ) -> None:
         self._outbox = outbox
         self._send = send
+        self._encode = encode
         self._changed = threading.Condition()
         self._sender = threading.Thread(target=self._drain, name="pubsub-sgx", daemon=True)
 
@@ -340,7 +346,7 @@ class Publisher:
 
     def publish(self, event: Document) -> None:
         """Queue the event as it is now. Waits while the queue is full."""
-        encoded = codec.encode_event(event)
+        encoded = self._encode(event)
         with self._changed:
             while not self._outbox.offer(encoded, time.monotonic()):
                 self._changed.notify_all()

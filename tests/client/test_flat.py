@@ -33,3 +33,15 @@ def test_a_collision_is_refused(event):
 def test_real_events_come_out_flat():
     for line in read_lines(shared_file("data/events_aws.jsonl")):
         assert nesting([value or None for value in flatten(line["event"]).values()]) == 1
+
+
+def test_the_option(connect, tenant):
+    client, colliding = connect(), {"a": {"b": 1}, "a_b": 2}
+    client.publish({"a": {"b": 1}}, flatten=True)
+    with client.publisher(flatten=True) as publisher:
+        publisher.publish({"a": [2]})
+        with pytest.raises(InputError, match="same flat key"):
+            publisher.publish(colliding)
+    with pytest.raises(InputError, match="event 2: two fields"):
+        client.publish([{}, colliding], flatten=True)
+    assert tenant.visible() == [{"a_b": 1}, {"a_0": 2}]

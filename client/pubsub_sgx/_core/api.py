@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Any, cast
 from urllib.parse import quote, urlencode
 
-from pubsub_sgx._core import codec
+from pubsub_sgx._core import codec, flat
 from pubsub_sgx._core.batch import Batch, split
 from pubsub_sgx._core.retry import Backoff, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
@@ -42,12 +42,14 @@ class Api:
         *,
         to: Groups = None,
         idempotency_key: str | None = None,
+        flatten: bool = False,
     ) -> Steps[Receipt]:
         """Store one event, or any number in order, and return once they are on disk.
 
         Many events go as several requests, each all or nothing; an error says how many were
         `stored`. With `to`, those groups get the events whole and no standing policy applies.
         Repeating a call with its `idempotency_key`, within 10 minutes, stores only what is missing.
+        `flatten` sends {"a": {"b": 1}} as {"a_b": 1}, and refuses keys that would collide.
         """
         target = events_target(to)
         if isinstance(events, str | bytes) or not isinstance(events, Iterable):
@@ -55,7 +57,7 @@ class Api:
         many = [events] if isinstance(events, Mapping) else events
         stored, cursor = 0, None
         try:
-            for batch in split(many, self.batch_bytes):
+            for batch in split(many, self.batch_bytes, flat.encoder(flatten)):
                 key = None if idempotency_key is None else _batch_key(idempotency_key, stored)
                 cursor = yield from self.send_batch(batch, target, key)
                 stored += len(batch.events)

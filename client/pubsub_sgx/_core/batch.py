@@ -1,6 +1,6 @@
 """Events gathered into requests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pubsub_sgx._core import codec
 from pubsub_sgx._errors import InputError, PubSubError
@@ -29,11 +29,13 @@ class Batch:
         return b"\n".join(self.events)
 
 
-def split(events: Iterable[object], bytes_max: int) -> Iterator[Batch]:
+def split(
+    events: Iterable[object], bytes_max: int, encode: Callable[[object], bytes] = codec.encode_event
+) -> Iterator[Batch]:
     batch = Batch(bytes_max)
     for number, event in enumerate(events, start=1):
         try:
-            encoded = codec.encode_event(event)
+            encoded = encode(event)
         except InputError as error:
             raise InputError(f"event {number}: {error}") from None
         if not batch.offer(encoded):

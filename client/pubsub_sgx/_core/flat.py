@@ -1,11 +1,16 @@
 """Nested events as flat ones, for subscribers whose filters know no paths."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flatten_json
 
 from pubsub_sgx._core import codec
 from pubsub_sgx._errors import InputError
+
+
+def encoder(flat: bool) -> Callable[[object], bytes]:
+    return (lambda event: codec.encode(flatten(event))) if flat else codec.encode_event
 
 
 def flatten(event: object) -> dict[str, Any]:
