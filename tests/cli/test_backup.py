@@ -51,6 +51,22 @@ def test_a_log_in_a_data_folder_is_backed_up_and_restored_to_one(tmp_path):
         assert new.caller_with(token).stream().data(1) == [{"n": 1}]
 
 
+def test_files_that_the_settings_name_go_with_the_keys(tmp_path):
+    folder = Folder(tmp_path / "broker")
+    folder.fill()
+    with Broker(tmp_path):
+        (folder.path / "tls").mkdir()
+        for name in ("tls/own.pem", "unnamed.pem", "../outside.pem"):
+            shutil.copy(folder.server, folder.path / name)
+    folder.config.write_text('server_cert = "tls/own.pem"\nca = "../outside.pem"')
+    run("backup", tmp_path / "far/backup", "--dir", folder.path)
+    run("restore", tmp_path / "far/backup", "--dir", tmp_path / "far/broker")
+    assert names(tmp_path / "far") == ["backup", "broker"]
+    assert names(tmp_path / "far/broker") == ["ca.pem", "config.toml", "keys", "log.sqlite", "tls"]
+    with Broker(tmp_path / "far") as restored:
+        assert restored.caller("ann", "acme").ok("GET", "/v1/whoami")["name"] == "ann"
+
+
 def test_a_backup_of_a_running_broker_restores_to_that_moment(broker, tmp_path):
     ann = broker.caller("ann", "acme")
     ann.subscribe([], "all")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from pubsub_schemas.errors import InvalidSetting
@@ -21,6 +21,15 @@ def without_settings(text: str, names: Collection[str]) -> str:
 def with_setting(text: str, name: str, value: str) -> str:
     """At the top, since anything after a table would belong to it."""
     return f"{name} = {json.dumps(value, ensure_ascii=False)}\n{text}"
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Every string of a parsed config.toml, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(child)
 
 
 def _without_line(text: str, name: str, wanted: dict[str, object]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import fields
@@ -99,8 +100,8 @@ def _writable_log(backup: Folder, draft: Folder) -> Path:
     if os.access(backup.log, os.W_OK) and os.access(backup.path, os.W_OK):
         return backup.log
     for path in backup.path.glob(f"{backup.log.name}*"):
-        shutil.copyfile(path, draft.path / f"source-{path.name}")
-    return draft.path / f"source-{backup.log.name}"
+        shutil.copyfile(path, draft.log.with_name(f"source-{path.name}"))
+    return draft.log.with_name(f"source-{backup.log.name}")
 
 
 def _copy_config(origin: Folder, draft: Folder, log: str | None) -> None:
@@ -117,14 +118,21 @@ def _copy_keys(origin: Folder, draft: Folder) -> None:
         if path.is_file() and not path.name.startswith("."):
             write_file(draft.keys / path.name, path.read_bytes())
     draft.fill()
+    # Such as a partner's CA, without which the copy would not start.
+    for name in config.texts_in(tomllib.loads(draft.config.read_text())):
+        source, target = origin.path / name, draft.path / name
+        is_inside = target.is_relative_to(draft.path) and ".." not in target.parts[len(draft.path.parts) :]
+        if is_inside and os.access(source, os.R_OK) and source.is_file() and not target.exists():
+            target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_file(target, source.read_bytes())
 
 
 def _move_in(draft: Folder, folder: Folder) -> None:
     """One by one, as the folder may be a mount point. No broker starts on a log without keys."""
     if draft.log.exists():
         _check_vacant(folder, needs_log=True)  # A broker may have started there meanwhile.
-    for part in ("config", "log", "keys", "ca"):
-        path, target = getattr(draft, part), getattr(folder, part)
+    rest = {path: folder.path / path.name for path in draft.path.iterdir()}
+    for path, target in ({draft.config: folder.config, draft.log: folder.log} | rest).items():
         if path.exists() and not target.exists():
             path.rename(target)
             sync_folder(target.parent)
