@@ -60,11 +60,12 @@ def find_interpreter(setting: str | None) -> str:
     return sys.executable
 
 
-def matcher_command(interpreter: str, folder: Folder) -> list[str]:
+def matcher_command(interpreter: str, folder: Folder, json_logs: bool = False) -> list[str]:
     packages = (pubsub_schemas, pubsub_policy, pubsub_matcher)
     roots = list(dict.fromkeys(str(Path(package.__path__[0]).parent) for package in packages))
-    keys = ["--ca", str(folder.link_trust), "--cert", str(folder.link_matcher)]
-    return [interpreter, "-I", "-S", "-c", _START.format(roots=roots), *keys]
+    flags = ["--ca", str(folder.link_trust), "--cert", str(folder.link_matcher)]
+    flags += ["--json-logs"] if json_logs else []
+    return [interpreter, "-I", "-S", "-c", _START.format(roots=roots), *flags]
 
 
 def matcher_environment() -> dict[str, str]:

@@ -15,13 +15,13 @@ from pubsub_schemas.errors import InvalidSetting
 
 
 @click.command()
-@with_settings("matcher_listen", "pypy")
+@with_settings("matcher_listen", "pypy", "json_logs")
 def matcher(settings: Settings) -> None:
     """Run one matcher alone.
 
     Of the broker's folder it needs only keys/link-trust.pem and keys/link-matcher.pem.
     """
-    prepare_process()
+    prepare_process(settings.json_logs)
     if settings.require_enclave:
         problem = "an enclave cannot start the matcher through this command"
         raise InvalidSetting("require_enclave", problem, "run `pypy3 -m pubsub_matcher` there")
@@ -31,6 +31,6 @@ def matcher(settings: Settings) -> None:
         if not needed.exists():
             fix = "copy it from the proxy's folder, which `pubsub-sgx init` fills"
             raise InvalidSetting(str(needed), "this file is missing", fix)
-    command = matcher_command(find_interpreter(settings.pypy), folder)
+    command = matcher_command(find_interpreter(settings.pypy), folder, settings.json_logs)
     command += ["--host", address.host, "--port", str(address.port)]
     os.execve(command[0], command, matcher_environment())

@@ -44,7 +44,7 @@ def serve(settings: Settings) -> None:
     if settings.replicas > settings.matcher_range[0]:
         raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
     folder = _prepare(settings)
-    command = matcher_command(find_interpreter(settings.pypy), folder)
+    command = matcher_command(find_interpreter(settings.pypy), folder, settings.json_logs)
     matchers = (SupervisedMatcher(f"matcher-{i}", command) for i in itertools.count())
     _run(Proxy(settings, matchers.__next__), settings, _listener(settings))
 
@@ -71,7 +71,7 @@ def proxy(settings: Settings) -> None:
 
 
 def _prepare(settings: Settings) -> Folder:
-    prepare_process()
+    prepare_process(settings.json_logs)
     if settings.require_enclave:
         enclaves.require_enclave(settings.runtime)
     folder = settings.folder

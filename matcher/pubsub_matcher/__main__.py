@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
 import signal
 import socket
@@ -12,7 +11,7 @@ import threading
 
 from pubsub_matcher import server
 from pubsub_matcher.session import interpreter
-from pubsub_schemas import enclaves
+from pubsub_schemas import enclaves, logs
 from pubsub_schemas.errors import InvalidSetting
 
 
@@ -24,6 +23,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=9443)
     parser.add_argument("--runtime", choices=enclaves.RUNTIMES, default=enclaves.NATIVE)
     parser.add_argument("--require-enclave", action="store_true", help="refuse to run natively")
+    parser.add_argument("--json-logs", action="store_true", help="log one JSON object a line")
     parser.add_argument(
         "--supervised",
         type=int,
@@ -31,7 +31,7 @@ def main() -> None:
         help="listen on this inherited socket, and exit when standard input closes",
     )
     arguments = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(levelname)s matcher: %(message)s", level="INFO")
+    logs.start(arguments.json_logs, text_prefix="matcher: ")
     # A matcher holds nothing that its proxies do not, so it can stop at any moment.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: os._exit(0))

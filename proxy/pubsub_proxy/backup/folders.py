@@ -121,7 +121,9 @@ def _copy_keys(origin: Folder, draft: Folder) -> None:
     # Such as a partner's CA, without which the copy would not start.
     for name in config.texts_in(tomllib.loads(draft.config.read_text())):
         source, target = origin.path / name, draft.path / name
-        is_inside = target.is_relative_to(draft.path) and ".." not in target.parts[len(draft.path.parts) :]
+        is_inside = (
+            target.is_relative_to(draft.path) and ".." not in target.parts[len(draft.path.parts) :]
+        )
         if is_inside and os.access(source, os.R_OK) and source.is_file() and not target.exists():
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_file(target, source.read_bytes())
