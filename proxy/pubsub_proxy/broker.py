@@ -18,6 +18,7 @@ from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.records import Record
+from pubsub_proxy.metrics.traffic import Traffic
 from pubsub_proxy.pacing import Pacer
 from pubsub_proxy.routing.mirror import Mirror
 from pubsub_proxy.routing.pool import Pool
@@ -63,6 +64,7 @@ class Broker:
         self.router = Router(settings, log, self.pool, mirror)
         self.streams = Streams(log, self.state, self.ledger, self.router)
         self.pacer = Pacer(settings.max_org_events_per_s, self._has_company)
+        self.traffic = Traffic()
         self.parsing = Turns()  # For large bodies: parsed JSON can be fifty times its text.
 
     async def run(self) -> None:
@@ -91,6 +93,8 @@ class Broker:
         result, digest = await self.ledger.submit(command, credential)
         if isinstance(result, Receipt):
             return Accepted(result.accepted, self.log.cursors.encode(result.mark), True)
+        self.traffic.events += request.event_count
+        self.traffic.event_bytes += len(request.lines)
         return Accepted(request.event_count, self.log.cursors.encode(Mark(result, digest)), False)
 
     async def write(self, credential: Credential | None, command: Command[T]) -> T:

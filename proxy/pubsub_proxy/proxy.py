@@ -19,6 +19,8 @@ from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.key_watch import watch_keys
 from pubsub_proxy.log.store import Store
 from pubsub_proxy.log.stores import open_store
+from pubsub_proxy.metrics.board import Board
+from pubsub_proxy.metrics.meter import Meter
 from pubsub_proxy.routing import matcher_link
 from pubsub_proxy.routing.roster import Launcher
 from pubsub_proxy.selis.service import Listeners, Selis
@@ -51,6 +53,7 @@ class Proxy:
         self._authenticator = Authenticator(self._trust, tickets, settings)
         self._selis = Selis(settings, self._authenticator)
         self._link_tls = matcher_link.tls_context(vault.link_trust, vault.link_proxy)
+        self._board = Board() if settings.workers > 1 else None  # Before the fork, so all share it.
 
     async def run(
         self,
@@ -90,11 +93,12 @@ class Proxy:
     ) -> None:
         """Until `stop` is set, or the broker has fallen behind retention."""
         tls, capacity = self._trust.tls, new_capacity(self._settings)
-        web = server.Server(App(broker, self._authenticator), tls, self._settings, capacity)
+        meter = Meter(broker, capacity, self._board)
+        web = server.Server(App(broker, self._authenticator, meter), tls, self._settings, capacity)
         ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
             watches = watch_keys(broker.log, self._vault.log_keys), self._authenticator.watch()
-            jobs = broker.run(), *watches, stop.wait()
+            jobs = broker.run(), meter.run(), *watches, stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
             await broker.install_listed(self._listed)

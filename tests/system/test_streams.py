@@ -242,7 +242,7 @@ def test_refusals_come_before_the_upgrade(orgs):
     refused_stream(desk, 400, shard="2/2", by="id")
     refused_stream(desk, 403, "foreign_origin", headers={"Origin": "https://evil.example"})
     refused_stream(orgs("truck", "acme", roles=["publish"]), 403, "missing_role")
-    problem(desk.http.get("/v1/stream"), 400)
+    problem(orgs("truck", "acme", roles=["publish"]).http.get("/v1/stream"), 403, "missing_role")
 
 
 def test_a_ticket_opens_a_stream_and_nothing_else(common, orgs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -42,6 +43,7 @@ class StreamRequest(NamedTuple):
     after: str | None = None  # A cursor, or "now".
     consumer: str | None = None  # Its id.
     shard: Shard | None = None
+    after_field: str = "after"  # Where the client gave it.
 
 
 class Opened:
@@ -62,6 +64,7 @@ class Streams:
         self._timers = IdleTimers(grace_s=4 * presence.PERIOD_S if self.is_shared else 0)
         self.presence = presence.Presence(state, ledger, self._in_use, self.is_shared)
         self._seats = Seats(self.presence)
+        self.endings: Counter[Close] = Counter()
 
     async def run(self) -> None:
         for owner, shelf in self._state.subscription_shelves.items():
@@ -88,9 +91,10 @@ class Streams:
     async def open(self, credential: Credential, request: StreamRequest) -> AsyncIterator[Opened]:
         await self._ledger.catch_up()
         after = None
-        if request.after is not None:
-            is_now = request.after == "now"
-            after = self._log.head if is_now else await self._log.locate(request.after, "after")
+        if request.after == "now":
+            after = self._log.head
+        elif request.after is not None:
+            after = await self._log.locate(request.after, request.after_field)
         # Nothing yields from here until the router has the stream, so no change slips between.
         self._check_admitted(credential, request)
         owner = credential.identity.owner
@@ -111,6 +115,7 @@ class Streams:
                 yield opened
             finally:
                 self._router.close(stream, Close.CLIENT_LEFT)
+                self.endings[stream.closed.result()] += 1
                 self._timers.restart(owner, request.subscription_id, time.monotonic())
 
     async def acknowledge(self, acks: Acks, cursor: str) -> None:

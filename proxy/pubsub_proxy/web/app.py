@@ -11,31 +11,39 @@ from a2wsgi import WSGIMiddleware
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.credential import NO_CREDENTIAL, Credential
-from pubsub_proxy.web import control, websocket
+from pubsub_proxy.metrics.meter import Meter
+from pubsub_proxy.streaming.streams import StreamRequest
+from pubsub_proxy.web import control, sse, stream
 from pubsub_proxy.web.bodies import Body, Budget, ClientLeft
 from pubsub_proxy.web.connection import STATE_KEY
 from pubsub_proxy.web.control import console
 from pubsub_proxy.web.control.call import Call
-from pubsub_proxy.web.origins import PREFLIGHT_HEADERS, Origins
-from pubsub_proxy.web.problems import Reply, problem
+from pubsub_proxy.web.origins import Origins, preflight_headers
+from pubsub_proxy.web.problems import Reply, code_of, log_bug, problem
 from pubsub_proxy.web.publish import publish
 from pubsub_proxy.web.request import Headers, Message, Query, Receive, Scope, Send, headers_of
+from pubsub_proxy.web.stream import carry
+from pubsub_proxy.web.websocket import WebSocket
 from pubsub_schemas.errors import BrokerError, NotFound
 from pubsub_schemas.limits import KIB
 
-_PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/v1/attestation", "/", "/console"})
+_PUBLIC_PATHS = frozenset(
+    {"/healthz", "/readyz", "/v1/attestation", "/openapi.json", "/asyncapi.json", "/", "/console"}
+)
 # A thread waits while its write is committed, so this many control requests can share a commit.
 _CONTROL_THREADS = 32
 _SMALL_BYTES = 64 * KIB  # All of those threads may parse this much at once.
 
 
 class App:
-    def __init__(self, broker: Broker, authenticator: Authenticator) -> None:
+    def __init__(self, broker: Broker, authenticator: Authenticator, meter: Meter) -> None:
         self._broker = broker
         self._authenticator = authenticator
         self._origins = Origins(broker.settings.origins)
         self._budget = Budget()
+        self._meter = meter
         flask: Any = control.create_app()
+        self._routes = {_route_of(rule.rule) for rule in flask.url_map.iter_rules()}
         self._control: Any = WSGIMiddleware(flask, workers=_CONTROL_THREADS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,17 +63,20 @@ class App:
                 credential = await self._authenticate(scope, headers)
                 body.org = credential.identity.org
                 reply = await publish(self._broker, credential, scope, headers, body, receive)
+            elif scope["method"] == "GET" and scope["path"] == stream.PATH:
+                return await self._event_stream(scope, headers, cors, send)
             elif scope["method"] == "OPTIONS" and cors:
-                reply = Reply(204, PREFLIGHT_HEADERS)
+                reply = Reply(204, preflight_headers(headers))
             else:
                 reply = await self._call_control(scope, headers, body, receive)
         except ClientLeft:
-            return
+            return None
         except Exception as error:
             reply = problem(error)
         finally:
             body.release()
-        await send_reply(reply, cors, send, "http")
+        self._count(scope["path"], reply)
+        return await send_reply(reply, cors, send, "http")
 
     async def _call_control(
         self, scope: Scope, headers: dict[bytes, bytes], body: Body, receive: Receive
@@ -77,32 +88,57 @@ class App:
             credential = await self._authenticate(scope, headers)
             body.org = credential.identity.org
             content = await body.read(headers, receive)
-        call = Call(self._broker, self._authenticator, credential, content, scope)
+        call = Call(self._broker, self._authenticator, self._meter, credential, content, scope)
         messages: list[Message] = []
 
         async def collect(message: Message) -> None:
             messages.append(message)
 
+        # uvicorn leaves out the body for HEAD, whose Content-Length must be that of a GET.
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]
         is_large = len(content) > _SMALL_BYTES
         async with self._broker.parsing.take(body.org) if is_large else nullcontext():
-            await self._control({**scope, "call": call}, receive, collect)
+            await self._control({**scope, "method": method, "call": call}, receive, collect)
         start, *parts = messages
         kept = [header for header in start["headers"] if header[0] != b"content-length"]
         return Reply(start["status"], kept, b"".join(part["body"] for part in parts))
+
+    async def _event_stream(
+        self, scope: Scope, headers: dict[bytes, bytes], cors: Headers, send: Send
+    ) -> None:
+        credential, request = await self._stream_request(scope, headers)
+        connection = scope["state"][STATE_KEY]
+        carrier = sse.EventStream(connection, cors, send)
+        try:
+            await carry(
+                self._broker, credential, sse.resumed(request, headers), connection, carrier
+            )
+        except Exception as error:
+            if not carrier.is_accepted:
+                raise
+            log_bug(error)  # It can no longer be the answer.
+            connection.abort()
+        await carrier.finish()
 
     async def _websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             headers = headers_of(scope)
             self._origins.cors_headers(headers)
-            if scope["path"] != "/v1/stream":
-                raise NotFound("there is no websocket at this path", "open /v1/stream")
-            query = Query(scope, websocket.PARAMETERS)
-            credential = await self._authenticate(scope, headers, query.one("ticket"))
-            connection = scope["state"][STATE_KEY]
-            connection.admit()  # An anonymous stream, too, is not to be put out.
-            await websocket.serve_stream(self._broker, credential, query, connection, receive, send)
+            if scope["path"] != stream.PATH:
+                raise NotFound("there is no websocket at this path", f"open {stream.PATH}")
+            credential, request = await self._stream_request(scope, headers)
+            carrier = WebSocket(self._broker.streams, receive, send)
+            await carry(self._broker, credential, request, scope["state"][STATE_KEY], carrier)
         except BrokerError as error:
-            await send_reply(problem(error), [], send, "websocket.http")
+            self._count(scope["path"], reply := problem(error))
+            await send_reply(reply, [], send, "websocket.http")
+
+    async def _stream_request(
+        self, scope: Scope, headers: dict[bytes, bytes]
+    ) -> tuple[Credential, StreamRequest]:
+        query = Query(scope, stream.PARAMETERS)
+        credential = await self._authenticate(scope, headers, query.one("ticket"))
+        return credential, stream.stream_request(query, self._broker.settings)
 
     async def _authenticate(
         self, scope: Scope, headers: dict[bytes, bytes], ticket: str | None = None
@@ -116,6 +152,12 @@ class App:
             connection.admit()
         return credential
 
+    def _count(self, path: str, reply: Reply) -> None:
+        route = path if path in self._routes else _route_of(path)
+        code = code_of(reply) if reply.status >= 400 else ""
+        labels = route if route in self._routes else "other", reply.status, code
+        self._broker.traffic.answers[labels] += 1
+
 
 async def send_reply(reply: Reply, cors: Headers, send: Send, kind: str) -> None:
     headers = [*reply.headers, *cors]
@@ -123,3 +165,8 @@ async def send_reply(reply: Reply, cors: Headers, send: Send, kind: str) -> None
         headers.append((b"content-length", b"%d" % len(reply.body)))
     await send({"type": f"{kind}.response.start", "status": reply.status, "headers": headers})
     await send({"type": f"{kind}.response.body", "body": reply.body})
+
+
+def _route_of(path: str) -> str:
+    """The path as far as its first name, which leaves out any id."""
+    return "/".join(path.split("/", 3)[: 3 if path.startswith("/v1/") else 2])

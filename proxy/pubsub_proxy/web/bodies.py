@@ -65,7 +65,9 @@ class Body:
         self._bytes_max = bytes_max
         self._held = 0
 
-    async def read(self, headers: dict[bytes, bytes], receive: Receive) -> bytes:
+    async def read(
+        self, headers: dict[bytes, bytes], receive: Receive, *, is_json: bool = True
+    ) -> bytes:
         encoding = headers.get(b"content-encoding", b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"x-gzip"):
             raise Invalid("Content-Encoding", "this encoding is not known", "use gzip, or none")
@@ -81,7 +83,7 @@ class Body:
             more = message["more_body"]
         body = b"".join(chunks)
         # No JSON starts with gzip's magic number, so a forgotten header does no harm.
-        if encoding != b"identity" or body.startswith(_GZIP_MAGIC):
+        if encoding != b"identity" or (is_json and body.startswith(_GZIP_MAGIC)):
             body = await self._inflate(body)
             self._hold(len(body))
         return body

@@ -38,6 +38,11 @@ class Capacity:
         self._members: set[Guest] = set()
         # Sorted only when it runs out, so that requests need not keep it in order.
         self._idle: list[tuple[float, Guest]] = []
+        self.put_out_count = 0
+
+    @property
+    def seated(self) -> int:
+        return len(self._strangers) + len(self._members)
 
     def arrive(self, guest: Guest, address: str) -> None:
         if len(self._strangers) >= self._strangers_max:
@@ -62,6 +67,7 @@ class Capacity:
                 del self._crowds[address]
 
     def _put_out(self, guest: Guest) -> None:
+        self.put_out_count += 1
         self.leave(guest)
         guest.abort()
 

@@ -46,10 +46,11 @@ class Connection:
     def __init__(self) -> None:
         self.certificate: bytes | None = None
         self.abort: Callable[[], None] = _nothing
-        self.has_room: asyncio.Event | None = None  # A websocket's.
+        self.has_room: asyncio.Event | None = None
         self.waiting_since_s: float | None = None  # None while it is our turn.
         self.capacity: Capacity | None = None
-        self.admitted = False
+        self.admitted = self.is_lost = False
+        self.ending = asyncio.Event()  # It is lost, or the server is stopping.
 
     def admit(self) -> None:
         """Keep it through any flood of strangers. Raises Unavailable if there is no room."""
@@ -59,6 +60,8 @@ class Connection:
 
     def lost(self) -> None:
         self.abort = _nothing  # It holds the transport, and so TLS's buffers.
+        self.is_lost = True
+        self.ending.set()
         if self.capacity is not None:
             self.capacity.leave(self)
 
@@ -119,6 +122,7 @@ class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
         super().connection_made(transport)
         self.connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
         self.connection.abort = transport.abort
+        self.connection.has_room = self.flow._is_writable_event
         self.connection.waiting_since_s = self.loop.time()
         self._joiner = _HeadJoiner(transport)
         self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
@@ -176,6 +180,7 @@ class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
 
     def shutdown(self) -> None:
         super().shutdown()
+        self.connection.ending.set()
         # An idle client reads nothing, so it would never answer TLS's goodbye.
         if self.transport.is_closing() and not self.transport.get_write_buffer_size():
             self.transport.abort()

@@ -16,7 +16,7 @@ PREFLIGHT_HEADERS: Headers = [
     (b"access-control-allow-methods", b"GET, POST, PUT, DELETE"),
     (
         b"access-control-allow-headers",
-        b"Authorization, Content-Encoding, Content-Type, Idempotency-Key",
+        b"Authorization, Content-Encoding, Content-Type, Idempotency-Key, Last-Event-ID",
     ),
     (b"access-control-max-age", b"600"),
 ]
@@ -51,6 +51,13 @@ class Origins:
             (b"access-control-expose-headers", b"Location, Retry-After"),
             (b"vary", b"Origin"),
         ]
+
+
+def preflight_headers(headers: dict[bytes, bytes]) -> Headers:
+    """An allowed origin may send any header: a CloudEvent's have names of its own choosing."""
+    if wanted := headers.get(b"access-control-request-headers"):
+        return [*PREFLIGHT_HEADERS, (b"access-control-allow-headers", wanted)]
+    return PREFLIGHT_HEADERS
 
 
 def _without_default_port(origin: bytes) -> bytes:

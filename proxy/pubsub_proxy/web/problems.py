@@ -23,7 +23,7 @@ class Reply(NamedTuple):
 def problem(error: Exception) -> Reply:
     """This ends the error's way: it loses its traceback."""
     if not isinstance(error, BrokerError):
-        logger.error("a request failed: %s", describe_bug(error))
+        log_bug(error)
     # Its frames hold the parsed request and, through a future, the error itself. That cycle would
     # last until the next collection, which may be many requests away.
     error.__traceback__ = None
@@ -44,3 +44,11 @@ def problem(error: Exception) -> Reply:
     if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
         headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after_s)))
     return Reply(error.status, headers, orjson.dumps(document))
+
+
+def code_of(refusal: Reply) -> str:
+    return str(orjson.loads(refusal.body)["code"])
+
+
+def log_bug(error: Exception) -> None:
+    logger.error("a request failed: %s", describe_bug(error))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -13,6 +14,7 @@ from pubsub_policy.audience import parse_audience
 from pubsub_proxy.broker import Accepted, Broker
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.state.commands import Publication
+from pubsub_proxy.web import cloudevents
 from pubsub_proxy.web.bodies import Body
 from pubsub_proxy.web.events import parse_events
 from pubsub_proxy.web.problems import Reply
@@ -40,8 +42,9 @@ async def publish(
         raise Invalid(
             "Idempotency-Key", "it is empty or too long", f"use 1 to {_KEY_BYTES_MAX} bytes"
         )
-    content = await body.read(headers, receive)
-    parse = partial(_publication, content, to, key, broker.settings)
+    attributes = cloudevents.attributes_of(headers)
+    content = await body.read(headers, receive, is_json=attributes is None)
+    parse = partial(_publication, content, attributes, to, key, broker.settings)
     accepted = await parse_and_store(broker, credential, len(content), parse)
     return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(accepted._asdict()))
 
@@ -50,7 +53,7 @@ async def parse_and_store(
     broker: Broker, credential: Credential, size: int, parse: Callable[[], Publication]
 ) -> Accepted:
     """Both happen in the org's turn. `size` is that of the body which `parse` reads."""
-    org = credential.identity.org
+    org, started_s = credential.identity.org, time.monotonic()
     broker.router.budget.publishing.check(org)
     await broker.pacer.enter(org, size)
     try:
@@ -59,9 +62,11 @@ async def parse_and_store(
         else:
             async with broker.parsing.take(org):
                 request = await asyncio.to_thread(parse)
-        return await broker.publish(credential, request)
+        accepted = await broker.publish(credential, request)
     finally:
         broker.pacer.leave(org, size)
+    broker.traffic.time_publish(time.monotonic() - started_s)
+    return accepted
 
 
 def _recipients(groups: list[str], credential: Credential, limits: Limits) -> list[str] | None:
@@ -74,8 +79,14 @@ def _recipients(groups: list[str], credential: Credential, limits: Limits) -> li
 
 
 def _publication(
-    content: bytes, to: list[str] | None, key: bytes | None, limits: Limits
+    content: bytes,
+    attributes: dict[str, str] | None,
+    to: list[str] | None,
+    key: bytes | None,
+    limits: Limits,
 ) -> Publication:
+    if attributes is not None:
+        content = cloudevents.structured(attributes, content, limits.max_nesting)
     events = parse_events(content, limits)
     if key is None:
         return Publication(*events, to)

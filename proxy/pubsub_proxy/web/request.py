@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 from urllib.parse import parse_qs
@@ -16,8 +17,15 @@ Send = Callable[[Message], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
 _PARAMETERS_MAX = 1024
-# Two of these in one request could be read in two ways.
-_SINGLE = (b"authorization", b"content-encoding", b"host", b"idempotency-key", b"origin")
+# Two of these in one request could be read in two ways, as could two of a CloudEvent's.
+_SINGLE = (
+    b"authorization",
+    b"content-encoding",
+    b"host",
+    b"idempotency-key",
+    b"last-event-id",
+    b"origin",
+)
 
 
 def headers_of(scope: Scope) -> dict[bytes, bytes]:
@@ -26,9 +34,10 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
         pairs = [(name.lower(), value) for name, value in pairs]
     headers = dict(pairs)
     if len(headers) < len(pairs):
-        for name in _SINGLE:
-            if sum(each == name for each, _ in pairs) > 1:
-                raise Invalid(name.decode().title(), "this header is repeated", "send it once")
+        for name, count in Counter(name for name, _ in pairs).items():
+            if count > 1 and (name in _SINGLE or name.startswith(b"ce-")):
+                field = quotable(name.decode("latin-1").title())
+                raise Invalid(field, "this header is repeated", "send it once")
     return headers
 
 

@@ -11,33 +11,34 @@ from pubsub_proxy.web.control import (
     cluster,
     console,
     consumers,
+    documents,
     explain,
     log,
+    metrics,
     policies,
     status,
     subscriptions,
 )
 from pubsub_proxy.web.problems import problem
-from pubsub_schemas.errors import Invalid, MethodNotAllowed, NotFound
+from pubsub_schemas.errors import MethodNotAllowed, NotFound
 
 
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # It would redirect, which drops the body.
     for_tenants = subscriptions, consumers, policies, explain, admin
-    for module in (*for_tenants, cluster, log, status, attestation, console):
+    for module in (*for_tenants, cluster, log, status, attestation, metrics, documents, console):
         app.register_blueprint(module.routes)
     # `App` serves these two. They are listed so that a wrong method gets the right answer.
     app.add_url_rule("/v1/events", "events", methods=["POST"])
-    app.add_url_rule("/v1/stream", view_func=_stream_without_upgrade)
+    app.add_url_rule("/v1/stream", view_func=_head_of_stream)
     app.register_error_handler(Exception, _refuse)
     return app
 
 
-def _stream_without_upgrade() -> Response:
-    raise Invalid(
-        "Upgrade", "a stream is a websocket", "open it with a websocket client, as wss://"
-    )
+def _head_of_stream() -> Response:
+    """Flask gives every GET a HEAD."""
+    raise exceptions.MethodNotAllowed(["GET"])
 
 
 def _refuse(error: Exception) -> Response:

@@ -12,6 +12,7 @@ from flask import Response, request
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.metrics.meter import Meter
 from pubsub_proxy.state import shelf
 from pubsub_proxy.state.ledger import Command
 from pubsub_proxy.state.state import State
@@ -30,6 +31,7 @@ class Call:
         self,
         broker: Broker,
         authenticator: Authenticator,
+        meter: Meter,
         credential: Credential,
         body: bytes,
         scope: Scope,
@@ -38,6 +40,7 @@ class Call:
         self.settings = broker.settings
         self.tickets = authenticator.tickets
         self.trust = authenticator.trust
+        self.meter = meter
         self.credential = credential
         self.owner = credential.identity.owner
         self.scope = scope

@@ -1,0 +1,1 @@
+"""What a proxy tells its operators in numbers. No name or label comes from a tenant."""

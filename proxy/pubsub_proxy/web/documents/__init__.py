@@ -1,0 +1,1 @@
+"""The API described for tools: OpenAPI for its routes, and AsyncAPI for its streams."""

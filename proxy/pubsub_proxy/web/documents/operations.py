@@ -1,0 +1,153 @@
+"""Every route of the API. A test holds this list to the routes that are served."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pubsub_proxy.web.documents.shapes import (
+    COUNT,
+    CURSOR,
+    ID,
+    STREAM_QUERY,
+    TEXT,
+    list_of,
+    page_of,
+    record,
+    ref,
+)
+from pubsub_schemas.json_schemas import Schema
+
+Parameters = Mapping[str, tuple[Schema, str]]  # Each with what it means.
+
+PUBLIC, ANYONE = "public", "anyone"
+_NONE: Parameters = {}
+
+
+class Operation(NamedTuple):
+    line: str  # The method and the path.
+    name: str
+    needs: str  # A role, PUBLIC, or ANYONE with a credential.
+    summary: str
+    answer: Schema | None = None
+    statuses: tuple[int, ...] = (200,)  # Besides the refusals that all routes share.
+    body: Schema | None = None
+    query: Parameters = _NONE
+    headers: Parameters = _NONE
+    or_anonymous: bool = False
+    media_type: str = "application/json"
+
+
+PATH_PARAMETERS: Parameters = {
+    "subscription_id": (ID, "Among the caller's own"),
+    "policy_id": ({"type": "string", "minLength": 1}, "Among those of the caller's org"),
+    "consumer": ({"type": "string", "minLength": 1}, "Its name, or `NAME:I/N:PATH` for a shard"),
+    "name": ({"type": "string", "pattern": "^[^/:*]+$"}, "An identity of the caller's org"),
+    "matcher": ({"type": "string", "minLength": 1}, "Its `name` in `GET /v1/cluster`"),
+}
+
+_PAGING: Parameters = {
+    "after": (TEXT, "The last page's `next`"),
+    "limit": ({"type": "integer", "minimum": 1}, "Items wanted. A page has 1,000 at most"),
+}
+_PUBLISH_HEADERS: Parameters = {
+    "Idempotency-Key": (
+        {"type": "string", "minLength": 1, "maxLength": 255},
+        "A repeat with the same key and body stores nothing, and gets the first answer",
+    )
+}
+_BLOBS = list_of({**TEXT, "contentEncoding": "base64"})
+_ADDRESS = {
+    **record({"address": {**TEXT, "description": "HOST:PORT"}}),
+    "additionalProperties": False,
+}
+_STATUS = record(status=TEXT)
+_DOCUMENT: Schema = {"type": "object"}
+_DELETED, _CREATED, _PUT, _FOUND = (204, 404), (201,), (200, 201), (200, 404)
+_SUBSCRIPTION, _POLICY = "/v1/subscriptions/{subscription_id}", "/v1/policies/{policy_id}"
+_MATCHER = "/v1/cluster/matchers/{matcher}"
+
+# fmt: off
+OPERATIONS = (
+    Operation("POST /v1/events", "publish", "publish",
+              "Store events, all or none", ref("Accepted"), (200, 422), ref("EventsRequest"),
+              {"to": (list_of(TEXT), "Only these groups get them, whole. Needs the role `grant`")},
+              _PUBLISH_HEADERS),
+    Operation("GET /v1/stream", "openStream", "subscribe",
+              "Stream events, as server-sent events or a websocket; see /asyncapi.json",
+              TEXT, (200, 404, 409), query=STREAM_QUERY,
+              headers={"Last-Event-ID": (CURSOR, "Goes before `after`")},
+              or_anonymous=True, media_type="text/event-stream"),
+    Operation("POST /v1/tickets", "createTicket", "subscribe",
+              "Get a ticket that opens streams for 30 s", record(ticket=TEXT)),
+
+    Operation("POST /v1/subscriptions", "createSubscription", "subscribe",
+              "Create a subscription under a random id", ref("Subscription"), _CREATED,
+              ref("SubscriptionRequest"), or_anonymous=True),
+    Operation("POST /v1/subscriptions:batch", "putSubscriptions", "subscribe",
+              "Create or replace subscriptions, all or none", record(ids=list_of(ID)), _CREATED,
+              ref("SubscriptionBatchRequest")),
+    Operation("GET /v1/subscriptions", "listSubscriptions", "subscribe",
+              "List the caller's subscriptions", page_of(ref("Subscription")), query=_PAGING),
+    Operation(f"PUT {_SUBSCRIPTION}", "putSubscription", "subscribe",
+              "Create or replace a subscription", ref("Subscription"), _PUT,
+              ref("SubscriptionRequest")),
+    Operation(f"GET {_SUBSCRIPTION}", "getSubscription", "subscribe",
+              "Read a subscription", ref("Subscription"), _FOUND, or_anonymous=True),
+    Operation(f"DELETE {_SUBSCRIPTION}", "deleteSubscription", "subscribe",
+              "Delete a subscription", statuses=_DELETED, or_anonymous=True),
+
+    Operation("GET /v1/consumers", "listConsumers", "subscribe",
+              "List the positions kept for the caller", page_of(ref("Consumer")), query=_PAGING),
+    Operation("DELETE /v1/consumers/{consumer}", "deleteConsumer", "subscribe",
+              "Forget a consumer's position", statuses=_DELETED),
+
+    Operation("POST /v1/policies", "createPolicy", "grant",
+              "Create a policy under a random id", ref("Policy"), _CREATED, ref("PolicyRequest")),
+    Operation("GET /v1/policies", "listPolicies", "grant",
+              "List the org's policies", page_of(ref("Policy")), query=_PAGING),
+    Operation(f"PUT {_POLICY}", "putPolicy", "grant",
+              "Create or replace a policy", ref("Policy"), _PUT, ref("PolicyRequest")),
+    Operation(f"GET {_POLICY}", "getPolicy", "grant", "Read a policy", ref("Policy"), _FOUND),
+    Operation(f"DELETE {_POLICY}", "deletePolicy", "grant", "Delete a policy", statuses=_DELETED),
+    Operation("POST /v1/explain", "explain", ANYONE,
+              "Say why a filter matches or not and, with `grant`, what a partner would get",
+              ref("Explanation"), body=ref("ExplainRequest")),
+
+    Operation("PUT /v1/blocks/{name}", "block", "admin",
+              "Shut an identity out, and close its streams", ref("Block"), _PUT),
+    Operation("DELETE /v1/blocks/{name}", "unblock", "admin",
+              "Admit the credentials issued since the block", statuses=_DELETED),
+    Operation("GET /v1/blocks", "listBlocks", "admin",
+              "List the org's blocks", page_of(ref("Block")), query=_PAGING),
+    Operation("GET /v1/audit", "listAudit", "admin",
+              "List the org's changes, oldest first", page_of(ref("AuditEntry")), query=_PAGING),
+
+    Operation("GET /v1/cluster", "getCluster", "operator", "List the matchers", ref("Cluster")),
+    Operation("POST /v1/cluster/matchers", "addMatcher", "operator",
+              "Add a matcher or, with no address, start one", ref("Matcher"), _CREATED, _ADDRESS),
+    Operation(f"POST {_MATCHER}/drain", "drainMatcher", "operator",
+              "Move a matcher's partitions to the others", ref("Matcher"), (*_FOUND, 409)),
+    Operation(f"DELETE {_MATCHER}", "removeMatcher", "operator",
+              "Drain a matcher, and remove it", statuses=(*_DELETED, 409)),
+    Operation("GET /v1/log", "getLog", "operator",
+              "Give the log's id and its last record's number", record(id=TEXT, last=COUNT)),
+    Operation("GET /v1/log/records", "readRecords", "operator",
+              "Read sealed records, for a backup", record(items=_BLOBS), _FOUND,
+              query={"first": ({"type": "integer", "minimum": 1}, "The first one's number")}),
+    Operation("GET /v1/log/checkpoint", "readCheckpoint", "operator",
+              "Read the sealed checkpoint, for a backup", page_of(_BLOBS["items"]), (200, 409),
+              query={"after": _PAGING["after"]}),
+    Operation("GET /metrics", "getMetrics", "operator",
+              "Give metrics in Prometheus's text format", TEXT, media_type="text/plain"),
+
+    Operation("GET /v1/whoami", "whoami", ANYONE, "Name the caller", ref("Identity")),
+    Operation("GET /v1/attestation", "getAttestation", PUBLIC,
+              "Say whether the proxy runs in an enclave", ref("Attestation")),
+    Operation("GET /healthz", "getHealth", PUBLIC, "Answer while the proxy runs", _STATUS),
+    Operation("GET /readyz", "getReadiness", PUBLIC,
+              "Succeed while the log and the matchers can be reached", _STATUS),
+    Operation("GET /openapi.json", "getOpenApi", PUBLIC, "Give this document", _DOCUMENT),
+    Operation("GET /asyncapi.json", "getAsyncApi", PUBLIC, "Describe the streams", _DOCUMENT),
+)
+# fmt: on
