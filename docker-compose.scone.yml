@@ -60,6 +60,15 @@ services:
       SCONE_CONFIG_ID: ${SCONE_SESSION}/proxy
     volumes: !override ["sealed:/var/lib/pubsub-sgx"]
 
+  pipeline:
+    <<: *enclave
+    image: pubsub-sgx-pipeline-scone
+    environment: !override
+      <<: *attestation
+      SCONE_CONFIG_ID: ${PIPELINE_SESSION:-pipeline}/pipeline
+    volumes: !override ["sealed-pipeline:/var/lib/pubsub-sgx"]
+
 volumes:
   cas:
   sealed:
+  sealed-pipeline:

@@ -25,7 +25,7 @@ x-matcher: &matcher
   networks: [inner]
 
 services:
-  # Fills an empty volume. The matchers get two of its files, and no sight of the rest.
+  # Fills an empty volume. The other roles get copies of what they need, and no sight of the rest.
   keys:
     <<: *confined
     image: pubsub-sgx-proxy
@@ -34,9 +34,13 @@ services:
     command:
       - |
         pubsub-sgx init
-        cd /var/lib/pubsub-sgx/keys
-        cp link-trust.pem link-matcher.pem /run/pubsub-sgx/keys
-    volumes: ["broker:/var/lib/pubsub-sgx", "link:/run/pubsub-sgx/keys"]
+        cd /var/lib/pubsub-sgx
+        cp keys/link-trust.pem keys/link-matcher.pem /run/pubsub-sgx/keys
+        cp ca.pem /run/pubsub-sgx/trust
+    volumes:
+      - broker:/var/lib/pubsub-sgx
+      - link:/run/pubsub-sgx/keys
+      - trust:/run/pubsub-sgx/trust
     network_mode: none
     healthcheck: {disable: true}
 
@@ -63,9 +67,30 @@ services:
     ports: ["${BROKER_LISTEN:-127.0.0.1:8443}:8443"]
     networks: [default, inner]
 
+  # An ordinary client: docker compose --profile pipeline up --wait
+  pipeline:
+    <<: *confined
+    profiles: [pipeline]
+    image: pubsub-sgx-pipeline
+    pull_policy: never
+    build: {<<: *build, target: pipeline}
+    restart: unless-stopped
+    depends_on:
+      proxy: {condition: service_healthy}
+    environment:
+      PUBSUB_SGX_URL: https://proxy:8443
+      PUBSUB_SGX_CA: /run/pubsub-sgx/trust/ca.pem
+      PUBSUB_SGX_TOKEN: ${PIPELINE_TOKEN:-}
+    volumes:
+      - ${PIPELINE_FILE:-./pipelines/examples/vessel-arrivals.toml}:/run/pubsub-sgx/pipeline.toml:ro
+      - trust:/run/pubsub-sgx/trust:ro
+      - pipeline:/var/lib/pubsub-sgx
+
 volumes:
   broker:
   link:
+  trust:
+  pipeline:
 
 networks:
   inner: {internal: true}

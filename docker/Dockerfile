@@ -9,7 +9,7 @@ FROM ${BASE} AS base
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin pubsub-sgx \
     # A new volume takes the owner of the folder that it is mounted on.
     && install -d -o pubsub-sgx -g pubsub-sgx -m 700 \
-        /var/lib/pubsub-sgx /run/pubsub-sgx /run/pubsub-sgx/keys
+        /var/lib/pubsub-sgx /run/pubsub-sgx /run/pubsub-sgx/keys /run/pubsub-sgx/trust
 COPY --chmod=644 docker/health.py /usr/local/lib/health.py
 ENV PYTHONPATH=/opt/pubsub-sgx
 WORKDIR /opt/pubsub-sgx
@@ -49,6 +49,21 @@ RUN uv export --quiet --frozen --no-dev --no-emit-project --output-file locked.t
     && uv pip install --require-hashes --target /opt/pubsub-sgx --requirement locked.txt
 COPY . .
 RUN uv pip install --no-deps --target /opt/pubsub-sgx .
+
+
+FROM packages AS pipeline-packages
+RUN uv export --quiet --frozen --no-dev --no-emit-project --extra pipelines --output-file locked.txt \
+    && uv pip install --require-hashes --target /opt/pubsub-sgx --requirement locked.txt
+
+
+FROM python AS pipeline
+COPY --from=pipeline-packages /opt/pubsub-sgx /opt/pubsub-sgx
+RUN ln -s /opt/pubsub-sgx/bin/pubsub-sgx /usr/local/bin/
+USER 10001:10001
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python3", "-S", "/usr/local/lib/health.py", "pipeline", "/var/lib/pubsub-sgx"]
+ENTRYPOINT ["pubsub-sgx"]
+CMD ["pipeline", "run", "/run/pubsub-sgx/pipeline.toml", "--state", "/var/lib/pubsub-sgx"]
 
 
 FROM python AS proxy

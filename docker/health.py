@@ -1,11 +1,17 @@
-"""The images' health check: `health.py proxy|matcher PORT`. It needs no key, and no package."""
+"""The images' health check: `health.py proxy|matcher PORT`, or `health.py pipeline FOLDER`.
+
+It needs no key, and no package.
+"""
 
 from __future__ import annotations
 
 import socket
 import sys
+import time
+from pathlib import Path
 
 TIMEOUT_S = 4
+CHECKPOINT_AGE_MAX_S = 120  # Even an idle worker writes one several times in that.
 
 
 def check_proxy(port: int) -> None:
@@ -29,9 +35,17 @@ def check_matcher(port: int) -> None:
         connection.recv(1)
 
 
+def check_pipeline(state: Path) -> None:
+    if time.time() - (state / "checkpoint").stat().st_mtime > CHECKPOINT_AGE_MAX_S:
+        sys.exit(f"the worker has written no checkpoint for {CHECKPOINT_AGE_MAX_S} s")
+
+
 if __name__ == "__main__":
-    role, port = sys.argv[1:]
+    role, place = sys.argv[1:]
     try:
-        {"proxy": check_proxy, "matcher": check_matcher}[role](int(port))
+        if role == "pipeline":
+            check_pipeline(Path(place))
+        else:
+            {"proxy": check_proxy, "matcher": check_matcher}[role](int(place))
     except OSError as error:
-        sys.exit(f"the {role} does not answer on port {port}: {error}")
+        sys.exit(f"the {role} gives no sign of life at {place}: {error}")

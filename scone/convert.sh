@@ -8,11 +8,12 @@ fail() {
     exit 1
 }
 
-usage="usage: convert.sh proxy|matcher SIGNING_KEY MEASUREMENT_FILE [production|development]"
+usage="usage: convert.sh proxy|matcher|pipeline SIGNING_KEY MEASUREMENT_FILE [production|development]"
 [[ $# == 3 || $# == 4 ]] || fail "$usage"
 role=$1 signing_key=$2 measurement=$3
 case $role in
     proxy) interpreter=python3 flags=--mprotect=0 ;;
+    pipeline) interpreter=python3 flags=--mprotect=0 ;;
     matcher) interpreter=pypy3 flags=--mprotect=1 ;; # The JIT writes code.
     *) fail "$usage" ;;
 esac

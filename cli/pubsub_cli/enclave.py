@@ -1,4 +1,4 @@
-"""`pubsub-sgx enclave`: prepares a broker for enclaves."""
+"""`pubsub-sgx enclave`: prepares a broker, or a pipeline's worker, for enclaves."""
 
 from __future__ import annotations
 
@@ -7,20 +7,31 @@ from pathlib import Path
 import click
 
 from pubsub_cli.attest import digest
-from pubsub_cli.scone.inputs import read_deployment, read_measurement
-from pubsub_cli.scone.session import DEVELOPMENT, PRODUCTION, describe_session
+from pubsub_cli.output import failure
+from pubsub_cli.scone.broker import broker_session
+from pubsub_cli.scone.inputs import read_connection, read_deployment, read_measurement
+from pubsub_cli.scone.session import DEVELOPMENT, PRODUCTION, Fields
 from pubsub_cli.scone.text import to_yaml
+from pubsub_cli.scone.worker import Job, worker_session
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.files import write_file
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.settings import MATCHERS_MAX
+from pubsub_schemas.shards import parse_shard
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_profile = click.option(
+    "--profile",
+    type=click.Choice([PRODUCTION, DEVELOPMENT]),
+    default=PRODUCTION,
+    show_default=True,
+    help="development admits debug enclaves and unpatched machines, so it keeps no secret",
+)
 
 
 @click.group()
 def enclave() -> None:
-    """Prepare a broker for SGX enclaves."""
+    """Prepare a broker or a pipeline for SGX enclaves."""
 
 
 enclave.add_command(digest)
@@ -37,13 +48,7 @@ enclave.add_command(digest)
     metavar="N",
     help="How many matchers  [default: as many as matcher_addresses lists, or 2]",
 )
-@click.option(
-    "--profile",
-    type=click.Choice([PRODUCTION, DEVELOPMENT]),
-    default=PRODUCTION,
-    show_default=True,
-    help="development admits debug enclaves and unpatched machines, so it keeps no secret",
-)
+@_profile
 @with_settings()
 def session(
     settings: Settings, name: str, proxy: Path, matcher: Path, count: int | None, profile: str
@@ -54,10 +59,45 @@ def session(
     measurement files.
     """
     deployment = read_deployment(Folder(settings.dir), count)
-    document = describe_session(
-        name, profile, deployment, read_measurement(proxy), read_measurement(matcher)
-    )
-    # Not to standard output: it holds the images' file keys, and any password for NATS.
-    path = settings.dir / f"session-{name.replace('/', '+')}.yml"
+    measurements = read_measurement(proxy), read_measurement(matcher)
+    _save(broker_session(name, profile, deployment, *measurements), settings.dir)
+
+
+@enclave.command("pipeline-session")
+@click.argument("name")
+@click.argument("file", type=_FILE)
+@click.option("--worker", type=_FILE, required=True, help="The pipeline image's measurement file")
+@click.option("--shard", metavar="I/N", help="As for `pipeline run`; each shard has a session")
+@click.option("--memory", type=click.IntRange(1), metavar="MIB", help="As for `pipeline run`")
+@_profile
+@with_settings("url", "ca", "cert", "token")
+def pipeline_session(
+    settings: Settings,
+    name: str,
+    file: Path,
+    worker: Path,
+    shard: str | None,
+    memory: int | None,
+    profile: str,
+) -> None:
+    """Write the SCONE session NAME for the pipeline in FILE into --dir, and print its path."""
+    try:
+        from pubsub_pipelines._pipeline import read_definition
+        from pubsub_pipelines._plan import Plan
+    except ModuleNotFoundError:
+        raise failure("this needs more packages; pip install 'pubsub-sgx[pipelines]'") from None
+
+    definition = read_definition(file)
+    Plan(definition)  # A mistake is easier to mend here than on the host.
+    parse_shard(shard, shard and "any", settings)
+    flags = [f"--{flag}={value}" for flag, value in (("shard", shard), ("memory", memory)) if value]
+    job = Job(definition, flags, *read_connection(settings))
+    _save(worker_session(name, profile, job, read_measurement(worker)), settings.dir)
+
+
+def _save(document: Fields, folder: Path) -> None:
+    """Not to standard output: a session holds its images' file keys, and perhaps a credential."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"session-{document['name'].replace('/', '+')}.yml"
     write_file(path, to_yaml(document).encode())
     click.echo(path.absolute())

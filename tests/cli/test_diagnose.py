@@ -111,7 +111,7 @@ def test_what_is_hidden_makes_no_difference_to_a_subscriber(publisher, tenant):
 
 def test_the_subscriber_is_given_a_command_that_shows_the_publisher_the_cause(publisher, tenant):
     publisher.client().put_policy("partner", {"group": tenant.org})
-    asked = tenant.run("diagnose", "lat > 50", "--wait", "0.1")
+    asked = tenant.run("diagnose", "lat > 50", "--wait", "1")
     assert asked.status == 1
     arguments = shlex.split(re.search("to run: pubsub-sgx (.*)", asked.stdout)[1])
     answered = publisher.run(*arguments)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import signal
 import subprocess
 from graphlib import TopologicalSorter
@@ -12,6 +13,8 @@ import yaml
 from cryptography import x509
 
 from pubsub_cli.interpreters import PYPY_TUNING
+from pubsub_cli.scone.session import PRODUCTION, Measurement
+from pubsub_cli.scone.worker import Job, worker_session
 from support.broker import WAIT_S
 from support.cases import ROOT
 from support.containers import Image, Machine
@@ -130,6 +133,32 @@ def test_one_command_gives_a_proxy_and_two_matchers(machine):
     assert "timed out" in matchers[0].run(matchers[0].image.health, {}).stderr
 
 
+def test_the_pipeline_profile_adds_a_worker_that_holds_none_of_the_brokers_keys(machine):
+    running = up(machine, services())
+    worker, app = running["pipeline"], caller(machine, "--org=port")
+    token = app.headers["Authorization"].removeprefix("Bearer ")
+    described = services(PIPELINE_TOKEN=token)
+    worker.image = image_of(described["pipeline"], described)
+    assert not worker.is_healthy()
+    start(worker)
+    worker.wait_until_healthy()
+
+    arrivals = app.subscribe([{"key": "arrived", "op": "exists", "val": True}])
+    route = enumerate([40.5, 40.64, 40.64, 40.64])
+    ship = {"MMSI": 7, "VesselName": "ALICE", "LON": -74.1}
+    app.publish([{**ship, "BaseDateTime": f"2020-06-30T00:{i}0:00", "LAT": n} for i, n in route])
+    [arrival] = app.stream(subscription=arrivals).data(1)
+    assert (arrival["vessel"], arrival["arrived"]) == ("ALICE", "2020-06-30T00:10:00")
+    assert [each["source"] for each in described["pipeline"]["volumes"][1:]] == [
+        "trust",
+        "pipeline",
+    ]
+    assert [each.name for each in worker.path("/run/pubsub-sgx/trust").iterdir()] == ["ca.pem"]
+    worker.stop()
+    os.utime(worker.path("/var/lib/pubsub-sgx/checkpoint"), (0, 0))
+    assert not worker.is_healthy()
+
+
 def test_the_nats_overlay_keeps_the_log_on_three_servers(machine):
     machine.provide("nats-server", tool("nats-server"))
     machine.provide("wget", tool("wget"))
@@ -146,10 +175,11 @@ def test_the_nats_overlay_keeps_the_log_on_three_servers(machine):
 
 @pytest.mark.parametrize("overlays", [["scone"], ["nats", "scone"]])
 def test_the_scone_overlay_starts_the_services_of_a_session_and_gives_them_no_key(overlays):
-    described = services(*overlays, **SCONE, **NATS)
-    session = yaml.safe_load((ROOT / "scone/session.example.yml").read_text())
-    mounts = {each["name"]: each.get("volumes", []) for each in session["images"]}
-    for expected in session["services"]:
+    described = services(*overlays, **SCONE, **NATS, PIPELINE_SESSION="acme/kpi")
+    broker = yaml.safe_load((ROOT / "scone/session.example.yml").read_text())
+    worker = worker_session("acme/kpi", PRODUCTION, Job({}, [], {}, {}), Measurement("", "", ""))
+    for session, expected in ((s, each) for s in (broker, worker) for each in s["services"]):
+        mounts = {each["name"]: each.get("volumes", []) for each in session["images"]}
         service = described[expected["name"]]
         assert service["image"] == f"pubsub-sgx-{expected['image_name']}-scone"
         assert service["environment"] == {

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from pubsub_cli.main import cli
 from pubsub_proxy.folder import Folder
 
-ROLES = {"proxy": "1", "matcher": "2"}
+ROLES = {"proxy": "1", "matcher": "2", "worker": "3"}
 
 
 class Owner:
@@ -21,9 +21,10 @@ class Owner:
             values = {"mrenclave": digit * 64, "fspf_key": "0" * 64, "fspf_tag": "0" * 30 + "e1"}
             (path / role).write_text("".join(f'{k} = "{v}"\n' for k, v in values.items()))
 
-    def run(self, *flags, name="acme/broker"):
-        measured = [f"--{role}={self.path / role}" for role in ROLES]
-        arguments = ["enclave", "session", name, f"--dir={self.folder.path}", *measured, *flags]
+    def run(self, *flags, name="acme/broker", command="session"):
+        roles = ["proxy", "matcher"] if command == "session" else ["worker"]
+        measured = [f"--{role}={self.path / role}" for role in roles]
+        arguments = ["enclave", command, name, f"--dir={self.folder.path}", *measured, *flags]
         return CliRunner().invoke(cli, arguments)
 
     def render(self, *flags, **options):

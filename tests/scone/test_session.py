@@ -134,6 +134,27 @@ def test_settings_that_cannot_work_there_are_refused(owner, config, flags, words
     assert words in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"ca": ""}, "attest --save"),
+        ({"token": ""}, "needs a credential"),
+        ({"mrenclave": "0" * 64}, "pins a CA"),
+        ({"shard": "@@1"}, "shard"),
+        ({"file": ROOT / "scone/cas.toml"}, "unknown"),
+    ],
+)
+def test_a_worker_that_could_not_start_gets_no_session(owner, monkeypatch, changes, words):
+    given = {"url": "https://proxy:8443", "ca": owner.folder.ca, "token": "t", **changes}
+    file = given.pop("file", ROOT / "pipelines/examples/delayed-flights-lua.toml")
+    shard = given.pop("shard", "0/1")
+    for name, value in given.items():
+        monkeypatch.setenv(f"PUBSUB_SGX_{name.upper()}", str(value))
+    result = owner.run(str(file), f"--shard={shard}", command="pipeline-session")
+    assert (result.exit_code, list(owner.folder.path.glob("session-*"))) == (1, [])
+    assert words in result.stderr
+
+
 def test_a_bad_name_or_measurement_is_refused(owner):
     for name in ("../a", "a b", "", "a" * 129):
         assert "not a session's name" in owner.run(name=name).stderr

@@ -1,11 +1,13 @@
 """A broker from just what a rendered session gives, but natively: nothing here is an enclave."""
 
+import re
+
 import httpx
 import pytest
 
 from pubsub_schemas.identity import Identity
 from scone.cas import Cas
-from support.broker import WAIT_S, problem
+from support.broker import WAIT_S, problem, run_command
 from support.cases import ROOT
 from support.containers import Image, Machine
 from support.tools import tool
@@ -17,6 +19,12 @@ org = "acme"
 group = "org:port"
 fields = ["id", "lat"]
 filter = [{key = "$publisher", op = "eq", val = "acme"}]
+"""
+SUMS = """
+name = "sums"
+input.filter = [{key = "$sender", op = "eq", val = "app"}]
+time.field = "at"
+step = [{op = "reduce", window = "1m", fields = {total = "sum(kg)"}}]
 """
 
 
@@ -83,6 +91,35 @@ def test_it_serves_with_the_sessions_keys_and_settings_and_again_after_a_restart
     assert partner.stream(after=event["cursor"]).data(1) == [{"id": "truck-7", "lat": 52}]
 
 
+def test_a_worker_runs_from_its_own_session_and_goes_on_after_a_restart(owner, machine, broker):
+    (definition := owner.path / "sums.toml").write_text(SUMS)
+    flags = f"--url={broker.url}", f"--ca={broker.ca}", f"--cert={broker.issue('sums', 'acme')}"
+    cas = Cas(owner.render(str(definition), *flags, "--memory=64", command="pipeline-session"))
+    worker = create(machine, cas)["pipeline"]
+    acme = broker.caller("app", "acme")
+    acme.grant("own", group="org:acme")
+    acme.subscribe([{"key": "total", "op": "exists", "val": True}])
+    results = acme.stream()
+    for minute in (1, 2):
+        start(worker, cas)
+        worker.wait_until_healthy()
+        # The later two close the first one's window, and are themselves kept over the restart.
+        acme.publish([{"at": f"2026-03-01T12:0{minute + i}:00Z", "kg": 10**i} for i in (0, 1, 1)])
+        assert results.data(1)[0]["total"] == (1 if minute == 1 else 21)
+        worker.stop()
+
+    [mount] = cas.mounts("pipeline")
+    state = worker.path(mount["path"])
+    assert mount["update_policy"] == "rollback_protected"
+    assert "key" not in {each.name for each in state.iterdir()}
+    # The session holds the definition in other words, which the trail must take for the same.
+    [key] = set(re.findall(r"audit key is (\w+)", worker.output))
+    verified = run_command(
+        "pipeline", "verify", definition, "--key", key, "--audit", state / "audit"
+    )
+    assert verified.returncode == 0, verified.stderr
+
+
 def test_an_owners_require_enclave_stops_every_role_here(owner, machine):
     owner.folder.config.write_text("require_enclave = true")
     cas = Cas(owner.render("--matchers=1"))
@@ -94,7 +131,10 @@ def test_an_owners_require_enclave_stops_every_role_here(owner, machine):
 
 def test_the_recipe_makes_the_programs_and_the_file_that_a_session_names(owner):
     recipe = (ROOT / "scone/convert.sh").read_text()
-    for service in Cas(owner.render()).services.values():
+    example = ROOT / "pipelines/examples/top-k.toml"
+    flags = str(example), "--url=https://proxy", f"--ca={owner.folder.ca}", "--token=t"
+    sessions = owner.render(), owner.render(*flags, command="pipeline-session")
+    for service in (each for text in sessions for each in Cas(text).services.values()):
         interpreter = service["command"][0].removeprefix("/usr/bin/").removesuffix("-scone")
         assert f"    {service['image_name']}) interpreter={interpreter} " in recipe
         assert f'"$signed:{service["fspf_path"]}"' in recipe

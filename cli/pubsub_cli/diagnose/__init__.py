@@ -31,7 +31,7 @@ from pubsub_sgx._files.events import read_values
 @click.option(
     "--wait",
     "wait_s",
-    type=click.FloatRange(0.1, 240),
+    type=click.IntRange(1, 240),
     default=5,
     show_default=True,
     metavar="SECONDS",
@@ -50,7 +50,7 @@ def diagnose(
     constraints: tuple[str, ...],
     subscription_id: str | None,
     consumer: str | None,
-    wait_s: float,
+    wait_s: int,
     subscriber: str | None,
     groups: tuple[str, ...],
     event: IO[bytes] | None,

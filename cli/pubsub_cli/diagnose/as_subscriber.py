@@ -50,7 +50,8 @@ def judge(me: Identity, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _filter(me: Identity, written: list[Any], events: list[Event], kind: str) -> Iterator[Finding]:
-    yield Finding("ok", f"You may see {counted(len(events), kind)} or more, but none matched")
+    examined = counted(len(events), kind)
+    yield Finding("ok", f"Events are shared with you, but none matched; examined {examined}")
     constraints = parse_filter(written, UNLIMITED)
     tested = tested_keys(constraints)
     cases = [(e.data, Parties(Owner(e.publisher, e.sender or ""), me.owner)) for e in events]

@@ -1,6 +1,6 @@
 """Reads what a session is made from: the owner's folder, and the images' measurements.
 
-Of the folder's keys, only public halves and the ids of the log's keys are taken.
+Of a broker's keys, only public halves and the ids of the log's keys are taken.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from typing import Any
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from pubsub_cli.scone.session import CONFIG_DIR, Deployment, Measurement, matcher_name
+from pubsub_cli.connection import demanded_enclave
+from pubsub_cli.scone.broker import Deployment, matcher_name
+from pubsub_cli.scone.session import CONFIG_DIR, Measurement
 from pubsub_cli.scone.text import inert_file
 from pubsub_cli.settings import BROKER_SETTINGS, Settings, load_settings
 from pubsub_proxy.folder import Folder
@@ -82,6 +84,25 @@ def read_deployment(folder: Folder, matchers: int | None) -> Deployment:
     )
 
 
+def read_connection(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
+    """A worker's settings, and the files that they name."""
+    fix = "give --url, and as --ca the file that `pubsub-sgx attest --save` writes"
+    if settings.url is None or settings.ca is None:  # The defaults describe the owner's machine.
+        raise InvalidSetting("url, ca", "a worker must be told its broker", fix)
+    if demanded_enclave(settings) is not None:
+        raise InvalidSetting(
+            "cas, mrenclave", "a worker's session pins a CA", f"unset these; {fix}"
+        )
+    connection = {"url": settings.url, "ca": f"{CONFIG_DIR}/ca.pem"}
+    files = {"ca.pem": _certificates(settings.ca)}
+    if settings.token is not None:
+        return connection | {"token": settings.token}, files
+    if settings.cert is None:
+        raise InvalidSetting("cert", "a worker needs a credential", "give --cert or --token")
+    files["worker.pem"] = inert_file(_read(settings.cert), str(settings.cert))
+    return connection | {"cert": f"{CONFIG_DIR}/worker.pem"}, files
+
+
 def _trusted_settings(config: Path, settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
     """A file that a setting names goes into the session too, or the host could choose it."""
     trusted, files = {}, {}
@@ -99,7 +120,7 @@ def _certificates(path: Path) -> str:
     try:
         certificates = x509.load_pem_x509_certificates(_read(path))
     except ValueError:
-        raise InvalidSetting(str(path), "it holds no certificate", "restore it") from None
+        raise InvalidSetting(str(path), "it holds no certificate", "give a PEM file") from None
     return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)
 
 

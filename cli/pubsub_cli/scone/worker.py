@@ -1,0 +1,41 @@
+"""The session of one pipeline's worker. It is a tenant's own, apart from the broker's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pubsub_cli.scone.session import (
+    CONFIG_DIR,
+    DATA_DIR,
+    PUBSUB_SGX,
+    Fields,
+    Measurement,
+    image,
+    reference,
+    service,
+    session,
+)
+from pubsub_cli.scone.text import inert_toml
+
+_KEY = {"name": "worker-key", "kind": "binary", "size": 32}
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    definition: Fields
+    flags: list[str]  # Of `pipeline run`.
+    settings: Fields  # How it reaches the broker.
+    files: dict[str, str]  # Those that settings name, by their place in CONFIG_DIR.
+
+
+def worker_session(name: str, profile: str, job: Job, measurement: Measurement) -> Fields:
+    command = [*PUBSUB_SGX, "pipeline", "run", f"{CONFIG_DIR}/pipeline.toml", *job.flags]
+    command += ["--dir", CONFIG_DIR, "--state", DATA_DIR, "--key-file", f"{CONFIG_DIR}/key"]
+    files = {
+        "pipeline.toml": inert_toml(job.definition),
+        "config.toml": inert_toml(job.settings),
+        "key": reference("worker-key", "hex"),
+        **job.files,
+    }
+    services = [service("pipeline", "pipeline", measurement, command, {})]
+    return session(name, profile, services, [image("pipeline", files, "state")], [_KEY])
