@@ -141,7 +141,9 @@ class _Split:
         # A title may have any quotes, and the sample may end inside a cell.
         self.rows = list(read_rows(lines, start, delimiter, self.quoted, strict=False))
         widths = Counter(len(row.cells) for row in reversed(self.rows))
-        self.width, self.fitting = widths.most_common(1)[0] if widths else (1, 0)
+        self.width, self.fitting = max(
+            widths.items(), key=lambda each: (each[1], each[0] > 1), default=(1, 0)
+        )
         self.header_index = 0 if options.header_line or options.columns else self._find_header()
 
     def merit(self) -> tuple[bool, bool, int, int]:

@@ -12,7 +12,10 @@ _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 # Text that people take for something else, with what to tell them.
 _LOOKALIKES = (
     (
-        re.compile(r"\d{1,4}([./])\d\d?\1\d{2}(?:\d\d)?(?: .*)?|\d\d? [A-Za-z]{3} \d{4}(?: .*)?"),
+        re.compile(
+            r"\d{1,4}([./])\d\d?\1\d{2}(?:\d\d)?(?: .*)?|\d\d? [A-Za-z]{3} \d{4}(?: .*)?"
+            r"|\d{4}-\d\d-\d\d[T ][\d:.]+[-+]\d\d(?:\d\d)?"
+        ),
         "is a date that filters cannot compare",
         "write it like 2026-01-31T12:00:00Z",
     ),
@@ -108,6 +111,9 @@ class _Reader:
 
     def _check_width(self, row: Row) -> None:
         count, width = len(row.cells), self._layout.width
+        if row.cells == ["```"]:
+            problem, fix = "this is a Markdown fence", "remove it, and the one that opens it"
+            raise InvalidFile(f"line {row.line}", problem, fix)
         if count < self._cells_min or any(row.cells[width:]):
             problem = f"this row has {count} {'cell' if count == 1 else 'cells'}, not {width}"
             fix = "quote any cell that holds the delimiter" if count > width else "complete it"

@@ -139,6 +139,7 @@ def test_layouts_and_options(data, options, events):
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: this row has 3 cells, not 2", None),
         ("a,b,c\n1,2,x;y\n3,x;y\n6,7,x;y\n", "line 3: this row has 2 cells, not 3", None),
         ('a,b\n"x\ny",2\n3', "line 4: this row has 1 cell, not 2", None),
+        ("```csv\na,b\n1,2\n```\n", "line 4: this is a Markdown fence", None),
         ('a,"b\n1,2\n', "line 1: a cell's quotation marks", None),
         ('a,b\n1,2\n3,"x\n4,5\n', "line 3: a cell's quotation marks", None),
         ('a,b\n1,"x\n2,"y"\n', "line 2: a cell's quotation marks", None),
@@ -173,6 +174,7 @@ def test_options_that_do_not_fit_are_refused(options, message):
     [
         (["1", "2", "#DIV/0!", "3", "?"], [1, 2, "#DIV/0!", 3, "?"], "line 4, .*unlike other"),
         (["Ann", "Bo", "1906"], ["Ann", "Bo", "1906"], "line 4, .*holds codes or words"),
+        (["2026-01-31 12:00:00+01"], ["2026-01-31 12:00:00+01"], "line 2, .*a date that filters"),
         (["$4", "$5"], ["$4", "$5"], "line 2, .*has a unit"),
         (["31/01/2026"], ["31/01/2026"], "line 2, .*a date that filters cannot compare"),
     ],
