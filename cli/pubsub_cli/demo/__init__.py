@@ -2,21 +2,25 @@
 
 import signal
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import click
 from rich.console import Console
 
 from pubsub_cli.demo import report, story
-from pubsub_cli.demo.stage import perform, running_broker
+from pubsub_cli.demo.stage import Broker, install_policies, perform, running_broker
+from pubsub_cli.demo.web import keep_moving, make_entrances
 from pubsub_cli.output import failure
 from pubsub_sgx import PubSubError
 
 
 @click.command()
-def demo() -> None:
+@click.option("--web", is_flag=True, help="Keep the fleet moving in the console, until Ctrl-C.")
+def demo(web: bool) -> None:
     """Run the truck-fleet story end to end, in a temporary folder."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
     console = Console(highlight=False, markup=False)
     console.print(report.introduction())
     try:
@@ -24,6 +28,9 @@ def demo() -> None:
             tempfile.TemporaryDirectory(prefix="pubsub-sgx-demo-") as temporary,
             running_broker(Path(temporary)) as broker,
         ):
+            if web:
+                _show_in_console(broker, Path(temporary), console)
+                return
             outcome = perform(broker)
     except PubSubError as error:
         raise failure(str(error)) from None
@@ -31,3 +38,11 @@ def demo() -> None:
     if wronged := story.wrongly_served(outcome.received):
         raise failure(f"the wrong events or fields reached: {', '.join(wronged)}")
     console.print("Everyone got exactly what the policies allow.", style="bold green")
+
+
+def _show_in_console(broker: Broker, temporary: Path, console: Console) -> None:
+    with broker.client(story.FORWARDER) as forwarder, suppress(KeyboardInterrupt):
+        install_policies(forwarder)
+        # A link must not be broken over lines.
+        console.print(report.invitation(make_entrances(broker, temporary)), soft_wrap=True)
+        keep_moving(broker, forwarder)

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from pubsub_cli.demo import story
 from pubsub_cli.demo.stage import Outcome
+from pubsub_cli.demo.web import Entrances
 from pubsub_cli.output import counted
 from pubsub_schemas import strict_json
 
@@ -32,6 +33,21 @@ def results(outcome: Outcome) -> RenderableType:
         Text("The last event that each got", "bold"),
         _last_events(outcome),
         "",
+    )
+
+
+def invitation(entrances: Entrances) -> RenderableType:
+    return Group(
+        "The fleet is moving, on a broker that runs natively, not in an enclave.",
+        "",
+        Text("Open this in a browser, to switch between all the parties and the operator:", "bold"),
+        entrances.page.as_uri(),
+        "",
+        Text("Or this, to be the dispatcher alone:", "bold"),
+        entrances.link,
+        "",
+        "The browser will warn you, since the certificate is from a CA made for this demo.",
+        "Ctrl-C ends the demo, and removes all of it.",
     )
 
 

@@ -19,9 +19,11 @@ from pubsub_proxy.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import Client, Stream
 
+# They are worth nothing once the demo ends, and `--web` may be left running.
+CREDENTIAL_LIFE_S = 30 * 24 * 3600
+
 _PATIENCE_S = 30
 _STOP_S = 10
-_CREDENTIAL_LIFE_S = 600
 _URL = re.compile(r"https://\S+:\d+")
 
 
@@ -31,7 +33,7 @@ class Broker:
     folder: Folder
 
     def client(self, identity: Identity) -> Client:
-        cert = self.folder.issue_certificate(identity, _CREDENTIAL_LIFE_S)
+        cert = self.folder.issue_certificate(identity, CREDENTIAL_LIFE_S)
         return Client(self.url, ca=self.folder.ca, cert=cert, retry_for_s=5)
 
 
@@ -66,18 +68,26 @@ def running_broker(temporary: Path) -> Iterator[Broker]:
             _stop(serve)
 
 
+def install_policies(forwarder: Client) -> None:
+    for policy_id, policy in story.POLICIES.items():
+        forwarder.put_policy(policy_id, policy)
+
+
+def listen(broker: Broker, stack: ExitStack) -> list[tuple[story.Party, Client, Stream]]:
+    """Every party subscribes to everything."""
+    listeners = []
+    for party in story.PARTIES:
+        client = stack.enter_context(broker.client(party.identity))
+        everything = client.create_subscription([])
+        listeners.append((party, client, stack.enter_context(client.stream(everything["id"]))))
+    return listeners
+
+
 def perform(broker: Broker) -> Outcome:
     with ExitStack() as stack:
         forwarder = stack.enter_context(broker.client(story.FORWARDER))
-        for policy_id, policy in story.POLICIES.items():
-            forwarder.put_policy(policy_id, policy)
-
-        listeners = []
-        for party in story.PARTIES:
-            client = stack.enter_context(broker.client(party.identity))
-            everything = client.create_subscription([])
-            listeners.append((party, client, stack.enter_context(client.stream(everything["id"]))))
-
+        install_policies(forwarder)
+        listeners = listen(broker, stack)
         published = forwarder.publish(story.EVENTS).accepted
 
         received = {}

@@ -1,0 +1,46 @@
+// Builds the page. Nothing here parses markup, so whatever others wrote can only be text.
+
+// Control characters, line and paragraph separators, and the marks that reorder text.
+const UNSAFE = /[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
+
+/** Text in which nothing is invisible, or can rearrange its neighbours. */
+export function legible(text) {
+  return text.replace(UNSAFE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+export function html(tag, attributes, ...children) {
+  return build(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** Sets an element's text. A badge also takes a tone: "good", "bad" or "wait". */
+export function say(element, text, tone = "") {
+  element.textContent = legible(text);
+  element.dataset.tone = tone;
+}
+
+/** The elements under `root` that have a `data-ref`, by that name. */
+export function refsOf(root) {
+  const named = [...root.querySelectorAll("[data-ref]")].map((each) => [each.dataset.ref, each]);
+  return { root, ...Object.fromEntries(named) };
+}
+
+export function fromTemplate(id) {
+  return refsOf(document.importNode(document.getElementById(id).content.firstElementChild, true));
+}
+
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children.map((child) => (typeof child === "string" ? legible(child) : child)));
+  return element;
+}

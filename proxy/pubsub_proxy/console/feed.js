@@ -1,0 +1,86 @@
+// A subscription that lasts as long as it is watched, and its stream, resumed by cursor.
+
+import { parse } from "./json.js";
+
+// Removes the subscription of a tab that died. It is also the longest outage that a feed survives.
+const TTL_S = 300;
+// The broker sends a frame at least every 10 s.
+const SILENCE_MS = 30_000;
+const RETRY_MS_MIN = 250;
+const RETRY_MS_MAX = 5000;
+const OVER_BUDGET = 4429;
+
+/**
+ * Follows `filter` until `signal` aborts, or throws what ended it. `listener` has `state(name)`,
+ * `events(list)` and `gap()`.
+ */
+export async function follow(api, { filter, start }, listener, signal) {
+  listener.state("connecting");
+  const id = `console-${crypto.randomUUID()}`;
+  const path = `/v1/subscriptions/${id}`;
+  await api.json("PUT", path, { filter, start, ttl_s: TTL_S });
+  const remove = () => api.json("DELETE", path).catch(() => {});
+  if (signal.aborted) return remove();
+  signal.addEventListener("abort", remove);
+
+  const position = {};
+  let retryMs = RETRY_MS_MIN;
+  const onFrame = (frame) => {
+    if (frame.type === "ready") listener.state("live");
+    else if (frame.type === "events") listener.events(frame.events);
+    else if (frame.type === "gap") listener.gap();
+    if (frame.cursor) position.after = frame.cursor;
+    retryMs = RETRY_MS_MIN;
+  };
+  while (!signal.aborted) {
+    try {
+      const { ticket } = await api.json("POST", "/v1/tickets");
+      const { code, reason } = await read(
+        { subscription: id, ticket, ...position },
+        onFrame,
+        signal,
+      );
+      if (signal.aborted) return;
+      if (code === OVER_BUDGET) throw new Error(reason);
+      listener.state("reconnecting");
+      // A browser hides why a websocket was refused. This shows a lost subscription or credential.
+      await api.json("GET", path);
+    } catch (error) {
+      if (!error.isPassing) throw error;
+    }
+    await new Promise((resolve) => setTimeout(resolve, retryMs * (0.5 + Math.random())));
+    retryMs = Math.min(2 * retryMs, RETRY_MS_MAX);
+  }
+}
+
+/** Reads one connection to its end, and gives its close code and reason if it had any. */
+function read(query, onFrame, signal) {
+  if (signal.aborted) return {};
+  return new Promise((resolve, reject) => {
+    const socket = new WebSocket(`wss://${location.host}/v1/stream?${new URLSearchParams(query)}`);
+    let silence;
+    const end = (event = {}) => {
+      clearTimeout(silence);
+      signal.removeEventListener("abort", end);
+      socket.onmessage = socket.onclose = null;
+      socket.close();
+      resolve(event);
+    };
+    const expectFrame = () => {
+      clearTimeout(silence);
+      silence = setTimeout(end, SILENCE_MS);
+    };
+    socket.onclose = end;
+    socket.onmessage = ({ data }) => {
+      expectFrame();
+      try {
+        onFrame(parse(data));
+      } catch (error) {
+        reject(error);
+        end();
+      }
+    };
+    signal.addEventListener("abort", end);
+    expectFrame();
+  });
+}

@@ -1,0 +1,68 @@
+// Lists the org's policies, beside the form that edits one and the preview of their effect.
+
+import { counted, fromTemplate, html, say } from "./dom.js";
+import { PolicyForm, describeGroup } from "./policy_form.js";
+import { partnerPreview } from "./preview.js";
+
+const PAGE_ITEMS = 200;
+
+export function policiesPage(context) {
+  const ui = fromTemplate("policies-page");
+  const preview = partnerPreview(ui, context);
+  const form = new PolicyForm(ui, context.api, () => {
+    preview.refresh();
+    load();
+  });
+  let policies = [];
+  let next = null;
+
+  async function load(after) {
+    const query = new URLSearchParams({ limit: PAGE_ITEMS, ...(after && { after }) });
+    try {
+      const page = await context.api.json("GET", `/v1/policies?${query}`);
+      policies = [...(after ? policies.filter(({ id }) => id <= after) : []), ...page.items];
+      next = page.next;
+      say(ui.listError, "");
+      showList();
+    } catch (error) {
+      say(ui.listError, error.message);
+    }
+  }
+
+  function open(policy) {
+    form.open(policy);
+    if (policy) preview.suggest(policy.group);
+    showList();
+  }
+
+  function showList() {
+    const items = policies.map((policy) => {
+      const events = policy.filter?.length
+        ? counted(policy.filter.length, "constraint")
+        : "all events";
+      const fields = policy.fields ? counted(policy.fields.length, "field") : "all fields";
+      const choice = html(
+        "button",
+        { "aria-current": policy.id === form.id, click: () => open(policy) },
+        html("strong", {}, policy.id),
+        html("span", {}, describeGroup(policy.group)),
+        html("small", {}, `${events} · ${fields}`),
+      );
+      return html("li", {}, choice);
+    });
+    ui.list.replaceChildren(...items);
+    ui.none.hidden = policies.length > 0;
+    ui.more.hidden = !next;
+  }
+
+  ui.create.addEventListener("click", () => open(null));
+  ui.more.addEventListener("click", () => load(next));
+
+  return {
+    root: ui.root,
+    onShow() {
+      load();
+      form.suggest(preview.takeSample());
+    },
+  };
+}

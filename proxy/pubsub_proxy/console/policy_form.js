@@ -1,0 +1,153 @@
+// Creates, changes and deletes one policy.
+
+import { html, say } from "./dom.js";
+import { FilterEditor } from "./filter_editor.js";
+
+const LISTED_PREFIX = "settings:";
+
+export class PolicyForm {
+  #ui;
+  #api;
+  #editor;
+  #onStored;
+  #policy = null;
+
+  constructor(ui, api, onStored) {
+    this.#ui = ui;
+    this.#api = api;
+    this.#onStored = onStored;
+    this.#editor = new FilterEditor(ui.filter, () => this.#edited(), { refs: true });
+    ui.form.addEventListener("input", () => this.#edited());
+    ui.form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#attempt(() => this.#save());
+    });
+    ui.remove.addEventListener("click", () => {
+      if (confirm(`Delete policy ${this.id}? Open streams stop getting its events at once.`)) {
+        this.#attempt(() => this.#remove());
+      }
+    });
+    this.open(null);
+  }
+
+  get id() {
+    return this.#policy?.id;
+  }
+
+  suggest(paths) {
+    this.#editor.suggest(paths);
+  }
+
+  /** Shows a stored policy, or with null an empty form, which shares no field until told to. */
+  open(policy) {
+    const ui = this.#ui;
+    this.#policy = policy;
+    ui.id.value = policy?.id ?? "";
+    ui.id.readOnly = Boolean(policy);
+    ui.remove.hidden = !policy;
+    ui.group.value = policy?.group ?? "";
+    this.#editor.filter = policy?.filter ?? [];
+    ui.showing.value = policy && !policy.fields ? "all" : "some";
+    ui.fields.value = policy?.fields?.join("\n") ?? "";
+    ui.until.value = policy?.until ?? "";
+    // As in the API, an edit applies from now unless history is asked for.
+    const choices = [
+      ["", "When this is saved"],
+      ...(policy?.since ? [[policy.since, `As now: ${policy.since.replace(/\.\d+/, "")}`]] : []),
+      ["history", policy?.since === null ? "As now: all history" : "All retained history"],
+    ];
+    ui.since.replaceChildren(...choices.map(([value, label]) => html("option", { value }, label)));
+    ui.inputs.disabled = Boolean(policy?.id.startsWith(LISTED_PREFIX));
+    say(ui.title, policy ? `Policy ${policy.id}` : "New policy");
+    say(ui.error, "");
+    this.#edited();
+    say(ui.saved, ui.inputs.disabled ? "From the broker's settings" : "");
+  }
+
+  #edited() {
+    const ui = this.#ui;
+    ui.fields.hidden = ui.showing.value === "all";
+    const group = ui.group.value.trim();
+    say(
+      ui.audience,
+      group ? describeGroup(group) : "Write org:ORG, ORG/GROUP, */GROUP, GROUP, user:ORG/NAME or *",
+    );
+    say(ui.saved, "Not saved", "wait");
+  }
+
+  async #save() {
+    const ui = this.#ui;
+    const path = pathOf(ui.id.value.trim());
+    const policy = { group: ui.group.value.trim(), filter: this.#editor.finish() };
+    if (ui.showing.value === "some") policy.fields = this.#fields();
+    if (ui.since.value) policy.since = ui.since.value === "history" ? null : ui.since.value;
+    if (ui.until.value.trim()) policy.until = ui.until.value.trim();
+    await this.#checkUnchanged(path);
+    this.open(await this.#api.json("PUT", path, policy));
+    say(ui.saved, "Saved", "good");
+  }
+
+  #fields() {
+    const stored = this.#policy?.fields;
+    // A path may hold spaces and line breaks of its own, which only an edit should disturb.
+    if (stored?.join("\n") === this.#ui.fields.value) return stored;
+    const paths = this.#ui.fields.value
+      .split("\n")
+      .map((path) => path.trim())
+      .filter(Boolean);
+    if (!paths.length) throw new Error("list the paths to show, or choose all fields");
+    return paths;
+  }
+
+  /** A form that was opened long ago must not bring back what a colleague has since withdrawn. */
+  async #checkUnchanged(path) {
+    const stored = await this.#api.json("GET", path).catch((error) => {
+      if (error.status !== 404) throw error;
+      return null;
+    });
+    if (JSON.stringify(stored) === JSON.stringify(this.#policy)) return;
+    if (!this.#policy)
+      throw new Error("a policy has this id already; choose another, or open that one");
+    throw new Error(
+      "this policy has been changed or deleted elsewhere; open it again from the list",
+    );
+  }
+
+  async #remove() {
+    await this.#api.json("DELETE", pathOf(this.id));
+    this.open(null);
+    say(this.#ui.saved, "Deleted", "good");
+  }
+
+  async #attempt(action) {
+    try {
+      await action();
+    } catch (error) {
+      say(this.#ui.error, error.message);
+    }
+    this.#onStored();
+  }
+}
+
+/** Whom a policy's `group` names, as {org, name, group}. A missing org is the policy's own. */
+export function parseGroup(text) {
+  if (text === "*") return { org: "*" };
+  if (text.startsWith("org:")) return { org: text.slice("org:".length) };
+  const [first, second] = text.replace(/^user:/, "").split("/");
+  if (text.startsWith("user:")) return { org: first, name: second };
+  return second === undefined ? { group: first } : { org: first, group: second };
+}
+
+export function describeGroup(text) {
+  const { org, name, group } = parseGroup(text);
+  if (name) return `Only ${name} of ${org}`;
+  if (group === undefined) return org === "*" ? "Everyone, in every org" : `Everyone in ${org}`;
+  return `Group ${group} of ${org === "*" ? "any org" : (org ?? "your org")}`;
+}
+
+function pathOf(id) {
+  // A browser would resolve these against the path, and call another route.
+  if (id === "" || id === "." || id === "..")
+    throw new Error("give an id with a letter or digit in it");
+  return `/v1/policies/${encodeURIComponent(id)}`;
+}

@@ -1,0 +1,94 @@
+// Shows what a given partner would get of an event, under the policies that are saved.
+
+import { latestOnly } from "./api.js";
+import { html, say } from "./dom.js";
+import { valueCell } from "./event_table.js";
+import { isObject, leaves, parseTyped } from "./json.js";
+import { parseGroup } from "./policy_form.js";
+
+export function partnerPreview(ui, context) {
+  const refresh = latestOnly(ask, show);
+
+  async function ask() {
+    const [org, name] = [ui.org.value.trim(), ui.name.value.trim()];
+    if (!org || !context.sample.trim()) return null;
+    const event = parseTyped(context.sample, "event");
+    const groups = ui.groups.value
+      .split(",")
+      .map((group) => group.trim())
+      .filter(Boolean);
+    const subscriber = { org, groups, ...(name && { name }) };
+    return {
+      event,
+      ...(await context.api.json("POST", "/v1/explain", { filter: [], event, subscriber })),
+    };
+  }
+
+  function show(answer, error) {
+    say(ui.previewError, error?.message ?? "");
+    ui.view.replaceChildren(...(answer ? [html("tbody", {}, ...rows(answer))] : []));
+    if (!answer) {
+      say(ui.outcome, "");
+      say(ui.reason, error ? "" : "Name an org and give an event. Nothing is published.");
+    } else if (answer.delivered) {
+      say(ui.outcome, "Gets it", "good");
+      const { policies } = answer;
+      say(
+        ui.reason,
+        policies.length ? `Granted by: ${policies.join(", ")}` : "It is their own event.",
+      );
+    } else {
+      say(ui.outcome, "Gets nothing", "bad");
+      say(ui.reason, "No saved policy grants them this event.");
+    }
+  }
+
+  ui.preview.addEventListener("input", () => {
+    context.sample = ui.event.value;
+    refresh();
+  });
+
+  return {
+    refresh,
+
+    /** Fills in someone whom the group covers, as far as it says who that is. */
+    suggest(text) {
+      const { org = context.org, name = "", group = "" } = parseGroup(text);
+      if (org !== "*") ui.org.value = org;
+      ui.name.value = name;
+      ui.groups.value = group;
+      refresh();
+    },
+
+    /** Takes over the sample of the other pages, and gives its paths. */
+    takeSample() {
+      ui.event.value = context.sample;
+      refresh();
+      try {
+        const event = parseTyped(context.sample, "event");
+        return isObject(event) ? [...leaves(event).keys()] : [];
+      } catch {
+        return []; // The refresh reports it.
+      }
+    },
+  };
+}
+
+function rows({ event, view }) {
+  const shown = leaves(view ?? {});
+  return [...leaves(event)].map(([path, value]) => {
+    const isCut = JSON.stringify(shown.get(path)) !== JSON.stringify(value);
+    const fate = !shown.has(path) ? "hidden" : isCut ? "in part" : "shown";
+    return html(
+      "tr",
+      { class: shown.has(path) ? "" : "withheld" },
+      html("th", { class: "path", scope: "row" }, path),
+      valueCell(shown.has(path) ? shown.get(path) : value),
+      html(
+        "td",
+        {},
+        html("span", { class: "badge", "data-tone": shown.has(path) ? "good" : "" }, fate),
+      ),
+    );
+  });
+}
