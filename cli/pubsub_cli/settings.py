@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Callable, Mapping
@@ -32,6 +33,13 @@ HOST_SETTINGS = frozenset(
     {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
 )
 _FILE_BYTES_MAX = 16 * MIB
+_TOML_HABITS = (
+    ("\r", "end the lines with LF or CRLF"),
+    ("```", "remove the Markdown fence"),
+    ("\u00a0", "replace the no-break space with a plain one"),
+    ("“", "use straight quotes"),
+    ("\\", "put text with backslashes in 'single quotes'"),
+)
 _TEXTS, _TABLES = "tuple[str, ...]", "tuple[dict[str, Any], ...]"
 
 
@@ -157,13 +165,13 @@ def _from_file(path: Path) -> dict[str, Any]:
     if len(content) > _FILE_BYTES_MAX:
         raise InvalidSetting(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
     try:
-        document = tomllib.loads(strict_json.decode_text(content))
+        document = tomllib.loads(text := strict_json.decode_text(content))
     except InvalidJson as error:
         raise InvalidSetting(
             f"{path}, {error.field}", "invalid Unicode", "save it as UTF-8"
         ) from None
     except tomllib.TOMLDecodeError as error:
-        raise InvalidSetting(str(path), str(error), "correct the TOML there") from None
+        raise InvalidSetting(str(path), str(error), _toml_fix(text, error)) from None
     values = {}
     for name, value in document.items():
         place = f"{path}: {quotable(name)}"
@@ -173,6 +181,13 @@ def _from_file(path: Path) -> dict[str, Any]:
         # A path in the file means the same from whichever folder a command is run.
         values[name] = path.parent / checked if isinstance(checked, Path) else checked
     return values
+
+
+def _toml_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """tomllib names the place. These causes are hard to see there."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = re.split(r"\r?\n", text)[int(found[1]) - 1 if found else -1]
+    return next((fix for mark, fix in _TOML_HABITS if mark in line), "correct the TOML there")
 
 
 def _from_text(field: Field[Any], text: str, place: str) -> Any:
