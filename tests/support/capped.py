@@ -10,14 +10,14 @@ import pytest
 from support.broker import Broker
 
 MEMORY_MIB = 640
-OPEN_FILES = 856
+OPEN_FILES = 512
 
 
 @contextmanager
-def capped_broker(folder, *flags, **settings):
+def capped_broker(folder, *flags, memory_mib=MEMORY_MIB, **settings):
     if sys.platform != "linux":
         pytest.skip("only Linux counts mapped memory against a process's data limit")
-    caps = f'ulimit -d {MEMORY_MIB * 1024} && ulimit -n {OPEN_FILES} && exec "$@"'
+    caps = f'ulimit -d {memory_mib * 1024} && ulimit -n {OPEN_FILES} && exec "$@"'
     valued = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     with Broker(folder, *flags, *valued, under=["sh", "-c", caps, "sh"]) as broker:
         yield broker

@@ -6,13 +6,14 @@ import socket
 import ssl
 import struct
 from contextlib import ExitStack, suppress
+from functools import cached_property
 
 import pytest
 from websockets.exceptions import InvalidStatus
 
 from pubsub_schemas.limits import MIB
 from support.broker import WAIT_S, problem, wait_until
-from support.capped import MEMORY_MIB, OPEN_FILES, Bystander, capped_broker
+from support.capped import OPEN_FILES, Bystander, capped_broker
 
 FLOOD = OPEN_FILES + 100
 HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
@@ -25,6 +26,9 @@ class Wires(ExitStack):
         super().__init__()
         self._address = ("127.0.0.1", broker.port)
         self._tls = ssl.create_default_context(cafile=broker.ca)
+        # Handshakes are most of these tests' time. The broker resumes only TLS 1.2 sessions.
+        self._tls.maximum_version = ssl.TLSVersion.TLSv1_2
+        self._session = None
 
     def plain(self, sent=b""):
         wire = self.enter_context(socket.create_connection(self._address, WAIT_S))
@@ -33,16 +37,21 @@ class Wires(ExitStack):
         return wire
 
     def tls(self, sent=b""):
-        wire = self.enter_context(self._tls.wrap_socket(self.plain(), server_hostname="localhost"))
+        wire = self._tls.wrap_socket(
+            self.plain(), server_hostname="localhost", session=self._session
+        )
+        self._session = self._session or wire.session
+        self.enter_context(wire)
         with suppress(OSError):  # It may be refused halfway.
             wire.sendall(sent)
         return wire
 
+    @cached_property
     def hello(self):
         """The first message of a handshake."""
-        sent = ssl.MemoryBIO()
+        sent, latest = ssl.MemoryBIO(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         with suppress(ssl.SSLWantReadError):
-            self._tls.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="localhost").do_handshake()
+            latest.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="localhost").do_handshake()
         return sent.read()
 
 
@@ -83,7 +92,7 @@ def wires(broker):
 
 STRANGERS = {
     "silent": lambda wires: wires.plain(),
-    "in the handshake": lambda wires: wires.plain(wires.hello()),
+    "in the handshake": lambda wires: wires.plain(wires.hello),
     "in the headers": lambda wires: wires.tls(b"GET / HTTP/1.1\r\nA: " + b"a" * 60_000),
     "answered": lambda wires: wires.tls(HEALTH),
 }
@@ -109,12 +118,15 @@ def test_a_flood_of_stalled_uploads_sheds_the_oldest_and_stores_nothing(broker, 
     assert stream.until(desk.publish({})["cursor"]) == []
 
 
-def test_connections_that_are_reset_leave_no_memory_behind(wires):
-    # Each has a buffer of a quarter of a MiB.
-    for _ in range(4 * MEMORY_MIB):
-        with wires.tls(HEALTH) as wire:
-            assert wire.recv(4096).startswith(b"HTTP/1.1 200")
-            wire.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+def test_connections_that_are_reset_leave_no_memory_behind(tmp_path):
+    cap = {"memory_mib": 192, "request_timeout_s": 3600}
+    with capped_broker(tmp_path, **cap) as broker, Wires(broker) as wires:
+        bystander = Bystander(broker)
+        for _ in range(4 * cap["memory_mib"]):  # Each has a buffer of a quarter of a MiB.
+            with wires.tls(HEALTH) as wire:
+                assert wire.recv(4096).startswith(b"HTTP/1.1 200")
+                wire.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        bystander.check()
 
 
 @pytest.mark.parametrize(
