@@ -9,12 +9,13 @@ import stat
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import click
 from cryptography import x509
 
 from pubsub_cli.interpreters import PYPY_FIX, find_pypy
+from pubsub_cli.output import Finding, report
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.enclaves import SGX_DEVICES
@@ -22,12 +23,6 @@ from pubsub_schemas.errors import InvalidSetting
 
 _SOON = timedelta(days=30)
 _RUNTIMES = {"Gramine": "gramine-sgx", "SCONE": "scone"}
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "note", "FAULT"]
-    text: str
-    fix: str = ""
 
 
 @click.command()
@@ -38,10 +33,7 @@ def doctor(settings: Settings) -> None:
     It changes nothing. The exit status is 1 if there is a fault.
     """
     findings = [_pypy(settings), *_enclaves(settings), *_folder(settings, datetime.now(UTC))]
-    for level, text, fix in findings:
-        click.echo(f"{level:6}{text}" + (f"\n      Fix: {fix}" if fix else ""))
-    if any(finding.level == "FAULT" for finding in findings):
-        raise click.exceptions.Exit(1)
+    report(findings)
 
 
 def _pypy(settings: Settings) -> Finding:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-import importlib.util
+import importlib
 from typing import Any
 
 import click
@@ -34,7 +34,6 @@ _MODULES = {
     "attest": "attest",
     "doctor": "doctor",
 }
-_MODULES = {k: v for k, v in _MODULES.items() if importlib.util.find_spec(f"pubsub_cli.{v}")}
 
 
 class _Commands(click.Group):

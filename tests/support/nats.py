@@ -105,7 +105,7 @@ class Nats:
             path = folder / "nats.conf"
             path.write_text(config)
         self.password = f"p{secrets.token_hex(8)}"
-        ports = _free_ports(3 * size)
+        ports = free_ports(3 * size)
         self.nodes = [Node(folder, f"nats-{i}", path, ports[i::size]) for i in range(size)]
         routes = [f"nats://route:{self.password}@{HOST}:{node.route_port}" for node in self.nodes]
         for node in self.nodes:
@@ -147,7 +147,7 @@ class Nats:
         return wait_until(lambda: [node for node in self.nodes if node.running and leads(node)])[0]
 
 
-def _free_ports(count):
+def free_ports(count):
     """From below the range that outgoing connections use, so that a restart finds them free."""
     ports = set()
     while len(ports) < count:
