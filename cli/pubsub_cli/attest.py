@@ -9,12 +9,11 @@ import click
 from pubsub_cli.connection import broker_url, demanded_enclave, trusted_ca
 from pubsub_cli.output import failure, print_json_lines
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.folder import Folder
-from pubsub_proxy.trusted_files import settings_digest
+from pubsub_proxy.trusted_files import public_files, settings_digest
 from pubsub_sgx import Client, PubSubError
 
-_GRAMINE = "mrenclave", "settings_digest", "collateral"
-_SCONE = "cas", "cas_key", "cas_session", "cas_session_file"
+_GRAMINE = "mrenclave", "settings_digest", "pccs", "collateral"
+_SCONE = "cas", "cas_key", "cas_session", "cas_ca_key", "cas_session_file"
 
 
 @click.command()
@@ -27,7 +26,7 @@ _SCONE = "cas", "cas_key", "cas_session", "cas_session_file"
 def attest(settings: Settings, save: Path | None) -> None:
     """Check that a broker is the enclave that you expect, and print what was proved.
 
-    Give --mrenclave for Gramine, or --cas, --cas-key and --cas-session for SCONE. It sends no
+    Give --mrenclave for Gramine, or --cas and the flags that start with it for SCONE. It sends no
     credential. The exit status is 1 unless every check holds.
     """
     try:
@@ -45,10 +44,17 @@ def attest(settings: Settings, save: Path | None) -> None:
 
 
 @click.command()
+@click.option(
+    "--export",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write all that the digest covers to this new folder, for clients to check",
+)
 @with_settings()
-def digest(settings: Settings) -> None:
-    """Print the digest of a folder's trusted settings, as a Gramine enclave would quote it.
-
-    Of keys/ it needs only link-trust.pem, and token.pub or token.key.
-    """
-    click.echo(settings_digest(Folder(settings.dir)).hex())
+def digest(settings: Settings, export: Path | None) -> None:
+    """Print the digest of a folder's trusted settings, as a Gramine enclave would quote it."""
+    if export is not None:
+        (export / "keys").mkdir(parents=True)
+        for name, content in public_files(settings.folder).items():
+            (export / name).parent.mkdir(parents=True, exist_ok=True)
+            (export / name).write_bytes(content)
+    click.echo(settings_digest(settings.folder).hex())

@@ -35,3 +35,12 @@ def drop_old(settings: Settings) -> None:
     folder = Folder(settings.dir)
     folder.drop_old_authorities()
     status(f"{folder.ca} no longer holds an earlier CA.")
+
+
+@ca.command("new-link")
+@with_settings()
+def new_link(settings: Settings) -> None:
+    """Replace the keys of the matcher link. Proxies and matchers must then be restarted."""
+    folder = Folder(settings.dir)
+    folder.replace_link_keys()
+    status(f"Copy {folder.keys}/link-*.pem to every proxy and matcher, and restart them all.")

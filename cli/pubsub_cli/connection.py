@@ -69,12 +69,12 @@ def trusted_ca(settings: Settings) -> Path | None:
 def demanded_enclave(settings: Settings) -> Attestation | CasAttestation | None:
     """Half a demand is an error, since to ignore it would send data to anyone."""
     of_cas = settings.cas, settings.cas_key, settings.cas_session
-    if any(of_cas) or settings.cas_session_file:
+    if any(of_cas) or settings.cas_ca_key or settings.cas_session_file:
         if settings.mrenclave or settings.settings_digest:
             raise InputError("give a CAS for SCONE, or a measurement for Gramine, not both")
         cas, key, session = (each or "" for each in of_cas)
-        file = settings.cas_session_file
-        return CasAttestation(cas, key, session, file, settings.accept_tcb, settings.allow_debug)
+        pins = settings.cas_ca_key, settings.cas_session_file
+        return CasAttestation(cas, key, session, *pins, settings.accept_tcb, settings.allow_debug)
     if not (settings.mrenclave or settings.settings_digest):
         return None
     return Attestation(
@@ -83,4 +83,5 @@ def demanded_enclave(settings: Settings) -> Attestation | CasAttestation | None:
         settings.accept_tcb,
         settings.allow_debug,
         settings.collateral,
+        settings.pccs,
     )

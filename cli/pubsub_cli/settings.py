@@ -32,6 +32,8 @@ PREFIX = "PUBSUB_SGX_"
 HOST_SETTINGS = frozenset(
     {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
 )
+# An empty one, as from a shell variable that is not set, must not pass for "attest nothing".
+_DEMANDS = frozenset({"mrenclave", "matcher_mrenclave", "settings_digest", "cas", "cas_ca_key"})
 _FILE_BYTES_MAX = 16 * MIB
 _TOML_HABITS = (
     ("\r", "end the lines with LF or CRLF"),
@@ -54,6 +56,7 @@ class Settings(BrokerSettings):
     cas: str | None = setting(None, "Send only to a SCONE enclave that this CAS vouches for")
     cas_key: str | None = setting(None, "The hash of that CAS's public key")
     cas_session: str | None = setting(None, "The name of the broker's session there")
+    cas_ca_key: str | None = setting(None, "The `ca_key` that the session's owner has attested")
     cas_session_file: Path | None = setting(None, "A file that the session must equal")
 
     @property
@@ -89,7 +92,7 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
     for variable, text in environment.items():
         if variable.startswith(PREFIX):
             field = _field(variable.removeprefix(PREFIX).lower(), variable)
-            if text:
+            if text or field.name in _DEMANDS:
                 variables[field.name] = _from_text(field, text, variable)
     flagged = {}
     for name, value in flags.items():
@@ -222,6 +225,7 @@ def _check(field: Field[Any], value: Any, place: str) -> Any:
         expect(type(value) is bool, "true or false")
     elif field.type == _TEXTS:
         expect(type(value) is list and all(type(v) is str for v in value), "a list of strings")
+        expect(bool(value) or field.name not in _DEMANDS, "a measurement")
         return tuple(value)
     elif field.type == _TABLES:
         expect(type(value) is list and all(type(v) is dict for v in value), "a list of tables")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.limits import setting
@@ -15,4 +16,7 @@ class EnclaveSettings:
     matcher_mrenclave: tuple[str, ...] = setting((), "Measurements that matchers must prove")
     accept_tcb: tuple[str, ...] = setting((), "States of an attested platform, besides UpToDate")
     allow_debug: bool = setting(False, "Accept a debug enclave, whose host can read all of it")
-    collateral: str | None = setting(None, "URL of a PCCS or a JSON file, instead of Intel's PCS")
+    pccs: str | None = setting(
+        None, "URL of a PCCS with Intel's collateral, instead of Intel's own"
+    )
+    collateral: Path | None = setting(None, "JSON file with that collateral, instead of either")

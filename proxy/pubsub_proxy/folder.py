@@ -147,6 +147,10 @@ class Folder:
         kept = [self._authority(), *self._staged()]
         write_file(self.ca, b"".join(each.public_pem() for each in kept), mode=0o644)
 
+    def replace_link_keys(self) -> None:
+        for name, content in _new_link_keys(time.time()).items():
+            write_file(self.keys / name, content)
+
     def log_keys(self) -> LogKeys:
         return self._load(self.log_key.name, LogKeys.from_json)
 
@@ -210,13 +214,19 @@ def _alternative_names(names: list[str]) -> x509.SubjectAlternativeName:
 
 
 def _new_keys(now_s: float) -> dict[str, bytes]:
-    link = authority.new_authority("PubSub-SGX link CA", now_s)
-    lifetime_s = authority.AUTHORITY_LIFETIME_S
-    proxy = authority.sign_client(link, authority.common_name("proxy"), now_s, lifetime_s)
     return {
         "ca.pem": _new_authority(now_s).pem(),
         "token.key": authority.key_pem(authority.new_key()),
         "log.key": LogKeys.generate().to_json(),
+        **_new_link_keys(now_s),
+    }
+
+
+def _new_link_keys(now_s: float) -> dict[str, bytes]:
+    link = authority.new_authority("PubSub-SGX link CA", now_s)
+    lifetime_s = authority.AUTHORITY_LIFETIME_S
+    proxy = authority.sign_client(link, authority.common_name("proxy"), now_s, lifetime_s)
+    return {
         "link-ca.pem": link.pem(),
         "link-trust.pem": link.public_pem(),
         "link-proxy.pem": proxy.pem(),

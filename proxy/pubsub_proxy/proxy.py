@@ -17,6 +17,7 @@ from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.key_watch import watch_keys
+from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.store import Store
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.metrics.board import Board
@@ -48,7 +49,7 @@ class Proxy:
         self._launch = launch
         self._listed = listed_policies(settings)
         self._vault = vault = open_vault(settings)
-        tickets = Tickets(vault.log_keys().ticket_key())
+        tickets = Tickets(vault.log_keys().ticket_keys())
         self._trust = Trust(vault, parse_client_cas(settings), server.tls_context)
         self._authenticator = Authenticator(self._trust, tickets, settings)
         self._selis = Selis(settings, self._authenticator)
@@ -70,6 +71,9 @@ class Proxy:
                 while not stop.is_set():
                     logger.warning("the log was trimmed past this proxy; reading its checkpoint")
                     await self._serve(await self._restore(store), listener, selis, None, stop)
+
+    def _follow_keys(self, keys: LogKeys) -> None:
+        self._authenticator.tickets.use_keys(keys.ticket_keys())
 
     async def _restore(self, store: Store, attempts: int = _RESTORE_ATTEMPTS) -> Broker:
         log = Log(store, self._vault.log_keys())
@@ -97,8 +101,8 @@ class Proxy:
         web = server.Server(App(broker, self._authenticator, meter), tls, self._settings, capacity)
         ending = broker.ledger.fell_behind
         async with asyncio.TaskGroup() as tasks:
-            watches = watch_keys(broker.log, self._vault.log_keys), self._authenticator.watch()
-            jobs = broker.run(), meter.run(), *watches, stop.wait()
+            keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)
+            jobs = broker.run(), meter.run(), keys, self._authenticator.watch(), stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
             await broker.install_listed(self._listed)

@@ -29,18 +29,29 @@ def private_copy(folder: Folder) -> Path:
     return copy
 
 
-def settings_digest(folder: Folder) -> bytes:
-    """It needs no secret, so whoever is shown these files can compute it."""
-    token_key = folder.public_token_key().public_bytes(
-        Encoding.DER, PublicFormat.SubjectPublicKeyInfo
-    )
+def public_files(folder: Folder) -> dict[str, bytes]:
+    """By name: the settings with their files, and the public side of each key that gives trust.
+
+    The log's key is among those, or the host could undo its rotation. A folder of just these files
+    gives the same.
+    """
+    token_key, fingerprint = folder.public_token_key(), folder.keys / "log.fingerprint"
     contents = {
-        path.relative_to(folder.path).as_posix(): path.read_bytes()
+        path: path.read_bytes()
         for path in _files(folder)
-        if not path.is_relative_to(folder.keys) or path == folder.link_trust
+        if not path.is_relative_to(folder.keys) or path in (folder.link_trust, fingerprint)
     }
+    contents[folder.keys / "token.pub"] = token_key.public_bytes(
+        Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
+    )
+    if folder.log_key.exists() or fingerprint not in contents:
+        contents[fingerprint] = folder.log_keys().fingerprint().hex().encode()
+    return {path.relative_to(folder.path).as_posix(): data for path, data in contents.items()}
+
+
+def settings_digest(folder: Folder) -> bytes:
     digest = hashlib.sha256(b"pubsub-sgx trusted settings 1\0")
-    for name, content in sorted({**contents, "keys/token.pub": token_key}.items()):
+    for name, content in sorted(public_files(folder).items()):
         digest.update(name.encode() + b"\0" + hashlib.sha256(content).digest())
     return digest.digest()
 

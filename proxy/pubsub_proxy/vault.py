@@ -103,6 +103,9 @@ def open_vault(settings: Settings) -> Vault:
     if settings.server_cert is not None:
         problem = "in an enclave, nobody may know the server's key"
         raise InvalidSetting("server_cert", problem, "leave this unset")
+    if settings.selis_publisher is not None:
+        problem = "the host of an enclave can reach any port, and so could publish"
+        raise InvalidSetting("selis_publisher", problem, "have publishers use the main port")
     if settings.workers > 1:
         raise InvalidSetting("workers", "an enclave must not fork", "run several proxies instead")
     return _Scone(settings) if settings.runtime == enclaves.SCONE else _Gramine(settings)

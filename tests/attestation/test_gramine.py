@@ -162,11 +162,16 @@ def test_the_digest_follows_each_trusted_file_and_no_secret(tmp_path):
         seen.append(digest())
     Folder(tmp_path / "other").fill()
     (tmp_path / "other/keys/token.key").replace(folder.keys / "token.key")
-    assert len({*seen, last := digest()}) == 6
-    for path in (folder.log_key, folder.authority, folder.link_proxy):
-        path.unlink()
+    seen.append(digest())
+    folder.change_log_keys(lambda keys: keys.rotated())
+    assert len({*seen, last := digest()}) == 7
+
     folder.log.write_text("anything")
-    assert digest() == last
+    shown = tmp_path / "shown"
+    CliRunner().invoke(attest.digest, ["--dir", str(folder.path), "--export", str(shown)])
+    assert digest_of(shown) == last
+    public = ["link-trust.pem", "log.fingerprint", "token.pub"]
+    assert sorted(path.name for path in (shown / "keys").iterdir()) == public
 
 
 def test_the_command_prints_what_was_proved_and_saves_what_to_trust(enclave, tmp_path):

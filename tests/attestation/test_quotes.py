@@ -125,7 +125,7 @@ def test_collateral_comes_from_a_pccs_and_is_kept_for_an_hour(real, monkeypatch)
     with HTTPServer(("127.0.0.1", 0), Pccs) as pccs:
         pccs.collateral, pccs.asked = json.loads(expected.collateral.read_text()), 0
         threading.Thread(target=pccs.serve_forever, args=[0.01], daemon=True).start()
-        expected = replace(expected, collateral=f"http://127.0.0.1:{pccs.server_port}")
+        expected = replace(expected, collateral=None, pccs=f"http://127.0.0.1:{pccs.server_port}")
         for _ in range(2):
             assert verify_quote(quote, REAL_DATA, expected, REAL_TIME_S).tcb == REAL_TCB
         assert pccs.asked == 4
@@ -141,9 +141,10 @@ def test_collateral_comes_from_a_pccs_and_is_kept_for_an_hour(real, monkeypatch)
         lambda: Attestation(quotes.MRENCLAVE, settings_digest=""),
         lambda: Attestation(quotes.MRENCLAVE, accept_tcb=["Revoked"]),
         lambda: Attestation(quotes.MRENCLAVE, accept_tcb="OutOfDate"),
-        lambda: CasAttestation("--only_for_testing-trust-any", "key", "broker"),
-        lambda: CasAttestation("cas", "", "broker"),
-        lambda: CasAttestation("cas", "key", "broker,secret=other"),
+        lambda: CasAttestation("--only_for_testing-trust-any", "key", "broker", "0" * 64),
+        lambda: CasAttestation("cas", "", "broker", "0" * 64),
+        lambda: CasAttestation("cas", "key", "broker"),
+        lambda: CasAttestation("cas", "key", "broker,secret=other", "0" * 64),
     ],
 )
 def test_a_demand_that_makes_no_sense_is_refused(demand):

@@ -61,7 +61,7 @@ def cas(broker, tmp_path, monkeypatch):
 
 
 def whoami(broker, cas, session="acme/broker", **more):
-    expected = CasAttestation(cas.address, KEY, session, **more)
+    expected = CasAttestation(cas.address, KEY, session, **(more or {"session_file": "any.yml"}))
     # The CA that is given counts for nothing: only the one from the CAS does.
     with Client(
         broker.url, ca=broker.ca, cert=broker.issue("ann", "acme"), attest=expected
@@ -81,8 +81,13 @@ def test_the_ca_comes_from_a_cas_that_scone_has_attested(broker, cas, tmp_path):
 
 def test_the_command_saves_that_ca(broker, cas, tmp_path):
     flags = "--cas", cas.address, "--cas-key", KEY, "--cas-session", "acme/broker"
+    assert "ca_key" in run_command("attest", "--url", broker.url, *flags).stderr
+    flags += "--cas-session-file", "session.yml"
     result = run_command("attest", "--url", broker.url, *flags, "--save", tmp_path / "ca.pem")
-    assert json.loads(result.stdout)["session"] == "acme/broker"
+    ca_key = json.loads(result.stdout)["ca_key"]
+    assert whoami(broker, cas, ca_key=ca_key) == "ann"
+    with pytest.raises(AttestationError, match="not the session that was attested"):
+        whoami(broker, cas, ca_key="0" * 64)
     assert (tmp_path / "ca.pem").read_text() == broker.ca.read_text()
     assert "key hash" in run_command("attest", "--url", broker.url, *flags[:2]).stderr
 

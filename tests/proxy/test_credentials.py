@@ -74,10 +74,10 @@ def test_a_token_needs_our_signature(key, algorithm):
 
 
 def test_a_ticket_is_good_for_thirty_seconds_and_for_its_own_broker():
-    tickets, credential = Tickets(bytes(32)), Credential(WHO, 1, 5000)
+    tickets, credential = Tickets([bytes(32)]), Credential(WHO, 1, 5000)
     ticket = tickets.issue(credential, now_s=100)
     assert tickets.read(ticket, now_s=130) == credential
     with pytest.raises(Unauthenticated, match="30 s"):
         tickets.read(ticket, now_s=130.1)
     with pytest.raises(Unauthenticated):
-        Tickets(bytes([1] * 32)).read(ticket, now_s=100)
+        Tickets([bytes([1] * 32)]).read(ticket, now_s=100)

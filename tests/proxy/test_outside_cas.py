@@ -61,6 +61,16 @@ def test_a_certificate_ends_when_its_ca_does():
         read(certify("CN=a", ended), entry(ended)).check_current(time.time())
 
 
+def test_a_ca_that_was_renewed_with_its_key_outlasts_its_old_certificate():
+    old = certify("CN=Acme Root", ca=True, key=CA.key, age_s=100, for_s=-10)
+    read(certify("CN=a,O=acme", CA), entry(pem(old) + pem(CA))).check_current(time.time())
+
+
+def test_a_ca_below_a_listed_one_is_no_identity_itself():
+    with pytest.raises(Unauthenticated, match="a CA's own certificate"):
+        read(certify("CN=Partner CA,O=acme", CA, ca=True), entry())
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "der"])
 def test_its_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     text = "subject=Acme Root\r\n" + "".join(f"  {line}\r\n" for line in pem(CA).splitlines())

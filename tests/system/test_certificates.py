@@ -15,7 +15,7 @@ from pubsub_proxy.files import write_file
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity import authority
 from pubsub_proxy.identity.authority import Certified
-from support.broker import Broker, run_command, wait_until
+from support.broker import Broker, lone_matcher, refused_stream, run_command, wait_until
 
 DAY_S = 86400
 
@@ -140,3 +140,24 @@ def test_doctor_names_each_fault_and_its_fix(tmp_path):
         f"note  {own} ends on",
     ):
         assert words in result.stdout
+
+
+def test_new_keys_for_the_link_shut_out_a_matcher_with_the_old(tmp_path):
+    with lone_matcher(tmp_path / "broker") as (_, old):
+        assert run_command("ca", "new-link", "--dir", tmp_path / "broker").returncode == 0
+        with (
+            lone_matcher(tmp_path / "broker") as (_, new),
+            Broker(tmp_path, "--matcher-addresses", f"{old},{new}", command="proxy") as broker,
+        ):
+            cluster = broker.caller("op", "ops", roles=["operator"]).ok("GET", "/v1/cluster")
+            assert [each["name"] for each in cluster["matchers"] if each["connected"]] == [new]
+
+
+def test_an_old_log_key_makes_no_ticket(broker):
+    ann = broker.caller("ann", "acme")
+    old = ann.ok("POST", "/v1/tickets")["ticket"]
+    broker.caller_with(None).stream(ticket=old)
+    assert run_command("log", "rotate", "--dir", broker.dir).returncode == 0
+    wait_until(lambda: "sealing with log key 2" in broker.output)
+    assert "not one of this" in refused_stream(broker.caller_with(None), 401, ticket=old)["detail"]
+    broker.caller_with(None).stream(ticket=ann.ok("POST", "/v1/tickets")["ticket"])

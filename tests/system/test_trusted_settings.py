@@ -54,6 +54,7 @@ def test_the_host_may_say_where_a_shared_log_is_once_the_owner_has_chosen_one(fo
         (None, "the trusted settings are missing"),
         ("require_enclave = true", "not in an enclave"),
         ('server_cert = "keys/server.pem"', "nobody may know the server's key"),
+        ('selis_port = 0\nselis_publisher = "acme/gate"', "and so could publish"),
         ('workers = 2\nlog = "nats://127.0.0.1:1"', "must not fork"),
     ],
 )
@@ -67,6 +68,13 @@ def test_a_start_that_is_refused(folder, runtime, config, words):
     result = run_command("proxy", *flags)
     assert (result.returncode, result.stdout) == (1, "")
     assert words in result.stderr
+
+
+@pytest.mark.parametrize("name", ["mrenclave", "matcher_mrenclave", "settings_digest", "cas"])
+def test_an_empty_demand_does_not_turn_attestation_off(folder, name):
+    for flags, variables in [({name: ""}, {}), ({}, {f"PUBSUB_SGX_{name.upper()}": ""})]:
+        with pytest.raises(InvalidSetting, match="does not suit"):
+            load_settings({"dir": folder.path, **flags}, variables)
 
 
 def test_require_enclave_stops_every_role_outside_one(folder):

@@ -59,6 +59,8 @@ def read_deployment(folder: Folder, matchers: int | None) -> Deployment:
         fix = "run `pubsub-sgx init`, or name the broker's folder with --dir"
         raise InvalidSetting(str(folder.config), "this file is missing", fix)
     settings = load_settings({"dir": folder.path}, {})
+    if settings.selis_publisher is not None:
+        raise InvalidSetting("selis_publisher", "the host could publish through it", "unset this")
     if settings.server_cert is not None:
         raise InvalidSetting("server_cert", "under SCONE, CAS makes the server's key", "unset this")
     if settings.matcher_mrenclave:

@@ -28,8 +28,8 @@ class Attestation:
 
     `mrenclave` is its measurement in hex, or several during an upgrade. `settings_digest` also
     pins its trusted settings. `accept_tcb` lists the states of the platform to accept besides
-    `UpToDate`. `collateral` is the URL of a PCCS, or a file with Intel's collateral as JSON;
-    without it, Intel is asked. The host of a debug enclave can read all of it.
+    `UpToDate`. Intel's collateral is read from the JSON file `collateral`, or else fetched from
+    the URL `pccs`, or else from Intel. The host of a debug enclave can read all of it.
     """
 
     mrenclave: str | Collection[str]
@@ -37,6 +37,7 @@ class Attestation:
     accept_tcb: Collection[str] = ()
     allow_debug: bool = False
     collateral: str | os.PathLike[str] | None = None
+    pccs: str | None = None
 
     def __post_init__(self) -> None:
         if not (self.measurements and all(map(_DIGEST.fullmatch, self.measurements))):
@@ -56,13 +57,16 @@ class CasAttestation:
     """A broker under SCONE, whose CA is kept by a CAS. It needs SCONE's command, `scone`.
 
     `cas` is HOST, or HOST:PORT of its REST API. `cas_key` is the hash of its public key: anyone
-    can run a genuine CAS, with a session of any name. With `session_file`, the session must also
-    equal that file. `accept_tcb` is about the platform of the CAS, `allow_debug` about the session.
+    can run a genuine CAS, with a session of any name. A host can also roll its CAS back, and
+    reuse the name. So the session must equal `session_file`, which only its owner may read, or
+    else its CA must have the key `ca_key`, which the owner's attestation reports. `accept_tcb` is
+    about the platform of the CAS, and `allow_debug` about the session.
     """
 
     cas: str
     cas_key: str
     session: str
+    ca_key: str | None = None
     session_file: str | os.PathLike[str] | None = None
     accept_tcb: Collection[str] = ()
     allow_debug: bool = False
@@ -74,6 +78,8 @@ class CasAttestation:
             raise InputError("give the CAS's key hash, as `scone cas show-identification` does")
         if not _WORD.fullmatch(self.session):
             raise InputError("give the session's name, as NAME or NAMESPACE/NAME")
+        if self.session_file is None and not _DIGEST.fullmatch(self.ca_key or ""):
+            raise InputError("give the session's file, or the `ca_key` that its owner has attested")
         _check_tcb(self.accept_tcb)
 
 

@@ -51,7 +51,7 @@ def _report_of(quote: bytes) -> dcap_qvl.SgxEnclaveReport:
 
 
 def _platform_of(quote: bytes, expected: Attestation, now_s: int) -> tuple[str | None, list[str]]:
-    collateral = collateral_for(quote, expected.collateral, now_s)
+    collateral = collateral_for(dcap_qvl.parse_quote(quote), expected, now_s)
     try:
         verified = dcap_qvl.verify(quote, collateral, now_s)
     except ValueError as error:

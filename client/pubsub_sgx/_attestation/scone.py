@@ -4,10 +4,14 @@ Only SCONE's own command can attest a CAS. It then vouches for the certificate b
 CAS's REST API is checked.
 """
 
+import hashlib
 import os
 import ssl
 import subprocess
 from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from pubsub_schemas.enclaves import SCONE
 from pubsub_sgx._attestation.evidence import Proof, get_document
@@ -44,7 +48,20 @@ def attest_cas(expected: CasAttestation, timeout_s: float) -> Proof:
     url = f"https://{address}/v1/values/session={expected.session},secret={_SECRET}"
     ca = str(get_document(url, tls, timeout_s, _CAS_NAME)[0].get("value"))
     _trusting(ca, f"the CAS has no such session, or the session exports no {_SECRET}")
+    facts["ca_key"] = _key_digest(ca)
+    if facts["ca_key"] != (expected.ca_key or facts["ca_key"]).lower():
+        problem = f"the session's CA has the key {facts['ca_key']}"
+        raise AttestationError("wrong_key", f"{problem}; it is not the session that was attested")
     return Proof(ca, facts)
+
+
+def _key_digest(pem: str) -> str:
+    """CAS makes the certificate anew at each update of the session, but keeps its key."""
+    certificate, *others = x509.load_pem_x509_certificates(pem.encode())
+    if others:
+        raise AttestationError("cas", f"{_SECRET} is more than one certificate; check the session")
+    key = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(key).hexdigest()
 
 
 def _trusting(pem: str, problem: str) -> ssl.SSLContext:

@@ -55,7 +55,11 @@ def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
     """
     try:
         certificate = x509.load_der_x509_certificate(der)
-        signer = next((each for each in signers if _has_signed(each, certificate)), None)
+        if _is_ca(certificate):
+            raise invalid_credential("this is a CA's own certificate", "use one that it has signed")
+        # A CA that was renewed with the same key may be listed twice.
+        signed = [each for each in signers if _has_signed(each, certificate)]
+        signer = max(signed, key=lambda each: each.certificate.not_valid_after_utc, default=None)
         if signer is None:
             problem = "the CA that signed the certificate is not listed, or is no longer trusted"
             raise invalid_credential(problem, "get another, or have that CA added to `client_cas`")
@@ -84,6 +88,11 @@ def own_identity(certificate: x509.Certificate) -> Identity:
         return check_identity(orgs[0], names[0], groups, roles)
     except Invalid as error:
         raise invalid_credential(f"the certificate's {error.field} is invalid") from None
+
+
+def _is_ca(certificate: x509.Certificate) -> bool:
+    values = (extension.value for extension in certificate.extensions)
+    return any(isinstance(value, x509.BasicConstraints) and value.ca for value in values)
 
 
 def _has_signed(signer: Signer, certificate: x509.Certificate) -> bool:

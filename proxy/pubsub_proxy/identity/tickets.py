@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 
 import orjson
-from cryptography.fernet import Fernet, InvalidToken
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_schemas.errors import Unauthenticated
@@ -18,8 +18,12 @@ LIFETIME_S = 30
 
 
 class Tickets:
-    def __init__(self, key: bytes) -> None:
-        self._cipher = Fernet(base64.urlsafe_b64encode(key))
+    def __init__(self, keys: list[bytes]) -> None:
+        self.use_keys(keys)
+
+    def use_keys(self, keys: list[bytes]) -> None:
+        """The first makes tickets, and all read them."""
+        self._cipher = MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in keys])
 
     def issue(self, credential: Credential, now_s: float) -> str:
         who = credential.identity

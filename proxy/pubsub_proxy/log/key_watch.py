@@ -16,9 +16,12 @@ _PERIOD_S = 1
 logger = logging.getLogger(__name__)
 
 
-async def watch_keys(log: Log, read_keys: Callable[[], LogKeys]) -> NoReturn:
+async def watch_keys(
+    log: Log, read_keys: Callable[[], LogKeys], on_keys: Callable[[LogKeys], None]
+) -> NoReturn:
     """A file that is wrong, or is half way through being copied, changes nothing."""
     complaint = None
+    on_keys(log.keys)
     while True:
         await asyncio.sleep(_PERIOD_S)
         try:
@@ -32,5 +35,6 @@ async def watch_keys(log: Log, read_keys: Callable[[], LogKeys]) -> NoReturn:
         complaint = None
         if keys != log.keys:
             log.use_keys(keys)
+            on_keys(keys)
             held = ", ".join(map(str, sorted(keys.sealing_keys)))
             logger.info("sealing with log key %d; holding %s", keys.current_id, held)

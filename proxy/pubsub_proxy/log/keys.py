@@ -21,7 +21,7 @@ _KEY_ID_MAX = 2**32 - 1
 @dataclass(frozen=True)
 class LogKeys:
     log_id: bytes
-    # Apart from the sealing keys, so that a rotation leaves every cursor and ticket valid.
+    # Apart from the sealing keys, so that a rotation leaves every cursor valid.
     cursor_key: bytes = field(repr=False)
     sealing_keys: dict[int, bytes] = field(repr=False)  # by key id
     # The key that seals. A higher one is staged: it opens what other proxies may seal with it.
@@ -99,8 +99,14 @@ class LogKeys:
     def writer_key(self, key_id: int, writer_id: bytes) -> bytes:
         return self._derive(self.sealing_keys[key_id], b"writer " + writer_id)
 
-    def ticket_key(self) -> bytes:
-        return self._derive(self.cursor_key, b"ticket")
+    def ticket_keys(self) -> list[bytes]:
+        """The current key's, and a staged one's. Whoever has an old key must not forge a ticket."""
+        usable = sorted(each for each in self.sealing_keys if each >= self.current_id)
+        return [self._derive(self.sealing_keys[each], b"ticket") for each in usable]
+
+    def fingerprint(self) -> bytes:
+        """Of the key that seals. It is no secret."""
+        return self._derive(self.sealing_keys[self.current_id], b"fingerprint")
 
     def _derive(self, key: bytes, purpose: bytes) -> bytes:
         kdf = HKDF(hashes.SHA256(), _KEY_BYTES, salt=self.log_id, info=b"pubsub-sgx " + purpose)

@@ -33,6 +33,7 @@ def admission(settings: EnclaveSettings) -> Admission | None:
             accept_tcb=settings.accept_tcb,
             allow_debug=settings.allow_debug,
             collateral=settings.collateral,
+            pccs=settings.pccs,
         )
     except InputError as error:
         raise InvalidSetting("matcher_mrenclave, accept_tcb", "one is wrong", str(error)) from None

@@ -30,7 +30,7 @@ from pubsub_schemas.errors import BrokerError, Unavailable
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
-_PREFIX = "selis-"
+_PREFIX = "selis:"  # The main port takes no id with a colon.
 _CONNECT_S = 60  # How long a subscription waits for its connection.
 
 
