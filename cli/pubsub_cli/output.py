@@ -45,7 +45,8 @@ def report(findings: Iterable[Finding]) -> None:
 
 
 def status(message: str) -> None:
-    click.echo(_escape(message), err=True)
+    # A progress bar replaces sys.stderr to keep its line clear, and click would write past that.
+    click.echo(_escape(message), file=sys.stderr, err=True)
 
 
 def failure(message: str) -> click.ClickException:
