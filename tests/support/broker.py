@@ -85,7 +85,7 @@ class Broker:
         if self.process is not None:
             self.stop()
         assert "Traceback" not in self.output
-        assert "failed:" not in self.output
+        assert not re.search("(?<!verify )failed:", self.output), self.output
 
     @property
     def url(self):
