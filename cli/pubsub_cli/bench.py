@@ -1,4 +1,4 @@
-"""`pubsub-sgx bench`: measure the matcher, its peers and the whole broker."""
+"""`pubsub-sgx bench`: measure the matcher, its peers, the whole broker and pipelines."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ import click
 from pubsub_cli import bench_broker
 from pubsub_cli.interpreters import find_interpreter, matcher_environment
 from pubsub_cli.output import counted, failure, status
-from pubsub_loadgen import dataset, workloads
-from pubsub_loadgen.broker import cluster
+from pubsub_loadgen import dataset, pipelines, workloads
 from pubsub_loadgen.broker import experiments as broker_experiments
 from pubsub_loadgen.engine import experiments as engine_experiments
 from pubsub_loadgen.engine import single
@@ -30,8 +29,8 @@ from pubsub_schemas.errors import Invalid
 from pubsub_sgx._files.events import read_values
 
 _ENGINE_EXPERIMENTS = {"peers": peer_experiments.peers, **engine_experiments.EXPERIMENTS}
-_BROKER_EXPERIMENTS = {**broker_experiments.EXPERIMENTS, "proxies": cluster.proxies}
-_NAMES = [*_ENGINE_EXPERIMENTS, *_BROKER_EXPERIMENTS]
+_OTHER_EXPERIMENTS = {**broker_experiments.EXPERIMENTS, **pipelines.EXPERIMENTS}
+_NAMES = [*_ENGINE_EXPERIMENTS, *_OTHER_EXPERIMENTS]
 _ROWS = click.IntRange(1, 5_000_000)
 _NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -49,7 +48,7 @@ _pypy_option = click.option(
 
 @click.group()
 def bench() -> None:
-    """Measure the matcher, its peers and the whole broker."""
+    """Measure the matcher, its peers, the whole broker and pipelines."""
 
 
 @bench.command()
@@ -142,7 +141,7 @@ for command in (bench_broker.broker, bench_broker.wrk_script, bench_broker.gorep
 def _experiment(name: str, runtime: Runtime) -> Callable[[bool], Result]:
     if name in _ENGINE_EXPERIMENTS:
         return partial(_ENGINE_EXPERIMENTS[name], runtime)
-    return _BROKER_EXPERIMENTS[name]
+    return _OTHER_EXPERIMENTS[name]
 
 
 def _runtime(pypy: str | None) -> Runtime:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import logging
 import math
+import os
 import secrets
 import signal
 from collections import Counter
@@ -16,13 +17,15 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.connection import Connect, demanded_enclave, with_connection
 from pubsub_cli.inputs import InputFile, with_file_options, with_flag
 from pubsub_cli.output import counted, failure, print_json_lines, status
 from pubsub_cli.process import prepare_process
+from pubsub_cli.settings import Settings, with_settings
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.shards import parse_shard
+from pubsub_sgx import Attestation, PubSubError
 from pubsub_sgx._files.errors import InvalidFile
 from pubsub_sgx._files.events import read_events
 from pubsub_sgx._files.options import Options
@@ -85,6 +88,8 @@ def run(definition: Path, data: IO[bytes] | None, connect: Connect, **options: A
         if options.pop(name) is not None:
             flag = "--" + name.replace("_", "-")
             raise click.UsageError(f"{flag} {'is not for' if data else 'needs'} --input")
+    if data is None and reading != Options():
+        raise click.UsageError("the options for reading a file need --input")
     prepare_process()
     counts = (
         _serve(plan, connect, **options) if data is None else _run(plan, data, reading, **options)
@@ -109,6 +114,9 @@ def _run(
     from pubsub_pipelines._worker.sealing import KEY_BYTES, signing_key
     from pubsub_sgx._core import codec
 
+    for path in filter(None, (set_aside, audit)):
+        if path.exists() and os.path.samestat(path.stat(), os.fstat(data.fileno())):
+            raise failure(f"{path}: this is the input; name another file to write")
     with ExitStack() as stack:
         trail = None
         if audit is not None:
@@ -178,7 +186,9 @@ def _serve(
 @click.option("--deadline", metavar="TIME", help="[default: output.deadline]")
 @click.option("--delays", is_flag=True, help="Print each result's delay, as NDJSON.")
 @_shard
+@with_settings("mrenclave", "accept_tcb", "allow_debug", "collateral")
 def verify(
+    settings: Settings,
     definition: Path,
     audit: IO[bytes] | None,
     results: Path | None,
@@ -203,7 +213,13 @@ def verify(
                 raise click.UsageError("give --audit, or --results that have the trail among them")
             published.writelines(verifier.published_trail(Stamp(plan.name, shard), _read(results)))
             published.seek(0)
-        report = verifier.verify(plan, audit or published, _read(results) if results else None, key)
+        try:
+            demanded = demanded_enclave(settings)  # A CAS vouches for a broker, not for a trail.
+            enclave = demanded if isinstance(demanded, Attestation) else None
+            got = _read(results) if results else None
+            report = verifier.verify(plan, audit or published, got, key, enclave)
+        except PubSubError as error:
+            raise failure(str(error)) from None
 
     for first, count, delay_ms in report.delays if delays else ():
         print_json_lines({"result": n, "delay_ms": delay_ms} for n in range(first, first + count))

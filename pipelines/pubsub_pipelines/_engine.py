@@ -62,7 +62,9 @@ class Engine:
         self.skipped: Counter[str] = Counter()
         self._memory_mib = memory_mib
         self._free_bytes = memory_mib * MIB
-        self._timeline = Timeline(plan.timing, plan.wanted)
+        self._timeline = Timeline(
+            plan.timing, plan.wanted, any(len(s.sources) > 1 for s in plan.steps)
+        )
         self._unseen = {name for name in plan.input_fields if isinstance(name, str)}
 
     @property
@@ -80,6 +82,11 @@ class Engine:
     @property
     def has_ended(self) -> bool:
         return self._timeline.progress.watermark == END
+
+    @property
+    def appetite(self) -> int:
+        """How many events are worth a round, which may have to go through all that steps carry."""
+        return max(step.operator.carried_rows for step in self.plan.steps)
 
     def push(self, batch: Batch, now_ns: int) -> Outcome:
         self._unseen = {name for name in self._unseen if not batch.field(name).present().any()}

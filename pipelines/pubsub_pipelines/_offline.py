@@ -42,11 +42,15 @@ class Run:
         return None if plan.wanted is None else plan.input_fields | plan.wanted
 
     def outcomes(self, batches: Iterable[Batch]) -> Iterator[Outcome]:
-        engine = self.engine
+        engine, gathered, count = self.engine, [], 0
         for batch in batches:
-            if len(batch := batch.where(matches(engine.plan.filter, batch))):
-                yield engine.push(batch, time.time_ns())
+            gathered.append(batch.where(matches(engine.plan.filter, batch)))
+            if (count := count + len(gathered[-1])) > engine.appetite // 2:
+                yield engine.push(Batch.concat(gathered), time.time_ns())
                 engine.check_memory()
+                gathered, count = [], 0
+        if count:
+            yield engine.push(Batch.concat(gathered), time.time_ns())
         yield engine.finish(time.time_ns())
 
     def results(

@@ -57,7 +57,7 @@ class Pipeline:
 
     def check(self) -> Self:
         """Raise PipelineError, which names the step at fault, unless it can run."""
-        Plan(self._document)
+        self._plan()
         return self
 
     def input(self, **options: Any) -> Self:
@@ -119,7 +119,7 @@ class Pipeline:
                 for notice in aside.notices():
                     set_aside({"kind": aside.kind, **notice})
 
-        run = Run(Plan(self._document), memory_mib)
+        run = Run(self._plan(), memory_mib)
         wanted = None if set_aside else run.wanted
         with ExitStack() as stack:
             if isinstance(events, str | os.PathLike):
@@ -150,7 +150,10 @@ class Pipeline:
     ) -> None:
         """Be the worker, with its checkpoint and audit trail in `state`, until `stop` is set."""
         job = Job(Path(state), None, shard, memory_mib, stop=stop or threading.Event())
-        serve(Plan(self._document), client, job, lambda key: logger.info("audit key %s", key))
+        serve(self._plan(), client, job, lambda key: logger.info("audit key %s", key))
+
+    def _plan(self) -> Plan:
+        return Plan(self._document)
 
     def _step(self, op: str, **options: Any) -> Self:
         given = {name.removesuffix("_"): v for name, v in options.items() if v is not None}

@@ -54,8 +54,12 @@ class Progress:
 
 
 class Timeline:
-    def __init__(self, timing: Timing | None, wanted: frozenset[Name] | None) -> None:
-        """Of each event it keeps the `wanted` fields, or all."""
+    def __init__(self, timing: Timing | None, wanted: frozenset[Name] | None, merges: bool) -> None:
+        """Of each event it keeps the `wanted` fields, or all.
+
+        Without event time, a pipeline that `merges` streams orders them by place in the input.
+        """
+        self._merges = merges
         self._timing = timing
         self._wanted = wanted
         self.progress = Progress()
@@ -74,7 +78,7 @@ class Timeline:
         first, progress.position = progress.position, progress.position + len(batch)
         if timing is None:
             progress.watermark = progress.front = progress.position
-            self._hold(batch.timed(np.arange(first, progress.position)))
+            self._hold(batch.timed(np.arange(first, progress.position)) if self._merges else batch)
             return Refused(Batch.empty(), [])
 
         times, valid = _read_times(batch, timing)
@@ -103,6 +107,8 @@ class Timeline:
     def release(self) -> Batch:
         """The events that the watermark has passed."""
         runs, self.held, passed = self.held, [], []
+        if self._timing is None:
+            return Batch.concat(runs)
         for run in runs:
             count = int(np.searchsorted(run.times, self.progress.watermark))
             passed.append(run.take(slice(count)))

@@ -6,6 +6,7 @@ A faulty worker has the key, so most tests here sign what they have tampered wit
 import io
 import random
 
+import dcap_qvl
 import pytest
 
 from pubsub_pipelines import Pipeline, PipelineError
@@ -17,6 +18,8 @@ from pubsub_pipelines._offline import Run
 from pubsub_pipelines._operators.windows import Windows
 from pubsub_pipelines._worker.sealing import signing_key
 from pubsub_schemas.times import SECOND_NS
+from pubsub_sgx import Attestation, AttestationError
+from support import quotes
 from support.cases import rule
 from support.pipelines import KEY, plan_of
 
@@ -42,8 +45,8 @@ def audited(pipeline=PIPELINE, plan=None):
     return file.getvalue(), results
 
 
-def checked(written, results=None, pipeline=PIPELINE, signer=PUBLIC):
-    return verify(plan_of(pipeline), io.BytesIO(written), results, signer)
+def checked(written, results=None, pipeline=PIPELINE, key=PUBLIC, enclave=None):
+    return verify(plan_of(pipeline), io.BytesIO(written), results, key, enclave)
 
 
 def segments(rounds):
@@ -210,24 +213,36 @@ def test_the_definition_and_the_key_must_be_the_right_ones():
     with pytest.raises(PipelineError, match="another definition"):
         checked(written, pipeline=PIPELINE.select(["k"]))
     with pytest.raises(PipelineError, match="another key"):
-        checked(written, signer="0" * 64)
+        checked(written, key="0" * 64)
     with pytest.raises(PipelineError, match=f"anyone can sign.*{PUBLIC}"):
-        checked(written, signer=None)
+        checked(written, key=None)
+
+
+def test_a_quote_binds_the_key_and_the_definition(monkeypatch, tmp_path):
+    """The quotes are made here, under a root of the tests' own. No enclave is involved."""
+    collateral = quotes.collateral_file(tmp_path)
+    enclave = Attestation(quotes.MRENCLAVE, collateral=collateral)
     with pytest.raises(PipelineError, match="no quote"):
-        checked(written, signer=lambda quote, report_data: None)
+        checked(audited()[0], key=None, enclave=enclave)
 
-
-def test_a_quote_is_asked_for_and_checked_over_the_key_and_the_definition(monkeypatch):
-    """The quote is a stand-in that repeats its report data. No enclave is involved."""
+    monkeypatch.setattr(dcap_qvl, "verify", quotes.verify_under_our_root)
     monkeypatch.setattr(trail, "in_enclave", lambda runtime: True)
-    monkeypatch.setattr(trail, "gramine_quote", lambda report_data: report_data)
-    asked = []
-    written, _ = audited()
-    checked(written, signer=lambda *both: asked.append(both))
-    header = trail.Trail(io.BytesIO(written)).header
-    assert asked == [(header.report_data, header.report_data)]
-    others = [header._replace(key="0" * 64), header._replace(definition="0" * 64)]
-    assert header.report_data not in [other.report_data for other in others]
+    monkeypatch.setattr(trail, "gramine_quote", quotes.quote)
+    written, results = audited()
+    assert checked(written, results, key=None, enclave=enclave).has_ended
+    with pytest.raises(AttestationError, match="the enclave measures"):
+        checked(written, key=None, enclave=Attestation("0" * 64, collateral=collateral))
+
+    genuine = bytes.fromhex(trail.Trail(io.BytesIO(written)).header.quote)
+    monkeypatch.setattr(trail, "gramine_quote", lambda report_data: genuine)
+    other = PIPELINE.select(["k"])
+    with pytest.raises(AttestationError, match="made for another key"):
+        checked(audited(other)[0], pipeline=other, key=None, enclave=enclave)
+    forged = trail.Signer(signing_key(b"1" * 32)).begin(
+        plan_of(PIPELINE).digest, "", None, published=False
+    )
+    with pytest.raises(AttestationError, match="made for another key"):
+        checked(forged, key=None, enclave=enclave)
 
 
 def test_any_records_survive_packing():

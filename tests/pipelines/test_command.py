@@ -66,6 +66,12 @@ def test_a_faulty_input_is_named_by_line(tmp_path):
     assert "in.ndjson, line 2, column 10: JSON has no NaN" in done.stderr
 
 
+def test_it_does_not_write_over_its_input(tmp_path):
+    (data := tmp_path / "in.ndjson").write_text("{}")
+    done = run_command("pipeline", "run", SUM, "--input", data, "--set-aside", data)
+    assert (done.returncode, data.read_text()) == (1, "{}")
+
+
 def test_two_workers_cannot_share_a_folder(tmp_path):
     holder = (
         "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'a'), fcntl.LOCK_EX); input('\\n')"

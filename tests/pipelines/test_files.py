@@ -17,7 +17,7 @@ from pubsub_sgx._files.options import Options
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARS", 600)
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 2400)
     monkeypatch.setattr(text, "SAMPLE_CHARS", 600)
     monkeypatch.setattr(text, "_CHUNK_BYTES", 256)
 
@@ -46,9 +46,9 @@ def agree(content, options=None):
 
 def table(odd, delimiter=",", decimal="."):
     rows = [["id", "n", "x", "ok", "none"]]
-    rows += [[f"t{n}", str(n - 9), f"{n}{decimal}25", "true", ""] for n in range(200)]
+    rows += [[f"t{n}", str(n - 9), f"{n}{decimal}25", "true", ""] for n in range(400)]
     lines = [delimiter.join(row) for row in rows]
-    lines.insert(150, odd)
+    lines.insert(300, odd)
     return "\n".join(lines) + "\n"
 
 
@@ -105,17 +105,20 @@ def test_a_plain_table_is_read_as_columns_and_only_those_wanted():
         *("", " ", "[1]", "5", "{", '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800"}', "{} {}"),
         *('{"a": 1, "a": 2}', '{"a": 1, "a": "\\u003a"}', '{"a": {"b": 1, "b": 1}}', '{\n"a": 1}'),
         *(f'{{"a": {2**64}}}', f'{{"a":[{-(2**63) - 1}]}}', f'{{"a": {2**64 - 1}}}', '[{"a": 1}]'),
+        '{"a": [{}\n{}]}\n{}, 0, {}',
         '{"a":' * 300 + "1" + "}" * 300,
     ],
 )
 def test_json_lines(odd):
     rng = random.Random(1)
-    lines = [json.dumps({"at": "12:00", "n": n, "x": rng.random()}) for n in range(60)]
-    agree("\n".join([*lines[:40], odd, *lines[40:]]))
+    lines = [json.dumps({"at": "12:00", "n": n, "x": rng.random()}) for n in range(160)]
+    agree("\n".join([*lines[:90], odd, *lines[90:]]))
 
 
 def test_one_long_line_and_no_line_at_all():
     agree(json.dumps([{"n": n} for n in range(500)]))
-    agree(json.dumps({"n": "x" * 2000}) + "\n{}")
+    agree(json.dumps({"n": "x" * 9000}) + "\n{}")
+    agree(table("x" * 9000 + ",1,2,,"))
+    agree(table("\ufeffa,1,2,,"))
     agree("")
     agree("a,b\n")

@@ -58,6 +58,7 @@ def test_nothing_outside_is_in_reach():
         ("return { string.rep('', 1 << 50) }", "limit of instructions"),
         ("local s = 'x' while true do s = s .. s end", "limit of memory"),
         ("local t = {} while true do t[#t + 1] = ('x'):rep(999) .. #t end", "limit of memory"),
+        ("local t = {} for n = 50, 0, -1 do t[1 << n] = 1 end table.insert(t, 1, 1)", "limit of i"),
         ("seen = 1", "a global cannot be changed"),
         ("string.seen = 1", "string cannot be changed"),
         ("return { a = ('%p'):format('x') }", "no %p"),

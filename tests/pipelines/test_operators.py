@@ -235,6 +235,13 @@ def test_without_time_steps_go_by_the_order_of_arrival():
     assert run(pipeline, events, random.Random(1)).results == expected
 
 
+def test_without_time_a_union_keeps_the_order_of_arrival():
+    events = [{"n": n} for n in range(50)]
+    pipeline = Pipeline("p").map({"n": "-n"}, name="minus").union("minus", "input")
+    found = run(pipeline, events, random.Random(1)).results
+    assert [each["n"] for each in found] == [sign * n for n in range(50) for sign in (-1, 1)]
+
+
 def test_select_keeps_values_as_they_came():
     events = [{"a": {"b": v}, "c": 1} for v in (1, 1.0, 10**30, None, "x", [1, {}])] + [{"a": 1}]
     found = run(Pipeline("p").select({"b": "a.b"}), events).results

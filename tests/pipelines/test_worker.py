@@ -14,7 +14,7 @@ import pytest
 from pubsub_pipelines import Pipeline, PipelineError
 from pubsub_pipelines._audit.verify import verify
 from pubsub_pipelines._worker import folder, ledger, worker
-from pubsub_sgx import Client
+from pubsub_sgx import Client, UnavailableError
 from support.broker import COMMAND, WAIT_S, Broker, first_line, run_command, wait_until
 from support.cases import rule
 from support.pipelines import plan_of, run
@@ -54,7 +54,7 @@ class Org:
 
     def serve(self, pipeline, client=None, **options):
         """Until the input has been quiet for a moment."""
-        job = worker.Job(**{"state": self.state, "until_idle_s": 0.6} | options)
+        job = worker.Job(**{"state": self.state, "until_idle_s": 0.9} | options)
         with client or self.client() as client:
             return worker.serve(plan_of(pipeline), client, job, self._started)
 
@@ -238,17 +238,38 @@ def test_the_idle_timeout_closes_the_last_window_and_finds_silence(org):
 def test_an_outage_is_not_idle_time(broker, tmp_path):
     org = Org(broker, tmp_path)
     org.gateway.publish({"n": 1})
-    options = {"client": org.client(retry_for_s=0), "until_idle_s": 1.5}
+    options = {"client": org.client(retry_for_s=0), "until_idle_s": 1.9}
     (thread := threading.Thread(target=org.serve, args=[COPY], kwargs=options)).start()
     org.listen().take(1)
     wait_until(lambda: hasattr(org, "key"))
     broker.stop()
-    thread.join(2)
+    thread.join(2.5)
     assert thread.is_alive()
     broker.start()
     org.gateway.publish({"n": 2})
     thread.join(WAIT_S)
     assert org.results() == [{"n": 1}, {"n": 2}]
+
+
+def test_it_outlasts_a_broker_that_is_away_when_it_publishes(org, monkeypatch):
+    def unanswered(client, *arguments, **options):
+        monkeypatch.undo()
+        client.publish(*arguments, **options)
+        raise UnavailableError("gave up")
+
+    org.gateway.publish({"n": 1})
+    monkeypatch.setattr(Client, "publish", unanswered)
+    org.serve(COPY)
+    assert org.results() == [{"n": 1}]
+
+
+def test_a_clean_stop_leaves_nothing_in_doubt(org, monkeypatch):
+    org.gateway.publish(readings(50))
+    org.serve(SUMS)
+    before = org.published()
+    monkeypatch.setattr(ledger, "KEY_TRUSTED_NS", 0)
+    org.serve(SUMS)
+    assert org.published() == before
 
 
 def test_a_result_that_the_broker_refuses_does_not_hold_up_the_rest(org):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._engine import Engine
-from pubsub_pipelines._plan import Plan
 from pubsub_pipelines._worker.sealing import seal, unseal
 from pubsub_schemas.times import SECOND_NS, format_time, parse_time
 from support.cases import ROOT
@@ -22,7 +21,7 @@ class Ran(NamedTuple):
 
 
 def plan_of(pipeline):
-    return Plan(pipeline._document)
+    return pipeline._plan()
 
 
 def stamp(seconds):

@@ -78,6 +78,7 @@ class Trail:
         body, signature = self._next() or (b"", b"")
         try:
             self.header = Header(**orjson.loads(body))
+            bytes.fromhex(self.header.quote or "")
             self._key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.header.key))
         except (ValueError, TypeError):
             raise self._broken("this is not the start of an audit trail") from None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import binascii
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -17,9 +18,8 @@ from pubsub_pipelines._plan import AUDIT, Plan
 from pubsub_pipelines._timeline import END
 from pubsub_pipelines._worker.stamps import SEGMENT, Stamp
 from pubsub_schemas.paths import Event
-
-# Takes a quote and what it must say, and raises unless a trusted enclave made it.
-CheckQuote = Callable[[bytes, bytes], object]
+from pubsub_sgx import Attestation
+from pubsub_sgx._attestation.quotes import verify_quote
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,19 @@ class Report:
 
 
 def verify(
-    plan: Plan, file: IO[bytes], results: Iterable[Event] | None, signer: str | CheckQuote | None
+    plan: Plan,
+    file: IO[bytes],
+    results: Iterable[Event] | None,
+    key: str | None,
+    enclave: Attestation | None = None,
 ) -> Report:
-    """`signer` is the audit key, or a check of the enclave. Raises PipelineError."""
+    """The signer must have that key, or be that enclave. Raises PipelineError, AttestationError."""
     trail = Trail(file)
     header = trail.header
     if header.definition != plan.digest.hex():
         fix = "give the definition that the worker ran"
         raise PipelineError("audit segment 0", "this trail is of another definition", fix)
-    _check_signer(header, signer)
+    _check_signer(header, key, enclave)
     if results is not None and header.published:
         results = filter(Stamp(plan.name, header.shard).is_on, results)
     replay = Replay(plan, None if results is None else iter(results))
@@ -70,16 +74,16 @@ def published_trail(stamp: Stamp, events: Iterable[Event]) -> Iterator[bytes]:
                 raise PipelineError("results", problem, "subscribe to whole events") from None
 
 
-def _check_signer(header: Header, signer: str | CheckQuote | None) -> None:
-    if signer is None:
-        fix = f"if you know that the worker's key is {header.key}, give it with --key"
+def _check_signer(header: Header, key: str | None, enclave: Attestation | None) -> None:
+    if key is None and enclave is None:
+        fix = f"give --mrenclave or, if you know that the worker's key is {header.key}, --key"
         raise PipelineError("audit segment 0", "anyone can sign a trail", fix)
-    if isinstance(signer, str):
-        if signer.lower() != header.key:
-            fix = "give the key that the worker printed when it started"
-            raise PipelineError("audit segment 0", "another key signed this trail", fix)
-    elif header.quote is None:
+    if key is not None and key.lower() != header.key:
+        fix = "give the key that the worker printed when it started"
+        raise PipelineError("audit segment 0", "another key signed this trail", fix)
+    if enclave is None:
+        return
+    if header.quote is None:
         problem = "this trail has no quote, as its worker was not under Gramine on SGX"
         raise PipelineError("audit segment 0", problem, "check its key instead, with --key")
-    else:
-        signer(bytes.fromhex(header.quote), header.report_data)
+    verify_quote(bytes.fromhex(header.quote), header.report_data, enclave, int(time.time()))

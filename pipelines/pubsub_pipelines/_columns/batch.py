@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pubsub_pipelines._columns.column import MISSING, Array, Column, Missing, objects
+from pubsub_pipelines._columns.column import MISSING, Array, Column, Missing, objects, stable_order
 from pubsub_schemas.paths import Event, Key, Meta, values_at
 
 
@@ -31,7 +31,7 @@ def top_name(key: Key) -> Name:
 
 
 class Batch:
-    """Between operators, `times` is sorted. Without event time it is the place in the input."""
+    """Between operators, `times` is sorted."""
 
     def __init__(self, times: Array, columns: Mapping[Any, Column]) -> None:
         self.times = times
@@ -93,7 +93,7 @@ class Batch:
 
     def in_time_order(self) -> Batch:
         """Events of the same time keep their order."""
-        return self if is_sorted(self.times) else self.take(np.argsort(self.times, kind="stable"))
+        return self if is_sorted(self.times) else self.take(stable_order(self.times))
 
     def timed(self, times: Array) -> Batch:
         batch = Batch(times, self.columns)

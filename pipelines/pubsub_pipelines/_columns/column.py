@@ -102,7 +102,7 @@ class Column:
     def nbytes(self) -> int:
         """For objects, an estimate from a sample."""
         if self.is_typed:
-            return int(self.data.get_total_buffer_size())
+            return int(self.data.nbytes)
         sample = self.data[:: max(1, len(self) // _SAMPLE_ROWS)]
         return int(self.data.nbytes + sum(map(size_of, sample)) * len(self) / max(1, len(sample)))
 
@@ -210,6 +210,18 @@ def magnitude(values: Array) -> Any:
         return 0
     low, high = np.array([values.min(), values.max()], values.dtype).tolist()
     return max(-low, high)
+
+
+def stable_order(values: Array) -> Array:
+    """Integers that leave room for their row's number are sorted with it, several times as fast."""
+    bits = len(values).bit_length()
+    if values.dtype == np.int64 and len(values):
+        low = int(values.min())
+        if (int(values.max()) - low) << bits < INT64_LIMIT:
+            packed = (values - low) << bits | np.arange(len(values))
+            packed.sort()
+            return np.asarray(packed & ((1 << bits) - 1))
+    return np.argsort(values, kind="stable")
 
 
 def size_of(value: Any) -> int:

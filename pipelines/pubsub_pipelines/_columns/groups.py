@@ -66,11 +66,6 @@ def group(columns: Sequence[Column], rows: int, within: Groups | None = None) ->
     return groups
 
 
-def order_by(ids: Array, count: int) -> Array:
-    """A stable sort. NumPy sorts 16-bit integers by radix, which is several times as fast."""
-    return np.argsort(ids.astype(np.uint16) if count <= 2**16 else ids, kind="stable")
-
-
 def expand(counts: Array) -> tuple[Array, Array]:
     """For [2, 0, 3]: the rows [0, 0, 2, 2, 2], and the turns [0, 1, 0, 1, 2]."""
     rows = np.repeat(np.arange(len(counts)), counts)

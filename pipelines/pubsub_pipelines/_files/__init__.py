@@ -25,5 +25,5 @@ def read_batches(
     """Fields that are not `wanted` may be left out. Raises InvalidFile."""
     text = Text(source, options.encoding)
     if is_table(text, options, str(getattr(source, "name", ""))):
-        return read_rows(text.lines(), detect_layout(text.sample(), options), wanted, warn)
+        return read_rows(text.chunks(), detect_layout(text.sample(), options), wanted, warn)
     return read_json(text.chunks())

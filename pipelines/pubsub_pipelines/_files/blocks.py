@@ -7,10 +7,10 @@ from itertools import islice
 
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import pa, pc
-from pubsub_schemas.limits import MIB
+from pubsub_schemas.limits import KIB
 from pubsub_schemas.paths import Event
 
-BLOCK_CHARS = MIB
+BLOCK_CHARS = 512 * KIB
 
 _EVENTS_AT_ONCE = 4096
 
@@ -22,7 +22,7 @@ def in_batches(events: Iterable[Event]) -> Iterator[Batch]:
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[str]:
-    """Each ends with a line, unless the text or the room in a block ends first."""
+    """Each ends with a line, unless that line is longer than a block."""
     gathered, size = [], 0
     for piece in pieces:
         gathered.append(piece)
@@ -32,7 +32,7 @@ def blocks(pieces: Iterable[str]) -> Iterator[str]:
             gathered, size = [text[end:]], size - end
             yield text[:end]
     if size:
-        yield "".join(gathered)
+        yield "".join(gathered).removesuffix("\n") + "\n"
 
 
 def has(block: str, pattern: str) -> bool:

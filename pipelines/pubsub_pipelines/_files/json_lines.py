@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Iterator
 from itertools import chain, repeat
 
+import numpy as np
 import orjson
 
 from pubsub_pipelines._columns.batch import Batch
@@ -28,7 +30,7 @@ def read_json(chunks: Iterator[str]) -> Iterator[Batch]:
             blank = chain(repeat("\n" * BLOCK_CHARS, full), ["\n" * rest])
             yield from in_batches(_any(chain(blank, [block], unread)))
             return
-        lines += block.count("\n")
+        lines += _count(block.encode(), "\n")
         if events:
             yield Batch.of_events(events)
 
@@ -36,13 +38,23 @@ def read_json(chunks: Iterator[str]) -> Iterator[Batch]:
 def _plain(block: str) -> list[Event] | None:
     if has(block, _HARD):
         return None
+    # One array parses faster than many lines. If a number that the file cannot know then stands at
+    # every second place, each line was one whole value.
+    data, between = block.strip("\n").encode(), secrets.randbits(30)
+    breaks = _count(data, "\n")
     try:
-        events = list(map(orjson.loads, filter(None, block.split("\n"))))
+        values = orjson.loads(b"[%s]" % data.replace(b"\n", b"\n,%d," % between))
+        events: list[Event] = values[::2]
         # orjson keeps one of a repeated key, and so loses a colon.
-        is_whole = orjson.dumps(events).count(b":") == block.count(":")
+        is_whole = _count(orjson.dumps(events), ":") == _count(data, ":")
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
-    return events if is_whole and set(map(type, events)) <= {dict} else None
+    is_plain = is_whole and values[1::2] == [between] * breaks and set(map(type, events)) <= {dict}
+    return events if is_plain else None
+
+
+def _count(data: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def _any(chunks: Iterator[str]) -> Iterator[Event]:

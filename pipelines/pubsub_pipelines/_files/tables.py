@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from typing import Any
 
 import pyarrow.csv
@@ -17,6 +17,7 @@ from pubsub_pipelines._files.blocks import blocks, has, in_batches
 from pubsub_sgx._files import cells, layout
 from pubsub_sgx._files.errors import Warn
 from pubsub_sgx._files.tables import read_table
+from pubsub_sgx._files.text import RECORD_CHARS_MAX, too_long
 
 _HEAD_ROWS = 100
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # What `str.strip` removes.
@@ -27,30 +28,39 @@ class _NotPlain(Exception):
 
 
 def read_rows(
-    lines: Iterator[str], table: layout.Layout, wanted: Collection[Name] | None, warn: Warn
+    chunks: Iterator[str], table: layout.Layout, wanted: Collection[Name] | None, warn: Warn
 ) -> Iterator[Batch]:
-    def by_client(some: Iterable[str], skipped: int = 0) -> Iterator[Batch]:
+    def by_client(texts: Iterable[str], skipped: int = 0) -> Iterator[Batch]:
         rest = replace(table, first_line=skipped + 1, titles=()) if skipped else table
-        rows = read_table(chain(repeat("", skipped), some), rest, warn)
+        rows = read_table(chain(repeat("", skipped), _lines(texts, skipped)), rest, warn)
         return in_batches(event for event, _ in rows)
 
-    reader = _BlockReader(table, wanted)
-    head = list(islice(lines, table.first_line + _HEAD_ROWS))
-    if not reader.is_plain("".join(head[table.first_line - 1 :])):
-        yield from by_client(chain(head, lines))
+    reader, unread = _BlockReader(table, wanted), blocks(chunks)
+    first, count = next(unread, ""), table.first_line + _HEAD_ROWS
+    *head, others = first.split("\n", count)
+    if len(head) < count or not reader.is_plain("\n".join(head[table.first_line - 1 :]) + "\n"):
+        yield from by_client(chain([first], unread))
         return
-    yield from by_client(head)  # It has checks and warnings for the first rows.
-    unread, count = blocks(lines), len(head)
-    for block in unread:
+    yield from by_client([first.removesuffix(others)])  # It has warnings about the first rows.
+    for block in filter(None, chain([others], unread)):
         try:
             batch = reader.read(block)
         except (_NotPlain, pa.ArrowInvalid):
-            rest = (text.removesuffix("\n").split("\n") for text in chain([block], unread))
-            yield from by_client((line + "\n" for some in rest for line in some), count)
+            yield from by_client(chain([block], unread), count)
             return
         count += block.count("\n")
         if len(batch):
             yield batch
+
+
+def _lines(texts: Iterable[str], count: int) -> Iterator[str]:
+    started = ""
+    for text in texts:
+        lines = (started + text).split("\n")
+        if len(started := lines.pop()) > RECORD_CHARS_MAX:
+            raise too_long(count + 1)
+        count += len(lines)
+        yield from (line.removeprefix("\ufeff") + "\n" for line in lines)
 
 
 class _BlockReader:
@@ -76,13 +86,16 @@ class _BlockReader:
         has_quotes = self._table.quoted and '"' in block
         return (
             len(self._table.columns) == self._table.width
+            and self._table.delimiter.isascii()
+            and block.endswith("\n")
+            and "\ufeff" not in block
             and not has(block, self._no_data)
             and (not has_quotes or has(block, self._simply_quoted))
         )
 
     def read(self, block: str) -> Batch:
         """Raises _NotPlain or ArrowInvalid."""
-        if not self.is_plain(block) or not self._table.delimiter.isascii():
+        if not self.is_plain(block):
             raise _NotPlain
         data, csv = block.encode(), pa.csv
         every, names = [c.name for c in self._table.columns], [c.name for c in self._columns]

@@ -13,8 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pubsub_pipelines._columns.batch import Batch
-from pubsub_pipelines._columns.column import FLOAT_EXACT, INT64_LIMIT, Array, Column, magnitude
-from pubsub_pipelines._columns.groups import Groups, group, order_by
+from pubsub_pipelines._columns.column import (
+    FLOAT_EXACT,
+    INT64_LIMIT,
+    Array,
+    Column,
+    magnitude,
+    stable_order,
+)
+from pubsub_pipelines._columns.groups import Groups, group
 
 Bag = Batch
 VALUE, LABEL = "value", "label"
@@ -90,7 +97,7 @@ class Largest(AllNumbers):
     keep: int
 
     def pack(self, bag: Bag, count: int) -> Bag:
-        order = by_group_and_value(bag, count, descending=True)
+        order = by_group_and_value(bag, descending=True)
         owners = bag.times[order]
         ranks = np.arange(len(bag)) - np.searchsorted(owners, np.arange(count))[owners]
         return bag.take(order[ranks < self.keep])
@@ -104,14 +111,14 @@ class Distinct(Accumulator):
         return bag.take(group([bag.field(VALUE)], len(bag), Groups(bag.times, count)).firsts)
 
 
-def by_group_and_value(bag: Bag, count: int, *, descending: bool = False) -> Array:
+def by_group_and_value(bag: Bag, *, descending: bool = False) -> Array:
     values = bag.field(VALUE).numbers.values
     if values.dtype == object and magnitude(values) < FLOAT_EXACT:
         values = values.astype(np.float64)
     if descending:
         values = ~values if values.dtype == np.int64 else -values  # -(-2**63) would overflow.
-    order = np.argsort(values, kind="stable")
-    return order[order_by(bag.times[order], count)]
+    order = stable_order(values)
+    return order[stable_order(bag.times[order])]
 
 
 def _bag(owners: Array, values: Array) -> Bag:

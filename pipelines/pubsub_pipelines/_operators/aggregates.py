@@ -70,7 +70,7 @@ def _mean(count: int, integers: Bag, floats: Bag, counts: Bag) -> Column:
 
 
 def _median(count: int, bag: Bag) -> Column:
-    order = by_group_and_value(bag, count)
+    order = by_group_and_value(bag)
     owners, firsts, sizes = np.unique(bag.times[order], return_index=True, return_counts=True)
     low, high = (bag.field(VALUE).take(order[firsts + n // 2]) for n in (sizes - 1, sizes))
     even = np.flatnonzero(sizes % 2 == 0)

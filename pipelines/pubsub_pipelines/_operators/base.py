@@ -66,6 +66,11 @@ class Operator(ABC):
         held = (each for v in self.state.values() for each in (v if type(v) is list else [v]))
         return sum(each.nbytes for each in held if isinstance(each, Batch))
 
+    @property
+    def carried_rows(self) -> int:
+        """How many rows of its state every run goes through."""
+        return 0
+
     def read(self, keys: Iterable[Key]) -> None:
         self.reads.update(map(top_name, keys))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from pubsub_pipelines._columns.batch import Batch
-from pubsub_pipelines._columns.column import Array, Column
-from pubsub_pipelines._columns.groups import expand, group, order_by
+from pubsub_pipelines._columns.column import Array, Column, stable_order
+from pubsub_pipelines._columns.groups import expand, group
 from pubsub_pipelines._operators.base import Keyed, Turn
 from pubsub_pipelines._operators.tracks import NO_KEY, has_keys
 from pubsub_pipelines._options import Options
@@ -36,6 +36,10 @@ class Join(Keyed):
             self.read([key[1:]])
         self.check_names(options, "fields", self._fields)
         self.state = {"sides": [Batch.empty(), Batch.empty()]}
+
+    @property
+    def carried_rows(self) -> int:
+        return sum(map(len, self.state["sides"]))
 
     def run(self, turn: Turn, *batches: Batch) -> Batch:
         old = self.state["sides"]
@@ -76,7 +80,7 @@ class Join(Keyed):
         """The pairs of a row from `first` on with an earlier row of the other side."""
         times, stride = times[first:], len(other) + 1
         # The other side's rows, sorted by key and then time, as one number each.
-        order = order_by(keys, int(keys.max()) + 1)
+        order = stable_order(keys)
         places = keys[order] * stride + order
         earliest = np.searchsorted(other.times, times - self._within_ns)
         latest = np.searchsorted(other.times, times, side="left" if side else "right")

@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from pubsub_pipelines._columns.batch import Batch, pile_up
-from pubsub_pipelines._columns.column import Array, Column
+from pubsub_pipelines._columns.column import Array, Column, stable_order
 from pubsub_pipelines._columns.expressions import Compiler
 from pubsub_pipelines._columns.groups import Groups, expand, group
 from pubsub_pipelines._operators.accumulators import VALUE, Bag
@@ -104,7 +104,7 @@ class Reduce(Windowed):
 
         # A pair is a group in one of its windows.
         sources, turns = expand(closing)
-        order = np.argsort(first[sources] + turns, kind="stable")
+        order = stable_order(first[sources] + turns)
         pairs = groups.take(sources[order]).timed((first[sources] + turns)[order])
         results = self._group(pairs)
         result_of = np.empty(len(pairs), np.int64)

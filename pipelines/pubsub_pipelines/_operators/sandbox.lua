@@ -6,9 +6,10 @@
 local source, instructions_max = ...
 
 local STRIDE = 1000 -- Instructions between looks at the budget.
-local STEPS_PER_INSTRUCTION = 64 -- Of the pattern matcher, which no hook interrupts.
+local STEPS_PER_INSTRUCTION = 64 -- Of loops in C, which no hook interrupts.
 
-local sethook, find, gsub, rep, format = debug.sethook, string.find, string.gsub, string.rep, string.format
+local sethook = debug.sethook
+local find, gsub, rep, format = string.find, string.gsub, string.rep, string.format
 local budget = 0
 
 local function spend(instructions)
@@ -70,10 +71,19 @@ function strings.format(pattern, ...)
   return format(pattern, ...)
 end
 
+-- These shift every later element, and a sparse table can claim any length.
+local tables = pick(table, "concat pack sort unpack")
+for name, shift in pairs(pick(table, "insert remove")) do
+  tables[name] = function(list, ...)
+    if select("#", ...) > (name == "insert" and 1 or 0) then spend(#list / STEPS_PER_INSTRUCTION) end
+    return shift(list, ...)
+  end
+end
+
 local globals = pick(_G, "assert error ipairs select tonumber type")
 globals.null = null
 globals.string = read_only(strings, "string")
-globals.table = read_only(pick(table, "concat insert pack remove sort unpack"), "table")
+globals.table = read_only(tables, "table")
 globals.utf8 = read_only(pick(utf8, "char codepoint codes len offset"), "utf8")
 globals.math = read_only(pick(math, [[abs acos asin atan ceil cos deg exp floor fmod huge log max
   maxinteger min mininteger modf pi rad sin sqrt tan tointeger type]]), "math")

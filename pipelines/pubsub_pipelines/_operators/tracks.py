@@ -12,8 +12,8 @@ import numpy as np
 
 from pubsub_pipelines._columns.arithmetic import finite
 from pubsub_pipelines._columns.batch import Batch
-from pubsub_pipelines._columns.column import Array, Column
-from pubsub_pipelines._columns.groups import group, order_by
+from pubsub_pipelines._columns.column import Array, Column, stable_order
+from pubsub_pipelines._columns.groups import group
 from pubsub_pipelines._operators.base import Keyed, Turn, Yield
 from pubsub_pipelines._operators.windows import spelled
 from pubsub_pipelines._options import Options
@@ -30,7 +30,7 @@ class Tracks:
     def __init__(self, both: Batch, keys: list[Column], events: Array) -> None:
         """`events` numbers the new rows, which are the last of `both`, as the input did."""
         groups = group(keys, len(both))
-        self._order = order_by(groups.ids, groups.count)
+        self._order = stable_order(groups.ids)
         self.rows = both.take(self._order)
         self.event = np.append(np.full(len(both) - len(events), -1), events)[self._order]
         self.is_new = self.event >= 0
@@ -41,13 +41,17 @@ class Tracks:
     def pick(self, mask: Array) -> Array:
         """The rows of the mask, in the order in which they came."""
         rows = np.flatnonzero(mask)
-        return rows[np.argsort(self._order[rows])]
+        return rows[stable_order(self._order[rows])]
 
 
 class Tracker(Keyed):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.state = {"carried": Batch.empty()}
+
+    @property
+    def carried_rows(self) -> int:
+        return len(self.state["carried"])
 
     def follow(
         self, turn: Turn, events: Batch, usable: Array, more: Mapping[str, Column]

@@ -34,9 +34,8 @@ class _Progress:
     commits: int = 0
     committed_ns: int = 0
     read_to: str | None = None
-    sent_to: str | None = (
-        None  # A cursor that lies before all of `outbox`, and after all else sent.
-    )
+    sent_to: str | None = None  # A cursor before all of `outbox`, and after all else that was sent.
+    sent_ns: int = 0
     outbox: list[Event] = field(default_factory=list)
     results_sent: int = 0
     trail_bytes: int = 0
@@ -52,17 +51,17 @@ class Ledger:
         self.engine = Engine(plan, memory_mib, self._journal)
         self.signer = Signer(signing_key(folder.key))
         self.progress = _Progress()
+        self.is_in_doubt = False  # Whether the checkpoint on disk has events to publish.
         self._subject = {"definition": plan.digest.hex(), "shard": stamp.shard, "identity": owner}
 
     @property
     def is_dirty(self) -> bool:
-        return bool(self._journal.records or self.progress.outbox)
+        return bool(self._journal.records or self.progress.outbox or self.is_in_doubt)
 
     def recover(self) -> None:
         saved = self._folder.load()
         if saved is None:
             self._folder.extend_trail(0, b"")
-            self.progress.sent_to = self._sender.head()
             digest, run = self.engine.plan.digest, self.progress.run
             self._add_segments([self.signer.begin(digest, run, self._stamp.shard, published=True)])
             return
@@ -73,10 +72,7 @@ class Ledger:
         self.engine.state, self.progress = saved["engine"], _Progress(**saved["progress"])
         self.signer.number, self.signer.previous = saved["segment"], bytes.fromhex(saved["chain"])
         self._extend_trail()
-        progress, stored = self.progress, 0
-        if progress.outbox and abs(time.time_ns() - progress.committed_ns) > KEY_TRUSTED_NS:
-            stored, progress.sent_to = self._sender.read_back(progress.sent_to)
-        self._publish(stored)
+        self._sender.persist(self._publish)
 
     def record(self, outcome: Outcome) -> None:
         outbox = self.progress.outbox
@@ -95,13 +91,16 @@ class Ledger:
         progress = self.progress
         self._add_segments(self.signer.segments(self._journal.records))
         self._journal.records.clear()
+        if progress.outbox and _is_old(progress.sent_ns):  # Retention may have passed the cursor.
+            progress.sent_to = self._sender.persist(self._sender.head)
         progress.read_to, progress.committed_ns = cursor, time.time_ns()
         progress.commits += 1
         chain = {"segment": self.signer.number, "chain": self.signer.previous.hex()}
         state = {"subject": self._subject, "engine": self.engine.state, "progress": vars(progress)}
         self._folder.save(state | chain)
         self._extend_trail()
-        self._publish(0)
+        self.is_in_doubt = bool(progress.outbox)
+        self._sender.persist(self._publish)
 
     def _add_segments(self, segments: list[bytes]) -> None:
         texts = [base64.b64encode(segment).decode() for segment in segments]
@@ -115,12 +114,21 @@ class Ledger:
         self.progress.trail_bytes += len(segments)
         self.progress.segments = []
 
-    def _publish(self, stored: int) -> None:
-        progress = self.progress
-        key = f"{progress.run}.{progress.commits}.{stored}"
+    def _publish(self) -> None:
+        """It can be run again after any failure."""
+        progress, stored, cursor = self.progress, 0, self.progress.sent_to
+        if progress.outbox and _is_old(progress.committed_ns):
+            stored, cursor = self._sender.read_back(cursor)
         if stored < len(progress.outbox):
-            progress.sent_to = self._sender.send(progress.outbox[stored:], key)
+            key = f"{progress.run}.{progress.commits}.{stored}"
+            cursor = self._sender.send(progress.outbox[stored:], key)
+        if progress.outbox:
+            progress.sent_to, progress.sent_ns = cursor, time.time_ns()
         progress.outbox = []
         if progress.results_sent < (results := self.engine.counts["results"]):
             progress.results_sent = results
             self._journal.sent(time.time_ns(), results)
+
+
+def _is_old(moment_ns: int) -> bool:
+    return abs(time.time_ns() - moment_ns) > KEY_TRUSTED_NS

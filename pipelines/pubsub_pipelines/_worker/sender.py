@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
+import logging
 import secrets
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
+from typing import TypeVar
 
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._plan import FAILED
 from pubsub_pipelines._worker.stamps import PIPELINE, SHARD, Stamp
 from pubsub_schemas.paths import Event
-from pubsub_sgx import Client, GapError, RefusedError
+from pubsub_sgx import Client, GapError, RefusedError, UnavailableError
 
+logger = logging.getLogger("pubsub_pipelines")
+
+T = TypeVar("T")
+
+_RETRY_S = 1.0
 _UNFIT = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 _RESTART = "restart"
 _SUBSCRIPTION_TTL_S = 60
 
 
 class Sender:
-    def __init__(self, client: Client, stamp: Stamp, name: str) -> None:
+    def __init__(self, client: Client, stamp: Stamp, name: str, stop: threading.Event) -> None:
         """`name` is that of the client's identity."""
         self._client = client
         self._stamp = stamp
         self._name = name
-        self.refused = 0
+        self._stop = stop
+
+    def persist(self, action: Callable[[], T]) -> T:
+        """Outlasts an outage of any length, unless the worker is told to stop."""
+        while True:
+            try:
+                return action()
+            except UnavailableError as error:
+                logger.warning("%s; trying again", error)
+                if self._stop.wait(_RETRY_S):
+                    raise
 
     def send(self, events: Sequence[Event], key: str) -> str | None:
         """Gives the cursor after them. One that the broker refuses is replaced by the reason."""
@@ -36,7 +54,7 @@ class Sender:
         if len(rest) > 1:
             self.send(rest[: len(rest) // 2], f"{key}<")
             return self.send(rest[len(rest) // 2 :], f"{key}>")
-        self.refused += 1
+        logger.warning("the broker refused a result: %s", reason)
         notice = self._stamp.on({"step": "output", "reason": reason}, FAILED)
         return self._client.publish(notice, idempotency_key=f"{key}!").cursor
 

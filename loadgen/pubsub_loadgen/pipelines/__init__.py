@@ -1,0 +1,28 @@
+"""The experiments on pipelines. Each sets them beside a yardstick, in turns, on one core."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+
+from pubsub_loadgen.engine.errors import BenchError
+from pubsub_loadgen.report.result import Result
+
+
+def _experiment(module: str) -> Callable[[bool], Result]:
+    def run(quick: bool) -> Result:
+        try:
+            measure: Callable[[bool], Result] = importlib.import_module(
+                f".{module}", __name__
+            ).measure
+        except ModuleNotFoundError as error:
+            raise BenchError(f"{error.name} is missing; pip install 'pubsub-sgx[all]'") from None
+        return measure(quick)
+
+    return run
+
+
+EXPERIMENTS = {
+    f"pipeline_{module}": _experiment(module)
+    for module in ("columns", "files", "broker", "audit", "growth")
+}

@@ -1,0 +1,38 @@
+"""The benchmarks run and check their answers. Their figures are not tested."""
+
+import pytest
+
+from pubsub_loadgen.engine.errors import WrongAnswer
+from pubsub_loadgen.peers.rules import Unavailable
+from pubsub_loadgen.pipelines import EXPERIMENTS, files, workloads
+from pubsub_pipelines import Pipeline
+from support.pipelines import EXAMPLES, plan_of
+
+
+@pytest.mark.parametrize("name", ["columns", "broker", "audit", "growth"])
+def test_a_quick_run(name):
+    result = EXPERIMENTS[f"pipeline_{name}"](True)
+    assert result["targets"]
+    assert {len(row) for row in result["rows"]} == {len(result["columns"])}
+
+
+def test_a_peer_that_cannot_be_installed_is_skipped(monkeypatch):
+    def unavailable():
+        raise Unavailable("no installer")
+
+    monkeypatch.setattr(files, "bytewax", unavailable)
+    result = EXPERIMENTS["pipeline_files"](True)
+    assert result["targets"] == []
+    assert "Bytewax was skipped: no installer" in result["notes"][0]
+
+
+def test_sides_must_agree():
+    assert workloads.in_turns([lambda: (1, [5]), lambda: (2, [5])], 2) == [1, 2]
+    with pytest.raises(WrongAnswer):
+        workloads.in_turns([lambda: (1, [5]), lambda: (2, [6])], 2)
+
+
+@pytest.mark.parametrize("name", ["windowed sum", "1% filter"])
+def test_what_is_timed_is_the_example(name):
+    timed = plan_of(workloads.PIPELINES[name])
+    assert timed.digest == plan_of(Pipeline.load(EXAMPLES / f"{timed.name}.toml")).digest
