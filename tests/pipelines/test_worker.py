@@ -251,6 +251,21 @@ def test_an_outage_is_not_idle_time(broker, tmp_path):
     assert org.results() == [{"n": 1}, {"n": 2}]
 
 
+def test_events_that_retention_dropped_are_not_lost_in_silence(tmp_path, caplog):
+    with Broker(tmp_path, "--retention-bytes", str(2**18)) as broker:
+        org = Org(broker, tmp_path)
+        with org.serving(COPY):
+            org.gateway.publish({"n": 0})
+            org.listen().take(1)
+        for number in range(1, 9):
+            org.gateway.publish({"n": number, "padding": "x" * 2**17})
+        wait_until(lambda: org.gateway.stream(subscription="out").frame()["type"] == "gap")
+        assert org.serve(COPY).counts["events"] < 9
+    assert "results may be incomplete" in caplog.text
+    with (org.state / "audit").open("rb") as trail, pytest.raises(PipelineError, match="unread"):
+        verify(plan_of(COPY), trail, None, org.key)
+
+
 def test_it_outlasts_a_broker_that_is_away_when_it_publishes(org, monkeypatch):
     def unanswered(client, *arguments, **options):
         monkeypatch.undo()

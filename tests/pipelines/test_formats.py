@@ -1,0 +1,61 @@
+"""What format 1 wrote stays readable. The files in `format-1/` are never written again."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from pubsub_pipelines import Pipeline
+from pubsub_pipelines._audit.trail import Signer
+from pubsub_pipelines._audit.verify import verify
+from pubsub_pipelines._columns.batch import Batch
+from pubsub_pipelines._engine import Engine
+from pubsub_pipelines._worker.sealing import signing_key, unseal
+from support.cases import ROOT
+from support.pipelines import KEY, NOW_NS, gathered, plan_of, run
+
+FOLDER = Path(__file__).with_name("format-1")
+EVENTS = [{"t": n, "k": n % 2, "v": [n, 0.5, "x"][n % 3], "x": n % 5} for n in range(40)]
+SAVED_AFTER = 25
+PIPELINE = (
+    Pipeline("every-state")
+    .time("t", unit="s", lateness="3s")
+    .changed("v", by="k", name="a")
+    .moving_average("v", by="k", last=3, from_="input", name="b")
+    .geofence(point={"lat": "x", "lon": "x"}, area={"bbox": [0, 0, 2, 2]}, from_="input", name="c")
+    .silent("1s", by="k", from_="input", name="d")
+    .join("a", "b", by="k", within="5s", fields=["b.moving_average"], name="e")
+    .reduce({"m": "mean(v)", "n": "median(v)"}, by="k", window="9s", from_="input", name="f")
+    .reduce(lua="return { t = event.t }", window="9s", from_="input", name="g")
+    .union(*"cdefg")
+)
+
+
+def test_a_checkpoint():
+    engine = Engine(plan_of(PIPELINE), 1)
+    engine.state = unseal(KEY, (FOLDER / "checkpoint").read_bytes())
+    earlier = engine.counts["results"]
+    outcomes = [engine.push(Batch.of_events(EVENTS[SAVED_AFTER:]), NOW_NS), engine.finish(NOW_NS)]
+    assert earlier > 0
+    assert gathered(outcomes).results == run(PIPELINE, EVENTS).results[earlier:]
+
+
+def test_a_later_checkpoint_is_refused():
+    with pytest.raises(ValueError, match="a later release"):
+        unseal(KEY, b"\2" + (FOLDER / "checkpoint").read_bytes()[1:])
+
+
+def test_a_trail():
+    results, key = run(PIPELINE, EVENTS).results, Signer(signing_key(KEY)).public_key
+    with (FOLDER / "audit").open("rb") as trail:
+        assert verify(plan_of(PIPELINE), trail, results, key).has_ended
+
+
+def test_the_examples_in_the_manual(tmp_path, capsys):
+    page = (ROOT / "docs/pipelines.md").read_text(encoding="utf-8")
+    whole, step = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "p.toml").write_text(whole + step)
+    Pipeline.load(tmp_path / "p.toml")
+    [program] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(program, {})
+    assert capsys.readouterr().out == program.rpartition("# ")[2]
