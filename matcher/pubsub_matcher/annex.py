@@ -1,6 +1,6 @@
-"""Searches an org's annex: the index of its own that it gets when its filters would slow others.
+"""Searches an annex: the index that an org or identity gets when its filters would slow others.
 
-Here the grant comes first, and the index sees only what some reader of the org may see. So the
+Here the grant comes first, and the index sees only what some reader of that party may see. So the
 search costs nothing on other events, and charging its time tells of nothing hidden.
 """
 
@@ -14,7 +14,7 @@ from pubsub_matcher.grants import Grant, Grants, Shelf
 from pubsub_matcher.index import Probe
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stopwatch import Stopwatch
-from pubsub_matcher.subscriptions import Org, Reader, Subscription
+from pubsub_matcher.subscriptions import Party, Reader, Subscription
 from pubsub_policy.access import Envelope, covers
 from pubsub_policy.audience import Audience, audience_of_one
 from pubsub_policy.views import WHOLE, View, union
@@ -23,7 +23,7 @@ from pubsub_schemas.paths import Event
 
 
 class _Glimpse(Probe):
-    """What the org may see of an item."""
+    """What the party may see of an item."""
 
     def __init__(self, event: Event, envelope: Envelope, item: Item) -> None:
         super().__init__(event, envelope)
@@ -34,9 +34,9 @@ class _Outlook:
     """The union of the views of an annex's wanted readers, found without asking each of them."""
 
     def __init__(
-        self, org: Org, wanted: Callable[[Reader], bool], grants: Grants, stopwatch: Stopwatch
+        self, party: Party, wanted: Callable[[Reader], bool], grants: Grants, stopwatch: Stopwatch
     ) -> None:
-        self._members = org.members
+        self._members = party.members
         self._wanted = wanted
         self._grants = grants
         self._stopwatch = stopwatch
@@ -98,16 +98,16 @@ class AnnexSearch:
 
     def __init__(
         self,
-        org: Org,
+        party: Party,
         wanted: Callable[[Reader], bool],
         grants: Grants,
         answer: AnswerBuilder,
         stopwatch: Stopwatch,
     ) -> None:
-        assert org.annex is not None
-        self._org = org.name
-        self._index = org.annex
-        self._outlook = _Outlook(org, wanted, grants, stopwatch)
+        assert party.annex is not None
+        self._org = party.org
+        self._index = party.annex
+        self._outlook = _Outlook(party, wanted, grants, stopwatch)
         self._answer = answer
         self._stopwatch = stopwatch
         self._singly = False  # Once many events at once have taken too long.
@@ -161,7 +161,8 @@ class AnnexSearch:
         if len(glimpses) == 1:
             got_through = self._add_candidates(glimpses)
         else:
-            got_through = bool(stopwatch.attempt(lambda: self._add_candidates(glimpses)))
+            attempt = stopwatch.attempt(lambda: self._add_candidates(glimpses), len(glimpses))
+            got_through = bool(attempt)
         stopwatch.switch(None)
         return got_through
 

@@ -53,8 +53,8 @@ class Engine:
         positions = [run.position + i for run in runs for i in range(run.length)]
         answer = AnswerBuilder(self._answer_bytes_max, stopwatch)
         annexes = [
-            AnnexSearch(org, wanted, self.grants, answer, stopwatch)
-            for org in self.subscriptions.annexed
+            AnnexSearch(party, wanted, self.grants, answer, stopwatch)
+            for party in self.subscriptions.annexed
         ]
         judge = Judge(self.grants, wanted, positions, answer, stopwatch, bool(annexes))
         candidates_max = max(1, self.subscriptions.index.size)

@@ -68,7 +68,8 @@ class Chunk:
     def search(self, shelf: Shelf, org: str) -> list[tuple[Item, Grant]] | None:
         """Search the org's shelf for all of that org's items. None if that takes too long."""
         items = [item for item in self.items if item.envelope.sender.org == org]
-        pairs = self._stopwatch.attempt(lambda: shelf.conditional.search(items, self._stopwatch))
+        stopwatch = self._stopwatch
+        pairs = stopwatch.attempt(lambda: shelf.conditional.search(items, stopwatch), len(items))
         if pairs is None:
             self._too_slow.add(shelf)
             return None

@@ -8,7 +8,7 @@ from pubsub_matcher.answers import AnswerBuilder, Tally
 from pubsub_matcher.grants import Grants, Sight
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stopwatch import Stopwatch
-from pubsub_matcher.subscriptions import Org, Proviso, Reader, Subscription
+from pubsub_matcher.subscriptions import Party, Proviso, Reader, Subscription
 from pubsub_policy.access import Envelope, may_test
 from pubsub_policy.views import View
 from pubsub_schemas.evaluator import matches
@@ -90,13 +90,13 @@ class Judge:
             if broad and item.number in broad:
                 self._judge_broad(item, broad[item.number], chunk)
             seen: set[Subscription] | None = None
-            payer: Org | None = None
+            payer: Party | None = None
             # Those of the shared index come first. Hidden data found them, so nobody pays for them.
             for subscription in item.candidates or ():
-                if self._has_annexes and (org := subscription.reader.org).annex is not None:
-                    if org is not payer:
-                        payer, stopwatch.event = org, item.number
-                        stopwatch.switch(stopwatch.subscriber(org.name))
+                if self._has_annexes and (party := subscription.reader.org).annex is not None:
+                    if party is not payer:
+                        payer, stopwatch.event = party, item.number
+                        stopwatch.switch(stopwatch.subscriber(party.org))
                     stopwatch.spend(1)
                 elif item.had_lists or subscription.proviso.may_repeat:
                     seen = seen or set()

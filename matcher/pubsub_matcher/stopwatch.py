@@ -58,6 +58,7 @@ class Account:
         self.org = org
         self.limit_s = limit_s
         self.in_batch = _Samples()
+        self.ahead_s = 0.0  # The part of it that was spent ahead, on other events than one at hand.
         self.event = -1  # The next two are about this one.
         self.free_steps = 0
         self.on_event: _Samples | None = None
@@ -127,32 +128,36 @@ class Stopwatch:
         if self._steps_left < 0:
             self._sample()
 
-    def attempt(self, work: Callable[[], T]) -> T | None:
+    def attempt(self, work: Callable[[], T], events: int) -> T | None:
         """For work on many events at once. None if it took too long, and must be done singly."""
         account = self._account
         assert account is not None
         trial = Account(account.org, _ATTEMPT_S)
         trial.in_batch = account.in_batch
         self.switch(trial)
+        before_s = account.in_batch.counted_s
         try:
             return work()
         except Overrun:
             return None
         finally:
             self.switch(account)
+            account.ahead_s += (account.in_batch.counted_s - before_s) * (1 - 1 / max(events, 1))
 
     def check_deadline(self) -> None:
         self.is_up |= self._clock_s() > self._deadline_s
 
     def costly(self) -> tuple[str, ...]:
-        return tuple(sorted(self._over_share(self._subscribers)))
+        return tuple(sorted(account.org for account in self._over_share(self._subscribers)))
 
     def policy_s(self) -> dict[str, float]:
-        return self._over_share(self._publishers)
+        """Without work done ahead, which would make the few events answered look costly."""
+        over = self._over_share(self._publishers)
+        return {account.org: account.in_batch.counted_s - account.ahead_s for account in over}
 
-    def _over_share(self, accounts: dict[str, Account]) -> dict[str, float]:
-        used = ((org, account.in_batch.counted_s) for org, account in accounts.items())
-        return {org: used_s for org, used_s in used if used_s > self._budget.share_s}
+    def _over_share(self, accounts: dict[str, Account]) -> list[Account]:
+        share_s = self._budget.share_s
+        return [account for account in accounts.values() if account.in_batch.counted_s > share_s]
 
     def _sample(self) -> None:
         account = self._account

@@ -7,6 +7,8 @@ import pytest
 from pubsub_matcher import stopwatch, subscriptions
 from pubsub_matcher.stopwatch import Budget
 from pubsub_policy.access import Subscriber, view_of
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import Run
 from support import generators
 from support.cases import rule
@@ -148,6 +150,31 @@ def test_an_annex_overruns_on_its_own_event_not_on_those_before(world):
     assert (answer.events_done, answer.overran) == (2, ("shop",))
 
 
+def test_what_only_a_colleague_may_see_costs_an_identitys_filters_nothing(world):
+    intern = len(READERS)
+    held = world.engine.subscriptions
+    held.add_reader(intern, Identity("shop", "intern", frozenset()))
+    probe = parse_filter([rule("price", "gt", 100)])
+    for i in range(9000):
+        held.put(intern, f"s{i}", 0, probe)
+    world.subscribe(SHOP, "bids", [rule("kind", "eq", "bid")])
+    world.grant("acme", "p", {"group": f"user:shop/{READERS[SHOP].name}"})
+    for price in (50, 150):
+        answer = match(world, [{"kind": "bid", "price": price}])
+        assert ([hits.ids for hits in answer.hits], charges(world)) == ([[b"bids"]], {})
+    world.grant("acme", "p", {"group": "org:shop"})
+    assert match(world, [{"price": 150}]).overran == ("shop",)
+
+
+@pytest.mark.usefixtures("eager")
+def test_policies_searched_for_many_events_at_once_are_not_charged_to_the_first(world, monkeypatch):
+    monkeypatch.setattr(stopwatch, "_ATTEMPT_S", math.inf)
+    world.grant("acme", "p", {"group": "*", "filter": [rule("n", "eq", 1), rule("m", "gt", 0)]})
+    answer = match(world, [{"n": 1}] * 200, Budget(share_s=0))
+    assert answer.events_done == 1
+    assert 0 < answer.policy_s["acme"] < 5 * TICK_S  # The search read the clock 200 times.
+
+
 def test_one_long_pause_convicts_nobody():
     for pause_at in range(30):
         reads = itertools.count()
@@ -212,10 +239,10 @@ def test_only_an_org_that_could_slow_the_shared_index_leaves_it(world, make, ann
     held = world.engine.subscriptions
     for i in range(400):
         world.subscribe(SHOP, f"s{i}", make(i))
-    assert ([org.name for org in held.annexed], not held.index.size) == (
+    assert ([party.org for party in held.annexed], not held.index.size) == (
         ["shop"] * annexed,
         annexed,
     )
-    [org] = {reader.org for reader in held._readers.values() if reader.org.name == "shop"}
+    [org] = {reader.org for reader in held._readers.values() if reader.org.org == "shop"}
     held.remove_reader(SHOP)
     assert (list(held.annexed), held.index.is_empty(), org.footprint.steps) == ([], True, 0)
