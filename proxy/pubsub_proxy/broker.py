@@ -26,6 +26,7 @@ from pubsub_proxy.routing.roster import Launcher, Roster
 from pubsub_proxy.routing.router import Router
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import commands, upkeep
+from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.ledger import Command, Ledger
 from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
 from pubsub_proxy.state.receipts import Receipt
@@ -99,6 +100,8 @@ class Broker:
 
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
         """Returns once the change is on disk, and no stream can be served as if it were not."""
+        if self.log.store.shared:
+            command = partial(_fenced, command)
         try:
             return (await self.ledger.submit(command, credential))[0]
         finally:
@@ -135,6 +138,13 @@ class Broker:
     def _has_company(self, org: str) -> bool:
         streaming = self.router.readers.by_org
         return len(streaming) > (org in streaming)
+
+
+def _fenced(command: Command[T], state: State, draft: Draft) -> T:
+    """Takes the log's next place even if it changes nothing. Another proxy's append that has timed
+    out may still be on its way there, with the very policy that this request finds absent."""
+    draft.is_needed = True
+    return command(state, draft)
 
 
 def _listed_id(normal: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ import pytest
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import Broker, problem, wait_until
 from support.nats import Nats
+from support.taps import Tap
 
 
 @contextmanager
@@ -138,6 +139,30 @@ def test_a_subscription_streamed_on_one_is_not_expired_by_the_other(pair):
     assert stream.data(1) == [{"still": "here"}]
     stream.close()
     wait_until(lambda: not exists("streamed"))
+
+
+def test_short_streams_on_one_keep_a_subscription_from_expiring_on_the_other(pair):
+    ann = callers(pair, "ann", "polling")[0]
+    ann.subscribe([], "polled", ttl_s=1.5)
+    for _ in range(7):
+        ann.stream(subscription="polled").close()
+        time.sleep(0.55)
+    wait_until(lambda: ann.http.get("/v1/subscriptions/polled").status_code == 404)
+
+
+def test_a_put_that_timed_out_cannot_land_after_its_delete_was_answered(single, tmp_path):
+    with (
+        Tap(single.nodes[0].port) as link,
+        proxies(tmp_path, single.url_at(link.own_port), single.url) as both,
+    ):
+        slow, quick = callers(both, "ann", "acme")
+        slow.publish({})
+        link.delay_from = b"Nats-Expected-Last-Sequence"
+        problem(slow.http.put("/v1/policies/open", json={"group": "*"}), 503)
+        problem(quick.http.delete("/v1/policies/open"), 404)
+        link.resumed.set()
+        wait_until(lambda: slow.http.get("/v1/policies").is_success)  # After the late append.
+        assert quick.ok("GET", "/v1/policies")["items"] == []
 
 
 def test_a_standby_on_the_other_takes_over_after_a_close(pair):

@@ -154,6 +154,30 @@ def test_the_queue_is_bounded_and_one_org_cannot_fill_it(with_writers):
     with_writers(test)
 
 
+def test_the_brokers_own_writes_are_only_ever_told_to_try_again(with_writers):
+    async def test(writer):
+        acks = [writer.ledger.submit(publish(), None) for _ in range(QUEUE_MAX // 2 + 2)]
+        outcomes = await asyncio.gather(*acks, return_exceptions=True)
+        assert [type(each) for each in outcomes if isinstance(each, Exception)] == [Unavailable] * 2
+
+    with_writers(test)
+
+
+def test_one_orgs_commands_that_must_wait_hold_up_no_other_and_keep_their_order(with_writers):
+    async def test(writer):
+        other = Credential(Identity("other", "desk"), 0, 2e9)
+        keys = "a", "a", "b", "b", None
+        *own, (others, _) = await asyncio.gather(
+            *(writer.ledger.submit(publish(key=key), CREDENTIAL) for key in keys),
+            writer.ledger.submit(publish(), other),
+        )
+        a, a_again, b, b_again, last = (result for result, _ in own)
+        assert a + 1 == others < b < last
+        assert (a_again.mark.position, b_again.mark.position) == (a, b)
+
+    with_writers(test)
+
+
 def test_all_keys_are_kept_ten_minutes_and_the_latest_hundred_a_day():
     receipts = Receipts()
 

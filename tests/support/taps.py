@@ -12,6 +12,9 @@ class Tap:
     def __init__(self, port):
         self.port = port
         self.recorded = []  # Each direction of each connection.
+        self.delay_from = None  # Once these bytes are sent, all waits for `resumed`.
+        self.resumed = threading.Event()
+        self.resumed.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._accept)]
@@ -23,6 +26,7 @@ class Tap:
 
     def __exit__(self, *_):
         self._stopping.set()
+        self.resumed.set()
         for thread in self._threads:
             thread.join()
         self._listener.close()
@@ -44,4 +48,8 @@ class Tap:
                 if not (data := source.recv(1 << 16)):
                     return
                 kept[source] += data
+                if self.delay_from and self.delay_from in data:
+                    self.delay_from = None
+                    self.resumed.clear()
+                self.resumed.wait()
                 (near if source is far else far).sendall(data)

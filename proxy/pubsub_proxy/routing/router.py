@@ -154,6 +154,8 @@ class Router:
     def _redo_unsent(self, streams: list[Stream]) -> None:
         if streams:
             self.dispatcher.revision += 1
+            for stream in streams:
+                stream.revision = self.dispatcher.revision
             settling = self._settle(streams, self.dispatcher.revision, self.dispatcher.landings())
             task = asyncio.create_task(settling)
             self._settling.add(task)

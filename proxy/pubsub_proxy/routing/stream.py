@@ -68,6 +68,7 @@ class Stream:
         self.subscription_id = subscription_id  # None: all of the owner's.
         self.sent = position  # The client has been told of everything up to here.
         self.queued = position  # Matches up to here are sent or in the outbox. See `Lanes.reached`.
+        self.revision = 0  # The latest of the rules that concerned it.
         self.quiet_s = 0
         self.has_work = asyncio.Event()
         self.closed: asyncio.Future[Close] = asyncio.get_running_loop().create_future()

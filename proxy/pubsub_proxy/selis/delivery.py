@@ -61,7 +61,7 @@ async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
             # Until the socket will take them, a change of policy can still take events back.
             await channel.connection.writable()
             if broker.streams.is_shared and stream.has_unsent:
-                await broker.streams.confirm()
+                await broker.streams.confirm(stream)
             if channel.ended.done():
                 return None
             if time.time() >= stream.credential.expires_at_s:

@@ -25,6 +25,7 @@ class Draft:
     def __init__(self, number: int, last_time_ns: int, now_ns: int, has_room: bool) -> None:
         self.entries: list[Entry] = []
         self.events: list[bytes] = []
+        self.is_needed = False  # Even with no entry.
         self.position = position_of(number, 0)
         self.now_ns = now_ns
         self.has_room = has_room  # for events

@@ -25,6 +25,7 @@ Command = Callable[[State, Draft], T]
 QUEUE_MAX = 10_000
 
 _BROKER = "*"  # In place of an org, for the broker's own writes.
+_DEFERRED = object()  # In place of a result.
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +68,10 @@ class Ledger:
     async def submit(self, command: Command[T], credential: Credential | None) -> tuple[T, bytes]:
         """The command's result, once on disk and applied, and the hash of the record it went in."""
         org = _BROKER if credential is None else credential.identity.org
-        if len(self._queue) >= QUEUE_MAX:
+        has_its_half = self._queued_by_org[org] >= QUEUE_MAX // 2
+        if len(self._queue) >= QUEUE_MAX or (has_its_half and org == _BROKER):
             raise Unavailable("too many writes are waiting", "try again shortly", code="overloaded")
-        if self._queued_by_org[org] >= QUEUE_MAX // 2:
+        if has_its_half:
             problem = "too many of your org's writes are waiting"
             raise OverQuota(problem, "send fewer and larger ones", code="over_rate")
         pending = _Pending(command, credential, org, asyncio.get_running_loop().create_future())
@@ -137,7 +139,7 @@ class Ledger:
             log.head_number + 1, self._state.time_ns, self._clock_ns(), log.store.has_room
         )
         results = self._decide(draft)
-        if draft.entries:
+        if draft.entries or draft.is_needed:
             try:
                 self._apply(await log.append(draft.entries, draft.events))
             except LostRace:
@@ -150,8 +152,12 @@ class Ledger:
         return True
 
     def _answer(self, results: list[Any], digest: bytes) -> None:
+        deferred = []
         for result in results:
-            _, _, org, outcome = self._queue.popleft()
+            _, _, org, outcome = pending = self._queue.popleft()
+            if result is _DEFERRED:
+                deferred.append(pending)
+                continue
             self._queued_by_org[org] -= 1
             if outcome.cancelled():
                 continue
@@ -159,19 +165,28 @@ class Ledger:
                 outcome.set_exception(result)
             else:
                 outcome.set_result((result, digest))
+        self._queue.extendleft(reversed(deferred))
         if not self._queue:
             self._queued_by_org.clear()
 
     def _decide(self, draft: Draft) -> list[Any]:
-        """The results of as many commands, from the front of the queue, as fit the draft."""
+        """The results of as many commands, from the front of the queue, as fit the draft.
+
+        One that must wait holds back the later ones of its own org, and no others.
+        """
         results: list[Any] = []
-        for command, credential, _, _ in self._queue:
+        waiting: set[str] = set()
+        for command, credential, org, _ in self._queue:
+            if org in waiting:
+                results.append(_DEFERRED)
+                continue
             try:
                 if credential is not None:
                     self._state.check_admitted(credential)
                 results.append(command(self._state, draft))
             except MustWait:
-                break
+                waiting.add(org)
+                results.append(_DEFERRED)
             except BrokerError as refusal:
                 results.append(refusal)
             if draft.is_full():

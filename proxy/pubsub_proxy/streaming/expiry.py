@@ -5,7 +5,7 @@ The clock starts again when the proxy does: no subscriber could connect while it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from pubsub_proxy.state.model import Subscription
 from pubsub_schemas.identity import Owner
@@ -29,7 +29,7 @@ class IdleTimers:
         ids = list(deadlines) if subscription_id is None else [subscription_id]
         self.start(owner, [deadlines[each][0] for each in ids if each in deadlines], now_s)
 
-    def owners(self) -> Iterable[Owner]:
+    def owners(self) -> Collection[Owner]:
         return self._deadlines
 
     def stop(self, owner: Owner, ids: Iterable[str]) -> None:

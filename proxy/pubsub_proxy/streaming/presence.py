@@ -38,6 +38,7 @@ class Presence:
         self._in_use = in_use
         self._is_shared = is_shared
         self._claims: dict[Hold, tuple[asyncio.Future[None], Callable[[], None]]] = {}
+        self._unmentioned: set[Hold] = set()
         self._changed = asyncio.Event()
         self._beat_at_s = 0.0
         self._heard: dict[str, tuple[int, float]] = {}  # Each proxy's last entry, and when it came.
@@ -49,6 +50,11 @@ class Presence:
             self._claims[hold] = granted, on_loss
             self._changed.set()
             await granted
+
+    def mention(self, hold: Hold) -> None:
+        """Has it written at least once, however short its use. Its release restarts every timer."""
+        if self._is_shared:
+            self._unmentioned.add(hold)
 
     def release(self, hold: Hold) -> None:
         self._claims.pop(hold, None)
@@ -78,7 +84,8 @@ class Presence:
 
     async def _announce(self) -> None:
         claims, holds = dict(self._claims), self._state.holds
-        wanted = {*claims, *self._in_use()} if self._is_shared else set()
+        self._unmentioned.difference_update(holds.of(self._id))
+        wanted = {*claims, *self._unmentioned, *self._in_use()} if self._is_shared else set()
         is_due = holds.of(self._id) and time.monotonic() >= self._beat_at_s
         if is_due or any(_difference(self._id, wanted, self._state)):
             await self._ledger.submit(partial(_hold, self._id, wanted), None)

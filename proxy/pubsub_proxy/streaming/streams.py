@@ -110,6 +110,8 @@ class Streams:
                 seat = asyncio.create_task(self._sit(opened, hold, request, after))
                 stack.callback(seat.cancel)
                 stack.push_async_callback(opened.acks.flush)  # Before a standby can take over.
+            if owner in self._timers.owners():
+                self.presence.mention(Hold(*owner, SUBSCRIPTION, request.subscription_id or EVERY))
             self._router.open(stream)
             try:
                 yield opened
@@ -124,12 +126,17 @@ class Streams:
             await self._ledger.catch_up()
         acks.note(await self._log.locate(cursor, "cursor"))
 
-    async def confirm(self) -> None:
-        """Returns once every change that any proxy had answered is in force here."""
+    async def confirm(self, stream: Stream) -> None:
+        """Returns at a moment when its outbox obeys every change that any proxy has answered."""
+        await self._confirm_head()
+        while stream.holds_older_than(stream.revision):
+            await self._router.settled()
+            await self._confirm_head()
+
+    async def _confirm_head(self) -> None:
         while True:
             try:
-                await self._ledger.catch_up()
-                return await self._router.settled()
+                return await self._ledger.catch_up()
             except Unavailable:  # The ledger has logged it.
                 await asyncio.sleep(_RETRY_S)
 
@@ -202,7 +209,7 @@ class Streams:
     async def _watch_head(self) -> NoReturn:
         while True:
             try:
-                await asyncio.wait_for(self.confirm(), _UNCONFIRMED_MAX_S - 1)
+                await asyncio.wait_for(self._confirm_head(), _UNCONFIRMED_MAX_S - 1)
                 await asyncio.sleep(1)
             except TimeoutError:
                 for stream in list(self._router.streams):

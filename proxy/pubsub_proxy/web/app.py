@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from contextlib import nullcontext, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from a2wsgi import WSGIMiddleware
 
@@ -32,6 +34,7 @@ _PUBLIC_PATHS = frozenset(
 )
 # A thread waits while its write is committed, so this many control requests can share a commit.
 _CONTROL_THREADS = 32
+_ORG_THREADS = 12  # Or one org's slow writes would hold up another's delete of a policy.
 _SMALL_BYTES = 64 * KIB  # All of those threads may parse this much at once.
 
 
@@ -42,6 +45,7 @@ class App:
         self._origins = Origins(broker.settings.origins)
         self._budget = Budget()
         self._meter = meter
+        self._threads = WeakValueDictionary[str, asyncio.Semaphore]()
         flask: Any = control.create_app()
         self._routes = {_route_of(rule.rule) for rule in flask.url_map.iter_rules()}
         self._control: Any = WSGIMiddleware(flask, workers=_CONTROL_THREADS)
@@ -97,7 +101,8 @@ class App:
         # uvicorn leaves out the body for HEAD, whose Content-Length must be that of a GET.
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
         is_large = len(content) > _SMALL_BYTES
-        async with self._broker.parsing.take(body.org) if is_large else nullcontext():
+        share = self._threads.setdefault(credential.identity.org, asyncio.Semaphore(_ORG_THREADS))
+        async with share, self._broker.parsing.take(body.org) if is_large else nullcontext():
             await self._control({**scope, "method": method, "call": call}, receive, collect)
         start, *parts = messages
         kept = [header for header in start["headers"] if header[0] != b"content-length"]

@@ -85,7 +85,7 @@ async def _write(
             # change of policy can still take it back, also one made through another proxy.
             await connection.writable()
             if broker.streams.is_shared and stream.has_unsent:
-                await broker.streams.confirm()
+                await broker.streams.confirm(stream)
             if time.time() >= stream.credential.expires_at_s:
                 return broker.router.close(stream, Close.EXPIRED)
             if frame := await broker.router.next_frame(stream):
