@@ -1,12 +1,14 @@
 """/openapi.json and /asyncapi.json, held to their standards and to the live broker."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import tomli_w
 from jsonschema import Draft7Validator, Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
@@ -16,6 +18,7 @@ from support.cases import ROOT, rule, shared_file
 from support.sse import EventStream
 
 ROLES = ["publish", "subscribe", "grant", "admin", "operator"]
+IS_LONG = bool(os.environ.get("FUZZ_API"))
 
 
 @pytest.fixture(scope="module")
@@ -122,18 +125,31 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
         call(name)
 
 
+@pytest.mark.timeout(1800 if IS_LONG else 180)
 def test_schemathesis_finds_no_fault(broker, tmp_path):
-    token = broker.issue("fuzzer", "fuzzed", roles=ROLES, token=True)
+    """FUZZ_API=1 runs all of its phases, which takes minutes."""
+    fuzzer, blocker = (broker.caller("f", org, roles=ROLES, token=True) for org in ("f", "b"))
+    config = {
+        "seed": 1,
+        "tls-verify": str(broker.ca),
+        "headers": fuzzer.headers,
+        "generation": {"max-examples": 20 if IS_LONG else 3, "database": "none"},
+        # A schema cannot say all that the parsers ask, such as that a ring be closed.
+        "checks": {"positive_data_acceptance": {"enabled": False}},
+        "operations": [
+            # It learns its own name from answers, and would shut itself out.
+            {"include-operation-id": "block", "headers": blocker.headers},
+        ],
+    }
+    (tmp_path / "schemathesis.toml").write_text(tomli_w.dumps(config))
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{broker.url}/openapi.json"]
-    command += ["--tls-verify", broker.ca, "--header", f"Authorization: Bearer {token}"]
-    command += ["--seed", "1", "--max-examples", "5", "--generation-database", "none"]
-    command += ["--phases", "fuzzing"]
     # A stream never ends, and an invented matcher's address would be dialled.
     command += ["--exclude-operation-id", "openStream", "--exclude-operation-id", "addMatcher"]
-    # A schema cannot say all that the parsers ask, such as that a ring be closed.
-    command += ["--exclude-checks", "positive_data_acceptance"]
+    command += [] if IS_LONG else ["--phases", "examples,fuzzing"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert run.returncode == 0, run.stdout + run.stderr
+    print(run.stdout, run.stderr)
+    assert run.returncode == 0
+    assert fuzzer.ok("GET", "/v1/audit")["items"], "it was let in, to the end"
 
 
 def test_the_manual_has_every_route(openapi):

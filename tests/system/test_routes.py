@@ -96,6 +96,7 @@ def test_a_batch_is_all_or_nothing_and_lists_page(orgs):
         page = desk.ok("GET", "/v1/subscriptions", params={"limit": 10, "after": page["next"]})
         listed.append([each["id"] for each in page["items"]])
     assert listed == [ids[::-1][start : start + 10] for start in (0, 10, 20)]
+    assert len(desk.ok("GET", "/v1/subscriptions", params={"limit": "9" * 5000})["items"]) == 25
 
 
 def test_policies_belong_to_their_org_and_leave_a_trail(orgs):

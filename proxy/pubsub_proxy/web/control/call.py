@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Callable, Collection, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 PAGING = ("after", "limit")
 _PAGE_ITEMS_MAX = 1000
+_COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")  # Nine digits show that it is over the maximum.
 
 
 class Call:
@@ -64,12 +66,13 @@ class Call:
         self, items: Callable[[State], Iterable[shelf.T]], show: Callable[[shelf.T], object]
     ) -> Response:
         query = Query(self.scope, PAGING)
-        limit = query.one("limit") or str(_PAGE_ITEMS_MAX)
-        if not (limit.isdecimal() and len(limit) < 10 and int(limit) > 0):
+        limit = _COUNT.fullmatch(query.one("limit") or str(_PAGE_ITEMS_MAX))
+        if limit is None:
             raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
         # Only the copy is made on the loop. The items themselves never change.
         everything = self.read(lambda state: list(items(state)))
-        page = shelf.page_of(everything, query.one("after") or "", min(int(limit), _PAGE_ITEMS_MAX))
+        count = min(int(limit[1]), _PAGE_ITEMS_MAX)
+        page = shelf.page_of(everything, query.one("after") or "", count)
         return answer({"items": [show(item) for item in page.items], "next": page.next})
 
 

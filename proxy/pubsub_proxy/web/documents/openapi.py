@@ -39,6 +39,15 @@ _REFUSALS = {
 _EVERYWHERE = (400, 403, 413, 503)
 _WITH_CREDENTIAL = (401, 429)
 _REQUIRED_QUERY = {"first"}
+_WARM = [{"key": "cargo.temp", "op": "gt", "val": 8}]
+_READING = {"truck": "t2", "cargo": {"temp": 11}}
+_EXAMPLES = {
+    "events": [_READING],
+    "subscription": {"filter": _WARM, "start": "earliest"},
+    "subscription-batch": {"subscriptions": [{"id": "warm", "filter": _WARM}]},
+    "policy": {"group": "*/customers", "filter": _WARM, "fields": ["cargo"]},
+    "explain": {"filter": _WARM, "event": _READING, "subscriber": {"org": "shop"}},
+}
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
     "certificate": {"type": "mutualTLS"},
@@ -131,7 +140,7 @@ def _request_schemas() -> dict[str, Schema]:
         found |= {_title(each): definition for each, definition in definitions.items()}
         if name not in definitions:
             del schema["$schema"], schema["title"]
-            found[f"{_title(name)}Request"] = schema
+            found[f"{_title(name)}Request"] = {**schema, "examples": [_EXAMPLES[name]]}
     return found
 
 

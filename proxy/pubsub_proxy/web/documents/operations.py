@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pubsub_proxy.state.model import LISTED_PREFIX
 from pubsub_proxy.web.documents.shapes import (
     COUNT,
     CURSOR,
@@ -15,8 +16,11 @@ from pubsub_proxy.web.documents.shapes import (
     page_of,
     record,
     ref,
+    text_like,
 )
+from pubsub_schemas.identity import NAME_BYTES_MAX
 from pubsub_schemas.json_schemas import Schema
+from pubsub_schemas.requests import ID_GRAMMAR
 
 Parameters = Mapping[str, tuple[Schema, str]]  # Each with what it means.
 
@@ -38,11 +42,14 @@ class Operation(NamedTuple):
     media_type: str = "application/json"
 
 
+_NAME = rf"[^/:*\x00-\x1f\x7f-\x9f]{{1,{NAME_BYTES_MAX}}}"
+_GROUP = text_like(rf"\*|(?:org:|\*/|(?:user:)?{_NAME}/)?{_NAME}")
+
 PATH_PARAMETERS: Parameters = {
     "subscription_id": (ID, "Among the caller's own"),
-    "policy_id": ({"type": "string", "minLength": 1}, "Among those of the caller's org"),
+    "policy_id": (text_like(f"(?:{LISTED_PREFIX})?{ID_GRAMMAR}"), "Among the org's own"),
     "consumer": ({"type": "string", "minLength": 1}, "Its name, or `NAME:I/N:PATH` for a shard"),
-    "name": ({"type": "string", "pattern": "^[^/:*]+$"}, "An identity of the caller's org"),
+    "name": (text_like(_NAME), "An identity of the caller's org"),
     "matcher": ({"type": "string", "minLength": 1}, "Its `name` in `GET /v1/cluster`"),
 }
 
@@ -56,6 +63,7 @@ _PUBLISH_HEADERS: Parameters = {
         "A repeat with the same key and body stores nothing, and gets the first answer",
     )
 }
+_RECORD: Schema = {"type": "integer", "minimum": 1, "exclusiveMaximum": 10**18}
 _BLOBS = list_of({**TEXT, "contentEncoding": "base64"})
 _ADDRESS = {
     **record({"address": {**TEXT, "description": "HOST:PORT"}}),
@@ -71,7 +79,7 @@ _MATCHER = "/v1/cluster/matchers/{matcher}"
 OPERATIONS = (
     Operation("POST /v1/events", "publish", "publish",
               "Store events, all or none", ref("Accepted"), (200, 422), ref("EventsRequest"),
-              {"to": (list_of(TEXT), "Only these groups get them, whole. Needs the role `grant`")},
+              {"to": (list_of(_GROUP), "Only these groups get them, whole. Needs `grant`")},
               _PUBLISH_HEADERS),
     Operation("GET /v1/stream", "openStream", "subscribe",
               "Stream events, as server-sent events or a websocket; see /asyncapi.json",
@@ -134,10 +142,10 @@ OPERATIONS = (
               "Give the log's id and its last record's number", record(id=TEXT, last=COUNT)),
     Operation("GET /v1/log/records", "readRecords", "operator",
               "Read sealed records, for a backup", record(items=_BLOBS), _FOUND,
-              query={"first": ({"type": "integer", "minimum": 1}, "The first one's number")}),
+              query={"first": (_RECORD, "The first one's number")}),
     Operation("GET /v1/log/checkpoint", "readCheckpoint", "operator",
               "Read the sealed checkpoint, for a backup", page_of(_BLOBS["items"]), (200, 409),
-              query={"after": _PAGING["after"]}),
+              query={"after": (text_like(r"[0-9a-f]+\.[1-9][0-9]{0,8}"), "The last page's `next`")}),
     Operation("GET /metrics", "getMetrics", "operator",
               "Give metrics in Prometheus's text format", TEXT, media_type="text/plain"),
 

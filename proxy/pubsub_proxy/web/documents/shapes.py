@@ -14,9 +14,12 @@ TEXT: Schema = {"type": "string"}
 COUNT: Schema = {"type": "integer", "minimum": 0}
 FLAG: Schema = {"type": "boolean"}
 TIME: Schema = {"type": "string", "format": "date-time"}
-ID: Schema = {"type": "string", "pattern": f"^{ID_GRAMMAR}$"}
-CURSOR_GRAMMAR = f"[0-9a-f]{{{CURSOR_CHARS}}}"
-CURSOR: Schema = {"type": "string", "pattern": f"^{CURSOR_GRAMMAR}$"}
+
+_CURSOR_GRAMMAR = f"[0-9a-f]{{{CURSOR_CHARS}}}"
+
+
+def text_like(grammar: str) -> Schema:
+    return {"type": "string", "pattern": f"^(?:{grammar})$"}
 
 
 def info(title: str, description: str) -> dict[str, Any]:
@@ -44,6 +47,9 @@ def or_null(schema: Schema) -> Schema:
 
 def page_of(item: Schema) -> Schema:
     return record(items=list_of(item), next=or_null(TEXT))
+
+
+ID, CURSOR = text_like(ID_GRAMMAR), text_like(_CURSOR_GRAMMAR)
 
 
 def _frame(kind: str, meaning: str, **members: Schema) -> tuple[str, Schema]:
@@ -79,12 +85,9 @@ FRAMES = dict(
 
 STREAM_QUERY: dict[str, tuple[Schema, str]] = {
     "subscription": (ID, "Carry this one. Without it, all of the caller's, later ones included"),
-    "after": (
-        {"type": "string", "pattern": f"^(?:now|{CURSOR_GRAMMAR})$"},
-        "Start after this cursor, or `now`",
-    ),
+    "after": (text_like(f"now|{_CURSOR_GRAMMAR}"), "Start after this cursor, or `now`"),
     "consumer": (ID, "The broker keeps the position under this name. Websockets only"),
-    "shard": ({"type": "string", "pattern": "^[0-9]{1,4}/[0-9]{1,4}$"}, "Carry part I of N: `I/N`"),
+    "shard": (text_like("[0-9]{1,4}/[0-9]{1,4}"), "Carry part I of N: `I/N`"),
     "by": (TEXT, "The path whose values choose the shard"),
     "ticket": (TEXT, "In place of a credential, from `POST /v1/tickets`"),
 }
@@ -145,7 +148,7 @@ ANSWERS: dict[str, Schema] = {
         {
             "runtime": {**TEXT, "description": "Only in an enclave"},
             "quote": {**TEXT, "contentEncoding": "base64", "description": "Only under Gramine"},
-            "settings_digest": {**TEXT, "pattern": "^[0-9a-f]+$", "description": "As `quote`"},
+            "settings_digest": {**text_like("[0-9a-f]+"), "description": "Only under Gramine"},
         },
         enclave=FLAG,
     ),

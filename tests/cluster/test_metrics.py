@@ -1,4 +1,4 @@
-"""/metrics under `proxy --workers`, where a scrape reaches any one of them."""
+"""/metrics on a shared log: under `proxy --workers`, and while the log is away."""
 
 import re
 from contextlib import closing, contextmanager
@@ -7,6 +7,7 @@ import psutil
 
 from support.broker import Broker, Caller, is_gone, lone_matcher, wait_until
 from support.metrics import Scrape
+from support.nats import Nats
 
 
 def workers(broker):
@@ -55,3 +56,11 @@ def test_each_worker_reports_for_all_and_a_successor_takes_the_same_label(tmp_pa
                 first.kill()
                 after = {worker: 0 if count == 3 else count for worker, count in before.items()}
                 wait_until(lambda: published(two) == after)
+
+
+def test_a_scrape_is_answered_while_the_log_is_away(tmp_path):
+    with Nats(tmp_path) as nats, Broker(tmp_path, "--log", nats.url) as broker:
+        operator = broker.caller("prometheus", "ops", roles=["operator"])
+        assert Scrape(operator).total("log_up") == 1
+        nats.nodes[0].kill()
+        assert Scrape(operator).total("log_up") == 0
