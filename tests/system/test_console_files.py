@@ -5,6 +5,9 @@ import http.client
 import pytest
 
 from support.broker import problem
+from support.cases import ROOT
+
+FOLDER = ROOT / "proxy/pubsub_proxy/console"
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +19,20 @@ def nobody(common):
 def test_the_front_door_leads_to_the_console(nobody, path):
     answer = nobody.http.get(path)
     assert (answer.status_code, answer.headers["Location"]) == (302, "/console/")
+
+
+def test_each_file_is_served_as_it_is_under_a_strict_policy(nobody):
+    files = {path.name: path for path in FOLDER.glob("*.*") if path.suffix != ".py"}
+    for name, path in {**files, "": files["index.html"]}.items():
+        answer = nobody.http.get(f"/console/{name}")
+        assert answer.content == path.read_bytes()
+        rules = dict(r.split(" ", 1) for r in answer.headers["Content-Security-Policy"].split("; "))
+        assert rules["default-src"] == rules["frame-ancestors"] == "'none'"
+        assert set(rules.values()) == {"'none'", "'self'", "'script'"}
+        known = {"If-None-Match": answer.headers["ETag"]}
+        assert nobody.http.get(f"/console/{name}", headers=known).status_code == 304
+        length = nobody.http.head(f"/console/{name}").headers["Content-Length"]
+        assert int(length) == len(answer.content)
 
 
 @pytest.mark.parametrize("name", ["nothing.js", "__init__.py", "../settings.py", "%2e%2e/vault.py"])

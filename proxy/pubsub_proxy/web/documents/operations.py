@@ -64,6 +64,7 @@ _PUBLISH_HEADERS: Parameters = {
     )
 }
 _RECORD: Schema = {"type": "integer", "minimum": 1, "exclusiveMaximum": 10**18}
+_PART = text_like(r"[0-9a-f]+\.[1-9][0-9]{0,8}")
 _BLOBS = list_of({**TEXT, "contentEncoding": "base64"})
 _ADDRESS = {
     **record({"address": {**TEXT, "description": "HOST:PORT"}}),
@@ -145,7 +146,7 @@ OPERATIONS = (
               query={"first": (_RECORD, "The first one's number")}),
     Operation("GET /v1/log/checkpoint", "readCheckpoint", "operator",
               "Read the sealed checkpoint, for a backup", page_of(_BLOBS["items"]), (200, 409),
-              query={"after": (text_like(r"[0-9a-f]+\.[1-9][0-9]{0,8}"), "The last page's `next`")}),
+              query={"after": (_PART, "The last page's `next`")}),
     Operation("GET /metrics", "getMetrics", "operator",
               "Give metrics in Prometheus's text format", TEXT, media_type="text/plain"),
 
