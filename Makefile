@@ -44,7 +44,7 @@ format: install
 	$(BIN)/ruff format
 
 test-cpython: install $(PYPY)
-	@$(call want,wrk gor nats-server docker-compose chromium)
+	@$(call want,wrk gor nats-server docker-compose chromium node)
 	$(BIN)/pytest -q
 
 # Only pytest is installed here, which shows that these packages need nothing else.

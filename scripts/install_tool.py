@@ -1,6 +1,6 @@
 """Make `.tools/bin/NAME` a working tool, from the first package source that has it.
 
-    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor|docker-compose|chromium
+    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor|docker-compose|chromium|node
 
 This runs before anything is installed, so it uses only the standard library. It needs no root
 and changes nothing outside `.tools/`, but for the package managers' own caches.
@@ -43,6 +43,10 @@ SOURCES: dict[str, dict[str, Callable[[Path], Path]]] = {
         "conda-forge": partial(sources.from_conda_forge, "docker-compose", "docker-compose"),
         "PATH": lambda _: on_path("docker-compose"),
     },
+    "node": {
+        "PATH": lambda _: on_path("node"),
+        "conda-forge": partial(sources.from_conda_forge, "nodejs", "node"),
+    },
     "wrk": {"PATH": lambda _: on_path("wrk"), "Debian": sources.wrk_from_debian},
     "gor": {
         "PATH": lambda _: on_path("gor", "goreplay"),
@@ -60,6 +64,7 @@ CHECKS = {
     "pypy3": (["-c", "import ssl, sys; sys.exit(sys.version_info < (3, 9))"], 0),
     "nats-server": (["--version"], 0),
     "docker-compose": (["version"], 0),
+    "node": (["--version"], 0),
     "wrk": (["--version"], 1),
     "gor": (["--help"], 2),
     "chromium": (["--version"], 0),

@@ -1,7 +1,9 @@
 """Proxies with the same keys and log are one broker."""
 
+import itertools
 import json
 import shutil
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -122,6 +124,31 @@ def test_a_policy_deleted_through_one_stops_a_backlog_on_the_other(pair):
     # Only what the socket's buffers already held.
     assert got == list(range(1, len(got) + 1))
     assert len(got) < total / 2
+
+
+def test_a_run_of_changes_that_do_not_concern_its_events_starves_no_stream(single, tmp_path):
+    def change(ann, stranger):
+        for n in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+            stranger.grant("p", group="*", fields=[f"f{n}"], since=None)
+            ann.subscribe([{"key": "other", "op": "eq", "val": n}], "changing")
+
+    with (
+        Tap(single.nodes[0].port) as link,
+        proxies(tmp_path, single.url, single.url_at(link.own_port)) as both,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        near, far = callers(both, "ann", "acme")
+        near.subscribe([], "all")
+        stream, done = far.stream(), threading.Event()
+        link.latency_s = 0.05  # So that some change comes during every confirmation.
+        changes = thread.submit(change, near, callers(both, "eve", "restless")[0])
+        try:
+            for n in range(3):
+                near.publish({"n": n})
+                assert stream.data(1) == [{"n": n}]
+        finally:
+            done.set()
+        changes.result()
 
 
 def test_a_subscription_streamed_on_one_is_not_expired_by_the_other(pair):

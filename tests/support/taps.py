@@ -13,6 +13,7 @@ class Tap:
         self.port = port
         self.recorded = []  # Each direction of each connection.
         self.delay_from = None  # Once these bytes are sent, all waits for `resumed`.
+        self.latency_s = 0
         self.resumed = threading.Event()
         self.resumed.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -52,4 +53,5 @@ class Tap:
                     self.delay_from = None
                     self.resumed.clear()
                 self.resumed.wait()
+                self._stopping.wait(self.latency_s)
                 (near if source is far else far).sendall(data)

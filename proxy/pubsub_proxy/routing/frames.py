@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import orjson
+
 from pubsub_schemas.limits import KIB
 
 # A frame is larger only if it has one event. The contract allows 1 MiB.
@@ -23,6 +25,11 @@ class Parcel(NamedTuple):
 
     deliveries: list[Delivery]
     size: int
+
+
+def origin_start(org: str) -> bytes:
+    """How the origin of each of that org's events starts."""
+    return b'"publisher":%b,' % orjson.dumps(org)
 
 
 def pack(deliveries: list[Delivery]) -> list[Parcel]:

@@ -8,7 +8,7 @@ import orjson
 
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.routing.batch import Batch
-from pubsub_proxy.routing.frames import Delivery
+from pubsub_proxy.routing.frames import Delivery, origin_start
 from pubsub_proxy.routing.pool import Outcome
 from pubsub_proxy.routing.readers import Reader
 from pubsub_proxy.routing.stream import Stream
@@ -100,5 +100,5 @@ def _by_shard(
 
 def _origins(run: Run) -> tuple[str, bytes, bytes]:
     """The publishing org, and the JSON members that those inside and outside of it get."""
-    outside = orjson.dumps({"publisher": run.org, "time": format_time(run.time_ns)})[1:-1]
+    outside = origin_start(run.org) + b'"time":%b' % orjson.dumps(format_time(run.time_ns))
     return run.org, b'%b,"sender":%b' % (outside, orjson.dumps(run.name)), outside

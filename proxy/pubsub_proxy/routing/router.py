@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Collection
 
 from pubsub_proxy.log.chain import Log
-from pubsub_proxy.routing import frames
+from pubsub_proxy.routing import frames, recalls
 from pubsub_proxy.routing.budget import MatchingBudget
 from pubsub_proxy.routing.dispatcher import Dispatcher
+from pubsub_proxy.routing.frames import Delivery
 from pubsub_proxy.routing.lanes import Lanes
 from pubsub_proxy.routing.mirror import Mirror
 from pubsub_proxy.routing.pool import Pool
@@ -32,6 +33,7 @@ class Router:
         self._mirror = mirror
         self._lanes = Lanes(log.head)
         self._settling: set[asyncio.Task[None]] = set()
+        self._recalls = recalls.Recalls()
         self.readers = mirror.readers
         self.budget = MatchingBudget(settings, self.readers, self._lanes)
         self.dispatcher = Dispatcher(log, pool, self.readers, self._lanes, self.budget)
@@ -82,9 +84,25 @@ class Router:
         stream.drop_unsent()
         stream.closed.set_result(reason)
 
+    def recall_stale(self, stream: Stream) -> None:
+        """Has its next frame matched again, if a change since may have taken any of it back."""
+        if stream.holds_older_than(stream.revision) and self._recalls.concern(
+            self.readers.by_stream[stream], *stream.peek()
+        ):
+            self._redo(stream)
+
+    def take(self, stream: Stream) -> list[Delivery]:
+        """The next frame's worth, which must go to the socket before any other task runs."""
+        deliveries = stream.take()
+        if stream.is_confirming:  # `_settle` has left the rest to this.
+            stream.is_confirming = False
+            if stream.holds_older_than(stream.revision):
+                self._redo(stream)
+        return deliveries
+
     async def next_frame(self, stream: Stream) -> str | None:
         """If it holds events, it must go to the socket before any other task runs."""
-        if deliveries := stream.take():
+        if deliveries := self.take(stream):
             self.events_sent += len(deliveries)
             return frames.events_frame(deliveries)
         if isinstance(hurdle := stream.hurdle, Gap):
@@ -139,21 +157,26 @@ class Router:
         self._mirror.follow_policy(change)
         audiences = {policy.audience for policy in (change.old, change.new) if policy}
         readers = [each for each in self.readers.by_number.values() if audiences & each.audiences]
-        self._redo_unsent([stream for reader in readers for stream in reader.streams()])
+        # Without a `since`, a new policy covers no earlier event.
+        for_past = change.old, change.new if change.new and change.new.since_given else None
+        recall = recalls.of_policy(change.org, {each.audience for each in for_past if each})
+        self._redo_unsent([stream for reader in readers for stream in reader.streams()], recall)
 
     def _follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         self._mirror.follow_subscriptions(change)
         if not change.removed and not change.refiltered:
             return
+        ids = change.removed + change.refiltered
         for reader in self.readers.of(change.owner):
-            self._redo_unsent(reader.streams(change.removed + change.refiltered))
+            self._redo_unsent(reader.streams(ids), recalls.of_subscriptions(change.owner, ids))
             for stream in reader.streams(change.removed):
                 if stream.subscription_id is not None:
                     self.close(stream, Close.SUBSCRIPTION_GONE)
 
-    def _redo_unsent(self, streams: list[Stream]) -> None:
+    def _redo_unsent(self, streams: list[Stream], recall: recalls.Recall) -> None:
         if streams:
             self.dispatcher.revision += 1
+            self._recalls.add(self.dispatcher.revision, recall)
             for stream in streams:
                 stream.revision = self.dispatcher.revision
             settling = self._settle(streams, self.dispatcher.revision, self.dispatcher.landings())
@@ -168,7 +191,11 @@ class Router:
             await asyncio.wait(landings, timeout=_SETTLE_TIMEOUT_S)
             self._lanes.void_older_than(revision)
         for stream in streams:
-            if stream.holds_older_than(revision):
-                stream.drop_unsent()
-                self._lanes.place(stream)
+            if stream.holds_older_than(revision) and not stream.is_confirming:
+                self._redo(stream)
+        self.dispatcher.wake()
+
+    def _redo(self, stream: Stream) -> None:
+        stream.drop_unsent()
+        self._lanes.place(stream)
         self.dispatcher.wake()

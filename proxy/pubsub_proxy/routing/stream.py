@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from enum import Enum
+from itertools import islice
 from typing import Final, NamedTuple
 
 from pubsub_proxy.identity.credential import Credential
@@ -63,7 +64,7 @@ class Stream:
         self.identity = credential.identity
         self.org = credential.identity.org
         self.shard = shard
-        self.is_standby = self.is_loading = False
+        self.is_standby = self.is_loading = self.is_confirming = False
         self.hurdle: Hurdle | None = None
         self.subscription_id = subscription_id  # None: all of the owner's.
         self.sent = position  # The client has been told of everything up to here.
@@ -97,16 +98,19 @@ class Stream:
             self._outbox_bytes += parcel.size
             self.queued = parcel.deliveries[-1][0]
 
+    def peek(self) -> tuple[int, list[Delivery]]:
+        """The next frame's deliveries, and the revision at which the first were matched."""
+        parcels = islice(self._outbox, self._frame_parcels())
+        return self._outbox[0][0], [each for _, parcel in parcels for each in parcel.deliveries]
+
     def take(self) -> list[Delivery]:
         """The next frame's worth, which must go to the socket before any other task runs."""
         deliveries: list[Delivery] = []
-        size = 0
-        while self._outbox and (not size or size + self._outbox[0][1].size <= FRAME_BYTES):
+        for _ in range(self._frame_parcels()):
             _, parcel = self._outbox.popleft()
             deliveries += parcel.deliveries
-            size += parcel.size
+            self._outbox_bytes -= parcel.size
         if deliveries:
-            self._outbox_bytes -= size
             self.sent, self.quiet_s = deliveries[-1][0], 0
         return deliveries
 
@@ -119,3 +123,11 @@ class Stream:
         self.queued = self.sent
         if isinstance(self.hurdle, Gap):  # It will be met again, in its place.
             self.hurdle = None
+
+    def _frame_parcels(self) -> int:
+        size = 0
+        for count, (_, parcel) in enumerate(self._outbox):
+            size += parcel.size
+            if count and size > FRAME_BYTES:
+                return count
+        return len(self._outbox)

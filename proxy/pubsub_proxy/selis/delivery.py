@@ -66,7 +66,7 @@ async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
                 return None
             if time.time() >= stream.credential.expires_at_s:
                 return broker.router.close(stream, Close.EXPIRED)
-            if deliveries := stream.take():
+            if deliveries := broker.router.take(stream):
                 lines = [line_of(each[-1]) for each in deliveries if feed.carries(each)]
                 broker.router.events_sent += len(lines)
                 channel.send(lines)

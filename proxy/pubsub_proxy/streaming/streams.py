@@ -127,11 +127,13 @@ class Streams:
         acks.note(await self._log.locate(cursor, "cursor"))
 
     async def confirm(self, stream: Stream) -> None:
-        """Returns at a moment when its outbox obeys every change that any proxy has answered."""
+        """Returns at a moment when its next frame obeys every change that any proxy has answered.
+
+        The caller must then `take` from the router at once, or close the stream.
+        """
+        stream.is_confirming = True
         await self._confirm_head()
-        while stream.holds_older_than(stream.revision):
-            await self._router.settled()
-            await self._confirm_head()
+        self._router.recall_stale(stream)
 
     async def _confirm_head(self) -> None:
         while True:
