@@ -115,6 +115,34 @@ def test_json_lines(odd):
     agree("\n".join([*lines[:90], odd, *lines[90:]]))
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "-0",
+        "0.10",
+        "-0.0",
+        "1e2",
+        "01",
+        "9" * 18,
+        "9" * 19,
+        "null",
+        "true",
+        '"é\x7f"',
+        '"\\n"',
+        '"\t"',
+    ],
+)
+def test_lines_of_one_shape_are_read_as_columns(odd):
+    rng = random.Random(1)
+    events = [{"n": n, "x": 1 + rng.random(), 'a."é': "12:00", "ok": n < 9} for n in range(120)]
+    lines = [json.dumps(event, ensure_ascii=False) for event in events]
+    assert all(Extra.EVENT not in batch.columns for batch in batches("\n".join(lines)))
+    for name, value in events[90].items():
+        line = lines[90].replace(f": {json.dumps(value)}", f": {odd}")
+        assert line != lines[90], name
+        agree("\n".join([*lines[:90], line, *lines[91:]]))
+
+
 def test_one_long_line_and_no_line_at_all():
     agree(json.dumps([{"n": n} for n in range(500)]))
     agree(json.dumps({"n": "x" * 9000}) + "\n{}")

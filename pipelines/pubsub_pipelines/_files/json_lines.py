@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, repeat
 
 import numpy as np
 import orjson
+import pyarrow.json
 
 from pubsub_pipelines._columns.batch import Batch
+from pubsub_pipelines._columns.column import Column, literal, pa
 from pubsub_pipelines._files.blocks import BLOCK_CHARS, blocks, has, in_batches
 from pubsub_schemas.paths import Event
 from pubsub_sgx._files.errors import InvalidFile
@@ -18,24 +21,52 @@ from pubsub_sgx._files.json_values import JsonReader
 
 # Integers that orjson would read as floats, and the escape of a colon, which would spoil a count.
 _HARD = r"[:,\[\s](\d{20}|-\d{19})|\\u003[aA]"
+# Values that Arrow reads as the strict parser does.
+_SIMPLE = {
+    int: (r"-?(?:0|[1-9]\d{0,17})", pa.int64()),
+    float: (r"-?(?:0|[1-9]\d{0,17})\.\d+", pa.float64()),
+    str: (r'"[^"\\\x00-\x1f]*"', pa.string()),
+    bool: ("(?:true|false)", pa.bool_()),
+}
+_FIELDS_MAX = 100
 
 
 def read_json(chunks: Iterator[str]) -> Iterator[Batch]:
     unread, lines = blocks(chunks), 0
     for block in unread:
-        events = _plain(block)
-        if events is None:
+        batch = _uniform(block) or _plain(block)
+        if batch is None:
             # Blank lines stand for those already read, so that an error has the right place.
             full, rest = divmod(lines, BLOCK_CHARS)
             blank = chain(repeat("\n" * BLOCK_CHARS, full), ["\n" * rest])
             yield from in_batches(_any(chain(blank, [block], unread)))
             return
         lines += _count(block.encode(), "\n")
-        if events:
-            yield Batch.of_events(events)
+        yield batch
 
 
-def _plain(block: str) -> list[Event] | None:
+def _uniform(block: str) -> Batch | None:
+    """Straight into columns, if every line has the first one's fields, with simple values."""
+    try:
+        first = orjson.loads(block[: block.find("\n")])
+        kinds = {name: _SIMPLE[type(value)] for name, value in first.items()}
+    except (orjson.JSONDecodeError, AttributeError, KeyError):
+        return None
+    fields = [f"{literal(orjson.dumps(n).decode())}: ?{form}" for n, (form, _) in kinds.items()]
+    with suppress(pa.ArrowInvalid):  # The pattern may be too long.
+        if 0 < len(fields) <= _FIELDS_MAX and has(block, rf"\A(?:\{{{', ?'.join(fields)}\}}\n)+\z"):
+            data, schema = block.encode(), pa.schema((n, kind) for n, (_, kind) in kinds.items())
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pa.json.ParseOptions(explicit_schema=schema),
+            )
+            columns = {name: Column(table[name].combine_chunks()) for name in kinds}
+            return Batch.untimed(len(table), columns)
+    return None
+
+
+def _plain(block: str) -> Batch | None:
     if has(block, _HARD):
         return None
     # One array parses faster than many lines. If a number that the file cannot know then stands at
@@ -50,7 +81,7 @@ def _plain(block: str) -> list[Event] | None:
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
     is_plain = is_whole and values[1::2] == [between] * breaks and set(map(type, events)) <= {dict}
-    return events if is_plain else None
+    return Batch.of_events(events) if is_plain else None
 
 
 def _count(data: bytes, character: str) -> int:
