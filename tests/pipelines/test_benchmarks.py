@@ -21,6 +21,7 @@ def test_a_peer_that_cannot_be_installed_is_skipped(monkeypatch):
         raise Unavailable("no installer")
 
     monkeypatch.setattr(files, "bytewax", unavailable)
+    monkeypatch.setattr(files, "ours", lambda *_: {"seconds": 1, "answer": [1]})
     result = EXPERIMENTS["pipeline_files"](True)
     assert result["targets"] == []
     assert "Bytewax was skipped: no installer" in result["notes"][0]

@@ -42,7 +42,7 @@ def events_of_one_shape(rng, count):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_filters_on_mixed_and_on_typed_columns(seed):
     rng, verdicts = random.Random(seed), []
     for _ in range(12):

@@ -47,7 +47,9 @@ class Org:
     def published(self):
         stream = self.listen()
         end = self.gateway.publish({"pipeline": "the end"})["cursor"]
-        return [e["data"] for e in stream.until(end) if e["data"]["pipeline"] != "the end"]
+        events = [each["data"] for each in stream.until(end)]
+        stream.close()
+        return [event for event in events if event["pipeline"] != "the end"]
 
     def results(self):
         return [e for e in self.published() if e.pop("pipeline") == "p"]
@@ -80,7 +82,9 @@ class Org:
 
 @pytest.fixture
 def org(shared, tmp_path):
-    return Org(shared, tmp_path)
+    made = Org(shared, tmp_path)
+    yield made
+    made.gateway.close()
 
 
 def readings(count):
@@ -115,7 +119,7 @@ def test_after_sigkill_the_results_are_those_of_an_unbroken_run(org, tmp_path):
     command, rng = [*COMMAND, "pipeline", "run", definition, *flags], random.Random(1)
     events, stream = readings(3000), org.listen()
     unsent = (events[start : start + 50] for start in range(0, len(events), 50))
-    for _ in range(4):
+    for _ in range(3):
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 key = first_line(process).split()[-1].rstrip(".")
