@@ -14,9 +14,9 @@ LISTEN ?= 0.0.0.0:9443
 TEMPLATE := $(dir $(lastword $(MAKEFILE_LIST)))pubsub-sgx.manifest.template
 ROLES := proxy matcher
 
-real = $(shell $(1) -c 'import os, sys; print(os.path.realpath(sys.executable))')
-package = $(shell $(PYTHON) -c 'import $(1); print($(1).__path__[0])')
-render = gramine-manifest -Drole=$(1) -Dinterpreter=$(call real,$(2)) -Dcode=$(3) \
+real = $(shell $(1) -I -c 'import os, sys; print(os.path.realpath(sys.executable))')
+package = $(shell $(PYTHON) -I -c 'import $(1); print($(1).__path__[0])')
+render = env -u PYTHONPATH gramine-manifest -Drole=$(1) -Dinterpreter=$(call real,$(2)) -Dcode=$(3) \
 	-Dkey_ca=$(KEY_CA) -Dsize=$(SIZE) -Dlisten=$(LISTEN) $(TEMPLATE) $@
 
 .PHONY: enclaves vaults proxy.manifest matcher.manifest pipeline.manifest
@@ -28,7 +28,7 @@ enclaves: $(ROLES:=.manifest.sgx)
 vaults: $(ROLES:=-vault)
 
 proxy.manifest pipeline.manifest:
-	$(call render,$(basename $@),$(PYTHON),$(shell $(PYTHON) -c \
+	$(call render,$(basename $@),$(PYTHON),$(shell $(PYTHON) -I -c \
 		'import sys; print(*(p for p in sys.path if p and not p.startswith(sys.base_prefix + "/lib/") or "-packages" in p), sep=":")'))
 
 # A matcher gets its three packages, and nothing else that is installed beside them.

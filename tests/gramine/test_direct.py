@@ -14,6 +14,8 @@ from pubsub_proxy.folder import Folder
 from support.broker import problem, wait_until
 from support.gramine import DirectProxy, build, direct_matcher, make
 
+pytestmark = pytest.mark.timeout(600)  # Gramine hashes every file of two interpreters.
+
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):

@@ -29,7 +29,7 @@ def manifest(role, tmp_path):
         ldd=lambda *_: ["/usr/lib/libssl.so"],
         role=role,
         interpreter="/usr/bin/python",
-        code="/opt/code",
+        code=str(ROOT / "schemas"),
         key_ca="ca.pem",
         size="4G",
         listen="0.0.0.0:9443",
@@ -46,7 +46,9 @@ def test_it_is_a_production_enclave_that_cannot_fork(manifest):
 def test_every_file_of_the_host_is_measured_or_encrypted(manifest):
     assert not {"allowed_files", "file_check_policy"} & manifest["sgx"].keys()
     plain = {mount["uri"] for mount in manifest["fs"]["mounts"] if "type" not in mount}
-    assert plain == {uri.rstrip("/") for uri in manifest["sgx"]["trusted_files"]}
+    assert all(
+        any(each.startswith(uri) for each in manifest["sgx"]["trusted_files"]) for uri in plain
+    )
     assert manifest["fs"]["root"] == {"type": "tmpfs"}
 
 

@@ -15,8 +15,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import tomli_w
-import tomllib
 
 from pubsub_proxy.folder import Folder
 from support.broker import Broker, first_line
@@ -25,7 +23,7 @@ from support.tools import tool
 
 
 def make(place: Path, *targets):
-    variables = f"PYTHON={sys.executable}", f"PYPY={tool('pypy3')}", "DIR=broker"
+    variables = "PYTHON=venv/bin/python", f"PYPY={tool('pypy3')}", "DIR=broker"
     command = ["make", "-f", ROOT / "gramine/Makefile", *variables, "LISTEN=127.0.0.1:0", *targets]
     done = subprocess.run(command, cwd=place, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -35,17 +33,35 @@ def make(place: Path, *targets):
 def build(place: Path):
     if shutil.which("gramine-direct") is None:
         pytest.skip("gramine-direct is not on PATH; see docs/enclaves.md")
+    # As users are told to: all of an environment is measured, so this has nothing to spare.
+    sync = [
+        tool("uv"),
+        "sync",
+        "--quiet",
+        "--frozen",
+        "--no-dev",
+        "--no-editable",
+        "--compile-bytecode",
+    ]
+    fresh = "--extra=pipelines", "--reinstall-package=pubsub-sgx", f"--python={sys.executable}"
+    variables = {**os.environ, "UV_PROJECT_ENVIRONMENT": os.fspath(place / "venv")}
+    subprocess.run([*sync, *fresh], cwd=ROOT, env=variables, check=True)
     folder = Folder(place / "broker")
     folder.fill()
     shutil.copy(folder.ca, place / "key-server-ca.pem")
-    make(place, "proxy.manifest", "matcher.manifest", "vaults")
-    for role in ("proxy", "matcher"):
-        manifest = tomllib.loads((place / f"{role}.manifest").read_text())
-        loader = manifest["loader"]
-        del loader["env"]["LD_PRELOAD"]
-        loader["argv"] = [each for each in loader["argv"] if each != "--require-enclave"]
-        manifest["fs"]["insecure__keys"] = {"vault": (place / f"{role}.key").read_bytes().hex()}
-        (place / f"direct-{role}.manifest").write_text(tomli_w.dumps(manifest))
+    build_role(place, "proxy")
+    build_role(place, "matcher")
+
+
+def build_role(place: Path, role):
+    make(place, f"{role}.manifest", f"{role}-vault")
+    text = re.sub(
+        r'LD_PRELOAD = .*|"--require-enclave",', "", (place / f"{role}.manifest").read_text()
+    )
+    key = (place / f"{role}.key").read_bytes().hex()
+    (place / f"direct-{role}.manifest").write_text(
+        f'{text}\n[fs.insecure__keys]\nvault = "{key}"\n'
+    )
 
 
 @contextmanager
