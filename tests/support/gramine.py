@@ -91,6 +91,8 @@ class DirectProxy(Broker):
     def __init__(self, place: Path, *matchers, **variables):
         variables["PUBSUB_SGX_MATCHER_ADDRESSES"] = ",".join(matchers)
         # Gramine takes no arguments, so the port that `Broker` gives goes into a variable.
-        script = 'cd "$0" && PUBSUB_SGX_PORT=$8 exec gramine-direct direct-proxy'
-        under = ["sh", "-c", script, os.fspath(place)]
+        # It also sends the log to standard output, where `Broker` wants only the ready line.
+        split = ">(tee -a broker.stderr | grep --line-buffered ^Ready)"
+        script = f'cd "$0" && PUBSUB_SGX_PORT=$8 exec gramine-direct direct-proxy > {split}'
+        under = ["bash", "-c", script, os.fspath(place)]
         super().__init__(place, command="proxy", env=variables, under=under)
