@@ -34,7 +34,9 @@ def main(setup, faults, seed):
         pickle.dump(history, file)
     violations, counts = check(history)
     violations += vacuity(counts)
-    click.echo(f"took        {took_s:,.0f} s\n{summarize(history, counts, violations)}")
+    longest_s = max(history.recoveries_s, default=0)
+    click.echo(f"took        {took_s:,.0f} s; the longest recovery, {longest_s:.0f} s")
+    click.echo(summarize(history, counts, violations))
     if violations:
         (home / "faults.txt").write_text("".join(f"{each}\n" for each in history.faults))
         (home / "violations.txt").write_text("".join(f"{k}: {d}\n" for k, d in violations))

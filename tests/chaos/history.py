@@ -117,3 +117,4 @@ class History:
     faults: list[Fault] = field(default_factory=list)
     # What is wrong on its face: an answer that the contract rules out, a crash, no progress.
     incidents: list[Violation] = field(default_factory=list)
+    recoveries_s: list[float] = field(default_factory=list)

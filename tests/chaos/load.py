@@ -63,6 +63,7 @@ class Load:
         self._hurry(False)
 
     async def _wait(self, timeout_s, laggards):
+        began_s = self._stage.now()
         try:
             async with asyncio.timeout(timeout_s):
                 while laggards():
@@ -71,6 +72,7 @@ class Load:
                     await asyncio.sleep(0.1)
         except TimeoutError:
             self._stage.report("stuck", f"{laggards()} did not recover in {timeout_s} s")
+        self._stage.history.recoveries_s.append(self._stage.now() - began_s)
 
     def _hurry(self, hurries):
         for reader in self._readers:

@@ -15,7 +15,6 @@ from chaos.stage import Stage
 from pubsub_schemas.limits import MIB
 
 _ROUND = 25  # After so many faults, all must recover.
-_RECOVERY_S = 60
 _ROUND_TIMEOUT_S = 300
 
 
@@ -32,6 +31,7 @@ class Plan(NamedTuple):
     edit_pause_s: float = 3
     backlog_requests: int = 6  # Large ones, before the first reader.
     bug: str = NO_BUG
+    recovery_s: float = 60
 
     @classmethod
     def of_seed(cls, setup, seed, faults):
@@ -43,6 +43,7 @@ class Plan(NamedTuple):
             replicas=1 + seed % 2,
             retention_bytes=4 * MIB if seed // 2 % 2 else None,
             proxies=3 - seed // 4 % 2,
+            recovery_s=240,  # Long faults leave long backlogs. The summary gives the longest wait.
         )
 
     def __str__(self):
@@ -83,16 +84,16 @@ async def _play(plan, deployment, stage, tasks, on_round, until):
         await load.start(plan.edit_pause_s, plan.backlog_requests)
     for dealt in range(0, plan.faults, _ROUND):
         if dealt:
-            await load.catch_up(_RECOVERY_S)
+            await load.catch_up(plan.recovery_s)
             on_round(stage.history)
         if any(incident.kind == "stuck" for incident in stage.history.incidents):
             return load.cancel()
         async with asyncio.timeout(_ROUND_TIMEOUT_S):
             await nemesis.deal(min(_ROUND, plan.faults - dealt))
-    deadline_s = stage.now() + _RECOVERY_S
+    deadline_s = stage.now() + plan.recovery_s
     while not until(stage.history) and stage.now() < deadline_s:  # noqa: ASYNC110
         await asyncio.sleep(0.25)
-    await load.finish(_RECOVERY_S)
+    await load.finish(plan.recovery_s)
     return load.cancel()
 
 
