@@ -1,6 +1,8 @@
 # Each target installs what it needs into .venv/ and .tools/.
 
 PYTHON ?= python3
+# Tests spend much of their time waiting for other processes.
+JOBS ?= 3
 BIN := .venv/bin
 UV := .tools/bin/uv
 PYPY := .tools/bin/pypy3
@@ -45,7 +47,7 @@ format: install
 
 test-cpython: install $(PYPY)
 	@$(call want,wrk gor nats-server docker-compose chromium node)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses $(JOBS) --dist loadfile
 
 # Only pytest is installed here, which shows that these packages need nothing else.
 test-pypy: $(PYPY_PACKAGES)

@@ -46,7 +46,7 @@ def _built(name: str, build: Callable[[Path], None]) -> Path:
     """A folder is named after its sources, and appears only once its build is whole."""
     sources = sorted((_SOURCES / name).iterdir())
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    folder = _cache() / f"{name}-{digest[:12]}"
+    folder = cache_folder() / f"{name}-{digest[:12]}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent) as scratch:
@@ -57,7 +57,7 @@ def _built(name: str, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     if (_CHECKOUT / "loadgen/pubsub_loadgen").is_dir():
         return _CHECKOUT / ".tools/peers"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pubsub-sgx/peers"

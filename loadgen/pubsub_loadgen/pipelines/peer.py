@@ -19,7 +19,7 @@ _TIMEOUT_S = 300
 
 def bytewax() -> Path:
     """The folder that has it. It appears only once the install is whole."""
-    cache = toolchains._cache()
+    cache = toolchains.cache_folder()
     folder = cache / f"{BYTEWAX.replace('==', '-')}-{sys.implementation.cache_tag}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
