@@ -113,7 +113,7 @@ class Engine:
 
     def finish(self, now_ns: int) -> Outcome:
         """The input has ended: all that waits goes through, and then every window closes."""
-        self._timeline.pass_all()
+        self._timeline.pass_all(now_ns)
         outcome = self._round(Outcome(), Cause.END, now_ns)
         self._timeline.progress.watermark = END
         return self._counted(self._round(outcome, Cause.END, now_ns))

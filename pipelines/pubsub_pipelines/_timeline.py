@@ -49,6 +49,7 @@ class Progress:
     front: int = START
     last: int = START  # The time of the latest event to arrive.
     logged: int = END  # When that one entered the broker's log.
+    vouched: int = START  # How far that one alone shows time to have come, should a pause follow.
     quiet_ns: int = 0
     position: int = 0
 
@@ -99,10 +100,20 @@ class Timeline:
         self.progress.quiet_ns += elapsed_ns
         self._pause(self.progress.quiet_ns)
 
-    def pass_all(self) -> None:
-        """Moves the watermark just past the latest event."""
-        ends = [int(run.times[-1]) + 1 for run in self.held]
-        self.progress.watermark = max([self.progress.watermark, *ends])
+    def pass_all(self, now_ns: int) -> None:
+        """Moves the watermark just past the latest event, but for strays from the future.
+
+        To follow those would be to find that every key had gone silent.
+        """
+        if not self.held:
+            return
+        latest = max(int(run.times[-1]) for run in self.held)
+        if self._timing is not None and latest > (horizon_ns := now_ns + self._timing.ahead_ns):
+            times = np.concatenate([run.times for run in self.held])
+            credible, future = times[times <= horizon_ns], times[times > horizon_ns]
+            if len(credible) and int(future.min()) > int(credible.max()) + self._timing.ahead_ns:
+                latest = int(credible.max())
+        self.progress.watermark = max(self.progress.watermark, latest + 1)
 
     def release(self) -> Batch:
         """The events that the watermark has passed."""
@@ -133,10 +144,10 @@ class Timeline:
         # Reading a backlog, it finds the pauses in the log, and so judges as a live worker did.
         logged = _log_times(batch.field(Extra.LOGGED))
         gaps = np.diff(logged, prepend=min(self.progress.logged, logged[0]))
-        self.progress.logged = int(logged[-1])
         late = []
         for start, stop in pairwise(sorted({0, *np.flatnonzero(gaps > timing.idle_ns), len(gaps)})):
             self._pause(int(gaps[start]))
+            self.progress.logged = int(logged[stop - 1])
             late.append(self._follow(batch.times[start:stop], timing, horizon_ns))
         return np.concatenate(late)
 
@@ -155,6 +166,10 @@ class Timeline:
             front, last = fronts[-1], credible[-1]
         progress.front, progress.last = max(progress.front, int(front)), int(last)
         progress.watermark = max(progress.watermark, progress.front - timing.lateness_ns)
+        # A lone event is not believed past its own publication, nor far ahead of all the others.
+        reached = max(progress.front, progress.watermark)
+        is_stray = reached != START and progress.last > reached + timing.ahead_ns
+        progress.vouched = START if is_stray else min(progress.last, progress.logged)
         return late
 
     def _pause(self, quiet_ns: int) -> None:
@@ -162,9 +177,7 @@ class Timeline:
         timing, progress = self._timing, self.progress
         if timing is None or timing.idle_ns is None or quiet_ns <= timing.idle_ns:
             return
-        is_credible = progress.front == START or progress.last <= progress.front + timing.ahead_ns
-        reached = max(progress.front, progress.last if is_credible else START)
-        if reached != START:
+        if (reached := max(progress.front, progress.vouched)) != START:
             moved = reached + quiet_ns - timing.idle_ns - timing.lateness_ns
             progress.watermark = max(progress.watermark, moved)
 

@@ -48,6 +48,22 @@ def test_stray_dates_in_a_file_make_nothing_late(place, strays):
         assert (counts(found.results), found.late) == ([10, 10, 10, len(strays)], [])
 
 
+@pytest.mark.parametrize("place", [0, 15, 50])
+@pytest.mark.parametrize("strays", [1, 2])
+def test_events_from_the_future_make_nobody_silent(place, strays):
+    events = [{"k": k, "t": stamp(s)} for s in range(30) for k in "ab" if k == "a" or s < 15]
+    events[place:place] = [{"k": "a", "t": FUTURE}] * strays
+    found = run(Pipeline("p").time("t").silent("10s", by="k"), events)
+    assert [each["k"] for each in found.results] == ["b"]
+
+
+@pytest.mark.parametrize("first_s", [NOW_S + 86_390, NOW_S + 10**8])
+def test_a_file_that_runs_into_the_future_has_its_silences(first_s):
+    events = [{"k": "b" if s == 0 else "a", "t": first_s + s} for s in range(30)]
+    found = run(Pipeline("p").time("t", unit="s").silent("20s", by="k"), events)
+    assert [each["k"] for each in found.results] == ["b"]
+
+
 def test_from_the_broker_an_event_dated_far_ahead_is_set_aside():
     engine = Engine(plan_of(counting()), 1)
     batch = from_broker([(0, 0), (FUTURE, 0), (FUTURE, 0), (1, 1), (200_000, 200_000)])
@@ -80,7 +96,7 @@ def test_fractions_of_a_second_fall_in_their_own_window():
 
 def test_after_the_idle_timeout_time_goes_on_with_the_clock():
     engine = Engine(plan_of(counting(idle="3s", lateness="1s")), 1)
-    engine.push(from_broker([(1, 0), (4, 0)]), NOW_NS)
+    engine.push(from_broker([(1, 1), (4, 4)]), NOW_NS)
     waits = [counts(gathered([engine.wait(SECOND_NS, NOW_NS)]).results) for _ in range(12)]
     assert waits.index([2]) + 1 == 3 + (10 - 4) + 1
 
@@ -90,6 +106,21 @@ def test_idle_time_does_not_start_from_a_stray_date():
     engine.push(from_broker([(-(10**8), 0), (1 - 10**8, 0), (0, 0)]), NOW_NS)
     engine.wait(2 * SECOND_NS, NOW_NS)
     assert not gathered([engine.push(from_broker([(5 - 10**8, 2)]), NOW_NS)]).late
+
+
+@pytest.mark.parametrize("before", [[], [(0, 0), (1, 1)]])
+def test_a_lone_event_dated_hours_ahead_makes_nothing_late_after_a_pause(before):
+    engine = Engine(plan_of(counting(idle="1s")), 1)
+    engine.push(from_broker([*before, (80_000, 1)]), NOW_NS)
+    engine.wait(2 * SECOND_NS, NOW_NS)
+    assert not gathered([engine.push(from_broker([(4, 4), (5, 5), (99, 99)]), NOW_NS)]).late
+
+
+def test_idle_time_closes_the_window_of_an_event_that_comes_days_after_the_last():
+    engine = Engine(plan_of(counting(idle="1s")), 1)
+    batch = from_broker([(at, at) for at in (0, 200_000, 400_000)])
+    outcomes = [engine.push(batch, NOW_NS), engine.wait(12 * SECOND_NS, NOW_NS)]
+    assert counts(gathered(outcomes).results) == [1, 1, 1]
 
 
 @pytest.mark.parametrize("seed", range(5))
