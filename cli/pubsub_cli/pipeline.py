@@ -186,7 +186,7 @@ def _serve(
 @click.option("--deadline", metavar="TIME", help="[default: output.deadline]")
 @click.option("--delays", is_flag=True, help="Print each result's delay, as NDJSON.")
 @_shard
-@with_settings("mrenclave", "accept_tcb", "allow_debug", "collateral")
+@with_settings("mrenclave", "accept_tcb", "allow_debug", "pccs", "collateral")
 def verify(
     settings: Settings,
     definition: Path,
@@ -205,7 +205,8 @@ def verify(
     from pubsub_pipelines._options import parse_duration
     from pubsub_pipelines._worker.stamps import Stamp
 
-    plan = _plan(definition)
+    plan, part = _plan(definition), _part(shard)
+    shard = part and "{}/{}".format(*part)
     deadline_ns = parse_duration(deadline, "--deadline") if deadline else plan.deadline_ns
     with TemporaryFile() as published:
         if audit is None:
@@ -220,6 +221,8 @@ def verify(
             report = verifier.verify(plan, audit or published, got, key, enclave)
         except PubSubError as error:
             raise failure(str(error)) from None
+    if shard not in (None, report.shard):
+        raise failure(f"this trail is not of shard {shard}; give that shard's")
 
     for first, count, delay_ms in report.delays if delays else ():
         print_json_lines({"result": n, "delay_ms": delay_ms} for n in range(first, first + count))
@@ -228,12 +231,15 @@ def verify(
     say(f"Delay: median {report.delay_ms(0.5):,} ms, longest {report.delay_ms(1):,} ms.")
     if unsent := report.counts["results"] - report.counts["sent"]:
         say(f"The trail does not yet say when the last {counted(unsent, 'result')} went out.")
+        if deadline_ns is not None and report.has_ended:  # Or a cut could hide a missed deadline.
+            raise failure("the deadline cannot be checked; give the trail to its last segment")
     if deadline_ns is not None and (missed := report.missed(deadline_ns)):
         late = counted(sum(each.results for each in missed), "result")
         raise failure(f"missed deadline: {late}, of which the first is result {missed[0].first:,}")
     checked = (
         "The trail and the results hold" if results else "The trail holds (no --results given)"
     )
+    checked += f" for shard {report.shard} alone" if report.shard else ""
     say(f"{checked}, to the end of {'the input' if report.has_ended else 'what was given'}.")
 
 

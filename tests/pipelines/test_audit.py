@@ -175,6 +175,19 @@ def test_an_altered_result(tamper, problem):
         checked(written, tamper(results))
 
 
+@pytest.mark.parametrize(
+    ("own", "claimed"),
+    [(None, "0/2"), (None, []), ("0/2", None), ("0/2", "2/2"), ("0/2", "1/3"), ("0/2", "0/2")],
+)
+def test_a_forged_result_cannot_hide_behind_a_shard_that_does_not_exist(own, claimed):
+    written = trail.Signer(SIGNER).begin(plan_of(PIPELINE).digest, "run", own, published=True)
+    others = [{"pipeline": "p/late"}, {"pipeline": "pq"}]
+    others += [{"pipeline": "p", "pipeline_shard": "1/2"}] if own else []
+    assert checked(written, others).shard == own
+    with pytest.raises(PipelineError, match="results that the trail does not know"):
+        checked(written, [*others, {"pipeline": "p", "pipeline_shard": claimed}])
+
+
 def test_a_result_that_was_made_and_not_sent(rounds):
     rounds[2] = [each for each in rounds[2] if each.kind != Kind.RESULTS]
     with pytest.raises(PipelineError, match="dropped result"):

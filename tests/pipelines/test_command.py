@@ -7,10 +7,15 @@ import sys
 
 import pytest
 
-from pubsub_pipelines import PipelineError
+from pubsub_pipelines import Pipeline, PipelineError
+from pubsub_pipelines._audit.records import Journal
+from pubsub_pipelines._audit.trail import Signer
+from pubsub_pipelines._columns.batch import Batch
+from pubsub_pipelines._engine import Engine
 from pubsub_pipelines._worker.folder import Folder
+from pubsub_pipelines._worker.sealing import signing_key
 from support.broker import run_command
-from support.pipelines import EXAMPLES
+from support.pipelines import EXAMPLES, KEY, plan_of
 
 SUM = EXAMPLES / "windowed-sum.toml"
 
@@ -57,6 +62,22 @@ def test_verify_fails_on_a_missed_deadline(tmp_path):
     done = run_command("pipeline", "verify", definition, "--audit", audit, "--key", key)
     assert done.returncode == 1
     assert done.stderr == "Error: missed deadline: 20 results, of which the first is result 1\n"
+
+
+def test_verify_passes_neither_another_shard_nor_a_deadline_that_it_cannot_check(tmp_path):
+    definition, audit = tmp_path / "p.toml", tmp_path / "audit"
+    pipeline, journal = Pipeline("p").reduce({"n": "count()"}), Journal()
+    definition.write_text(pipeline.to_toml())
+    engine, signer = Engine(plan_of(pipeline), 1, journal), Signer(signing_key(KEY))
+    engine.push(Batch.of_events([{}]), 0)
+    journal.results(*engine.finish(0).events())
+    header = signer.begin(engine.plan.digest, "run", "0/2", published=True)
+    audit.write_bytes(b"".join([header, *signer.segments(journal.records)]))
+    verify = ["pipeline", "verify", definition, "--audit", audit, "--key", signer.public_key]
+    assert "for shard 0/2 alone" in run_command(*verify, "--pccs", "https://localhost:1").stdout
+    for flag, problem in [("--shard=1/2", "not of shard"), ("--deadline=1h", "cannot be checked")]:
+        done = run_command(*verify, flag)
+        assert (done.returncode, problem in done.stderr) == (1, True)
 
 
 def test_a_faulty_input_is_named_by_line(tmp_path):

@@ -209,6 +209,11 @@ def test_it_does_not_feed_on_its_own_results(org):
     assert org.results() == [{"n": 2}]
 
 
+def test_a_key_that_the_stamp_would_overwrite_is_refused(tmp_path):
+    with pytest.raises(PipelineError, match="the key would be lost"):
+        Pipeline("p").reduce({"n": "count()"}, by="pipeline").serve(None, tmp_path)
+
+
 def test_shards_feed_a_second_stage(org, tmp_path):
     first = (
         Pipeline("p").input(filter=[rule("k", "exists", True)], shard_by="k").changed("v", by="k")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -27,6 +26,7 @@ class Report:
     counts: Counter[str]
     delays: list[Delay]
     has_ended: bool  # If not, nothing says that the trail does not go on.
+    shard: str | None
 
     def missed(self, deadline_ns: int) -> list[Delay]:
         return [each for each in self.delays if each.delay_ms * MILLISECOND_NS > deadline_ns]
@@ -55,12 +55,12 @@ def verify(
         raise PipelineError("audit segment 0", "this trail is of another definition", fix)
     _check_signer(header, key, enclave)
     if results is not None and header.published:
-        results = filter(Stamp(plan.name, header.shard).is_on, results)
+        results = filter(Stamp(plan.name, header.shard).is_answerable_for, results)
     replay = Replay(plan, None if results is None else iter(results))
     for record in trail.records():
         replay.take(record)
     replay.conclude()
-    return Report(replay.counts, replay.delays, replay.watermark == END)
+    return Report(replay.counts, replay.delays, replay.watermark == END, header.shard)
 
 
 def published_trail(stamp: Stamp, events: Iterable[Event]) -> Iterator[bytes]:
@@ -69,7 +69,7 @@ def published_trail(stamp: Stamp, events: Iterable[Event]) -> Iterator[bytes]:
         if stamp.is_on(event, AUDIT):
             try:
                 yield base64.b64decode(event[SEGMENT], validate=True)
-            except (KeyError, TypeError, binascii.Error):
+            except (KeyError, TypeError, ValueError):
                 problem = "an event of the trail has no segment"
                 raise PipelineError("results", problem, "subscribe to whole events") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 from pubsub_schemas.paths import Event
@@ -23,6 +24,13 @@ class Stamp(NamedTuple):
     def is_on(self, event: Event, side: str | None = None) -> bool:
         return event.get(PIPELINE) == self._label(side) and event.get(SHARD) == self.shard
 
+    def is_answerable_for(self, event: Event) -> bool:
+        """Whether a subscriber would take this for a result that is of no other shard."""
+        if event.get(PIPELINE) != self.name:
+            return False
+        shard = event.get(SHARD)
+        return shard == self.shard or not (isinstance(shard, str) and shard in _peers(self.shard))
+
     def is_of_pipeline(self, event: Event) -> bool:
         """Whether any shard sent this, on any output."""
         label = event.get(PIPELINE)
@@ -30,3 +38,9 @@ class Stamp(NamedTuple):
 
     def _label(self, side: str | None) -> str:
         return self.name if side is None else f"{self.name}/{side}"
+
+
+@cache
+def _peers(shard: str | None) -> frozenset[str]:
+    total = int(shard.partition("/")[2]) if shard else 0
+    return frozenset(f"{number}/{total}" for number in range(total))

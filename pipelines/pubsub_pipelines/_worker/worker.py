@@ -17,12 +17,13 @@ from pathlib import Path
 
 from pubsub_pipelines._engine import MEMORY_MIB, Engine
 from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._operators.base import Keyed
 from pubsub_pipelines._plan import Plan
 from pubsub_pipelines._worker.folder import Folder
 from pubsub_pipelines._worker.ledger import Ledger
 from pubsub_pipelines._worker.reader import Reader
 from pubsub_pipelines._worker.sender import Sender
-from pubsub_pipelines._worker.stamps import Stamp
+from pubsub_pipelines._worker.stamps import PIPELINE, SHARD, Stamp
 from pubsub_schemas.times import SECOND_NS
 from pubsub_sgx import Client
 
@@ -54,6 +55,13 @@ def serve(plan: Plan, client: Client, job: Job, started: Callable[[str], None]) 
     if job.shard is not None and plan.shard_by is None:
         fix = "name the field whose events must stay together"
         raise PipelineError("input.shard_by", "it is missing, and a shard needs it", fix)
+    last = plan.steps[-1]
+    if isinstance(last.operator, Keyed) and not last.operator.passes_fields:
+        for name in sorted(last.operator.by.keys() & {PIPELINE, SHARD}):
+            problem = (
+                f'the worker writes the field "{name}" of each result, so the key would be lost'
+            )
+            raise PipelineError(f"{last.label}.by", problem, f'rename it: {{ source = "{name}" }}')
     stamp = Stamp(plan.name, job.shard and "{}/{}".format(*job.shard))
     me = client.whoami()
     if not {"publish", "subscribe"} <= set(me["roles"]):
