@@ -57,7 +57,7 @@ def test_values_and_items_know_their_lines():
     assert places == ["line 2", "line 3", "line 5, item 1", "line 6, item 2"]
 
 
-@pytest.mark.parametrize("data", [b"", b" \n", b"[]", b"\xef\xbb\xbf", gzip.compress(b"")])
+@pytest.mark.parametrize("data", [b"", b" \n", b"[]", b"\xef\xbb\xbf", gzip.compress(b"", mtime=0)])
 def test_nothing_is_no_events(data):
     assert read(data) == []
 
