@@ -213,8 +213,8 @@ def test_explain(orgs):
         ("POST /v1/events", {"content": b"[" * MIB}, 400, "line 1, column 66"),
         ("POST /v1/events", {"content": b" " * (4 * MIB + 1)}, 413, "body"),
         ("POST /v1/events", {"content": [b" " * MIB] * 5}, 413, "body"),
-        ("POST /v1/events", {"content": gzip.compress(bytes(MIB)) * 2000}, 413, "body"),
-        ("POST /v1/events", {"content": gzip.compress(b"{}")[:-3]}, 400, "body"),
+        ("POST /v1/events", {"content": gzip.compress(bytes(MIB), mtime=0) * 2000}, 413, "body"),
+        ("POST /v1/events", {"content": gzip.compress(b"{}", mtime=0)[:-3]}, 400, "body"),
         ("POST /v1/events", {"json": [{}, {"a": "x" * MIB}]}, 413, "event 2"),
         (
             "POST /v1/events",
