@@ -165,7 +165,10 @@ def _locate(text: str, start: int, nesting_max: int) -> InvalidJson:
         if token["open"]:
             open_keys.append(set())
             if len(open_keys) > nesting_max:
-                fault = "objects and lists are nested too deeply", f"keep to {nesting_max} levels"
+                fault = (
+                    "objects and lists are nested too deeply",
+                    f"flatten them to {nesting_max} levels",
+                )
         elif token["close"]:
             open_keys.pop()
         elif token["number"]:

@@ -48,8 +48,8 @@ def filters(data):
     document, _, event_text = data.partition(b"\n")
     try:
         constraints = parse_filter(strict_json.loads(document), LIMITS)
-        event = json.loads(parse_events(event_text, LIMITS)[0])
-    except BrokerError:
+        event = json.loads(parse_events(event_text, LIMITS).lines.splitlines()[0])
+    except (BrokerError, IndexError):
         return
     parties = Parties(ANN.owner, ANN.owner)
     wanted = matches(constraints, event, parties)
@@ -89,8 +89,8 @@ def events(data):
         return
     values = [value for value, _ in strict_json.scan(strict_json.decode_text(data))]
     sent = [each for value in values for each in (value if isinstance(value, list) else [value])]
-    assert [strict_json.loads(each) for each in stored] == sent
-    assert not any(b"\n" in each for each in stored)
+    assert [strict_json.loads(each) for each in stored.lines.splitlines()] == sent
+    assert stored.total == len(sent)
 
 
 def link_frames(data):

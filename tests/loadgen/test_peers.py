@@ -55,7 +55,7 @@ def test_a_filter_that_would_change_its_meaning_is_not_translated(translate, con
 
 def test_peers_without_their_toolchains_are_skipped_with_the_reason(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(toolchains, "_cache", lambda: tmp_path)
+    monkeypatch.setattr(toolchains, "cache_folder", lambda: tmp_path)
     outcome = contest("t", dataset.generate("tracking", 5, 5), RUNTIME, BRIEF, PEERS)
     assert outcome.theirs == {}
     assert outcome.notes == [

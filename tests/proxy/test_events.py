@@ -71,7 +71,7 @@ def test_limits_are_exact_in_every_form(form):
 
     assert parse_events(nested(64), Limits())
     assert parse_events(sized(512 * 1024), Limits())
-    with pytest.raises(BrokerError, match="nested too deeply; keep to 64 levels"):
+    with pytest.raises(BrokerError, match="nested too deeply; flatten them to 64 levels"):
         parse_events(nested(65), Limits())
     with pytest.raises(TooLarge):
         parse_events(sized(512 * 1024 + 1), Limits())

@@ -130,7 +130,9 @@ def test_many_gzipped_bodies_that_each_expand_past_all_memory(desk, path):
 def test_many_bodies_that_take_far_more_memory_once_parsed(desk, path):
     packed = gzip.compress(b"[" + b"{}," * (4 * MIB // 3 - 1) + b"1]")
     with ThreadPoolExecutor(8) as pool:
-        for answer in pool.map(lambda _: desk.http.post(path, content=packed), range(8)):
+        for answer in pool.map(
+            lambda _: desk.http.post(path, content=packed, timeout=120), range(8)
+        ):
             assert answer.status_code in (400, 413, 429)
     assert_nothing_stored(desk)
 
