@@ -18,6 +18,7 @@ import urllib.parse
 import urllib.request
 import zipfile
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 TIMEOUT_S = 600
@@ -115,7 +116,7 @@ def chromium_from_debian(folder: Path) -> Path:
     fonts = folder / "fonts.conf"
     fonts.write_text(
         '<fontconfig><dir prefix="relative">usr/share/fonts</dir>'
-        '<cachedir prefix="relative">font-cache</cachedir></fontconfig>'
+        f"<cachedir>{escape(str(folder))}/font-cache</cachedir></fontconfig>"
     )
     binary = first(folder, "usr/lib/chromium/*headless*shell")
     return _launcher(folder, binary, "lib*.so*", FONTCONFIG_FILE=str(fonts))
