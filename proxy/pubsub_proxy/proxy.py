@@ -7,6 +7,7 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 from pubsub_policy.policies import normalize
@@ -18,6 +19,7 @@ from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.key_watch import watch_keys
 from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.patience import patiently
 from pubsub_proxy.log.store import Store
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.metrics.board import Board
@@ -65,12 +67,13 @@ class Proxy:
         """Serve until `stop` is set. `on_ready` is given the port."""
         log_id = self._vault.log_keys().log_id
         async with aclosing(await open_store(self._settings, self._vault.log, log_id)) as store:
-            broker = await self._restore(store)
+            restore = partial(patiently, partial(self._restore, store), _impatience(store, stop))
+            broker = await restore()
             with listen() as listener, self._selis.listen() as selis:
                 await self._serve(broker, listener, selis, on_ready, stop)
                 while not stop.is_set():
                     logger.warning("the log was trimmed past this proxy; reading its checkpoint")
-                    await self._serve(await self._restore(store), listener, selis, None, stop)
+                    await self._serve(await restore(), listener, selis, None, stop)
 
     def _follow_keys(self, keys: LogKeys) -> None:
         self._authenticator.tickets.use_keys(keys.ticket_keys())
@@ -105,7 +108,9 @@ class Proxy:
             jobs = broker.run(), meter.run(), keys, self._authenticator.watch(), stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
-            await broker.install_listed(self._listed)
+            with suppress(RecordMissing):  # It has fallen behind, and ends at once.
+                install = partial(broker.install_listed, self._listed)
+                await patiently(install, _impatience(broker.log.store, stop))
             await _wait_for_matchers(broker, ending)
             if on_ready is not None:
                 on_ready(broker, listener.getsockname()[1])
@@ -118,6 +123,11 @@ class Proxy:
                 await asyncio.wait_for(broker.streams.presence.leave(), _LEAVE_TIMEOUT_S)
             for task in background:
                 task.cancel()
+
+
+def _impatience(store: Store, stop: asyncio.Event) -> Callable[[], bool]:
+    """Only a shared log comes back by itself."""
+    return lambda: stop.is_set() or not store.shared
 
 
 async def _wait_for_matchers(broker: Broker, stop: asyncio.Event) -> None:

@@ -8,10 +8,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
+import psutil
 import pytest
 
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import Broker, problem, wait_until
+from support.metrics import Scrape
 from support.nats import Nats
 from support.taps import Tap
 
@@ -111,19 +113,30 @@ def test_a_request_of_4_mib_arrives_whole_through_the_other(pair):
 
 def test_a_policy_deleted_through_one_stops_a_backlog_on_the_other(pair):
     carrier, shipper = callers(pair, "ann", "carrier")[0], callers(pair, "bob", "shipper")[1]
+    operator = pair[1].caller("olga", "cloud", roles=["operator"])
+    sent_before = Scrape(operator).total("delivered_events_total")
     carrier.grant("share", group="org:shipper")
     shipper.subscribe()
-    stream, total = shipper.stream(), 200
+    stream, total = shipper.stream(), 100
     for start in range(0, total, 10):
         carrier.publish([{"n": start + n, "pad": "x" * 200_000} for n in range(10)])
-    assert stream.data(1)[0]["n"] == 0
+    wait_until(lambda: Scrape(operator).total("streams", state="catching_up"))
 
-    carrier.ok("DELETE", "/v1/policies/share")
+    # A batch that is stuck with the matcher keeps that proxy from settling the change at once.
+    shipper.subscribe([{"key": "n", "op": "eq", "val": "none"}], "idle")
+    shipper.stream(subscription="idle", after="now")
+    [matcher] = map(psutil.Process, pair[1].matcher_pids().values())
+    matcher.suspend()
+    try:
+        carrier.publish({"n": "stuck"})
+        carrier.ok("DELETE", "/v1/policies/share")
+        on_socket = int(Scrape(operator).total("delivered_events_total") - sent_before)
+        assert [event["n"] for event in stream.data(on_socket)] == list(range(on_socket))
+    finally:
+        matcher.resume()
     carrier.publish({"n": "after"})
-    got = [event["data"]["n"] for event in stream.until(shipper.publish({})["cursor"])]
-    # Only what the socket's buffers already held.
-    assert got == list(range(1, len(got) + 1))
-    assert len(got) < total / 2
+    assert stream.until(shipper.publish({})["cursor"]) == []
+    assert 0 < on_socket < total
 
 
 def test_a_run_of_changes_that_do_not_concern_its_events_starves_no_stream(single, tmp_path):
@@ -291,6 +304,24 @@ def test_a_proxy_starts_from_the_checkpoint_of_a_trimmed_log(single, tmp_path):
         stream = ann[1].stream(subscription="all")
         assert stream.frame()["reason"] == "retention"
         stream.until(ann[0].publish({})["cursor"])
+
+
+def test_a_proxy_outwaits_a_log_that_goes_away_while_it_starts(single, tmp_path):
+    def interrupt():
+        wait_until(lambda: not link.resumed.is_set())
+        wait_until(lambda: "waiting for the log" in broker.output)
+        link.delay_from = b"Nats-Expected-Last-Sequence"  # Its first append.
+        link.resumed.set()
+        wait_until(lambda: "cannot use the log" in broker.output)
+        link.resumed.set()
+
+    with Tap(single.nodes[0].port) as link, ThreadPoolExecutor(1) as thread:
+        link.delay_from = b'.manifest.*","offset"'  # Its request for the checkpoint.
+        broker = Broker(tmp_path, "--log", single.url_at(link.own_port))
+        interrupting = thread.submit(interrupt)
+        with broker:
+            interrupting.result()
+            publish_once(broker.caller("ann", "acme"), 0)
 
 
 def test_serve_warns_at_start_of_a_server_that_may_not_sync(tmp_path):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
-import time
 from contextlib import AsyncExitStack
 
 from pubsub_proxy.log.jetstream import durability, layout
@@ -12,12 +10,12 @@ from pubsub_proxy.log.jetstream.access import read_access
 from pubsub_proxy.log.jetstream.connection import Connection
 from pubsub_proxy.log.jetstream.store import JetStreamStore
 from pubsub_proxy.log.jetstream.stream import Code, Document, Refused, Stream
+from pubsub_proxy.log.patience import patiently
 from pubsub_proxy.log.settings import LogSettings
-from pubsub_proxy.log.store import Store, StoreFailed
+from pubsub_proxy.log.store import Store
 from pubsub_schemas.errors import InvalidSetting
 
-_START_S = 20  # Servers that start along with the proxy have to elect leaders first.
-_RETRY_S = 0.2
+_START_S = 20  # For servers that start along with the proxy.
 _REPLICAS = 3
 
 logger = logging.getLogger(__name__)
@@ -27,20 +25,16 @@ async def open_store(settings: LogSettings, log_id: bytes) -> Store:
     names = layout.Names(log_id)
     connection = Connection(read_access(settings))
     store = JetStreamStore(connection, names)
+
+    async def start() -> list[str]:
+        infos = [await _provide(connection, config) for config in names.stream_configs()]
+        await store.start()
+        return await durability.warnings(connection, infos)
+
     async with AsyncExitStack() as undo:
         undo.push_async_callback(store.aclose)
-        deadline_s = time.monotonic() + _START_S
         await connection.open(_START_S)
-        while True:
-            try:
-                infos = [await _provide(connection, config) for config in names.stream_configs()]
-                await store.start()
-                break
-            except StoreFailed:
-                if time.monotonic() > deadline_s:
-                    raise
-            await asyncio.sleep(_RETRY_S)
-        for warning in await durability.warnings(connection, infos):
+        for warning in await patiently(start):
             logger.warning("%s", warning)
         undo.pop_all()
     return store
