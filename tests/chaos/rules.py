@@ -7,9 +7,11 @@ such state is required.
 
 from __future__ import annotations
 
+import json
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from itertools import product
+from functools import cache
+from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
@@ -36,11 +38,14 @@ class _Slot:
     def __init__(self, versions, parse):
         self.versions = [_NONE_YET, *versions]
         self.values = [each.document and parse(each) for each in self.versions]
+        self.creations = list(accumulate(self.versions, _creation))  # The put after each delete.
+        self._sent_s = [each.sent_s for each in self.versions]
+        self._answered_s = [each.answered_s for each in self.versions]
 
     def span(self, window):
         """The indexes of those that may have been in force at some time in the window."""
-        first = bisect_left(self.versions, window.from_s, key=lambda each: each.answered_s) - 1
-        return range(first, bisect_right(self.versions, window.to_s, key=lambda each: each.sent_s))
+        first = bisect_left(self._answered_s, window.from_s) - 1
+        return range(first, bisect_right(self._sent_s, window.to_s))
 
 
 class Rules:
@@ -53,7 +58,11 @@ class Rules:
 
 
 class Case:
-    """One event, on one connection."""
+    """One event, on one connection.
+
+    A reader that stalls has a window of many versions. So states of the policies that give the same
+    view count as one, and so do versions of a subscription that have the same filter.
+    """
 
     def __init__(self, rules, connection, event, window):
         self._rules, self._connection, self._event, self._window = rules, connection, event, window
@@ -63,18 +72,17 @@ class Case:
         times = dict.fromkeys([event.first_ns, event.last_ns])
         self._envelopes = [Envelope(sender, time_ns, audiences) for time_ns in times]
         self._filters = self._possible_filters()
-        self._policies = self._possible_policies()
+        self._states = self._possible_states()
 
     def allows(self, ids, data=None):
         """With no ids: whether the event may be passed over."""
-        return any(self._gives(policies, ids, data) for policies in product(*self._policies))
+        return any(self._gives(policies, ids, data) for policies in self._states)
 
     def fault_in(self, ids, data):
         """The kind of violation, for a delivery that is not allowed."""
-        former = self._possible_policies(with_former=True)
-        if any(self._gives(policies, ids, data) for policies in product(*former)):
+        if any(self._gives(each, ids, data) for each in self._possible_states(with_former=True)):
             return "revoked"
-        views = [self._view(policies) for policies in product(*self._policies)]
+        views = [self._view(policies) for policies in self._states]
         if not any(views):
             return "unentitled"
         if data not in [view.cut(self._event.data) for view in views if view]:
@@ -83,71 +91,73 @@ class Case:
 
     def was_revoked(self):
         """Whether nothing but the end of a policy keeps the event from the stream."""
-        if any(self._view(policies) for policies in product(*self._policies)):
+        if any(self._view(policies) for policies in self._states):
             return False
-        former = self._possible_policies(with_former=True)
-        return not all(self._gives(policies, (), None) for policies in product(*former))
+        former = self._possible_states(with_former=True)
+        return not all(self._gives(policies, (), None) for policies in former)
 
     def _gives(self, policies, ids, data):
-        arguments = [*filter(None, policies)], self._subscriber, self._envelopes[0]
+        shard = self._connection.stream.shard
+        arguments = self._subscriber, self._envelopes[0], self._event.data, shard and (shard.by,)
         for name, filters in self._filters.items():
-            results = (
-                f if f is None else delivery(f, *arguments, self._event.data) for f in filters
-            )
+            results = (f if f is None else delivery(f, policies, *arguments) for f in filters)
             if (data if name in ids else None) not in results:
                 return False
         return len(ids) == len(self._filters.keys() & ids)
 
     def _view(self, policies):
-        return view_of(
-            filter(None, policies), self._subscriber, self._envelopes[0], self._event.data
-        )
+        return view_of(policies, self._subscriber, self._envelopes[0], self._event.data)
 
-    def _possible_policies(self, *, with_former=False):
-        """For each of the org's ids, one policy for each view that it may grant, or None."""
-        choices = []
+    def _possible_states(self, *, with_former=False):
+        """For each set of fields that the org's policies may grant together, some that do."""
+        states = {frozenset(): ()}
         # Only frames that were on the socket outlive their policy.
         window = Window(max(self._window.from_s, self._window.written_after_s), self._window.to_s)
         for slot in self._rules.policies[self._event.request.sender.org]:
             indexes = list(slot.span(window))
             if with_former:
                 indexes += [i for i in range(max(indexes[0] - 2, 0), indexes[0]) if slot.values[i]]
-            granting = (self._if_granting(slot.values[i]) for i in indexes)
-            choices.append(list({each and each.view.fields: each for each in granting}.values()))
-        return choices
+            granting = [slot.values[i] for i in indexes if self._is_granted_by(slot.values[i])]
+            wider = {
+                fields | policy.view.fields: (*policies, policy)
+                for fields, policies in states.items()
+                for policy in granting
+            }
+            states = wider if len(granting) == len(indexes) else wider | states
+        return list(states.values())
 
-    def _if_granting(self, policy):
-        granted = policy and all(
+    def _is_granted_by(self, policy):
+        return policy and all(
             grants(policy, self._subscriber, envelope, self._event.data)
             for envelope in self._envelopes
         )
-        return policy if granted else None
 
     def _possible_filters(self):
         """For each subscription of the stream, its filters, and None if it may not apply."""
         stream, choices = self._connection.stream, {}
-        # Every event has the key, so this adds nothing but a test of its path.
-        by = [{"key": stream.shard.by, "op": "exists", "val": True}] if stream.shard else []
-        by = parse_filter(by, _LIMITS, "by")
         for name, slot in self._rules.subscriptions[stream.identity.owner].items():
             if stream.subscription in (None, name):
-                choices[name] = [
-                    (*slot.values[i], *by) if started else None
+                filters = (
+                    slot.values[i] if started else None
                     for i in slot.span(self._window)
-                    for started in self._started(slot, i)
-                ]
+                    for started in self._started(slot.creations[i])
+                )
+                distinct = {id(each): each for each in filters}.values()
+                choices[name] = sorted(distinct, key=lambda each: each is not None)
         return choices
 
-    def _started(self, slot, index):
+    def _started(self, creation):
         """Whether the event lies after the subscription's start: yes, no, or either."""
-        if slot.versions[index].document is None:
+        if creation.document is None:
             return [False]
-        while slot.versions[index - 1].document is not None:
-            index -= 1
-        made = slot.versions[index]
-        if made.document.get("start") == "earliest" or made.answered_s < self._event.earliest_s:
+        event = self._event
+        if creation.document.get("start") == "earliest" or creation.answered_s < event.earliest_s:
             return [True]
-        return [False] if self._event.latest_s < made.sent_s else [False, True]
+        return [False] if event.latest_s < creation.sent_s else [False, True]
+
+
+def _creation(so_far, version):
+    return so_far if so_far.document and version.document else version
 
 
 def _policy(version, org):
@@ -156,4 +166,9 @@ def _policy(version, org):
 
 
 def _filter(version):
-    return parse_filter(version.document["filter"], _LIMITS, "filter")
+    return _parse_filter(json.dumps(version.document["filter"]))
+
+
+@cache
+def _parse_filter(text):
+    return parse_filter(json.loads(text), _LIMITS, "filter")
