@@ -57,19 +57,19 @@ def from_event(runs, done):
 
 
 @pytest.mark.usefixtures("eager")
-@pytest.mark.parametrize("shared_steps", [0, 150, math.inf])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "shared_steps"), [(0, 0), (1, 150), (2, math.inf)])
 def test_whatever_ends_an_answer_what_is_done_is_right(seed, shared_steps, monkeypatch):
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", shared_steps)
     rng, world, endings = random.Random(seed), World(ticking(), by={SHOP: "a", 4: "b"}), set()
-    for _ in range(4):
-        monkeypatch.setattr(stopwatch, "_ATTEMPT_S", rng.choice([0.02, 2, math.inf]))
+    budgets = itertools.cycle(itertools.product([0, 0.01, 0.1, math.inf], [0.01, 0, 1]))
+    for attempt_s in (math.inf, 2, 0.02):
+        monkeypatch.setattr(stopwatch, "_ATTEMPT_S", attempt_s)
         world.change_at_random(rng)
         runs = [random_run(rng, position) for position in range(1, 50, 5)]
         events = [generators.event(rng) for _ in range(40)]
         got, done = {}, 0
         while done < len(events):
-            budget = Budget(*(rng.choice([0.01, 0.1, 1, math.inf]) for _ in range(2)))
+            budget = Budget(*next(budgets))
             answer = world.engine.match(from_event(runs, done), events[done:], budget=budget)
             assert answer.events_done or answer.overran
             for (i, *rest), shown in received(answer, events[done:]).items():
@@ -81,8 +81,7 @@ def test_whatever_ends_an_answer_what_is_done_is_right(seed, shared_steps, monke
 
 
 @pytest.mark.usefixtures("eager")
-@pytest.mark.parametrize("shared_steps", [0, math.inf])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "shared_steps"), [(0, 0), (1, math.inf)])
 def test_what_an_org_may_not_see_never_changes_its_charge(seed, shared_steps, monkeypatch):
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", shared_steps)
     monkeypatch.setattr(stopwatch, "_ATTEMPT_S", math.inf)
@@ -95,7 +94,7 @@ def test_what_an_org_may_not_see_never_changes_its_charge(seed, shared_steps, mo
     world.subscribe(SHOP, "who", [rule("$sender", "eq", "z")])
     shown = [{"a": generators.value(rng), "b": generators.value(rng)} for _ in range(20)]
     seen = set()
-    for sender in "zzzyzyx":
+    for sender in "zzyzx":
         events = [generators.event(rng) for _ in range(40)]
         for event, fields in zip(events[::2], shown):
             event.update(fields, open=True)

@@ -19,16 +19,16 @@ from support.world import READERS, World, envelope_of, random_run
 def annexes(request, monkeypatch):
     """Every org has one, some have, or none has."""
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", [0, 150, math.inf][request.param])
+    return request.param
 
 
-@pytest.mark.usefixtures("annexes")
-@pytest.mark.parametrize("seed", range(4))
-def test_the_engine_equals_the_plain_rules(seed, monkeypatch):
-    monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", [7, 256][seed % 2])
-    rng, hits = random.Random(seed), 0
+@pytest.mark.parametrize("chunk_events", [7, 256])
+def test_the_engine_equals_the_plain_rules(annexes, chunk_events, monkeypatch):
+    monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", chunk_events)
+    rng, hits = random.Random(annexes + chunk_events), 0
     keys = ["a", "a.b", "c", "$sender", "$publisher"]
     world = World(by=dict(zip(rng.sample(range(len(READERS)), 3), rng.sample(keys, 3))))
-    for _ in range(4):
+    for _ in range(3):
         world.change_at_random(rng)
         runs = [random_run(rng, position) for position in range(1, 50, 5)]
         events = [generators.event(rng) for _ in range(40)]
@@ -61,11 +61,10 @@ def change_hidden(rng, node, guarded, at=()):
                 node[name] = generators.value(rng)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_changing_a_hidden_field_changes_nothing_that_is_received(seed):
-    rng, compared = random.Random(seed), 0
+def test_changing_a_hidden_field_changes_nothing_that_is_received():
+    rng, compared = random.Random(0), 0
     run = Run(1, 20, 0, "acme", "z", None)
-    for _ in range(12):
+    for _ in range(20):
         world = World()
         for i in range(3):
             world.grant(

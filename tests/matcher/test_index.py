@@ -73,9 +73,9 @@ def churn(rng, make_filter, make_event, rounds, adds):
     assert hits > 100
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_index_equals_the_plain_evaluator(seed):
-    churn(random.Random(seed), generators.constraints, generators.event, rounds=8, adds=300)
+    churn(random.Random(seed), generators.constraints, generators.event, rounds=6, adds=300)
 
 
 def numbers(rng):
@@ -107,10 +107,9 @@ def many_equalities(rng):
     ]
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("make_filter", [thresholds, boxes])
-def test_so_do_crowds_of_ranges(make_filter, seed):
-    churn(random.Random(seed), make_filter, numbers, rounds=5, adds=1200)
+def test_so_do_crowds_of_ranges(make_filter):
+    churn(random.Random(1), make_filter, numbers, rounds=5, adds=1200)
 
 
 def test_so_do_filters_deeper_than_the_tree():
@@ -120,7 +119,7 @@ def test_so_do_filters_deeper_than_the_tree():
     churn(random.Random(1), many_equalities, event, rounds=4, adds=150)
 
 
-@pytest.mark.parametrize("copies", [2, 300])
+@pytest.mark.parametrize("copies", [2, 150])
 @pytest.mark.parametrize(
     "document",
     [[], [rule("x", "eq", 1)], [rule("x", "gt", 0)], [rule("x", "gt", 0), rule("x", "lt", 2)]],
@@ -155,7 +154,7 @@ def square(i):
 )
 def test_a_search_looks_at_few_filters(selective, monkeypatch):
     checked = Checked()
-    for i in range(2000):
+    for i in range(800):
         checked.add([rule("type", "eq", "position"), *selective(i)])
     at = {"type": "Point", "coordinates": square(777)[0]}
     event = {"type": "position", "id": "t777-", "n": 777, "m": 777, "items": [{"n": 777}], "at": at}

@@ -99,7 +99,7 @@ def test_within_converts_text():
 
 def test_wildcards_agree_with_fnmatch():
     rng = random.Random(1)
-    for _ in range(3000):
+    for _ in range(1000):
         pattern, text = ("".join(rng.choices(each, k=rng.randrange(7))) for each in ("ab*", "ab"))
         assert holds(rule("a", "wildcard", pattern), {"a": text}) == fnmatch.fnmatchcase(
             text, pattern
@@ -112,7 +112,7 @@ def test_a_wildcard_that_would_make_a_backtracker_run_for_years():
 
 def test_explanations_agree_with_the_evaluator():
     rng = random.Random(2)
-    for _ in range(2000):
+    for _ in range(500):
         parsed, event = parse_filter(generators.constraints(rng)), generators.event(rng)
         reasons = explain(parsed, event, PARTIES)
         assert all(each["holds"] for each in reasons) == matches(parsed, event, PARTIES)

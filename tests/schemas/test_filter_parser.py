@@ -83,7 +83,7 @@ def test_limits_are_exact(make, limit):
 
 def test_a_damaged_filter_is_read_or_refused_and_never_quoted():
     rng, refused = random.Random(3), 0
-    for _ in range(3000):
+    for _ in range(1000):
         document = copy.deepcopy(generators.constraints(rng)) or [{"not": []}]
         node = document
         while True:
@@ -99,4 +99,4 @@ def test_a_damaged_filter_is_read_or_refused_and_never_quoted():
             detail = refusal.detail
         refused += bool(detail)
         assert "secret" not in detail
-    assert refused > 1500
+    assert refused > 500

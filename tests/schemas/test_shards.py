@@ -79,10 +79,11 @@ def test_a_few_numbered_ids_go_round_the_shards(total):
     assert max(loads) - min(loads) <= 1
 
 
-@pytest.mark.parametrize("total", [2, 3, 4, 7, 10, 16])
 @pytest.mark.parametrize(
     "value", [int, lambda n: n * 1000, lambda n: n / 8, "{}-north".format, "MSKU{:07}".format]
 )
-def test_many_ids_spread_evenly(value, total):
-    loads = Counter(shard_key([value(n)]) % total for n in range(8000))
-    assert all(0.8 < loads[number] * total / 8000 < 1.2 for number in range(total))
+def test_many_ids_spread_evenly(value):
+    keys = [shard_key([value(n)]) for n in range(8000)]
+    for total in (2, 3, 4, 7, 10, 16):
+        loads = Counter(key % total for key in keys)
+        assert all(0.8 < loads[number] * total / 8000 < 1.2 for number in range(total)), total
