@@ -1,6 +1,10 @@
+from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Published, Record, encode_content
 from pubsub_proxy.settings import Settings
+from pubsub_proxy.state import upkeep
+from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.history import History
+from pubsub_proxy.state.state import State
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import SECOND_NS
 
@@ -30,3 +34,13 @@ def test_retention_keeps_at_least_its_bytes_and_no_more_than_its_age():
     history = history_of(*["acme"] * 15, time_ns=0)
     assert [end.number for end in history.expired(23 * HOUR_NS)] == [1, 2, 3, 4]
     assert history.expired(24 * HOUR_NS)[-1].number == 15
+
+
+def test_a_trim_stops_at_the_latest_checkpoint_and_records_the_last_event_dropped():
+    state, now_ns = State(Settings()), 24 * HOUR_NS
+    state.history = history_of(*["acme"] * 15, time_ns=0)
+    for number in (9, 5):  # Another proxy was slow to note its older one.
+        state.history.checkpointed(number, 0)
+    upkeep._trim(now_ns, state, draft := Draft(16, 0, now_ns, has_room=True))
+    state.apply(Record(16, b"", draft.entries, encode_content(draft.entries, [])))
+    assert state.history.horizon == (9, b"", position_of(9, 1))

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 from contextlib import aclosing
 from functools import partial
@@ -12,13 +13,17 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_proxy.settings import Settings
-from pubsub_proxy.state import commands
-from pubsub_proxy.state.ledger import QUEUE_MAX, Ledger
+from pubsub_proxy.state import commands, ledger
+from pubsub_proxy.state.ledger import Ledger
+from pubsub_proxy.state.model import CONSUMER, Hold
 from pubsub_proxy.state.receipts import KEEP_ALL_NS, KEEP_LATEST_NS, Receipt, Receipts
 from pubsub_proxy.state.state import State
+from pubsub_proxy.streaming.consumers import Acks
 from pubsub_schemas.errors import KeyReused, OverQuota, Unauthenticated, Unavailable
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.requests import SubscriptionRequest
+from pubsub_schemas.times import parse_time
+from support.cases import rule
 
 KEYS = LogKeys.generate()
 TRUCK = Owner("acme", "truck")
@@ -50,12 +55,22 @@ def with_writers(tmp_path):
     return run
 
 
+@pytest.fixture
+def queue_max(monkeypatch):
+    monkeypatch.setattr(ledger, "QUEUE_MAX", 20)
+    return 20
+
+
 def publish(key=None, fingerprint="same"):
     return partial(commands.publish, TRUCK, commands.Publication(b"{}", 1, None, key, fingerprint))
 
 
-def subscribe(subscription_id):
-    request = SubscriptionRequest(subscription_id, "[]", False, None)
+def grant(**more):
+    return partial(commands.put_policy, TRUCK, "p", {"group": "*", "filter": [], **more})
+
+
+def subscribe(subscription_id, constraints="[]"):
+    request = SubscriptionRequest(subscription_id, constraints, False, None)
     return partial(commands.put_subscriptions, TRUCK, {subscription_id: request})
 
 
@@ -96,6 +111,65 @@ def test_a_refusal_is_never_from_a_stale_state(with_writers):
         assert await other.submit(partial(commands.delete_subscription, TRUCK, "s")) == [None]
 
     with_writers(test, count=2)
+
+
+def test_catching_up_finds_a_record_that_nobody_has_told_of(with_writers):
+    async def test(one, other):
+        await one.submit(subscribe("s"))
+        other.store.heard = 0
+        await other.ledger.catch_up()
+        assert list(other.state.subscriptions(TRUCK)) == ["s"]
+
+    with_writers(test, count=2)
+
+
+def test_a_subscription_starts_at_its_own_place_in_a_commit_and_a_new_filter_keeps_that(
+    with_writers,
+):
+    async def test(writer):
+        before, [(made, _)], after = await writer.submit(publish(), subscribe("s"), publish())
+        assert before == made.start < after
+        [[(changed, is_new)]] = await writer.submit(subscribe("s", '[{"not":[]}]'))
+        assert (changed.start, is_new) == (before, False)
+
+    with_writers(test)
+
+
+def test_a_delete_right_behind_a_put_removes_what_that_made(with_writers):
+    async def test(writer):
+        for put, delete in [
+            (grant(), partial(commands.delete_policy, TRUCK, "p")),
+            (subscribe("s"), partial(commands.delete_subscription, TRUCK, "s")),
+        ]:
+            assert (await writer.submit(put, delete))[1] is None
+        assert not writer.state.policies("acme")
+        assert not writer.state.subscriptions(TRUCK)
+
+    with_writers(test)
+
+
+def test_every_edit_moves_a_since_that_was_not_given_and_a_repeat_does_not(with_writers):
+    async def test(writer):
+        one, true = ([rule("n", "eq", value)] for value in (1, True))
+        puts = grant(filter=one), grant(filter=one), grant(filter=true)
+        outcomes = await writer.submit(*puts, grant(since=None), grant())
+        since = [parse_time(json.loads(policy.document)["since"]) for policy, _ in outcomes]
+        assert since == [1000, 1000, 2000, None, 4000]
+
+    with_writers(test, clock_ns=lambda: 0)
+
+
+def test_a_consumers_position_only_moves_forward(with_writers):
+    async def test(writer):
+        await writer.submit(*(partial(commands.acknowledge, TRUCK, "c", at) for at in (5, 3)))
+        assert writer.state.consumers(TRUCK)["c"].position == 5
+        acks = Acks(writer.ledger, Hold(*TRUCK, CONSUMER, "c"))
+        acks.note(9)
+        acks.note(7)
+        await acks.flush()
+        assert writer.state.consumers(TRUCK)["c"].position == 9
+
+    with_writers(test)
 
 
 def test_a_quota_counts_what_is_in_the_same_commit(with_writers):
@@ -140,11 +214,11 @@ def test_a_failed_commit_is_refused_and_the_next_goes_through(with_writers):
     with_writers(test)
 
 
-def test_the_queue_is_bounded_and_one_org_cannot_fill_it(with_writers):
+def test_the_queue_is_bounded_and_one_org_cannot_fill_it(with_writers, queue_max):
     async def test(writer):
         def flood(org):
             credential = Credential(Identity(org, "x"), 0, 2e9)
-            return [writer.ledger.submit(publish(), credential) for _ in range(QUEUE_MAX // 2 + 3)]
+            return [writer.ledger.submit(publish(), credential) for _ in range(queue_max // 2 + 3)]
 
         floods = [*flood("a"), *flood("b"), writer.ledger.submit(publish(), None)]
         outcomes = await asyncio.gather(*floods, return_exceptions=True)
@@ -154,9 +228,9 @@ def test_the_queue_is_bounded_and_one_org_cannot_fill_it(with_writers):
     with_writers(test)
 
 
-def test_the_brokers_own_writes_are_only_ever_told_to_try_again(with_writers):
+def test_the_brokers_own_writes_are_only_ever_told_to_try_again(with_writers, queue_max):
     async def test(writer):
-        acks = [writer.ledger.submit(publish(), None) for _ in range(QUEUE_MAX // 2 + 2)]
+        acks = [writer.ledger.submit(publish(), None) for _ in range(queue_max // 2 + 2)]
         outcomes = await asyncio.gather(*acks, return_exceptions=True)
         assert [type(each) for each in outcomes if isinstance(each, Exception)] == [Unavailable] * 2
 
@@ -174,6 +248,18 @@ def test_one_orgs_commands_that_must_wait_hold_up_no_other_and_keep_their_order(
         a, a_again, b, b_again, last = (result for result, _ in own)
         assert a + 1 == others < b < last
         assert (a_again.mark.position, b_again.mark.position) == (a, b)
+
+    with_writers(test)
+
+
+def test_a_command_that_must_wait_is_not_overtaken_by_those_that_came_meanwhile(with_writers):
+    async def test(writer):
+        block = partial(commands.block, TRUCK, "other")  # It ends its record.
+        outsider = Credential(Identity("other", "desk"), 0, 2e9)
+        pairs = [(grant(), CREDENTIAL), (grant(fields=["a"]), CREDENTIAL), (block, outsider)]
+        pairs.append((partial(commands.delete_policy, TRUCK, "p"), CREDENTIAL))
+        await asyncio.gather(*(writer.ledger.submit(*pair) for pair in pairs))
+        assert not writer.state.policies("acme")
 
     with_writers(test)
 

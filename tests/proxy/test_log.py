@@ -1,17 +1,22 @@
 import asyncio
 import sqlite3
 from contextlib import aclosing, closing
+from dataclasses import replace
 
 import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Published, encode_content
-from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
+from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of, key_id_of
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.log.store import StoreFailed
-from pubsub_schemas.errors import ForeignCursor, InvalidCursor
+from pubsub_proxy.log.store import LostRace, StoreFailed
+from pubsub_schemas.errors import ForeignCursor, InvalidCursor, InvalidSetting
 
 KEYS = LogKeys.generate()
 
@@ -123,6 +128,51 @@ def test_an_attempt_that_lost_its_race_cannot_be_passed_off_as_the_winner(with_s
     with_store(test)
 
 
+def test_nor_can_one_at_the_head(with_store):
+    async def test(store):
+        log = Log(store, KEYS, cache_bytes=0)
+        await log.append(*entries(1))
+        sealer = Sealer(KEYS)
+        loser = sealer.seal(1, sealer.genesis, encode_content(*entries(99)))
+        successor = sealer.seal(2, digest_of(loser), encode_content(*entries(2)))
+
+        async def lying_read(first, _):
+            return [loser, successor][first - 1 :]
+
+        store.read = lying_read
+        with pytest.raises(LogDamaged, match="record 1 of the log was replaced"):
+            await log.read(1)
+        with pytest.raises(LogDamaged, match="record 2 of the log does not follow"):
+            await log.advance()
+
+    with_store(test)
+
+
+def test_a_log_that_shrinks_under_its_reader_is_named(with_store, path):
+    with_store(write_three)
+    log = Log(None, KEYS)
+
+    async def follow(store):
+        log.store = store
+        await catch_up(log)
+
+    with_store(follow)
+    edit(path, "DELETE FROM records WHERE number = 3")
+    with pytest.raises(LogDamaged, match="record 3 of the log is gone"):
+        with_store(follow)
+
+
+def test_a_writer_never_takes_anothers_record_for_its_own(with_store):
+    async def test(store):
+        winner, loser = Log(store, KEYS), Log(store, KEYS)
+        await winner.append(*entries(1))
+        with pytest.raises(LostRace):
+            await loser.append(*entries(1))
+        assert loser.head_number == 0
+
+    with_store(test)
+
+
 @pytest.mark.parametrize("stored", [True, False])
 def test_after_a_failed_append_the_store_says_what_happened(with_store, stored):
     async def test(store):
@@ -145,6 +195,61 @@ def test_no_two_sealings_share_a_key_and_nonce():
     sealers = [Sealer(KEYS), Sealer(KEYS)]
     sealed = {sealer.seal(1, bytes(32), bytes(64))[-80:-16] for sealer in sealers * 2}
     assert len(sealed) == 4
+
+
+def test_a_sealed_record_opens_by_its_description_alone():
+    sealer, number, predecessor = Sealer(KEYS), 7, digest_of(b"before")
+    _, blob = (sealer.seal(number, predecessor, b"content") for _ in range(2))
+    header, writer_id = blob[:61], blob[5:21]
+    assert header == b"\1" + (1).to_bytes(4) + writer_id + (1).to_bytes(8) + predecessor
+    derivation = HKDF(SHA256(), 32, KEYS.log_id, b"pubsub-sgx writer " + writer_id)
+    cipher = AESGCM(derivation.derive(KEYS.sealing_keys[1]))
+    context = header + KEYS.log_id + number.to_bytes(8) + b"record"
+    assert cipher.decrypt((1).to_bytes(12), blob[61:], context) == b"content"
+
+
+def test_a_record_opens_only_unchanged_and_in_its_own_place():
+    """With no known predecessor, as when a reader starts in the middle."""
+
+    def refusal(blob, number=7, sealer=None):
+        with pytest.raises(LogDamaged) as raised:
+            list((sealer or Sealer(KEYS)).open_chain(number, [blob], None))
+        return raised.value.detail
+
+    blob = Sealer(KEYS).seal(7, bytes(32), b"content")
+    assert list(Sealer(KEYS).open_chain(7, [blob], None)) == [(digest_of(blob), b"content")]
+    flipped = [refusal(blob[:i] + bytes([blob[i] ^ 2]) + blob[i + 1 :]) for i in range(len(blob))]
+    assert "upgrade" in flipped[0]
+    assert all("unknown key" in each for each in flipped[1:5])
+    assert all("is altered" in each for each in flipped[5:])
+    assert "moved" in refusal(blob, number=8)
+    assert "moved" in refusal(blob, sealer=Sealer(KEYS, "checkpoint part"))
+    assert "another log" in refusal(blob, sealer=Sealer(replace(KEYS, log_id=bytes(16))))
+
+
+def test_a_staged_key_opens_but_does_not_seal_until_the_rotation():
+    staged = KEYS.staged()
+    blobs = [Sealer(keys).seal(1, bytes(32), b"content") for keys in (staged, staged.rotated())]
+    assert list(map(key_id_of, blobs)) == [1, 2]
+    assert list(Sealer(staged).open_chain(1, blobs[1:], None))
+    assert staged.rotated().ticket_keys() == staged.ticket_keys()[1:]
+
+
+def test_no_change_of_keys_drops_one_that_seals():
+    rotated = KEYS.rotated()
+    KEYS.check_successor(rotated)
+    rotated.check_successor(rotated.without(1))
+    for key_id in (1, 2):
+        with pytest.raises(InvalidSetting, match="not an old key"):
+            KEYS.staged().without(key_id)
+    for wrong, words in [
+        (rotated.without(1), "lacks key 1"),
+        (replace(KEYS, sealing_keys={1: bytes(32)}), "lacks key 1"),
+        (replace(KEYS, log_id=bytes(16)), "another log"),
+        (replace(KEYS, cursor_key=bytes(32)), "another log"),
+    ]:
+        with pytest.raises(InvalidSetting, match=words):
+            KEYS.check_successor(wrong)
 
 
 def test_cursors(with_store, path):
@@ -172,6 +277,24 @@ def test_cursors(with_store, path):
     with_store(write_another_third)
     with pytest.raises(ForeignCursor):
         with_store(locate)
+
+
+def test_only_a_cursor_that_is_known_to_have_passed_every_dropped_event_is_spared_a_gap(with_store):
+    async def test(store):
+        log = Log(store, KEYS)
+        await log.append(*entries(1))
+        digests = [(await log.append([], [])).digest for _ in range(3)]
+        last_event, unproven, proven = position_of(1, 1), position_of(2), position_of(3)
+        cursors = {at: await log.cursor_at(at) for at in (last_event, unproven, proven)}
+        log.horizon = horizon = Horizon(3, digests[1], last_event)
+        starts = [horizon.skip_to(await log.locate(each, "after")) for each in cursors.values()]
+        assert starts == [last_event - 1, last_event - 1, proven]
+        assert horizon.skip_to(last_event) == horizon.position
+        log.horizon = horizon._replace(digest=digest_of(b"another history"))
+        with pytest.raises(ForeignCursor):
+            await log.locate(cursors[proven], "after")
+
+    with_store(test)
 
 
 def test_a_quiet_log_does_not_repeat_its_cursor(with_store):

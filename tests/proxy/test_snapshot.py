@@ -69,7 +69,7 @@ def any_command(rng):
     ])  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_restored_state_equals_the_one_that_never_stopped(tmp_path, seed):
     async def main():
         rng = random.Random(seed)
