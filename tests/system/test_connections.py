@@ -5,6 +5,7 @@ import select
 import socket
 import ssl
 import struct
+import sys
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
@@ -12,8 +13,9 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from pubsub_schemas.limits import MIB
-from support.broker import WAIT_S, problem, wait_until
+from support.broker import WAIT_S, Broker, problem, wait_until
 from support.capped import OPEN_FILES, Bystander, capped_broker
+from support.vanish import vanish
 
 FLOOD = OPEN_FILES + 100
 HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
@@ -146,6 +148,13 @@ def test_a_message_of_endless_empty_fragments_ends_its_stream(broker):
     assert stream.close_code() is None
 
 
+def test_text_that_is_not_utf_8_is_a_bad_frame_and_no_fault_of_the_brokers(broker):
+    stream = broker.caller("desk", "garbled").stream(consumer="work")
+    stream.websocket.send(b"\xff", text=True)
+    assert stream.close_code() == 4400
+    assert "ERROR" not in broker.output
+
+
 def test_one_orgs_slow_uploads_leave_room_for_the_others(broker, wires):
     token = broker.issue("truck", "slow", token=True)
     almost = upload(token, 4 * MIB) + b"{}".ljust(4 * MIB - 1)
@@ -176,9 +185,32 @@ def test_streams_are_never_shed_and_one_too_many_is_told_so(tmp_path):
         assert [stream.data(1) for stream in streams] == [[{"n": 1}]] * 3
 
 
-def test_whatever_never_finishes_is_cut_off(tmp_path):
-    with capped_broker(tmp_path, request_timeout_s=1) as broker, Wires(broker) as wires:
-        bystander, token = Bystander(broker), broker.issue("desk", "bystander", token=True)
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    with capped_broker(tmp_path_factory.mktemp("impatient"), request_timeout_s=2) as running:
+        yield running
+
+
+def test_a_stop_is_clean_while_a_client_has_not_finished_its_goodbye(tmp_path):
+    with Broker(tmp_path) as broker, Wires(broker) as wires:
+        head = [
+            "GET /v1/stream HTTP/1.1",
+            f"Authorization: Bearer {broker.issue('desk', 'acme', token=True)}",
+            "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13",
+            f"Sec-WebSocket-Key: {'A' * 22}==\r\n\r\n",
+        ]
+        wire = wires.tls("\r\n".join(head).encode())
+        assert wire.recv(4096).startswith(b"HTTP/1.1 101")
+        wire.sendall(b"\x88\x80" + bytes(4))  # A close frame, with none for TLS after it.
+        while wire.recv(4096):
+            pass
+        broker.stop()
+    assert "ERROR" not in broker.output
+
+
+def test_whatever_never_finishes_is_cut_off(impatient):
+    with Wires(impatient) as wires:
+        bystander, token = Bystander(impatient), impatient.issue("desk", "bystander", token=True)
         stalled = [start(wires) for start in STRANGERS.values()]
         trickling = wires.tls(upload(token, MIB) + b"{}")
 
@@ -190,3 +222,52 @@ def test_whatever_never_finishes_is_cut_off(tmp_path):
         wait_until(trickle)
         wait_until(lambda: all(map(has_ended, stalled)))
         bystander.check()
+
+
+def test_a_standby_replaces_a_consumer_that_vanishes_but_not_one_that_stops_reading(impatient):
+    def desk():  # A connection that has been idle may be closed just as it is used again.
+        return impatient.caller("desk", "acme")
+
+    desk().subscribe()
+    stopped = desk().stream(consumer="stopped")
+    desk().publish([{"bulk": "x" * 100_000}] * 40)
+    vanishing = desk().stream(consumer="vanishing", after="now")
+    standby = desk().stream(consumer="vanishing", after="now", standby=True)
+    vanish(vanishing.websocket.socket)
+    desk().publish({"n": 1})
+    assert standby.when_ready().data(1) == [{"n": 1}]
+    assert stopped.data(41)[-1] == {"n": 1}
+
+
+STALLING = """
+import asyncio, os, runpy, sys
+from pubsub_proxy.broker import Broker
+
+async def stalled(broker, credential, query, read=Broker.read):
+    while credential.identity.org != "other" and os.path.exists(os.environ["STALL"]):
+        await asyncio.sleep(0.05)
+    return await read(broker, credential, query)
+
+Broker.read = stalled
+del sys.argv[1:4]
+runpy.run_module("pubsub_cli", run_name="__main__")
+"""
+
+
+def test_stalled_requests_of_one_org_and_of_strangers_leave_threads_for_the_rest(tmp_path):
+    stall = tmp_path / "stall"
+    planted = {"under": [sys.executable, "-c", STALLING], "env": {"STALL": str(stall)}}
+    with Broker(tmp_path, **planted) as broker, Wires(broker) as wires:
+        token, other = broker.issue("desk", "hog", token=True), broker.caller("desk", "other")
+        listing = f"GET /v1/subscriptions HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n"
+        stall.touch()
+        try:
+            requests = [listing.encode(), b"GET /readyz HTTP/1.1\r\n\r\n"] * 40
+            stalled = list(map(wires.tls, requests))
+            other.grant("p", group="ops")
+            other.ok("DELETE", "/v1/policies/p")
+            other.ok("GET", "/healthz")
+            assert select.select(stalled, [], [], 0)[0] == []
+        finally:
+            stall.unlink()
+        assert {wire.recv(4096).split()[1] for wire in stalled} == {b"200"}

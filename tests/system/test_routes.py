@@ -255,7 +255,14 @@ def test_explain(orgs):
             400,
             "request",
         ),
+        (
+            "POST /v1/events",
+            {"json": {}, "headers": {"Connection": "Upgrade", "Upgrade": "h2c"}},
+            400,
+            "Upgrade",
+        ),
         ("PUT /v1/blocks/a:b", {}, 400, "name"),
+        ("PUT /v1/blocks/Zo%EB", {}, 400, "path"),
         ("POST /v1/explain", {"json": {"filter": [], "event": 1}}, 400, "event"),
     ],
     ids=lambda each: str(each)[:40],
@@ -282,6 +289,15 @@ def test_what_is_not_http_gets_a_problem_too(common, sent, status):
         answer = tls.recv(4096)
     assert answer.split()[1] == status
     assert b"application/problem+json" in answer
+
+
+def test_a_trailer_is_not_a_header(common):
+    plain = socket.create_connection(("127.0.0.1", common.port), timeout=30)
+    trailer = f"Authorization: Bearer {common.issue('truck', 'trailing', token=True)}"
+    with common.caller_with(None).tls.wrap_socket(plain, server_hostname="localhost") as tls:
+        head = "POST /v1/events HTTP/1.1\r\nTransfer-Encoding: chunked"
+        tls.sendall(f"{head}\r\n\r\n2\r\n{{}}\r\n0\r\n{trailer}\r\n\r\n".encode())
+        assert tls.recv(4096).startswith(b"HTTP/1.1 401")
 
 
 def test_answers_with_no_body_and_interim_ones_are_sent(common):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.authenticator import Authenticator
@@ -13,7 +12,8 @@ from pubsub_proxy.selis.callers import Call, read_call
 from pubsub_proxy.selis.channels import Channel
 from pubsub_proxy.selis.publications import line_of
 from pubsub_proxy.selis.subscriptions import Feed, Subscriptions
-from pubsub_proxy.web.problems import problem
+from pubsub_proxy.web.replies import problem
+from pubsub_proxy.web.stream import may_send
 from pubsub_schemas.errors import BrokerError, Unavailable
 
 _TOO_SLOW = 4408, "no authHash came in time"
@@ -56,16 +56,7 @@ async def _carry(broker: Broker, feed: Feed, channel: Channel) -> None:
 async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
     stream = feed.stream
     try:
-        while True:
-            await stream.has_work.wait()
-            # Until the socket will take them, a change of policy can still take events back.
-            await channel.connection.writable()
-            if broker.streams.is_shared and stream.has_unsent:
-                await broker.streams.confirm(stream)
-            if channel.ended.done():
-                return None
-            if time.time() >= stream.credential.expires_at_s:
-                return broker.router.close(stream, Close.EXPIRED)
+        while await may_send(broker, stream, channel.connection) and not channel.ended.done():
             if deliveries := broker.router.take(stream):
                 lines = [line_of(each[-1]) for each in deliveries if feed.carries(each)]
                 broker.router.events_sent += len(lines)

@@ -6,10 +6,7 @@ import math
 import re
 import time
 import uuid
-from contextlib import suppress
 from functools import partial
-
-import orjson
 
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.authenticator import Authenticator
@@ -19,13 +16,12 @@ from pubsub_proxy.selis.publications import event_of
 from pubsub_proxy.selis.rules import filter_of
 from pubsub_proxy.selis.subscriptions import Subscriptions
 from pubsub_proxy.state.commands import Publication
-from pubsub_proxy.web.app import send_reply
 from pubsub_proxy.web.bodies import Body, Budget, ClientLeft
 from pubsub_proxy.web.connection import STATE_KEY
 from pubsub_proxy.web.events import parse_events
 from pubsub_proxy.web.origins import PREFLIGHT_HEADERS, Origins
-from pubsub_proxy.web.problems import Reply, problem
 from pubsub_proxy.web.publish import parse_and_store
+from pubsub_proxy.web.replies import Reply, ok, problem
 from pubsub_proxy.web.request import Headers, Query, Receive, Scope, Send, headers_of
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Forbidden, Invalid, NotFound
@@ -58,8 +54,7 @@ class Rest:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             refusal = NotFound("this port has no websocket", "open the `wsport` of /subscribe")
-            with suppress(OSError):
-                await send_reply(problem(refusal), [], send, "websocket.http")
+            await problem(refusal).send(send, [], "websocket.http")
             return
         cors: Headers = []
         if scope["path"] == "/publish":
@@ -76,7 +71,7 @@ class Rest:
             reply = problem(error)
         finally:
             body.release()
-        await send_reply(reply, cors, send, "http")
+        await reply.send(send, cors)
 
     async def _route(
         self, scope: Scope, headers: dict[bytes, bytes], body: Body, receive: Receive
@@ -85,18 +80,17 @@ class Rest:
         match scope["method"], scope["path"]:
             case "POST", "/publish":
                 credential = self._publisher_now()
-                body.org = credential.identity.org
-                content = await body.read(headers, receive)
+                content = await body.read(credential.identity.org, headers, receive)
                 parse = partial(_publication, content, self._broker.settings)
                 await parse_and_store(self._broker, credential, len(content), parse)
-                return _answer({})
+                return ok({})
             case "POST", "/subscribe":
-                call = await self._call(scope, await body.read(headers, receive))
+                call = await self._call(scope, await body.read("", headers, receive))
                 return await self._subscribe(call, headers)
             case "POST", "/unsubscribe":
-                call = await self._call(scope, await body.read(headers, receive))
+                call = await self._call(scope, await body.read("", headers, receive))
                 await self._subscriptions.unsubscribe(call.credential, call.name)
-                return _answer({})
+                return ok({})
             case "GET" | "HEAD", "/":
                 return _GREETING
             case "OPTIONS", _:
@@ -122,12 +116,8 @@ class Rest:
         constraints = filter_of(call.document.get("data"), self._broker.settings)
         name = call.name or str(uuid.uuid4())
         await self._subscriptions.subscribe(call.credential, name, strict_json.dumps(constraints))
-        return _answer({"host": host[1].decode(), **self._socket_ports, "subscriptionId": name})
+        return ok({"host": host[1].decode(), **self._socket_ports, "subscriptionId": name})
 
 
 def _publication(content: bytes, limits: Limits) -> Publication:
     return Publication(*parse_events(event_of(content), limits))
-
-
-def _answer(document: dict[str, object]) -> Reply:
-    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(document))

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
-from contextlib import nullcontext, suppress
-from typing import Any
-from weakref import WeakValueDictionary
 
-from a2wsgi import WSGIMiddleware
+from uvicorn.protocols.utils import ClientDisconnected
 
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.authenticator import Authenticator
@@ -20,22 +16,18 @@ from pubsub_proxy.web.bodies import Body, Budget, ClientLeft
 from pubsub_proxy.web.connection import STATE_KEY
 from pubsub_proxy.web.control import console
 from pubsub_proxy.web.control.call import Call
+from pubsub_proxy.web.control.threads import Threads
 from pubsub_proxy.web.origins import Origins, preflight_headers
-from pubsub_proxy.web.problems import Reply, code_of, log_bug, problem
 from pubsub_proxy.web.publish import publish
-from pubsub_proxy.web.request import Headers, Message, Query, Receive, Scope, Send, headers_of
+from pubsub_proxy.web.replies import Reply, code_of, ok, problem
+from pubsub_proxy.web.request import Headers, Query, Receive, Scope, Send, headers_of
 from pubsub_proxy.web.stream import carry
 from pubsub_proxy.web.websocket import WebSocket
-from pubsub_schemas.errors import BrokerError, NotFound
-from pubsub_schemas.limits import KIB
+from pubsub_schemas.errors import NotFound
 
 _PUBLIC_PATHS = frozenset(
     {"/healthz", "/readyz", "/v1/attestation", "/openapi.json", "/asyncapi.json", "/", "/console"}
 )
-# A thread waits while its write is committed, so this many control requests can share a commit.
-_CONTROL_THREADS = 32
-_ORG_THREADS = 12  # Or one org's slow writes would hold up another's delete of a policy.
-_SMALL_BYTES = 64 * KIB  # All of those threads may parse this much at once.
 
 
 class App:
@@ -45,17 +37,15 @@ class App:
         self._origins = Origins(broker.settings.origins)
         self._budget = Budget()
         self._meter = meter
-        self._threads = WeakValueDictionary[str, asyncio.Semaphore]()
-        flask: Any = control.create_app()
+        flask = control.create_app()
         self._routes = {_route_of(rule.rule) for rule in flask.url_map.iter_rules()}
-        self._control: Any = WSGIMiddleware(flask, workers=_CONTROL_THREADS)
+        self._threads = Threads(flask)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await self._http(scope, receive, send)
         else:
-            with suppress(OSError):  # The client left.
-                await self._websocket(scope, receive, send)
+            await self._websocket(scope, receive, send)
 
     async def _http(self, scope: Scope, receive: Receive, send: Send) -> None:
         cors: Headers = []
@@ -63,16 +53,18 @@ class App:
         try:
             headers = headers_of(scope)
             cors = self._origins.cors_headers(headers)
-            if scope["method"] == "POST" and scope["path"] == "/v1/events":
-                credential = await self._authenticate(scope, headers)
-                body.org = credential.identity.org
-                reply = await publish(self._broker, credential, scope, headers, body, receive)
-            elif scope["method"] == "GET" and scope["path"] == stream.PATH:
-                return await self._event_stream(scope, headers, cors, send)
-            elif scope["method"] == "OPTIONS" and cors:
-                reply = Reply(204, preflight_headers(headers))
-            else:
-                reply = await self._call_control(scope, headers, body, receive)
+            match scope["method"], scope["path"]:
+                case "POST", "/v1/events":
+                    credential = await self._authenticate(scope, headers)
+                    reply = await publish(self._broker, credential, scope, headers, body, receive)
+                case "GET", stream.PATH:
+                    return await self._event_stream(scope, headers, cors, send)
+                case "GET" | "HEAD", "/healthz":  # Here, as every thread may be awaiting the log.
+                    reply = ok({"status": "ok"})
+                case "OPTIONS", _ if cors:
+                    reply = Reply(204, preflight_headers(headers))
+                case _:
+                    reply = await self._control(scope, headers, body, receive)
         except ClientLeft:
             return None
         except Exception as error:
@@ -80,9 +72,9 @@ class App:
         finally:
             body.release()
         self._count(scope["path"], reply)
-        return await send_reply(reply, cors, send, "http")
+        return await reply.send(send, cors)
 
-    async def _call_control(
+    async def _control(
         self, scope: Scope, headers: dict[bytes, bytes], body: Body, receive: Receive
     ) -> Reply:
         """The body is read here, so that a slow client cannot hold one of Flask's threads."""
@@ -90,23 +82,9 @@ class App:
             credential, content = NO_CREDENTIAL, b""
         else:
             credential = await self._authenticate(scope, headers)
-            body.org = credential.identity.org
-            content = await body.read(headers, receive)
+            content = await body.read(credential.identity.org, headers, receive)
         call = Call(self._broker, self._authenticator, self._meter, credential, content, scope)
-        messages: list[Message] = []
-
-        async def collect(message: Message) -> None:
-            messages.append(message)
-
-        # uvicorn leaves out the body for HEAD, whose Content-Length must be that of a GET.
-        method = "GET" if scope["method"] == "HEAD" else scope["method"]
-        is_large = len(content) > _SMALL_BYTES
-        share = self._threads.setdefault(credential.identity.org, asyncio.Semaphore(_ORG_THREADS))
-        async with share, self._broker.parsing.take(body.org) if is_large else nullcontext():
-            await self._control({**scope, "method": method, "call": call}, receive, collect)
-        start, *parts = messages
-        kept = [header for header in start["headers"] if header[0] != b"content-length"]
-        return Reply(start["status"], kept, b"".join(part["body"] for part in parts))
+        return await self._threads.answer(call, receive)
 
     async def _event_stream(
         self, scope: Scope, headers: dict[bytes, bytes], cors: Headers, send: Send
@@ -114,15 +92,7 @@ class App:
         credential, request = await self._stream_request(scope, headers)
         connection = scope["state"][STATE_KEY]
         carrier = sse.EventStream(connection, cors, send)
-        try:
-            await carry(
-                self._broker, credential, sse.resumed(request, headers), connection, carrier
-            )
-        except Exception as error:
-            if not carrier.is_accepted:
-                raise
-            log_bug(error)  # It can no longer be the answer.
-            connection.abort()
+        await carry(self._broker, credential, sse.resumed(request, headers), connection, carrier)
         await carrier.finish()
 
     async def _websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -134,9 +104,11 @@ class App:
             credential, request = await self._stream_request(scope, headers)
             carrier = WebSocket(self._broker.streams, receive, send)
             await carry(self._broker, credential, request, scope["state"][STATE_KEY], carrier)
-        except BrokerError as error:
+        except ClientDisconnected:
+            raise  # uvicorn expects it back.
+        except Exception as error:
             self._count(scope["path"], reply := problem(error))
-            await send_reply(reply, [], send, "websocket.http")
+            await reply.send(send, [], "websocket.http")
 
     async def _stream_request(
         self, scope: Scope, headers: dict[bytes, bytes]
@@ -162,14 +134,6 @@ class App:
         code = code_of(reply) if reply.status >= 400 else ""
         labels = route if route in self._routes else "other", reply.status, code
         self._broker.traffic.answers[labels] += 1
-
-
-async def send_reply(reply: Reply, cors: Headers, send: Send, kind: str) -> None:
-    headers = [*reply.headers, *cors]
-    if reply.status not in (204, 304):
-        headers.append((b"content-length", b"%d" % len(reply.body)))
-    await send({"type": f"{kind}.response.start", "status": reply.status, "headers": headers})
-    await send({"type": f"{kind}.response.body", "body": reply.body})
 
 
 def _route_of(path: str) -> str:

@@ -57,17 +57,18 @@ class Budget:
 
 
 class Body:
-    """One request's body. Set `org` before reading it, and `release` it once it is answered."""
+    """One request's body. `release` it once the request is answered."""
 
     def __init__(self, budget: Budget, bytes_max: int) -> None:
-        self.org = ""
+        self._org = ""
         self._budget = budget
         self._bytes_max = bytes_max
         self._held = 0
 
     async def read(
-        self, headers: dict[bytes, bytes], receive: Receive, *, is_json: bool = True
+        self, org: str, headers: dict[bytes, bytes], receive: Receive, *, is_json: bool = True
     ) -> bytes:
+        self._org = org
         encoding = headers.get(b"content-encoding", b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"x-gzip"):
             raise Invalid("Content-Encoding", "this encoding is not known", "use gzip, or none")
@@ -90,7 +91,7 @@ class Body:
 
     def release(self) -> None:
         if self._held:
-            self._budget.give_back(self.org, self._held)
+            self._budget.give_back(self._org, self._held)
             self._held = 0
 
     async def _inflate(self, packed: bytes) -> bytes:
@@ -98,13 +99,13 @@ class Body:
             body = _gunzip(packed, _INLINE_BYTES + 1)
             if len(body) <= _INLINE_BYTES:
                 return body
-        return await self._budget.inflate(self.org, packed, self._bytes_max + 1)
+        return await self._budget.inflate(self._org, packed, self._bytes_max + 1)
 
     def _hold(self, size: int) -> None:
         if size > self._bytes_max:
             raise self._too_large()
         if size > self._held:
-            self._budget.take(self.org, size - self._held, self._held)
+            self._budget.take(self._org, size - self._held, self._held)
             self._held = size
 
     def _too_large(self) -> TooLarge:

@@ -1,39 +1,32 @@
-"""uvicorn's protocols, with what ASGI does not carry.
+"""A client's connection, and uvicorn's HTTP protocol with what ASGI does not carry.
 
 That is the client's certificate, whether the socket can take more, and bounds on a request's head
-and on the time that it takes to arrive, none of which uvicorn has.
+and on the time that a client may keep us waiting, none of which uvicorn has.
 """
 
 from __future__ import annotations
 
 import asyncio
+import socket
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets import http11
-from websockets.datastructures import Headers
-from websockets.frames import Frame
 
+from pubsub_proxy.web import tcp
 from pubsub_proxy.web.capacity import Capacity
-from pubsub_proxy.web.problems import problem
+from pubsub_proxy.web.replies import problem
 from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
 from pubsub_schemas.limits import KIB
 
 STATE_KEY = "connection"  # in the scope's `state`
 
-_HEAD_BYTES_MAX = 64 * KIB
-# A tiny header, request or fragment takes far more memory than it has bytes, so they are counted.
+HEAD_BYTES_MAX = 64 * KIB
+# A tiny header or request takes far more memory than it has bytes, so they are counted.
 _HEADERS_MAX = 128
 _PIPELINED_MAX = 32
-_FRAGMENTS_MAX = 1024
 _CONTINUE = b"HTTP/1.1 100 "
-_UNREAD_PONGS_MAX = 10_000
-
-# Its default of 8 KiB would refuse a stream to a token that every other route takes.
-http11.MAX_LINE_LENGTH = _HEAD_BYTES_MAX
 
 
 def _nothing() -> None:
@@ -51,6 +44,7 @@ class Connection:
         self.capacity: Capacity | None = None
         self.admitted = self.is_lost = False
         self.ending = asyncio.Event()  # It is lost, or the server is stopping.
+        self._watchdog: asyncio.TimerHandle | None = None
 
     def admit(self) -> None:
         """Keep it through any flood of strangers. Raises Unavailable if there is no room."""
@@ -58,7 +52,18 @@ class Connection:
             self.capacity.admit(self)
         self.admitted = True
 
+    def watch(self, peer: socket.socket, timeout_s: float) -> None:
+        """Aborts once the client has had its turn, or its machine owed an answer, for that long."""
+        loop, since_s = asyncio.get_running_loop(), self.waiting_since_s
+        waited_s = max(0 if since_s is None else loop.time() - since_s, tcp.unanswered_s(peer))
+        if waited_s >= timeout_s:
+            self.abort()
+        else:
+            self._watchdog = loop.call_later(timeout_s - waited_s, self.watch, peer, timeout_s)
+
     def lost(self) -> None:
+        if self._watchdog is not None:
+            self._watchdog.cancel()
         self.abort = _nothing  # It holds the transport, and so TLS's buffers.
         self.is_lost = True
         self.ending.set()
@@ -105,6 +110,12 @@ class _HeadJoiner:
         self._transport.close()
 
 
+def skip_goodbye(transport: asyncio.Transport) -> None:
+    """For a server that is stopping. An idle client reads nothing, so it would never answer."""
+    if transport.is_closing() and not transport.get_write_buffer_size():
+        transport.abort()
+
+
 def http_protocol(request_timeout_s: float) -> type[HttpProtocol]:
     return type("HttpProtocol", (HttpProtocol,), {"request_timeout_s": request_timeout_s})
 
@@ -126,24 +137,22 @@ class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
         self.connection.waiting_since_s = self.loop.time()
         self._joiner = _HeadJoiner(transport)
         self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
-        self._watchdog = self.loop.call_later(self.request_timeout_s, self._check_progress)
+        self.connection.watch(transport.get_extra_info("socket"), self.request_timeout_s)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._watchdog.cancel()
         # After a reset uvicorn leaves this timer running, and it holds TLS's buffers.
         self._unset_keepalive_if_required()
         self.connection.lost()
         super().connection_lost(exc)
 
     def handle_websocket_upgrade(self) -> None:
-        self._watchdog.cancel()
         self.connection.waiting_since_s = None
         super().handle_websocket_upgrade()
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
         super().data_received(data)
-        if self._unparsed_bytes > _HEAD_BYTES_MAX or len(self.headers or ()) > _HEADERS_MAX:
+        if self._unparsed_bytes > HEAD_BYTES_MAX or len(self.headers or ()) > _HEADERS_MAX:
             self._refuse_headers()
 
     def on_message_begin(self) -> None:
@@ -159,6 +168,11 @@ class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
         if len(self.pipeline) >= _PIPELINED_MAX:
             self.transport.abort()  # A refusal would pass for the answer to an earlier request.
             raise _Stop
+        if self.parser.should_upgrade() and self.parser.get_method() != b"GET":
+            # The parser takes all that follows for the new protocol, so the body would be lost.
+            self._refuse(Invalid("Upgrade", "only a GET may have this header", "leave it out"))
+            raise _Stop
+        self.scope["headers"] = self.headers.copy()  # uvicorn goes on to add any trailers.
         super().on_headers_complete()
         if self.cycle is not None:
             self.cycle.transport = self._joiner  # type: ignore[assignment]
@@ -181,21 +195,10 @@ class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
     def shutdown(self) -> None:
         super().shutdown()
         self.connection.ending.set()
-        # An idle client reads nothing, so it would never answer TLS's goodbye.
-        if self.transport.is_closing() and not self.transport.get_write_buffer_size():
-            self.transport.abort()
+        skip_goodbye(self.transport)
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
-
-    def _check_progress(self) -> None:
-        since_s = self.connection.waiting_since_s
-        waited_s = 0 if since_s is None else self.loop.time() - since_s
-        if waited_s >= self.request_timeout_s:
-            self.transport.abort()
-        else:
-            left_s = self.request_timeout_s - waited_s
-            self._watchdog = self.loop.call_later(left_s, self._check_progress)
 
     def _refuse_headers(self) -> None:
         if self.headers:
@@ -213,44 +216,3 @@ class HttpProtocol(HttpToolsProtocol, SeatedProtocol):
         ]
         self.transport.write(b"\r\n".join([*head, b"", body]))
         self.transport.close()
-
-
-class WebSocketProtocol(WebSocketsSansIOProtocol):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self.app_state[STATE_KEY].has_room = self.writable
-        self._unread_pongs = 0
-        self.conn.reject = _reject  # type: ignore[method-assign]
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.app_state[STATE_KEY].lost()
-        super().connection_lost(exc)
-
-    def on_task_complete(self, task: asyncio.Task[None]) -> None:
-        # All that is left is the client's goodbye.
-        self.app_state[STATE_KEY].waiting_since_s = self.loop.time()
-        super().on_task_complete(task)
-
-    def handle_cont(self, event: Frame) -> None:
-        if len(self.frames) >= _FRAGMENTS_MAX:
-            self.transport.abort()
-        else:
-            super().handle_cont(event)
-
-    def handle_ping(self) -> None:
-        # Pongs are written however full the socket is, so they need a bound of their own.
-        self._unread_pongs = 0 if self.writable.is_set() else self._unread_pongs + 1
-        if self._unread_pongs > _UNREAD_PONGS_MAX:
-            self.transport.abort()
-        else:
-            super().handle_ping()
-
-
-def _reject(status: int | HTTPStatus, text: str) -> http11.Response:
-    """The websocket library's own refusals, which are plain text and quote the request."""
-    error = Invalid("request", "this is not a valid websocket handshake", "check the client")
-    error.status = int(status)
-    _, pairs, body = problem(error)
-    headers = Headers({name.decode(): value.decode() for name, value in pairs})
-    headers.update({"Content-Length": str(len(body)), "Connection": "close"})
-    return http11.Response(error.status, HTTPStatus(status).phrase, headers, body)

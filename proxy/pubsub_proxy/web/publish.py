@@ -17,7 +17,7 @@ from pubsub_proxy.state.commands import Publication
 from pubsub_proxy.web import cloudevents
 from pubsub_proxy.web.bodies import Body
 from pubsub_proxy.web.events import parse_events
-from pubsub_proxy.web.problems import Reply
+from pubsub_proxy.web.replies import Reply, ok
 from pubsub_proxy.web.request import Query, Receive, Scope
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import KIB, Limits
@@ -43,10 +43,10 @@ async def publish(
             "Idempotency-Key", "it is empty or too long", f"use 1 to {_KEY_BYTES_MAX} bytes"
         )
     attributes = cloudevents.attributes_of(headers)
-    content = await body.read(headers, receive, is_json=attributes is None)
+    content = await body.read(credential.identity.org, headers, receive, is_json=attributes is None)
     parse = partial(_publication, content, attributes, to, key, broker.settings)
     accepted = await parse_and_store(broker, credential, len(content), parse)
-    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(accepted._asdict()))
+    return ok(accepted._asdict())
 
 
 async def parse_and_store(

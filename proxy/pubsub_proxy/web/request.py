@@ -1,11 +1,11 @@
-"""An ASGI request's headers and query."""
+"""An ASGI request's headers, path and query."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote_to_bytes
 
 from pubsub_schemas.documents import quotable
 from pubsub_schemas.errors import Invalid
@@ -39,6 +39,14 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
                 field = quotable(name.decode("latin-1").title())
                 raise Invalid(field, "this header is repeated", "send it once")
     return headers
+
+
+def check_path(scope: Scope) -> None:
+    """uvicorn replaces what is not UTF-8, so a block would be put on another name than meant."""
+    try:
+        unquote_to_bytes(scope["raw_path"]).decode()
+    except UnicodeDecodeError:
+        raise Invalid("path", "it is not UTF-8", "percent-encode its UTF-8 bytes") from None
 
 
 class Query:

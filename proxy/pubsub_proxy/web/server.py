@@ -14,8 +14,9 @@ import uvicorn
 from pubsub_proxy.settings import Address, Settings
 from pubsub_proxy.web.acceptor import Acceptor
 from pubsub_proxy.web.capacity import Capacity
-from pubsub_proxy.web.connection import HttpProtocol, WebSocketProtocol, http_protocol
+from pubsub_proxy.web.connection import HttpProtocol, http_protocol
 from pubsub_proxy.web.request import Receive, Scope, Send
+from pubsub_proxy.web.websocket_protocol import WebSocketProtocol
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB
 
@@ -80,7 +81,7 @@ class Server(uvicorn.Server):
                 access_log=False,
                 ws=WebSocketProtocol,
                 ws_max_size=_CLIENT_FRAME_BYTES_MAX,
-                # A ping would cut off a reader that pauses. `position` frames find a dead one.
+                # A ping would cut off a reader that pauses. See tcp.py.
                 ws_ping_interval=None,
                 # Compressed sizes would tell the network about the content.
                 ws_per_message_deflate=False,

@@ -41,10 +41,8 @@ class EventStream:
         self._connection = connection
         self._cors = cors
         self._send = send
-        self.is_accepted = False
 
     async def accept(self) -> None:
-        self.is_accepted = True
         self._connection.waiting_since_s = None  # Also if it came behind another request.
         headers = [*_HEADERS, *self._cors]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})

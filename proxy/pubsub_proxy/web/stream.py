@@ -11,10 +11,11 @@ from pubsub_proxy.broker import Broker
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.routing.frames import STANDBY_FRAME, cursor_frame
 from pubsub_proxy.routing.router import QUIET_S
-from pubsub_proxy.routing.stream import Close
+from pubsub_proxy.routing.stream import Close, Stream
 from pubsub_proxy.streaming.consumers import consumer_id
 from pubsub_proxy.streaming.streams import Opened, StreamRequest
 from pubsub_proxy.web.connection import Connection
+from pubsub_proxy.web.replies import log_bug
 from pubsub_proxy.web.request import Query
 from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.limits import Limits
@@ -55,20 +56,43 @@ async def carry(
     connection: Connection,
     carrier: Carrier,
 ) -> None:
-    """Raises a BrokerError only before the carrier has accepted."""
+    """Raises only until the carrier has accepted, so an error can still be the answer."""
     is_by_id = request.subscription_id is not None and request.consumer is None
     credential.require("subscribe", or_anonymous=is_by_id)
     connection.admit()  # An anonymous stream, too, is not to be put out.
     async with broker.streams.open(credential, request) as opened:
         await carrier.accept()
-        async with asyncio.TaskGroup() as tasks:
-            writing = tasks.create_task(_write(broker, opened, request.after, connection, carrier))
-            listening = tasks.create_task(_listen(broker, opened, carrier))
-            await asyncio.wait([opened.stream.closed])
-            writing.cancel()
-            listening.cancel()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                jobs = (
+                    tasks.create_task(_write(broker, opened, request.after, connection, carrier)),
+                    tasks.create_task(_listen(broker, opened, carrier)),
+                )
+                await asyncio.wait([opened.stream.closed])
+                for job in jobs:
+                    job.cancel()
+        except ExceptionGroup as bugs:
+            log_bug(bugs.exceptions[0])
+            return connection.abort()
     if (reason := opened.stream.closed.result()) is not Close.CLIENT_LEFT:
         await _close(reason, connection, carrier)
+    return None
+
+
+async def may_send(broker: Broker, stream: Stream, connection: Connection) -> bool:
+    """Waits until a frame can be taken, which must then be sent before any other task runs.
+
+    False if the stream has ended instead.
+    """
+    await stream.has_work.wait()
+    # A frame leaves the outbox only when the socket will take it at once. Until then, a change of
+    # policy can still take it back, also one made through another proxy.
+    await connection.writable()
+    if broker.streams.is_shared and stream.has_unsent:
+        await broker.streams.confirm(stream)
+    if time.time() >= stream.credential.expires_at_s:
+        broker.router.close(stream, Close.EXPIRED)
+    return not stream.closed.done()
 
 
 async def _write(
@@ -79,19 +103,11 @@ async def _write(
         await _stand_by(opened, carrier)
         start = after if after and after != "now" else await broker.log.cursor_at(stream.sent)
         await carrier.send(cursor_frame("ready", start))
-        while True:
-            await stream.has_work.wait()
-            # A frame leaves the outbox only when the socket will take it at once. Until then, a
-            # change of policy can still take it back, also one made through another proxy.
-            await connection.writable()
-            if broker.streams.is_shared and stream.has_unsent:
-                await broker.streams.confirm(stream)
-            if time.time() >= stream.credential.expires_at_s:
-                return broker.router.close(stream, Close.EXPIRED)
+        while await may_send(broker, stream, connection):
             if frame := await broker.router.next_frame(stream):
                 await carrier.send(frame)
     except OSError:
-        return None  # The client left. `_listen` sees so too, after its last acks.
+        pass  # The client left. `_listen` sees so too, after its last acks.
     except Unavailable:
         broker.router.close(stream, Close.LOG_OUT_OF_REACH)
 

@@ -19,7 +19,7 @@ from pubsub_proxy.web.control import (
     status,
     subscriptions,
 )
-from pubsub_proxy.web.problems import problem
+from pubsub_proxy.web.replies import problem
 from pubsub_schemas.errors import MethodNotAllowed, NotFound
 
 
@@ -29,8 +29,9 @@ def create_app() -> Flask:
     for_tenants = subscriptions, consumers, policies, explain, admin
     for module in (*for_tenants, cluster, log, status, attestation, metrics, documents, console):
         app.register_blueprint(module.routes)
-    # `App` serves these two. They are listed so that a wrong method gets the right answer.
+    # `App` serves these. They are listed so that a wrong method gets the right answer.
     app.add_url_rule("/v1/events", "events", methods=["POST"])
+    app.add_url_rule("/healthz", "health")
     app.add_url_rule("/v1/stream", view_func=_head_of_stream)
     app.register_error_handler(Exception, _refuse)
     return app

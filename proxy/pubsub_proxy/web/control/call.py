@@ -17,7 +17,7 @@ from pubsub_proxy.metrics.meter import Meter
 from pubsub_proxy.state import shelf
 from pubsub_proxy.state.ledger import Command
 from pubsub_proxy.state.state import State
-from pubsub_proxy.web.request import Query, Scope
+from pubsub_proxy.web.request import Query, Scope, check_path
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 
@@ -29,6 +29,8 @@ _COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")  # Nine digits show that it i
 
 
 class Call:
+    query: Query  # `begin` sets it.
+
     def __init__(
         self,
         broker: Broker,
@@ -46,12 +48,11 @@ class Call:
         self.credential = credential
         self.owner = credential.identity.owner
         self.scope = scope
-        self.has_body = bool(body)
-        self._body = body
+        self.body = body
         self._loop = asyncio.get_running_loop()
 
     def document(self) -> Any:
-        return strict_json.loads(self._body)
+        return strict_json.loads(self.body)
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -65,14 +66,13 @@ class Call:
     def page(
         self, items: Callable[[State], Iterable[shelf.T]], show: Callable[[shelf.T], object]
     ) -> Response:
-        query = Query(self.scope, PAGING)
-        limit = _COUNT.fullmatch(query.one("limit") or str(_PAGE_ITEMS_MAX))
+        limit = _COUNT.fullmatch(self.query.one("limit") or str(_PAGE_ITEMS_MAX))
         if limit is None:
             raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
         # Only the copy is made on the loop. The items themselves never change.
         everything = self.read(lambda state: list(items(state)))
         count = min(int(limit[1]), _PAGE_ITEMS_MAX)
-        page = shelf.page_of(everything, query.one("after") or "", count)
+        page = shelf.page_of(everything, self.query.one("after") or "", count)
         return answer({"items": [show(item) for item in page.items], "next": page.next})
 
 
@@ -85,7 +85,8 @@ def begin(
         call.credential.require(role, or_anonymous=or_anonymous)
     elif not or_anonymous:
         call.credential.require_identity()
-    Query(call.scope, parameters)
+    check_path(call.scope)
+    call.query = Query(call.scope, parameters)
     return call
 
 

@@ -23,7 +23,7 @@ def show() -> Response:
 def add() -> Response:
     call = begin("operator")
     address: Address | None
-    match call.document() if call.has_body else {}:
+    match call.document() if call.body else {}:
         case {"address": str(text), **rest} if not rest:
             address = Address.parse(text, "address", Invalid)
         case {**rest} if not rest:

@@ -10,8 +10,7 @@ from flask import Blueprint, Response, current_app
 from pubsub_proxy.log.chain import READ_BYTES
 from pubsub_proxy.log.sealing import digest_of
 from pubsub_proxy.log.store import Gone, Source
-from pubsub_proxy.web.control.call import Call, answer, begin
-from pubsub_proxy.web.request import Query
+from pubsub_proxy.web.control.call import answer, begin
 from pubsub_schemas.errors import Conflict, Invalid, NotFound
 
 routes = Blueprint("log", __name__, url_prefix="/v1")
@@ -68,7 +67,7 @@ def show() -> Response:
 @routes.get("/log/records")
 def read_records() -> Response:
     call = begin("operator", parameters=["first"])
-    first = _number(_parameter(call, "first") or "", "first")
+    first = _number(call.query.one("first") or "", "first")
     try:
         blobs = call.wait(call.broker.log.store.read(first, READ_BYTES))
     except Gone:
@@ -81,12 +80,8 @@ def read_records() -> Response:
 def read_checkpoint() -> Response:
     call = begin("operator", parameters=["after"])
     held: _HeldCheckpoint = current_app.extensions["checkpoint"]
-    parts, after = call.wait(held.page(call.broker.log.store, _parameter(call, "after")))
+    parts, after = call.wait(held.page(call.broker.log.store, call.query.one("after")))
     return answer({"items": _encoded(parts), "next": after})
-
-
-def _parameter(call: Call, name: str) -> str | None:
-    return Query(call.scope, [name]).one(name)
 
 
 def _number(text: str, field: str) -> int:

@@ -10,11 +10,6 @@ from pubsub_schemas.errors import Unavailable
 routes = Blueprint("status", __name__)
 
 
-@routes.get("/healthz")
-def health() -> Response:
-    return answer({"status": "ok"})
-
-
 @routes.get("/readyz")
 def readiness() -> Response:
     call = begin(None, or_anonymous=True)

@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 problem details."""
+"""Whole answers: JSON, and errors as RFC 9457 problem details."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import orjson
 
+from pubsub_proxy.web.request import Headers, Send
 from pubsub_schemas.errors import BrokerError, describe_bug
 
 logger = logging.getLogger(__name__)
@@ -16,8 +17,19 @@ logger = logging.getLogger(__name__)
 
 class Reply(NamedTuple):
     status: int
-    headers: list[tuple[bytes, bytes]]
+    headers: Headers
     body: bytes = b""
+
+    async def send(self, send: Send, cors: Headers, kind: str = "http") -> None:
+        headers = [*self.headers, *cors]
+        if self.status not in (204, 304):
+            headers.append((b"content-length", b"%d" % len(self.body)))
+        await send({"type": f"{kind}.response.start", "status": self.status, "headers": headers})
+        await send({"type": f"{kind}.response.body", "body": self.body})
+
+
+def ok(document: object) -> Reply:
+    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(document))
 
 
 def problem(error: Exception) -> Reply:
