@@ -15,7 +15,7 @@ from pubsub_matcher.index import Probe
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stopwatch import Stopwatch
 from pubsub_matcher.subscriptions import Party, Reader, Subscription
-from pubsub_policy.access import Envelope, covers
+from pubsub_policy.access import Envelope
 from pubsub_policy.audience import Audience, audience_of_one
 from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Parties
@@ -52,9 +52,7 @@ class _Outlook:
         for audience in shared_audiences(shelves, self._members):
             if reader := self._delegate(audience):
                 shelf = shelves[audience]
-                self._stopwatch.spend(len(shelf.unconditional))
-                policies = (grant.policy for grant in shelf.unconditional)
-                views += [policy.view for policy in policies if covers(policy, reader, envelope)]
+                views += shelf.views(reader, envelope, self._stopwatch)
                 self.shelves += [shelf] if shelf.conditional.size else []
         self.least = union(views) if views else None
         if self.least is WHOLE:
@@ -64,7 +62,7 @@ class _Outlook:
         view = self.least
         for grant in chunk.grants(self.shelves, item):
             if self._opens(grant, item):
-                view = grant.policy.view if view is None else union([view, grant.policy.view])
+                view = grant.widen(view)
         return view
 
     def _opens(self, grant: Grant, item: Item) -> bool:

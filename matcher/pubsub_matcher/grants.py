@@ -39,6 +39,9 @@ class Grant:
             verdicts[self] = matches(self._without_refs, probe.event, parties, meter)
         return bool(verdicts[self])
 
+    def widen(self, view: View | None) -> View:
+        return self.policy.view if view is None else union([view, self.policy.view])
+
 
 def _refs(constraints: Filter) -> set[str]:
     return {leaf.ref for _, leaf in leaves(constraints) if isinstance(leaf, EqualsRef)}
@@ -51,6 +54,12 @@ class Shelf:
         self.unconditional: dict[Grant, None] = {}
         self.conditional: Index[Grant] = Index()
 
+    def views(self, subscriber: Subscriber, envelope: Envelope, meter: Meter) -> list[View]:
+        """Those that its policies without a filter give of every event in the envelope."""
+        meter.spend(len(self.unconditional))
+        policies = (grant.policy for grant in self.unconditional)
+        return [policy.view for policy in policies if covers(policy, subscriber, envelope)]
+
 
 class Sight:
     """What one subscriber may see of the events in one envelope.
@@ -58,11 +67,14 @@ class Sight:
     `view` gives what `pubsub_policy.access.view_of` would for all the policies.
     """
 
-    def __init__(self, subscriber: Subscriber, envelope: Envelope, shelves: list[Shelf]) -> None:
+    def __init__(
+        self, subscriber: Subscriber, envelope: Envelope, shelves: list[Shelf], meter: Meter
+    ) -> None:
         self._subscriber = subscriber
         self.parties = Parties(envelope.sender, subscriber.owner)
-        policies = (grant.policy for shelf in shelves for grant in shelf.unconditional)
-        views = [policy.view for policy in policies if covers(policy, subscriber, envelope)]
+        views: list[View] = []
+        for shelf in shelves:
+            views += shelf.views(subscriber, envelope, meter)
         if sees_whole(subscriber, envelope):
             views = [WHOLE]
         self.least = union(views) if views else None  # Every event is seen at least this much.
@@ -73,7 +85,7 @@ class Sight:
         view = self.least
         for grant in found:
             if grant.opens(probe, self._subscriber, self.parties, meter):
-                view = grant.policy.view if view is None else union([view, grant.policy.view])
+                view = grant.widen(view)
         return view
 
 
@@ -117,6 +129,4 @@ class Grants:
     def sight(self, subscriber: Subscriber, envelope: Envelope, meter: Meter) -> Sight:
         shelves = self.shelves(envelope)
         own = [shelves[audience] for audience in subscriber.audiences if audience in shelves]
-        for shelf in own:
-            meter.spend(len(shelf.unconditional))
-        return Sight(subscriber, envelope, own)
+        return Sight(subscriber, envelope, own, meter)

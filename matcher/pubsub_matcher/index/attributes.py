@@ -65,14 +65,19 @@ class _Indirect:
         return SEVERAL
 
 
-class Attribute:
-    """The values at a path, as keys for hash tables."""
-
+class _AtPath:
     def __init__(self, source: Source, meter: Meter) -> None:
         self._source = source
         self._meter = meter
         self._path = _reader(source)
         self.is_direct = isinstance(self._path, _Direct)
+
+    def _values(self, probe: Probe) -> list[Any]:
+        return evaluator.values(self._source, probe.event, probe.envelope.sender, self._meter)
+
+
+class Attribute(_AtPath):
+    """The values at a path, as keys for hash tables."""
 
     def key(self, probe: Probe) -> Hashable:
         """The one value. If ABSENT there is none; if SEVERAL, ask `keys`."""
@@ -87,21 +92,14 @@ class Attribute:
     def keys(self, probe: Probe) -> frozenset[Hashable]:
         readings = readings_of(probe)
         if self not in readings:
-            values = evaluator.values(self._source, probe.event, probe.envelope.sender, self._meter)
-            readings[self] = frozenset(map(equality_key, values))
+            readings[self] = frozenset(map(equality_key, self._values(probe)))
         keys: frozenset[Hashable] = readings[self]
         self._meter.spend(len(keys))
         return keys
 
 
-class Axis:
+class Axis(_AtPath):
     """The numbers at a path."""
-
-    def __init__(self, source: Source, meter: Meter) -> None:
-        self._source = source
-        self._meter = meter
-        self._path = _reader(source)
-        self.is_direct = isinstance(self._path, _Direct)
 
     def extent(self, probe: Probe) -> tuple[float, float]:
         """The least and the greatest. With no number both are NaN, which fails every comparison.
@@ -123,8 +121,7 @@ class Axis:
         return extent
 
     def _numbers(self, probe: Probe) -> list[float]:
-        values = evaluator.values(self._source, probe.event, probe.envelope.sender, self._meter)
-        return [value for value in values if is_number(value)]
+        return [value for value in self._values(probe) if is_number(value)]
 
 
 class PointAxis(Axis):

@@ -31,10 +31,10 @@ from pubsub_schemas.paths import Meta, Path
 
 # Alternatives multiply. Past about this many, a further `or` is left to the residual alone.
 _ALTERNATIVES_MAX = 16
-# Below this, rounding an event's integer to a float never carries it across a bound.
-_EXACT_FLOAT_MAX = 2**53 - 2
 # So do the copies of a filter filed under several `in` lists. One list may be of any length.
 _COPIES_MAX = 16
+# Below this, rounding an event's integer to a float never carries it across a bound.
+_EXACT_FLOAT_MAX = 2**53 - 2
 
 Alternatives = tuple[Terms, ...]
 _Alternatives = list[list[Term]]
