@@ -27,7 +27,7 @@ from pubsub_schemas.filters import (
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.paths import Key, Meta, parse_key, split_escaped
 from pubsub_schemas.shape_parser import ShapeParser
-from pubsub_schemas.values import CONVERSIONS, Conversion, equality_key, is_number
+from pubsub_schemas.values import CONVERSIONS, Conversion, equality_key, is_number, is_scalar
 
 _EQUALITIES = ("eq", "ne", "in", "nin")
 _RELATIONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
@@ -189,6 +189,9 @@ def _scalar(val: Any, place: str, conversion: Conversion | None) -> Any:
             "this is a list or an object",
             "give a string, number, boolean or null; `in` takes a list of them",
         )
+    if not is_scalar(val):
+        fix = "give a finite number, or put a date or time in quotes"
+        raise InvalidFilter(place, "JSON has no such value", fix)
     if conversion is None:
         return val
     converted = conversion(val)
@@ -203,7 +206,8 @@ def _scalar(val: Any, place: str, conversion: Conversion | None) -> Any:
 
 def _bound(val: Any, place: str, conversion: Conversion | None) -> Any:
     if not (is_number(val) or isinstance(val, str)):
-        raise InvalidFilter(place, "this value has no order", "give a number or a string")
+        fix = "give a number or a string; a date or time goes in quotes"
+        raise InvalidFilter(place, "this value has no order", fix)
     return _scalar(val, place, conversion)
 
 

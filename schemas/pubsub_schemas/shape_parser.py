@@ -7,7 +7,7 @@ from typing import Any
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidFilter
 from pubsub_schemas.geo import Area, Box, Circle, Point, Polygon, Ring, Shape
-from pubsub_schemas.values import Conversion, is_number
+from pubsub_schemas.values import Conversion, is_number, is_scalar
 
 _RING_POINTS_MIN = 4
 
@@ -93,8 +93,8 @@ class ShapeParser:
 
     def _number(self, value: Any, place: str) -> float:
         number = self._conversion(value) if self._conversion else value
-        if not is_number(number):
-            raise InvalidFilter(place, "this is not a number", "use an unquoted number")
+        if not (is_number(number) and is_scalar(number)):
+            raise InvalidFilter(place, "this is not a number", "use a finite, unquoted number")
         return float(number)
 
 

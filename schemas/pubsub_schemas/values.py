@@ -27,6 +27,13 @@ def is_number(value: object) -> bool:
     return type(value) is float or type(value) is int
 
 
+def is_scalar(value: object) -> bool:
+    """Whether JSON can hold it. Filters come from TOML too, which has dates, `inf` and `nan`."""
+    if isinstance(value, (int, float)):
+        return abs(value) <= sys.float_info.max
+    return value is None or isinstance(value, str)
+
+
 def equality_key(value: Any) -> Hashable:
     """Equal for two values exactly when filters call them equal: Python has `True == 1`.
 

@@ -1,5 +1,7 @@
 import copy
+import math
 import random
+from datetime import date
 
 import pytest
 
@@ -59,6 +61,21 @@ def test_an_error_names_its_place(document, field):
     with pytest.raises(InvalidFilter) as refusal:
         parse_filter(document)
     assert refusal.value.field == field
+
+
+@pytest.mark.parametrize(
+    "value", [math.nan, -math.inf, 10**400, date(2026, 3, 1)], ids=["nan", "inf", "huge", "date"]
+)
+def test_a_value_that_toml_has_and_json_lacks_is_refused(value):
+    for document in (
+        [rule("a", "eq", value)],
+        [rule("a", "nin", [1, value], "number")],
+        [rule("a", "gt", value)],
+        within({"center": [0, value], "radius_m": 1}),
+        within({"center": [0, 0], "radius_m": value}),
+    ):
+        with pytest.raises(InvalidFilter, match=r"^filter\[0\]\.val"):
+            parse_filter(document)
 
 
 @pytest.mark.parametrize(
