@@ -108,6 +108,7 @@ def test_a_writer_that_loses_the_race_decides_again(with_writers):
 def test_a_refusal_is_never_from_a_stale_state(with_writers):
     async def test(one, other):
         await one.submit(subscribe("s"))
+        other.store.heard = 0
         assert await other.submit(partial(commands.delete_subscription, TRUCK, "s")) == [None]
 
     with_writers(test, count=2)
