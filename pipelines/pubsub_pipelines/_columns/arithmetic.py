@@ -52,7 +52,12 @@ def rounded(column: Column, digits: int = 0) -> Column:
     values, valid = column.numbers
     floats = values.astype(np.float64)
     rows = np.flatnonzero(column.holds(float) & (np.abs(floats) < FLOAT_EXACT))
-    near = np.round(floats[rows], digits)
+    scaled = floats[rows] * 10**digits
+    near = np.rint(scaled) / 10**digits
+    if digits:
+        # Scaling rounds too. That counts beside a half, and where it leaves no fraction.
+        unsure = np.abs(np.abs(scaled) % 1 - 0.5) <= np.spacing(np.abs(scaled))
+        near[unsure] = [round(value, digits) for value in floats[rows][unsure].tolist()]
     near_column = Column.of_array(near if digits else near.astype(np.int64))
     return Column.of_array(values, valid).replaced(rows, near_column)
 

@@ -56,14 +56,16 @@ class Compiler:
     def __init__(self, place: str) -> None:
         self.place = place
         self.reads: set[Name] = set()
+        self._text = ""
 
     def parse(self, text: object) -> ast.expr:
         if not isinstance(text, str) or len(text) > _CHARS_MAX:
             fix = f"give a string of up to {_CHARS_MAX} characters"
             raise PipelineError(self.place, "this is not an expression", fix)
+        self._text = text.strip()
         try:
             with warnings.catch_warnings(action="ignore"):
-                return ast.parse(text.strip(), mode="eval").body
+                return ast.parse(self._text, mode="eval").body
         except (SyntaxError, ValueError):
             fix = "check its brackets, and write an unusual name as field('the name')"
             raise PipelineError(self.place, "this expression cannot be read", fix) from None
@@ -89,14 +91,19 @@ class Compiler:
 
     def key(self, node: ast.expr) -> Key:
         match node:
-            case ast.Name(name):
-                return (name,)
-            case ast.Attribute(parent, name) if isinstance(path := self.key(parent), tuple):
-                return (*path, name)
+            case ast.Name():
+                return (self._name(node),)
+            case ast.Attribute(parent) if isinstance(path := self.key(parent), tuple):
+                return (*path, self._name(node))
             case ast.Call(ast.Name("field"), [ast.Constant(str(text))], []):
                 return check_key(text, self.place, Limits(), PipelineError)
         fix = f"use fields, numbers, 'text', + - * / // %, and {', '.join(_FUNCTIONS)}; or use lua"
         raise PipelineError(self.place, "expressions cannot do this", fix)
+
+    def _name(self, node: ast.expr) -> str:
+        """As it is written. The parser normalises names, and would make `no` of `nº`."""
+        written = ast.get_source_segment(self._text, node) or ""
+        return written.rpartition(".")[2].split()[-1]
 
 
 def _is_json(value: object) -> bool:
