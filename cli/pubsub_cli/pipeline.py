@@ -139,7 +139,7 @@ def _run(
                 print_json_lines(results)
         except InvalidFile as error:
             raise failure(f"{data.name}, {with_flag(error)}") from None
-    for warning in job.engine.warnings():
+    for warning in job.warnings():
         status(f"Warning: {warning}.")
     return job.engine.counts
 

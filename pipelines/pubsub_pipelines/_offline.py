@@ -41,6 +41,12 @@ class Run:
         plan = self.engine.plan
         return None if plan.wanted is None else plan.input_fields | plan.wanted
 
+    def warnings(self) -> list[str]:
+        """What its user should know, once it has run."""
+        plan = self.engine.plan
+        absent = sorted(n.value for n in plan.input_fields | plan.reads if isinstance(n, Extra))
+        return [*(f"only a broker gives events a {n}" for n in absent), *self.engine.warnings()]
+
     def outcomes(self, batches: Iterable[Batch]) -> Iterator[Outcome]:
         engine, gathered, count = self.engine, [], 0
         for batch in batches:

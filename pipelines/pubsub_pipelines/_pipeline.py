@@ -136,7 +136,7 @@ class Pipeline:
                 raise PipelineError("events", str(error), "give JSON values") from None
             except Invalid as error:
                 raise PipelineError.restating(error) from None
-        for warning in run.engine.warnings():
+        for warning in run.warnings():
             logger.warning("%s", warning)
 
     def serve(

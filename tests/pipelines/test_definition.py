@@ -129,3 +129,8 @@ def test_events_that_are_set_aside_are_handed_over_whole():
     assert [(each["kind"], each["event"]) for each in notices] == [("failed", {"a": 1, "b": 2})]
     with pytest.raises(PipelineError, match="events: JSON has no NaN"):
         list(P.select(["a"]).run([{"a": math.nan}]))
+
+
+def test_a_filter_on_the_publisher_does_not_empty_a_file_in_silence(caplog):
+    assert not list(P.input(filter=[rule("$publisher", "eq", "acme")]).select("a").run([{"a": 1}]))
+    assert caplog.messages == ["only a broker gives events a $publisher"]

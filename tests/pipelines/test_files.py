@@ -70,6 +70,7 @@ def test_each_cell_in_each_kind_of_column(cell):
         ",,,,",
         '"","",,,',
         "id,n,x,ok,none",
+        "n,id,x,ok,none",
         "Total,1,2,,",
         "a,1",
         "a,1,2,3,4,5",
@@ -91,6 +92,29 @@ def test_other_dialects(delimiter, decimal):
 
 def test_a_decimal_mark_that_the_sample_does_not_show():
     agree("a;b\n" + "x;1\n" * 400 + "x;1,5\n" + "x;1\n" * 400 + "x;1.500\n")
+
+
+def test_a_decimal_mark_that_only_the_first_rows_show_holds_for_the_rest(monkeypatch):
+    monkeypatch.setattr(text, "SAMPLE_CHARS", 20)
+    agree("a\tb\n" + "x\t1\n" * 50 + "x\t1,5\n" + "x\t1\n" * 400 + "x\t1.500\n")
+
+
+def test_a_run_of_spaces_is_one_delimiter():
+    agree(table("a  1 true NA", " ").replace(" \n", " NA\n"), Options(delimiter=" "))
+
+
+def test_options_for_tables_are_refused_for_json():
+    agree('{"a": "1"}', Options(types={"a": "number"}))
+
+
+def test_each_warning_is_given_once():
+    doubts, content = [], table("a,?,1,true,").replace("id,", "truck.id,").replace("t3,-6", "t3,?")
+    for saved in (content, content.replace("t3,?", "t3,1")):
+        list(read_batches(opened(saved), Options(), None, doubts.append))
+    assert [doubt.field for doubt in doubts] == [
+        *("line 1", 'line 5, column "n"'),
+        *("line 1", 'line 301, column "n"'),
+    ]
 
 
 def test_a_plain_table_is_read_as_columns_and_only_those_wanted():

@@ -7,10 +7,10 @@ from typing import IO, Any, NamedTuple
 
 from pubsub_sgx._files.errors import InvalidFile, Warn
 from pubsub_sgx._files.json_values import JsonReader
-from pubsub_sgx._files.layout import DELIMITERS, detect_layout
+from pubsub_sgx._files.layout import DELIMITERS, Layout, detect_layout
 from pubsub_sgx._files.options import Options
-from pubsub_sgx._files.tables import read_table
-from pubsub_sgx._files.text import Text
+from pubsub_sgx._files.tables import TableReader
+from pubsub_sgx._files.text import Text, split_lines
 
 # Comments and fences are passed over here, so that the reader can say what is wrong with them.
 _STARTS_AS_JSON = re.compile(
@@ -33,15 +33,15 @@ def read_events(
 ) -> Iterator[tuple[dict[str, Any], Place]]:
     """Each event as soon as it has been read, up to the first fault. Raises InvalidFile."""
     text = Text(source, options.encoding)
-    if is_table(text, options, str(getattr(source, "name", ""))):
-        layout = detect_layout(text.sample(), options)
-        for event, line in read_table(text.lines(), layout, warn):
+    if layout := table_layout(text, options, warn):
+        for event, line in TableReader(layout, warn).events(split_lines(text.chunks())):
             yield event, Place(line)
-        return
-    if _describes_table(options) and text.opening().strip():
-        problem, fix = "this is JSON, which has no columns", "leave out the options for tables"
-        raise InvalidFile("line 1", problem, fix)
-    for value, line, item in JsonReader(text.chunks()).items():
+    else:
+        yield from json_events(text.chunks())
+
+
+def json_events(chunks: Iterator[str]) -> Iterator[tuple[dict[str, Any], Place]]:
+    for value, line, item in JsonReader(chunks).items():
         if not isinstance(value, dict):
             place = str(Place(line, item))
             raise InvalidFile(place, "this is not an object", 'write {"key": value}')
@@ -53,8 +53,18 @@ def read_values(source: IO[bytes]) -> Iterator[tuple[Any, int]]:
     return JsonReader(Text(source).chunks()).values()
 
 
-def is_table(text: Text, options: Options, file_name: str = "") -> bool:
-    """Whether this is CSV or TSV rather than JSON. The content counts for more than the name."""
+def table_layout(text: Text, options: Options, warn: Warn) -> Layout | None:
+    """None for JSON. Raises InvalidFile."""
+    if _is_table(text, options):
+        return detect_layout(text.sample(), options, warn)
+    if _describes_table(options) and text.opening().strip():
+        problem, fix = "this is JSON, which has no columns", "leave out the options for tables"
+        raise InvalidFile("line 1", problem, fix)
+    return None
+
+
+def _is_table(text: Text, options: Options) -> bool:
+    """The content counts for more than the name."""
     opening = text.opening()
     if not opening.strip():
         return False
@@ -62,7 +72,7 @@ def is_table(text: Text, options: Options, file_name: str = "") -> bool:
         return options.format != "json"
     if _STARTS_AS_JSON.match(opening) or _STARTS_AS_JSON.match(sample := text.sample()):
         return False
-    suffix = PurePath(file_name.lower().removesuffix(".gz")).suffix
+    suffix = PurePath(text.file_name.lower().removesuffix(".gz")).suffix
     if suffix in _TABLE_SUFFIXES or _describes_table(options):
         return True
     if suffix in _JSON_SUFFIXES or opening.lstrip().startswith("["):

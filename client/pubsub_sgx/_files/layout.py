@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from pubsub_schemas.times import parse_time
 from pubsub_sgx._files import cells
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.errors import InvalidFile, Warn
 from pubsub_sgx._files.options import ColumnType, Options
 from pubsub_sgx._files.text import RECORD_CHARS_MAX
 
@@ -20,6 +20,7 @@ from pubsub_sgx._files.text import RECORD_CHARS_MAX
 DELIMITERS = "\t;,|"
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+_TWO_CAPITALS = re.compile("[A-Z]{2}")
 
 
 class Row(NamedTuple):
@@ -37,6 +38,9 @@ class Column:
     """What the sample mostly holds, unless it is `stated`; "any" if the sample has no value."""
     stated: bool = False
 
+    def place(self, line: int) -> str:
+        return f'line {line}, column "{self.name}"'
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -51,11 +55,9 @@ class Layout:
     width: int
     """The cells in a row, with any that have no name."""
     columns: tuple[Column, ...]
-    titles: tuple[int, ...]
-    """The lines above the header that were taken for a title."""
 
 
-def detect_layout(sample: str, options: Options) -> Layout:
+def detect_layout(sample: str, options: Options, warn: Warn) -> Layout:
     """The layout of the table that starts with these whole lines. Raises InvalidFile."""
     lines = [line.removeprefix("\ufeff") + "\n" for line in sample.split("\n")]
     hint = _EXCEL_HINT.fullmatch(lines[0])
@@ -77,7 +79,7 @@ def detect_layout(sample: str, options: Options) -> Layout:
     width = len(names) if header is None else max(len(names), len(header.cells))
     _check_types(options, names)
 
-    data = [row for row in data if header is None or row.cells != header.cells]
+    data = [row for row in data if header is None or set(row.cells) != set(header.cells)]
     values = {name: _values(data, index) for index, name in enumerate(names) if name}
     numeric = [found for name, found in values.items() if options.types.get(name) != "text"]
     decimal = options.decimal or _decimal(numeric, split.delimiter)
@@ -85,6 +87,10 @@ def detect_layout(sample: str, options: Options) -> Layout:
         _column(name, names.index(name), found, decimal or ".", options.types.get(name))
         for name, found in values.items()
     )
+    if header is not None:
+        _warn_of_header(header, names, warn, has_title=split.header_index > 0)
+    for column in columns:
+        _warn_of_lost_code(column, values[column.name], data, warn)
     return Layout(
         delimiter=split.delimiter,
         quoted=split.quoted,
@@ -93,7 +99,6 @@ def detect_layout(sample: str, options: Options) -> Layout:
         first_line=start if header is None else header.last_line + 1,
         width=width,
         columns=columns,
-        titles=tuple(row.line for row in split.rows[: split.header_index]),
     )
 
 
@@ -126,10 +131,9 @@ def settle_decimal(cell: str, line: int, delimiter: str) -> str | None:
     marks = cells.decimal_marks(cell)
     if len(marks) < 2:
         return marks or None
-    if "." in cell and delimiter != ";":
+    if "." in cell and _usual_decimal(delimiter) == ".":
         return "."
-    problem = f"{cell} could have a decimal mark or a thousands separator"
-    raise InvalidFile(f"line {line}", problem, "state the decimal mark", "decimal")
+    raise _ambiguous(cell, line)
 
 
 class _Split:
@@ -220,10 +224,34 @@ def _decimal(columns: list[dict[str, int]], delimiter: str) -> str | None:
         (line, cell), (other_line, other) = sorted([first["."], first[","]], reverse=True)
         problem = f"{cell} has another decimal mark than {other} on line {other_line}"
         raise InvalidFile(f"line {line}", problem, "state the decimal mark", "decimal")
-    for marks in (".", ",", ".,"):
-        if marks in first:
-            return settle_decimal(first[marks][1], first[marks][0], delimiter)
-    return None
+    decimal = next((mark for mark in ".," if mark in first), None)
+    if ".," in first and decimal is None:
+        return settle_decimal(first[".,"][1], first[".,"][0], delimiter)
+    if ".," in first and decimal not in (None, _usual_decimal(delimiter)):
+        for found in columns:
+            _check_thousands(found, str(decimal))
+    return decimal
+
+
+def _usual_decimal(delimiter: str) -> str:
+    return "," if delimiter == ";" else "."
+
+
+def _check_thousands(column: dict[str, int], decimal: str) -> None:
+    """A mark that is unusual for the delimiter speaks only for the columns that show it.
+
+    It may stand in a time such as `12.30`, which must not turn a price of `1,459` into 1459.
+    """
+    marks = {cell: cells.decimal_marks(cell) for cell in column}
+    doubtful = [cell for cell in column if len(marks[cell]) > 1 and decimal not in cell]
+    if doubtful and decimal not in marks.values():
+        cell = min(doubtful, key=column.__getitem__)
+        raise _ambiguous(cell, column[cell])
+
+
+def _ambiguous(cell: str, line: int) -> InvalidFile:
+    problem = f"{cell} could have a decimal mark or a thousands separator"
+    return InvalidFile(f"line {line}", problem, "state the decimal mark", "decimal")
 
 
 def _column(
@@ -239,3 +267,24 @@ def _column(
     # One postcode of 02134 makes 10001 a postcode too: a filter could not match both otherwise.
     is_text = 2 * numbers < len(distinct) or any(map(cells.is_code, distinct))
     return Column(name, index, "text" if is_text else "number")
+
+
+def _warn_of_header(header: Row, names: list[str], warn: Warn, *, has_title: bool) -> None:
+    place = f"line {header.line}"
+    if has_title:
+        problem = "this is taken as the header, and what is above it as a title"
+        warn(InvalidFile(place, problem, "if that is wrong, state the header", "header_line"))
+    if dotted := [name for name in names if "." in name]:
+        problem = f'"{dotted[0]}" has a dot, which in a filter or policy descends into an object'
+        warn(InvalidFile(place, problem, "there, write a backslash before the dot"))
+
+
+def _warn_of_lost_code(
+    column: Column, distinct: Iterable[str], data: list[Row], warn: Warn
+) -> None:
+    """Among `EU` and `AS`, or `NL` and `DE`, `NA` is likely to be a place."""
+    if column.kind == "text" and not column.stated and all(map(_TWO_CAPITALS.fullmatch, distinct)):
+        lines = (row.line for row in data if row.cells[column.index : column.index + 1] == ["NA"])
+        if line := next(lines, None):
+            fix = "if it is a code, state that the column is text"
+            warn(InvalidFile(column.place(line), "NA is taken to mean no value", fix, "types"))

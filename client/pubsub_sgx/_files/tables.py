@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from typing import Any
 
 from pubsub_sgx._files import cells
@@ -27,31 +28,9 @@ _LOOKALIKES = (
 )
 
 
-def read_table(
-    lines: Iterable[str], layout: Layout, warn: Warn
-) -> Iterator[tuple[dict[str, Any], int]]:
-    """Each event, with the line on which its row starts. `lines` are all of the file's."""
-    _warn_of_layout(layout, warn)
-    reader = _Reader(layout, warn)
-    header = layout.header and layout.header.cells
-    for row in read_rows(lines, layout.first_line, layout.delimiter, layout.quoted):
-        if row.cells != header:  # Files that were joined with `cat` have a header each.
-            yield reader.event(row), row.line
+class TableReader:
+    """Its rows may come in parts: what one has shown, or been warned of, holds for the next."""
 
-
-def _warn_of_layout(layout: Layout, warn: Warn) -> None:
-    if layout.header is None:
-        return
-    place = f"line {layout.header.line}"
-    if layout.titles:
-        problem = "this is taken as the header, and what is above it as a title"
-        warn(InvalidFile(place, problem, "if that is wrong, state the header", "header_line"))
-    if dotted := [column.name for column in layout.columns if "." in column.name]:
-        problem = f'"{dotted[0]}" has a dot, which in a filter or policy descends into an object'
-        warn(InvalidFile(place, problem, "there, write a backslash before the dot"))
-
-
-class _Reader:
     def __init__(self, layout: Layout, warn: Warn) -> None:
         self._layout = layout
         self._decimal = layout.decimal
@@ -61,8 +40,27 @@ class _Reader:
         named = {column.index for column in layout.columns}
         self._unnamed = [index for index in range(layout.width) if index not in named]
         self._cells_min = max(named, default=-1) + 1
+        self._header = layout.header.cells if layout.header else []
+        self._names = set(self._header)
 
-    def event(self, row: Row) -> dict[str, Any]:
+    def events(
+        self, lines: Iterable[str], skipped: int = 0
+    ) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each event, with the line on which its row starts. `lines` follow so many `skipped`."""
+        layout, lines = self._layout, chain(repeat("", skipped), lines)
+        start = max(layout.first_line, skipped + 1)
+        for row in read_rows(lines, start, layout.delimiter, layout.quoted):
+            if not (row.cells[0] in self._names and self._is_header(row)):
+                yield self._event(row), row.line
+
+    def _is_header(self, row: Row) -> bool:
+        """Files that were joined with `cat` have a header each."""
+        if row.cells != self._header and sorted(row.cells) == sorted(self._header):
+            problem = "the header comes again here, with its columns in another order"
+            raise InvalidFile(f"line {row.line}", problem, "give each table a file of its own")
+        return row.cells == self._header
+
+    def _event(self, row: Row) -> dict[str, Any]:
         if len(row.cells) != self._layout.width or self._unnamed:
             self._check_width(row)
         if self._is_first or _TOTAL.fullmatch(row.cells[0]):
@@ -87,7 +85,7 @@ class _Reader:
             return number
         if column.stated:
             fix = "correct it, or leave it empty"
-            raise InvalidFile(_place(line, column), "this is not a number", fix)
+            raise InvalidFile(column.place(line), "this is not a number", fix)
         if column.kind != "number" and cell in cells.BOOLEANS:
             return cells.BOOLEANS[cell]
         if column.kind != "any" or cells.is_code(cell):
@@ -102,12 +100,12 @@ class _Reader:
         elif self._is_first:
             for pattern, problem, fix in _LOOKALIKES:
                 if pattern.fullmatch(cell):
-                    self._warn(InvalidFile(_place(line, column), f"this {problem}", fix))
+                    self._warn(InvalidFile(column.place(line), f"this {problem}", fix))
 
     def _warn_once(self, line: int, column: Column, problem: str, fix: str) -> None:
         if column.name not in self._warned:
             self._warned.add(column.name)
-            self._warn(InvalidFile(_place(line, column), problem, fix, "types"))
+            self._warn(InvalidFile(column.place(line), problem, fix, "types"))
 
     def _check_width(self, row: Row) -> None:
         count, width = len(row.cells), self._layout.width
@@ -138,7 +136,3 @@ class _Reader:
         if others and all(column.kind == "number" for column in others):
             fix = f'remove it, or if it is data, state the type of "{filled[0].name}"'
             raise InvalidFile(f"line {row.line}", f"this looks like a row of {what}", fix, "types")
-
-
-def _place(line: int, column: Column) -> str:
-    return f'line {line}, column "{column.name}"'

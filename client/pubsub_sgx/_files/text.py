@@ -8,7 +8,7 @@ import re
 import select
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, cast
 
@@ -37,6 +37,7 @@ class Text:
     """
 
     def __init__(self, source: IO[bytes], encoding: str | None = None) -> None:
+        self.file_name = str(getattr(source, "name", ""))
         self._source = source
         self._fault: InvalidFile | None = None
         self._ahead: deque[str] = deque()
@@ -72,18 +73,6 @@ class Text:
         if self._fault is not None:
             raise self._fault
 
-    def lines(self) -> Iterator[str]:
-        rest, count = "", 0
-        for chunk in self.chunks():
-            *whole, rest = (rest + chunk).split("\n")
-            # Files that were joined with `cat` have a byte-order mark each.
-            yield from (line.removeprefix("\ufeff") + "\n" for line in whole)
-            count += len(whole)
-            if len(rest) > RECORD_CHARS_MAX:
-                raise too_long(count + 1)
-        if rest:
-            yield rest
-
     def _look_ahead(self) -> bool:
         try:
             self._ahead.append(next(self._unread))
@@ -117,6 +106,20 @@ class Text:
         except (EOFError, gzip.BadGzipFile, zlib.error):
             problem = "the gzip data is damaged or cut short"
             raise InvalidFile(f"line {line}", problem, "compress the file again") from None
+
+
+def split_lines(chunks: Iterable[str], skipped: int = 0) -> Iterator[str]:
+    """The lines of a text that follows so many `skipped` ones."""
+    rest, count = "", skipped
+    for chunk in chunks:
+        *whole, rest = (rest + chunk).split("\n")
+        # Files that were joined with `cat` have a byte-order mark each.
+        yield from (line.removeprefix("\ufeff") + "\n" for line in whole)
+        count += len(whole)
+        if len(rest) > RECORD_CHARS_MAX:
+            raise too_long(count + 1)
+    if rest:
+        yield rest.removeprefix("\ufeff")
 
 
 def too_long(line: int) -> InvalidFile:

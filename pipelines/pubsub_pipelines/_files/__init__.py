@@ -13,8 +13,7 @@ from pubsub_pipelines._columns.batch import Batch, Name
 from pubsub_pipelines._files.json_lines import read_json
 from pubsub_pipelines._files.tables import read_rows
 from pubsub_sgx._files.errors import Warn
-from pubsub_sgx._files.events import is_table
-from pubsub_sgx._files.layout import detect_layout
+from pubsub_sgx._files.events import table_layout
 from pubsub_sgx._files.options import Options
 from pubsub_sgx._files.text import Text
 
@@ -24,6 +23,6 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Fields that are not `wanted` may be left out. Raises InvalidFile."""
     text = Text(source, options.encoding)
-    if is_table(text, options, str(getattr(source, "name", ""))):
-        return read_rows(text.chunks(), detect_layout(text.sample(), options), wanted, warn)
+    if layout := table_layout(text, options, warn):
+        return read_rows(text.chunks(), layout, wanted, warn)
     return read_json(text.chunks())

@@ -15,9 +15,7 @@ from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import Column, literal, pa
 from pubsub_pipelines._files.blocks import BLOCK_CHARS, blocks, has, in_batches
 from pubsub_schemas.paths import Event
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import Place
-from pubsub_sgx._files.json_values import JsonReader
+from pubsub_sgx._files.events import json_events
 
 # Integers that orjson would read as floats, and the escape of a colon, which would spoil a count.
 _HARD = r"[:,\[\s](\d{20}|-\d{19})|\\u003[aA]"
@@ -39,7 +37,7 @@ def read_json(chunks: Iterator[str]) -> Iterator[Batch]:
             # Blank lines stand for those already read, so that an error has the right place.
             full, rest = divmod(lines, BLOCK_CHARS)
             blank = chain(repeat("\n" * BLOCK_CHARS, full), ["\n" * rest])
-            yield from in_batches(_any(chain(blank, [block], unread)))
+            yield from in_batches(event for event, _ in json_events(chain(blank, [block], unread)))
             return
         lines += _count(block.encode(), "\n")
         yield batch
@@ -86,10 +84,3 @@ def _plain(block: str) -> Batch | None:
 
 def _count(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
-
-
-def _any(chunks: Iterator[str]) -> Iterator[Event]:
-    for value, line, item in JsonReader(chunks).items():
-        if not isinstance(value, dict):
-            raise InvalidFile(str(Place(line, item)), "this is no event", 'write {"key": value}')
-        yield value

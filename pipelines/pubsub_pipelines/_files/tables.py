@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import pyarrow.csv
@@ -16,10 +15,11 @@ from pubsub_pipelines._columns.conversions import Spelling, respell
 from pubsub_pipelines._files.blocks import blocks, has, in_batches
 from pubsub_sgx._files import cells, layout
 from pubsub_sgx._files.errors import Warn
-from pubsub_sgx._files.tables import read_table
-from pubsub_sgx._files.text import RECORD_CHARS_MAX, too_long
+from pubsub_sgx._files.tables import TableReader
+from pubsub_sgx._files.text import split_lines
 
 _HEAD_ROWS = 100
+_PATTERN_CHARS_MAX = 100_000  # Well within what RE2 compiles.
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # What `str.strip` removes.
 
 
@@ -30,10 +30,10 @@ class _NotPlain(Exception):
 def read_rows(
     chunks: Iterator[str], table: layout.Layout, wanted: Collection[Name] | None, warn: Warn
 ) -> Iterator[Batch]:
+    client = TableReader(table, warn)
+
     def by_client(texts: Iterable[str], skipped: int = 0) -> Iterator[Batch]:
-        rest = replace(table, first_line=skipped + 1, titles=()) if skipped else table
-        rows = read_table(chain(repeat("", skipped), _lines(texts, skipped)), rest, warn)
-        return in_batches(event for event, _ in rows)
+        return in_batches(event for event, _ in client.events(split_lines(texts, skipped), skipped))
 
     reader, unread = _BlockReader(table, wanted), blocks(chunks)
     first, count = next(unread, ""), table.first_line + _HEAD_ROWS
@@ -53,25 +53,16 @@ def read_rows(
             yield batch
 
 
-def _lines(texts: Iterable[str], count: int) -> Iterator[str]:
-    started = ""
-    for text in texts:
-        lines = (started + text).split("\n")
-        if len(started := lines.pop()) > RECORD_CHARS_MAX:
-            raise too_long(count + 1)
-        count += len(lines)
-        yield from (line.removeprefix("\ufeff") + "\n" for line in lines)
-
-
 class _BlockReader:
     def __init__(self, table: layout.Layout, wanted: Collection[Name] | None) -> None:
         self._table = table
         self._columns = [c for c in table.columns if wanted is None or c.name in wanted or c.stated]
         self._columns = self._columns or list(table.columns[:1])  # Rows must still be counted.
         mark, pad = literal(table.delimiter), literal(_SPACES.replace("\n", "") + '"')
-        first = literal(table.header.cells[0]) if table.header else "sum"
-        # A row of nothing, a row of totals, or the header again.
-        starts = rf"[{pad}]*(?:[a-z -]*totals?:?|sum:?|{first})[{pad}]*(?:{mark}|$)"
+        names = map(literal, table.header.cells if table.header else ())
+        # A row of nothing, a row of totals, or a header again.
+        firsts = "|".join(["[a-z -]*totals?:?", "sum:?", *names])
+        starts = rf"[{pad}]*(?:{firsts})[{pad}]*(?:{mark}|$)"
         self._no_data = rf"(?im)^(?:[{pad}{mark}]+$|{starts})"
         cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
         self._simply_quoted = rf"\A(?:{cell}[{mark}\n])*{cell}\z"
@@ -86,7 +77,9 @@ class _BlockReader:
         has_quotes = self._table.quoted and '"' in block
         return (
             len(self._table.columns) == self._table.width
+            and len(self._no_data) <= _PATTERN_CHARS_MAX
             and self._table.delimiter.isascii()
+            and self._table.delimiter != " "  # The client takes a run of spaces for one.
             and block.endswith("\n")
             and "\ufeff" not in block
             and not has(block, self._no_data)

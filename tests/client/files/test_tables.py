@@ -103,6 +103,7 @@ def test_a_title_is_passed_over_but_not_in_silence(form):
         ("a;b\n1,234;x\n", {"decimal": ","}, [{"a": 1.234, "b": "x"}]),
         ("a;b\n1,234;x\n", {"decimal": "."}, [{"a": 1234, "b": "x"}]),
         ("a;b\n1,234;x\n", {"types": {"a": "text"}}, [{"a": "1,234", "b": "x"}]),
+        ("a;b\n1,400;x\n2.5;y\n", {}, [{"a": 1400, "b": "x"}, {"a": 2.5, "b": "y"}]),
         ("a\tb\n1.234\tx\n", {}, [{"a": 1.234, "b": "x"}]),
         ('a\tb\n"Big" one\t5"\n', {}, [{"a": '"Big" one', "b": '5"'}]),
         ("a,b\nNA,007\n", {"types": {"a": "text", "b": "number"}}, [{"a": "NA", "b": 7}]),
@@ -133,6 +134,9 @@ def test_layouts_and_options(data, options, events):
         ("a;b\nx;1.234\n", "line 2: 1.234 could have a decimal mark", "decimal"),
         ('a,b\nx,"1,234"\n', "line 2: 1,234 could have a decimal mark", "decimal"),
         ("a;b\n1,5;x\n2.5;y\n", "line 3: 2.5 has another decimal mark than 1,5", "decimal"),
+        ("at;price\n12.30;1,459\n", "line 2: 1,459 could have a decimal mark", "decimal"),
+        ('doors,lat\n"1,2",52.123\n', "line 2: 52.123 could have a decimal mark", "decimal"),
+        ("lat,lon\n1,2\nlon,lat\n2,1\n", "line 3: the header comes again here, with", None),
         ("x,1\ny,2\n", "line 1: this looks like data", "header_line"),
         ("a,,c\n1,2,3\n", "line 2: column 2 has a value but no name", "header_line"),
         ("a,b,a\n1,2,3\n", 'line 1: 2 columns are named "a"', None),
@@ -183,6 +187,12 @@ def test_text_that_a_filter_would_miss_gets_one_warning(column, values, warning)
     events, (doubt,) = read(written([["id", "v"], *(["x", cell] for cell in column)]))
     assert [event["v"] for event in events] == values
     assert re.match(warning, doubt)
+
+
+def test_north_america_is_not_dropped_in_silence():
+    events, (doubt,) = read("id,region,name\n1,EU,NA\n2,NA,Bo\n")
+    assert events == [{"id": 1, "region": "EU"}, {"id": 2, "name": "Bo"}]
+    assert doubt.startswith('line 3, column "region": NA is taken to mean no value')
 
 
 def test_what_comes_after_the_sample_loses_nothing_either(monkeypatch):
