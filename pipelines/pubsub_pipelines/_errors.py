@@ -10,7 +10,7 @@ class PipelineError(Invalid):
 
     code = "invalid_pipeline"
 
-    @classmethod
-    def restating(cls, error: Invalid, place: str | None = None) -> PipelineError:
-        problem, _, fix = error.detail.removeprefix(f"{error.field}: ").partition("; ")
-        return cls(place or error.field or "", problem, fix)
+
+def restated(error: Invalid, place: str | None = None) -> PipelineError:
+    problem, _, fix = error.detail.removeprefix(f"{error.field}: ").partition("; ")
+    return PipelineError(place or error.field or "", problem, fix)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._errors import PipelineError, restated
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object, member, quotable
 from pubsub_schemas.errors import Invalid
@@ -133,11 +133,11 @@ class Options:
         try:
             return strict_json.loads(document) if isinstance(document, str) else document
         except Invalid as error:
-            raise PipelineError.restating(error, f"{self.place(name)}, {error.field}") from None
+            raise restated(error, f"{self.place(name)}, {error.field}") from None
 
     def filter(self, name: str) -> Filter:
         document = self.filter_document(name)
         try:
             return parse_filter(document, place=self.place(name))
         except Invalid as error:
-            raise PipelineError.restating(error) from None
+            raise restated(error) from None

@@ -15,7 +15,7 @@ import pyarrow
 import tomli_w
 
 from pubsub_pipelines._engine import MEMORY_MIB, Aside
-from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._errors import PipelineError, restated
 from pubsub_pipelines._files import read_batches
 from pubsub_pipelines._files.blocks import in_batches
 from pubsub_pipelines._offline import Run, table_batches
@@ -27,11 +27,12 @@ from pubsub_schemas.limits import MIB
 from pubsub_sgx import Client, InputError
 from pubsub_sgx._core import codec
 from pubsub_sgx._files.options import Options
+from pubsub_sgx._models import Document, Filter, Start
+from pubsub_sgx._network import FilePath
 
 logger = logging.getLogger("pubsub_pipelines")
 
-Document = Mapping[str, Any]
-FilePath = str | os.PathLike[str]
+Paths = str | Sequence[str] | Mapping[str, str]
 
 _FILE_BYTES_MAX = 4 * MIB
 
@@ -60,46 +61,152 @@ class Pipeline:
         self._plan()
         return self
 
-    def input(self, **options: Any) -> Self:
-        if "filter" in options:
-            options["filter"] = _fit_for_toml(options["filter"])
-        return self._with("input", options)
+    def input(
+        self,
+        *,
+        filter: Filter | str | None = None,  # noqa: A002
+        start: Start | None = None,
+        shard_by: str | None = None,
+    ) -> Self:
+        """Say which events it reads."""
+        return self._table("input", filter=_fit_for_toml(filter), start=start, shard_by=shard_by)
 
-    def time(self, field: str, **options: Any) -> Self:
-        return self._with("time", {"field": field, **options})
+    def time(
+        self,
+        field: str,
+        *,
+        unit: str | None = None,
+        lateness: str | None = None,
+        idle: str | None = None,
+        ahead: str | None = None,
+    ) -> Self:
+        """Say where events have their time, and how far to trust it."""
+        return self._table(
+            "time", field=field, unit=unit, lateness=lateness, idle=idle, ahead=ahead
+        )
 
-    def output(self, **options: Any) -> Self:
-        return self._with("output", options)
+    def output(self, *, also: Sequence[str] | None = None, deadline: str | None = None) -> Self:
+        """Say what the worker publishes besides results, and how soon they are due."""
+        return self._table("output", also=also, deadline=deadline)
 
-    def filter(self, where: Sequence[Document] | str | None = None, **options: Any) -> Self:
-        return self._step("filter", where=where and _fit_for_toml(where), **options)
+    def filter(
+        self,
+        where: Filter | str | None = None,
+        *,
+        lua: str | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Keep the events that match."""
+        return self._step("filter", name, from_, where=_fit_for_toml(where), lua=lua)
 
-    def select(self, fields: Sequence[str] | Document, **options: Any) -> Self:
-        return self._step("select", fields=fields, **options)
+    def select(self, fields: Paths, *, name: str | None = None, from_: str | None = None) -> Self:
+        """Keep only these fields."""
+        return self._step("select", name, from_, fields=fields)
 
-    def map(self, fields: Document | None = None, **options: Any) -> Self:
-        return self._step("map", fields=fields, **options)
+    def map(
+        self,
+        fields: Mapping[str, str] | None = None,
+        *,
+        lua: str | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Set fields to the values of expressions, or replace each event by what `lua` returns."""
+        return self._step("map", name, from_, fields=fields, lua=lua)
 
-    def reduce(self, fields: Document | None = None, **options: Any) -> Self:
-        return self._step("reduce", fields=fields, **options)
+    def reduce(
+        self,
+        fields: Mapping[str, str] | None = None,
+        *,
+        lua: str | None = None,
+        initial: Document | None = None,
+        by: Paths | None = None,
+        window: str | None = None,
+        slide: str | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Give one result for each key in each window."""
+        return self._step(
+            "reduce",
+            name,
+            from_,
+            fields=fields,
+            lua=lua,
+            initial=initial,
+            by=by,
+            window=window,
+            slide=slide,
+        )
 
-    def union(self, *steps: str, **options: Any) -> Self:
-        return self._step("union", from_=steps, **options)
+    def union(self, *steps: str, name: str | None = None) -> Self:
+        """Merge the outputs of the steps with these names, in the order of time."""
+        return self._step("union", name, steps)
 
-    def join(self, left: str, right: str, **options: Any) -> Self:
-        return self._step("join", from_=[left, right], **options)
+    def join(
+        self,
+        left: str,
+        right: str,
+        *,
+        within: str,
+        fields: Paths,
+        by: Paths | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Pair the events of two steps that have the same key and are close in time."""
+        return self._step("join", name, [left, right], within=within, fields=fields, by=by)
 
-    def moving_average(self, field: str, **options: Any) -> Self:
-        return self._step("moving_average", field=field, **options)
+    def moving_average(
+        self,
+        field: str,
+        *,
+        last: int,
+        by: Paths | None = None,
+        into: str | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Add the mean of its key's last numbers to each event."""
+        return self._step("moving_average", name, from_, field=field, last=last, by=by, into=into)
 
-    def geofence(self, **options: Any) -> Self:
-        return self._step("geofence", **options)
+    def geofence(
+        self,
+        *,
+        point: str | Mapping[str, str],
+        area: Document,
+        by: Paths | None = None,
+        dwell: str | None = None,
+        report: Sequence[str] | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Keep the positions at which a key enters the area, dwells in it, or leaves it."""
+        return self._step(
+            "geofence", name, from_, point=point, area=area, by=by, dwell=dwell, report=report
+        )
 
-    def silent(self, after: str, **options: Any) -> Self:
-        return self._step("silent", after=after, **options)
+    def silent(
+        self,
+        after: str,
+        *,
+        by: Paths | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Report each key that has sent nothing for longer than `after`."""
+        return self._step("silent", name, from_, after=after, by=by)
 
-    def changed(self, field: str, **options: Any) -> Self:
-        return self._step("changed", field=field, **options)
+    def changed(
+        self,
+        field: str,
+        *,
+        by: Paths | None = None,
+        name: str | None = None,
+        from_: str | None = None,
+    ) -> Self:
+        """Keep the events whose field differs from their key's last."""
+        return self._step("changed", name, from_, field=field, by=by)
 
     def run(
         self,
@@ -135,7 +242,7 @@ class Pipeline:
             except InputError as error:
                 raise PipelineError("events", str(error), "give JSON values") from None
             except Invalid as error:
-                raise PipelineError.restating(error) from None
+                raise restated(error) from None
         for warning in run.warnings():
             logger.warning("%s", warning)
 
@@ -155,9 +262,12 @@ class Pipeline:
     def _plan(self) -> Plan:
         return Plan(self._document)
 
-    def _step(self, op: str, **options: Any) -> Self:
-        given = {name.removesuffix("_"): v for name, v in options.items() if v is not None}
-        return self._with("step", [*self._document["step"], {"op": op, **given}])
+    def _table(self, section: str, **options: object) -> Self:
+        return self._with(section, _given(options))
+
+    def _step(self, op: str, name: str | None, from_: object, **options: object) -> Self:
+        step = _given({"name": name, "op": op, "from": from_, **options})
+        return self._with("step", [*self._document["step"], step])
 
     def _with(self, section: str, value: object) -> Self:
         pipeline = type(self)("")
@@ -173,16 +283,20 @@ def read_definition(path: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(strict_json.decode_text(content))
     except Invalid as error:
-        raise PipelineError.restating(error, f"{path}, {error.field}") from None
+        raise restated(error, f"{path}, {error.field}") from None
     except (ValueError, RecursionError) as error:
         raise PipelineError(str(path), f"this is not TOML ({error})", "correct it") from None
     return {section: _as_json(value, section) for section, value in document.items()}
 
 
+def _given(options: Document) -> Document:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def _fit_for_toml(constraints: object) -> object:
     """TOML has no null, so a filter that may have one is kept as JSON in a string."""
     text = strict_json.dumps(_as_json(constraints, "filter"))
-    return text if "null" in text and not isinstance(constraints, str) else constraints
+    return text if "null" in text and not isinstance(constraints, str | None) else constraints
 
 
 def _as_json(value: object, place: str) -> Any:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import difflib
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pubsub_pipelines._columns.batch import Extra, Name, top_name
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._operators import LUA_OPERATORS, OPERATORS
-from pubsub_pipelines._operators.base import Operator
+from pubsub_pipelines._operators.base import Operator, Step
 from pubsub_pipelines._operators.windows import WHOLE, Windowed
 from pubsub_pipelines._options import UNITS_NS, Options
+from pubsub_pipelines._sharding import check_sharding
 from pubsub_pipelines._timeline import Timing
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import quotable
@@ -23,44 +23,44 @@ from pubsub_schemas.requests import STARTS
 FORMAT = 1
 INPUT = "input"
 LATE, FAILED, AUDIT = SIDE_OUTPUTS = "late", "failed", "audit"
+# The required and the optional keys of each table. "" is the top, and a step's `op` adds its own.
+TABLES: dict[str, tuple[Sequence[str], Sequence[str]]] = {
+    "": (["name", "step"], ["format", "input", "time", "output"]),
+    "input": ([], ["filter", "start", "shard_by"]),
+    "time": (["field"], ["unit", "lateness", "ahead", "idle"]),
+    "output": ([], ["also", "deadline"]),
+    "step": (["op"], ["name", "from"]),
+}
 
 _STEPS_MAX = 256
 
 Wanted = frozenset[Name] | None  # None stands for whole events.
 
 
-@dataclass(frozen=True)
-class Step:
-    label: str
-    operator: Operator
-    sources: tuple[int, ...]  # 0 is the input, and 1 the first step.
-
-
 class Plan:
     """Its operators have state, so each run makes a plan of its own."""
 
     def __init__(self, document: Mapping[str, Any]) -> None:
-        sections = ["format", "input", "time", "output"]
-        top = Options(document, "", ["name", "step"], sections)
+        top = Options(document, "", *TABLES[""])
         if document.get("format", FORMAT) != FORMAT:
             raise top.fault("format", f"this release reads format {FORMAT}", "upgrade pubsub-sgx")
         self.name = top.name("name")
         self.digest = hashlib.sha256(strict_json.dumps(document, sort_keys=True).encode()).digest()
 
-        source = Options(document.get("input", {}), "input", [], ["filter", "start", "shard_by"])
+        source = Options(document.get("input", {}), "input", *TABLES["input"])
         self.filter: Filter = source.filter("filter")
         self.filter_document = source.filter_document("filter")
         self.from_now = source.choice("start", STARTS) == "now"
         self.shard_by = source.text("shard_by") if "shard_by" in source else None
-        if self.shard_by:
-            source.key("shard_by")
 
         self.timing = _timing(document["time"]) if "time" in document else None
-        output = Options(document.get("output", {}), "output", [], ["also", "deadline"])
+        output = Options(document.get("output", {}), "output", *TABLES["output"])
         self.also = output.choices("also", SIDE_OUTPUTS, [])
         self.deadline_ns = output.period("deadline")
 
         self.steps = _steps(top, is_timed=self.timing is not None)
+        if self.shard_by:
+            check_sharding(self.steps, source.key("shard_by"))
         self.wanted = _wanted(self.steps)
         self.reads = frozenset(name for step in self.steps for name in step.operator.reads)
 
@@ -80,7 +80,7 @@ class Plan:
 
 
 def _timing(table: object) -> Timing:
-    options = Options(table, "time", ["field"], ["unit", "lateness", "ahead", "idle"])
+    options = Options(table, "time", *TABLES["time"])
     key = None if options.table["field"] == Extra.LOGGED.value else options.key("field")
     unit = options.choice("unit", list(UNITS_NS))
     if unit and key is None:
@@ -104,7 +104,8 @@ def _steps(top: Options, *, is_timed: bool) -> list[Step]:
     for number, table in enumerate(tables, start=1):
         kind = _kind(table, f"step {number}")
         label = f"step {number} ({quotable(str(table.get('name', table['op'])))})"
-        options = Options(table, label, ["op", *kind.required], [*kind.optional, "name", "from"])
+        required, optional = TABLES["step"]
+        options = Options(table, label, [*required, *kind.required], [*kind.optional, *optional])
         sources = _sources(options, kind, numbers, number)
         if "name" in options and numbers.setdefault(options.name("name"), number) != number:
             raise options.fault("name", "this name is taken", "give another")

@@ -87,8 +87,8 @@ class Timeline:
         batch = batch.timed(times).where(valid)
         horizon_ns = now_ns + timing.ahead_ns
         if len(batch) and Extra.LOGGED in batch.columns:
-            horizon_ns = END
-            if (ahead := _are_ahead(batch, timing)).any():
+            horizon_ns = parse_time(batch.field(Extra.LOGGED).take(slice(1)).to_list()[0]) or START
+            if (ahead := _are_ahead(batch, timing, horizon_ns)).any():
                 failed.append((batch.where(ahead), _AHEAD))
                 batch = batch.where(~ahead)
         late = self._advance(batch, timing, horizon_ns) if len(batch) else np.zeros(0, bool)
@@ -137,10 +137,13 @@ class Timeline:
         self.held.append(batch if self._timing is None else batch.in_time_order())
 
     def _advance(self, batch: Batch, timing: Timing, horizon_ns: int) -> Array:
-        """Moves the watermark, and says which events were late."""
+        """Moves the watermark, and says which events were late.
+
+        No event that is dated up to `horizon_ns` is from the future.
+        """
         self.progress.quiet_ns = 0
         if timing.idle_ns is None or Extra.LOGGED not in batch.columns:
-            return self._follow(batch.times, timing, horizon_ns)
+            return self._follow(batch, timing, horizon_ns)
         # Reading a backlog, it finds the pauses in the log, and so judges as a live worker did.
         logged = _log_times(batch.field(Extra.LOGGED))
         gaps = np.diff(logged, prepend=min(self.progress.logged, logged[0]))
@@ -148,28 +151,27 @@ class Timeline:
         for start, stop in pairwise(sorted({0, *np.flatnonzero(gaps > timing.idle_ns), len(gaps)})):
             self._pause(int(gaps[start]))
             self.progress.logged = int(logged[stop - 1])
-            late.append(self._follow(batch.times[start:stop], timing, horizon_ns))
+            late.append(self._follow(batch.take(slice(start, stop)), timing, horizon_ns))
         return np.concatenate(late)
 
-    def _follow(self, times: Array, timing: Timing, horizon_ns: int) -> Array:
-        progress = self.progress
+    def _follow(self, batch: Batch, timing: Timing, horizon_ns: int) -> Array:
+        progress, times = self.progress, batch.times
         if len(times) > 1 and times[-1] <= horizon_ns and is_sorted(times):
             late = np.zeros(len(times), bool)
             late[: np.searchsorted(times, progress.watermark)] = True
             front, last = max(times[-2], min(times[0], progress.last)), times[-1]
         else:
-            # In a file, an event from the future is kept, but has no say in what is late.
-            credible = np.where(times <= horizon_ns, times, START)
+            credible = _credible(batch, horizon_ns)
             paired = np.minimum(credible, np.append(progress.last, credible[:-1]))
             fronts = np.maximum.accumulate(paired)
             late = (times < fronts - timing.lateness_ns) | (times < progress.watermark)
             front, last = fronts[-1], credible[-1]
         progress.front, progress.last = max(progress.front, int(front)), int(last)
         progress.watermark = max(progress.watermark, progress.front - timing.lateness_ns)
-        # A lone event is not believed past its own publication, nor far ahead of all the others.
+        # A lone event is not believed far ahead of all the others.
         reached = max(progress.front, progress.watermark)
         is_stray = reached != START and progress.last > reached + timing.ahead_ns
-        progress.vouched = START if is_stray else min(progress.last, progress.logged)
+        progress.vouched = START if is_stray else progress.last
         return late
 
     def _pause(self, quiet_ns: int) -> None:
@@ -207,8 +209,17 @@ def _log_times(column: Column) -> Array:
     return convert(column, parse_time).numbers.values
 
 
-def _are_ahead(batch: Batch, timing: Timing) -> Array:
-    logged = batch.field(Extra.LOGGED)
-    earliest = parse_time(logged.take(slice(1)).to_list()[0]) or START
-    ahead = batch.times > earliest + timing.ahead_ns
-    return batch.times > _log_times(logged) + timing.ahead_ns if ahead.any() else ahead
+def _credible(batch: Batch, horizon_ns: int) -> Array:
+    """How far each event shows time to have come. One from the future is kept all the same."""
+    if batch.times.max() <= horizon_ns:
+        return batch.times
+    if Extra.LOGGED in batch.columns:
+        return np.asarray(np.minimum(batch.times, _log_times(batch.field(Extra.LOGGED))))
+    return np.where(batch.times <= horizon_ns, batch.times, START)
+
+
+def _are_ahead(batch: Batch, timing: Timing, first_logged_ns: int) -> Array:
+    ahead = batch.times > first_logged_ns + timing.ahead_ns
+    if not ahead.any():
+        return ahead
+    return batch.times > _log_times(batch.field(Extra.LOGGED)) + timing.ahead_ns

@@ -1,6 +1,7 @@
 """Definitions, in TOML and in Python."""
 
 import datetime
+import inspect
 import math
 
 import pyarrow
@@ -8,6 +9,8 @@ import pytest
 
 import pubsub_pipelines
 from pubsub_pipelines import Pipeline, PipelineError
+from pubsub_pipelines._operators import LUA_OPERATORS, OPERATORS
+from pubsub_pipelines._plan import TABLES
 from support.cases import rule
 from support.pipelines import EXAMPLES, plan_of
 
@@ -32,6 +35,55 @@ def test_python_and_toml_give_the_same_definition(tmp_path):
         Pipeline.load(p) for p in (tmp_path / "saved.toml", EXAMPLES / "delayed-flights.toml")
     ]
     assert {plan_of(each).digest for each in loaded} == {plan_of(built).digest}
+
+
+@pytest.mark.parametrize("name", ["input", "time", "output", *OPERATORS])
+def test_a_method_takes_the_options_of_its_table(name):
+    kinds = [each[name] for each in (OPERATORS, LUA_OPERATORS) if name in each]
+    groups = [(*kind.required, *kind.optional, "name", "from_") for kind in kinds] or TABLES[name]
+    sources = dict.fromkeys(["steps", "left", "right"], "from_")
+    taken = {sources.get(each, each) for each in inspect.signature(getattr(P, name)).parameters}
+    assert taken == {option for group in groups for option in group}
+
+
+SPLIT = TIMED.input(shard_by="truck.id")
+SIDES = SPLIT.select({"truck": "trailer"}, name="other").filter([], from_="input", name="same")
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        SPLIT.map({"truck": "1"}),
+        SPLIT.reduce(COUNT, by=["depot", "truck.id"], window="1s").silent("5s", by="id"),
+        SPLIT.changed("state", by="truck").select({"t": "truck"}).reduce(COUNT, by="t.id"),
+        SPLIT.map({"truck": "truck.id"}).reduce(COUNT, by="truck"),
+        SPLIT.map(lua="return event").reduce(COUNT, by="truck.id"),
+        SPLIT.filter([], name="a").join("a", "input", by="truck.id", within="1s", fields="a.t"),
+        P.input(shard_by="$publisher").reduce(COUNT, by="$publisher").changed("n", by="publisher"),
+    ],
+)
+def test_shards_that_keep_each_key_together_are_accepted(pipeline):
+    assert pipeline.check() is pipeline
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        SPLIT.reduce(COUNT),
+        SPLIT.reduce(lua="return state", by="depot"),
+        SPLIT.silent("1s", by="truck.id.prefix"),
+        SPLIT.map({"truck": "trailer"}).changed("state", by="truck.id"),
+        SPLIT.select("speed").reduce(COUNT, by="truck.id"),
+        SPLIT.moving_average("v", last=2, by="truck.id", into="truck").reduce(COUNT, by="truck"),
+        SPLIT.reduce(COUNT, by=["depot", "truck.id"]).reduce({"n": "sum(n)"}, by="depot"),
+        SIDES.union("same", "other").geofence(by="truck.id", **FENCE),
+        SIDES.join("same", "other", by="truck.id", within="1s", fields="same.t"),
+    ],
+)
+def test_shards_that_would_split_a_key_are_refused(pipeline):
+    last = len(pipeline._document["step"])
+    with pytest.raises(PipelineError, match=rf"^step {last} \(\w+\)\.by: input.shard_by would"):
+        pipeline.check()
 
 
 def test_a_filter_with_null_survives_toml(tmp_path):
@@ -61,7 +113,6 @@ def test_a_filter_with_null_survives_toml(tmp_path):
         (TIMED.reduce(COUNT, window=60), "step 1 (reduce).window: this is not a duration"),
         (TIMED.reduce(COUNT, window="0s"), "step 1 (reduce).window: it is zero"),
         (TIMED.reduce(COUNT, window="1s", slide="2s"), "step 1 (reduce).slide: it does not suit"),
-        (TIMED.reduce(COUNT, windw="1s"), "step 1 (reduce).windw: unknown field"),
         (P.select(["a"], from_="later"), "step 1 (select).from: there is no such step"),
         (P.select(["a"], name="input"), "step 1 (input).name: this name is taken"),
         (P.select(["a"]).select(["a"], from_="input"), "step 1 (select): no step reads its output"),
@@ -91,6 +142,7 @@ def test_a_fault_is_named_with_its_place(pipeline, message):
         ("name = ", "this is not TOML"),
         ('name = "p"\n[step]\nop = "select"', r"under a line \[\[step\]\]"),
         ('name = "p"\n[[step]]\nop = "reduse"', "step 1.op: unknown operator; did you mean reduce"),
+        ('name = "p"\n[[step]]\nop = "silent"\nafter = "1s"\nbye = "k"', r"\.bye: unknown field"),
         ('name = "p"\nformat = 2\n[[step]]', "upgrade"),
         ('name = "p"\n[[step]]\nop = nan', "step: JSON has no NaN"),
     ],

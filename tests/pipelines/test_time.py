@@ -116,6 +116,16 @@ def test_a_lone_event_dated_hours_ahead_makes_nothing_late_after_a_pause(before)
     assert not gathered([engine.push(from_broker([(4, 4), (5, 5), (99, 99)]), NOW_NS)]).late
 
 
+@pytest.mark.parametrize("options", [{}, {"idle": "5s"}])
+def test_from_the_broker_a_run_of_events_dated_hours_ahead_makes_nothing_late(options):
+    pairs = [(0, 0), (1, 1), *[(80_000, 2)] * 5, (2, 2), (3, 3), (11, 11), (12, 12)]
+    for rng in (None, random.Random(1)):
+        engine = Engine(plan_of(counting(**options)), 1)
+        found = gathered([engine.push(from_broker(some), NOW_NS) for some in cut(pairs, rng)])
+        assert (counts(found.results), found.late) == ([4], [])
+        assert counts(gathered([engine.finish(NOW_NS)]).results) == [2, 5]
+
+
 def test_idle_time_closes_the_window_of_an_event_that_comes_days_after_the_last():
     engine = Engine(plan_of(counting(idle="1s")), 1)
     batch = from_broker([(at, at) for at in (0, 200_000, 400_000)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, Protocol
 
@@ -54,6 +55,8 @@ class Operator(ABC):
 
     def __init__(self, options: Options) -> None:
         self.reads: set[Name] = set()
+        self.writes: set[str] = set()  # The fields that it sets, if it passes the others.
+        self.copies: dict[str, Key] = {}  # Fields of its output that hold an input's value as is.
         self.needs_time = False
         # All that it remembers, as JSON values and batches.
         self.state: dict[str, Any] = {}
@@ -75,6 +78,13 @@ class Operator(ABC):
         self.reads.update(map(top_name, keys))
 
 
+@dataclass(frozen=True)
+class Step:
+    label: str
+    operator: Operator
+    sources: tuple[int, ...]  # 0 is the input, and 1 the first step.
+
+
 class Keyed(Operator):
     """An operator that treats the events of each value of `by` apart."""
 
@@ -82,6 +92,7 @@ class Keyed(Operator):
         super().__init__(options)
         self.by = options.keys("by")
         self.read(self.by.values())
+        self.copies = {} if self.passes_fields else self.by
         # What the keys are called in its state, where no name of the user's can collide with them.
         self._slots = [f"key {number}" for number in range(len(self.by))]
 

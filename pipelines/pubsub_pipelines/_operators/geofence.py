@@ -8,7 +8,7 @@ from pubsub_pipelines._columns import shapes
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import Column
 from pubsub_pipelines._columns.filters import places
-from pubsub_pipelines._errors import PipelineError
+from pubsub_pipelines._errors import restated
 from pubsub_pipelines._operators.base import Turn, Yield
 from pubsub_pipelines._operators.tracks import Tracker
 from pubsub_pipelines._options import Options
@@ -41,6 +41,7 @@ class Geofence(Tracker):
             )
         self._reported = [_KINDS.index(kind) for kind in kinds]
         self.read(tested_keys((self._fence,)))
+        self.writes = {"geofence", "inside_s"}
 
     def run(self, turn: Turn, *batches: Batch) -> Batch:
         [events] = batches
@@ -79,6 +80,6 @@ def _fence(options: Options) -> Within:
         [fence] = parse_filter([constraint], place="")
     except Invalid as error:
         option = (error.field or "").replace("[0].key", "point").replace("[0].val", "area")
-        raise PipelineError.restating(error, options.place(option)) from None
+        raise restated(error, options.place(option)) from None
     assert isinstance(fence, Within)
     return fence

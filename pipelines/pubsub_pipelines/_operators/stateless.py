@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.expressions import Compiler, Expression
 from pubsub_pipelines._columns.filters import matches
+from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._operators.base import Operator, Turn, Yield
 from pubsub_pipelines._options import Options
 from pubsub_schemas.filters import tested_keys
@@ -35,6 +38,7 @@ class Select(Operator):
         if not self._keys:
             raise options.fault("fields", "it is empty", "name the fields to keep")
         self.read(self._keys.values())
+        self.copies = self._keys
 
     def run(self, turn: Turn, *batches: Batch) -> Batch:
         [batch] = batches
@@ -51,8 +55,11 @@ class Map(Operator):
         self._fields: dict[str, Expression] = {}
         for name, text, place in options.members("fields"):
             compiler = Compiler(place)
-            self._fields[name] = compiler.compile(compiler.parse(text))
+            self._fields[name] = compiler.compile(node := compiler.parse(text))
             self.reads |= compiler.reads
+            self.writes.add(name)
+            with suppress(PipelineError):  # It is more than a path.
+                self.copies[name] = compiler.key(node)
 
     def run(self, turn: Turn, *batches: Batch) -> Batch:
         [batch] = batches

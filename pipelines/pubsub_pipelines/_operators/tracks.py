@@ -83,6 +83,7 @@ class Changed(Tracker):
         super().__init__(options)
         self._key = options.key("field")
         self.read([self._key])
+        self.writes = {"previous"}
 
     def run(self, turn: Turn, *batches: Batch) -> Batch:
         [events] = batches
@@ -111,6 +112,7 @@ class MovingAverage(Tracker):
         self._last = options.count("last", _LAST_MAX)
         self._into = options.text("into", "moving_average")
         self.read([self._key])
+        self.writes = {self._into}
 
     def run(self, turn: Turn, *batches: Batch) -> Batch:
         [events] = batches
