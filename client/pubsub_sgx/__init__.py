@@ -10,9 +10,13 @@
 Only the names exported here are public.
 """
 
-from pubsub_sgx._asyncio import AsyncClient, AsyncPublisher, AsyncStream
+from pubsub_sgx._asyncio.client import AsyncClient
+from pubsub_sgx._asyncio.publisher import AsyncPublisher
+from pubsub_sgx._asyncio.stream import AsyncStream
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
-from pubsub_sgx._blocking import Client, Publisher, Stream
+from pubsub_sgx._blocking.client import Client
+from pubsub_sgx._blocking.publisher import Publisher
+from pubsub_sgx._blocking.stream import Stream
 from pubsub_sgx._errors import (
     AttestationError,
     GapError,

@@ -23,6 +23,11 @@ class RefusedError(PubSubError):
     people read `detail`.
     """
 
+    status: int
+    code: str
+    detail: str
+    field: str | None
+
     def __init__(self, status: int, code: str, detail: str, field: str | None = None) -> None:
         super().__init__(status, code, detail, field)
         self.status = status
@@ -40,6 +45,8 @@ class UnavailableError(PubSubError):
     If the broker kept asking for patience, `code` says why, as `over_rate` or `log_full` do.
     """
 
+    code: str | None
+
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.code = code
@@ -50,6 +57,9 @@ class AttestationError(PubSubError):
 
     Programs read `code`, such as `native` or `wrong_measurement`.
     """
+
+    code: str
+    detail: str
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(code, detail)
@@ -66,6 +76,9 @@ class GapError(PubSubError):
     `reason` is "retention" if they left the log unread, or "unmatchable" for one event that no
     matcher survived.
     """
+
+    cursor: str
+    reason: str
 
     def __init__(self, cursor: str, reason: str = "retention") -> None:
         super().__init__(cursor, reason)

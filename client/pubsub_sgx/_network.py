@@ -14,11 +14,11 @@ from websockets.frames import CloseCode
 
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._attestation.gate import Gate
+from pubsub_sgx._blocking.websocket import WebSocket
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.steps import Answer, Closed, Failure
 from pubsub_sgx._errors import AttestationError, InputError
 from pubsub_sgx._faults import UNTRUSTED, failure_of
-from pubsub_sgx._websocket import WebSocket
 
 FilePath = str | os.PathLike[str]
 Certificate = FilePath | tuple[FilePath, FilePath]
@@ -69,7 +69,7 @@ class Network:
             _present(self._tls, cert)
         self.timeout_s = timeout_s
         anonymous = cert is None and token is None
-        self.api = Api(self._url, anonymous, retry_for_s, batch_bytes, time.monotonic)
+        self.api = Api(self._url, anonymous, retry_for_s, batch_bytes, time.monotonic, self._proved)
 
     @property
     def must_attest(self) -> bool:
@@ -87,7 +87,7 @@ class Network:
             return failure_of(error, sent=False)
         return None
 
-    def proved(self) -> dict[str, Any]:
+    def _proved(self) -> dict[str, Any]:
         if self.gate is None or self.gate.proof is None:
             raise InputError("this client attests nothing; make it with `attest`")
         return {**self.gate.proof.facts, "certificate": self.gate.proof.trusted_pem}

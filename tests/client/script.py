@@ -20,7 +20,7 @@ class Script:
         self._outcomes = itertools.chain(outcomes, itertools.cycle(then))
         self._steps = []
         self.now_s = 0.0
-        self.api = Api("https://broker", anonymous, 30, batch_bytes, lambda: self.now_s)
+        self.api = Api("https://broker", anonymous, 30, batch_bytes, lambda: self.now_s, dict)
 
     def run(self, steps):
         return run(steps, self._perform)

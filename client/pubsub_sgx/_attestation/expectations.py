@@ -40,16 +40,12 @@ class Attestation:
     pccs: str | None = None
 
     def __post_init__(self) -> None:
-        if not (self.measurements and all(map(_DIGEST.fullmatch, self.measurements))):
+        accepted = measurements(self)
+        if not (accepted and all(map(_DIGEST.fullmatch, accepted))):
             raise InputError("a measurement is 64 hex digits, as gramine-sgx-sign prints it")
         if self.settings_digest is not None and not _DIGEST.fullmatch(self.settings_digest):
             raise InputError("a digest is 64 hex digits, as `pubsub-sgx enclave digest` prints it")
         _check_tcb(self.accept_tcb)
-
-    @property
-    def measurements(self) -> frozenset[str]:
-        given = [self.mrenclave] if isinstance(self.mrenclave, str) else self.mrenclave
-        return frozenset(each.lower() for each in given)
 
 
 @dataclass(frozen=True)
@@ -81,6 +77,11 @@ class CasAttestation:
         if self.session_file is None and not _DIGEST.fullmatch(self.ca_key or ""):
             raise InputError("give the session's file, or the `ca_key` that its owner has attested")
         _check_tcb(self.accept_tcb)
+
+
+def measurements(expected: Attestation) -> frozenset[str]:
+    given = [expected.mrenclave] if isinstance(expected.mrenclave, str) else expected.mrenclave
+    return frozenset(each.lower() for each in given)
 
 
 def _check_tcb(accepted: Collection[str]) -> None:

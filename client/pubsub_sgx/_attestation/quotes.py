@@ -6,7 +6,7 @@ import dcap_qvl
 
 from pubsub_schemas.enclaves import REPORT_DATA_BYTES
 from pubsub_sgx._attestation.collateral import collateral_for
-from pubsub_sgx._attestation.expectations import Attestation
+from pubsub_sgx._attestation.expectations import Attestation, measurements
 from pubsub_sgx._errors import AttestationError
 
 _UP_TO_DATE = "UpToDate"
@@ -25,7 +25,7 @@ def verify_quote(quote: bytes, report_data: bytes, expected: Attestation, now_s:
     report = _report_of(quote)
     tcb, advisories = _platform_of(quote, expected, now_s)
     measurement = report.mr_enclave.hex()
-    if measurement not in expected.measurements:
+    if measurement not in measurements(expected):
         fix = "accept it only if you have built that code yourself, or trust who did"
         raise AttestationError("wrong_measurement", f"the enclave measures {measurement}; {fix}")
     if tcb is None and not expected.allow_debug:

@@ -2,11 +2,11 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from pubsub_sgx._core import codec, flat
@@ -16,16 +16,32 @@ from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
 from pubsub_sgx._errors import InputError, PubSubError, UnavailableError
 from pubsub_sgx._models import Document, Filter, Policy, Receipt, Start, Subscription
 
-SUBSCRIPTIONS = "/v1/subscriptions"
-POLICIES = "/v1/policies"
-BLOCKS = "/v1/blocks"
-AUDIT = "/v1/audit"
-CONSUMERS = "/v1/consumers"
+_SUBSCRIPTIONS = "/v1/subscriptions"
+_POLICIES = "/v1/policies"
+_BLOCKS = "/v1/blocks"
+_AUDIT = "/v1/audit"
+_CONSUMERS = "/v1/consumers"
 _MATCHERS = "/v1/cluster/matchers"
 # The broker answers a change of matchers once partitions have moved, or after this long.
 _MOVE_S = 20
 
 Groups = str | Iterable[str] | None
+T = TypeVar("T")
+
+
+class Pages(Generic[T]):
+    """The way through one of the API's lists."""
+
+    def __init__(self, call: Callable[[str, str], Steps[dict[str, Any]]], collection: str) -> None:
+        self._call = call
+        self._collection = self._target = collection
+        self.has_more = True
+
+    def fetch(self) -> Steps[list[T]]:
+        answer = yield from self._call("GET", self._target)
+        self.has_more = answer["next"] is not None
+        self._target = f"{self._collection}?{urlencode({'after': answer['next']})}"
+        return cast(list[T], answer["items"])
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,7 @@ class Api:
     retry_for_s: float
     batch_bytes: int
     clock: Clock
+    proved: Callable[[], dict[str, Any]]
 
     def publish(
         self,
@@ -80,28 +97,32 @@ class Api:
         return cast(str, answer["cursor"])
 
     def create_subscription(
-        self, constraints: Filter = (), *, start: Start = "now", ttl_s: float | None = None
+        self,
+        filter: Filter = (),  # noqa: A002
+        *,
+        start: Start = "now",
+        ttl_s: float | None = None,
     ) -> Steps[Subscription]:
         """Subscribe under a new id. With `ttl_s`, it ends after so long without a stream."""
-        body = codec.encode(_subscription(constraints, start, ttl_s))
+        body = codec.encode(_subscription(filter, start, ttl_s))
         if not self.anonymous:
-            request = Request("PUT", _item(SUBSCRIPTIONS, _new_id()), body)
+            request = Request("PUT", _item(_SUBSCRIPTIONS, _new_id()), body)
             return cast(Subscription, (yield from self._exchange(request)))
         # Only the broker may draw an anonymous id, so a repeat would make a second subscription.
-        request = Request("POST", SUBSCRIPTIONS, body)
+        request = Request("POST", _SUBSCRIPTIONS, body)
         return cast(Subscription, (yield from self._exchange(request, repeatable=False)))
 
     def put_subscription(
         self,
         subscription_id: str,
-        constraints: Filter = (),
+        filter: Filter = (),  # noqa: A002
         *,
         start: Start = "now",
         ttl_s: float | None = None,
     ) -> Steps[Subscription]:
         """Subscribe under this id, or give that subscription a new filter and keep its start."""
-        target = _item(SUBSCRIPTIONS, subscription_id)
-        body = _subscription(constraints, start, ttl_s)
+        target = _item(_SUBSCRIPTIONS, subscription_id)
+        body = _subscription(filter, start, ttl_s)
         return cast(Subscription, (yield from self._call("PUT", target, body)))
 
     def create_subscriptions(
@@ -112,21 +133,21 @@ class Api:
         if not named:
             return []
         body = {"subscriptions": [{"id": key, "filter": each} for key, each in named.items()]}
-        answer = yield from self._call("POST", f"{SUBSCRIPTIONS}:batch", body)
+        answer = yield from self._call("POST", f"{_SUBSCRIPTIONS}:batch", body)
         return cast(list[str], answer["ids"])
 
     def get_subscription(self, subscription_id: str) -> Steps[Subscription]:
         """Read one of the caller's subscriptions."""
-        target = _item(SUBSCRIPTIONS, subscription_id)
+        target = _item(_SUBSCRIPTIONS, subscription_id)
         return cast(Subscription, (yield from self._call("GET", target)))
 
     def delete_subscription(self, subscription_id: str) -> Steps[None]:
         """Remove a subscription, which ends the streams that carry only it."""
-        yield from self._call("DELETE", _item(SUBSCRIPTIONS, subscription_id))
+        yield from self._call("DELETE", _item(_SUBSCRIPTIONS, subscription_id))
 
     def delete_consumer(self, consumer_id: str) -> Steps[None]:
         """Forget a consumer's position. The id is as `list_consumers` gives it."""
-        yield from self._call("DELETE", _item(CONSUMERS, consumer_id, slashes=True))
+        yield from self._call("DELETE", _item(_CONSUMERS, consumer_id, slashes=True))
 
     def create_policy(self, policy: Document) -> Steps[Policy]:
         """Install a policy under a new id."""
@@ -134,29 +155,33 @@ class Api:
 
     def put_policy(self, policy_id: str, policy: Document) -> Steps[Policy]:
         """Install or replace the org's policy of this id."""
-        return cast(Policy, (yield from self._call("PUT", _item(POLICIES, policy_id), policy)))
+        return cast(Policy, (yield from self._call("PUT", _item(_POLICIES, policy_id), policy)))
 
     def get_policy(self, policy_id: str) -> Steps[Policy]:
         """Read one of the org's policies."""
-        return cast(Policy, (yield from self._call("GET", _item(POLICIES, policy_id))))
+        return cast(Policy, (yield from self._call("GET", _item(_POLICIES, policy_id))))
 
     def delete_policy(self, policy_id: str) -> Steps[None]:
         """Withdraw a policy. Nothing published after this returns is served under it."""
-        yield from self._call("DELETE", _item(POLICIES, policy_id))
+        yield from self._call("DELETE", _item(_POLICIES, policy_id))
 
     def block(self, name: str) -> Steps[None]:
         """Shut an identity of the caller's org out, open streams too."""
-        yield from self._call("PUT", _item(BLOCKS, name))
+        yield from self._call("PUT", _item(_BLOCKS, name))
 
     def unblock(self, name: str) -> Steps[None]:
         """Lift a block. Only credentials issued after the block are admitted."""
-        yield from self._call("DELETE", _item(BLOCKS, name))
+        yield from self._call("DELETE", _item(_BLOCKS, name))
 
     def explain(
-        self, constraints: Filter, event: Document, *, subscriber: Document | None = None
+        self,
+        filter: Filter,  # noqa: A002
+        event: Document,
+        *,
+        subscriber: Document | None = None,
     ) -> Steps[dict[str, Any]]:
         """Say why an event matches a filter or not and, given a subscriber, what it would see."""
-        body: dict[str, object] = {"filter": constraints, "event": event}
+        body: dict[str, object] = {"filter": filter, "event": event}
         if subscriber is not None:
             body["subscriber"] = subscriber
         return (yield from self._call("POST", "/v1/explain", body))
@@ -165,8 +190,11 @@ class Api:
         """The org, name, groups and roles that the broker reads from the credential."""
         return (yield from self._call("GET", "/v1/whoami"))
 
-    def health(self) -> Steps[dict[str, Any]]:
-        return (yield from self._call("GET", "/healthz"))
+    def attestation(self) -> Steps[dict[str, Any]]:
+        """Reach the broker now, and say what its latest attestation proved. Needs `attest`."""
+        # Unlike /readyz, this answers while the broker has no matcher that it trusts.
+        yield from self._call("GET", "/healthz")
+        return self.proved()
 
     def wait_until_ready(self) -> Steps[None]:
         """Return once the broker can deliver. Raises UnavailableError after `retry_for_s`."""
@@ -192,11 +220,25 @@ class Api:
         """Drain a matcher, and take it out of the cluster."""
         yield from self._exchange(Request("DELETE", _item(_MATCHERS, name), work_s=_MOVE_S))
 
-    def page(self, collection: str, after: str | None) -> Steps[tuple[list[Any], str | None]]:
-        """One page of a list, and where the next begins, or None at the end."""
-        target = collection if after is None else f"{collection}?{urlencode({'after': after})}"
-        answer = yield from self._call("GET", target)
-        return answer["items"], answer["next"]
+    def list_subscriptions(self) -> Pages[Subscription]:
+        """The caller's subscriptions, fetched a page at a time."""
+        return Pages(self._call, _SUBSCRIPTIONS)
+
+    def list_consumers(self) -> Pages[dict[str, Any]]:
+        """The `id` and `cursor` of the caller's consumers, fetched a page at a time."""
+        return Pages(self._call, _CONSUMERS)
+
+    def list_policies(self) -> Pages[Policy]:
+        """The org's policies, fetched a page at a time."""
+        return Pages(self._call, _POLICIES)
+
+    def list_blocks(self) -> Pages[dict[str, Any]]:
+        """The org's blocked identities, fetched a page at a time."""
+        return Pages(self._call, _BLOCKS)
+
+    def audit(self) -> Pages[dict[str, Any]]:
+        """The org's policy changes and blocks, fetched a page at a time."""
+        return Pages(self._call, _AUDIT)
 
     def _call(self, method: str, target: str, body: object = None) -> Steps[dict[str, Any]]:
         return self._exchange(Request(method, target, None if body is None else codec.encode(body)))

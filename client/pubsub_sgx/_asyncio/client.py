@@ -1,0 +1,119 @@
+"""Carries out the API's operations with httpx, on the event loop."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from pubsub_sgx import _network
+from pubsub_sgx._asyncio.publisher import AsyncPublisher
+from pubsub_sgx._asyncio.stream import AsyncStream
+from pubsub_sgx._base import BaseClient
+from pubsub_sgx._core.api import Api, Pages
+from pubsub_sgx._core.batch import Outbox
+from pubsub_sgx._core.feed import Feed
+from pubsub_sgx._core.steps import Request, Sleep, Step, Steps, run_async
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _method(
+    operation: Callable[Concatenate[Api, P], Steps[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    """Make a method of an operation, with its parameters and docstring."""
+
+    @functools.wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await run_async(operation(self._api, *args, **kwargs), self._perform)
+
+    return method
+
+
+def _listing(operation: Callable[[Api], Pages[T]]) -> Callable[["AsyncClient"], AsyncIterator[T]]:
+    """Make a method that goes through a list, with the operation's docstring."""
+
+    async def method(self: "AsyncClient") -> AsyncIterator[T]:
+        pages = operation(self._api)
+        while pages.has_more:
+            for item in await run_async(pages.fetch(), self._perform):
+                yield item
+
+    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
+    return method
+
+
+class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
+    """`Client` for asyncio, with the same parameters and methods. Tasks may share it."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    publish = _method(Api.publish)
+    create_subscription = _method(Api.create_subscription)
+    create_subscriptions = _method(Api.create_subscriptions)
+    put_subscription = _method(Api.put_subscription)
+    get_subscription = _method(Api.get_subscription)
+    delete_subscription = _method(Api.delete_subscription)
+    delete_consumer = _method(Api.delete_consumer)
+    create_policy = _method(Api.create_policy)
+    put_policy = _method(Api.put_policy)
+    get_policy = _method(Api.get_policy)
+    delete_policy = _method(Api.delete_policy)
+    block = _method(Api.block)
+    unblock = _method(Api.unblock)
+    explain = _method(Api.explain)
+    whoami = _method(Api.whoami)
+    wait_until_ready = _method(Api.wait_until_ready)
+    cluster = _method(Api.cluster)
+    add_matcher = _method(Api.add_matcher)
+    drain_matcher = _method(Api.drain_matcher)
+    remove_matcher = _method(Api.remove_matcher)
+    attestation = _method(Api.attestation)
+    list_subscriptions = _listing(Api.list_subscriptions)
+    list_consumers = _listing(Api.list_consumers)
+    list_policies = _listing(Api.list_policies)
+    list_blocks = _listing(Api.list_blocks)
+    audit = _listing(Api.audit)
+
+    def _open(self) -> None:
+        self._http = httpx.AsyncClient(**self._network.http_options())
+
+    def _publisher(
+        self, outbox: Outbox, target: str, encode: Callable[[object], bytes]
+    ) -> AsyncPublisher:
+        return AsyncPublisher(
+            outbox,
+            lambda batch: run_async(self._api.send_batch(batch, target), self._perform),
+            encode,
+        )
+
+    def _stream(self, feed: Feed) -> AsyncStream:
+        return AsyncStream(feed, self._network)
+
+    async def _perform(self, step: Step) -> object:
+        match step:
+            case Request(method, target, body, headers, work_s):
+                if self._network.must_attest and (
+                    failure := await asyncio.to_thread(self._network.attest)
+                ):
+                    return failure
+                timeout_s = self._network.timeout_s + work_s
+                try:
+                    response = await self._http.request(
+                        method, target, content=body, headers=headers, timeout=timeout_s
+                    )
+                except _network.HTTP_ERRORS as error:
+                    return self._network.http_failure(error)
+                return _network.http_answer(response)
+            case Sleep(duration_s):
+                await asyncio.sleep(duration_s)
+        return None

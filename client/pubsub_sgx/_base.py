@@ -1,0 +1,92 @@
+"""What the blocking and the asyncio client have in common. What they decide is in `_core`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from pubsub_sgx import _network
+from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
+from pubsub_sgx._core import flat
+from pubsub_sgx._core.api import Groups, events_target
+from pubsub_sgx._core.batch import Outbox
+from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
+from pubsub_sgx._network import Certificate, FilePath, Network
+
+StreamT = TypeVar("StreamT")
+PublisherT = TypeVar("PublisherT")
+
+
+class BaseClient(ABC, Generic[StreamT, PublisherT]):
+    def __init__(
+        self,
+        url: str,
+        *,
+        ca: FilePath | None = None,
+        cert: Certificate | None = None,
+        token: str | None = None,
+        timeout_s: float = _network.TIMEOUT_S,
+        retry_for_s: float = _network.RETRY_FOR_S,
+        batch_bytes: int = _network.BATCH_BYTES,
+        attest: Attestation | CasAttestation | None = None,
+    ) -> None:
+        self._network = Network(url, ca, cert, token, timeout_s, retry_for_s, batch_bytes, attest)
+        self._api = self._network.api
+        self._open()
+
+    def publisher(
+        self, *, to: Groups = None, linger_s: float = _network.LINGER_S, flatten: bool = False
+    ) -> PublisherT:
+        """Gather single events into requests, each sent when full or `linger_s` old."""
+        outbox = Outbox(self._api.batch_bytes, linger_s)
+        return self._publisher(outbox, events_target(to), flat.encoder(flatten))
+
+    def stream(
+        self,
+        subscription: str | None = None,
+        *,
+        after: str | None = None,
+        consumer: str | None = None,
+        shard: tuple[int, int] | None = None,
+        by: str | None = None,
+        reconnect_for_s: float = math.inf,
+        silence_s: float = SILENCE_S,
+    ) -> StreamT:
+        """The events of one subscription, or of all the caller's.
+
+        `after` is a cursor or "now"; without it, each subscription yields from its own start. A
+        connection that is lost, or silent for `silence_s`, is made again for `reconnect_for_s`.
+
+        The broker keeps the position of a `consumer`, which `Stream.ack` moves, and serves one of
+        its streams at a time. `shard=(I, N)` keeps the Ith of N parts, split by the path `by`.
+        """
+        source = Source(subscription, after, consumer, shard, by)
+        return self._stream(Feed(self._api, source, reconnect_for_s, silence_s))
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Make the pool of HTTP connections."""
+
+    @abstractmethod
+    def _publisher(
+        self, outbox: Outbox, target: str, encode: Callable[[object], bytes]
+    ) -> PublisherT: ...
+
+    @abstractmethod
+    def _stream(self, feed: Feed) -> StreamT: ...
+
+
+class BaseStream:
+    def __init__(self, feed: Feed, network: Network) -> None:
+        self._feed = feed
+        self._network = network
+
+    @property
+    def standby(self) -> bool:
+        """Whether another stream of this consumer is being served. Reading waits for its turn."""
+        return self._feed.standby
+
+    @property
+    def cursor(self) -> str | None:
+        """The place after all that was handed out so far: the `after` with which to resume."""
+        return self._feed.cursor

@@ -1,0 +1,120 @@
+"""Carries out the API's operations with httpx."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from pubsub_sgx import _network
+from pubsub_sgx._base import BaseClient
+from pubsub_sgx._blocking.publisher import Publisher
+from pubsub_sgx._blocking.stream import Stream
+from pubsub_sgx._core.api import Api, Pages
+from pubsub_sgx._core.batch import Outbox
+from pubsub_sgx._core.feed import Feed
+from pubsub_sgx._core.steps import Request, Sleep, Step, Steps, run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _method(
+    operation: Callable[Concatenate[Api, P], Steps[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    """Make a method of an operation, with its parameters and docstring."""
+
+    @functools.wraps(operation)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run(operation(self._api, *args, **kwargs), self._perform)
+
+    return method
+
+
+def _listing(operation: Callable[[Api], Pages[T]]) -> Callable[["Client"], Iterator[T]]:
+    """Make a method that goes through a list, with the operation's docstring."""
+
+    def method(self: "Client") -> Iterator[T]:
+        pages = operation(self._api)
+        while pages.has_more:
+            yield from run(pages.fetch(), self._perform)
+
+    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
+    return method
+
+
+class Client(BaseClient[Stream, Publisher]):
+    """A connection to a broker, under one identity. Threads may share it.
+
+    `ca` is the PEM file to trust, in place of the system's. `cert` is a PEM file with certificate
+    and key, or the two paths; `token` is a bearer token. A try may wait `timeout_s` for the
+    network, and a request that fails in passing is tried again for `retry_for_s`. A request
+    carries up to `batch_bytes` of events. With `attest`, nothing is sent but to that enclave.
+    """
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    publish = _method(Api.publish)
+    create_subscription = _method(Api.create_subscription)
+    create_subscriptions = _method(Api.create_subscriptions)
+    put_subscription = _method(Api.put_subscription)
+    get_subscription = _method(Api.get_subscription)
+    delete_subscription = _method(Api.delete_subscription)
+    delete_consumer = _method(Api.delete_consumer)
+    create_policy = _method(Api.create_policy)
+    put_policy = _method(Api.put_policy)
+    get_policy = _method(Api.get_policy)
+    delete_policy = _method(Api.delete_policy)
+    block = _method(Api.block)
+    unblock = _method(Api.unblock)
+    explain = _method(Api.explain)
+    whoami = _method(Api.whoami)
+    wait_until_ready = _method(Api.wait_until_ready)
+    cluster = _method(Api.cluster)
+    add_matcher = _method(Api.add_matcher)
+    drain_matcher = _method(Api.drain_matcher)
+    remove_matcher = _method(Api.remove_matcher)
+    attestation = _method(Api.attestation)
+    list_subscriptions = _listing(Api.list_subscriptions)
+    list_consumers = _listing(Api.list_consumers)
+    list_policies = _listing(Api.list_policies)
+    list_blocks = _listing(Api.list_blocks)
+    audit = _listing(Api.audit)
+
+    def _open(self) -> None:
+        self._http = httpx.Client(**self._network.http_options())
+
+    def _publisher(
+        self, outbox: Outbox, target: str, encode: Callable[[object], bytes]
+    ) -> Publisher:
+        return Publisher(
+            outbox, lambda batch: run(self._api.send_batch(batch, target), self._perform), encode
+        )
+
+    def _stream(self, feed: Feed) -> Stream:
+        return Stream(feed, self._network)
+
+    def _perform(self, step: Step) -> object:
+        match step:
+            case Request(method, target, body, headers, work_s):
+                if self._network.must_attest and (failure := self._network.attest()):
+                    return failure
+                timeout_s = self._network.timeout_s + work_s
+                try:
+                    response = self._http.request(
+                        method, target, content=body, headers=headers, timeout=timeout_s
+                    )
+                except _network.HTTP_ERRORS as error:
+                    return self._network.http_failure(error)
+                return _network.http_answer(response)
+            case Sleep(duration_s):
+                time.sleep(duration_s)
+        return None

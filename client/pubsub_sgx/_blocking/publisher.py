@@ -1,0 +1,82 @@
+"""Empties an outbox from a thread of its own."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Self
+
+from pubsub_sgx._core.batch import Batch, Outbox
+from pubsub_sgx._models import Document
+
+
+class Publisher:
+    """Sends events in order from a background thread. Leaving the block stores what is left.
+
+    If a request fails for good, nothing later is sent, and every call from then on raises its
+    error, as does leaving the block. Threads may share a publisher.
+    """
+
+    def __init__(
+        self, outbox: Outbox, send: Callable[[Batch], object], encode: Callable[[object], bytes]
+    ) -> None:
+        self._outbox = outbox
+        self._send = send
+        self._encode = encode
+        self._changed = threading.Condition()
+        self._sender = threading.Thread(target=self._drain, name="pubsub-sgx", daemon=True)
+
+    def __enter__(self) -> Self:
+        with self._changed:
+            self._sender.start()
+            self._outbox.open = True
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._changed:
+            self._outbox.close()
+            self._changed.notify_all()
+        self._sender.join()
+        if error is not self._outbox.error:
+            self._outbox.check()
+
+    @property
+    def stored(self) -> int:
+        """How many events, from the first, the broker has confirmed."""
+        return self._outbox.stored
+
+    def publish(self, event: Document) -> None:
+        """Queue the event as it is now. Waits while the queue is full."""
+        encoded = self._encode(event)
+        with self._changed:
+            while not self._outbox.offer(encoded, time.monotonic()):
+                self._changed.notify_all()
+                self._changed.wait()
+            if self._outbox.just_started:
+                self._changed.notify_all()
+
+    def flush(self) -> None:
+        """Return once every event queued so far is on disk."""
+        with self._changed:
+            count = self._outbox.taken
+            self._outbox.hurry()
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._outbox.settled(count))
+
+    def _drain(self) -> None:
+        try:
+            while (batch := self._next_batch()) is not None:
+                self._send(batch)
+                with self._changed:
+                    self._outbox.stored += len(batch.events)
+                    self._changed.notify_all()
+        except Exception as error:
+            with self._changed:
+                self._outbox.fail(error)
+                self._changed.notify_all()
+
+    def _next_batch(self) -> Batch | None:
+        with self._changed:
+            while (wait_s := self._outbox.wait_s(time.monotonic())) != 0:
+                self._changed.wait(wait_s)
+            self._changed.notify_all()
+            return self._outbox.take()
