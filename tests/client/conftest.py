@@ -3,9 +3,9 @@ import functools
 import pytest
 
 from client.bridge import Bridge, background_loop
-from client.relay import Relay
 from pubsub_sgx import AsyncClient, Client
 from support.broker import Broker
+from support.taps import Tap
 from support.tenant import Tenant
 
 
@@ -23,7 +23,7 @@ def tenant(broker):
 
 @pytest.fixture
 def relay(broker):
-    with Relay(broker) as running:
+    with Tap(broker.port) as running:
         yield running
 
 

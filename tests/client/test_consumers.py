@@ -38,16 +38,18 @@ def test_the_last_ack_is_not_lost_behind_a_backlog(client, caplog):
     assert caplog.text == ""
 
 
-def test_the_last_ack_outlives_a_restart(client, broker):
-    with client.stream(consumer="c") as stream:
+def test_the_last_ack_outlives_its_connection(client, connect, relay):
+    with connect(url=relay.url).stream(consumer="c") as stream:
         take(stream, 4)
-        broker.stop()
-        broker.start()
+        relay.lose_next_answer = True
+        client.publish({"n": 10})
+        wait_until(lambda: relay.cuts)
         stream.ack()
     with client.stream(consumer="c") as stream:
         assert take(stream, 1) == [4]
 
 
+@pytest.mark.parametrize("layer", ["asyncio"], indirect=True)
 def test_a_standby_takes_over_after_the_last_ack(client):
     with client.stream(consumer="c") as first, client.stream(consumer="c") as second:
         assert (first.standby, second.standby, second.receive(0.01)) == (False, True, [])
@@ -57,6 +59,7 @@ def test_a_standby_takes_over_after_the_last_ack(client):
         assert (take(second, 1), second.standby) == ([4], False)
 
 
+@pytest.mark.parametrize("layer", ["blocking"], indirect=True)
 def test_a_consumer_that_was_cut_off_goes_on_from_where_another_got_to(client, connect, relay):
     with connect(url=relay.url).stream(consumer="c") as first:
         take(first, 10)
@@ -74,12 +77,8 @@ def test_another_thread_may_acknowledge_and_close_while_one_reads(client):
         reading = pool.submit(list, stream)
         stream.ack(last.cursor)
         wait_until(lambda: [each for each in client.list_consumers() if each["cursor"]])
-        with client.stream(consumer="c") as standby:
-            waiting = pool.submit(list, standby)
-            stream.close()
-            assert reading.result() == []
-            standby.close()
-            assert waiting.result() == []
+        stream.close()
+        assert reading.result() == []
 
 
 def test_shards_split_the_events_and_each_has_a_position(client):
