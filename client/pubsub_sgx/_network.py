@@ -1,5 +1,6 @@
 """How both I/O layers set up httpx and websockets, and read their exceptions."""
 
+import logging
 import os
 import re
 import ssl
@@ -37,6 +38,16 @@ _KEY_LIFE_S = 600
 # Room for one event with the longest ids of all 250,000 subscriptions that an identity may have.
 _FRAME_BYTES_MAX = 64 << 20
 _BEARER_TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
+
+# At DEBUG, websockets would log the token and the events.
+_socket_logger = logging.getLogger("pubsub_sgx.websocket")
+_socket_logger.setLevel(logging.INFO)
+
+
+class _DirectConnect(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        """Follow none, or the credential would go to a host that the caller did not name."""
+        return exc
 
 
 class Network:
@@ -120,10 +131,12 @@ class Network:
 
     def blocking_socket(self, target: str) -> WebSocket:
         uri = self._socket_uri(target)
-        return WebSocket(uri, self._headers, self._tls, self.timeout_s, _FRAME_BYTES_MAX)
+        return WebSocket(
+            uri, self._headers, self._tls, self.timeout_s, _FRAME_BYTES_MAX, _socket_logger
+        )
 
     def asyncio_socket(self, target: str) -> connect:
-        return connect(
+        return _DirectConnect(
             self._socket_uri(target),
             additional_headers=self._headers,
             ssl=self._tls,
@@ -137,6 +150,7 @@ class Network:
             close_timeout=0.25,
             max_size=_FRAME_BYTES_MAX,
             max_queue=8,
+            logger=_socket_logger,
         )
 
     def _failure(self, error: Exception, *, sent: bool) -> Failure:

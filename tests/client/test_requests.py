@@ -1,9 +1,15 @@
+import logging
 import socket
+import ssl
+import threading
+import time
 import traceback
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from pubsub_proxy.identity import authority
 from pubsub_sgx import Client, InputError, RefusedError, UnavailableError
 
 NORTH = [{"key": "lat", "op": "gt", "val": 50}]
@@ -99,6 +105,45 @@ def test_a_broker_that_is_not_trusted_is_not_retried(connect, relay):
     with pytest.raises(UnavailableError, match="not trusted"), client.stream():
         pass
     assert relay.connections == 2
+
+
+def test_a_redirect_is_not_followed(layer, relay, tmp_path):
+    class Redirect(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.send_response_only(307)
+            self.send_header("Location", relay.url.replace("https", "wss") + self.path)
+            self.send_header("Content-Length", "0")
+            self.send_header("Connection", "close")
+            self.end_headers()
+
+    root, tls = authority.new_authority("CA", time.time()), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (ca := tmp_path / "ca.pem").write_bytes(root.public_pem())
+    own = authority.sign_server(root, ["localhost"], time.time(), 600)
+    (tmp_path / "own.pem").write_bytes(own.pem())
+    tls.load_cert_chain(tmp_path / "own.pem")
+    with HTTPServer(("127.0.0.1", 0), Redirect) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with (
+            layer(f"https://localhost:{server.server_port}", ca=ca, token="s3cret") as client,
+            pytest.raises(RefusedError, match="HTTP 307"),
+            client.stream(),
+        ):
+            pass
+    assert relay.connections == 0
+
+
+def test_a_log_at_debug_level_holds_neither_token_nor_event(connect, caplog):
+    caplog.set_level(logging.DEBUG)
+    client = connect(token=True)
+    with client.stream(client.create_subscription()["id"]) as stream:
+        client.publish({"a": "s3cret"})
+        assert next(stream).data == {"a": "s3cret"}
+    assert "/v1/events" in caplog.text
+    assert "Bearer" not in caplog.text
+    assert "s3cret" not in caplog.text
 
 
 def test_an_error_holds_neither_token_nor_event(layer):

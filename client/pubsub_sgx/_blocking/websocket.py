@@ -5,6 +5,7 @@ which OpenSSL does not allow. Under load, about one handshake in a few thousand 
 every timeout, until the server drops the connection. This one has no thread.
 """
 
+import logging
 import socket
 import ssl
 import time
@@ -34,9 +35,10 @@ class WebSocket:
         tls: ssl.SSLContext,
         timeout_s: float,
         message_bytes_max: int,
+        logger: logging.Logger,
     ) -> None:
         address = parse_uri(uri)
-        self._protocol = ClientProtocol(address, max_size=message_bytes_max)
+        self._protocol = ClientProtocol(address, max_size=message_bytes_max, logger=logger)
         self._fragments: list[bytes] = []
         self._messages: deque[bytes] = deque()
         self._timeout_s = timeout_s
