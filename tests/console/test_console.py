@@ -119,6 +119,11 @@ def test_a_filter_is_explained_and_then_followed(page, ann):
     column(page, 1).first.click()
     assert json.loads(label(page, "Sample event").input_value()) == {"id": 2**70, "temp": 10}
 
+    label(page, "Sample event").fill("")  # To type another, which no event may get in the way of.
+    ann.publish({"id": "a,b", "temp": 11})
+    expect(column(page, 1).first).to_have_text("a,b")
+    expect(label(page, "Sample event")).to_be_empty()
+
 
 def test_a_filter_in_json(page, ann):
     label(page, "Sample event").fill('{"a": 1}')
@@ -137,14 +142,14 @@ def test_a_filter_in_json(page, ann):
 
 def test_what_others_write_stays_text(page, ann):
     page.on("dialog", lambda dialog: pytest.fail(dialog.message))
-    texts = [*HOSTILE, "a\u202eb\x1b[31m"]
+    texts = [*HOSTILE, "a\u202eb\x1b[31m\u200b"]
     ann.publish(
         [
             {"id": text, "lat": 50 + n, "lon": 4, HOSTILE[0]: {"__proto__": text}}
             for n, text in enumerate(texts)
         ]
     )
-    shown = [HOSTILE[0], HOSTILE[1], json.dumps(HOSTILE[2]), HOSTILE[3], "a\\u202eb\\u001b[31m"]
+    shown = [*HOSTILE[:2], json.dumps(HOSTILE[2]), HOSTILE[3], json.dumps(texts[-1])[1:-1]]
     expect(column(page, 1)).to_have_text(shown[::-1])
     expect(column(page, 4)).to_have_text(shown[::-1])
     expect(page.get_by_role("columnheader").last).to_have_text(f"{HOSTILE[0]}.__proto__")
@@ -224,6 +229,20 @@ def test_a_restart_of_the_broker_loses_and_repeats_nothing(broker, page, ann):
     expect(column(page, 1)).to_have_text(["2", "1"])
 
 
+def test_a_cursor_that_the_broker_refuses_stops_the_feed(page, ann):
+    def lose_after_a_cursor_of_another_log(socket):
+        if "after=" in socket.url:
+            socket.connect_to_server()
+        else:
+            socket.send(json.dumps({"type": "ready", "cursor": "0" * 32}))
+            socket.close(code=1012)
+
+    page.route_web_socket(re.compile("/v1/stream"), lose_after_a_cursor_of_another_log)
+    page.reload()
+    expect(label(page, "Stream")).to_have_text("Stopped")
+    expect(alert(page)).to_contain_text("another log")
+
+
 def test_a_flood_is_counted_while_the_table_stays_short_or_paused(page, ann):
     button(page, "Pause").click()
     ann.publish([{"n": n} for n in range(5000)])
@@ -265,7 +284,7 @@ def test_a_policy_is_made_previewed_and_deleted(page, ann):
 
 
 def test_an_edit_changes_only_what_was_edited_and_overwrites_nobody(page, ann):
-    policy = {"group": "*", "filter": [rule("n", "eq", 2**70 + 1)], "fields": [" a"]}
+    policy = {"group": "org:port ", "filter": [rule("n", "eq", 2**70 + 1)], "fields": [" a"]}
     stored = ann.grant("p", **policy, since="2020-01-01T00:00:00Z", until="2099-01-01T00:00:00Z")
     page.get_by_role("link", name="Policies").click()
     label(page, "Id").fill("p")
@@ -275,11 +294,11 @@ def test_an_edit_changes_only_what_was_edited_and_overwrites_nobody(page, ann):
     expect(alert(page)).to_contain_text("has this id already")
 
     label(page, "Policies").get_by_role("button").click()
-    label(page, "Who").fill("org:port")
+    page.get_by_label("Until").fill("2098-01-01T00:00:00Z")
     page.get_by_label("Published since").select_option(index=1)
     button(page, "Save").click()
     expect(page.get_by_text("Saved", exact=True)).to_be_visible()
-    assert ann.ok("GET", "/v1/policies/p") == {**stored, "group": "org:port"}
+    assert ann.ok("GET", "/v1/policies/p") == {**stored, "until": "2098-01-01T00:00:00Z"}
 
     ann.ok("DELETE", "/v1/policies/p")
     button(page, "Save").click()

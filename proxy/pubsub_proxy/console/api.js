@@ -31,7 +31,8 @@ export class Api {
     return text ? parse(text) : null;
   }
 
-  async text(method, path, body) {
+  /** With `headOnly`, an answer that succeeds is not read. */
+  async text(method, path, body, { headOnly = false } = {}) {
     let answer, text;
     try {
       answer = await fetch(path, {
@@ -42,7 +43,7 @@ export class Api {
         keepalive: method === "DELETE", // It tidies up, also while the tab closes.
         signal: AbortSignal.timeout(TIMEOUT_MS),
       });
-      text = await answer.text();
+      text = await (headOnly && answer.ok ? answer.body.cancel() : answer.text());
     } catch {
       throw new Refusal(0, "the broker did not answer");
     }

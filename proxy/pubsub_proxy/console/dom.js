@@ -1,9 +1,10 @@
 // Builds the page. Nothing here parses markup, so whatever others wrote can only be text.
 
-// Control characters, line and paragraph separators, and the marks that reorder text.
-const UNSAFE = /[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
+// Control characters, line and paragraph separators, the marks that reorder text, and spaces of no
+// width. The two joiners are left, since some scripts and emoji need them.
+const UNSAFE = /[\x00-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
 
-/** Text in which nothing is invisible, or can rearrange its neighbours. */
+/** Text in which none of those can hide, or rearrange its neighbours. */
 export function legible(text) {
   return text.replace(UNSAFE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }

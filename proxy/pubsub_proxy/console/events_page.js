@@ -105,6 +105,7 @@ export function eventsPage(context) {
 
   ui.sample.addEventListener("input", () => {
     context.sample = ui.sample.value;
+    isTyped = true;
     explain();
   });
   ui.start.addEventListener("change", watch);

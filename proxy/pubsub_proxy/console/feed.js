@@ -35,16 +35,13 @@ export async function follow(api, { filter, start }, listener, signal) {
   while (!signal.aborted) {
     try {
       const { ticket } = await api.json("POST", "/v1/tickets");
-      const { code, reason } = await read(
-        { subscription: id, ticket, ...position },
-        onFrame,
-        signal,
-      );
+      const query = (more) => new URLSearchParams({ subscription: id, ...position, ...more });
+      const { code, reason } = await read(query({ ticket }), onFrame, signal);
       if (signal.aborted) return;
       if (code === OVER_BUDGET) throw new Error(reason);
       listener.state("reconnecting");
-      // A browser hides why a websocket was refused. This shows a lost subscription or credential.
-      await api.json("GET", path);
+      // A browser hides why a websocket was refused. The same stream over HTTP says why.
+      await api.text("GET", `/v1/stream?${query()}`, undefined, { headOnly: true });
     } catch (error) {
       if (!error.isPassing) throw error;
     }
@@ -57,7 +54,7 @@ export async function follow(api, { filter, start }, listener, signal) {
 function read(query, onFrame, signal) {
   if (signal.aborted) return {};
   return new Promise((resolve, reject) => {
-    const socket = new WebSocket(`wss://${location.host}/v1/stream?${new URLSearchParams(query)}`);
+    const socket = new WebSocket(`wss://${location.host}/v1/stream?${query}`);
     let silence;
     const end = (event = {}) => {
       clearTimeout(silence);

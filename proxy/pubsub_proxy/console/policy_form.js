@@ -67,7 +67,7 @@ export class PolicyForm {
   #edited() {
     const ui = this.#ui;
     ui.fields.hidden = ui.showing.value === "all";
-    const group = ui.group.value.trim();
+    const group = this.#group();
     say(
       ui.audience,
       group ? describeGroup(group) : "Write org:ORG, ORG/GROUP, */GROUP, GROUP, user:ORG/NAME or *",
@@ -78,13 +78,19 @@ export class PolicyForm {
   async #save() {
     const ui = this.#ui;
     const path = pathOf(ui.id.value.trim());
-    const policy = { group: ui.group.value.trim(), filter: this.#editor.finish() };
+    const policy = { group: this.#group(), filter: this.#editor.finish() };
     if (ui.showing.value === "some") policy.fields = this.#fields();
     if (ui.since.value) policy.since = ui.since.value === "history" ? null : ui.since.value;
     if (ui.until.value.trim()) policy.until = ui.until.value.trim();
     await this.#checkUnchanged(path);
     this.open(await this.#api.json("PUT", path, policy));
     say(ui.saved, "Saved", "good");
+  }
+
+  /** A name may end in a space, and is then another's than the same name without. */
+  #group() {
+    const typed = this.#ui.group.value;
+    return typed === this.#policy?.group ? typed : typed.trim();
   }
 
   #fields() {
