@@ -189,7 +189,8 @@ def test_the_command_prints_what_was_proved_and_saves_what_to_trust(enclave, tmp
     assert b"ok" in subprocess.check_output([*curl, f"{enclave.url}/healthz"])
 
     assert "does not verify" in run_command("attest", *flags).stderr  # Under Intel's own root.
-    assert "say what to expect" in run_command("attest", "--dir", enclave.dir).stderr
+    bare = CliRunner().invoke(attest.attest, ["--dir", str(enclave.dir)])
+    assert "say what to expect" in bare.stderr
 
 
 def test_a_proxy_tells_nothing_to_matchers_that_it_cannot_attest(tmp_path):

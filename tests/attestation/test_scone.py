@@ -8,10 +8,12 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from click.testing import CliRunner
 
+from pubsub_cli.attest import attest as command
 from pubsub_proxy.identity import authority
 from pubsub_sgx import AttestationError, CasAttestation, Client, UnavailableError
-from support.broker import Broker, run_command
+from support.broker import Broker
 
 KEY = "4sEYzZ"
 SCONE = """#!/bin/sh
@@ -60,6 +62,10 @@ def cas(broker, tmp_path, monkeypatch):
         server.shutdown()
 
 
+def attest(*flags):
+    return CliRunner().invoke(command, list(map(str, flags)), catch_exceptions=False)
+
+
 def whoami(broker, cas, session="acme/broker", **more):
     expected = CasAttestation(cas.address, KEY, session, **(more or {"session_file": "any.yml"}))
     # The CA that is given counts for nothing: only the one from the CAS does.
@@ -81,15 +87,15 @@ def test_the_ca_comes_from_a_cas_that_scone_has_attested(broker, cas, tmp_path):
 
 def test_the_command_saves_that_ca(broker, cas, tmp_path):
     flags = "--cas", cas.address, "--cas-key", KEY, "--cas-session", "acme/broker"
-    assert "ca_key" in run_command("attest", "--url", broker.url, *flags).stderr
+    assert "ca_key" in attest("--url", broker.url, *flags).stderr
     flags += "--cas-session-file", "session.yml"
-    result = run_command("attest", "--url", broker.url, *flags, "--save", tmp_path / "ca.pem")
+    result = attest("--url", broker.url, *flags, "--save", tmp_path / "ca.pem")
     ca_key = json.loads(result.stdout)["ca_key"]
     assert whoami(broker, cas, ca_key=ca_key) == "ann"
     with pytest.raises(AttestationError, match="not the session that was attested"):
         whoami(broker, cas, ca_key="0" * 64)
     assert (tmp_path / "ca.pem").read_text() == broker.ca.read_text()
-    assert "key hash" in run_command("attest", "--url", broker.url, *flags[:2]).stderr
+    assert "key hash" in attest("--url", broker.url, *flags[:2]).stderr
 
 
 @pytest.mark.parametrize("step", ["attest", "verify"])

@@ -15,18 +15,16 @@ from pubsub_pipelines._engine import Engine
 from pubsub_pipelines._worker.folder import Folder
 from pubsub_pipelines._worker.sealing import signing_key
 from support.broker import run_command
-from support.pipelines import EXAMPLES, KEY, plan_of
+from support.pipelines import EXAMPLES, KEY, command_here, plan_of
 
 SUM = EXAMPLES / "windowed-sum.toml"
 
 
 def test_check(tmp_path):
-    assert (
-        run_command("pipeline", "check", SUM).stdout == "windowed-sum is valid, and has 1 step.\n"
-    )
+    assert command_here("check", SUM).stdout == "windowed-sum is valid, and has 1 step.\n"
     (tmp_path / "p.toml").write_text(SUM.read_text().replace('"1s"', '"1 second"'))
-    done = run_command("pipeline", "check", tmp_path / "p.toml")
-    assert done.returncode == 1
+    done = command_here("check", tmp_path / "p.toml")
+    assert done.exit_code == 1
     assert done.stderr.startswith("Error: step 1 (reduce).window: this is not a duration; ")
 
 
@@ -42,14 +40,14 @@ def test_run_and_verify_on_a_file(tmp_path):
     assert {each["event"]["note"]: each["kind"] for each in notices} == {"d": "late", "e": "failed"}
 
     key = re.search("audit key is (\\w+)", done.stderr)[1]
-    verify = ["pipeline", "verify", SUM, "--audit", audit, "--results", results, "--key", key]
+    verify = ["verify", SUM, "--audit", audit, "--results", results, "--key", key]
     results.write_text(done.stdout)
-    held = run_command(*verify, "--delays", "--deadline", "1h")
+    held = run_command("pipeline", *verify, "--delays", "--deadline", "1h")
     assert held.returncode == 0, held.stderr
     assert [json.loads(line)["result"] for line in held.stdout.splitlines()] == [1, 2]
     results.write_text(done.stdout.replace("1.5", "2.5"))
-    altered = run_command(*verify)
-    assert (altered.returncode, "altered result" in altered.stderr) == (1, True)
+    altered = command_here(*verify)
+    assert (altered.exit_code, "altered result" in altered.stderr) == (1, True)
 
 
 def test_verify_fails_on_a_missed_deadline(tmp_path):
@@ -59,8 +57,8 @@ def test_verify_fails_on_a_missed_deadline(tmp_path):
     data.write_text("{}\n" * 20)
     done = run_command("pipeline", "run", definition, "--input", data, "--audit", audit)
     key = re.search("audit key is (\\w+)", done.stderr)[1]
-    done = run_command("pipeline", "verify", definition, "--audit", audit, "--key", key)
-    assert done.returncode == 1
+    done = command_here("verify", definition, "--audit", audit, "--key", key)
+    assert done.exit_code == 1
     assert done.stderr == "Error: missed deadline: 20 results, of which the first is result 1\n"
 
 
@@ -73,11 +71,11 @@ def test_verify_passes_neither_another_shard_nor_a_deadline_that_it_cannot_check
     journal.results(*engine.finish(0).events())
     header = signer.begin(engine.plan.digest, "run", "0/2", published=True)
     audit.write_bytes(b"".join([header, *signer.segments(journal.records)]))
-    verify = ["pipeline", "verify", definition, "--audit", audit, "--key", signer.public_key]
-    assert "for shard 0/2 alone" in run_command(*verify, "--pccs", "https://localhost:1").stdout
+    verify = ["verify", definition, "--audit", audit, "--key", signer.public_key]
+    assert "for shard 0/2 alone" in command_here(*verify, "--pccs", "https://localhost:1").stdout
     for flag, problem in [("--shard=1/2", "not of shard"), ("--deadline=1h", "cannot be checked")]:
-        done = run_command(*verify, flag)
-        assert (done.returncode, problem in done.stderr) == (1, True)
+        done = command_here(*verify, flag)
+        assert (done.exit_code, problem in done.stderr) == (1, True)
 
 
 def test_a_faulty_input_is_named_by_line(tmp_path):

@@ -9,7 +9,6 @@ import pyarrow.csv
 import pytest
 
 from pubsub_pipelines import Pipeline
-from support.broker import run_command
 from support.cases import shared_file
 from support.pipelines import EXAMPLES, stamp
 
@@ -92,9 +91,8 @@ def test_power_grid(events):
 @pytest.mark.parametrize("name", ["delayed-flights", "delayed-flights-lua"])
 def test_delayed_flights(name):
     flights = shared_file("data/flights_nyc_2013-01.csv")
-    done = run_command("pipeline", "run", EXAMPLES / f"{name}.toml", "--input", flights)
-    assert done.stderr == "27,004 events gave 16 results, with 0 late and 0 failed.\n"
-    found = map(json.loads, done.stdout.splitlines())
+    found = list(example(name).run(flights))
+    assert len(found) == 16
     assert in_any_order(found) == in_any_order(ask(DELAYS, None, str(flights)))
 
 

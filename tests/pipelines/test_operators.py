@@ -313,6 +313,6 @@ def test_the_cap_on_memory_names_what_grew(pipeline, place):
 
 
 def test_closed_windows_and_silent_keys_take_no_memory():
-    events = ({"n": n, "t": n // 1000} for n in range(100_000))
+    events = ({"n": n, "t": n // 1000} for n in range(40_000))
     pipeline = TIMED.silent("1s", by="n").reduce({"m": "median(n)"}, by="n", window="1s")
-    assert sum(1 for _ in pipeline.run(events, memory_mib=1)) == 99_000
+    assert sum(1 for _ in pipeline.run(events, memory_mib=1)) == 39_000

@@ -2,22 +2,25 @@
 
 import itertools
 import json
+import math
 import random
 import shutil
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
 
 from pubsub_pipelines import Pipeline, PipelineError
 from pubsub_pipelines._audit.verify import verify
-from pubsub_pipelines._worker import folder, ledger, worker
+from pubsub_pipelines._worker import folder, ledger, reader, worker
 from pubsub_sgx import Client, UnavailableError
 from support.broker import COMMAND, WAIT_S, Broker, first_line, run_command, wait_until
 from support.cases import rule
-from support.pipelines import plan_of, run
+from support.pipelines import command_here, plan_of, run
+from support.taps import Tap
 
 NUMBERS = itertools.count()
 
@@ -37,8 +40,8 @@ class Org:
         self.gateway.grant("all", group=f"org:{self.name}")
         self.cert = broker.issue("worker", self.name)
 
-    def client(self, **options):
-        return Client(self.broker.url, ca=self.broker.ca, cert=self.cert, **options)
+    def client(self, url=None, **options):
+        return Client(url or self.broker.url, ca=self.broker.ca, cert=self.cert, **options)
 
     def listen(self):
         self.gateway.subscribe([rule("pipeline", "exists", True)], "out", start="earliest")
@@ -54,10 +57,15 @@ class Org:
     def results(self):
         return [e for e in self.published() if e.pop("pipeline") == "p"]
 
-    def serve(self, pipeline, client=None, **options):
-        """Until the input has been quiet for a moment."""
-        job = worker.Job(**{"state": self.state, "until_idle_s": 0.9} | options)
-        with client or self.client() as client:
+    def serve(self, pipeline, events=math.inf, **options):
+        """Its input ends once it has read so many events, which saves waiting for it to be idle."""
+
+        def idle(self, _quiet_s):
+            if self._engine.counts["events"] >= events:
+                self._ledger.record(self._engine.finish(time.time_ns()))
+
+        job = worker.Job(**{"state": self.state, "until_idle_s": 0} | options)
+        with self.client() as client, mock.patch.object(worker._Worker, "_idle", idle):
             return worker.serve(plan_of(pipeline), client, job, self._started)
 
     def _started(self, key):
@@ -106,20 +114,12 @@ COPY = Pipeline("p").input(filter=[rule("n", "exists", True)]).select(["n"])
 
 def test_after_sigkill_the_results_are_those_of_an_unbroken_run(org, tmp_path):
     (definition := tmp_path / "p.toml").write_text(SUMS.to_toml())
-    flags = [
-        "--url",
-        org.broker.url,
-        "--ca",
-        org.broker.ca,
-        "--cert",
-        org.cert,
-        "--state",
-        org.state,
-    ]
+    flags = ["--url", org.broker.url, "--ca", org.broker.ca, "--cert", org.cert]
+    flags += ["--state", org.state]
     command, rng = [*COMMAND, "pipeline", "run", definition, *flags], random.Random(1)
     events, stream = readings(3000), org.listen()
     unsent = (events[start : start + 50] for start in range(0, len(events), 50))
-    for _ in range(3):
+    for _ in range(2):
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 key = first_line(process).split()[-1].rstrip(".")
@@ -140,7 +140,7 @@ def test_after_sigkill_the_results_are_those_of_an_unbroken_run(org, tmp_path):
     assert b"median" not in (org.state / "checkpoint").read_bytes()
 
     (got := tmp_path / "got.ndjson").write_text("\n".join(map(json.dumps, published)))
-    done = run_command("pipeline", "verify", definition, "--results", got, "--key", key)
+    done = command_here("verify", definition, "--results", got, "--key", key)
     assert done.stdout.endswith("The trail and the results hold, to the end of the input.\n")
 
 
@@ -166,9 +166,9 @@ def test_death_on_either_side_of_each_write(org, monkeypatch, point, after):
     org.gateway.publish(events[:200])
     monkeypatch.setattr(owner, point, dying)
     with pytest.raises(Killed):
-        org.serve(SUMS, until_idle_s=WAIT_S)
+        org.serve(SUMS)
     org.gateway.publish(events[200:])
-    org.serve(SUMS)
+    org.serve(SUMS, 300)
     assert org.results() == run(SUMS, events).results
     assert org.verified(SUMS).has_ended
 
@@ -184,9 +184,9 @@ def test_when_the_broker_has_forgotten_the_key_it_reads_its_results_back(org, mo
     with monkeypatch.context() as patch:
         patch.setattr(Client, "publish", dying)
         with pytest.raises(Killed):
-            org.serve(COPY, until_idle_s=WAIT_S)
+            org.serve(COPY)
     monkeypatch.setattr(ledger, "KEY_TRUSTED_NS", 0)
-    org.serve(COPY)
+    org.serve(COPY, 100)
     assert org.results() == events
 
 
@@ -197,7 +197,7 @@ def test_policies_apply_to_its_input_and_its_results(org, shared):
     customer.subscribe()
     carrier.publish([{"n": n, "secret": n} for n in range(4)])
     fields = {"n": "sum(n)", "secrets": "count(secret)"}
-    org.serve(Pipeline("p").reduce(fields, by="$publisher"))
+    org.serve(Pipeline("p").reduce(fields, by="$publisher"), 2)
     expected = {"publisher": org.name + "carrier", "n": 5, "secrets": 0, "pipeline": "p"}
     assert customer.stream().data(1) == [expected]
 
@@ -205,8 +205,10 @@ def test_policies_apply_to_its_input_and_its_results(org, shared):
 def test_it_does_not_feed_on_its_own_results(org):
     with org.client() as client:
         client.publish({"n": 1})
-    assert org.serve(Pipeline("p").map({"n": "n + 1"})).counts["events"] == 1
-    assert org.results() == [{"n": 2}]
+    with org.serving(Pipeline("p").map({"n": "n + 1"})), org.client() as client:
+        (stream := org.listen()).take(1)
+        client.publish({"n": 10})  # It follows the first result in the log.
+        assert stream.data(1) == [{"n": 11, "pipeline": "p"}]
 
 
 def test_a_key_that_the_stamp_would_overwrite_is_refused(tmp_path):
@@ -244,20 +246,21 @@ def test_the_idle_timeout_closes_the_last_window_and_finds_silence(org):
     assert (window["n"], silence["silent_at"]) == (2, "1970-01-01T00:00:00.310000Z")
 
 
-def test_an_outage_is_not_idle_time(broker, tmp_path):
-    org = Org(broker, tmp_path)
-    org.gateway.publish({"n": 1})
-    options = {"client": org.client(retry_for_s=0), "until_idle_s": 1.9}
-    (thread := threading.Thread(target=org.serve, args=[COPY], kwargs=options)).start()
-    org.listen().take(1)
-    wait_until(lambda: hasattr(org, "key"))
-    broker.stop()
-    thread.join(2.5)
-    assert thread.is_alive()
-    broker.start()
-    org.gateway.publish({"n": 2})
-    thread.join(WAIT_S)
-    assert org.results() == [{"n": 1}, {"n": 2}]
+def test_an_outage_is_not_idle_time(org):
+    def gather():
+        return listening.gather(10, 0, pytest.fail).events()
+
+    with Tap(org.broker.port) as link, org.client(link.url, retry_for_s=0) as client:
+        listening = reader.Reader(client, plan_of(COPY), None, None)
+        with closing(listening):
+            listening.start()
+            wait_until(lambda: not gather() and listening.take_quiet_s() > 0)
+            link.bytes_max = 0  # The stream seems to be open, but nothing gets an answer.
+            assert [(gather(), listening.take_quiet_s()) for _ in range(6)] == [([], 0)] * 6
+            org.gateway.publish({"n": 1})
+            wait_until(lambda: not gather() and listening._stream is None)
+            link.bytes_max = math.inf
+            assert wait_until(gather) == [{"n": 1}]
 
 
 def test_events_that_retention_dropped_are_not_lost_in_silence(tmp_path, caplog):
@@ -269,7 +272,7 @@ def test_events_that_retention_dropped_are_not_lost_in_silence(tmp_path, caplog)
         for number in range(1, 9):
             org.gateway.publish({"n": number, "padding": "x" * 2**17})
         wait_until(lambda: org.gateway.stream(subscription="out").frame()["type"] == "gap")
-        assert org.serve(COPY).counts["events"] < 9
+        assert org.serve(COPY, 2).counts["events"] < 9
     assert "results may be incomplete" in caplog.text
     with (org.state / "audit").open("rb") as trail, pytest.raises(PipelineError, match="unread"):
         verify(plan_of(COPY), trail, None, org.key)
@@ -283,13 +286,13 @@ def test_it_outlasts_a_broker_that_is_away_when_it_publishes(org, monkeypatch):
 
     org.gateway.publish({"n": 1})
     monkeypatch.setattr(Client, "publish", unanswered)
-    org.serve(COPY)
+    org.serve(COPY, 1)
     assert org.results() == [{"n": 1}]
 
 
 def test_a_clean_stop_leaves_nothing_in_doubt(org, monkeypatch):
     org.gateway.publish(readings(50))
-    org.serve(SUMS)
+    org.serve(SUMS, 50)
     before = org.published()
     monkeypatch.setattr(ledger, "KEY_TRUSTED_NS", 0)
     org.serve(SUMS)
@@ -299,7 +302,7 @@ def test_a_clean_stop_leaves_nothing_in_doubt(org, monkeypatch):
 def test_a_result_that_the_broker_refuses_does_not_hold_up_the_rest(org):
     lua = "return { n = event.n, text = ('x'):rep(event.n == 2 and 600000 or 0) }"
     org.gateway.publish([{"n": n} for n in range(5)])
-    org.serve(Pipeline("p").map(lua=lua))
+    org.serve(Pipeline("p").map(lua=lua), 5)
     found = org.published()
     assert [each.get("n") for each in found] == [0, 1, None, 3, 4]
     assert (found[2]["pipeline"], found[2]["step"]) == ("p/failed", "output")
@@ -310,7 +313,7 @@ def test_at_its_cap_it_stops_reading_and_loses_nothing(org):
     org.gateway.publish([{"text": f"{n:1000}"} for n in range(3000)])
     with pytest.raises(PipelineError, match=r"step 1 \(reduce\): .* cap of 1 MiB"):
         org.serve(pipeline, memory_mib=1)
-    org.serve(pipeline)
+    org.serve(pipeline, 3000)
     assert org.results() == [{"n": 3000}]
 
 

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from click.testing import CliRunner
+
+from pubsub_cli.pipeline import pipeline as command
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._engine import Engine
 from pubsub_pipelines._worker.sealing import seal, unseal
@@ -22,6 +25,11 @@ class Ran(NamedTuple):
 
 def plan_of(pipeline):
     return pipeline._plan()
+
+
+def command_here(*arguments):
+    """`pubsub-sgx pipeline`, with no new process. Not for `run`, which changes the process."""
+    return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
 
 
 def stamp(seconds):

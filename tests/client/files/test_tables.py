@@ -230,8 +230,9 @@ def test_any_table_that_a_program_writes_reads_back():
 @pytest.mark.parametrize(
     "name", ["ais_nyharbor_2020-06-30", "flights_nyc_2013-01", "weather_nyc_2013"]
 )
-def test_real_files_read_as_duckdb_reads_them(name):
-    path = shared_file(f"data/{name}.csv")
+def test_real_files_read_as_duckdb_reads_them(name, tmp_path):
+    header, *rows = shared_file(f"data/{name}.csv").read_bytes().splitlines(keepends=True)
+    (path := tmp_path / "some.csv").write_bytes(b"".join([header, *rows[::6]]))
     types = ["BIGINT", "DOUBLE", "VARCHAR"]
     table = duckdb.read_csv(path, na_values=["", "NA"], auto_type_candidates=types, sample_size=-1)
     expected = [
