@@ -20,14 +20,14 @@ _SCONE = "cas", "cas_key", "cas_session", "cas_ca_key", "cas_session_file"
 @click.option(
     "--save",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the one certificate that other programs should then trust",
+    help="Write the one certificate that other programs should then trust.",
 )
 @with_settings("url", "ca", *_GRAMINE, *_SCONE, "accept_tcb", "allow_debug")
 def attest(settings: Settings, save: Path | None) -> None:
-    """Check that a broker is the enclave that you expect, and print what was proved.
+    """Check that a broker is the enclave that you expect.
 
     Give --mrenclave for Gramine, or --cas and the flags that start with it for SCONE. It sends no
-    credential. The exit status is 1 unless every check holds.
+    credential, and prints what was proved. The exit status is 1 unless every check holds.
     """
     try:
         if (demanded := demanded_enclave(settings)) is None:
@@ -47,13 +47,16 @@ def attest(settings: Settings, save: Path | None) -> None:
 @click.option(
     "--export",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Write all that the digest covers to this new folder, for clients to check",
+    help="Write all that the digest covers to this new folder, for clients to check.",
 )
 @with_settings()
 def digest(settings: Settings, export: Path | None) -> None:
-    """Print the digest of a folder's trusted settings, as a Gramine enclave would quote it."""
+    """Print the digest of a folder's trusted settings.
+
+    A Gramine enclave that runs from the folder puts it in its quote.
+    """
     if export is not None:
-        (export / "keys").mkdir(parents=True)
+        export.mkdir(parents=True)
         for name, content in public_files(settings.folder).items():
             (export / name).parent.mkdir(parents=True, exist_ok=True)
             (export / name).write_bytes(content)

@@ -20,11 +20,11 @@ from pubsub_proxy.folder import Folder
 
 @click.command()
 @click.argument("destination", metavar="DEST", type=click.Path(path_type=Path))
-@click.option("--keys/--no-keys", "with_keys", default=True, help="Whether to copy keys/ too")
+@click.option("--no-keys", is_flag=True, help="Leave keys/ out, and keep it elsewhere.")
 @with_settings(*SOURCE_SETTINGS)
-def backup(settings: Settings, destination: Path, with_keys: bool) -> None:
+def backup(settings: Settings, destination: Path, no_keys: bool) -> None:
     """Copy the log, settings and keys to a new folder. The broker may be running."""
-    folder = settings.folder
+    folder, with_keys = settings.folder, not no_keys
     keys = folder.log_keys()
 
     async def copy() -> None:
@@ -43,7 +43,10 @@ def backup(settings: Settings, destination: Path, with_keys: bool) -> None:
 @click.argument("source", metavar="SRC", type=click.Path(path_type=Path))
 @with_settings(*STORE_SETTINGS)
 def restore(settings: Settings, source: Path) -> None:
-    """Fill an empty --dir from a backup, and with --log an empty log on NATS."""
+    """Fill an empty --dir from a backup.
+
+    With --log, the log goes to NATS. All that came after the backup is undone.
+    """
     load_settings({"dir": source}, {})  # It names any fault in the backup's config.toml.
 
     async def copy() -> None:
@@ -53,8 +56,8 @@ def restore(settings: Settings, source: Path) -> None:
 
     _run(copy())
     status(
-        "All that came after the backup is undone, blocks and policy deletes too: repeat those "
-        "before you let clients in. A later cursor gets 409."
+        "All that came after the backup is undone, blocks and changes of policy too: repeat "
+        "those before you let clients in (docs/backup.md). A later cursor gets 409."
     )
 
 

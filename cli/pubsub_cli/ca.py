@@ -6,7 +6,6 @@ import click
 
 from pubsub_cli.output import status
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.folder import Folder
 
 
 @click.group()
@@ -15,11 +14,11 @@ def ca() -> None:
 
 
 @ca.command()
-@click.option("--stage", is_flag=True, help="Only trust the new CA. The next rotate signs with it")
+@click.option("--stage", is_flag=True, help="Only trust the new CA. The next rotate signs with it.")
 @with_settings()
 def rotate(settings: Settings, stage: bool) -> None:
     """Sign with a new CA from now on."""
-    folder = Folder(settings.dir)
+    folder = settings.folder
     if stage:
         folder.stage_authority()
         status(f"Give {folder.ca} to every client and proxy, then run `pubsub-sgx ca rotate`.")
@@ -31,8 +30,8 @@ def rotate(settings: Settings, stage: bool) -> None:
 @ca.command("drop-old")
 @with_settings()
 def drop_old(settings: Settings) -> None:
-    """Stop trusting earlier CAs, and the certificates that they signed."""
-    folder = Folder(settings.dir)
+    """Stop trusting earlier CAs and their certificates."""
+    folder = settings.folder
     folder.drop_old_authorities()
     status(f"{folder.ca} no longer holds an earlier CA.")
 
@@ -40,7 +39,10 @@ def drop_old(settings: Settings) -> None:
 @ca.command("new-link")
 @with_settings()
 def new_link(settings: Settings) -> None:
-    """Replace the keys of the matcher link. Proxies and matchers must then be restarted."""
-    folder = Folder(settings.dir)
+    """Replace the keys of the matcher link.
+
+    Proxies and matchers must then be restarted.
+    """
+    folder = settings.folder
     folder.replace_link_keys()
     status(f"Copy {folder.keys}/link-*.pem to every proxy and matcher, and restart them all.")

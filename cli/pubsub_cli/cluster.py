@@ -8,12 +8,15 @@ from pubsub_cli.output import print_json_lines, status
 
 @click.group()
 def cluster() -> None:
-    """See and change the matchers of a running broker. Needs the operator role."""
+    """See and change the matchers of a running broker.
+
+    Needs the operator role.
+    """
 
 
-@cluster.command()
+@cluster.command("list")
 @with_connection
-def show(connect: Connect) -> None:
+def list_(connect: Connect) -> None:
     """Print the matchers, one JSON object a line."""
     with connect() as client:
         layout = client.cluster()
@@ -25,7 +28,10 @@ def show(connect: Connect) -> None:
 @click.argument("address", required=False)
 @with_connection
 def add(connect: Connect, address: str | None) -> None:
-    """Put the matcher at ADDRESS (HOST:PORT) to work, or have `serve` start one more."""
+    """Put one more matcher to work.
+
+    ADDRESS is its HOST:PORT. Without one, `serve` starts it.
+    """
     with connect() as client:
         matcher = client.add_matcher(address)
     print_json_lines([matcher])
@@ -37,7 +43,7 @@ def add(connect: Connect, address: str | None) -> None:
 @click.argument("name")
 @with_connection
 def drain(connect: Connect, name: str) -> None:
-    """Move the partitions of matcher NAME to the others, and keep it in the cluster."""
+    """Move the work of matcher NAME to the others, and keep it."""
     with connect() as client:
         print_json_lines([client.drain_matcher(name)])
 

@@ -27,7 +27,7 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
     SIGTERM then interrupts the command as Ctrl-C does, so that it can clean up after either.
     """
 
-    @with_settings("url", "ca", "cert", "token", "mrenclave")
+    @with_settings("url", "ca", "cert", "token")
     @click.option(
         "--retry-for",
         type=click.FloatRange(0, 540),

@@ -28,9 +28,10 @@ _RUNTIMES = {"Gramine": "gramine-sgx", "SCONE": "scone"}
 @click.command()
 @with_settings("pypy")
 def doctor(settings: Settings) -> None:
-    """Check PyPy, SGX devices, enclave runtimes, and the keys' permissions and expiry.
+    """Check this machine and the broker's folder.
 
-    It changes nothing. The exit status is 1 if there is a fault.
+    It looks at PyPy, SGX devices, enclave runtimes, and the keys' permissions and expiry, and
+    changes nothing. The exit status is 1 if there is a fault.
     """
     findings = [_pypy(settings), *_enclaves(settings), *_folder(settings, datetime.now(UTC))]
     report(findings)
@@ -64,7 +65,7 @@ def _enclaves(settings: Settings) -> Iterator[Finding]:
 
 
 def _folder(settings: Settings, now: datetime) -> Iterator[Finding]:
-    folder = Folder(settings.dir)
+    folder = settings.folder
     if not folder.keys.is_dir():
         yield Finding("note", f"{folder.path} has no keys", "run `pubsub-sgx init`, or give --dir")
         return

@@ -15,7 +15,6 @@ from pubsub_cli.scone.text import to_yaml
 from pubsub_cli.scone.worker import Job, worker_session
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.files import write_file
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.settings import MATCHERS_MAX
 from pubsub_schemas.shards import parse_shard
 
@@ -25,7 +24,7 @@ _profile = click.option(
     type=click.Choice([PRODUCTION, DEVELOPMENT]),
     default=PRODUCTION,
     show_default=True,
-    help="development admits debug enclaves and unpatched machines, so it keeps no secret",
+    help="development admits debug enclaves and unpatched machines, so it keeps no secret.",
 )
 
 
@@ -39,26 +38,26 @@ enclave.add_command(digest)
 
 @enclave.command()
 @click.argument("name")
-@click.option("--proxy", type=_FILE, required=True, help="The proxy image's measurement file")
-@click.option("--matcher", type=_FILE, required=True, help="The matcher image's measurement file")
+@click.option("--proxy", type=_FILE, required=True, help="The proxy image's measurement file.")
+@click.option("--matcher", type=_FILE, required=True, help="The matcher image's measurement file.")
 @click.option(
     "--matchers",
     "count",
     type=click.IntRange(1, MATCHERS_MAX),
     metavar="N",
-    help="How many matchers  [default: as many as matcher_addresses lists, or 2]",
+    help="How many matchers.  [default: as many as matcher_addresses lists, or 2]",
 )
 @_profile
 @with_settings()
 def session(
     settings: Settings, name: str, proxy: Path, matcher: Path, count: int | None, profile: str
 ) -> None:
-    """Write the SCONE session NAME into the broker's folder, and print its path.
+    """Write the SCONE session NAME for a broker.
 
-    The trusted settings are those of the folder's config.toml alone. scone/convert.sh writes the
-    measurement files.
+    It goes into --dir, and its path is printed. The trusted settings are those of that folder's
+    config.toml alone. scone/convert.sh writes the measurement files.
     """
-    deployment = read_deployment(Folder(settings.dir), count)
+    deployment = read_deployment(settings.folder, count)
     measurements = read_measurement(proxy), read_measurement(matcher)
     _save(broker_session(name, profile, deployment, *measurements), settings.dir)
 
@@ -66,9 +65,9 @@ def session(
 @enclave.command("pipeline-session")
 @click.argument("name")
 @click.argument("file", type=_FILE)
-@click.option("--worker", type=_FILE, required=True, help="The pipeline image's measurement file")
-@click.option("--shard", metavar="I/N", help="As for `pipeline run`; each shard has a session")
-@click.option("--memory", type=click.IntRange(1), metavar="MIB", help="As for `pipeline run`")
+@click.option("--worker", type=_FILE, required=True, help="The pipeline image's measurement file.")
+@click.option("--shard", metavar="I/N", help="As for `pipeline run`; each shard has a session.")
+@click.option("--memory", type=click.IntRange(1), metavar="MIB", help="As for `pipeline run`.")
 @_profile
 @with_settings("url", "ca", "cert", "token")
 def pipeline_session(
@@ -80,7 +79,10 @@ def pipeline_session(
     memory: int | None,
     profile: str,
 ) -> None:
-    """Write the SCONE session NAME for the pipeline in FILE into --dir, and print its path."""
+    """Write the SCONE session NAME for a pipeline.
+
+    FILE defines the pipeline. The session goes into --dir, and its path is printed.
+    """
     try:
         from pubsub_pipelines._pipeline import read_definition
         from pubsub_pipelines._plan import Plan

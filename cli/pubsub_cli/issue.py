@@ -3,65 +3,131 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
+from typing import IO
 
 import click
 
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.folder import Folder
+from pubsub_proxy.identity.certificates import subject_of
 from pubsub_schemas.errors import Invalid
-from pubsub_schemas.identity import ROLES, check_identity
+from pubsub_schemas.identity import ROLES, Identity, check_identity, check_name
+from pubsub_schemas.limits import MIB
+from pubsub_schemas.strict_json import decode_text
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _DURATION = re.compile(r"([1-9][0-9]{0,9})([smhdwy])")
 _VALID_FOR_MAX_S = 20 * _UNITS_S["y"]
 _DEFAULT_ROLES = ("publish", "subscribe")
+_NAMES_BYTES_MAX = 16 * MIB
 
 
 @click.command()
 @with_settings()
 def init(settings: Settings) -> None:
-    """Fill an empty folder with a CA, keys and config.toml, without starting a broker."""
-    folder = _filled(settings)
-    click.echo(folder.ca.absolute())
+    """Make a broker's folder, without starting the broker.
+
+    It fills an empty --dir with a CA, keys and config.toml, and prints the path of ca.pem.
+    """
+    click.echo(_filled(settings).ca.absolute())
 
 
 @click.command()
-@click.argument("name")
-@click.option("--org", required=True, help="The company that the identity belongs to")
-@click.option("--group", "groups", multiple=True, help="A group that it is in; may be repeated")
+@click.argument("name", required=False)
+@click.option("--org", metavar="ORG", help="The company that the identity belongs to.")
+@click.option("--group", "groups", metavar="G", multiple=True, help="A group of it. Repeatable.")
 @click.option(
     "--role",
     "roles",
     multiple=True,
     type=click.Choice(sorted(ROLES)),
-    help="What it may do; may be repeated  [default: publish and subscribe]",
+    help="What it may do. Repeatable.  [default: publish and subscribe]",
 )
-@click.option("--valid-for", default="90d", show_default=True, help="As 30s, 15m, 12h, 90d or 1y")
-@click.option("--token", "as_token", is_flag=True, help="Print a bearer token instead")
+@click.option(
+    "--valid-for",
+    metavar="TIME",
+    default="90d",
+    show_default=True,
+    help="Such as 30s, 15m, 12h, 2w or 1y.",
+)
+@click.option("--token", "as_token", is_flag=True, help="Make a bearer token instead.")
+@click.option(
+    "--names",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Make one for each line: NAME or, without --org, ORG/NAME. - is standard input.",
+)
 @with_settings()
 def issue(
     settings: Settings,
-    name: str,
-    org: str,
+    name: str | None,
+    org: str | None,
     groups: tuple[str, ...],
     roles: tuple[str, ...],
     valid_for: str,
     as_token: bool,
+    names: IO[bytes] | None,
 ) -> None:
-    """Make a credential, and print the path of its PEM file."""
-    identity = check_identity(org, name, groups, roles or _DEFAULT_ROLES)
-    if len(identity.groups) > settings.max_groups:
+    """Make a credential for NAME: a certificate, or a token.
+
+    It prints the path of a PEM file with certificate and key, or the token. With --names, each
+    line has ORG/NAME and a tab before that.
+    """
+    if names is not None and name is None:
+        listed = _read_names(names, org, as_token=as_token)
+    elif names is None and name is not None and org is not None:
+        listed = [_identity(org, name, as_token=as_token)]
+    else:
+        raise click.UsageError("give NAME and --org, or else --names")
+    in_groups = frozenset(check_name(group, "--group") for group in groups)
+    if len(in_groups) > settings.max_groups:
         raise Invalid("--group", f"over {settings.max_groups} groups", "give fewer")
     valid_for_s = _seconds(valid_for)
     folder = _filled(settings)
-    if as_token:
-        click.echo(folder.issue_token(identity, valid_for_s))
-    else:
-        click.echo(folder.issue_certificate(identity, valid_for_s).absolute())
+    for each in listed:
+        identity = replace(each, groups=in_groups, roles=frozenset(roles or _DEFAULT_ROLES))
+        if as_token:
+            credential = folder.issue_token(identity, valid_for_s)
+        else:
+            credential = str(folder.issue_certificate(identity, valid_for_s).absolute())
+        click.echo(credential if names is None else f"{identity.owner.id}\t{credential}")
+
+
+def _read_names(file: IO[bytes], org: str | None, *, as_token: bool) -> list[Identity]:
+    """All are checked before any is issued."""
+    content = file.read(_NAMES_BYTES_MAX + 1)
+    if len(content) > _NAMES_BYTES_MAX:
+        raise Invalid("--names", f"the file is over {_NAMES_BYTES_MAX} bytes", "split it")
+    lines: dict[Identity, int] = {}
+    for number, line in enumerate(re.split(r"\r\n?|\n", decode_text(content)), 1):
+        if not (line := line.strip()):
+            continue
+        place = f"--names, line {number}"
+        if org is None and "/" not in line:
+            raise Invalid(place, "this has no org", "write ORG/NAME, or give --org")
+        own_org, name = line.split("/", 1) if org is None else (org, line)
+        try:
+            identity = _identity(own_org, name, as_token=as_token)
+        except Invalid as error:
+            raise click.ClickException(f"{place}: {error}") from None
+        # Two devices of one name could not be blocked apart.
+        if (first := lines.setdefault(identity, number)) != number:
+            raise Invalid(place, f"this repeats line {first}", "list each once")
+    if not lines:
+        raise Invalid("--names", "the file is empty", "write one name a line")
+    return list(lines)
+
+
+def _identity(org: str, name: str, *, as_token: bool) -> Identity:
+    identity = check_identity(org, name, ())
+    if not as_token:
+        subject_of(identity)  # A certificate has less room for a name.
+    return identity
 
 
 def _filled(settings: Settings) -> Folder:
-    folder = Folder(settings.dir)
+    folder = settings.folder
     if folder.fill():
         click.echo(f"Made a new CA and keys in {folder.path}", err=True)
     return folder

@@ -34,7 +34,7 @@ def verify(settings: Settings) -> None:
 
 
 @log.command()
-@click.option("--stage", is_flag=True, help="Only add the key. The next rotate seals with it")
+@click.option("--stage", is_flag=True, help="Only add the key. The next rotate seals with it.")
 @with_settings()
 def rotate(settings: Settings, stage: bool) -> None:
     """Seal with a new key from now on. Running proxies pick it up by themselves."""
@@ -57,7 +57,7 @@ def rotate(settings: Settings, stage: bool) -> None:
 @click.argument("key_id", metavar="ID", type=int)
 @with_settings(*SOURCE_SETTINGS)
 def drop_key(settings: Settings, key_id: int) -> None:
-    """Remove an old key, once nothing in the log is sealed with it."""
+    """Remove an old key that seals nothing any more."""
     folder = settings.folder
     keys = folder.log_keys()
     keys.without(key_id)  # It may refuse, and then the log need not be read.

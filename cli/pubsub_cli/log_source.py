@@ -29,7 +29,7 @@ from pubsub_sgx._faults import failure_of
 from pubsub_sgx._network import BATCH_BYTES, HTTP_ERRORS, Network
 
 STORE_SETTINGS = [field.name for field in fields(LogSettings)]
-SOURCE_SETTINGS = ["url", "ca", "cert", "token", *STORE_SETTINGS]
+SOURCE_SETTINGS = ["url", "ca", *STORE_SETTINGS]
 
 _TIMEOUT_S = 60
 _TOKEN_LIFE_S = 300
@@ -133,14 +133,16 @@ class _OwnToken(httpx.Auth):
 def _client(settings: Settings, folder: Folder) -> httpx.AsyncClient:
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     url, ca = settings.url or f"https://{Address(host, settings.port)}", settings.ca or folder.ca
+    # A shell's `cert` or `token` is more often a tenant's than an operator's, so it comes second.
+    auth = _OwnToken(folder) if folder.token_signer.exists() else None
+    credential = (None, None) if auth else (settings.cert, settings.token)
     try:
-        credential, attest = (settings.cert, settings.token), demanded_enclave(settings)
+        attest = demanded_enclave(settings)
         network = Network(url, ca, *credential, _TIMEOUT_S, 0, BATCH_BYTES, attest)
     except PubSubError as error:
         raise failure(str(error)) from None
     if network.must_attest and (refused := network.attest()):
         raise failure(refused.reason)
-    auth = None if settings.cert or settings.token else _OwnToken(folder)
     return httpx.AsyncClient(auth=auth, **network.http_options())
 
 

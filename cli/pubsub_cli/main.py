@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import errno
 import importlib
+import sys
 from typing import Any
 
 import click
 
-from pubsub_schemas.errors import BrokerError, describe_bug
+from pubsub_cli.faults import describe
 
 # Each is loaded only when it is run: the broker's imports would slow every client command.
 _MODULES = {
@@ -18,6 +19,8 @@ _MODULES = {
     "publish": "publish",
     "subscribe": "subscribe",
     "policy": "policy",
+    "block": "admin",
+    "audit": "admin",
     "diagnose": "diagnose",
     "pipeline": "pipeline",
     "cluster": "cluster",
@@ -55,17 +58,7 @@ class _Commands(click.Group):
         except Exception as error:
             if isinstance(error, OSError) and error.errno == errno.EPIPE:
                 raise  # click ends quietly.
-            raise click.ClickException(_describe(error)) from None
-
-
-def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, BrokerError | click.ClickException):
-        return str(error)
-    if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    return f"pubsub-sgx met a fault of its own; please report it ({describe_bug(error)})"
+            raise click.ClickException(describe(error)) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -75,4 +68,6 @@ def cli() -> None:
 
 
 def main() -> None:
+    # httpx loads a command line of its own, with rich and pygments, unless that import fails.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     cli(prog_name="pubsub-sgx")

@@ -9,7 +9,6 @@ import click
 from pubsub_cli.interpreters import find_interpreter, matcher_command, matcher_environment
 from pubsub_cli.process import prepare_process
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.settings import Address
 from pubsub_schemas.errors import InvalidSetting
 
@@ -26,7 +25,7 @@ def matcher(settings: Settings) -> None:
         problem = "an enclave cannot start the matcher through this command"
         raise InvalidSetting("require_enclave", problem, "run `pypy3 -m pubsub_matcher` there")
     address = Address.parse(settings.matcher_listen, "matcher_listen")
-    folder = Folder(settings.dir)
+    folder = settings.folder
     for needed in (folder.link_trust, folder.link_matcher):
         if not needed.exists():
             fix = "copy it from the proxy's folder, which `pubsub-sgx init` fills"

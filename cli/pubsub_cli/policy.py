@@ -22,10 +22,10 @@ def policy() -> None:
 @click.argument("file", type=InputFile(), required=False)
 @with_connection
 def put(connect: Connect, policy_id: str, file: IO[bytes] | None) -> None:
-    """Install or replace policy ID, from the JSON in FILE or on standard input.
+    """Install or replace policy ID.
 
     \b
-    For example:
+    FILE, or else standard input, has its JSON:
       {"group": "org:port", "filter": [], "fields": ["id", "lat", "lon"]}
     """
     if file is None:

@@ -7,9 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from rich import progress
-from rich.console import Console, RenderableType
-
 from pubsub_cli.output import counted
 
 
@@ -19,6 +16,9 @@ def progress_bar(file: IO[bytes], count: Callable[[], int]) -> Iterator[None]:
     if sys.stderr is None or not sys.stderr.isatty() or file.isatty():
         yield
         return
+    from rich import progress  # Only now, since it is slow to load.
+    from rich.console import Console, RenderableType
+
     descriptor = file.fileno()
     found = os.fstat(descriptor)
     size = found.st_size if stat.S_ISREG(found.st_mode) else None

@@ -12,5 +12,5 @@ from pubsub_schemas.json_schemas import NAMES, json_schema
 @click.command()
 @click.argument("name", type=click.Choice(NAMES))
 def schema(name: str) -> None:
-    """Print the JSON Schema of a request body, for editors and code generators."""
+    """Print the JSON Schema of a request body."""
     click.echo(json.dumps(json_schema(name), indent=2))

@@ -8,6 +8,7 @@ import logging
 import signal
 import socket
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 
 import click
@@ -18,12 +19,15 @@ from pubsub_cli.process import prepare_process
 from pubsub_cli.settings import BROKER_SETTINGS, Settings, with_settings
 from pubsub_cli.supervisor import SupervisedMatcher
 from pubsub_proxy.broker import Broker
+from pubsub_proxy.enclave_settings import EnclaveSettings
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.proxy import Proxy
 from pubsub_proxy.settings import Address
 from pubsub_proxy.web import server
 from pubsub_schemas import enclaves
 from pubsub_schemas.errors import InvalidSetting
+
+_OF_ENCLAVES = [field.name for field in fields(EnclaveSettings)]
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +37,7 @@ def _all_but(*names: str) -> list[str]:
 
 
 @click.command()
-@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers", "runtime"))
+@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers", *_OF_ENCLAVES))
 def serve(settings: Settings) -> None:
     """Run a broker: the proxy and its matchers.
 

@@ -5,25 +5,23 @@ from __future__ import annotations
 import difflib
 import functools
 import os
-import re
-import sys
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, fields
-from datetime import date, time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from pubsub_proxy.folder import Folder
+from pubsub_cli.setting_values import DEMANDS, TABLES, TEXTS, check, from_text, is_number
+from pubsub_cli.toml_files import read_toml
 from pubsub_proxy.settings import Settings as BrokerSettings
-from pubsub_proxy.trusted_files import private_copy
-from pubsub_schemas import strict_json
 from pubsub_schemas.documents import quotable
 from pubsub_schemas.enclaves import GRAMINE, NATIVE, RUNTIMES
-from pubsub_schemas.errors import InvalidJson, InvalidSetting
-from pubsub_schemas.limits import MIB, setting
+from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.limits import setting
+
+if TYPE_CHECKING:
+    from pubsub_proxy.folder import Folder
 
 PREFIX = "PUBSUB_SGX_"
 
@@ -32,17 +30,6 @@ PREFIX = "PUBSUB_SGX_"
 HOST_SETTINGS = frozenset(
     {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
 )
-# An empty one, as from a shell variable that is not set, must not pass for "attest nothing".
-_DEMANDS = frozenset({"mrenclave", "matcher_mrenclave", "settings_digest", "cas", "cas_ca_key"})
-_FILE_BYTES_MAX = 16 * MIB
-_TOML_HABITS = (
-    ("\r", "end the lines with LF or CRLF"),
-    ("```", "remove the Markdown fence"),
-    ("\u00a0", "replace the no-break space with a plain one"),
-    ("“", "use straight quotes"),
-    ("\\", "put text with backslashes in 'single quotes'"),
-)
-_TEXTS, _TABLES = "tuple[str, ...]", "tuple[dict[str, Any], ...]"
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,12 +48,17 @@ class Settings(BrokerSettings):
 
     @property
     def folder(self) -> Folder:
+        from pubsub_proxy.folder import Folder  # Client commands do without its cryptography.
+
         return Folder(self.dir, self.data_dir)
 
 
 FIELDS = {field.name: field for field in fields(Settings)}
-# Those of a running broker, with the limits last.
-BROKER_SETTINGS = sorted((f.name for f in fields(BrokerSettings)), key=lambda n: n[:4] == "max_")
+# Those of a running broker, as --help shows them: the general ones first, and the limits last.
+BROKER_SETTINGS = sorted(
+    (field.name for field in fields(BrokerSettings)),
+    key=lambda name: (name.startswith("max_"), name not in BrokerSettings.__annotations__),
+)
 
 
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -92,17 +84,21 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
     for variable, text in environment.items():
         if variable.startswith(PREFIX):
             field = _field(variable.removeprefix(PREFIX).lower(), variable)
-            if text or field.name in _DEMANDS:
-                variables[field.name] = _from_text(field, text, variable)
+            if text or field.name in DEMANDS:
+                variables[field.name] = from_text(field, text, variable)
     flagged = {}
     for name, value in flags.items():
         text = ",".join(value) if isinstance(value, tuple) else str(value)
-        flagged[name] = _from_text(FIELDS[name], text, _flag(name))
+        flagged[name] = from_text(FIELDS[name], text, _flag(name))
     folder = flagged.get("dir", variables.get("dir", Settings.dir))
     runtime = {**variables, **flagged}.get("runtime", NATIVE)
     if runtime not in RUNTIMES:
         raise InvalidSetting("runtime", "there is no such runtime", f"give {', '.join(RUNTIMES)}")
-    trusted = private_copy(Folder(folder)) if runtime == GRAMINE else folder
+    trusted = folder
+    if runtime == GRAMINE:
+        from pubsub_proxy.trusted_files import private_copy  # It needs that cryptography too.
+
+        trusted = private_copy(Settings(dir=folder).folder)
     if runtime != NATIVE and not (trusted / "config.toml").exists():
         problem, fix = "the trusted settings are missing", "provision them with the keys"
         raise InvalidSetting(str(folder / "config.toml"), problem, fix)
@@ -131,20 +127,16 @@ def _check_from_host(names: list[str], trusted: Mapping[str, Any]) -> None:
 
 
 def _option(field: Field[Any]) -> Callable[[Any], Any]:
-    flag, meaning = _flag(field.name), field.metadata["meaning"].replace("`", "")
+    flag, meaning = _flag(field.name), field.metadata["meaning"].replace("`", "") + "."
     if field.type == "bool":
         return click.option(f"{flag}/--no-{flag[2:]}", field.name, default=None, help=meaning)
     if field.default not in (None, ()):
         meaning += f"  [default: {field.default}]"
-    metavar = "N" if _is_number(field) else "JSON" if field.type == _TABLES else "TEXT"
+    metavar = "N" if is_number(field) else "JSON" if field.type == TABLES else "TEXT"
     if "Path" in str(field.type):  # The type has shells complete it.
         return click.option(flag, field.name, type=click.Path(readable=False), help=meaning)
-    repeats = field.type == _TEXTS
+    repeats = field.type == TEXTS
     return click.option(flag, field.name, metavar=metavar, multiple=repeats, help=meaning)
-
-
-def _is_number(field: Field[Any]) -> bool:
-    return str(field.type).startswith("int")
 
 
 def _flag(name: str) -> str:
@@ -155,94 +147,21 @@ def _field(name: str, place: str) -> Field[Any]:
     if name in FIELDS:
         return FIELDS[name]
     close = difflib.get_close_matches(name.lower(), FIELDS, n=1)
-    fix = f"did you mean {close[0]}?" if close else "`pubsub-sgx serve --help` lists them"
+    fix = f"did you mean {close[0]}?" if close else "docs/settings.md lists them"
     raise InvalidSetting(place, "unknown setting", fix)
 
 
 def _from_file(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(_FILE_BYTES_MAX + 1)
+        document = read_toml(path)
     except FileNotFoundError:
         return {}
-    if len(content) > _FILE_BYTES_MAX:
-        raise InvalidSetting(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
-    try:
-        document = tomllib.loads(text := strict_json.decode_text(content))
-    except InvalidJson as error:
-        raise InvalidSetting(
-            f"{path}, {error.field}", "invalid Unicode", "save it as UTF-8"
-        ) from None
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidSetting(str(path), str(error), _toml_fix(text, error)) from None
     values = {}
     for name, value in document.items():
         place = f"{path}: {quotable(name)}"
         if name in ("dir", "runtime"):
             raise InvalidSetting(place, "this decides how the file is read", f"use --{name}")
-        checked = _check(_field(name, place), value, place)
+        checked = check(_field(name, place), value, place)
         # A path in the file means the same from whichever folder a command is run.
         values[name] = path.parent / checked if isinstance(checked, Path) else checked
     return values
-
-
-def _toml_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """tomllib names the place. These causes are hard to see there."""
-    found = re.search(r"at line (\d+)", str(error))
-    line = re.split(r"\r?\n", text)[int(found[1]) - 1 if found else -1]
-    return next((fix for mark, fix in _TOML_HABITS if mark in line), "correct the TOML there")
-
-
-def _from_text(field: Field[Any], text: str, place: str) -> Any:
-    value: Any = text
-    if _is_number(field) or field.type == "bool":
-        try:
-            value = int(text) if _is_number(field) else click.BOOL.convert(text, None, None)
-        except (ValueError, click.BadParameter):
-            value = text
-    elif field.type == _TABLES or (field.type == _TEXTS and text.startswith('["')):
-        try:
-            value = strict_json.loads(text)
-        except InvalidJson as error:
-            raise InvalidSetting(place, "this is not JSON", f"see {error.field}") from None
-    elif field.type == _TEXTS:
-        value = [part.strip() for part in text.split(",") if part.strip()]
-    return _check(field, value, place)
-
-
-def _check(field: Field[Any], value: Any, place: str) -> Any:
-    def expect(holds: bool, what: str) -> None:
-        if not holds:
-            raise InvalidSetting(place, "this value does not suit the setting", f"give {what}")
-
-    if field.type == "int | str" and type(value) is str:
-        return value
-    if _is_number(field):
-        low, high = field.metadata["low"], field.metadata["high"]
-        bounds = f"from {low} to {high}" if high < 2**62 else f"of {low} or more"
-        expect(type(value) is int and low <= value <= high, f"a whole number {bounds}")
-    elif field.type == "bool":
-        expect(type(value) is bool, "true or false")
-    elif field.type == _TEXTS:
-        expect(type(value) is list and all(type(v) is str for v in value), "a list of strings")
-        expect(bool(value) or field.name not in _DEMANDS, "a measurement")
-        return tuple(value)
-    elif field.type == _TABLES:
-        expect(type(value) is list and all(type(v) is dict for v in value), "a list of tables")
-        return tuple(_as_json(table, place) for table in value)
-    else:
-        expect(type(value) is str and value != "", "a string")
-    return Path(value).expanduser() if "Path" in str(field.type) else value
-
-
-def _as_json(value: Any, place: str) -> Any:
-    """TOML has times, which policies take as text, and NaN, which nothing takes."""
-    if isinstance(value, dict):
-        return {name: _as_json(child, place) for name, child in value.items()}
-    if isinstance(value, list):
-        return [_as_json(child, place) for child in value]
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, int | float) and not abs(value) <= sys.float_info.max:
-        raise InvalidSetting(place, "a number is not finite", "give one within float64's range")
-    return value

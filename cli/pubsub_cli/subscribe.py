@@ -67,7 +67,9 @@ def subscribe(
     count: int | None,
     envelope: bool,
 ) -> None:
-    """Print the events that meet all CONSTRAINTS, one JSON object a line.
+    """Print the events that meet all CONSTRAINTS.
+
+    Each is one line of JSON.
 
     \b
     Quote each constraint, or give a filter as JSON:

@@ -23,10 +23,11 @@ from gunicorn.errors import HaltServer
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
+from pubsub_cli.faults import describe, first_cause
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_proxy.settings import Address, Settings
 from pubsub_proxy.web.server import listen
-from pubsub_schemas.errors import BrokerError, Unavailable, describe_bug
+from pubsub_schemas.errors import BrokerError, Unavailable
 
 RunOne = Callable[[socket.socket], None]
 
@@ -51,13 +52,19 @@ def run_workers(settings: Settings, run_one: RunOne) -> None:
     }
     parent = os.getpid()
     try:
-        Arbiter(_Application(options, run_one)).run()
+        _Arbiter(_Application(options, run_one)).run()
     except HaltServer:
         pass  # A second worker gave up while the first one's failure was stopping them.
     except SystemExit as end:
         if os.getpid() != parent or not end.code:
             raise
     raise Unavailable("a worker cannot run", "see its error above")
+
+
+class _Arbiter(Arbiter):
+    # Gunicorn's other signals fork new workers with the old settings, change their number, or run
+    # the whole command again. Left alone, they do what they do to a proxy without workers.
+    SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGQUIT]  # noqa: RUF012
 
 
 class _Application(BaseApplication):
@@ -91,7 +98,6 @@ class _Worker(Worker):
         for number in self.SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGQUIT, lambda *_: _stop())  # Gunicorn passes Ctrl-C on as this.
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 
     def run(self) -> None:
         logger.info("a worker started as process %d", os.getpid())
@@ -100,12 +106,9 @@ class _Worker(Worker):
             self.app.run_one(self.sockets[0].dup())
             return
         except Exception as failure:
-            error: BaseException = failure
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        known = isinstance(error, BrokerError)
-        logger.error("a worker stops: %s", error if known else describe_bug(error))
-        if known and not isinstance(error, StoreFailed):
+            error = first_cause(failure)
+        logger.error("a worker stops: %s", describe(error))
+        if isinstance(error, BrokerError) and not isinstance(error, StoreFailed):
             sys.exit(Arbiter.WORKER_BOOT_ERROR)  # Another would fare no better, so this ends all.
         time.sleep(_RESTART_S)
         sys.exit(1)

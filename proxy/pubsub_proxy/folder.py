@@ -49,7 +49,7 @@ _SERVER_LIFETIME_S = 397 * _DAY_S  # The longest that every browser accepts.
 _SERVER_RENEWAL_S = 180 * _DAY_S
 _CONFIG = """\
 # Settings of this broker. A PUBSUB_SGX_* variable or a flag overrides one that is set here.
-# `pubsub-sgx serve --help` lists them all.
+# `pubsub-sgx serve --help` says what each means.
 
 # host = "127.0.0.1"
 # port = 8443
@@ -69,6 +69,7 @@ class Folder:
         self.authority = self.keys / "ca.pem"
         self._next_authority = self.keys / "ca-next.pem"
         self.server = self.keys / "server.pem"
+        self.token_signer = self.keys / "token.key"
         self.log_key = self.keys / "log.key"
         self.link_trust = self.keys / "link-trust.pem"
         self.link_proxy = self.keys / "link-proxy.pem"
@@ -117,7 +118,7 @@ class Folder:
         return self.server
 
     def token_key(self) -> ec.EllipticCurvePrivateKey:
-        key = self._load("token.key", lambda pem: load_pem_private_key(pem, password=None))
+        key = self._load(self.token_signer.name, lambda pem: load_pem_private_key(pem, None))
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         return key
 
@@ -176,6 +177,9 @@ class Folder:
         try:
             return parse((self.keys / name).read_bytes())
         except (OSError, ValueError) as error:
+            if not self.keys.exists():
+                fix = "name a broker's folder with --dir, or copy its keys/ here"
+                raise InvalidSetting(str(self.path), "there are no keys here", fix) from None
             problem = error.strerror if isinstance(error, OSError) else "it is damaged or too new"
             raise InvalidSetting(
                 str(self.keys / name), f"cannot read this key ({problem})", "restore it"

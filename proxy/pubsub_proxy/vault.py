@@ -100,6 +100,11 @@ class _Gramine(Vault):
 def open_vault(settings: Settings) -> Vault:
     if settings.runtime == enclaves.NATIVE:
         return _Files(settings)
+    check_for_enclave(settings)
+    return _Scone(settings) if settings.runtime == enclaves.SCONE else _Gramine(settings)
+
+
+def check_for_enclave(settings: Settings) -> None:
     if settings.server_cert is not None:
         problem = "in an enclave, nobody may know the server's key"
         raise InvalidSetting("server_cert", problem, "leave this unset")
@@ -108,4 +113,3 @@ def open_vault(settings: Settings) -> Vault:
         raise InvalidSetting("selis_publisher", problem, "have publishers use the main port")
     if settings.workers > 1:
         raise InvalidSetting("workers", "an enclave must not fork", "run several proxies instead")
-    return _Scone(settings) if settings.runtime == enclaves.SCONE else _Gramine(settings)

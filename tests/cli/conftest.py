@@ -1,7 +1,16 @@
 import pytest
 
+from cli import in_process
 from support.broker import Broker
 from support.tenant import Tenant
+
+
+class QuickTenant(Tenant):
+    def run(self, *arguments, stdin=b"", token=False):
+        ((kind, credential),) = self.credential(token=token).items()
+        url = () if "--url" in arguments else ("--url", self.broker.url)
+        reach = "--dir", self.broker.dir, f"--{kind}", credential, *url
+        return in_process.run(*arguments, *reach, stdin=stdin)
 
 
 @pytest.fixture(scope="session")
@@ -12,5 +21,11 @@ def shared_broker(tmp_path_factory):
 
 @pytest.fixture
 def tenant(shared_broker):
-    with Tenant(shared_broker) as made:
+    with QuickTenant(shared_broker) as made:
+        yield made
+
+
+@pytest.fixture
+def publisher(shared_broker):
+    with QuickTenant(shared_broker) as made:
         yield made

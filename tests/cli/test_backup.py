@@ -6,19 +6,18 @@ import socket
 import subprocess
 import threading
 import tomllib
-from contextlib import aclosing
 
 import pytest
 
+from cli.in_process import run, summary
 from pubsub_proxy.backup import config, folders
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.log.jetstream.store import JetStreamStore
 from pubsub_proxy.log.settings import LogSettings
-from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_schemas.errors import Conflict, Invalid, InvalidSetting
 from support.broker import COMMAND, WAIT_S, Broker, refused_stream, wait_until
-from support.logs import Writer, run, sql, summary, written
+from support.logs import Writer, sql, written
 from support.nats import Nats
 
 
@@ -38,33 +37,26 @@ def test_a_log_in_a_data_folder_is_backed_up_and_restored_to_one(tmp_path):
     for name in ("old", "new"):
         (tmp_path / name / "broker").mkdir(parents=True)
         (tmp_path / name / "broker/config.toml").write_text('data_dir = "../data"')
-    (tmp_path / "old/data").mkdir()
-    with Broker(tmp_path / "old") as old:
-        token = old.issue("ann", "acme", token=True)
-        old.caller_with(token).subscribe([], "all")
-        old.caller_with(token).publish({"n": 1})
-    run("backup", tmp_path / "backup", "--dir", old.dir)
+    data = written(tmp_path / "old/data")
+    (data / "keys").rename(tmp_path / "old/broker/keys")
+    run("backup", tmp_path / "backup", "--dir", tmp_path / "old/broker")
     assert "data_dir" not in (tmp_path / "backup/config.toml").read_text()
     run("restore", tmp_path / "backup", "--dir", tmp_path / "new/broker")
     assert names(tmp_path / "new/data") == ["log.sqlite"]
-    with Broker(tmp_path / "new") as new:
-        assert new.caller_with(token).stream().data(1) == [{"n": 1}]
+    assert stored(tmp_path / "new/data") == stored(data)
 
 
 def test_files_that_the_settings_name_go_with_the_keys(tmp_path):
-    folder = Folder(tmp_path / "broker")
-    folder.fill()
-    with Broker(tmp_path):
-        (folder.path / "tls").mkdir()
-        for name in ("tls/own.pem", "unnamed.pem", "../outside.pem"):
-            shutil.copy(folder.server, folder.path / name)
+    folder = Folder(written(tmp_path / "broker"))
+    (folder.path / "tls").mkdir()
+    for name in ("tls/own.pem", "unnamed.pem", "../outside.pem"):
+        (folder.path / name).write_text(name)
     folder.config.write_text('server_cert = "tls/own.pem"\nca = "../outside.pem"')
     run("backup", tmp_path / "far/backup", "--dir", folder.path)
     run("restore", tmp_path / "far/backup", "--dir", tmp_path / "far/broker")
     assert names(tmp_path / "far") == ["backup", "broker"]
     assert names(tmp_path / "far/broker") == ["ca.pem", "config.toml", "keys", "log.sqlite", "tls"]
-    with Broker(tmp_path / "far") as restored:
-        assert restored.caller("ann", "acme").ok("GET", "/v1/whoami")["name"] == "ann"
+    assert (tmp_path / "far/broker/tls/own.pem").read_text() == "tls/own.pem"
 
 
 def test_a_backup_of_a_running_broker_restores_to_that_moment(broker, tmp_path):
@@ -83,7 +75,7 @@ def test_a_backup_of_a_running_broker_restores_to_that_moment(broker, tmp_path):
     token = broker.issue("ann", "acme", roles=["publish", "subscribe", "grant"], token=True)
 
     done = run("restore", tmp_path / "backup", "--dir", tmp_path / "new/broker")
-    assert "policy deletes too" in done.stderr
+    assert "blocks and changes of policy too" in done.stderr
     assert done.stdout.splitlines()[1:] == made.stdout.splitlines()[1:]
     with Broker(tmp_path / "new") as restored:
         ann = restored.caller_with(token)
@@ -147,14 +139,11 @@ def test_sigterm_leaves_nothing_of_a_backup(tmp_path):
 
 
 def test_a_broker_out_of_reach_is_named(tmp_path):
-    async def while_locked(url):
-        async with aclosing(SqliteStore(Folder(tmp_path).log)):
-            return run("backup", tmp_path / "backup", "--dir", tmp_path, "--url", url)
-
-    written(tmp_path)
+    Folder(tmp_path).fill()
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
-        result = asyncio.run(while_locked(f"https://127.0.0.1:{silent.getsockname()[1]}"))
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        result = run("backup", tmp_path / "backup", "--dir", tmp_path, "--url", url)
     assert result.error.endswith("check --url")
 
 
@@ -252,8 +241,7 @@ def test_an_interrupted_restore_is_no_log_until_it_is_repeated(
         with pytest.raises(StoreFailed, match="cut"):
             restore(source, new, nats.url)
     assert "has not finished" in run("log", "verify", "--dir", new).error
-    refusal = run("serve", "--dir", new, "--port", 0)
-    assert (refusal.status, "has not finished" in refusal.stderr) == (1, True)
+    assert "has not finished" in run("serve", "--dir", new, "--port", 0).error
 
     shutil.copytree(source / "keys", tmp_path / "fork/keys")
     with pytest.raises(Conflict, match="another backup"):

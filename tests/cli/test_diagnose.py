@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from cli.in_process import run
 from pubsub_cli.diagnose import as_publisher, as_subscriber
 from pubsub_cli.diagnose.probe import probe
 from pubsub_cli.typed_filters import parse_typed_filter
@@ -11,18 +12,12 @@ from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.times import parse_time
-from support.broker import Broker, lone_matcher, run_command
+from support.broker import Broker, lone_matcher
 from support.tenant import Tenant
 
 TRUCK = {"id": "truck-7", "lat": 51.2, "speed": "63", "price": 900, "cargo": {"temp": 4, "kg": 9}}
 SHOWN = ["id", "lat", "speed", "cargo.temp"]
 WAIT_S = 0.6  # What a diagnosis that finds nothing takes.
-
-
-@pytest.fixture
-def publisher(shared_broker):
-    with Tenant(shared_broker) as made:
-        yield made
 
 
 @pytest.fixture
@@ -135,8 +130,8 @@ def test_a_missing_role_and_a_missing_matcher_come_before_any_guess(tmp_path):
         matcher.wait()
         flags = "--dir", broker.dir, "--url", broker.url, "--retry-for", 0
         for role, words in (("publish", "without the role subscribe"), ("subscribe", "matcher")):
-            result = run_command("diagnose", *flags, "--cert", broker.issue("a", "b", (), [role]))
-            assert result.returncode == 1
+            result = run("diagnose", *flags, "--cert", broker.issue("a", "b", (), [role]))
+            assert result.status == 1
             [cause] = re.findall("CAUSE (.*)", result.stdout)
             assert words in cause
 

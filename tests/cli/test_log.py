@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
+from cli.in_process import run, summary
 from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
 from pubsub_proxy.backup.survey import verify
 from pubsub_proxy.folder import Folder
@@ -13,7 +14,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
 from support.broker import Broker, problem, wait_until
-from support.logs import Writer, run, sql, summary, written
+from support.logs import Writer, sql, written
 from support.nats import Nats
 
 
@@ -172,7 +173,7 @@ def test_a_copy_ends_though_every_plan_is_out_of_date(tmp_path):
     written(tmp_path, write)
 
 
-def test_only_operators_read_the_log_and_only_as_ciphertext_in_pages(tmp_path):
+def test_only_operators_read_the_log_and_only_as_ciphertext_in_pages(tmp_path, monkeypatch):
     with Broker(tmp_path, "--checkpoint-bytes", "2000000") as broker:
         ann, operator = broker.caller("ann", "acme"), broker.caller("o", "ops", roles=["operator"])
         wide = [{"key": "k", "op": "in", "val": [f"secret-{i:090}" for i in range(20)]}]
@@ -192,8 +193,14 @@ def test_only_operators_read_the_log_and_only_as_ciphertext_in_pages(tmp_path):
             assert b"secret" not in b64decode(item)
 
         command = "log", "verify", "--dir", broker.dir, "--url", broker.url
+        monkeypatch.setenv("PUBSUB_SGX_CERT", str(broker.issue("ann", "acme")))
         assert summary(*command)["Checkpoint"] == "after record 1"
-        assert "role operator" in run(*command, "--cert", broker.issue("ann", "acme")).error
+        token = broker.issue("o", "ops", roles=["operator"], token=True)
+        Folder(broker.dir).token_signer.unlink()
+        assert "role operator" in run(*command).error
+        monkeypatch.delenv("PUBSUB_SGX_CERT")
+        monkeypatch.setenv("PUBSUB_SGX_TOKEN", token)
+        assert summary(*command)["Checkpoint"] == "after record 1"
 
 
 def test_rotation_keeps_streams_and_cursors_and_frees_the_old_key(broker):
@@ -215,13 +222,14 @@ def test_rotation_keeps_streams_and_cursors_and_frees_the_old_key(broker):
     broker.stop()
     broker.flags += ["--retention-s", "1"]
     broker.start()
+    operator = broker.caller("olga", "ops", roles=["operator"])
+    wait_until(lambda: operator.http.get("/v1/log/records?first=2").status_code == 404)
     assert "backups need it" in wait_until(
         lambda: (done := run("log", "drop-key", 1, *place)).status == 0 and done.stderr
     )
     assert list(Folder(broker.dir).log_keys().sealing_keys) == [2]
     broker.stop()
-    broker.start()
-    assert broker.caller("ann", "acme").ok("GET", "/v1/subscriptions/all")["id"] == "all"
+    assert verified(broker.dir).checkpoint_key_id == 2
 
 
 def test_a_key_stays_until_the_log_shows_that_the_next_is_in_use(tmp_path):

@@ -7,10 +7,10 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from click.testing import CliRunner
 
+from cli.in_process import run
 from pubsub_cli import publish as publishing
-from support.broker import COMMAND, run_command
+from support.broker import COMMAND
 from support.cases import shared_file
 
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
@@ -119,8 +119,8 @@ def test_real_positions_arrive_whole(tenant):
 def test_a_dry_run_needs_no_broker_and_flattening_refuses_a_collision(tmp_path):
     path = tmp_path / "events.json"
     path.write_text('{"a": {"b": [1, {}]}}\n{"a": {"b": 1}, "a_b": 2}')
-    result = run_command("publish", path, "--dry-run", "--flatten")
-    assert (result.returncode, result.stdout) == (1, '{"a_b_0":1,"a_b_1":{}}\n')
+    result = run("publish", path, "--dry-run", "--flatten")
+    assert (result.status, result.stdout) == (1, '{"a_b_0":1,"a_b_1":{}}\n')
     assert result.stderr.startswith("Error: line 2: two fields would get the same flat key")
 
 
@@ -149,16 +149,11 @@ class Clock:
     ],
 )
 def test_pacing(tenant, tmp_path, monkeypatch, flags, sleeps_s):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
     monkeypatch.setattr(publishing, "time", clock := Clock())
     times = ["2026-01-01 00:00", "2026-01-01T00:01:00Z", "NA", "2026-01-01T03:00:00+01:00"]
     path = tmp_path / "events.csv"
     path.write_text("n,at\n" + "".join(f"{n},{at}\n" for n, at in enumerate(times)))
-    cert = tenant.credential()["cert"]
-    reach = ["--url", tenant.broker.url, "--dir", tenant.broker.dir, "--cert", cert]
-    result = CliRunner().invoke(publishing.publish, [*map(str, [path, *reach, *flags])])
-    assert result.output == "Published 4 events.\n"
+    assert tenant.run("publish", path, *flags) == (0, "Published 4 events.\n", "")
     assert clock.sleeps_s == sleeps_s
     assert [event["n"] for event in tenant.visible()] == [0, 1, 2, 3]
 
@@ -167,11 +162,9 @@ def test_pacing(tenant, tmp_path, monkeypatch, flags, sleeps_s):
     "flags",
     ["--rate 0", "--rate nan", "--speed 2", "--type id", "--encoding zip", "--delimiter ab"],
 )
-def test_unusable_flags(monkeypatch, flags):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
-    result = CliRunner().invoke(publishing.publish, flags.split())
-    assert result.exit_code == 2
+def test_unusable_flags(flags):
+    result = run("publish", *flags.split())
+    assert result.status == 2
     assert flags.split()[0] in result.stderr.splitlines()[-1]
 
 

@@ -1,33 +1,12 @@
 import json
-import stat
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from cli.in_process import run
 from pubsub_cli import interpreters
 from pubsub_schemas.json_schemas import json_schema
-from support.broker import COMMAND, Broker, run_command
-
-
-def test_issue_prints_only_the_credential(broker):
-    who = ["truck", "--org", "acme", "--group", "ops", "--dir", broker.dir]
-    path, token = (
-        Path(run_command("issue", *who).stdout.strip()),
-        run_command("issue", *who, "--token", "--role", "grant").stdout.strip(),
-    )
-    expected = {
-        "org": "acme",
-        "name": "truck",
-        "groups": ["ops"],
-        "roles": ["publish", "subscribe"],
-    }
-    assert broker.caller_with(path).ok("GET", "/v1/whoami") == expected
-    assert broker.caller_with(token).ok("GET", "/v1/whoami") == {**expected, "roles": ["grant"]}
-    readable = [
-        p for p in broker.dir.rglob("*") if p.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH)
-    ]
-    assert readable == [broker.ca]
+from support.broker import COMMAND, Broker
 
 
 def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):
@@ -41,31 +20,25 @@ def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["issue", "a/b", "--org", "acme"], "name: a name holds"),
-        (["issue", "a", "--org", "acme", "--valid-for", "90"], "--valid-for"),
         (["serve", "--pypy", "/nowhere"], "pypy: this is not a working Python"),
         (["serve", "--policies", '[{"org": "a"}]'], "policies[0].group"),
         (["serve", "--origins", "*"], "origins: "),
         (["proxy"], "--matcher-addresses"),
         (["matcher"], "link-trust.pem: this file is missing"),
+        (["log", "verify"], "there are no keys here"),
     ],
 )
 def test_a_mistake_gets_one_line(tmp_path, arguments, words):
-    result = run_command(*arguments, "--dir", tmp_path, PUBSUB_SGX_PORT="0")
-    assert (result.returncode, result.stdout) == (1, "")
-    assert words in result.stderr.splitlines()[-1]
-    assert "Traceback" not in result.stderr
+    (tmp_path / "config.toml").write_text("port = 0")
+    assert words in run(*arguments, "--dir", tmp_path).error
 
 
-def test_a_folder_or_port_in_use_and_lost_keys_are_named(broker, tmp_path):
-    assert "another broker has" in run_command("serve", "--dir", broker.dir, "--port", 0).stderr
-    assert (
-        "choose another"
-        in run_command("serve", "--dir", tmp_path / "b", "--port", broker.port).stderr
-    )
-    broker.stop()
-    (broker.dir / "keys").rename(tmp_path / "keys")
-    assert "keys are gone" in run_command("serve", "--dir", broker.dir, "--port", 0).stderr
+def test_a_folder_or_port_in_use_and_lost_keys_are_named(shared_broker, tmp_path):
+    assert "another broker has" in run("serve", "--dir", shared_broker.dir, "--port", 0).error
+    assert "choose another" in run("serve", "--dir", tmp_path, "--port", shared_broker.port).error
+    (tmp_path / "log.sqlite").touch()
+    (tmp_path / "keys").rename(tmp_path / "elsewhere")
+    assert "keys are gone" in run("serve", "--dir", tmp_path, "--port", 0).error
 
 
 def test_without_pypy_matchers_run_on_cpython_and_it_says_so(tmp_path, monkeypatch, caplog):
@@ -84,4 +57,4 @@ def test_without_pypy_matchers_run_on_cpython_and_it_says_so(tmp_path, monkeypat
 
 
 def test_schema_prints_one():
-    assert json.loads(run_command("schema", "policy").stdout) == json_schema("policy")
+    assert json.loads(run("schema", "policy").stdout) == json_schema("policy")

@@ -60,6 +60,22 @@ def test_a_bad_setting_is_named(load, text, variables, words):
         load(text, **variables)
 
 
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("```toml", "Markdown fence"),
+        ("port\u00a0= 7", "no-break space"),
+        ("host = “a”", "straight quotes"),
+        (r'ca = "C:\Users\ann"', "single quotes"),
+        ("# a\rport = 7", "LF or CRLF"),
+        ("port 7", "correct the TOML"),
+    ],
+)
+def test_a_fault_is_named_with_its_cause(load, line, fix):
+    with pytest.raises(InvalidSetting, match=f"line 2.*{fix}"):
+        load(f"anonymous = true\n{line}\n")
+
+
 def test_every_setting_is_in_the_manual():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [name for name in FIELDS if f"| `{name}` |" not in manual] == []

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import pytest
 
+from cli.in_process import run
 from pubsub_cli.main import cli
 from support.broker import WAIT_S
 from support.cases import ROOT
@@ -40,13 +41,25 @@ def completions(typed, folder):
     ("typed", "offered"),
     [
         ("pubsub-sgx su", ["subscribe"]),
-        ("pubsub-sgx policy put --re", ["--retry-for"]),
         ("pubsub-sgx issue ann --role o", ["operator"]),
         ("pubsub-sgx subscribe --cert ", ["compopt -o default"]),  # File names.
     ],
 )
 def test_bash_completes(tmp_path, typed, offered):
     assert completions(typed, tmp_path) == offered
+
+
+def test_help_cuts_no_summary_short():
+    groups = [(name, cli.get_command(None, name)) for name in cli.list_commands(None)]
+    for words in [[], *([name] for name, each in groups if isinstance(each, click.Group))]:
+        if words not in (["bench"], ["pipeline"]):
+            assert "..." not in run(*words, "--help").stdout.partition("Commands:")[2]
+
+
+def test_a_client_command_loads_nothing_that_only_others_need():
+    command = [sys.executable, "-X", "importtime", "-m", "pubsub_cli", "publish", "--help"]
+    loaded = set(subprocess.run(command, capture_output=True, text=True).stderr.split())
+    assert loaded & {"httpx", "rich", "jwt", "flask", "numpy", "pubsub_proxy.folder"} == {"httpx"}
 
 
 def test_the_manual_lists_every_command_and_no_other():

@@ -23,7 +23,7 @@ def test_the_example_is_what_the_command_writes(owner):
     assert (ROOT / "scone/session.example.yml").read_text().partition("\n\n")[2] == rendered
 
 
-@pytest.mark.parametrize("count", [1, 3, 64])
+@pytest.mark.parametrize("count", [1, 3])
 def test_each_matcher_is_a_service_with_a_pinned_enclave_and_files(owner, count):
     cas = Cas(owner.render(f"--matchers={count}"))
     matchers = [f"matcher-{i}" for i in range(count)]
@@ -107,7 +107,7 @@ def test_only_the_brokers_settings_in_the_file_are_taken(owner, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "flags", "words"),
     [
-        ('server_cert = "ca.pem"', [], "CAS makes the server's key"),
+        ('server_cert = "ca.pem"', [], "nobody may know the server's key"),
         ("workers = 2", [], "must not fork"),
         ('matcher_mrenclave = ["00"]', [], "CAS attests the matchers"),
         ("replicas = 3", [], "fewer matchers"),

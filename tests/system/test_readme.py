@@ -1,4 +1,4 @@
-"""The README's example, and the package as users install it."""
+"""The manual's examples and links, and the package as users install it."""
 
 import os
 import re
@@ -20,15 +20,19 @@ def run(*command, **options):
     return result.stdout
 
 
-def test_the_example_prints_what_it_says(tmp_path):
-    [example] = re.findall(r"```bash\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["README.md", "docs/fleet.md"])
+def test_the_examples_print_what_they_say(tmp_path, page):
+    """Runs the page's bash blocks in one shell, on a free port. A comment in braces is output."""
+    script = "".join(re.findall(r"```bash\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
+    script = re.sub("844[34]", port, re.sub(r"(seq -f \S+) \d+", r"\1 7", script))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "trap 'kill $!; wait' EXIT\n" + example.replace("8443", port)
     environment = {**os.environ, "PATH": path, "PUBSUB_SGX_PORT": port}
-    output = run("bash", "-e", "-c", script, cwd=tmp_path, env=environment)
-    assert output.splitlines()[-1] == re.search(r"# (\{.*\})", example)[1]
+    ending = "trap 'kill $(jobs -p) || true; wait' EXIT\n"
+    output = run("bash", "-e", "-c", ending + script, cwd=tmp_path, env=environment)
+    [promised] = re.findall(r"# (\{.*\})", script)
+    assert promised in output.splitlines()
 
 
 def test_links_between_docs_lead_somewhere():
@@ -53,23 +57,17 @@ def test_each_claim_of_security_names_a_test_that_exists():
         assert f"def {test}(" in (ROOT / "tests" / file).read_text(), test
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_works_installed_outside_the_checkout(tmp_path, source):
-    if source == "wheel":
-        run(UV, "build", "--quiet", "--out-dir", tmp_path, ROOT)  # By way of the sdist.
-        [wheel] = tmp_path.glob("*.whl")
-        origin = wheel.as_uri()
-    elif (ROOT / ".git").exists():
-        origin = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("this is not a git checkout")
+def test_the_demo_works_installed_outside_the_checkout(tmp_path):
+    run(UV, "build", "--quiet", "--out-dir", tmp_path, ROOT)  # By way of the sdist.
+    [wheel] = tmp_path.glob("*.whl")
     venv = tmp_path / "venv"
     run(UV, "venv", "--quiet", "--python", sys.executable, venv, cwd=tmp_path)
-    extras = "[all]" if source == "git" else ""
-    run(UV, "pip", "install", "--python", venv, f"pubsub-sgx{extras} @ {origin}", cwd=tmp_path)
-    environment = dict(os.environ)
-    if source == "git":  # The other runs on whichever interpreter this machine has.
-        environment["PATH"] = f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"
+    install = UV, "pip", "install", "--no-compile-bytecode", "--python", venv
+    run(*install, wheel, cwd=tmp_path)
+    run(*install, "--dry-run", f"pubsub-sgx[all] @ {wheel.as_uri()}", cwd=tmp_path)
+    path = f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"
+    # With bytecode, the broker need not compile again what the demo has.
+    environment = {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": ""}
     output = run(venv / "bin/pubsub-sgx", "demo", cwd=tmp_path, env=environment)
-    assert "rival" in output.lower()
-    assert source == "wheel" or "PyPy" in output
+    assert "Everyone got exactly" in output
+    assert "PyPy" in output

@@ -6,7 +6,6 @@ Of a broker's keys, only public halves and the ids of the log's keys are taken.
 from __future__ import annotations
 
 import re
-import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,16 +18,17 @@ from pubsub_cli.scone.broker import Deployment, matcher_name
 from pubsub_cli.scone.session import CONFIG_DIR, Measurement
 from pubsub_cli.scone.text import inert_file
 from pubsub_cli.settings import BROKER_SETTINGS, Settings, load_settings
+from pubsub_cli.toml_files import read_toml
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.authority import alternative_names
 from pubsub_proxy.identity.issuers import parse_issuers
 from pubsub_proxy.identity.outside_cas import parse_client_cas
 from pubsub_proxy.proxy import listed_policies
 from pubsub_proxy.settings import Address
+from pubsub_proxy.vault import check_for_enclave
 from pubsub_schemas.enclaves import SCONE
-from pubsub_schemas.errors import Invalid, InvalidJson, InvalidSetting
+from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.limits import MIB
-from pubsub_schemas.strict_json import decode_text
 
 _MATCHERS = 2
 _MATCHER_PORT = 9443
@@ -42,8 +42,8 @@ _LEFT_OUT = {"data_dir", "matchers", "scale_after_s", "pypy", "matcher_listen"}
 def read_measurement(path: Path) -> Measurement:
     fix = "give a file that scone/convert.sh wrote"
     try:
-        document = tomllib.loads(decode_text(_read(path)))
-    except (InvalidJson, tomllib.TOMLDecodeError):
+        document = read_toml(path)
+    except InvalidSetting:
         raise Invalid(str(path), "this is not TOML", fix) from None
     if document.keys() != _HEX_DIGITS.keys():
         raise Invalid(str(path), f"it must hold just {', '.join(_HEX_DIGITS)}", fix)
@@ -59,17 +59,11 @@ def read_deployment(folder: Folder, matchers: int | None) -> Deployment:
         fix = "run `pubsub-sgx init`, or name the broker's folder with --dir"
         raise InvalidSetting(str(folder.config), "this file is missing", fix)
     settings = load_settings({"dir": folder.path}, {})
-    if settings.selis_publisher is not None:
-        raise InvalidSetting("selis_publisher", "the host could publish through it", "unset this")
-    if settings.server_cert is not None:
-        raise InvalidSetting("server_cert", "under SCONE, CAS makes the server's key", "unset this")
     if settings.matcher_mrenclave:
         problem = "under SCONE, CAS attests the matchers"
         raise InvalidSetting("matcher_mrenclave", problem, "unset this")
-    if settings.workers > 1:
-        raise InvalidSetting("workers", "an enclave must not fork", "run several proxies instead")
     # A mistake is easier to mend here than on the host.
-    for check in (listed_policies, parse_issuers, parse_client_cas):
+    for check in (check_for_enclave, listed_policies, parse_issuers, parse_client_cas):
         check(replace(settings, runtime=SCONE))
     trusted, files = _trusted_settings(folder.config, settings)
     token_key = folder.public_token_key()
@@ -108,7 +102,7 @@ def read_connection(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]
 def _trusted_settings(config: Path, settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
     """A file that a setting names goes into the session too, or the host could choose it."""
     trusted, files = {}, {}
-    for name, value in tomllib.loads(decode_text(config.read_bytes())).items():
+    for name, value in read_toml(config).items():
         if name not in BROKER_SETTINGS or name in _LEFT_OUT:
             continue
         if isinstance(path := getattr(settings, name), Path):

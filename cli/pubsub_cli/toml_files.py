@@ -1,0 +1,41 @@
+"""Reads TOML as people save it, and names what is wrong with it."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pubsub_schemas import strict_json
+from pubsub_schemas.errors import InvalidJson, InvalidSetting
+from pubsub_schemas.limits import MIB
+
+_FILE_BYTES_MAX = 16 * MIB
+_TOML_HABITS = (
+    ("\r", "end the lines with LF or CRLF"),
+    ("```", "remove the Markdown fence"),
+    ("\u00a0", "replace the no-break space with a plain one"),
+    ("“", "use straight quotes"),
+    ("\\", "put text with backslashes in 'single quotes'"),
+)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = file.read(_FILE_BYTES_MAX + 1)
+    if len(content) > _FILE_BYTES_MAX:
+        raise InvalidSetting(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
+    try:
+        return tomllib.loads(text := strict_json.decode_text(content))
+    except InvalidJson as error:
+        raise InvalidSetting(
+            f"{path}, {error.field}", "invalid Unicode", "save it as UTF-8"
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidSetting(str(path), str(error), _toml_fix(text, error)) from None
+
+
+def _toml_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """tomllib names the place. These causes are hard to see there."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = re.split(r"\r?\n", text)[int(found[1]) - 1 if found else -1]
+    return next((fix for mark, fix in _TOML_HABITS if mark in line), "correct the TOML there")
