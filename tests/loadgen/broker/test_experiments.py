@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from pubsub_loadgen.broker import experiments
-from pubsub_loadgen.broker.errors import WrongDelivery
+from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
 from pubsub_loadgen.broker.experiments import reconnect_storm, speed
 from support.tools import tool
 
@@ -33,3 +33,9 @@ def test_a_storm_in_which_events_are_withheld_gives_no_figures(monkeypatch):
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
     with pytest.raises(WrongDelivery):
         experiments.EXPERIMENTS["reconnect_storm"](True)
+
+
+def test_a_stream_that_is_only_late_is_not_called_wrong():
+    with pytest.raises(RunFailed, match="had not caught up") as raised:
+        reconnect_storm._check([{"seq": 1}], [{"seq": 1}, {"seq": 2}])
+    assert not isinstance(raised.value, WrongDelivery)

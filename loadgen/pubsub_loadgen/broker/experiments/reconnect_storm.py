@@ -19,7 +19,7 @@ from pubsub_loadgen.broker.deployment import (
     deployed,
     subscribe,
 )
-from pubsub_loadgen.broker.errors import WrongDelivery
+from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.recorder import Recorder
 from pubsub_loadgen.broker.tape import SEQ
@@ -150,11 +150,18 @@ async def _resume(broker: Deployment, followers: list[_Follower]) -> _Cost:
         await asyncio.wait([each.done for each in recorders], timeout=_RESUME_S)
         ended = broker.meter.read()
     for follower, recorder in zip(followers, recorders, strict=True):
-        if [each["data"] for each in recorder.events()] != follower.missed:
-            raise WrongDelivery("a stream did not get just what it had missed, in order")
+        _check([each["data"] for each in recorder.events()], follower.missed)
     proxy, matcher, generator = (_cpu_s(connected, ended, name) for name in _PROCESSES)
     seconds = ended.time_s - connected.time_s
     return _Cost(seconds, proxy, matcher, generator, connected.time_s - began.time_s)
+
+
+def _check(got: list[Event], missed: list[Event]) -> None:
+    if got != missed[: len(got)]:
+        raise WrongDelivery("a stream did not get just what it had missed, in order")
+    if len(got) < len(missed):
+        problem = f"a stream ended, or had not caught up after {_RESUME_S} s"
+        raise RunFailed(problem, "run it again on an idle machine")
 
 
 async def _until_idle(broker: Deployment) -> None:
