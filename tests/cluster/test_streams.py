@@ -127,3 +127,34 @@ async def test_damage_is_never_passed_off_as_a_whole_record(single):
         assert await store.load_checkpoint() == []
         with pytest.raises(StoreFailed, match="later format"):
             await store.read(2, 0)
+
+
+@asynchronous
+async def test_a_log_of_format_1_opens(single):
+    """Every name and byte is spelled out, since they stand for what users have stored."""
+    async with NatsLog(single) as log:
+        client = await log.client()
+        name, root = f"pubsub-sgx-{log.id.hex()}", f"pubsub-sgx.{log.id.hex()}"
+        common = {"discard": "new", "allow_direct": True, "metadata": {"pubsub-sgx.format": "1"}}
+        news = {"src": f"{root}.record", "dest": f"{root}.news.record"}
+        for config in (
+            {"name": f"{name}-log", "subjects": [f"{root}.record"], "republish": news},
+            {"name": f"{name}-chunks", "subjects": [f"{root}.chunk.>", f"{root}.manifest.*"]},
+        ):
+            subject = f"$JS.API.STREAM.CREATE.{config['name']}"
+            await client.request(subject, orjson.dumps(common | config), 30)
+        for subject, body in (
+            ("record", b"\x01\x00small"),
+            ("chunk.record.2.0a", b"\x01\x00lar"),
+            ("chunk.record.2.0a", b"\x01\x00ge"),
+            ("record", b"\x01\x01[[1,2]]"),
+            ("chunk.checkpoint.2.0b", b"\x01\x00head"),
+            ("chunk.checkpoint.2.0b", b"\x01\x00state"),
+            ("manifest.2", b"\x01\x01[[3],[4]]"),
+        ):
+            await client.jetstream().publish(f"{root}.{subject}", body)
+
+        store = await log.store()
+        assert await store.last() == 2
+        assert await store.read(1, MIB) == [b"small", b"large"]
+        assert await store.load_checkpoint() == [b"head", b"state"]

@@ -14,8 +14,13 @@ import pubsub_sgx
 from pubsub_cli.main import cli
 from pubsub_cli.settings import FIELDS
 from pubsub_pipelines._operators import LUA_OPERATORS, OPERATORS
-from pubsub_proxy.web import control, stream
+from pubsub_pipelines._plan import TABLES
+from pubsub_proxy.web import control
+from pubsub_proxy.web.documents.openapi import openapi
+from pubsub_proxy.web.documents.shapes import FRAMES
 
+ROOT = Path(__file__).parents[2]
+BROKER = "schemas", "policy", "proxy"
 MADE_BY_USERS = "Client", "AsyncClient", "Attestation", "CasAttestation", "Pipeline"
 
 
@@ -23,7 +28,42 @@ def routes():
     for rule in control.create_app().url_map.iter_rules():
         path = re.sub(r"<.*?>", "{}", rule.rule)
         yield from (f"route {method} {path}" for method in rule.methods - {"HEAD", "OPTIONS"})
-    yield from (f"route GET {stream.PATH}?{name}" for name in stream.PARAMETERS)
+    for path, operations in openapi()["paths"].items():
+        for method, operation in operations.items():
+            route = f"route {method.upper()} {re.sub(r'{.*?}', '{}', path)}"
+            named = (each for each in operation.get("parameters", ()) if each["in"] != "path")
+            yield from (f"{route}: {each['in']} {each['name']}" for each in named)
+
+
+def members(schema, name):
+    """The fields of a JSON Schema, and the fixed values that they take."""
+    yield from (f"{name} = {value}" for value in schema.get("enum", ()))
+    if "const" in schema:
+        yield f"{name} = {schema['const']}"
+    for field, child in schema.get("properties", {}).items():
+        yield f"{name}.{field}"
+        yield from members(child, f"{name}.{field}")
+    for child in (schema.get("items"), *schema.get("anyOf", ()), *schema.get("oneOf", ())):
+        if isinstance(child, dict):
+            yield from members(child, name)
+
+
+def messages():
+    for name, schema in openapi()["components"]["schemas"].items():
+        yield from members(schema, f"body {name}")
+    for name, schema in FRAMES.items():
+        yield from members(schema, f"frame {name}")
+
+
+def error_codes():
+    sources = (file.read_text() for name in BROKER for file in (ROOT / name).rglob("*.py"))
+    return {code for text in sources for code in re.findall(r'\bcode ?= ?"(\w+)"', text)}
+
+
+def metrics():
+    """As the manual lists them, which test_monitoring.py holds to what is served."""
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    return re.findall(r"^\| `(\w+)` \| (?:counter|gauge|histogram) ", manual, re.MULTILINE)
 
 
 def commands(command, words):
@@ -61,7 +101,9 @@ def exports(package):
                     yield from parameters(found, f"{name}.{member}")
 
 
-def pipeline_steps():
+def pipeline_keys():
+    for table, (required, optional) in TABLES.items():
+        yield from (f"pipeline {table or 'file'}: {name}" for name in (*required, *optional))
     for op, kind in (*OPERATORS.items(), *LUA_OPERATORS.items()):
         yield from (
             f"pipeline step {op}: {name}" for name in ("op", *kind.required, *kind.optional)
@@ -69,9 +111,17 @@ def pipeline_steps():
 
 
 def surface():
-    settings = (f"setting {name}" for name in FIELDS)
-    python = *exports(pubsub_sgx), *exports(pubsub_pipelines)
-    return {*routes(), *commands(cli, "pubsub-sgx"), *settings, *python, *pipeline_steps()}
+    return {
+        *routes(),
+        *messages(),
+        *(f"error {code}" for code in error_codes()),
+        *(f"metric {name}" for name in metrics()),
+        *commands(cli, "pubsub-sgx"),
+        *(f"setting {name}" for name in FIELDS),
+        *exports(pubsub_sgx),
+        *exports(pubsub_pipelines),
+        *pipeline_keys(),
+    }
 
 
 def recorded():
