@@ -228,7 +228,8 @@ def verify(
         print_json_lines({"result": n, "delay_ms": delay_ms} for n in range(first, first + count))
     say = status if delays else click.echo
     say(f"{_flow(report.counts)}; {counted(report.counts['windows'], 'window')} closed.")
-    say(f"Delay: median {report.delay_ms(0.5):,} ms, longest {report.delay_ms(1):,} ms.")
+    if report.delays:
+        say(f"Delay: median {report.delay_ms(0.5):,} ms, longest {report.delay_ms(1):,} ms.")
     if unsent := report.counts["results"] - report.counts["sent"]:
         say(f"The trail does not yet say when the last {counted(unsent, 'result')} went out.")
         if deadline_ns is not None and report.has_ended:  # Or a cut could hide a missed deadline.

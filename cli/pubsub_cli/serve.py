@@ -100,8 +100,10 @@ def _run(proxy: Proxy, settings: Settings, listen: Callable[[], socket.socket]) 
 
 def _announce(host: str, broker: Broker, port: int) -> None:
     links = [member.link for member in broker.pool]
-    interpreters = ", ".join(sorted({link.interpreter or "none reached yet" for link in links}))
+    facts = sorted({link.interpreter for link in links if link.interpreter})
+    if missing := sum(not link.interpreter for link in links):
+        facts.append(f"{missing} not reached yet")
     click.echo(
-        f"Ready at https://{Address(host, port)} (matchers: {len(links)}, {interpreters}). "
+        f"Ready at https://{Address(host, port)} (matchers: {len(links)}, {', '.join(facts)}). "
         + enclaves.describe(broker.settings.runtime)
     )

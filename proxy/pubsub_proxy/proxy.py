@@ -19,7 +19,7 @@ from pubsub_proxy.identity.trust import Trust
 from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.key_watch import watch_keys
 from pubsub_proxy.log.keys import LogKeys
-from pubsub_proxy.log.patience import patiently
+from pubsub_proxy.log.patience import patiently, unless
 from pubsub_proxy.log.store import Store
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.metrics.board import Board
@@ -66,7 +66,10 @@ class Proxy:
     ) -> None:
         """Serve until `stop` is set. `on_ready` is given the port."""
         log_id = self._vault.log_keys().log_id
-        async with aclosing(await open_store(self._settings, self._vault.log, log_id)) as store:
+        store = await unless(stop, open_store(self._settings, self._vault.log, log_id))
+        if store is None:
+            return
+        async with aclosing(store):
             restore = partial(patiently, partial(self._restore, store), _impatience(store, stop))
             broker = await restore()
             with listen() as listener, self._selis.listen() as selis:

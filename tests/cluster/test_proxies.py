@@ -3,6 +3,8 @@
 import itertools
 import json
 import shutil
+import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,7 @@ import psutil
 import pytest
 
 from pubsub_schemas.limits import KIB, MIB
-from support.broker import Broker, problem, wait_until
+from support.broker import COMMAND, WAIT_S, Broker, problem, wait_until
 from support.metrics import Scrape
 from support.nats import Nats
 from support.taps import Tap
@@ -322,6 +324,16 @@ def test_a_proxy_outwaits_a_log_that_goes_away_while_it_starts(single, tmp_path)
         with broker:
             interrupting.result()
             publish_once(broker.caller("ann", "acme"), 0)
+
+
+def test_a_proxy_that_waits_for_its_log_stops_when_told(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(WAIT_S)
+        log = f"nats://127.0.0.1:{silent.getsockname()[1]}"
+        command = [*COMMAND, "serve", "--dir", tmp_path / "broker", "--port", "0", "--log", log]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process, silent.accept()[0]:
+            process.terminate()
+            assert (process.wait(WAIT_S), process.stdout.read()) == (0, b"")
 
 
 def test_serve_warns_at_start_of_a_server_that_may_not_sync(tmp_path):

@@ -31,3 +31,15 @@ async def patiently(
             if error.detail != told:
                 logger.warning("waiting for the log: %s", told := error.detail)
         await asyncio.sleep(_RETRY_S)
+
+
+async def unless(stop: asyncio.Event, waiting: Awaitable[T]) -> T | None:
+    """None if `stop` is set first, which cancels the wait."""
+    work, stopping = asyncio.ensure_future(waiting), asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([work, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        work.cancel()
+        stopping.cancel()
+    await asyncio.wait([work])
+    return None if work.cancelled() else work.result()
