@@ -8,11 +8,10 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from click.testing import CliRunner
 
-from pubsub_cli.attest import attest as command
 from pubsub_proxy.identity import authority
 from pubsub_sgx import AttestationError, CasAttestation, Client, UnavailableError
+from support import in_process
 from support.broker import Broker
 
 KEY = "4sEYzZ"
@@ -63,7 +62,7 @@ def cas(broker, tmp_path, monkeypatch):
 
 
 def attest(*flags):
-    return CliRunner().invoke(command, list(map(str, flags)), catch_exceptions=False)
+    return in_process.run("attest", *flags)
 
 
 def whoami(broker, cas, session="acme/broker", **more):

@@ -1,6 +1,6 @@
 import pytest
 
-from cli import in_process
+from support import in_process
 from support.broker import Broker
 from support.tenant import Tenant
 

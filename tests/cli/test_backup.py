@@ -9,7 +9,6 @@ import tomllib
 
 import pytest
 
-from cli.in_process import run, summary
 from pubsub_proxy.backup import config, folders
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.log.jetstream.store import JetStreamStore
@@ -17,6 +16,7 @@ from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_schemas.errors import Conflict, Invalid, InvalidSetting
 from support.broker import COMMAND, WAIT_S, Broker, refused_stream, wait_until
+from support.in_process import run, summary
 from support.logs import Writer, sql, written
 from support.nats import Nats
 

@@ -1,4 +1,4 @@
-from cli.in_process import run
+from support.in_process import run
 
 
 def test_an_operator_lists_the_matchers_and_cannot_remove_the_last(shared_broker):

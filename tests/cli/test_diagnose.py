@@ -4,7 +4,6 @@ import shlex
 
 import pytest
 
-from cli.in_process import run
 from pubsub_cli.diagnose import as_publisher, as_subscriber
 from pubsub_cli.diagnose.probe import probe
 from pubsub_cli.typed_filters import parse_typed_filter
@@ -13,6 +12,7 @@ from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.times import parse_time
 from support.broker import Broker, lone_matcher
+from support.in_process import run
 from support.tenant import Tenant
 
 TRUCK = {"id": "truck-7", "lat": 51.2, "speed": "63", "price": 900, "cargo": {"temp": 4, "kg": 9}}

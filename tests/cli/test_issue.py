@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.in_process import run
+from support.in_process import run
 
 
 def whoami(broker, credential):

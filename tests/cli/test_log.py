@@ -6,7 +6,6 @@ from contextlib import aclosing
 
 import pytest
 
-from cli.in_process import run, summary
 from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
 from pubsub_proxy.backup.survey import verify
 from pubsub_proxy.folder import Folder
@@ -14,6 +13,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
 from support.broker import Broker, problem, wait_until
+from support.in_process import run, summary
 from support.logs import Writer, sql, written
 from support.nats import Nats
 

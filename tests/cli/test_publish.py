@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from cli.in_process import run
 from pubsub_cli import publish as publishing
 from support.broker import COMMAND
 from support.cases import shared_file
+from support.in_process import run
 
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)

@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from cli.in_process import run
 from pubsub_cli import interpreters
 from pubsub_schemas.json_schemas import json_schema
 from support.broker import COMMAND, Broker
+from support.in_process import run
 
 
 def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):

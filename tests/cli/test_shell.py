@@ -10,10 +10,10 @@ from pathlib import Path
 import click
 import pytest
 
-from cli.in_process import run
 from pubsub_cli.main import cli
 from support.broker import WAIT_S
 from support.cases import ROOT
+from support.in_process import run
 
 MANUAL = (ROOT / "docs/cli.md").read_text()
 

@@ -24,7 +24,7 @@ def test_check(tmp_path):
     assert command_here("check", SUM).stdout == "windowed-sum is valid, and has 1 step.\n"
     (tmp_path / "p.toml").write_text(SUM.read_text().replace('"1s"', '"1 second"'))
     done = command_here("check", tmp_path / "p.toml")
-    assert done.exit_code == 1
+    assert done.status == 1
     assert done.stderr.startswith("Error: step 1 (reduce).window: this is not a duration; ")
 
 
@@ -47,7 +47,7 @@ def test_run_and_verify_on_a_file(tmp_path):
     assert [json.loads(line)["result"] for line in held.stdout.splitlines()] == [1, 2]
     results.write_text(done.stdout.replace("1.5", "2.5"))
     altered = command_here(*verify)
-    assert (altered.exit_code, "altered result" in altered.stderr) == (1, True)
+    assert (altered.status, "altered result" in altered.stderr) == (1, True)
 
 
 def test_verify_fails_on_a_missed_deadline(tmp_path):
@@ -58,7 +58,7 @@ def test_verify_fails_on_a_missed_deadline(tmp_path):
     done = run_command("pipeline", "run", definition, "--input", data, "--audit", audit)
     key = re.search("audit key is (\\w+)", done.stderr)[1]
     done = command_here("verify", definition, "--audit", audit, "--key", key)
-    assert done.exit_code == 1
+    assert done.status == 1
     assert done.stderr == "Error: missed deadline: 20 results, of which the first is result 1\n"
 
 
@@ -75,7 +75,7 @@ def test_verify_passes_neither_another_shard_nor_a_deadline_that_it_cannot_check
     assert "for shard 0/2 alone" in command_here(*verify, "--pccs", "https://localhost:1").stdout
     for flag, problem in [("--shard=1/2", "not of shard"), ("--deadline=1h", "cannot be checked")]:
         done = command_here(*verify, flag)
-        assert (done.exit_code, problem in done.stderr) == (1, True)
+        assert (done.status, problem in done.stderr) == (1, True)
 
 
 def test_a_faulty_input_is_named_by_line(tmp_path):

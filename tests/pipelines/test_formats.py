@@ -1,11 +1,14 @@
 """What format 1 wrote stays readable. The files in `format-1/` are never written again."""
 
+import hashlib
 import re
+import struct
 from pathlib import Path
 
 import pytest
 
 from pubsub_pipelines import Pipeline
+from pubsub_pipelines._audit.records import digest
 from pubsub_pipelines._audit.trail import Signer
 from pubsub_pipelines._audit.verify import verify
 from pubsub_pipelines._columns.batch import Batch
@@ -49,6 +52,12 @@ def test_a_trail():
     results, key = run(PIPELINE, EVENTS).results, Signer(signing_key(KEY)).public_key
     with (FOLDER / "audit").open("rb") as trail:
         assert verify(plan_of(PIPELINE), trail, results, key).has_ended
+
+
+def test_the_digest_of_results_is_over_this_very_text():
+    result = {"z": [1e16, 1e15, 1e-5, 1e-7, -0.0], "a": "é\x1f\n"}
+    text = r'[{"a":"é\u001f\n","z":[1e+16,1000000000000000.0,0.00001,1e-7,-0.0]}]'
+    assert struct.pack("<qq", *digest([result])) == hashlib.sha256(text.encode()).digest()[:16]
 
 
 def test_the_examples_in_the_manual(tmp_path, capsys):

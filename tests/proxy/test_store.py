@@ -194,3 +194,11 @@ async def test_an_interrupted_checkpoint_leaves_a_whole_one(opened):
             assert await store.load_checkpoint() in (old, new)
         await store.save_checkpoint(3, new[:2])
         assert await store.load_checkpoint() == new[:2]
+
+
+@asynchronous
+async def test_sqlite_syncs_each_commit(tmp_path):
+    """Killing a process cannot show it, since the kernel keeps what was written."""
+    async with aclosing(SqliteStore(tmp_path / "log.sqlite")) as store:
+        settings = [store._value(f"PRAGMA {name}") for name in ("synchronous", "fullfsync")]
+        assert (settings, store._database.isolation_level) == ([2, 1], None)  # 2 is FULL.

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from click.testing import CliRunner
-
-from pubsub_cli.pipeline import pipeline as command
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._engine import Engine
 from pubsub_pipelines._worker.sealing import seal, unseal
 from pubsub_schemas.times import SECOND_NS, format_time, parse_time
+from support import in_process
 from support.cases import ROOT
 
 EXAMPLES = ROOT / "pipelines/examples"
@@ -29,7 +27,7 @@ def plan_of(pipeline):
 
 def command_here(*arguments):
     """`pubsub-sgx pipeline`, with no new process. Not for `run`, which changes the process."""
-    return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+    return in_process.run("pipeline", *arguments)
 
 
 def stamp(seconds):

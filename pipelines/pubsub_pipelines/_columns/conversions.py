@@ -15,7 +15,8 @@ from pubsub_schemas.values import Conversion, as_lowercase, as_number
 # A pattern for whole texts, and a kernel for those that fit it.
 Spelling = tuple[str, Callable[[Any], Any]]
 
-_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
+# Only years that 64 bits of nanoseconds hold: older releases of Arrow wrap the others round.
+_TIME = r"(1[7-9]|2[01])\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
 _SPELLINGS: dict[Conversion, Sequence[Spelling]] = {
     as_number: [
         (r"-?(0|[1-9]\d{0,17})", lambda texts: texts.cast(pa.int64())),
@@ -48,7 +49,7 @@ def respell(column: Column, spellings: Sequence[Spelling], plainly: Callable[[An
     converted, left = Column.missing(len(column)), column.present()
     for pattern, kernel in spellings:
         fits = left & as_mask(pc.match_substring_regex(column.texts, f"^(?:{pattern})$"))
-        with suppress(pa.ArrowInvalid):  # A leap second, say, or a year that int64 cannot hold.
+        with suppress(pa.ArrowInvalid):  # A leap second, say.
             if fits.all():
                 return Column(kernel(column.texts))
             rows = np.flatnonzero(fits)
