@@ -29,6 +29,7 @@ from pubsub_proxy.state import commands
 from pubsub_proxy.streaming.streams import StreamRequest
 from pubsub_proxy.web.stream import carry
 from pubsub_schemas import link
+from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.requests import SubscriptionRequest
 from support.broker import WAIT_S
@@ -261,6 +262,15 @@ async def test_no_frame_leaves_once_its_credential_has_ended(rig, reason):
         client.reading.set()
         await until(lambda: client.reason or client.events)
         assert (client.reason, client.events) == (reason, [])
+
+
+@asynchronous
+async def test_no_stream_opens_after_a_block_that_this_proxy_has_not_heard_of(rig):
+    async with rig:
+        broker, other = await rig.broker(shared=True), await rig.broker(shared=True)
+        await other.write(None, partial(commands.block, SHOP.identity.owner, "app"))
+        with pytest.raises(Unauthenticated, match="blocked"):
+            await rig.enter_async_context(broker.streams.open(SHOP, StreamRequest()))
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
