@@ -265,6 +265,14 @@ async def test_no_frame_leaves_once_its_credential_has_ended(rig, reason):
 
 
 @asynchronous
+async def test_a_stream_that_nobody_reads_ends_with_its_credential_too(rig):
+    async with rig:
+        stream = (await rig.client(await rig.broker())).stream
+        stream.credential = replace(SHOP, expires_at_s=1)
+        assert await asyncio.wait_for(stream.closed, WAIT_S) is Close.EXPIRED
+
+
+@asynchronous
 async def test_no_stream_opens_after_a_block_that_this_proxy_has_not_heard_of(rig):
     async with rig:
         broker, other = await rig.broker(shared=True), await rig.broker(shared=True)
