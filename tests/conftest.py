@@ -4,8 +4,11 @@ import signal
 
 import pytest
 
-# A shell's background job ignores SIGINT, and so would the processes that tests send it to.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+# A background job, or one under nohup, ignores these. So would the processes that tests send them
+# to, but a handler is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -17,4 +17,7 @@ def vanish(own):
         pytest.skip("only Linux has socket filters, and says whether a peer answers")
     code = ctypes.create_string_buffer(_DROP)
     program = struct.pack("HP", 1, ctypes.addressof(code))
-    own.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    try:
+        own.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    except PermissionError:
+        pytest.skip("this kernel lets only a privileged user put a filter on a TCP socket")

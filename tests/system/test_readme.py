@@ -57,12 +57,13 @@ def test_each_claim_of_security_names_a_test_that_exists():
         assert f"def {test}(" in (ROOT / "tests" / file).read_text(), test
 
 
-def test_the_demo_works_installed_outside_the_checkout(tmp_path):
+def test_the_demo_works_installed_outside_the_checkout(tmp_path, monkeypatch):
     run(UV, "build", "--quiet", "--out-dir", tmp_path, ROOT)  # By way of the sdist.
     [wheel] = tmp_path.glob("*.whl")
     venv = tmp_path / "venv"
     run(UV, "venv", "--quiet", "--python", sys.executable, venv, cwd=tmp_path)
-    install = UV, "pip", "install", "--no-compile-bytecode", "--python", venv
+    install = UV, "pip", "install", "--python", venv
+    monkeypatch.delenv("UV_COMPILE_BYTECODE", raising=False)  # It would compile far more than runs.
     run(*install, wheel, cwd=tmp_path)
     run(*install, "--dry-run", f"pubsub-sgx[all] @ {wheel.as_uri()}", cwd=tmp_path)
     path = f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"

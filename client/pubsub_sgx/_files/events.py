@@ -10,11 +10,11 @@ from pubsub_sgx._files.json_values import JsonReader
 from pubsub_sgx._files.layout import DELIMITERS, Layout, detect_layout
 from pubsub_sgx._files.options import Options
 from pubsub_sgx._files.tables import TableReader
-from pubsub_sgx._files.text import Text, split_lines
+from pubsub_sgx._files.text import Text, any_run_of, split_lines
 
 # Comments and fences are passed over here, so that the reader can say what is wrong with them.
 _STARTS_AS_JSON = re.compile(
-    r"(?:[\s\x1e]++|(?:#|//|```).*+|/\*(?s:.*?)\*/)*+(?:\{|\[\s*(?:[]\[{]|\Z))"
+    any_run_of(r"[\s\x1e]++", r"(?:#|//|```).*+", r"/\*(?s:.*?)\*/") + r"(?:\{|\[\s*(?:[]\[{]|\Z))"
 )
 _TABLE_SUFFIXES = {".csv", ".tsv", ".tab"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson"}

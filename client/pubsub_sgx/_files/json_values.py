@@ -12,8 +12,8 @@ from pubsub_schemas.errors import InvalidJson
 from pubsub_sgx._files import text
 from pubsub_sgx._files.errors import InvalidFile
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-_TO_BRACKET = re.compile(rf'(?:[^"{{}}\[\]]++|{_STRING})*+')
+_STRING = '"' + text.any_run_of(r'[^"\\\n]++', r"\\.") + '"'
+_TO_BRACKET = re.compile(text.any_run_of(r'[^"{}\[\]]++', _STRING))
 _SCALAR = re.compile(rf'{_STRING}|"[^\n]*|[^\s",{{}}\[\]]+|.', re.DOTALL)
 # Files that were joined with `cat` have a byte-order mark each, and RFC 7464 has separators.
 _BLANKS = re.compile("[ \t\n\ufeff\x1e]*")

@@ -122,6 +122,15 @@ def split_lines(chunks: Iterable[str], skipped: int = 0) -> Iterator[str]:
         yield rest.removeprefix("\ufeff")
 
 
+def any_run_of(*patterns: str) -> str:
+    """A pattern that takes them as often as it can, and keeps no memory for going back.
+
+    Before 3.11.5, Python goes on from wherever the last attempt failed (gh-100061). So the last is
+    one that fails at its start.
+    """
+    return f"(?:{'|'.join(patterns)}|(?!))*+"
+
+
 def too_long(line: int) -> InvalidFile:
     problem = f"what starts here is over {RECORD_CHARS_MAX >> 20} MiB"
     return InvalidFile(f"line {line}", problem, "write one event a line")
