@@ -108,7 +108,7 @@ def test_json_and_typed_constraints_join_in_order():
         ("lon,lat within 1,2,3,4", "lat,lon"),
         ("lat,lon within 1,2,3", "WEST,SOUTH,EAST,NORTH"),
         ('[{"key": "a", "key": "b"}]', "keep one"),
-        ("[" * 5000, "flatten"),
+        ("[" * 5000 + "]" * 5000, "flatten"),
     ],
     ids=lambda text: text[:30],
 )

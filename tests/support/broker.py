@@ -21,6 +21,7 @@ from websockets.sync.client import connect
 
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.identity import Identity
+from support.ports import free_ports
 
 COMMAND = [sys.executable, "-m", "pubsub_cli"]
 WAIT_S = 30  # Only a failing test waits this long.
@@ -50,7 +51,8 @@ def lone_matcher(folder: Path, port=0, stderr: Path | None = None):
     """`pubsub-sgx matcher`, as its process and its address."""
     if not folder.exists():
         Folder(folder).fill()
-    command = [*COMMAND, "matcher", "--dir", folder, "--matcher-listen", f"127.0.0.1:{port}"]
+    address = f"127.0.0.1:{port or free_ports(1)[0]}"
+    command = [*COMMAND, "matcher", "--dir", folder, "--matcher-listen", address]
     with ExitStack() as stack:
         log = stderr and stack.enter_context(stderr.open("a"))
         options = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
@@ -68,7 +70,7 @@ class Broker:
         self.dir = folder / "broker"
         self.ca = self.dir / "ca.pem"
         self.flags = list(flags)
-        self.port = 0
+        [self.port] = free_ports(1)
         self.process = None
         self._stderr = folder / "broker.stderr"
         self._command = command

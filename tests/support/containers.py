@@ -19,7 +19,7 @@ from pathlib import Path
 
 from support.broker import WAIT_S, Caller, wait_until
 from support.cases import ROOT
-from support.nats import free_ports as free_ports
+from support.ports import free_ports
 from support.tools import tool
 
 _FOLDERS = "/opt/pubsub-sgx", "/run/pubsub-sgx/keys", "/var/lib/pubsub-sgx"

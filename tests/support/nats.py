@@ -6,7 +6,6 @@ import json
 import os
 import secrets
 import signal
-import socket
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import httpx
 
 from support.broker import WAIT_S, wait_until
+from support.ports import free_ports
 from support.tools import tool
 
 CONFIGS = Path(__file__).resolve().parents[2] / "nats"
@@ -145,17 +145,3 @@ class Nats:
             return len(self.nodes) == 1 or "leader_since" in cluster
 
         return wait_until(lambda: [node for node in self.nodes if node.running and leads(node)])[0]
-
-
-def free_ports(count):
-    """From below the range that outgoing connections use, so that a restart finds them free."""
-    ports = set()
-    while len(ports) < count:
-        port = 10_000 + secrets.randbelow(20_000)
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
-        ports.add(port)
-    return list(ports)

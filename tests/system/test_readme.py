@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.cases import ROOT
+from support.ports import free_ports
 
 UV = ROOT / ".tools/bin/uv"
 
@@ -24,8 +24,7 @@ def run(*command, **options):
 def test_the_examples_print_what_they_say(tmp_path, page):
     """Runs the page's bash blocks in one shell, on a free port. A comment in braces is output."""
     script = "".join(re.findall(r"```bash\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
+    [port] = map(str, free_ports(1))
     script = re.sub("844[34]", port, re.sub(r"(seq -f \S+) \d+", r"\1 7", script))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path, "PUBSUB_SGX_PORT": port}
