@@ -115,7 +115,7 @@ class Proxy:
                 install = partial(broker.install_listed, self._listed)
                 await patiently(install, _impatience(broker.log.store, stop))
             await _wait_for_matchers(broker, ending)
-            if on_ready is not None:
+            if on_ready is not None and not stop.is_set():
                 on_ready(broker, listener.getsockname()[1])
             with listener.dup() as own:  # The server closes the socket that it is given.
                 async with asyncio.TaskGroup() as ports:

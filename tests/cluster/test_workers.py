@@ -26,6 +26,7 @@ def matcher_flags(tmp_path):
 def proxy(tmp_path, single, matcher_flags):
     flags = *matcher_flags, "--log", single.url, "--workers", "2"
     with Broker(tmp_path, *flags, command="proxy") as broker:
+        assert broker.process.stdout.readline().startswith("Ready")  # The second worker's.
         yield broker
     for worker in workers(broker):
         worker.kill()
