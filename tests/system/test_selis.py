@@ -281,10 +281,10 @@ def test_a_reader_that_pauses_past_retention_is_cut_off_and_skips_nothing(tmp_pa
         desk = broker.caller_with(token)
         with Selis(broker) as selis:
             opened, numbers = connected(selis, token, "slow", "frames"), []
-            first = desk.publish({"n": 0})["cursor"]
-            for start in range(1, 301, 5):
-                desk.publish([{"n": n, "pad": "x" * 100_000} for n in range(start, start + 5)])
-            desk.stream(after=first).gap()
+            events = [{"n": n, "pad": "x" * 100_000} for n in range(300)]
+            cursors = [desk.publish(events[n : n + 5])["cursor"] for n in range(0, 300, 5)]
+            # Not just any trim: an early one drops only what the sockets' buffers already hold.
+            wait_until(lambda: desk.stream(after=cursors[-5]).frame()["type"] == "gap")
             with pytest.raises(ConnectionClosed, match="4410"):
                 numbers.extend(json.loads(line)["n"] for line in iter(opened.line, None))
             assert numbers == list(range(len(numbers)))
