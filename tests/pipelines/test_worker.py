@@ -269,9 +269,9 @@ def test_events_that_retention_dropped_are_not_lost_in_silence(tmp_path, caplog)
         with org.serving(COPY):
             org.gateway.publish({"n": 0})
             org.listen().take(1)
-        for number in range(1, 9):
-            org.gateway.publish({"n": number, "padding": "x" * 2**17})
-        wait_until(lambda: org.gateway.stream(subscription="out").frame()["type"] == "gap")
+        unread = [org.gateway.publish({"n": n, "padding": "x" * 2**17}) for n in range(1, 9)]
+        start = {"subscription": "out", "after": unread[0]["cursor"]}
+        wait_until(lambda: org.gateway.stream(**start).frame()["type"] == "gap")
         assert org.serve(COPY, 2).counts["events"] < 9
     assert "results may be incomplete" in caplog.text
     with (org.state / "audit").open("rb") as trail, pytest.raises(PipelineError, match="unread"):
