@@ -15,15 +15,14 @@ TEXT = "ab" * 250_000
 
 
 def subscribe_costly(caller, count):
-    for start in range(0, count, 20_000):
-        numbers = range(start, min(count, start + 20_000))
-        costly = [{"filter": [rule("text", "contains", f"ab{i}")]} for i in numbers]
-        caller.ok("POST", "/v1/subscriptions:batch", {"subscriptions": costly})
+    costly = [{"filter": [rule("text", "contains", f"ab{i}")]} for i in range(count)]
+    caller.ok("POST", "/v1/subscriptions:batch", {"subscriptions": costly})
 
 
 def test_filters_that_take_too_long_on_one_event_close_only_their_org(broker):
     hog, desk = broker.caller("hog", "greedy"), broker.caller("desk", "acme")
-    subscribe_costly(hog, 100_000)
+    # Far over the limit on a long text, and far under it on a small event, even on a slow machine.
+    subscribe_costly(hog, 5_000)
     hog.subscribe([rule("n", "ge", 0)])
     desk.subscribe()
     costly, quiet = hog.stream(), desk.stream()
