@@ -123,7 +123,8 @@ class Proxy:
                     if selis is not None:
                         ports.create_task(self._selis.serve_until(ending, selis, broker, capacity))
             with suppress(TimeoutError, Unavailable):
-                await asyncio.wait_for(broker.streams.presence.leave(), _LEAVE_TIMEOUT_S)
+                async with asyncio.timeout(_LEAVE_TIMEOUT_S):
+                    await broker.streams.presence.leave()
             for task in background:
                 task.cancel()
 

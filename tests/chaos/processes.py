@@ -73,7 +73,8 @@ class Role:
             )
         line = b""
         with suppress(TimeoutError):
-            line = await asyncio.wait_for(self._process.stdout.readline(), _START_TIMEOUT_S)
+            async with asyncio.timeout(_START_TIMEOUT_S):
+                line = await self._process.stdout.readline()
         if not line:
             await self.end()
             raise Crashed(f"{self.name} did not start: {self.last_words()}")
@@ -87,7 +88,8 @@ class Role:
         try:
             with suppress(ProcessLookupError):
                 process.send_signal(how)
-            await asyncio.wait_for(process.wait(), _START_TIMEOUT_S)
+            async with asyncio.timeout(_START_TIMEOUT_S):
+                await process.wait()
         finally:
             self.relay.target_port = None  # Anything may take that port next.
             with suppress(ProcessLookupError):

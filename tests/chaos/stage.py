@@ -61,7 +61,8 @@ class Stage:
 
     async def goes_on_after(self, pause_s):
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.ending.wait(), pause_s)
+            async with asyncio.timeout(pause_s):
+                await self.ending.wait()
         return not self.ending.is_set()
 
     async def attempt(self, identity, proxy, method, path, *, timeout_s=30, key=None, **options):

@@ -269,7 +269,8 @@ async def test_a_stream_that_nobody_reads_ends_with_its_credential_too(rig):
     async with rig:
         stream = (await rig.client(await rig.broker())).stream
         stream.credential = replace(SHOP, expires_at_s=1)
-        assert await asyncio.wait_for(stream.closed, WAIT_S) is Close.EXPIRED
+        async with asyncio.timeout(WAIT_S):
+            assert await stream.closed is Close.EXPIRED
 
 
 @asynchronous

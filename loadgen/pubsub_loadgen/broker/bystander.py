@@ -62,7 +62,8 @@ class Bystander:
         if not self._asking.is_closing():
             self._asking.write(b"\n")
         try:
-            line = await asyncio.wait_for(self._answers.readline(), _LAP_END_S)
+            async with asyncio.timeout(_LAP_END_S):
+                line = await self._answers.readline()
         except TimeoutError:
             raise WrongDelivery(f"the quiet org lacked an event after {_LAP_END_S} s") from None
         answer = orjson.loads(line or b'"its process ended"')

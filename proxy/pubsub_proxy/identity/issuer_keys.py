@@ -70,7 +70,8 @@ class IssuerKeys:
                         fetched.set_result(is_fresh)
             await asyncio.sleep(PAUSE_S)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), REFRESH_S if is_fresh else _RETRY_S)
+                async with asyncio.timeout(REFRESH_S if is_fresh else _RETRY_S):
+                    await self._wanted.wait()
 
     async def _update(self) -> bool:
         place, before = self.issuer.place, self._fault

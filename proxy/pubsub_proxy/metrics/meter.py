@@ -58,7 +58,8 @@ class Meter:
 
     async def _reaches_log(self) -> bool:
         try:
-            await asyncio.wait_for(self._broker.ledger.catch_up(), _LOG_TIMEOUT_S)
+            async with asyncio.timeout(_LOG_TIMEOUT_S):
+                await self._broker.ledger.catch_up()
         except (TimeoutError, Unavailable):
             return False
         return True

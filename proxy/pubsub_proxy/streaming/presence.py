@@ -75,7 +75,8 @@ class Presence:
                 await self._announce()
                 await self._release_for_the_silent()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), PERIOD_S)
+                async with asyncio.timeout(PERIOD_S):
+                    await self._changed.wait()
 
     async def leave(self) -> None:
         """Saves the standbys on other proxies their wait."""

@@ -211,7 +211,8 @@ class Streams:
     async def _watch_head(self) -> NoReturn:
         while True:
             try:
-                await asyncio.wait_for(self._confirm_head(), _UNCONFIRMED_MAX_S - 1)
+                async with asyncio.timeout(_UNCONFIRMED_MAX_S - 1):
+                    await self._confirm_head()
                 await asyncio.sleep(1)
             except TimeoutError:
                 for stream in list(self._router.streams):

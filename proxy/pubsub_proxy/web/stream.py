@@ -115,7 +115,8 @@ async def _write(
 async def _stand_by(opened: Opened, carrier: Carrier) -> None:
     while not opened.active.is_set():
         try:
-            await asyncio.wait_for(opened.active.wait(), QUIET_S)
+            async with asyncio.timeout(QUIET_S):
+                await opened.active.wait()
         except TimeoutError:
             await carrier.send(STANDBY_FRAME)
 

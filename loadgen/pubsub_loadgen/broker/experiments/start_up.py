@@ -105,7 +105,8 @@ async def _start(folder: Folder, case: _Case, cursor: str) -> float:
         took_s = perf_counter() - start_s
         async with await open_stream(server.port, tls, query=query) as stream:
             try:
-                got = await asyncio.wait_for(next_events(stream), _CHECK_S)
+                async with asyncio.timeout(_CHECK_S):
+                    got = await next_events(stream)
             except TimeoutError:
                 got = []
     if [each["data"] for each in got] != [_LAST_EVENT]:
