@@ -148,7 +148,7 @@ class Connection:
                 logger.warning("NATS denies this user a subject; see docs/cluster.md for the list")
 
         try:
-            async with asyncio.timeout(_CONNECT_S):
+            async with asyncio.timeout(_CONNECT_S), _heeding_cancellation():
                 await client.connect(
                     f"nats://{server.address}",
                     name="pubsub-sgx",
@@ -187,6 +187,16 @@ class _Replies:
         if message.headers and message.headers.get("Status") == "503":
             raise ConnectionError("no server is in charge of the stream")
         return message
+
+
+@asynccontextmanager
+async def _heeding_cancellation() -> AsyncIterator[None]:
+    """nats-py connects with `asyncio.wait_for`, which can swallow one before Python 3.12."""
+    try:
+        yield
+    finally:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
 
 async def _subscribe(client: Client, subject: str, listener: Callable[[Msg], None]) -> None:
