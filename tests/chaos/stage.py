@@ -6,7 +6,6 @@ import asyncio
 import ssl
 import time
 from collections import deque
-from contextlib import suppress
 from functools import cache
 from random import Random
 
@@ -16,6 +15,7 @@ from websockets.asyncio.client import connect
 from chaos.history import History, Violation
 from chaos.relay import small_socket
 from pubsub_proxy.log.cursors import Cursors
+from pubsub_proxy.waiting import wait_at_most
 
 TRY_LATER = (429, 503)
 
@@ -60,10 +60,7 @@ class Stage:
         return self._cursors.decode(cursor, "cursor").position
 
     async def goes_on_after(self, pause_s):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause_s):
-                await self.ending.wait()
-        return not self.ending.is_set()
+        return not await wait_at_most(pause_s, self.ending)
 
     async def attempt(self, identity, proxy, method, path, *, timeout_s=30, key=None, **options):
         """The answer, or None if the caller is to try again."""

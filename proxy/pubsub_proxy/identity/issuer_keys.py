@@ -13,6 +13,7 @@ import httpx
 
 from pubsub_proxy.identity.issuer_tokens import Keys, usable_keys
 from pubsub_proxy.identity.issuers import Issuer
+from pubsub_proxy.waiting import wait_at_most
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidJson, Unavailable, describe_bug
 from pubsub_schemas.limits import KIB
@@ -69,9 +70,7 @@ class IssuerKeys:
                     if not fetched.done():
                         fetched.set_result(is_fresh)
             await asyncio.sleep(PAUSE_S)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_S if is_fresh else _RETRY_S):
-                    await self._wanted.wait()
+            await wait_at_most(REFRESH_S if is_fresh else _RETRY_S, self._wanted)
 
     async def _update(self) -> bool:
         place, before = self.issuer.place, self._fault

@@ -20,6 +20,7 @@ from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.ledger import Ledger
 from pubsub_proxy.state.model import CONSUMER, Hold, HoldsReleased
 from pubsub_proxy.state.state import State
+from pubsub_proxy.waiting import wait_at_most
 from pubsub_schemas.errors import Unavailable
 
 PERIOD_S = 0.25
@@ -74,9 +75,7 @@ class Presence:
             with suppress(Unavailable):  # The ledger has logged it.
                 await self._announce()
                 await self._release_for_the_silent()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(PERIOD_S):
-                    await self._changed.wait()
+            await wait_at_most(PERIOD_S, self._changed)
 
     async def leave(self) -> None:
         """Saves the standbys on other proxies their wait."""

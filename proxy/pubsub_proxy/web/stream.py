@@ -14,6 +14,7 @@ from pubsub_proxy.routing.router import QUIET_S
 from pubsub_proxy.routing.stream import Close, Stream
 from pubsub_proxy.streaming.consumers import consumer_id
 from pubsub_proxy.streaming.streams import Opened, StreamRequest
+from pubsub_proxy.waiting import wait_at_most
 from pubsub_proxy.web.connection import Connection
 from pubsub_proxy.web.replies import log_bug
 from pubsub_proxy.web.request import Query
@@ -113,12 +114,8 @@ async def _write(
 
 
 async def _stand_by(opened: Opened, carrier: Carrier) -> None:
-    while not opened.active.is_set():
-        try:
-            async with asyncio.timeout(QUIET_S):
-                await opened.active.wait()
-        except TimeoutError:
-            await carrier.send(STANDBY_FRAME)
+    while not await wait_at_most(QUIET_S, opened.active):
+        await carrier.send(STANDBY_FRAME)
 
 
 async def _listen(broker: Broker, opened: Opened, carrier: Carrier) -> None:

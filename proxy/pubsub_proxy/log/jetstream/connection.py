@@ -22,6 +22,7 @@ from nats.errors import SecureConnWantedError
 
 from pubsub_proxy.log.jetstream.access import Server
 from pubsub_proxy.log.store import StoreFailed
+from pubsub_proxy.waiting import wait_at_most
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB, MIB
 
@@ -107,9 +108,7 @@ class Connection:
             # `closed_cb` is not called while a stopped server leaves our last bytes unread.
             while self._client.is_connected:
                 self._broken.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_PING_S / 4):
-                        await self._broken.wait()
+                await wait_at_most(_PING_S / 4, self._broken)
             logger.warning("lost the connection to NATS at %s", self._servers[-1].address)
             for queue in self._replies.values():
                 if not queue.full():

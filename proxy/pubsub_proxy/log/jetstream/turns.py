@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from pubsub_proxy.log.jetstream.rota import SILENCE_S, Rota
 from pubsub_proxy.log.jetstream.tail import Tail
+from pubsub_proxy.waiting import wait_at_most
 
 _REPEAT_S = SILENCE_S / 4
 _GRACE_S = 0.005  # For a caller that took the turn to start using it.
@@ -58,7 +59,7 @@ class Turns:
                 if now_s >= asked_s + _REPEAT_S:
                     asked_s = now_s
                     await self._notify(f"want {rota.me} {rota.losses}")
-                await _wait(self._news, min(wait_s, _REPEAT_S))
+                await wait_at_most(min(wait_s, _REPEAT_S), self._news)
             if not rota.mine:
                 await self._give(rota.me)
             self._unused, self._keep_until_s = True, time.monotonic() + _GRACE_S
@@ -109,9 +110,9 @@ class Turns:
             elif self._working:
                 if time.monotonic() >= self._shown_s + _REPEAT_S:
                     await self._give(rota.me)
-                await _wait(self._duty, _REPEAT_S)
+                await wait_at_most(_REPEAT_S, self._duty)
             elif self._unused and (left_s := self._keep_until_s - time.monotonic()) > 0:
-                await _wait(self._duty, left_s)
+                await wait_at_most(left_s, self._duty)
             else:
                 await self._give(rota.successor)
 
@@ -133,10 +134,3 @@ class Turns:
     async def _notify(self, notice: str) -> None:
         with suppress(ConnectionError):
             await self._send(notice.encode())
-
-
-async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await event.wait()
-    return event.is_set()
