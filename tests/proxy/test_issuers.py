@@ -74,6 +74,23 @@ def test_a_mapping_names_the_claims_and_the_values_that_count(sso):
 
 
 @pytest.mark.parametrize(
+    ("allowed", "groups"),
+    [
+        ([], set()),
+        ({}, set()),
+        (["ops", "other"], {"ops"}),
+        (["ops%2Fnight", "a%2Fb"], {"ops%2Fnight"}),
+        ({"night": ["/ops/night"], "day": ["/ops/day"]}, {"night"}),
+        ({"staff": ["ops"], "odd": ["a%2Fb"], "even": ["a/b"]}, {"staff", "odd"}),
+        ({"customers": ["*"]}, {"customers"}),
+    ],
+)
+def test_a_token_gets_only_the_groups_that_its_entry_allows(sso, allowed, groups):
+    token = sso.token(groups=["/ops", "/ops/night", "a%2Fb", "premium", "*"])
+    assert read(sso, token, groups=allowed).groups == groups
+
+
+@pytest.mark.parametrize(
     ("claim", "org"),
     [
         ("acme", "acme"),
@@ -204,6 +221,9 @@ def test_keys_that_are_not_for_verifying_are_left_out():
         ({"orgs": ["*"]}, "orgs: a name holds"),
         ({"roles": ["root"]}, "unknown role"),
         ({"roles": {"publish": "*"}}, "not a list or a table"),
+        ({"groups": ["*"]}, "groups: a name holds"),
+        ({"groups": {"/ops": ["ops"]}}, "groups: a name holds"),
+        ({"groups": "ops"}, "groups: this is not a list or a table"),
         ({"name_from": "a..b"}, "name_from: the path is invalid"),
         ({"ca": "missing.pem"}, "cannot read the file"),
         ({"ca": "-----BEGIN CERTIFICATE-----"}, "no readable certificate"),

@@ -7,6 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from pubsub_proxy.identity.certificates import read_certificate
+from pubsub_proxy.identity.mapping import may_state_any_group
 from pubsub_proxy.identity.outside_cas import check_apart, parse_client_cas
 from pubsub_proxy.settings import Settings
 from pubsub_schemas.errors import InvalidSetting, Unauthenticated
@@ -47,6 +48,27 @@ def test_a_mapping_takes_a_companys_certificates_as_they_are():
     roles = frozenset({"publish", "subscribe"})
     expected = Identity("acme", "spiffe%3A%2F%2Facme%2Ftruck", frozenset({"Telematics"}), roles)
     assert read(leaf, settings).identity == expected
+
+
+@pytest.mark.parametrize(
+    ("allowed", "groups"),
+    [([], set()), (["Sales"], {"Sales"}), ({"customers": ["*"], "vip": ["Board"]}, {"customers"})],
+)
+def test_a_certificate_gets_only_the_groups_that_its_entry_allows(allowed, groups):
+    leaf = certify("CN=a,OU=premium,OU=vip,OU=Sales,OU=role:publish", CA)
+    identity = read(leaf, entry(groups=allowed)).identity
+    assert (identity.groups, identity.roles) == (groups, {"publish"})
+
+
+@pytest.mark.parametrize("setting", ["client_cas", "issuers"])
+def test_an_entry_without_groups_may_state_any_for_its_own_orgs(setting):
+    def verdicts(*entries):
+        settings = Settings(**{setting: entries})
+        return [may_state_any_group(settings, org) for org in ("acme", "shop", None)]
+
+    assert verdicts() == verdicts(entry(groups=[])) == [False, False, False]
+    assert verdicts(entry(groups=["a"]), entry()) == [True, False, True]
+    assert verdicts(entry(orgs={"shop": ["acme"]})) == [False, True, True]
 
 
 @pytest.mark.parametrize("subject", ["CN=a,O=rival", "O=acme", "CN=a,CN=b,O=acme"])

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pubsub_proxy.identity.credential import invalid_credential
+from pubsub_proxy.settings import Settings
 from pubsub_schemas.errors import Invalid, InvalidSetting, Unauthenticated
 from pubsub_schemas.identity import ROLES, Identity, check_name
 
 Source = TypeVar("Source")  # A place in a credential: a claim's path, or a certificate's attribute.
 
+_SOURCE_FIELDS = ("org_from", "name_from", "groups_from", "roles_from")
 REQUIRED = ("orgs", "roles")
-OPTIONAL = ("org_from", "name_from", "groups_from", "roles_from")
+OPTIONAL = ("groups", *_SOURCE_FIELDS)
 
 _ANYONE = "*"
 # `%` is among them, so that two names never become one.
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/:*"}
 
-_Grants = dict[str, frozenset[str]]  # Each org or role, with the values that lead to it.
+_Grants = dict[str, frozenset[str]]  # Each org, role or group, with the values that lead to it.
 
 
 class Sources(NamedTuple, Generic[Source]):
@@ -35,6 +36,7 @@ class Mapping(Generic[Source]):
     sources: Sources[Source]
     orgs: _Grants
     roles: _Grants
+    groups: _Grants | None  # None if a credential gets whatever groups it states.
     implied_org: str | None  # That of a credential which states none.
     role_prefix: str
 
@@ -46,13 +48,27 @@ class Mapping(Generic[Source]):
         if len(orgs) != 1:
             count = "several" if orgs else "none"
             raise _unmapped(f"names {count} of the orgs that its issuer is trusted for", "org_from")
-        if len(names) != 1 or not (name := _as_name(names[0])):
+        if len(names) != 1 or not _is_name(name := names[0].translate(_ESCAPES)):
             raise _unmapped("does not hold exactly one usable name", "name_from")
+        return Identity(min(orgs), name, self._groups(groups), _granted(self.roles, roles))
+
+    def _groups(self, stated: list[str]) -> frozenset[str]:
+        if self.groups is not None:
+            return _granted(self.groups, map(_group_name, stated))
         if self.role_prefix:
-            groups = [group for group in groups if not group.startswith(self.role_prefix)]
-        # Keycloak writes a group as a path. A group only ever adds rights, so one may be left out.
-        usable = filter(None, (_as_name(group.removeprefix("/")) for group in groups))
-        return Identity(min(orgs), name, frozenset(usable), _granted(self.roles, roles))
+            stated = [group for group in stated if not group.startswith(self.role_prefix)]
+        # A group only ever adds rights, so it is safe to leave out one whose name is unusable.
+        return frozenset(filter(_is_name, map(_group_name, stated)))
+
+
+def may_state_any_group(settings: Settings, org: str | None) -> bool:
+    """Whether an outside CA or issuer is free to put members of `org` into any group.
+
+    With None, whether that is so for any org. The settings must have passed `parse_mapping`, as
+    those of a running proxy have.
+    """
+    entries = *settings.issuers, *settings.client_cas
+    return any("groups" not in each and (org is None or org in each["orgs"]) for each in entries)
 
 
 def parse_mapping(
@@ -71,10 +87,12 @@ def parse_mapping(
         raise InvalidSetting(f"{place}.roles", "unknown role", f"use {', '.join(sorted(ROLES))}")
     sources = (
         parse_source(text_of(table, name, place), f"{place}.{name}") if name in table else default
-        for name, default in zip(OPTIONAL, defaults, strict=True)
+        for name, default in zip(_SOURCE_FIELDS, defaults, strict=True)
     )
     is_implied = len(orgs) == 1 and isinstance(table["orgs"], list) and "org_from" not in table
-    return Mapping(Sources(*sources), orgs, roles, min(orgs) if is_implied else None, role_prefix)
+    implied_org = min(orgs) if is_implied else None
+    groups = _group_grants(table["groups"], f"{place}.groups") if "groups" in table else None
+    return Mapping(Sources(*sources), orgs, roles, groups, implied_org, role_prefix)
 
 
 def text_of(table: dict[str, Any], name: str, place: str) -> str:
@@ -96,15 +114,36 @@ def _grants(value: Any, place: str, prefix: str) -> _Grants:
     raise InvalidSetting(place, "this is not a list or a table of names", fix)
 
 
-def _granted(grants: _Grants, stated: list[str]) -> frozenset[str]:
+def _group_grants(value: Any, place: str) -> _Grants:
+    """Unlike `orgs` and `roles`, this may be empty: the entry then gives no group at all."""
+    grants = {} if value in ([], {}) else _grants(value, place, "")
+    for group in grants:
+        check_name(group, place, InvalidSetting)
+    if isinstance(value, list):
+        return grants
+    # A table's values are written as credentials state them, so they are converted likewise.
+    return {
+        group: frozenset(each if each == _ANYONE else _group_name(each) for each in values)
+        for group, values in grants.items()
+    }
+
+
+def _granted(grants: _Grants, stated: Iterable[str]) -> frozenset[str]:
     held = {_ANYONE, *stated}
     return frozenset(name for name, values in grants.items() if not values.isdisjoint(held))
 
 
-def _as_name(text: str) -> str | None:
-    with suppress(Invalid):
-        return check_name(text.translate(_ESCAPES), "name")
-    return None
+def _group_name(stated: str) -> str:
+    """Keycloak writes a group as a path, such as `/ops`."""
+    return stated.removeprefix("/").translate(_ESCAPES)
+
+
+def _is_name(text: str) -> bool:
+    try:
+        check_name(text, "name")
+    except Invalid:
+        return False
+    return True
 
 
 def _unmapped(problem: str, setting: str) -> Unauthenticated:
