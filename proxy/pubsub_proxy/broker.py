@@ -10,7 +10,7 @@ import hashlib
 import secrets
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,6 +29,7 @@ from pubsub_proxy.state import commands, upkeep
 from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.ledger import Command, Ledger
 from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
+from pubsub_proxy.state.preconditions import Guard, guarded
 from pubsub_proxy.state.receipts import Receipt
 from pubsub_proxy.state.state import State
 from pubsub_proxy.streaming.streams import Streams
@@ -115,7 +116,10 @@ class Broker:
         return query(self.state)
 
     async def put_subscriptions(
-        self, credential: Credential, requests: list[SubscriptionRequest]
+        self,
+        credential: Credential,
+        requests: list[SubscriptionRequest],
+        guards: Sequence[Guard] = (),
     ) -> list[tuple[Subscription, bool]]:
         """Each subscription, and whether it is new."""
         if credential.identity.anonymous:
@@ -123,7 +127,7 @@ class Broker:
             requests = [r._replace(ttl_s=min(r.ttl_s or longest_s, longest_s)) for r in requests]
         by_id = {request.id or new_id(): request for request in requests}
         command = partial(commands.put_subscriptions, credential.identity.owner, by_id)
-        return await self.write(credential, command)
+        return await self.write(credential, partial(guarded, guards, command))
 
     def _follow(self, record: Record, changes: list[Change]) -> None:
         self.router.follow(changes)

@@ -40,3 +40,16 @@ def check_object(
         if name not in value:
             raise error(member(place, name), "this field is missing", "add it")
     return value
+
+
+def take_answer_fields(document: object, informative: Sequence[str] = ()) -> object:
+    """Removes what the broker adds to an item in an answer, so that the answer can be put back.
+
+    Gives its `etag`, which is a precondition of the write, or None. Its `warnings`, and the fields
+    named as `informative`, mean nothing in a request.
+    """
+    if not isinstance(document, dict):
+        return None
+    for name in ("warnings", *informative):
+        document.pop(name, None)
+    return document.pop("etag", None)

@@ -96,6 +96,11 @@ class ForeignCursor(Conflict):
     code = "foreign_cursor"
 
 
+class PreconditionFailed(BrokerError):
+    status = 412
+    code = "precondition_failed"
+
+
 class TooLarge(BrokerError):
     status = 413
     code = "too_large"

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from pubsub_schemas import strict_json
-from pubsub_schemas.documents import check_object, member
+from pubsub_schemas.documents import check_object, member, take_answer_fields
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.limits import Limits
@@ -14,6 +14,7 @@ from pubsub_schemas.limits import Limits
 ID_GRAMMAR = r"[A-Za-z0-9._~-]{1,128}"
 STARTS = ("now", "earliest")
 TTL_MAX_S = 10**9
+INFORMATIVE_FIELDS = ("stream", "partition", "matcher")  # An answer has them.
 
 _ID = re.compile(ID_GRAMMAR)
 
@@ -23,6 +24,7 @@ class SubscriptionRequest(NamedTuple):
     filter: str  # valid, as compact JSON
     earliest: bool
     ttl_s: float | None
+    etag: object = None  # As the body gave it, unchecked.
 
 
 def check_id(value: object, place: str) -> str:
@@ -55,6 +57,7 @@ def parse_subscription_batch(document: Any, limits: Limits) -> list[Subscription
 def _subscription(
     document: Any, limits: Limits, place: str, optional: list[str]
 ) -> SubscriptionRequest:
+    etag = take_answer_fields(document, INFORMATIVE_FIELDS)
     check_object(document, place, ["filter"], optional)
     parse_filter(document["filter"], limits, member(place, "filter"))
     start, ttl_s = document.get("start", "now"), document.get("ttl_s")
@@ -71,4 +74,5 @@ def _subscription(
         strict_json.dumps(document["filter"]),
         start == "earliest",
         ttl_s,
+        etag,
     )

@@ -16,7 +16,8 @@ PREFLIGHT_HEADERS: Headers = [
     (b"access-control-allow-methods", b"GET, POST, PUT, DELETE"),
     (
         b"access-control-allow-headers",
-        b"Authorization, Content-Encoding, Content-Type, Idempotency-Key, Last-Event-ID",
+        b"Authorization, Content-Encoding, Content-Type, Idempotency-Key, If-Match, "
+        b"If-None-Match, Last-Event-ID",
     ),
     (b"access-control-max-age", b"600"),
 ]
@@ -48,7 +49,7 @@ class Origins:
         return [
             (b"access-control-allow-origin", origin),
             (b"access-control-allow-credentials", b"true"),
-            (b"access-control-expose-headers", b"Location, Retry-After"),
+            (b"access-control-expose-headers", b"ETag, Location, Retry-After"),
             (b"vary", b"Origin"),
         ]
 

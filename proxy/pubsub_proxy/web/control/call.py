@@ -54,6 +54,13 @@ class Call:
     def document(self) -> Any:
         return strict_json.loads(self.body)
 
+    def flag(self, name: str) -> bool:
+        """A query parameter that is `true` or `false`, and false if it is not given."""
+        value = self.query.one(name)
+        if value not in (None, "true", "false"):
+            raise Invalid(name, "this is not a flag", "give true or false")
+        return value == "true"
+
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
@@ -90,8 +97,11 @@ def begin(
     return call
 
 
-def answer(document: object, status: int = 200, location: str | None = None) -> Response:
-    headers = {"Cache-Control": "no-store", **({"Location": location} if location else {})}
+def answer(
+    document: object, status: int = 200, location: str | None = None, etag: str | None = None
+) -> Response:
+    given = {"Cache-Control": "no-store", "Location": location, "ETag": etag}
+    headers = {name: value for name, value in given.items() if value is not None}
     return Response(orjson.dumps(document), status, headers, content_type="application/json")
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from functools import partial
 
-import orjson
 from flask import Blueprint, Response
 
 from pubsub_policy.policies import normalize
 from pubsub_proxy.broker import new_id
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import LISTED_PREFIX, StoredPolicy
-from pubsub_proxy.web.control.call import PAGING, Call, answer, begin, no_content
+from pubsub_proxy.state.preconditions import guarded, policy_etag
+from pubsub_proxy.web.control.call import PAGING, Call, begin
+from pubsub_proxy.web.control.resources import WITH_ETAG, Resources, take_id
+from pubsub_schemas.documents import take_answer_fields
 from pubsub_schemas.errors import Forbidden, InvalidPolicy
 from pubsub_schemas.requests import check_id
 
@@ -20,41 +22,46 @@ routes = Blueprint("policies", __name__, url_prefix="/v1/policies")
 
 @routes.post("")
 def create() -> Response:
-    return _put(begin("grant"), new_id())
+    return _put(begin("grant", parameters=WITH_ETAG), new_id())
 
 
 @routes.put("/<path:policy_id>")
 def put(policy_id: str) -> Response:
-    return _put(begin("grant"), check_id(_unlisted(policy_id), "id"))
+    return _put(begin("grant", parameters=WITH_ETAG), check_id(_unlisted(policy_id), "id"))
 
 
 @routes.get("")
 def list_own() -> Response:
-    call = begin("grant", parameters=PAGING)
-    return call.page(lambda state: state.policies(call.owner.org).values(), _show)
+    call = begin("grant", parameters=PAGING + WITH_ETAG)
+    return _policies(call).page(lambda state: state.policies(call.owner.org).values())
 
 
 @routes.get("/<path:policy_id>")
 def get(policy_id: str) -> Response:
-    call = begin("grant")
-    return answer(_show(call.read(lambda state: state.policy(call.owner.org, policy_id))))
+    return _policies(begin("grant", parameters=WITH_ETAG)).get(policy_id)
 
 
 @routes.delete("/<path:policy_id>")
 def delete(policy_id: str) -> Response:
     call = begin("grant")
-    call.write(partial(commands.delete_policy, call.owner, _unlisted(policy_id)))
-    return no_content()
+    command = partial(commands.delete_policy, call.owner, _unlisted(policy_id))
+    return _policies(call).delete(policy_id, command)
 
 
 def _put(call: Call, policy_id: str) -> Response:
-    document = call.document()
-    # What a read gave can be put back as it is.
-    if isinstance(document, dict) and document.pop("id", policy_id) != policy_id:
-        raise InvalidPolicy("id", "it is not the id in the path", "PUT to that id, or leave it out")
+    policies, document = _policies(call), call.document()
+    take_id(document, policy_id, InvalidPolicy)
+    guard = policies.put_guard(policy_id, take_answer_fields(document))
     normal = normalize(document, call.owner.org, call.settings)
-    policy, is_new = call.write(partial(commands.put_policy, call.owner, policy_id, normal))
-    return answer(_show(policy), 201 if is_new else 200, f"/v1/policies/{policy.id}")
+    command = partial(commands.put_policy, call.owner, policy_id, normal)
+    policy, is_new = call.write(partial(guarded, [guard], command))
+    return policies.put_answer(policy, is_new, f"/v1/policies/{policy.id}")
+
+
+def _policies(call: Call) -> Resources[StoredPolicy]:
+    return Resources(
+        call, "policy", lambda state, each: state.policy(call.owner.org, each), policy_etag, _show
+    )
 
 
 def _unlisted(policy_id: str) -> str:
@@ -65,5 +72,5 @@ def _unlisted(policy_id: str) -> str:
     return policy_id
 
 
-def _show(policy: StoredPolicy) -> orjson.Fragment:
-    return orjson.Fragment(f'{{"id":"{policy.id}",{policy.document[1:]}')
+def _show(policy: StoredPolicy) -> bytes:
+    return f'{{"id":"{policy.id}",{policy.document[1:]}'.encode()
