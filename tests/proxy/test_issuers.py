@@ -25,6 +25,7 @@ from pubsub_schemas.identity import Identity
 from support.companies import DISCOVERY, KEY_SET, Issuer, jwk, new_rsa_key, pem
 
 OTHER_KEY = new_rsa_key()
+EMAIL = "ann@acme.example"
 
 
 @pytest.fixture(scope="module")
@@ -155,11 +156,73 @@ def test_an_issuers_clock_may_be_a_little_ahead(sso):
     assert read(sso, sso.token(iat=ahead_s, nbf=ahead_s)).name == "ann"
 
 
-def test_an_email_is_a_name_only_once_verified(sso):
-    email = {"email": "ann@acme.example"}
-    assert read(sso, sso.token(**email, email_verified=True), name_from="email").name[:4] == "ann@"
-    with pytest.raises(Unauthenticated, match="not verified"):
-        read(sso, sso.token(**email, email_verified=False), name_from="email")
+@pytest.mark.parametrize("claim", ["email_verified", "xms_edov"])
+@pytest.mark.parametrize("value", [True, "true", "True", "1"])
+def test_an_email_that_its_issuer_confirms_is_a_name(sso, claim, value):
+    assert read(sso, sso.token(email=EMAIL, **{claim: value}), name_from="email").name == EMAIL
+
+
+@pytest.mark.parametrize("assume_verified", [False, True])
+@pytest.mark.parametrize(
+    "claims",
+    [
+        *({"email_verified": value} for value in (False, "false", "", 0, [True], "yes")),
+        {"xms_edov": False},
+        {"xms_edov": "0"},
+        {"email_verified": True, "xms_edov": False},
+    ],
+    ids=str,
+)
+def test_an_email_that_its_issuer_doubts_is_never_a_name(sso, claims, assume_verified):
+    token = sso.token(email=EMAIL, **claims)
+    with pytest.raises(Unauthenticated, match="email is not verified"):
+        read(sso, token, name_from="email", assume_verified=assume_verified)
+
+
+@pytest.mark.parametrize("claim", ["email", "phone_number"])
+@pytest.mark.parametrize("field", ["org_from", "name_from", "groups_from", "roles_from"])
+def test_an_unconfirmed_address_decides_nothing_unless_the_entry_allows_it(sso, claim, field):
+    token, settings = sso.token(**{claim: "acme"}), {field: claim}
+    with pytest.raises(Unauthenticated, match=f"send {claim}_verified.*`assume_verified`"):
+        read(sso, token, **settings)
+    confirmed = sso.token(**{claim: "acme", f"{claim}_verified": True})
+    assert read(sso, token, **settings, assume_verified=True) == read(sso, confirmed, **settings)
+
+
+def test_an_email_that_decides_nothing_needs_no_confirmation(sso):
+    assert read(sso, sso.token(email=EMAIL, email_verified=False)).name == "ann"
+    assert read(sso, sso.token(), groups_from="email").name == "ann"
+
+
+@pytest.mark.parametrize("claim", ["scope", "scp"])
+@pytest.mark.parametrize(
+    ("scopes", "roles"),
+    [
+        ("publish subscribe", {"publish", "subscribe"}),
+        (" openid  publish ", {"publish"}),
+        (["publish", "subscribe"], {"publish", "subscribe"}),
+        ("republish no\u00a0subscribe", set()),
+        ("", set()),
+    ],
+)
+def test_scopes_are_separated_by_spaces(sso, claim, scopes, roles):
+    assert read(sso, sso.token(**{claim: scopes}), roles_from=claim).roles == roles
+
+
+def test_scopes_can_give_the_org_and_groups(sso):
+    settings = {"org_from": "scope", "groups_from": "scope"}
+    identity = read(sso, sso.token(scope="acme ops"), orgs=["acme", "shop"], **settings)
+    assert (identity.org, identity.groups) == ("acme", {"acme", "ops"})
+
+
+def test_a_role_may_still_be_given_for_a_whole_scope_string(sso):
+    token, roles = sso.token(scope="openid write"), {"publish": ["openid write"]}
+    assert read(sso, token, roles_from="scope", roles=roles).roles == {"publish"}
+
+
+def test_a_space_in_any_other_claim_is_part_of_the_value(sso):
+    identity = read(sso, sso.token(roles=["may not publish"], groups="Night Shift"))
+    assert (identity.roles, identity.groups) == (set(), {"Night Shift"})
 
 
 @pytest.mark.parametrize("payload", [b"[" * 5000, b"[]", b'{"iss": []}', b"\xff"])
@@ -221,6 +284,7 @@ def test_keys_that_are_not_for_verifying_are_left_out():
         ({"orgs": ["*"]}, "orgs: a name holds"),
         ({"roles": ["root"]}, "unknown role"),
         ({"roles": {"publish": "*"}}, "not a list or a table"),
+        ({"assume_verified": "false"}, "assume_verified: this is not a boolean"),
         ({"groups": ["*"]}, "groups: a name holds"),
         ({"groups": {"/ops": ["ops"]}}, "groups: a name holds"),
         ({"groups": "ops"}, "groups: this is not a list or a table"),

@@ -28,6 +28,7 @@ def world(tmp_path_factory):
         own=Certified.from_pem(own.authority.read_bytes()),
         root=root,
         acme=certify("CN=Issuing CA", root, ca=True),
+        carrier=certify("CN=Carrier CA", ca=True),
         shop=certify("CN=Issuing CA", ca=True, key=new_rsa_key()),
     )
     made.namesake = certify(made.own.certificate.subject, ca=True)
@@ -39,6 +40,7 @@ def world(tmp_path_factory):
             "client_cas": [
                 {"ca": "acme.pem", "orgs": ["acme"], "roles": ROLES},
                 {"ca": pem(made.shop, made.namesake), "orgs": ["shop"], "roles": ROLES},
+                {"ca": pem(made.carrier), "orgs": ["carrier"], "roles": ROLES, "groups": ["basic"]},
             ],
         }
         own.config.write_text(tomli_w.dumps(settings))
@@ -81,6 +83,18 @@ def test_policies_and_tickets_work_as_for_any_identity(world, outside):
     desk.publish({"n": 1, "price": 9})
     assert [stream.data(1) for stream in streams] == [[{"n": 1}]] * 2
     problem(reader.http.get("/v1/policies"), 403, "missing_role")
+
+
+def test_a_partners_ca_cannot_put_it_into_a_group_that_its_entry_lacks(world):
+    certificate = certify("CN=app,OU=basic,OU=premium", world.carrier)
+    partner = world.broker.caller_with(saved(world.folder, certificate))
+    desk = world.broker.caller("desk", "forwarder")
+    desk.grant("basic", group="*/basic", fields=["eta"])
+    desk.grant("premium", group="*/premium", fields=["eta", "price"])
+    partner.subscribe()
+    stream = partner.stream()
+    desk.publish({"eta": 7, "price": 900})
+    assert stream.data(1) == [{"eta": 7}]
 
 
 def test_a_block_holds_and_its_lifting_admits_only_newer_credentials(world, outside):

@@ -7,16 +7,15 @@ such as `jku`, `x5u` or `jwk`, is ever followed or used.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 
+from pubsub_proxy.identity.claims import identity_in
 from pubsub_proxy.identity.credential import Credential, invalid_credential
 from pubsub_proxy.identity.issuers import Issuer
 from pubsub_schemas.errors import Unauthenticated
-from pubsub_schemas.paths import Path, values_at
 from pubsub_schemas.values import is_number
 
 Keys = dict[tuple[str | None, str], jwt.PyJWK]  # By key id and algorithm.
@@ -65,10 +64,8 @@ def read_issuer_token(issuer: Issuer, keys: Keys, token: bytes) -> Credential:
     if "cnf" in claims:
         problem = "the token is bound to a key, which the broker does not check"
         raise invalid_credential(problem, "get a plain bearer token")
-    if issuer.mapping.sources.name == ("email",) and claims.get("email_verified", True) is not True:
-        raise invalid_credential("the token's email is not verified", "verify it with the issuer")
     issued_at_s, expires_at_s, not_before_s = times
-    identity = issuer.mapping.identity(partial(_texts, claims))
+    identity = identity_in(claims, issuer)
     valid_from_s = max(issued_at_s, not_before_s) - _CLOCK_SKEW_S
     return Credential(identity, issued_at_s, expires_at_s, valid_from_s)
 
@@ -128,17 +125,6 @@ def _suits(key: object, algorithm: str) -> bool:
     if isinstance(key, ec.EllipticCurvePublicKey):
         return key.curve.name == _CURVES.get(algorithm)
     return isinstance(key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey)
-
-
-def _texts(claims: dict[str, Any], path: Path) -> list[str]:
-    """An object stands for its keys, as in Keycloak's claim `organization`."""
-    texts: list[str] = []
-    for value in values_at(claims, path):
-        if isinstance(value, dict):
-            texts += value
-        else:
-            texts.append(str(value) if type(value) in (str, int) else "")  # "" names nothing.
-    return texts
 
 
 def _refused(problem: str) -> Unauthenticated:

@@ -26,7 +26,7 @@ ALGORITHMS = (
 )
 
 _REQUIRED = ("url", "audience", *mapping.REQUIRED)
-_OPTIONAL = ("algorithms", "ca", "jwks_url", *mapping.OPTIONAL)
+_OPTIONAL = ("algorithms", "assume_verified", "ca", "jwks_url", *mapping.OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Issuer:
     jwks_url: httpx.URL | None
     tls: ssl.SSLContext
     mapping: mapping.Mapping[Path]
+    assume_verified: bool  # An email or phone number counts unless the token says it is unverified.
 
 
 def parse_issuers(settings: Settings) -> list[Issuer]:
@@ -58,6 +59,9 @@ def _parse(table: dict[str, Any], place: str, settings: Settings) -> Issuer:
     if not mapping.is_texts(algorithms) or not set(algorithms) <= set(ALGORITHMS):
         fix = f"give a list of {', '.join(ALGORITHMS)}"
         raise InvalidSetting(f"{place}.algorithms", "these are not known or not safe", fix)
+    if not isinstance(assume_verified := table.get("assume_verified", False), bool):
+        problem, fix = "this is not a boolean", "write true or false, without quotes"
+        raise InvalidSetting(f"{place}.assume_verified", problem, fix)
     # Roles of the broker's own client in Keycloak. A realm's `admin` was not meant for the broker.
     roles = "resource_access", audience, "roles"
     defaults = mapping.Sources[Path](("org",), ("sub",), ("groups",), roles)
@@ -69,6 +73,7 @@ def _parse(table: dict[str, Any], place: str, settings: Settings) -> Issuer:
         _url(table, "jwks_url", place, settings) if "jwks_url" in table else None,
         _tls(table, place, settings),
         mapping.parse_mapping(table, place, defaults, _claim),
+        assume_verified,
     )
 
 

@@ -40,8 +40,9 @@ class Mapping(Generic[Source]):
     implied_org: str | None  # That of a credential which states none.
     role_prefix: str
 
-    def identity(self, values: Callable[[Source], list[str]]) -> Identity:
-        stated_orgs, names, groups, roles = map(values, self.sources)
+    def identity(self, stated: Sources[list[str]]) -> Identity:
+        """`stated` has the values that a credential holds at each of `sources`."""
+        stated_orgs, names, groups, roles = stated
         orgs = _granted(self.orgs, stated_orgs)
         if not stated_orgs and self.implied_org is not None:
             orgs = frozenset([self.implied_org])

@@ -112,4 +112,4 @@ def _source(text: str, place: str) -> _Source:
 
 
 def _identity(rules: mapping.Mapping[_Source], certificate: x509.Certificate) -> Identity:
-    return rules.identity(lambda source: source(certificate))
+    return rules.identity(mapping.Sources(*(source(certificate) for source in rules.sources)))
