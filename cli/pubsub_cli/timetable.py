@@ -61,9 +61,5 @@ def _seconds(value: object) -> float | None:
             if abs(number) < _EPOCH_MAX * per_s:
                 return float(number / per_s)
         return None
-    if not isinstance(value, str):
-        return None
-    # Spreadsheets drop the seconds or the time of day. Databases write offsets as +01 or +0100.
-    spellings = (value, f"{value}:00", f"{value}T00:00:00", f"{value[:-2]}:{value[-2:]}")
-    time_ns = next((found for found in map(parse_time, spellings) if found is not None), None)
+    time_ns = parse_time(value)
     return None if time_ns is None else time_ns / SECOND_NS

@@ -6,6 +6,8 @@ refused, and the error gives the way to write each.
 
 import re
 from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from pubsub_schemas import strict_json
@@ -13,6 +15,8 @@ from pubsub_schemas.errors import InvalidFilter, InvalidJson
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.values import NUMBER_GRAMMAR, parse_number
+from pubsub_sgx._files.errors import InvalidFile
+from pubsub_sgx._files.events import read_values
 
 _SYMBOLS = {"=": "eq", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _ORDERINGS = ("lt", "le", "gt", "ge")
@@ -36,7 +40,7 @@ _CONVERSION = re.compile(r"\sas\s+(number|time|lowercase)\Z", re.IGNORECASE)
 _ITEM = re.compile(rf"\s*((?:{_QUOTED})(?=\s*(?:,|\Z))|[^,]*)\s*(,?)", re.DOTALL)
 _ANOTHER_CONSTRAINT = re.compile(r"[<>]|=(?!=*\Z)|&&|\|\||\s(?:and|or)\s", re.IGNORECASE)
 _STARTS_AS_NUMBER = re.compile(r"[-+−]?[.,]?\d")
-_STARTS_AS_TIME = re.compile(r"\d{4}-\d\d|\d\d:\d\d")
+_STARTS_AS_TIME = re.compile(r"\d{4}-\d\d|\d\d:\d\d|\d{8}[Tt ]\d{4}")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")  # How Python keeps such bytes of an argument.
 _CIRCLE = re.compile(r"(\S+?)\s*(k?m)\s+of\s+(.+)", re.IGNORECASE)
 _LONGITUDE_NAME = re.compile(r"(?:\A|[._])(?:lon|lng|long|longitude)\Z", re.IGNORECASE)
@@ -160,12 +164,30 @@ def _items(text: str) -> list[str]:
 def _shape(text: str) -> Any:
     if text.startswith("{"):
         return _json(text)
+    if text.startswith("@"):
+        return _shape_in_file(Path(text[1:]))
     if (circle := _CIRCLE.fullmatch(text)) and len(center := _items(circle[3])) == 2:
         lat, lon = map(_number, center)
         return {"center": [lon, lat], "radius_m": _number(circle[1]) * _METRES[circle[2].lower()]}
     if not circle and len(edges := _items(text)) == 4:
         return {"bbox": [_number(edge) for edge in edges]}
-    raise _Unclear("this is not a place", "write WEST,SOUTH,EAST,NORTH, 5km of LAT,LON, or GeoJSON")
+    fix = "write WEST,SOUTH,EAST,NORTH, 5km of LAT,LON, GeoJSON, or @FILE for a file of GeoJSON"
+    raise _Unclear("this is not a place", fix)
+
+
+def _shape_in_file(path: Path) -> Any:
+    """Linux allows one argument 128 KiB, which few real outlines fit in."""
+    try:
+        with path.open("rb") as file:
+            shapes = [shape for shape, _ in islice(read_values(file), 2)]
+    except OSError as error:
+        raise _Unclear(f"{path}: {error.strerror}", "name a file of GeoJSON after the @") from None
+    except InvalidFile as error:
+        raise _Unclear(*f"{path}, {error}".rsplit("; ", 1)) from None
+    if len(shapes) != 1:
+        problem = f"{path} holds {'several JSON values' if shapes else 'nothing'}"
+        raise _Unclear(problem, "give one shape, or one FeatureCollection")
+    return shapes[0]
 
 
 def _json(text: str) -> Any:

@@ -24,7 +24,7 @@ from pubsub_schemas.times import parse_time
 _REACH_NS = 2**62
 START, END = -_REACH_NS, 2**63 - 1
 
-_NO_TIME = "its time is missing, out of range, or not RFC 3339 (a number needs time.unit)"
+_NO_TIME = "its time is missing, out of range, or not ISO 8601 (a number needs time.unit)"
 _AHEAD = "it is dated further after its publication than time.ahead allows"
 
 

@@ -110,13 +110,22 @@ def points(
         return _places(lons[0], lats[0]) if len(lons) == len(lats) == 1 else []
     found = []
     for value in values(Source(where.key), event, sender, meter):
-        is_point = isinstance(value, dict) and value.get("type") == "Point"
-        if is_point and isinstance(coordinates := value.get("coordinates"), list):
+        if (coordinates := point_coordinates(value)) is not None:
             if meter is not None and where.conversion is not None:
                 meter.spend(MANY_STEPS)
             pair = convert_all(coordinates[:2], where.conversion)
             found += _places(*pair) if len(pair) == 2 else []
     return found
+
+
+def point_coordinates(value: object) -> list[Any] | None:
+    """Of a GeoJSON Point, or of a Feature whose geometry is one. They are not checked."""
+    if isinstance(value, dict) and value.get("type") == "Feature":
+        value = value.get("geometry")
+    if isinstance(value, dict) and value.get("type") == "Point":
+        coordinates = value.get("coordinates")
+        return coordinates if isinstance(coordinates, list) else None
+    return None
 
 
 def _values_at(event: Event, path: Path, meter: Meter | None) -> list[Any]:
@@ -134,7 +143,9 @@ def _meets_list(node: Event, path: Path, depth: int) -> bool:
 
 def _is_in(shape: Shape, point: Point, meter: Meter | None) -> bool:
     if meter is not None:
-        meter.spend(shape.corners if isinstance(shape, Area) else 1)
+        meter.spend(1)
+        if isinstance(shape, Area):
+            return shape.contains(*point, meter.spend)
     return shape.contains(*point)
 
 

@@ -1,9 +1,15 @@
-"""Shapes on the Earth, in degrees. Every shape includes its edge."""
+"""Shapes on the Earth, in degrees. Every shape includes its edge.
+
+A country's outline has tens of thousands of points, so an area is kept as a tree of bounding boxes:
+over its polygons, over each polygon's holes, and over runs of each ring's edges. A test opens only
+the boxes that hold the point. That takes logarithmic time unless many of the boxes overlap.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Union
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, Union
 
 EARTH_RADIUS_M = 6_371_008.8
 
@@ -12,7 +18,14 @@ EARTH_RADIUS_M = 6_371_008.8
 _EDGE_DEGREES = 1e-12
 # Widens a circle's bounds by far more than the rounding of the distance formula: about 1 m.
 _BOUNDS_MARGIN_DEGREES = 1e-5
+# The members of a group, and the edges of a run, that are tested one by one.
+_GROUP_MEMBERS_MAX = 8
+_RUN_EDGES_MAX = 16
 
+_OUTSIDE, _ON_EDGE, _INSIDE = range(3)
+
+# Is told how many boxes or edges are about to be tested, and may raise to stop that.
+Spend = Callable[[int], None]
 Point = tuple[float, float]  # longitude, latitude
 Ring = tuple[Point, ...]
 
@@ -68,29 +81,26 @@ class Polygon:
     def __init__(self, outline: Ring, holes: tuple[Ring, ...]) -> None:
         self.outline = outline
         self.holes = holes
-        lons, lats = zip(*outline)
-        self.box = Box(min(lons), min(lats), max(lons), max(lats))
-        self.corners = len(outline) + sum(map(len, holes))
+        self._edges = _Run(outline)
+        self._holes = _Group([_Hole(ring) for ring in holes]) if holes else None
+        self.box = self._edges.box
 
-    def contains(self, lon: float, lat: float) -> bool:
-        return (
-            self.box.contains(lon, lat)
-            and _side(self.outline, lon, lat) != _OUTSIDE
-            and not (self.holes and any(_side(h, lon, lat) == _INSIDE for h in self.holes))
-        )
+    def contains(self, lon: float, lat: float, spend: Spend | None) -> bool:
+        if self._edges.side(lon, lat, spend) == _OUTSIDE:
+            return False
+        return self._holes is None or not self._holes.contains(lon, lat, spend)
 
 
 class Area:
-    """A GeoJSON Polygon or MultiPolygon."""
+    """The union of some polygons, which may overlap."""
 
     def __init__(self, polygons: tuple[Polygon, ...]) -> None:
         self.polygons = polygons
-        self.corners = sum(polygon.corners for polygon in polygons)
+        self.corners = sum(len(ring) for each in polygons for ring in (each.outline, *each.holes))
+        self._region: _Region = polygons[0] if len(polygons) == 1 else _Group(polygons)
 
-    def contains(self, lon: float, lat: float) -> bool:
-        if len(self.polygons) == 1:
-            return self.polygons[0].contains(lon, lat)
-        return any(polygon.contains(lon, lat) for polygon in self.polygons)
+    def contains(self, lon: float, lat: float, spend: Spend | None = None) -> bool:
+        return self._region.contains(lon, lat, spend)
 
     def bounds(self) -> list[Box]:
         return [polygon.box for polygon in self.polygons]
@@ -98,14 +108,91 @@ class Area:
 
 Shape = Union[Box, Circle, Area]
 
-_OUTSIDE, _ON_EDGE, _INSIDE = range(3)
+
+def enclosing(boxes: Sequence[Box]) -> Box:
+    """The least box around boxes that do not cross the 180th meridian."""
+    wests, souths, easts, norths = zip(*boxes)
+    return Box(min(wests), min(souths), max(easts), max(norths))
 
 
-def _side(ring: Ring, x: float, y: float) -> int:
-    """Counts the edges that a ray going east from the point crosses."""
+class _Region(Protocol):
+    box: Box
+
+    def contains(self, lon: float, lat: float, spend: Spend | None) -> bool: ...
+
+
+class _Group:
+    """The union of some regions. A large group is halved along the longer side of its box."""
+
+    def __init__(self, members: Sequence[_Region]) -> None:
+        self.box = box = enclosing([member.box for member in members])
+        if len(members) > _GROUP_MEMBERS_MAX:
+            if box.east - box.west > box.north - box.south:
+                members = sorted(members, key=lambda each: each.box.west + each.box.east)
+            else:
+                members = sorted(members, key=lambda each: each.box.south + each.box.north)
+            middle = len(members) // 2
+            members = [_Group(members[:middle]), _Group(members[middle:])]
+        self._members = members
+
+    def contains(self, lon: float, lat: float, spend: Spend | None) -> bool:
+        if spend is not None:
+            spend(len(self._members))
+        for member in self._members:
+            if member.box.contains(lon, lat) and member.contains(lon, lat, spend):
+                return True
+        return False
+
+
+class _Hole:
+    """What a ring cuts out of its polygon. The ring itself stays part of the polygon."""
+
+    def __init__(self, ring: Ring) -> None:
+        self._edges = _Run(ring)
+        self.box = self._edges.box
+
+    def contains(self, lon: float, lat: float, spend: Spend | None) -> bool:
+        return self._edges.side(lon, lat, spend) == _INSIDE
+
+
+class _Run:
+    """Consecutive edges of a ring. A long run is made of two halves."""
+
+    def __init__(self, points: Ring) -> None:
+        self._halves: tuple[_Run, _Run] | None = None
+        if len(points) - 1 > _RUN_EDGES_MAX:
+            middle = len(points) // 2
+            self._halves = _Run(points[: middle + 1]), _Run(points[middle:])
+            self._points: Ring = points[0], points[-1]
+            self.box: Box = enclosing([half.box for half in self._halves])
+        else:
+            self._points = points
+            lons, lats = zip(*points)
+            self.box = Box(min(lons), min(lats), max(lons), max(lats))
+
+    def side(self, x: float, y: float, spend: Spend | None) -> int:
+        """_INSIDE if a ray going east from the point crosses an odd number of these edges."""
+        points = self._points
+        if not self.box.contains(x, y):
+            # However a run winds, if it lies wholly east of the point, it crosses the ray an odd
+            # number of times exactly when its two ends are on different sides of the ray.
+            is_odd = x < self.box.west and (points[0][1] > y) != (points[-1][1] > y)
+            return _INSIDE if is_odd else _OUTSIDE
+        if spend is not None:
+            spend(len(points))
+        if self._halves is None:
+            return _side(points, x, y)
+        first, second = self._halves[0].side(x, y, spend), self._halves[1].side(x, y, spend)
+        if _ON_EDGE in (first, second):
+            return _ON_EDGE
+        return _INSIDE if first != second else _OUTSIDE
+
+
+def _side(points: Ring, x: float, y: float) -> int:
+    """As `_Run.side`, edge by edge."""
     inside = False
-    x1, y1 = ring[0]
-    for x2, y2 in ring:
+    x1, y1 = points[0]
+    for x2, y2 in points:
         if y1 <= y <= y2 or y2 <= y <= y1:
             turn = (x2 - x1) * (y - y1) - (y2 - y1) * (x - x1)
             beside = x1 <= x <= x2 or x2 <= x <= x1

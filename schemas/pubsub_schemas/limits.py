@@ -26,7 +26,7 @@ class Limits:
         8, "Levels of a filter; `or`, `not` and `any` add one", high=32
     )
     max_in_values: int = setting(10_000, "Values in one `in` or `nin`")
-    max_polygon_points: int = setting(10_000, "Points in one Polygon or MultiPolygon")
+    max_polygon_points: int = setting(100_000, "Points in all the polygons of one `within`")
     max_path_chars: int = setting(1024, "Characters in one path")
     max_fields: int = setting(1024, "Paths in a policy's `fields`")
     max_groups: int = setting(256, "Groups in one credential, or in one request's `to`")

@@ -1,4 +1,4 @@
-"""RFC 3339 times, as integer nanoseconds since the Unix epoch."""
+"""ISO 8601 times, as integer nanoseconds since the Unix epoch."""
 
 from __future__ import annotations
 
@@ -9,26 +9,37 @@ from functools import lru_cache
 SECOND_NS = 10**9
 
 _GRAMMAR = re.compile(
-    r"(\d{4})-(\d\d)-(\d\d)[Tt ]([01]\d|2[0-3]):([0-5]\d):([0-5]\d|60)(?:\.(\d+))?"
-    r"(?:[Zz]|([+-])([01]\d|2[0-3]):([0-5]\d))?",
-    re.ASCII,
+    r"""
+    (?!\d+\Z)  # Digits alone are an id or a Unix time far more often than a date.
+    (\d{4}) (?P<extended>-)? (\d\d) (?(extended)-) (\d\d)
+    (?:
+        [Tt ] ([01]\d|2[0-3]) (?(extended):) ([0-5]\d)
+        (?: (?(extended):) ([0-5]\d|60) (?:[.,](\d+))? )?
+        (?: [Zz] | ([+-]) ([01]\d|2[0-3]) (?::?([0-5]\d))? )?
+    )?
+    """,
+    re.ASCII | re.VERBOSE,
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 def parse_time(text: object) -> int | None:
-    """None for anything but a time. No offset means UTC; digits past the ninth are dropped."""
+    """None for anything but a calendar date, with or without a time of day.
+
+    Both the extended form (`2026-03-02T10:30:00Z`) and the basic one (`20260302T103000Z`) are read.
+    Whatever is left off is zero, so no offset means UTC. Digits past the nanosecond are dropped.
+    """
     match = _GRAMMAR.fullmatch(text) if isinstance(text, str) else None
     if match is None:
         return None
-    year, month, day, hour, minute, second, fraction, sign, offset_h, offset_m = match.groups("")
+    year, _, month, day, hour, minute, second, fraction, sign, *offset = match.groups("0")
     try:
         days = date(int(year), int(month), int(day)).toordinal() - _EPOCH.toordinal()
     except ValueError:
         return None
     minutes = (days * 24 + int(hour)) * 60 + int(minute)
-    if sign:
-        minutes -= int(sign + offset_h) * 60 + int(sign + offset_m)
+    offset_minutes = int(offset[0]) * 60 + int(offset[1])
+    minutes += offset_minutes if sign == "-" else -offset_minutes
     return (minutes * 60 + int(second)) * SECOND_NS + int(fraction[:9].ljust(9, "0"))
 
 

@@ -123,3 +123,21 @@ def test_unclear_text_is_refused_with_its_number_and_the_fix(typed, fix):
 def test_what_the_broker_would_refuse_is_refused_here(typed):
     with pytest.raises(InvalidFilter, match=r"filter\[0\]"):
         parse_typed_filter([typed])
+
+
+def test_a_time_in_the_basic_form_is_not_taken_for_a_number():
+    [constraint] = parse_typed_filter(["at > 20260302T103000Z as time"])
+    assert constraint["val"] == "20260302T103000Z"
+
+
+def test_a_shape_from_a_file(tmp_path):
+    path, shape = tmp_path / "my yard.json", '{"bbox": [0, 0, 1, 1]}'
+    argument = f"at within @{path}"
+    with pytest.raises(InvalidFilter, match=r"my yard\.json: No such file"):
+        parse_typed_filter([argument])
+    for content, problem in [("", "nothing"), (shape * 2, "several"), ("{,}", "line 1, column 2")]:
+        path.write_text(content)
+        with pytest.raises(InvalidFilter, match=problem):
+            parse_typed_filter([argument])
+    path.write_text(shape, encoding="utf-8-sig")
+    assert parse_typed_filter([argument])[0]["val"] == {"bbox": [0, 0, 1, 1]}

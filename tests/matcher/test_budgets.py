@@ -110,9 +110,10 @@ def test_what_an_org_may_not_see_never_changes_its_charge(seed, shared_steps, mo
     assert len({shop for shop, _ in seen}) == 1 < len({port for _, port in seen})
 
 
-RING = [[math.cos(i / 500), math.sin(i / 500)] for i in range(3000)]
+# Every edge runs from corner to corner, so the boxes around them rule out none.
+RING = [[i % 2, i % 2 + i / 1e6] for i in range(3000)]
 POLYGON = {"type": "Polygon", "coordinates": [[*RING, RING[0]]]}
-OUTSIDE = {"type": "Point", "coordinates": [0.9, 0.9]}
+OUTSIDE = {"type": "Point", "coordinates": [0.9, 0.1]}
 COSTLY = {
     "many filters": ([[rule("text", "contains", f"b{i}")] for i in range(99)], TEXT),
     "many constraints": ([[{"or": [[rule("text", "contains", "b")]] * 99}]], TEXT),

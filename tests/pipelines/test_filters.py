@@ -11,8 +11,9 @@ from pubsub_pipelines._columns.filters import matches
 from pubsub_schemas import evaluator
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Owner
+from pubsub_schemas.times import parse_time
 from pubsub_schemas.values import CONVERSIONS, as_number
-from support import generators
+from support import generators, shapes
 from support.cases import own_cases, read_lines, rule, shared_file
 
 SENDER = Owner("acme", "x")
@@ -86,6 +87,26 @@ def test_points_on_the_edge_of_a_shape_and_in_its_hole():
     polygon = {"type": "Polygon", "coordinates": [outline, hole]}
     assert any(agree([rule(point, "within", polygon)], events))
     assert sum(agree([rule(point, "within", {"center": [1, 0.3], "radius_m": 0})], events)) == 1
+
+
+@pytest.mark.parametrize("points", [100, 5000])
+def test_features_within_a_collection(points):
+    fence = shapes.collection(*(shapes.polygon(shapes.coastline(points, lon)) for lon in (0, 5)))
+    places = [shapes.point(x, y) for x in range(-12, 17) for y in range(-12, 13)]
+    events = [{"at": at} for place in places for at in (place, shapes.feature(place))]
+    found = agree([rule("at", "within", fence)], events)
+    assert found[::2] == found[1::2]
+    assert 0 < sum(found) < len(events)
+
+
+def test_times_in_every_form_are_read_as_the_plain_parser_reads_them():
+    dates = ["2026-03-02", "20260302", "2026-02-30", "2199-12-31"]
+    clocks = ["", "T10", " 10:30", "T24:00", "T23:59:60", "T10:30:05.25", " 10:30:05,25", "T103005"]
+    zones = ["", "Z", "+01", "-0530", "-00:30", "+24", "+0160", "+01:"]
+    texts = [date + clock + zone for date in dates for clock in clocks for zone in zones]
+    for values in [texts, *([each] for each in texts)]:
+        expected = [MISSING if (time := parse_time(each)) is None else time for each in values]
+        assert convert(Column.of(values), parse_time).to_list() == expected
 
 
 SPELLINGS = [

@@ -87,7 +87,7 @@ def test_a_value_that_toml_has_and_json_lacks_is_refused(value):
         (lambda n: [rule("a", "in", list(range(n)))], 10_000),
         (
             lambda n: within({"type": "Polygon", "coordinates": [SQUARE, [[0, 0]] * (n - 5)]}),
-            10_000,
+            100_000,
         ),
         (lambda n: [rule("a" * n, "eq", 1)], 1024),
     ],

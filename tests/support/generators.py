@@ -9,6 +9,7 @@ NUMBERS = [
     *(2**53 - 1, 2**53, 2**53 + 1, float(2**53), 10**20, 10**20 + 1, 1e20),
 ]
 TIMES = ["2026-03-01T12:00:00Z", "2026-03-01T14:00:00+02:00", "2026-03-01T12:00:00.000000001"]
+TIMES += ["2026-03-01", "20260301T1300+01"]
 TEXTS = ["", "a", "ab", "abc", "Ab", "b", "a*", "2", "2.5", "é", "acme", "shop", *TIMES]
 SCALARS = [*NUMBERS, *TEXTS, True, False, None]
 ORGS = ["acme", "shop", "port"]
@@ -36,6 +37,7 @@ def event(rng, depth=0):
         made["lon"], made["lat"] = rng.choice([*LONS, 181, "1"]), rng.choice([*LATS, [1], [0, 1]])
     if rng.random() < 0.3:
         points = [{"type": "Point", "coordinates": _position(rng)} for _ in range(2)]
+        points[0] = rng.choice([points[0], {"type": "Feature", "geometry": points[0]}])
         made["at"] = rng.choice([points, points[0]])
     return made
 
@@ -67,7 +69,7 @@ def policy(rng):
     made = {"group": group(rng), "filter": constraints(rng, 1, refs=True)[: rng.randrange(3)]}
     if rng.random() < 0.75:
         made["fields"] = [path(rng) for _ in range(rng.randrange(5))]
-        made["fields"] += rng.choice([[], ["lat", "lon"], ["at"]])
+        made["fields"] += rng.choice([[], ["lat", "lon"], ["at"], ["at.geometry"]])
     return made
 
 
@@ -92,7 +94,9 @@ def _constraint(rng, depth, refs):
         )
         return rule(key, rng.choice(["eq", "ne", "gt", "le"]), rng.choice(pool), conversion)
     if kind == "within":
-        where = rng.choice([{"lat": "lat", "lon": "lon"}, {"lat": "a", "lon": "b"}, "at"])
+        where = rng.choice(
+            [{"lat": "lat", "lon": "lon"}, {"lat": "a", "lon": "b"}, "at", "at.geometry"]
+        )
         return rule(where, "within", _shape(rng), rng.choice([None, None, "number"]))
     return _other(rng, key, depth, refs)
 

@@ -45,7 +45,7 @@ def negated(levels):
 
 
 def polygon(points):
-    ring = [[0, 0], *([1, i / points] for i in range(points - 2)), [0, 0]]
+    ring = [[0, 0], *([1, i % 2] for i in range(points - 2)), [0, 0]]
     return subscription(rule("at", "within", {"type": "Polygon", "coordinates": [ring]}))
 
 
@@ -61,7 +61,7 @@ SIZES = {
     "max_constraints": (400, 100_000, lambda n: subscription(*[rule("a", "eq", 1)] * n)),
     "max_filter_levels": (400, 300_000, negated),
     "max_in_values": (400, 500_000, lambda n: subscription(rule("a", "in", list(range(n))))),
-    "max_polygon_points": (400, 100_000, polygon),
+    "max_polygon_points": (400, 600_000, polygon),
     "max_path_chars": (400, 4_000_000, lambda n: subscription(rule("a" * n, "eq", 1))),
     "max_fields": (400, 300_000, lambda n: policy(fields=[f"f{i}" for i in range(n)])),
     "max_groups": (400, 5000, lambda n: ("/v1/events?" + "&".join(["to=ops"] * n), "{}")),

@@ -198,7 +198,8 @@ def _names(header: Row | None, data: list[Row], options: Options) -> list[str]:
 
 
 def _is_value(cell: str) -> bool:
-    return any(cells.number(cell, mark) is not None for mark in ".,") or bool(parse_time(cell))
+    is_number = any(cells.number(cell, mark) is not None for mark in ".,")
+    return is_number or parse_time(cell) is not None
 
 
 def _check_types(options: Options, names: list[str]) -> None:

@@ -13,10 +13,7 @@ _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 # Text that people take for something else, with what to tell them.
 _LOOKALIKES = (
     (
-        re.compile(
-            r"\d{1,4}([./])\d\d?\1\d{2}(?:\d\d)?(?: .*)?|\d\d? [A-Za-z]{3} \d{4}(?: .*)?"
-            r"|\d{4}-\d\d-\d\d[T ][\d:.]+[-+]\d\d(?:\d\d)?"
-        ),
+        re.compile(r"\d{1,4}([./])\d\d?\1\d{2}(?:\d\d)?(?: .*)?|\d\d? [A-Za-z]{3} \d{4}(?: .*)?"),
         "is a date that filters cannot compare",
         "write it like 2026-01-31T12:00:00Z",
     ),

@@ -26,7 +26,7 @@ from pubsub_schemas.filters import (
     Source,
     Within,
 )
-from pubsub_schemas.geo import Box
+from pubsub_schemas.geo import Box, enclosing
 from pubsub_schemas.paths import Meta, Path
 
 # Alternatives multiply. Past about this many, a further `or` is left to the residual alone.
@@ -126,8 +126,7 @@ def _boxes(constraint: Within, base: Path, catalog: Catalog) -> _Alternatives:
     boxes = constraint.shape.bounds()
     boxes += [box._replace(west=180.0, east=180.0) for box in boxes if box.west == -180]
     if len(boxes) > _ALTERNATIVES_MAX:
-        wests, souths, easts, norths = zip(*boxes)
-        boxes = [Box(min(wests), min(souths), max(easts), max(norths))]
+        boxes = [enclosing(boxes)]
     lon, lat = catalog.point_axis(where, LON), catalog.point_axis(where, LAT)
     return [[Range(lat, box.south, box.north), Range(lon, box.west, box.east)] for box in boxes]
 

@@ -16,7 +16,8 @@ from pubsub_schemas.values import Conversion, as_lowercase, as_number
 Spelling = tuple[str, Callable[[Any], Any]]
 
 # Only years that 64 bits of nanoseconds hold: older releases of Arrow wrap the others round.
-_TIME = r"(1[7-9]|2[01])\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?"
+_DATE = r"(1[7-9]|2[01])\d\d-\d\d-\d\d"
+_TIME_OF_DAY = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
 _SPELLINGS: dict[Conversion, Sequence[Spelling]] = {
     as_number: [
         (r"-?(0|[1-9]\d{0,17})", lambda texts: texts.cast(pa.int64())),
@@ -24,10 +25,13 @@ _SPELLINGS: dict[Conversion, Sequence[Spelling]] = {
     ],
     parse_time: [
         (
-            _TIME + r"(Z|[+-]\d\d:\d\d)",
+            rf"{_DATE}{_TIME_OF_DAY}(Z|[+-]\d\d(:?\d\d)?)",
             lambda texts: texts.cast(pa.timestamp("ns", "UTC")).cast(pa.int64()),
         ),
-        (_TIME, lambda texts: texts.cast(pa.timestamp("ns")).cast(pa.int64())),
+        (
+            f"{_DATE}({_TIME_OF_DAY})?",
+            lambda texts: texts.cast(pa.timestamp("ns")).cast(pa.int64()),
+        ),
     ],
     as_lowercase: [(r"[\x00-\x7f]*", pc.ascii_lower)],
 }

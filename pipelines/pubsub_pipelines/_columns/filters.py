@@ -72,10 +72,8 @@ def places(where: Source | LatLon, batch: Batch) -> Places:
 
 
 def _coordinates(point: object) -> list[object]:
-    match point:
-        case {"type": "Point", "coordinates": [lon, lat, *_]}:
-            return [lon, lat]
-    return [None, None]
+    coordinates = evaluator.point_coordinates(point) or []
+    return coordinates if len(coordinates) >= 2 else [None, None]
 
 
 def _holds(constraint: Constraint, batch: Batch) -> Array:

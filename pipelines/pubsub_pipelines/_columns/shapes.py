@@ -10,6 +10,8 @@ from pubsub_schemas.geo import EARTH_RADIUS_M, Box, Circle, Ring, Shape
 _NEAR_M = 1.0
 _NEAR_DEGREES = 1e-9
 _PAIRS_MAX = 2**16  # Of a point and an edge, in memory at once.
+# Arrays compare each point with every edge. Past this, the area's own tree is faster.
+_ARRAY_CORNERS_MAX = 512
 
 
 def contains(shape: Shape, lons: Array, lats: Array) -> Array:
@@ -27,6 +29,8 @@ def _contains(shape: Shape, lons: Array, lats: Array) -> Array:
     if isinstance(shape, Circle):
         beyond_m = _distance_m(shape, lons, lats) - shape.radius_m
         inside, near = beyond_m <= 0, np.abs(beyond_m) < _NEAR_M
+    elif shape.corners > _ARRAY_CORNERS_MAX:
+        return np.fromiter(map(shape.contains, lons.tolist(), lats.tolist()), bool, len(lons))
     else:
         inside, near = np.zeros(len(lons), bool), np.zeros(len(lons), bool)
         for polygon in shape.polygons:

@@ -178,7 +178,6 @@ def test_options_that_do_not_fit_are_refused(options, message):
     [
         (["1", "2", "#DIV/0!", "3", "?"], [1, 2, "#DIV/0!", 3, "?"], "line 4, .*unlike other"),
         (["Ann", "Bo", "1906"], ["Ann", "Bo", "1906"], "line 4, .*holds codes or words"),
-        (["2026-01-31 12:00:00+01"], ["2026-01-31 12:00:00+01"], "line 2, .*a date that filters"),
         (["$4", "$5"], ["$4", "$5"], "line 2, .*has a unit"),
         (["31/01/2026"], ["31/01/2026"], "line 2, .*a date that filters cannot compare"),
     ],
