@@ -5,7 +5,9 @@ import socket
 import subprocess
 
 import pytest
+import requests
 
+from pubsub_schemas.limits import MIB
 from support.broker import WAIT_S, Broker, problem, wait_until
 from support.cases import rule
 from support.sse import EventStream
@@ -44,7 +46,42 @@ def test_they_carry_what_a_websocket_does_and_no_event_can_forge_one(orgs):
     events, websocket = EventStream(desk), desk.stream()
     desk.publish([{text: text, "n": 10**20 + n} for n in range(3)])
     assert events.take(3) == websocket.take(3)
-    assert events.answer.headers["Content-Type"] == "text/event-stream"
+
+
+def frames_in(lines):
+    return (json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: "))
+
+
+def test_clients_that_read_lines_of_text_get_every_character(common, orgs):
+    desk = orgs("desk", "acme", token=True)
+    desk.subscribe()
+    breaks = [chr(code) for code in range(0x3000) if chr(code).splitlines() == [""]]
+    event = {"Köln": "Århus 😀", **{each: f"a{each}b\\{each}" for each in breaks}}
+    desk.publish(event)
+    with requests.Session() as session, desk.http.stream("GET", "/v1/stream") as by_httpx:
+        session.trust_env = False
+        options = {"headers": desk.headers, "verify": common.ca, "timeout": WAIT_S}
+        with session.get(f"{common.url}/v1/stream", stream=True, **options) as by_requests:
+            for lines in (by_httpx.iter_lines(), by_requests.iter_lines(decode_unicode=True)):
+                frame = next(each for each in frames_in(lines) if each["type"] == "events")
+                assert frame["events"][0]["data"] == event
+
+
+def test_escaped_line_breaks_leave_a_frame_under_1_mib(orgs):
+    desk, event = orgs("desk", "acme"), {"text": "\x85" * 5000}
+    desk.subscribe()
+    desk.publish([event] * 120)
+    with desk.http.stream("GET", "/v1/stream") as answer:
+        events, lines = [], answer.iter_lines()
+        while len(events) < 120:
+            line = next(lines)
+            assert len(line.encode()) < MIB
+            events += [each for frame in frames_in([line]) for each in frame.get("events", [])]
+    assert [each["data"] for each in events] == [event] * 120
+
+
+def test_nginx_is_told_not_to_buffer(orgs):
+    assert EventStream(orgs("desk", "acme")).answer.headers["X-Accel-Buffering"] == "no"
 
 
 def test_last_event_id_resumes_and_goes_before_the_url(orgs):

@@ -8,8 +8,9 @@ import orjson
 
 from pubsub_schemas.limits import KIB
 
-# A frame is larger only if it has one event. The contract allows 1 MiB.
-FRAME_BYTES = 512 * KIB
+# A frame is larger only if it has one event. The contract allows 1 MiB, and server-sent events
+# escape Unicode's line breaks, which can triple a frame's size.
+FRAME_BYTES = 340 * KIB
 STANDBY_FRAME = '{"type":"standby"}'
 
 _EVENT = b'{"cursor":"%b","subscriptions":["%b"],%b,"data":%b}'

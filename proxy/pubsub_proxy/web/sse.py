@@ -1,6 +1,6 @@
 """A stream as server-sent events: each frame is one, with its cursor as the id.
 
-A frame is compact JSON, in which every line break is escaped, so it is always one `data` line.
+A frame is compact JSON, in which CR and LF are escaped, so it is always one `data` line.
 """
 
 from __future__ import annotations
@@ -16,8 +16,11 @@ from pubsub_proxy.web.request import Headers, Send
 from pubsub_schemas.errors import Invalid
 
 _HEADERS: Headers = [
-    (b"content-type", b"text/event-stream"),
+    # The format is always UTF-8, but Python's requests reads any text/* as Latin-1 unless told.
+    (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
+    # Without this, nginx holds frames back until they fill its buffer.
+    (b"x-accel-buffering", b"no"),
     (b"x-content-type-options", b"nosniff"),
     # Another site's `<img>` sends no Origin, but does present the user's certificate.
     (b"cross-origin-resource-policy", b"same-origin"),
@@ -48,6 +51,7 @@ class EventStream:
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def send(self, frame: str) -> None:
+        frame = _escape_line_breaks(frame)
         cursor = _CURSOR.match(frame)
         text = f"id: {cursor[1]}\ndata: {frame}\n\n" if cursor else f"data: {frame}\n\n"
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
@@ -64,3 +68,15 @@ class EventStream:
     async def finish(self) -> None:
         """However it has ended, or uvicorn would log a fault."""
         await self._send({"type": "http.response.body", "body": b""})
+
+
+def _escape_line_breaks(frame: str) -> str:
+    """Escapes the three line breaks of Unicode that JSON allows in a string.
+
+    They do not end a line of an event stream, but clients that use `str.splitlines`, such as httpx
+    and requests, split there. An escape is up to three times as long, which `FRAME_BYTES` allows
+    for. An ASCII frame is not even scanned, since `replace` knows that it cannot hold them.
+    """
+    return (
+        frame.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
+    )
