@@ -3,11 +3,18 @@
 import base64
 import gzip
 import json
+import re
+from datetime import datetime
 from urllib.parse import quote, unquote
 
 import pytest
+import requests
+from cloudevents.core.bindings.http import to_binary_event
+from cloudevents.core.v1.event import CloudEvent
+from cloudevents.v1 import conversion
+from cloudevents.v1 import http as older_api
 
-from support.broker import problem
+from support.broker import WAIT_S, problem
 from support.cases import read_lines, rule, shared_file
 
 ATTRIBUTES = {"specversion": "1.0", "id": "e-1", "source": "/trucks/7", "type": "com.acme.moved"}
@@ -61,6 +68,62 @@ def test_with_no_type_or_curls_the_body_is_json(desk):
     post(desk, content_type="application/x-www-form-urlencoded")
     post(desk, PACKED, content_encoding="gzip")
     assert stored(desk) == [{**ATTRIBUTES, "data": {}}] * 3
+
+
+@pytest.mark.parametrize(
+    ("body", "data"),
+    [
+        ("Köln\n".encode(), {"data": "Köln\n"}),
+        (b"42", {"data": 42}),
+        (b"42 km", {"data": "42 km"}),
+        ('{"a": "é"}'.encode("utf-16"), {"data": {"a": "é"}}),
+        (b"\xff\x00", encoded(b"\xff\x00")),
+        (b"{\xff\x00", encoded(b"{\xff\x00")),
+        (PACKED, encoded(PACKED)),
+    ],
+    ids=lambda each: repr(each)[:24],
+)
+def test_with_no_type_other_bodies_are_text_or_bytes(desk, body, data):
+    post(desk, body)
+    assert stored(desk) == [{**ATTRIBUTES, **data}]
+
+
+def test_data_that_is_wrongly_taken_for_json_is_refused_with_the_cause(desk):
+    as_javascript_sends = {"content_type": "application/json; charset=utf-8"}
+    for answer, cause in [
+        (post(desk, b"hello", **as_javascript_sends), "Content-Type says"),
+        (post(desk, b"\xff\x00", **as_javascript_sends), "Content-Type says"),
+        (post(desk, b' {"temp": NaN}'), "no Content-Type.*NaN"),
+        (post(desk, b'\xef\xbb\xbf[{"temp": 1}'), "no Content-Type"),
+        (post(desk, '{"city": "Köln"}'.encode("latin-1")), "no Content-Type.*UTF-8"),
+    ]:
+        detail = problem(answer, 400, "invalid_json")["detail"]
+        assert re.search(f"{cause}.*set datacontenttype", detail)
+    assert stored(desk) == []
+
+
+def test_a_header_that_is_not_percent_encoded_is_utf_8_or_latin_1(desk):
+    for raw in ("Köln, 5%".encode(), "Köln, 5%".encode("latin-1"), b"K\xf6ln%2C 5%25"):
+        post(desk, ce_subject=raw)
+    assert [event["subject"] for event in stored(desk)] == ["Köln, 5%"] * 3
+
+
+def test_both_apis_of_the_python_sdk(common, orgs):
+    desk = orgs("desk", "acme", token=True)
+    desk.subscribe([], "all")
+    attributes = {**ATTRIBUTES, "subject": "Köln", "time": "2026-01-01T00:00:00Z"}
+    expected = []
+    with requests.Session() as session:
+        session.trust_env, session.verify = False, common.ca
+        session.headers.update(desk.headers)
+        for data in ({"city": "Århus"}, "Århus", b"\xff\x00"):
+            time = datetime.fromisoformat(attributes["time"])
+            message = to_binary_event(CloudEvent({**attributes, "time": time}, data))
+            older = conversion.to_binary(older_api.CloudEvent(attributes, data))
+            for headers, body in [(message.headers, message.body), older]:
+                session.post(f"{common.url}/v1/events", body, headers=headers, timeout=WAIT_S)
+                expected.append(attributes | (encoded(data) if data == body else {"data": data}))
+    assert stored(desk) == expected
 
 
 def test_attributes_are_decoded_once_and_filters_see_them(desk):

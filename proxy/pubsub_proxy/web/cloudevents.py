@@ -6,8 +6,8 @@ The structured and batched modes are JSON already.
 from __future__ import annotations
 
 import base64
+import codecs
 import re
-from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -15,7 +15,7 @@ from werkzeug.http import parse_options_header, unquote_header_value
 
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import quotable
-from pubsub_schemas.errors import InvalidEvent
+from pubsub_schemas.errors import InvalidEvent, InvalidJson
 
 _PREFIX = b"ce-"
 _REQUIRED = ("specversion", "id", "source", "type")
@@ -43,7 +43,7 @@ def attributes_of(headers: dict[bytes, bytes]) -> dict[str, str] | None:
 
 
 def structured(attributes: dict[str, str], body: bytes, nesting_max: int) -> bytes:
-    data = _data(body, attributes.get("datacontenttype", "application/json"), nesting_max - 1)
+    data = _data(body, attributes.get("datacontenttype"), nesting_max - 1)
     # Sorted, so that a repeat is the same request in whichever order its headers come.
     return strict_json.dumps(dict(sorted(attributes.items())) | data).encode()
 
@@ -55,20 +55,65 @@ def _attribute(header: bytes, value: bytes) -> tuple[str, str]:
         fix = "name it with letters and digits alone, and not `data`"
         raise InvalidEvent(quotable(field), "this is not an attribute of a CloudEvent", fix)
     try:
-        return name, unquote_to_bytes(unquote_header_value(value.decode())).decode()
+        text = value.decode()
     except UnicodeDecodeError:
-        fix = "percent-encode its UTF-8 bytes"
-        raise InvalidEvent(quotable(field), "invalid Unicode", fix) from None
+        # The binding demands percent-encoding, but the JavaScript SDK and Python's `cloudevents.v1`
+        # leave it out, and their HTTP libraries write headers in Latin-1.
+        text = value.decode("latin-1")
+    try:
+        return name, unquote_to_bytes(unquote_header_value(text)).decode()
+    except UnicodeDecodeError:
+        fix = "percent-encode the value's UTF-8 bytes, and write a percent sign as %25"
+        raise InvalidEvent(quotable(field), "its %XX escapes are not UTF-8", fix) from None
 
 
-def _data(body: bytes, content_type: str, nesting_max: int) -> dict[str, Any]:
+def _data(body: bytes, content_type: str | None, nesting_max: int) -> dict[str, Any]:
     if not body:
         return {}
+    if content_type is None:
+        return _untyped_data(body, nesting_max)
     media_type, options = parse_options_header(content_type.lower())
     if media_type.endswith(("/json", "+json")):
-        return {"data": strict_json.loads(body, nesting_max)}
+        try:
+            return {"data": strict_json.loads(body, nesting_max)}
+        except InvalidJson as error:
+            # The JavaScript SDK calls even text and bytes JSON, unless it is given another type.
+            raise _not_json(error, "its Content-Type says so") from None
     is_text = media_type.startswith("text/") or media_type.endswith(("/xml", "+xml"))
     if is_text and options.get("charset", "utf-8") in ("utf-8", "us-ascii"):
-        with suppress(UnicodeDecodeError):
-            return {"data": body.decode()}
+        return _text_or_bytes(body)
+    return _bytes(body)
+
+
+def _untyped_data(body: bytes, nesting_max: int) -> dict[str, Any]:
+    """The Python SDK sends no type unless it is given one, whether for JSON, text or bytes."""
+    try:
+        return {"data": strict_json.loads(body, nesting_max)}
+    except InvalidJson as error:
+        data = _text_or_bytes(body)
+        # Faulty JSON is refused. Stored as text, its fields would silently escape every filter.
+        # Binary data starts with a bracket by chance, so it takes more to be mistaken for JSON.
+        openings = (b"{", b"[") if "data" in data else (b'{"', b'[{"')
+        if body.removeprefix(codecs.BOM_UTF8).lstrip().startswith(openings):
+            raise _not_json(error, "it has no Content-Type and starts as JSON does") from None
+        return data
+
+
+def _text_or_bytes(body: bytes) -> dict[str, Any]:
+    try:
+        return {"data": body.decode()}
+    except UnicodeDecodeError:
+        return _bytes(body)
+
+
+def _bytes(body: bytes) -> dict[str, Any]:
     return {"data_base64": base64.b64encode(body).decode()}
+
+
+def _not_json(error: InvalidJson, reason: str) -> InvalidJson:
+    """The parser's complaint, with why the data was given to the parser and how to avoid that."""
+    place = error.field or "body"
+    complaint = error.detail.removeprefix(f"{place}: ")
+    problem = f"the CloudEvent's data was read as JSON, since {reason}: {complaint}"
+    fix = "for text or bytes, set datacontenttype to text/plain or application/octet-stream"
+    return InvalidJson(place, problem, fix)
