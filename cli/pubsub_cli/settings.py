@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pubsub_cli.service_links import is_service_link
 from pubsub_cli.setting_values import DEMANDS, TABLES, TEXTS, check, from_text, is_number
 from pubsub_cli.toml_files import read_toml
 from pubsub_proxy.settings import Settings as BrokerSettings
@@ -82,7 +83,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
     variables = {}
     for variable, text in environment.items():
-        if variable.startswith(PREFIX):
+        if variable.startswith(PREFIX) and not is_service_link(variable, text):
             field = _field(variable.removeprefix(PREFIX).lower(), variable)
             if text or field.name in DEMANDS:
                 variables[field.name] = from_text(field, text, variable)

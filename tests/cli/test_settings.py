@@ -40,11 +40,45 @@ def test_lists_and_tables_come_from_variables_too(load):
     assert got.policies == ({"org": "a"},)
 
 
+def service_links(service, address):
+    """What Kubernetes injects for a Service with three ports, of which two have names."""
+    ports = [(8443, "tcp", None), (9443, "udp", "MATCHER_LINK"), (80, "sctp", "8")]
+    host = f"[{address}]" if ":" in address else address
+    links = {"SERVICE_HOST": address, "SERVICE_PORT": "8443", "PORT": f"tcp://{host}:8443"}
+    for port, protocol, name in ports:
+        if name:
+            links[f"SERVICE_PORT_{name}"] = str(port)
+        stem = f"PORT_{port}_{protocol.upper()}"
+        links[stem] = f"{protocol}://{host}:{port}"
+        links |= {f"{stem}_PROTO": protocol, f"{stem}_PORT": str(port), f"{stem}_ADDR": address}
+    prefix = service.upper().replace("-", "_")
+    return {f"{prefix}_{name}": value for name, value in links.items()}
+
+
+@pytest.mark.parametrize("address", ["10.0.0.7", "fd00:10:96::a"])
+@pytest.mark.parametrize("runtime", ["native", "scone"])
+def test_the_variables_of_kubernetes_services_change_nothing(tmp_path, address, runtime):
+    (tmp_path / "config.toml").write_text("port = 7")
+    flags, environment = {"dir": str(tmp_path), "runtime": runtime}, {}
+    # Among them is each Service whose _PORT variable has the name of a setting.
+    for suffix in ["", "-proxy", "-0", *(f"-{name.removesuffix('_port')}" for name in FIELDS)]:
+        environment |= service_links(f"pubsub-sgx{suffix}", address)
+    assert load_settings(flags, environment) == load_settings(flags, {})
+    assert load_settings(flags, environment | {"PUBSUB_SGX_PORT": "9"}).port == 9
+    with pytest.raises(InvalidSetting, match="did you mean port"):
+        load_settings(flags, environment | {"PUBSUB_SGX_PROT": "9"})
+
+
 @pytest.mark.parametrize(
     ("text", "variables", "words"),
     [
         ("prot = 1", {}, "prot: unknown setting; did you mean port"),
         ("", {"MATCHER": "2"}, "PUBSUB_SGX_MATCHER: unknown setting"),
+        ("", {"SERVICE_HOST": "broker"}, "unknown setting"),
+        ("", {"SERVER_PORT": "8443"}, "unknown setting"),
+        ("", {"LOG_PORT": "4222"}, "unknown setting"),
+        ("", {"PORT_8443": "8443"}, "unknown setting"),
+        ("", {"PORT": "https://10.0.0.7:8443"}, "whole number"),
         ('port = "80"', {}, "whole number from 0 to 65535"),
         ("matchers = true", {}, "whole number"),
         ("", {"MAX_NESTING": "0"}, "from 1 to 128"),
