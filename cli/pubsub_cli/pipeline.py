@@ -81,7 +81,7 @@ def check(definition: Path) -> None:
 def run(definition: Path, data: IO[bytes] | None, connect: Connect, **options: Any) -> None:
     """Run the pipeline in FILE against a broker, and publish its results.
 
-    With --input, run it on a CSV or JSON file, and print its results as NDJSON.
+    With --input, run it on any file that `publish` reads, and print its results as NDJSON.
     """
     plan, reading = _plan(definition), options.pop("file_options")
     for name in ("state", "shard", "until_idle") if data else ("set_aside", "audit"):
