@@ -32,6 +32,11 @@ def in_enclave(runtime: str) -> bool:
     return runtime == SCONE and _under_scone_on_sgx()
 
 
+def under_gramine() -> bool:
+    """With SGX or without."""
+    return _GRAMINE_FILES.is_dir()
+
+
 def require_enclave(runtime: str) -> None:
     if not in_enclave(runtime):
         fix = "start it under SCONE or Gramine on SGX hardware, with --runtime to match"

@@ -3,7 +3,7 @@
 checkpoint   state, cursor and unsent results, sealed, and replaced whole
 audit        the trail, which only grows
 key          unless it is kept elsewhere
-lock
+lock         keeps a second worker out; under Gramine, `VaultLock` does that
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any
 
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._worker.sealing import KEY_BYTES, seal, unseal
+from pubsub_schemas.vault_lock import VaultLock
 
 
 class Folder:
@@ -31,9 +32,9 @@ class Folder:
     @contextmanager
     def locked(cls, path: Path, key_file: Path | None) -> Iterator[Folder]:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (path / "lock").open("ab") as lock:
+        with VaultLock(path), (path / "lock").open("ab") as lock:
             try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Gramine has no flock.
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
                 fix = "stop it, or give this one another --state"
                 raise PipelineError(str(path), "another worker is using it", fix) from None
