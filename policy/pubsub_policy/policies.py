@@ -30,13 +30,19 @@ def normalize(document: Any, org: str, limits: Limits, place: str = "") -> dict[
 
     `since` stays absent if it was: whoever installs the policy fills it in.
     """
+    return read_policy(document, org, limits, place)[0]
+
+
+def read_policy(
+    document: Any, org: str, limits: Limits, place: str = ""
+) -> tuple[dict[str, Any], Policy]:
+    """What `normalize` gives, and the policy that it stands for."""
     if isinstance(document, list):
         document = _from_paper_form(document, limits, place or "policy")
     optional = ["filter", "fields", "since", "until"]
     check_object(document, place, ["group"], optional, InvalidPolicy)
     normal = {"group": document["group"], "filter": [], "until": None, **document}
-    parse_policy(normal, org, limits, place)
-    return normal
+    return normal, parse_policy(normal, org, limits, place)
 
 
 def parse_policy(normal: dict[str, Any], org: str, limits: Limits, place: str = "") -> Policy:

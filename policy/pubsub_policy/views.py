@@ -39,6 +39,17 @@ class View:
             node = node[name]
         return node is None
 
+    def shows_part_of(self, path: Path) -> bool:
+        """Whether the path is shown, or is the parent of a field."""
+        node: _Tree = None if self.whole else self._tree
+        for name in path:
+            if node is None:
+                break
+            if name not in node:
+                return False
+            node = node[name]
+        return True
+
     def cut(self, event: Event) -> Event:
         return event if self.whole else _cut(event, self._tree) or {}
 

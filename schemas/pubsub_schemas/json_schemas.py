@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pubsub_schemas.filter_parser import OPERATORS, REFS
-from pubsub_schemas.requests import ID_GRAMMAR, STARTS, TTL_MAX_S
+from pubsub_schemas.requests import ID_GRAMMAR, INFORMATIVE_FIELDS, STARTS, TTL_MAX_S
 
 Schema = dict[str, Any]
 
@@ -80,9 +80,17 @@ _EVENT: Schema = {"type": "object"}
 _ID: Schema = {"type": "string", "pattern": f"^{ID_GRAMMAR}$"}
 _NAME: Schema = {"type": "string", "pattern": "^[^/:*]+$"}
 _TIME: Schema = {"type": ["string", "null"], "description": "RFC 3339; no offset means UTC"}
-_LIFETIME: Schema = {
+_IGNORED: Schema = {"description": "An answer has it. It is ignored when put back"}
+_FROM_AN_ANSWER: Schema = {
+    "id": _ID,
+    "etag": {"type": ["string", "null"], "description": "Write only if this is still its ETag"},
+    "warnings": _IGNORED,
+}
+_SUBSCRIPTION_OPTIONS: Schema = {
     "start": {"enum": list(STARTS)},
     "ttl_s": {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": TTL_MAX_S},
+    **_FROM_AN_ANSWER,
+    **dict.fromkeys(INFORMATIVE_FIELDS, _IGNORED),
 }
 
 _DEFINITIONS: Schema = {
@@ -107,16 +115,18 @@ _DEFINITIONS: Schema = {
 _BODIES: dict[str, Schema] = {
     "events": {"anyOf": [_EVENT, _list(_EVENT)]},
     "filter": _ref("filter"),
-    "subscription": {"anyOf": [_ref("filter"), _object({"filter": _ref("filter")}, _LIFETIME)]},
+    "subscription": {
+        "anyOf": [_ref("filter"), _object({"filter": _ref("filter")}, _SUBSCRIPTION_OPTIONS)]
+    },
     "subscription-batch": _object(
-        {"subscriptions": _list(_object({"filter": _ref("filter")}, {"id": _ID, **_LIFETIME}))}
+        {"subscriptions": _list(_object({"filter": _ref("filter")}, _SUBSCRIPTION_OPTIONS))}
     ),
     "policy": {
         "anyOf": [
             _object(
                 {"group": _TEXT},
                 {
-                    "id": _ID,
+                    **_FROM_AN_ANSWER,
                     "filter": _ref("policy_filter"),
                     "fields": _list(_ref("path")),
                     "since": _TIME,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object, member, take_answer_fields
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filter_warnings import WARNINGS_MAX, DocumentWarning, filter_warnings
 from pubsub_schemas.limits import Limits
 
 ID_GRAMMAR = r"[A-Za-z0-9._~-]{1,128}"
@@ -25,6 +27,7 @@ class SubscriptionRequest(NamedTuple):
     earliest: bool
     ttl_s: float | None
     etag: object = None  # As the body gave it, unchecked.
+    warnings: tuple[DocumentWarning, ...] = ()
 
 
 def check_id(value: object, place: str) -> str:
@@ -59,7 +62,8 @@ def _subscription(
 ) -> SubscriptionRequest:
     etag = take_answer_fields(document, INFORMATIVE_FIELDS)
     check_object(document, place, ["filter"], optional)
-    parse_filter(document["filter"], limits, member(place, "filter"))
+    filter_place = member(place, "filter")
+    constraints = parse_filter(document["filter"], limits, filter_place)
     start, ttl_s = document.get("start", "now"), document.get("ttl_s")
     if start not in STARTS:
         raise Invalid(member(place, "start"), "unknown start", 'use "now" or "earliest"')
@@ -75,4 +79,5 @@ def _subscription(
         start == "earliest",
         ttl_s,
         etag,
+        tuple(islice(filter_warnings(document["filter"], constraints, filter_place), WARNINGS_MAX)),
     )

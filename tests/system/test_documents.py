@@ -104,12 +104,12 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
         Draft202012Validator(closed(schema)).validate(answer.json())
         return answer.json()
 
-    nested = [{"or": [[rule("n", "eq", 1)]]}, {"not": [rule("n", "eq", 2)]}]
+    nested = [{"or": [[rule("n", "eq", 1)]]}, {"not": [rule("n[0]", "eq", 2)]}]  # It warns.
     policy = {"group": "ops", "fields": ["n"], "filter": nested}
     call("putSubscription", {"filter": nested, "ttl_s": 60})
     call("createSubscription", [])
-    call("putSubscriptions", {"subscriptions": [{"filter": []}]})
-    call("putPolicy", policy)
+    call("putSubscriptions", {"subscriptions": [{"filter": nested}]})
+    call("putPolicy", policy, with_etag=True)
     call("createPolicy", policy)
     subscriber = {"org": "fields", "groups": ["ops"]}
     call("explain", {"filter": nested, "event": {"n": 1}, "subscriber": subscriber})

@@ -65,6 +65,9 @@ def use(broker, place, marks):
     owner.ok("POST", "/v1/explain", {"filter": wanted, "event": events[0]})
 
     bad = marks["bad"]
+    assert reader.ok("POST", "/v1/subscriptions", [rule(f"{bad}[0]", "eq", bad)])["warnings"]
+    stale = owner.http.delete(f"/v1/policies/{marks['policy']}", headers={"If-Match": f'"{bad}"'})
+    assert stale.status_code == 412
     assert owner.http.post("/v1/events", content=f'{{"{bad}": 1, "{bad}": 2}}').status_code == 400
     assert owner.http.post(f"/v1/events?{bad}=1", json={}).status_code == 400
     assert reader.http.post("/v1/subscriptions", json=[{bad: bad}]).status_code == 400

@@ -2,8 +2,9 @@
 
 import pytest
 
-from support.broker import problem
+from support.broker import Broker, problem, wait_until
 from support.edits import body_with, check_no_edit_is_lost
+from support.in_process import run
 
 STALE = '"0123"'
 
@@ -155,3 +156,26 @@ def test_a_page_of_an_allowed_origin_may_use_the_headers(common, ann):
     assert {"If-Match", "If-None-Match"} <= set(allowed["Access-Control-Allow-Headers"].split(", "))
     exposed = put(ann, "policies", 1, origin).headers["Access-Control-Expose-Headers"]
     assert "ETag" in exposed.split(", ")
+
+
+def test_an_etag_outlasts_a_checkpoint_a_restart_and_a_restore(tmp_path):
+    for name in ("first", "restored"):
+        (tmp_path / name).mkdir()
+    flags = "--matchers", "1", "--checkpoint-bytes", "50000"
+    bodies = {
+        "/v1/policies/x": body_with("policies", ["Köln", 2**70, 1.0]),
+        "/v1/subscriptions/x": body_with("subscriptions", ["Köln", 2**70, 1.0]) | {"ttl_s": 600.0},
+    }
+    with Broker(tmp_path / "first", *flags) as first:
+        credential = first.issue("ann", "acme", roles=["publish", "subscribe", "grant", "operator"])
+        ann = first.caller_with(credential)
+        etags = {path: ann.http.put(path, json=bodies[path]).headers["ETag"] for path in bodies}
+        ann.publish({"bulk": "x" * 100_000})
+        wait_until(lambda: ann.ok("GET", "/v1/log/checkpoint")["items"])
+    restored = Broker(tmp_path / "restored", *flags)
+    assert run("backup", tmp_path / "backup", "--dir", first.dir).status == 0
+    assert run("restore", tmp_path / "backup", "--dir", restored.dir).status == 0
+    with restored:
+        ann = restored.caller_with(credential)
+        for path, etag in etags.items():
+            ann.ok("DELETE", path, headers={"If-Match": etag})

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import threading
 import time
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import orjson
 from flask import Blueprint, Response
 
 from pubsub_policy import access
-from pubsub_policy.policies import parse_policy
+from pubsub_policy.policies import Policy, parse_policy
+from pubsub_policy.policy_warnings import list_warnings
 from pubsub_proxy.web.control.call import Call, answer, begin
 from pubsub_proxy.web.events import parse_events
 from pubsub_schemas import strict_json
@@ -20,6 +23,7 @@ from pubsub_schemas.errors import Forbidden, InvalidEvent, TooLarge, Unavailable
 from pubsub_schemas.evaluator import Parties
 from pubsub_schemas.explain import explain
 from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filter_warnings import DocumentWarning, filter_warnings, warnings_field
 from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import ROLES, Identity, check_identity
 from pubsub_schemas.limits import UNLIMITED
@@ -59,11 +63,21 @@ def _explain(call: Call) -> dict[str, Any]:
 
     reasons = explain(constraints, event, Parties(call.owner, call.owner))
     result: dict[str, Any] = {"matches": all(r["holds"] for r in reasons), "constraints": reasons}
+    warnings = filter_warnings(document["filter"], constraints)
     if "subscriber" in document:
         call.credential.require("grant")
         subscriber = access.Subscriber(_identity(document["subscriber"]))
-        result |= _explain_access(call, subscriber, constraints, event, event_weight)
-    return result
+        outcome, granting = _explain_access(call, subscriber, constraints, event, event_weight)
+        result |= outcome
+        warnings = chain(_sharing_warnings(granting, event), warnings)
+    return result | warnings_field(warnings)
+
+
+def _sharing_warnings(granting: dict[str, Policy], event: Event) -> Iterator[DocumentWarning]:
+    """The event shows which paths are lists, which a write of the policy could only guess."""
+    for policy_id, policy in sorted(granting.items()):
+        for warning in list_warnings(policy, "subscriber", event):
+            yield warning._replace(problem=f"in the policy {policy_id}, {warning.problem}")
 
 
 def _check_work(field: str, filter_bytes: int, event_weight: int) -> None:
@@ -80,8 +94,8 @@ def _identity(document: object) -> Identity:
 
 def _explain_access(
     call: Call, subscriber: access.Subscriber, constraints: Filter, event: Event, event_weight: int
-) -> dict[str, Any]:
-    """What the subscriber would get if the caller published the event now."""
+) -> tuple[dict[str, Any], dict[str, Policy]]:
+    """What the subscriber would get if the caller published the event now, and by what policies."""
     org = call.owner.org
     stored, log_time_ns = call.read(lambda s: (list(s.policies(org).values()), s.time_ns))
     stored = [each for each in stored if each.audience in subscriber.audiences]
@@ -98,9 +112,10 @@ def _explain_access(
         reason = "the filter does not match the view"
     else:
         reason = None
-    return {
+    outcome = {
         "policies": sorted(granting),
         "view": None if view is None else view.cut(event),
         "delivered": reason is None,
         "reason": reason or "the filter matches the view",
     }
+    return outcome, granting

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from functools import partial
 
 from flask import Blueprint, Response
 
-from pubsub_policy.policies import normalize
+from pubsub_policy.policies import read_policy
+from pubsub_policy.policy_warnings import policy_warnings
 from pubsub_proxy.broker import new_id
+from pubsub_proxy.identity.mapping import may_state_any_group
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import LISTED_PREFIX, StoredPolicy
 from pubsub_proxy.state.preconditions import guarded, policy_etag
@@ -16,6 +19,7 @@ from pubsub_proxy.web.control.resources import WITH_ETAG, Resources, take_id
 from pubsub_schemas.documents import take_answer_fields
 from pubsub_schemas.errors import Forbidden, InvalidPolicy
 from pubsub_schemas.requests import check_id
+from pubsub_schemas.times import parse_time
 
 routes = Blueprint("policies", __name__, url_prefix="/v1/policies")
 
@@ -52,10 +56,13 @@ def _put(call: Call, policy_id: str) -> Response:
     policies, document = _policies(call), call.document()
     take_id(document, policy_id, InvalidPolicy)
     guard = policies.put_guard(policy_id, take_answer_fields(document))
-    normal = normalize(document, call.owner.org, call.settings)
+    normal, policy = read_policy(document, call.owner.org, call.settings)
     command = partial(commands.put_policy, call.owner, policy_id, normal)
-    policy, is_new = call.write(partial(guarded, [guard], command))
-    return policies.put_answer(policy, is_new, f"/v1/policies/{policy.id}")
+    stored, is_new = call.write(partial(guarded, [guard], command))
+    if "since" not in normal:  # The command has filled it in.
+        policy = policy._replace(since_ns=parse_time(json.loads(stored.document)["since"]))
+    warnings = policy_warnings(document, policy, partial(may_state_any_group, call.settings))
+    return policies.put_answer(stored, is_new, f"/v1/policies/{policy_id}", warnings)
 
 
 def _policies(call: Call) -> Resources[StoredPolicy]:

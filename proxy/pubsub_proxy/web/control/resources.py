@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic
 
@@ -17,6 +17,7 @@ from pubsub_proxy.web.conditions import body_precondition, header_preconditions
 from pubsub_proxy.web.control.call import Call, answer, no_content
 from pubsub_schemas.documents import member
 from pubsub_schemas.errors import Invalid, NotFound
+from pubsub_schemas.filter_warnings import DocumentWarning, warnings_field
 
 WITH_ETAG = ("with_etag",)  # The query parameters of every route that answers with items.
 
@@ -66,8 +67,11 @@ class Resources(Generic[T]):
         noun = f"{self._noun} for {place}" if place else self._noun
         return Guard(noun, partial(self._etag_if_any, item_id), preconditions)
 
-    def put_answer(self, item: T, is_new: bool, location: str) -> Response:
-        return answer(self._document(item), 201 if is_new else 200, location, self._etag(item))
+    def put_answer(
+        self, item: T, is_new: bool, location: str, warnings: Iterable[DocumentWarning]
+    ) -> Response:
+        document = self._document(item, warnings)
+        return answer(document, 201 if is_new else 200, location, self._etag(item))
 
     def _current_etag(self, item_id: str, state: State) -> str:
         return self._etag(self._find(state, item_id))
@@ -78,9 +82,11 @@ class Resources(Generic[T]):
         except NotFound:
             return None
 
-    def _document(self, item: T, more: Mapping[str, object] | None = None) -> orjson.Fragment:
+    def _document(self, item: T, warnings: Iterable[DocumentWarning] = ()) -> orjson.Fragment:
         shown = self._show(item)
-        if members := {**({"etag": self._etag(item)} if self._with_etag else {}), **(more or {})}:
+        etag = {"etag": self._etag(item)} if self._with_etag else {}
+        # The two objects are joined as text, which saves parsing an item that may be megabytes.
+        if members := etag | warnings_field(warnings):
             shown = shown[:-1] + b"," + orjson.dumps(members)[1:]
         return orjson.Fragment(shown)
 

@@ -14,6 +14,7 @@ from pubsub_proxy.state.model import Subscription
 from pubsub_proxy.state.preconditions import subscription_etag
 from pubsub_proxy.web.control.call import PAGING, Call, answer, begin
 from pubsub_proxy.web.control.resources import WITH_ETAG, Resources, take_id
+from pubsub_schemas.filter_warnings import warnings_field
 from pubsub_schemas.requests import check_id, parse_subscription, parse_subscription_batch
 
 routes = Blueprint("subscriptions", __name__, url_prefix="/v1")
@@ -39,7 +40,9 @@ def put_batch() -> Response:
         for i, request in enumerate(requests)
     ]
     results = call.wait(call.broker.put_subscriptions(call.credential, requests, guards))
-    return answer({"ids": [subscription.id for subscription, _ in results]}, 201)
+    ids = [subscription.id for subscription, _ in results]
+    warnings = (warning for request in requests for warning in request.warnings)
+    return answer({"ids": ids, **warnings_field(warnings)}, 201)
 
 
 @routes.get("/subscriptions")
@@ -76,7 +79,8 @@ def _put(call: Call, subscription_id: str | None) -> Response:
     [(stored, is_new)] = call.wait(
         call.broker.put_subscriptions(call.credential, [request], [guard])
     )
-    return subscriptions.put_answer(stored, is_new, f"/v1/subscriptions/{stored.id}")
+    location = f"/v1/subscriptions/{stored.id}"
+    return subscriptions.put_answer(stored, is_new, location, request.warnings)
 
 
 def _subscriptions(call: Call) -> Resources[Subscription]:

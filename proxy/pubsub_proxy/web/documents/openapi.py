@@ -31,6 +31,7 @@ _REFUSALS = {
     403: "The caller lacks a role, or the Origin is foreign",
     404: "There is no such thing, or it is another's",
     409: "It does not fit the broker's state",
+    412: "The item is not as `If-Match`, `If-None-Match` or `etag` demands. Nothing was changed",
     413: "It is over a limit on size",
     422: "The Idempotency-Key was used for another request",
     429: "The caller or its org is over a quota or a budget",
@@ -115,7 +116,9 @@ def _response(operation: Operation, status: int) -> Document:
     if status in _REFUSALS:
         return {"$ref": f"#/components/responses/{status}"}
     response: Document = {"description": HTTPStatus(status).phrase}
-    if operation.answer is not None:
+    if operation.gives_etag:
+        response["headers"] = {"ETag": {"required": True, "schema": TEXT}}
+    if operation.answer is not None and status != HTTPStatus.NOT_MODIFIED:
         response["content"] = {operation.media_type: {"schema": operation.answer}}
     return response
 

@@ -9,9 +9,11 @@ from pubsub_proxy.state.model import LISTED_PREFIX
 from pubsub_proxy.web.documents.shapes import (
     COUNT,
     CURSOR,
+    FLAG,
     ID,
     STREAM_QUERY,
     TEXT,
+    WARNINGS,
     list_of,
     page_of,
     record,
@@ -40,6 +42,7 @@ class Operation(NamedTuple):
     headers: Parameters = _NONE
     or_anonymous: bool = False
     media_type: str = "application/json"
+    gives_etag: bool = False
 
 
 _NAME = rf"[^/:*\x00-\x1f\x7f-\x9f]{{1,{NAME_BYTES_MAX}}}"
@@ -63,6 +66,11 @@ _PUBLISH_HEADERS: Parameters = {
         "A repeat with the same key and body stores nothing, and gets the first answer",
     )
 }
+_WITH_ETAG: Parameters = {"with_etag": (FLAG, "Give each item its ETag, as the field `etag`")}
+_CONDITIONS: Parameters = {
+    "If-Match": (TEXT, "Only if the item's ETag is among these or, with `*`, if it exists"),
+    "If-None-Match": (TEXT, "With `*`, only if the item does not exist. Also takes ETags"),
+}
 _RECORD: Schema = {"type": "integer", "minimum": 1, "exclusiveMaximum": 10**18}
 _PART = text_like(r"[0-9a-f]+\.[1-9][0-9]{0,8}")
 _BLOBS = list_of({**TEXT, "contentEncoding": "base64"})
@@ -75,6 +83,18 @@ _DOCUMENT: Schema = {"type": "object"}
 _DELETED, _CREATED, _PUT, _FOUND = (204, 404), (201,), (200, 201), (200, 404)
 _SUBSCRIPTION, _POLICY = "/v1/subscriptions/{subscription_id}", "/v1/policies/{policy_id}"
 _MATCHER = "/v1/cluster/matchers/{matcher}"
+
+
+def _conditional(operation: Operation, *, gives_item: bool = True) -> Operation:
+    """The operation, as one on an item that has an ETag."""
+    not_modified = (304,) if operation.line.startswith("GET") else ()
+    return operation._replace(
+        statuses=(*operation.statuses, *not_modified, 412),
+        headers=_CONDITIONS,
+        query=_WITH_ETAG if gives_item else _NONE,
+        gives_etag=gives_item,
+    )
+
 
 # fmt: off
 OPERATIONS = (
@@ -90,35 +110,45 @@ OPERATIONS = (
     Operation("POST /v1/tickets", "createTicket", "subscribe",
               "Get a ticket that opens streams for 30 s", record(ticket=TEXT)),
 
-    Operation("POST /v1/subscriptions", "createSubscription", "subscribe",
-              "Create a subscription under a random id", ref("Subscription"), _CREATED,
-              ref("SubscriptionRequest"), or_anonymous=True),
-    Operation("POST /v1/subscriptions:batch", "putSubscriptions", "subscribe",
-              "Create or replace subscriptions, all or none", record(ids=list_of(ID)), _CREATED,
-              ref("SubscriptionBatchRequest")),
+    _conditional(Operation(
+        "POST /v1/subscriptions", "createSubscription", "subscribe",
+        "Create a subscription under a random id", ref("Subscription"), _CREATED,
+        ref("SubscriptionRequest"), or_anonymous=True)),
+    _conditional(Operation(
+        "POST /v1/subscriptions:batch", "putSubscriptions", "subscribe",
+        "Create or replace subscriptions, all or none", record(WARNINGS, ids=list_of(ID)),
+        _CREATED, ref("SubscriptionBatchRequest")), gives_item=False),
     Operation("GET /v1/subscriptions", "listSubscriptions", "subscribe",
-              "List the caller's subscriptions", page_of(ref("Subscription")), query=_PAGING),
-    Operation(f"PUT {_SUBSCRIPTION}", "putSubscription", "subscribe",
-              "Create or replace a subscription", ref("Subscription"), _PUT,
-              ref("SubscriptionRequest")),
-    Operation(f"GET {_SUBSCRIPTION}", "getSubscription", "subscribe",
-              "Read a subscription", ref("Subscription"), _FOUND, or_anonymous=True),
-    Operation(f"DELETE {_SUBSCRIPTION}", "deleteSubscription", "subscribe",
-              "Delete a subscription", statuses=_DELETED, or_anonymous=True),
+              "List the caller's subscriptions", page_of(ref("Subscription")),
+              query={**_PAGING, **_WITH_ETAG}),
+    _conditional(Operation(
+        f"PUT {_SUBSCRIPTION}", "putSubscription", "subscribe",
+        "Create or replace a subscription", ref("Subscription"), _PUT, ref("SubscriptionRequest"))),
+    _conditional(Operation(
+        f"GET {_SUBSCRIPTION}", "getSubscription", "subscribe",
+        "Read a subscription", ref("Subscription"), _FOUND, or_anonymous=True)),
+    _conditional(Operation(
+        f"DELETE {_SUBSCRIPTION}", "deleteSubscription", "subscribe",
+        "Delete a subscription", statuses=_DELETED, or_anonymous=True), gives_item=False),
 
     Operation("GET /v1/consumers", "listConsumers", "subscribe",
               "List the positions kept for the caller", page_of(ref("Consumer")), query=_PAGING),
     Operation("DELETE /v1/consumers/{consumer}", "deleteConsumer", "subscribe",
               "Forget a consumer's position", statuses=_DELETED),
 
-    Operation("POST /v1/policies", "createPolicy", "grant",
-              "Create a policy under a random id", ref("Policy"), _CREATED, ref("PolicyRequest")),
+    _conditional(Operation(
+        "POST /v1/policies", "createPolicy", "grant",
+        "Create a policy under a random id", ref("Policy"), _CREATED, ref("PolicyRequest"))),
     Operation("GET /v1/policies", "listPolicies", "grant",
-              "List the org's policies", page_of(ref("Policy")), query=_PAGING),
-    Operation(f"PUT {_POLICY}", "putPolicy", "grant",
-              "Create or replace a policy", ref("Policy"), _PUT, ref("PolicyRequest")),
-    Operation(f"GET {_POLICY}", "getPolicy", "grant", "Read a policy", ref("Policy"), _FOUND),
-    Operation(f"DELETE {_POLICY}", "deletePolicy", "grant", "Delete a policy", statuses=_DELETED),
+              "List the org's policies", page_of(ref("Policy")), query={**_PAGING, **_WITH_ETAG}),
+    _conditional(Operation(
+        f"PUT {_POLICY}", "putPolicy", "grant",
+        "Create or replace a policy", ref("Policy"), _PUT, ref("PolicyRequest"))),
+    _conditional(Operation(
+        f"GET {_POLICY}", "getPolicy", "grant", "Read a policy", ref("Policy"), _FOUND)),
+    _conditional(Operation(
+        f"DELETE {_POLICY}", "deletePolicy", "grant", "Delete a policy", statuses=_DELETED),
+        gives_item=False),
     Operation("POST /v1/explain", "explain", ANYONE,
               "Say why a filter matches or not and, with `grant`, what a partner would get",
               ref("Explanation"), body=ref("ExplainRequest")),

@@ -7,6 +7,7 @@ from typing import Any
 from pubsub_proxy.log.cursors import CURSOR_CHARS
 from pubsub_proxy.routing.stream import Close
 from pubsub_proxy.state.model import MatcherState
+from pubsub_schemas.filter_warnings import WARNINGS_MAX
 from pubsub_schemas.json_schemas import Schema
 from pubsub_schemas.requests import ID_GRAMMAR
 
@@ -92,6 +93,15 @@ STREAM_QUERY: dict[str, tuple[Schema, str]] = {
     "ticket": (TEXT, "In place of a credential, from `POST /v1/tickets`"),
 }
 
+WARNINGS: Schema = {
+    "warnings": {
+        **list_of(ref("Warning")),
+        "minItems": 1,
+        "maxItems": WARNINGS_MAX,
+        "description": "Where the request's document can hardly mean what it says",
+    }
+}
+_EDITABLE: Schema = {"etag": {**TEXT, "description": "Only with `with_etag=true`"}, **WARNINGS}
 _REASONS = list_of(ref("Reason"))
 _POLICY_TERMS = record(
     {"fields": list_of(TEXT)},
@@ -104,6 +114,7 @@ _POLICY_TERMS = record(
 ANSWERS: dict[str, Schema] = {
     "Accepted": record(accepted=COUNT, cursor=CURSOR, duplicate=FLAG),
     "Subscription": record(
+        _EDITABLE,
         id=ID,
         filter=ref("Filter"),
         ttl_s=or_null({"type": "number"}),
@@ -112,7 +123,7 @@ ANSWERS: dict[str, Schema] = {
         matcher=TEXT,
     ),
     "Consumer": record(id=TEXT, cursor=CURSOR),
-    "Policy": record(_POLICY_TERMS["properties"], id=TEXT)
+    "Policy": record(_POLICY_TERMS["properties"] | _EDITABLE, id=TEXT)
     | {"required": ["id", *_POLICY_TERMS["required"]]},
     "Reason": record({"or": list_of(_REASONS), "not": _REASONS}, holds=FLAG, reason=TEXT),
     "Explanation": record(
@@ -121,6 +132,7 @@ ANSWERS: dict[str, Schema] = {
             "view": or_null({"type": "object"}),
             "delivered": FLAG,
             "reason": TEXT,
+            **WARNINGS,
         },
         matches=FLAG,
         constraints=_REASONS,
@@ -151,6 +163,11 @@ ANSWERS: dict[str, Schema] = {
             "settings_digest": {**text_like("[0-9a-f]+"), "description": "Only under Gramine"},
         },
         enclave=FLAG,
+    ),
+    "Warning": record(
+        code={**TEXT, "description": "Stable, for programs. Later releases may add codes"},
+        field={**TEXT, "description": "The place in the request"},
+        detail={**TEXT, "description": "The problem and its fix, for people"},
     ),
     "Problem": record(
         {"field": {**TEXT, "description": "The place in the request"}},
