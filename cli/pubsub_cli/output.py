@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 import click
@@ -47,6 +47,11 @@ def report(findings: Iterable[Finding]) -> None:
 def status(message: str) -> None:
     # A progress bar replaces sys.stderr to keep its line clear, and click would write past that.
     click.echo(_escape(message), file=sys.stderr, err=True)
+
+
+def show_warnings(warnings: Iterable[Mapping[str, object]]) -> None:
+    for warning in warnings:
+        status(f"Warning ({warning['code']}): {warning['detail']}")
 
 
 def failure(message: str) -> click.ClickException:

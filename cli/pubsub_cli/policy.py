@@ -8,8 +8,12 @@ import click
 
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, standard_input
-from pubsub_cli.output import failure, print_json_lines, status
+from pubsub_cli.output import failure, print_json_lines, show_warnings, status
 from pubsub_sgx._files.events import read_values
+
+_if_match = click.option(
+    "--if-match", metavar="ETAG", help="Only if the policy still has this etag."
+)
 
 
 @click.group()
@@ -20,38 +24,62 @@ def policy() -> None:
 @policy.command()
 @click.argument("policy_id", metavar="ID")
 @click.argument("file", type=InputFile(), required=False)
+@_if_match
+@click.option("--create", is_flag=True, help="Only if there is no policy ID yet.")
 @with_connection
-def put(connect: Connect, policy_id: str, file: IO[bytes] | None) -> None:
+def put(
+    connect: Connect, policy_id: str, file: IO[bytes] | None, if_match: str | None, create: bool
+) -> None:
     """Install or replace policy ID.
 
     \b
     FILE, or else standard input, has its JSON:
       {"group": "org:port", "filter": [], "fields": ["id", "lat", "lon"]}
+
+    If it has an "etag", as `policy get` gives, it is refused once someone else has changed the
+    policy.
     """
+    if create and if_match is not None:
+        raise click.UsageError("--create is for a new policy, and --if-match for an existing one")
     if file is None:
         file = standard_input()
         if file.isatty() or (policy_id.endswith(".json") and Path(policy_id).is_file()):
             raise click.UsageError("give the policy an id, and then its file: put ID FILE")
     document = _read_policy(file, policy_id)
     with connect() as client:
-        print_json_lines([client.put_policy(policy_id, document)])
-
-
-@policy.command("list")
-@with_connection
-def list_(connect: Connect) -> None:
-    """Print the policies, one JSON object a line."""
-    with connect() as client:
-        print_json_lines(client.list_policies())
+        stored = client.put_policy(
+            policy_id, document, if_match=if_match, if_none_match="*" if create else None
+        )
+    show_warnings(stored.get("warnings", []))
+    print_json_lines([stored])
 
 
 @policy.command()
 @click.argument("policy_id", metavar="ID")
 @with_connection
-def delete(connect: Connect, policy_id: str) -> None:
+def get(connect: Connect, policy_id: str) -> None:
+    """Print policy ID with its etag, to edit and put back safely."""
+    with connect() as client:
+        print_json_lines([client.get_policy(policy_id, with_etag=True)])
+
+
+@policy.command("list")
+@click.option("--with-etag", is_flag=True, help="Give each its etag, as `policy get` does.")
+@with_connection
+def list_(connect: Connect, with_etag: bool) -> None:
+    """Print the policies, one JSON object a line."""
+    with connect() as client:
+        print_json_lines(client.list_policies(with_etag=with_etag))
+
+
+@policy.command()
+@click.argument("policy_id", metavar="ID")
+@_if_match
+@with_connection
+def delete(connect: Connect, policy_id: str, if_match: str | None) -> None:
     """Withdraw policy ID, from open streams too."""
     with connect() as client:
-        client.delete_policy(policy_id)
+        client.delete_policy(policy_id, if_match=if_match)
     status(f"Deleted policy {policy_id}.")
 
 

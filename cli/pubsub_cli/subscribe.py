@@ -11,7 +11,14 @@ from typing import Any, Literal
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.output import counted, failure, print_json_lines, require_output, status
+from pubsub_cli.output import (
+    counted,
+    failure,
+    print_json_lines,
+    require_output,
+    show_warnings,
+    status,
+)
 from pubsub_cli.typed_filters import parse_typed_filter
 from pubsub_sgx import Client, Event, GapError, PubSubError, RefusedError, Stream
 
@@ -89,13 +96,16 @@ def subscribe(
         if durable_id is None:
             made = client.create_subscription(wanted or [], start=start, ttl_s=_TEMPORARY_TTL_S)
             cleanup.callback(_remove, connect, made["id"])
+            show_warnings(made.get("warnings", []))
             # Its cursor may be used with another subscription, so it must not lie in the past.
             after = after or ("now" if start == "now" else None)
             stream = client.stream(made["id"], after=after, shard=shard, by=by)
         else:
-            # To put an empty filter would widen an existing subscription to everything.
-            if wanted is not None or not _exists(client, durable_id):
-                client.put_subscription(durable_id, wanted or [], start=start)
+            if wanted is None:
+                _create_if_missing(client, durable_id, start)
+            else:
+                made = client.put_subscription(durable_id, wanted, start=start)
+                show_warnings(made.get("warnings", []))
             stream = client.stream(durable_id, after=after, consumer=consumer, shard=shard, by=by)
         with stream:
             _Printer(count, envelope, consumer).follow(stream)
@@ -148,6 +158,17 @@ def _remove(connect: Connect, subscription_id: str) -> None:
     # Nobody should wait to quit. If the broker is away, the ttl removes the subscription.
     with suppress(PubSubError), connect(timeout_s=3, retry_for_s=0) as client:
         client.delete_subscription(subscription_id)
+
+
+def _create_if_missing(client: Client, subscription_id: str, start: Start) -> None:
+    """An empty filter must never replace another, since that would widen it to everything."""
+    if _exists(client, subscription_id):
+        return
+    try:
+        client.put_subscription(subscription_id, [], start=start, if_none_match="*")
+    except RefusedError as error:
+        if error.status != HTTPStatus.PRECONDITION_FAILED:
+            raise
 
 
 def _exists(client: Client, subscription_id: str) -> bool:

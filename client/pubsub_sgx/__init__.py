@@ -25,7 +25,7 @@ from pubsub_sgx._errors import (
     RefusedError,
     UnavailableError,
 )
-from pubsub_sgx._models import Event, Policy, Receipt, Subscription
+from pubsub_sgx._models import DocumentWarning, Event, Policy, Receipt, Subscription
 
 __all__ = [
     "AsyncClient",
@@ -35,6 +35,7 @@ __all__ = [
     "AttestationError",
     "CasAttestation",
     "Client",
+    "DocumentWarning",
     "Event",
     "GapError",
     "InputError",

@@ -42,7 +42,8 @@ class RefusedError(PubSubError):
 class UnavailableError(PubSubError):
     """No trusted broker gave a usable answer in the time allowed.
 
-    If the broker kept asking for patience, `code` says why, as `over_rate` or `log_full` do.
+    If the broker kept asking for patience, `code` says why, as `over_rate` or `log_full` do. It is
+    `outcome_unknown` for a conditional write that may have been made, and then overwritten.
     """
 
     code: str | None

@@ -36,6 +36,14 @@ class Receipt:
     """The place after the last of them, or None if there were none."""
 
 
+class DocumentWarning(TypedDict):
+    """A place where a filter or policy was accepted, but can hardly mean what it says."""
+
+    code: str
+    field: str
+    detail: str
+
+
 class Subscription(TypedDict):
     """A subscription, as the HTTP API writes it."""
 
@@ -43,6 +51,8 @@ class Subscription(TypedDict):
     filter: list[dict[str, Any]]
     ttl_s: float | None
     stream: str
+    etag: NotRequired[str]
+    warnings: NotRequired[list[DocumentWarning]]
 
 
 class Policy(TypedDict):
@@ -54,3 +64,5 @@ class Policy(TypedDict):
     fields: NotRequired[list[str]]
     since: str | None
     until: str | None
+    etag: NotRequired[str]
+    warnings: NotRequired[list[DocumentWarning]]

@@ -31,3 +31,29 @@ def test_put_list_put_back_and_delete(tenant, tmp_path):
 def test_a_bad_policy_installs_nothing(tenant, text, message):
     assert message in tenant.run("policy", "put", "p", stdin=text).error
     assert list(tenant.client().list_policies()) == []
+
+
+def test_of_two_who_get_edit_and_put_the_second_is_refused(tenant):
+    def put(document, *flags):
+        return tenant.run("policy", "put", "p", *flags, stdin=json.dumps(document).encode())
+
+    put({"group": "org:shop", "fields": ["id", "price"]}, "--create")
+    (read,) = tenant.run("policy", "get", "p").lines
+    assert tenant.run("policy", "list", "--with-etag").lines == [read]
+    (narrowed,) = put(read | {"fields": ["id"]}).lines
+
+    assert "has changed since" in put(read | {"fields": ["id", "price", "eta"]}).error
+    assert "has changed since" in put({"group": "*"}, "--if-match", read["etag"]).error
+    assert "exists already" in put({"group": "*"}, "--create").error
+    stale = tenant.run("policy", "delete", "p", "--if-match", read["etag"])
+    assert "has changed since" in stale.error
+    assert "not an ETag" in tenant.run("policy", "delete", "p", "--if-match", "").error
+    assert tenant.run("policy", "get", "p").lines == [narrowed]
+    unquoted = narrowed["etag"].strip('"')
+    assert tenant.run("policy", "delete", "p", "--if-match", unquoted).status == 0
+
+
+def test_warnings_go_to_standard_error_and_the_output_can_be_put_back(tenant):
+    put = tenant.run("policy", "put", "p", stdin=b'{"group": "org:shop", "fields": ["id, lat"]}')
+    assert "Warning (odd_path): fields[0]: a comma" in put.stderr
+    assert tenant.run("policy", "put", "p", stdin=put.stdout.encode()).lines == put.lines

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pubsub_cli.diagnose.misses import misses, spell
+from pubsub_cli.diagnose.misses import misses, spell, warned
 from pubsub_cli.output import Finding
 from pubsub_policy import access
 from pubsub_policy.policies import Policy, parse_policy
+from pubsub_policy.policy_warnings import policy_warnings
 from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filter_warnings import filter_warnings
 from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import UNLIMITED
@@ -41,6 +43,7 @@ def judge(case: Case, documents: Iterable[Document]) -> Iterator[Finding]:
     subscriber = access.Subscriber(case.subscriber)
     envelope = access.Envelope(case.publisher, case.now_ns)
     view: View | None = WHOLE
+    yield from warned(filter_warnings(case.written, case.constraints), "The filter")
     if access.sees_whole(subscriber, envelope):
         yield Finding("ok", "An identity sees all that it published itself")
     else:
@@ -77,11 +80,13 @@ def _grants(
     judged = [(document, policy, _obstacle(case, document, policy)) for document, policy in own]
     views = [policy.view for _, policy, obstacle in judged if obstacle is None]
     findings: list[Finding] = []
-    for document, _, obstacle in judged:
+    for document, policy, obstacle in judged:
         if obstacle is None:
             findings += _granted(document)
         else:  # It is the cause only if no other policy steps in.
             findings.append(obstacle._replace(level="note") if views else obstacle)
+        warnings = policy_warnings(document, policy, event=case.event)
+        findings += warned(warnings, f"Policy {document['id']}")
     return findings, union(views) if views else None
 
 
@@ -122,14 +127,21 @@ def _granted(document: Document) -> Iterator[Finding]:
 def _near_miss(case: Case, document: Document, policy: Policy) -> Iterator[Finding]:
     who, group = case.subscriber, document["group"]
     text = f"Policy {document['id']} is for {group}"
+    audiences = access.Subscriber(who).audiences
     if group in who.groups:
         text += f", which means that group of {case.publisher.org} alone"
         yield Finding("note", text, f"write {who.org}/{group}, or */{group} for any org's")
     elif group == who.org:
         yield Finding("note", f"{text}, which is read as a group", f"write org:{group}")
-    elif policy.audience.casefold() in map(str.casefold, access.Subscriber(who).audiences):
+    elif _without_spaces(policy.audience) in map(_without_spaces, audiences):
+        yield Finding("note", f"{text}, and spaces count", "spell it as the credential does")
+    elif policy.audience.casefold() in map(str.casefold, audiences):
         yield Finding("note", f"{text}, and letter case counts", "spell it as the credential does")
     elif policy.audience.startswith((f"{who.org}/", "*/", f"user:{who.org}/")):
         yield Finding(
             "note", text, "check the name and groups that `diagnose` shows the subscriber"
         )
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())

@@ -5,11 +5,12 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from pubsub_cli.diagnose.misses import misses, spell
+from pubsub_cli.diagnose.misses import misses, spell, warned
 from pubsub_cli.diagnose.probe import Evidence
 from pubsub_cli.output import Finding, counted
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filter_warnings import filter_warnings
 from pubsub_schemas.filters import tested_keys
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import UNLIMITED
@@ -20,6 +21,8 @@ _PATHS_MAX = 10_000
 
 
 def judge(me: Identity, evidence: Evidence) -> Iterator[Finding]:
+    constraints = parse_filter(evidence.filter, UNLIMITED)
+    yield from warned(filter_warnings(evidence.filter, constraints), "The filter")
     if evidence.is_taken:
         text = f"A stream is reading as {evidence.consumer}; any other stands by, and gets nothing"
         yield Finding("note", text, "if that one is not wanted, stop it")

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from pubsub_cli.output import Finding
 from pubsub_schemas.evaluator import Parties
 from pubsub_schemas.explain import explain
+from pubsub_schemas.filter_warnings import WARNINGS_MAX, DocumentWarning
 from pubsub_schemas.filters import Filter
 from pubsub_schemas.paths import Event, Key, Meta
 from pubsub_schemas.strict_json import dumps
@@ -26,6 +28,12 @@ def misses(
             # A stream has events of many kinds. Those with the path say more than the rest.
             telling = sorted(reasons, key=lambda each: (each == _ABSENT, -reasons[each]))
             yield Finding("CAUSE", f"{_quoted(document)} fails: {telling[0]}")
+
+
+def warned(warnings: Iterable[DocumentWarning], subject: str) -> Iterator[Finding]:
+    """They are notes, since a filter or policy may mean just what it says."""
+    for code, field, problem, fix in islice(warnings, WARNINGS_MAX):
+        yield Finding("note", f"{subject} has a warning ({code}): {field}: {problem}", fix)
 
 
 def spell(keys: Iterable[Key]) -> str:

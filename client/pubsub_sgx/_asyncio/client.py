@@ -32,11 +32,13 @@ def _method(
     return method
 
 
-def _listing(operation: Callable[[Api], Pages[T]]) -> Callable[["AsyncClient"], AsyncIterator[T]]:
+def _listing(
+    operation: Callable[Concatenate[Api, P], Pages[T]],
+) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
     """Make a method that goes through a list, with the operation's docstring."""
 
-    async def method(self: "AsyncClient") -> AsyncIterator[T]:
-        pages = operation(self._api)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        pages = operation(self._api, *args, **kwargs)
         while pages.has_more:
             for item in await run_async(pages.fetch(), self._perform):
                 yield item

@@ -32,11 +32,13 @@ def _method(
     return method
 
 
-def _listing(operation: Callable[[Api], Pages[T]]) -> Callable[["Client"], Iterator[T]]:
+def _listing(
+    operation: Callable[Concatenate[Api, P], Pages[T]],
+) -> Callable[Concatenate["Client", P], Iterator[T]]:
     """Make a method that goes through a list, with the operation's docstring."""
 
-    def method(self: "Client") -> Iterator[T]:
-        pages = operation(self._api)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        pages = operation(self._api, *args, **kwargs)
         while pages.has_more:
             yield from run(pages.fetch(), self._perform)
 

@@ -9,9 +9,9 @@ from http import HTTPStatus
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
 
-from pubsub_sgx._core import codec, flat
+from pubsub_sgx._core import codec, conditions, flat
 from pubsub_sgx._core.batch import Batch, split
-from pubsub_sgx._core.retry import Backoff, may_have_applied
+from pubsub_sgx._core.retry import Backoff, logger, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
 from pubsub_sgx._errors import InputError, PubSubError, UnavailableError
 from pubsub_sgx._models import Document, Filter, Policy, Receipt, Start, Subscription
@@ -24,6 +24,7 @@ _CONSUMERS = "/v1/consumers"
 _MATCHERS = "/v1/cluster/matchers"
 # The broker answers a change of matchers once partitions have moved, or after this long.
 _MOVE_S = 20
+_OUTCOME_UNKNOWN = "outcome_unknown"
 
 Groups = str | Iterable[str] | None
 T = TypeVar("T")
@@ -40,7 +41,8 @@ class Pages(Generic[T]):
     def fetch(self) -> Steps[list[T]]:
         answer = yield from self._call("GET", self._target)
         self.has_more = answer["next"] is not None
-        self._target = f"{self._collection}?{urlencode({'after': answer['next']})}"
+        separator = "&" if "?" in self._collection else "?"
+        self._target = f"{self._collection}{separator}{urlencode({'after': answer['next']})}"
         return cast(list[T], answer["items"])
 
 
@@ -119,31 +121,50 @@ class Api:
         *,
         start: Start = "now",
         ttl_s: float | None = None,
+        if_match: str | None = None,
+        if_none_match: str | None = None,
     ) -> Steps[Subscription]:
-        """Subscribe under this id, or give that subscription a new filter and keep its start."""
-        target = _item(_SUBSCRIPTIONS, subscription_id)
-        body = _subscription(filter, start, ttl_s)
-        return cast(Subscription, (yield from self._call("PUT", target, body)))
+        """Subscribe under this id, or give that subscription a new filter and keep its start.
+
+        With `if_match`, only if that is still its `etag`; the result then has the new one. With
+        `if_none_match="*"`, only if there is none yet.
+        """
+        stored = yield from self._put(
+            _item(_SUBSCRIPTIONS, subscription_id),
+            _subscription(filter, start, ttl_s),
+            conditions.condition_headers(if_match, if_none_match),
+            conditions.is_subscription_as_sent,
+        )
+        return cast(Subscription, stored)
 
     def create_subscriptions(
         self, filters: Iterable[Filter] | Mapping[str, Filter]
     ) -> Steps[list[str]]:
-        """Make many subscriptions, all or none, and return their ids. A mapping gives the ids."""
+        """Make many subscriptions, all or none, and return their ids. A mapping gives the ids.
+
+        The broker's warnings go to the logger `pubsub_sgx`.
+        """
         named = filters if isinstance(filters, Mapping) else {_new_id(): each for each in filters}
         if not named:
             return []
         body = {"subscriptions": [{"id": key, "filter": each} for key, each in named.items()]}
         answer = yield from self._call("POST", f"{_SUBSCRIPTIONS}:batch", body)
+        for warning in answer.get("warnings", []):
+            logger.warning("%s", warning["detail"])
         return cast(list[str], answer["ids"])
 
-    def get_subscription(self, subscription_id: str) -> Steps[Subscription]:
+    def get_subscription(
+        self, subscription_id: str, *, with_etag: bool = False
+    ) -> Steps[Subscription]:
         """Read one of the caller's subscriptions."""
-        target = _item(_SUBSCRIPTIONS, subscription_id)
+        target = _with_etag(_item(_SUBSCRIPTIONS, subscription_id), with_etag)
         return cast(Subscription, (yield from self._call("GET", target)))
 
-    def delete_subscription(self, subscription_id: str) -> Steps[None]:
+    def delete_subscription(
+        self, subscription_id: str, *, if_match: str | None = None
+    ) -> Steps[None]:
         """Remove a subscription, which ends the streams that carry only it."""
-        yield from self._call("DELETE", _item(_SUBSCRIPTIONS, subscription_id))
+        yield from self._delete(_item(_SUBSCRIPTIONS, subscription_id), if_match)
 
     def delete_consumer(self, consumer_id: str) -> Steps[None]:
         """Forget a consumer's position. The id is as `list_consumers` gives it."""
@@ -153,17 +174,35 @@ class Api:
         """Install a policy under a new id."""
         return (yield from self.put_policy(_new_id(), policy))
 
-    def put_policy(self, policy_id: str, policy: Document) -> Steps[Policy]:
-        """Install or replace the org's policy of this id."""
-        return cast(Policy, (yield from self._call("PUT", _item(_POLICIES, policy_id), policy)))
+    def put_policy(
+        self,
+        policy_id: str,
+        policy: Document,
+        *,
+        if_match: str | None = None,
+        if_none_match: str | None = None,
+    ) -> Steps[Policy]:
+        """Install or replace the org's policy of this id.
 
-    def get_policy(self, policy_id: str) -> Steps[Policy]:
-        """Read one of the org's policies."""
-        return cast(Policy, (yield from self._call("GET", _item(_POLICIES, policy_id))))
+        With `if_match`, or an `etag` in the policy, only if that is still the stored one's; the
+        result then has the new `etag`. With `if_none_match="*"`, only if there is none yet.
+        """
+        stored = yield from self._put(
+            _item(_POLICIES, policy_id),
+            policy,
+            conditions.condition_headers(if_match, if_none_match),
+            conditions.is_policy_as_sent,
+        )
+        return cast(Policy, stored)
 
-    def delete_policy(self, policy_id: str) -> Steps[None]:
+    def get_policy(self, policy_id: str, *, with_etag: bool = False) -> Steps[Policy]:
+        """Read one of the org's policies. With its `etag`, it can be edited and put back safely."""
+        target = _with_etag(_item(_POLICIES, policy_id), with_etag)
+        return cast(Policy, (yield from self._call("GET", target)))
+
+    def delete_policy(self, policy_id: str, *, if_match: str | None = None) -> Steps[None]:
         """Withdraw a policy. Nothing published after this returns is served under it."""
-        yield from self._call("DELETE", _item(_POLICIES, policy_id))
+        yield from self._delete(_item(_POLICIES, policy_id), if_match)
 
     def block(self, name: str) -> Steps[None]:
         """Shut an identity of the caller's org out, open streams too."""
@@ -220,17 +259,17 @@ class Api:
         """Drain a matcher, and take it out of the cluster."""
         yield from self._exchange(Request("DELETE", _item(_MATCHERS, name), work_s=_MOVE_S))
 
-    def list_subscriptions(self) -> Pages[Subscription]:
+    def list_subscriptions(self, *, with_etag: bool = False) -> Pages[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""
-        return Pages(self._call, _SUBSCRIPTIONS)
+        return Pages(self._call, _with_etag(_SUBSCRIPTIONS, with_etag))
 
     def list_consumers(self) -> Pages[dict[str, Any]]:
         """The `id` and `cursor` of the caller's consumers, fetched a page at a time."""
         return Pages(self._call, _CONSUMERS)
 
-    def list_policies(self) -> Pages[Policy]:
+    def list_policies(self, *, with_etag: bool = False) -> Pages[Policy]:
         """The org's policies, fetched a page at a time."""
-        return Pages(self._call, _POLICIES)
+        return Pages(self._call, _with_etag(_POLICIES, with_etag))
 
     def list_blocks(self) -> Pages[dict[str, Any]]:
         """The org's blocked identities, fetched a page at a time."""
@@ -242,6 +281,35 @@ class Api:
 
     def _call(self, method: str, target: str, body: object = None) -> Steps[dict[str, Any]]:
         return self._exchange(Request(method, target, None if body is None else codec.encode(body)))
+
+    def _put(
+        self,
+        item: str,
+        document: Document,
+        headers: dict[str, str],
+        is_as_sent: Callable[[dict[str, Any], Any], bool],
+    ) -> Steps[dict[str, Any]]:
+        """A write that succeeded and lost its answer fails its own precondition when it is retried.
+
+        So if the outcome is unknown, the item is read, and the write counts as made if it is there.
+        """
+        body = codec.encode(document)
+        is_edit = "If-Match" in headers or (isinstance(document, Mapping) and "etag" in document)
+        target = _with_etag(item, is_edit)
+        try:
+            return (yield from self._exchange(Request("PUT", target, body, headers)))
+        except UnavailableError as error:
+            if error.code != _OUTCOME_UNKNOWN:
+                raise
+            with suppress(PubSubError):
+                stored = yield from self._call("GET", _with_etag(item, True))
+                if is_as_sent(stored, codec.decode(body)):
+                    # Putting back what is stored changes nothing, and gives the lost warnings.
+                    return (yield from self._call("PUT", target, stored))
+            raise
+
+    def _delete(self, item: str, if_match: str | None) -> Steps[dict[str, Any]]:
+        return self._exchange(Request("DELETE", item, None, conditions.condition_headers(if_match)))
 
     def _exchange(
         self, request: Request, *, repeatable: bool = True, events: int = 0
@@ -259,6 +327,12 @@ class Api:
                     gone = request.method == "DELETE" and outcome.status == HTTPStatus.NOT_FOUND
                     if gone and in_doubt:
                         return {}  # The try whose answer was lost deleted it.
+                    if outcome.status == HTTPStatus.PRECONDITION_FAILED and in_doubt:
+                        raise UnavailableError(
+                            "an answer was lost, and the item is no longer as it was read, so this "
+                            "write may or may not have been made; read what is stored now",
+                            _OUTCOME_UNKNOWN,
+                        )
                 in_doubt = in_doubt or may_have_applied(outcome)
                 if in_doubt and not repeatable:
                     backoff.renew(patience_s=0)
@@ -294,6 +368,10 @@ def _item(collection: str, name: str, *, slashes: bool = False) -> str:
         raise InputError("an id or name must be a string that is not empty and has no '/'")
     # httpx would resolve "." and ".." as steps in the path.
     return f"{collection}/{quote(name, safe='', errors='replace').replace('.', '%2E')}"
+
+
+def _with_etag(target: str, is_wanted: bool) -> str:
+    return f"{target}?with_etag=true" if is_wanted else target
 
 
 def _new_id() -> str:
