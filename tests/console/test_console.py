@@ -306,6 +306,47 @@ def test_an_edit_changes_only_what_was_edited_and_overwrites_nobody(page, ann):
     assert ann.ok("GET", "/v1/policies")["items"] == []
 
 
+def test_a_stale_form_neither_saves_over_nor_deletes_a_colleagues_edit(page, ann):
+    ann.grant("p", group="org:port", fields=["id", "price"])
+    page.get_by_role("link", name="Policies").click()
+    label(page, "Policies").get_by_role("button").click()
+    for _ in range(2):  # The second save needs the ETag that the first one gave.
+        label(page, "Who").fill("org:port")
+        button(page, "Save").click()
+        expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    narrowed = ann.grant("p", group="org:port", fields=["id"])
+    page.once("dialog", lambda dialog: dialog.accept())
+    for action in ("Delete", "Save"):
+        with page.expect_response(lambda answer: answer.status == 412):
+            button(page, action).click()
+        expect(alert(page)).to_contain_text("changed or deleted elsewhere")
+    assert ann.ok("GET", "/v1/policies/p") == narrowed
+
+
+def test_warnings_are_shown_until_their_cause_is_gone(page, ann):
+    add_constraint(page, "units[0].temp", "lt", "30")
+    expect(label(page, "Warnings")).to_contain_text("filter[0].key: a bracket")
+    write_filter(page, "[]")
+    expect(label(page, "Warnings")).to_have_count(0)
+
+    page.get_by_role("link", name="Policies").click()
+    label(page, "Id").fill("p")
+    label(page, "Who").fill("org:port")
+    label(page, "Paths").fill("cargo.*")
+    button(page, "Save").click()
+    expect(page.get_by_text("Saved, with warnings")).to_be_visible()
+    expect(label(page, "Warnings")).to_contain_text("fields[0]: a star")
+    label(page, "Paths").fill("cargo")
+    button(page, "Save").click()
+    expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    expect(label(page, "Warnings")).to_have_count(0)
+
+    ann.grant("p", group="*", filter=[{"key": "load.to", "op": "eq", "ref": "subscriber.org"}])
+    label(page, "Org").fill("port")
+    page.get_by_label("If you published").fill('{"load": [{"to": "port"}, {"to": "rival"}]}')
+    expect(label(page, "Warnings of the preview")).to_contain_text("other elements")
+
+
 def test_rates_are_summed_over_workers_and_survive_a_restart_of_one(broker, page):
     page.goto(f"{broker.url}/console/")
     texts = [

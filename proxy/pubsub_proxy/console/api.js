@@ -26,18 +26,18 @@ export class Api {
     this.#onRejected = onRejected;
   }
 
-  async json(method, path, body) {
-    const text = await this.text(method, path, body);
+  async json(method, path, body, headers = {}) {
+    const text = await this.text(method, path, body, { headers });
     return text ? parse(text) : null;
   }
 
   /** With `headOnly`, an answer that succeeds is not read. */
-  async text(method, path, body, { headOnly = false } = {}) {
+  async text(method, path, body, { headOnly = false, headers = {} } = {}) {
     let answer, text;
     try {
       answer = await fetch(path, {
         method,
-        headers: this.#headers,
+        headers: { ...this.#headers, ...headers },
         body: JSON.stringify(body),
         cache: "no-store",
         keepalive: method === "DELETE", // It tidies up, also while the tab closes.

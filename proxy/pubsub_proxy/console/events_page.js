@@ -9,6 +9,7 @@ import { FilterEditor } from "./filter_editor.js";
 import { parseTyped } from "./json.js";
 import { Plot } from "./plot.js";
 import { Recent } from "./recent.js";
+import { showWarnings } from "./warnings.js";
 
 const REDRAW_MS = 200;
 const STATES = {
@@ -38,6 +39,7 @@ export function eventsPage(context) {
     },
     (answer, error) => {
       editor.explain(answer?.constraints ?? []);
+      if (answer) showWarnings(ui.warnings, answer);
       say(ui.explainError, error?.message ?? "");
       if (!answer) say(ui.verdict, "");
       else if (answer.matches) say(ui.verdict, "The sample matches", "good");
@@ -53,6 +55,7 @@ export function eventsPage(context) {
 
   function onFilter() {
     say(ui.verdict, "");
+    showWarnings(ui.warnings, null);
     explain();
     watch();
   }
@@ -71,6 +74,7 @@ export function eventsPage(context) {
     say(ui.notice, "");
     const listener = {
       state: (name) => say(ui.state, ...STATES[name]),
+      subscribed: (answer) => showWarnings(ui.warnings, answer),
       gap: () => say(ui.notice, "Some events are missing: the broker dropped them unread."),
       events(events) {
         recent.add(events);

@@ -12,16 +12,17 @@ const OVER_BUDGET = 4429;
 
 /**
  * Follows `filter` until `signal` aborts, or throws what ended it. `listener` has `state(name)`,
- * `events(list)` and `gap()`.
+ * `subscribed(answer)`, `events(list)` and `gap()`.
  */
 export async function follow(api, { filter, start }, listener, signal) {
   listener.state("connecting");
   const id = `console-${crypto.randomUUID()}`;
   const path = `/v1/subscriptions/${id}`;
-  await api.json("PUT", path, { filter, start, ttl_s: TTL_S });
+  const subscription = await api.json("PUT", path, { filter, start, ttl_s: TTL_S });
   const remove = () => api.json("DELETE", path).catch(() => {});
   if (signal.aborted) return remove();
   signal.addEventListener("abort", remove);
+  listener.subscribed(subscription);
 
   const position = {};
   let retryMs = RETRY_MS_MIN;

@@ -17,7 +17,11 @@ export function policiesPage(context) {
   let next = null;
 
   async function load(after) {
-    const query = new URLSearchParams({ limit: PAGE_ITEMS, ...(after && { after }) });
+    const query = new URLSearchParams({
+      limit: PAGE_ITEMS,
+      with_etag: true,
+      ...(after && { after }),
+    });
     try {
       const page = await context.api.json("GET", `/v1/policies?${query}`);
       policies = [...(after ? policies.filter(({ id }) => id <= after) : []), ...page.items];

@@ -2,8 +2,10 @@
 
 import { html, say } from "./dom.js";
 import { FilterEditor } from "./filter_editor.js";
+import { showWarnings } from "./warnings.js";
 
 const LISTED_PREFIX = "settings:";
+const PRECONDITION_FAILED = 412;
 
 export class PolicyForm {
   #ui;
@@ -60,6 +62,7 @@ export class PolicyForm {
     ui.inputs.disabled = Boolean(policy?.id.startsWith(LISTED_PREFIX));
     say(ui.title, policy ? `Policy ${policy.id}` : "New policy");
     say(ui.error, "");
+    showWarnings(ui.warnings, policy);
     this.#edited();
     say(ui.saved, ui.inputs.disabled ? "From the broker's settings" : "");
   }
@@ -82,9 +85,10 @@ export class PolicyForm {
     if (ui.showing.value === "some") policy.fields = this.#fields();
     if (ui.since.value) policy.since = ui.since.value === "history" ? null : ui.since.value;
     if (ui.until.value.trim()) policy.until = ui.until.value.trim();
-    await this.#checkUnchanged(path);
-    this.open(await this.#api.json("PUT", path, policy));
-    say(ui.saved, "Saved", "good");
+    const stored = await this.#write("PUT", `${path}?with_etag=true`, policy);
+    this.open(stored);
+    if (stored.warnings) say(ui.saved, "Saved, with warnings", "wait");
+    else say(ui.saved, "Saved", "good");
   }
 
   /** A name may end in a space, and is then another's than the same name without. */
@@ -106,21 +110,23 @@ export class PolicyForm {
   }
 
   /** A form that was opened long ago must not bring back what a colleague has since withdrawn. */
-  async #checkUnchanged(path) {
-    const stored = await this.#api.json("GET", path).catch((error) => {
-      if (error.status !== 404) throw error;
-      return null;
-    });
-    if (JSON.stringify(stored) === JSON.stringify(this.#policy)) return;
-    if (!this.#policy)
-      throw new Error("a policy has this id already; choose another, or open that one");
-    throw new Error(
-      "this policy has been changed or deleted elsewhere; open it again from the list",
-    );
+  async #write(method, path, body) {
+    const opened = this.#policy;
+    const condition = opened ? { "If-Match": opened.etag } : { "If-None-Match": "*" };
+    try {
+      return await this.#api.json(method, path, body, condition);
+    } catch (error) {
+      if (error.status !== PRECONDITION_FAILED) throw error;
+      throw new Error(
+        opened
+          ? "this policy has been changed or deleted elsewhere; open it again from the list"
+          : "a policy has this id already; choose another, or open that one",
+      );
+    }
   }
 
   async #remove() {
-    await this.#api.json("DELETE", pathOf(this.id));
+    await this.#write("DELETE", pathOf(this.id));
     this.open(null);
     say(this.#ui.saved, "Deleted", "good");
   }

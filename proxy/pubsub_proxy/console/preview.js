@@ -5,6 +5,7 @@ import { html, say } from "./dom.js";
 import { valueCell } from "./event_table.js";
 import { isObject, leaves, parseTyped } from "./json.js";
 import { parseGroup } from "./policy_form.js";
+import { showWarnings } from "./warnings.js";
 
 export function partnerPreview(ui, context) {
   const refresh = latestOnly(ask, show);
@@ -26,6 +27,7 @@ export function partnerPreview(ui, context) {
 
   function show(answer, error) {
     say(ui.previewError, error?.message ?? "");
+    showWarnings(ui.previewWarnings, answer);
     ui.view.replaceChildren(...(answer ? [html("tbody", {}, ...rows(answer))] : []));
     if (!answer) {
       say(ui.outcome, "");
