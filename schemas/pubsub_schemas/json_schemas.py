@@ -41,6 +41,11 @@ def _object(required: Schema, optional: Schema | None = None) -> Schema:
     }
 
 
+def _wrapper(kind: str, **content: Schema) -> Schema:
+    """GeoJSON lets a Feature or a collection have any other members."""
+    return {**_object({"type": {"const": kind}, **content}), "additionalProperties": True}
+
+
 def _any_case(words: Iterable[str]) -> Schema:
     spelled = ("".join(f"[{c}{c.upper()}]" for c in word) for word in words)
     return {"type": "string", "pattern": f"^(?:{'|'.join(spelled)})$"}
@@ -76,10 +81,11 @@ _SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 _COORDINATE: Schema = {"type": ["number", "string"], "description": 'Text needs "as": "number"'}
 _POSITION = _list(_COORDINATE, minItems=2, maxItems=3)
 _POLYGON = _list(_list(_POSITION, minItems=4), minItems=1)
+_BESIDE_COORDINATES: Schema = {"bbox": {}, "crs": {}}
 _EVENT: Schema = {"type": "object"}
 _ID: Schema = {"type": "string", "pattern": f"^{ID_GRAMMAR}$"}
 _NAME: Schema = {"type": "string", "pattern": "^[^/:*]+$"}
-_TIME: Schema = {"type": ["string", "null"], "description": "RFC 3339; no offset means UTC"}
+_TIME: Schema = {"type": ["string", "null"], "description": "ISO 8601; no offset means UTC"}
 _IGNORED: Schema = {"description": "An answer has it. It is ignored when put back"}
 _FROM_AN_ANSWER: Schema = {
     "id": _ID,
@@ -99,11 +105,19 @@ _DEFINITIONS: Schema = {
         "anyOf": [
             _object({"bbox": _list(_COORDINATE, minItems=4, maxItems=4)}),
             _object({"center": _POSITION, "radius_m": _COORDINATE}),
-            _object({"type": {"const": "Polygon"}, "coordinates": _POLYGON}, {"bbox": {}}),
+            _ref("geojson"),
+        ]
+    },
+    "geojson": {
+        "anyOf": [
+            _object({"type": {"const": "Polygon"}, "coordinates": _POLYGON}, _BESIDE_COORDINATES),
             _object(
                 {"type": {"const": "MultiPolygon"}, "coordinates": _list(_POLYGON, minItems=1)},
-                {"bbox": {}},
+                _BESIDE_COORDINATES,
             ),
+            _wrapper("Feature", geometry=_ref("geojson")),
+            _wrapper("FeatureCollection", features=_list(_ref("geojson"), minItems=1)),
+            _wrapper("GeometryCollection", geometries=_list(_ref("geojson"), minItems=1)),
         ]
     },
     "filter": _filter("filter"),

@@ -109,7 +109,8 @@ def test_a_period_that_covers_nothing(since, warns):
 def test_an_edge_that_goes_the_long_way_round(lons, warns):
     [ring], [world] = fence(*lons)["coordinates"], fence(-180, 180)["coordinates"]
     as_a_hole = {"type": "MultiPolygon", "coordinates": [[world], [world, ring]]}
-    for shape in (fence(*lons), as_a_hole):
+    features = [{"type": "Feature", "geometry": fence(*each)} for each in ((0, 1), lons)]
+    for shape in (fence(*lons), as_a_hole, {"type": "FeatureCollection", "features": features}):
         assert of_filter([rule("p", "within", shape)]) == [("crosses_180", "filter[0].val")] * warns
 
 

@@ -37,6 +37,9 @@ export function ringsOf(shape) {
 }
 
 function anyRings(shape) {
+  if (shape.type === "Feature") return anyRings(shape.geometry);
+  if (shape.type === "FeatureCollection") return shape.features.flatMap(anyRings);
+  if (shape.type === "GeometryCollection") return shape.geometries.flatMap(anyRings);
   if (shape.type === "Polygon") return shape.coordinates.map((ring) => [...ring]);
   if (shape.type === "MultiPolygon") return shape.coordinates.flat().map((ring) => [...ring]);
   if (shape.center) return [circleRing(shape.center, shape.radius_m)];
