@@ -76,7 +76,7 @@ def path_warnings(path: str, place: str) -> Iterator[DocumentWarning]:
     elif "," in _IN_BRACKETS.sub("", unescaped):
         mark, fix = "a comma", "give each path on its own"
     elif any(name != name.strip() for name in names):
-        mark, fix = "a space at either end of a name", "remove it"
+        mark, fix = "a leading or trailing space", "remove it"
     else:
         return
     problem = f"{mark} in a path is taken literally, as part of one key"

@@ -297,7 +297,8 @@ def test_an_edit_changes_only_what_was_edited_and_overwrites_nobody(page, ann):
     page.get_by_label("Until").fill("2098-01-01T00:00:00Z")
     page.get_by_label("Published since").select_option(index=1)
     button(page, "Save").click()
-    expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    expect(page.get_by_text("Saved, with warnings")).to_be_visible()
+    del stored["warnings"]
     assert ann.ok("GET", "/v1/policies/p") == {**stored, "until": "2098-01-01T00:00:00Z"}
 
     ann.ok("DELETE", "/v1/policies/p")
