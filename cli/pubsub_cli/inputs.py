@@ -9,8 +9,12 @@ from typing import IO, Any, cast, get_args
 import click
 
 from pubsub_cli.output import failure
+from pubsub_schemas.paths import Path, split_escaped
+from pubsub_sgx._files.dates import DateFormat, parse_date_format
 from pubsub_sgx._files.errors import InvalidFile
 from pubsub_sgx._files.options import ColumnType, Format, Options
+
+_REPEATED_FLAGS = {"types": "type", "date_formats": "date-format"}
 
 
 class InputFile(click.File):
@@ -48,6 +52,21 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="COLUMN=TYPE",
         help="Read a column as text, or as number. Repeatable.",
     )
+    @click.option(
+        "--date-format",
+        "date_formats",
+        multiple=True,
+        callback=_date_formats,
+        metavar="COLUMN=FORMAT",
+        help="Rewrite a column's dates in ISO 8601, as in eta=%d.%m.%Y or eta=serial. Repeatable.",
+    )
+    @click.option("--sheet", metavar="NAME", help="The sheet to read, if a workbook has several.")
+    @click.option(
+        "--each",
+        callback=_path,
+        metavar="PATH",
+        help="Where a JSON document lists its events, such as epcisBody.eventList.",
+    )
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         stated = {field.name: arguments.pop(field.name) for field in dataclasses.fields(Options)}
@@ -58,7 +77,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def with_flag(error: InvalidFile) -> str:
     """The message, and the flag of `with_file_options` that settles it."""
-    flag = "type" if error.option == "types" else error.option
+    flag = _REPEATED_FLAGS.get(error.option or "", error.option)
     return f"{error} (--{flag.replace('_', '-')})" if flag else str(error)
 
 
@@ -89,3 +108,24 @@ def _types(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict
             raise click.BadParameter("write COLUMN=text or COLUMN=number")
         types[name] = cast(ColumnType, kind)
     return types
+
+
+def _date_formats(
+    _context: object, _parameter: object, pairs: tuple[str, ...]
+) -> dict[str, DateFormat]:
+    formats = {}
+    for name, _, pattern in (pair.rpartition("=") for pair in pairs):
+        if not name:
+            raise click.BadParameter("write COLUMN=FORMAT, as in eta=%d.%m.%Y")
+        try:
+            formats[name] = parse_date_format(pattern)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return formats
+
+
+def _path(_context: object, _parameter: object, text: str | None) -> Path | None:
+    try:
+        return None if text is None else split_escaped(text, ".")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None

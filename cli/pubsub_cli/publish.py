@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Iterator
 from typing import IO, Any
 
 import click
@@ -17,10 +16,8 @@ from pubsub_cli.timetable import Rate, Replay
 from pubsub_sgx import InputError, Publisher, PubSubError, RefusedError
 from pubsub_sgx._core import flat
 from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import Place, read_events
+from pubsub_sgx._files.events import Events, Place, read_events
 from pubsub_sgx._files.options import Options
-
-_Events = Iterator[tuple[dict[str, Any], Place]]
 
 _EVENT_FIELD = re.compile(r"(?:event|line) (\d+)(?:, column \d+)?")
 _SLEEP_MAX_S = 3600
@@ -85,8 +82,8 @@ def publish(
 ) -> None:
     """Publish the events in FILE, or on standard input.
 
-    The input is JSON, NDJSON, CSV or TSV, and may be gzipped. Events are stored in order, up to
-    the first fault.
+    The input is JSON, NDJSON, CSV or TSV, which may be gzipped, or an Excel workbook or Parquet.
+    Events are stored in order, up to the first fault.
     """
     timetable = _replay(replay, speed)
     if file.isatty():
@@ -119,7 +116,7 @@ def _replay(key: str | None, speed: float | None) -> Replay | None:
         raise click.BadParameter(str(error), param_hint="--replay") from None
 
 
-def _paced(events: _Events, rate: Rate | None, replay: Replay | None, *, wait: bool) -> _Events:
+def _paced(events: Events, rate: Rate | None, replay: Replay | None, *, wait: bool) -> Events:
     for event, place in events:
         now_s = time.monotonic()
         due_s = replay.due_s(event, place, now_s) if replay else now_s
@@ -130,7 +127,7 @@ def _paced(events: _Events, rate: Rate | None, replay: Replay | None, *, wait: b
         yield event, place
 
 
-def _flattened(events: _Events) -> _Events:
+def _flattened(events: Events) -> Events:
     for event, place in events:
         try:
             yield flat.flatten(event), place
@@ -138,7 +135,7 @@ def _flattened(events: _Events) -> _Events:
             raise InputError(f"{place}: {error}") from None
 
 
-def _print_all(events: _Events) -> None:
+def _print_all(events: Events) -> None:
     try:
         for event, _ in events:
             print_json_lines([event])
@@ -146,7 +143,7 @@ def _print_all(events: _Events) -> None:
         raise failure(f"{with_flag(error)}.") from None
 
 
-def _publish_all(events: _Events, publisher: Publisher) -> None:
+def _publish_all(events: Events, publisher: Publisher) -> None:
     unconfirmed = _Unconfirmed(publisher)
     try:
         with publisher:

@@ -5,12 +5,14 @@ import pty
 import signal
 import subprocess
 from contextlib import suppress
+from datetime import date
 
 import pytest
 
 from pubsub_cli import publish as publishing
 from support.broker import COMMAND
 from support.cases import shared_file
+from support.files import parquet, workbook
 from support.in_process import run
 
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
@@ -189,3 +191,33 @@ def test_a_terminal_gets_a_progress_bar(tenant, tmp_path):
         assert process.stdout.read() == b"Published 1,500 events.\n"
     assert b"100%" in shown
     assert b"1,500 events" in shown
+
+
+def test_a_workbook_and_parquet_from_a_file_and_from_a_pipe(tenant, tmp_path):
+    rows = [["id", "day"], ["T1", date(2026, 1, 31)]]
+    for content, flags in [
+        (workbook(Notes=[["Read me"]], Loads=rows), ["--sheet", "Loads"]),
+        (parquet({"id": ["T1"], "day": ["31.01.2026"]}), ["--date-format", "day=%d.%m.%Y"]),
+    ]:
+        (path := tmp_path / "export").write_bytes(content)
+        assert tenant.run("publish", path, *flags) == (0, "Published 1 event.\n", "")
+        with tenant.start("publish", *flags) as process:
+            assert process.communicate(content) == (b"Published 1 event.\n", b"")
+    assert tenant.visible() == [{"id": "T1", "day": "2026-01-31"}] * 4
+
+
+def test_each_event_of_a_document(tenant):
+    document = json.dumps({"epcisBody": {"eventList": EVENTS}}).encode()
+    assert tenant.run("publish", "--each", "eventList", stdin=document).error.endswith(
+        "such as epcisBody.eventList (--each). 0 events were stored."
+    )
+    assert tenant.run("publish", "--each", "epcisBody.eventList", stdin=document).status == 0
+    assert tenant.visible() == EVENTS
+
+
+def test_a_date_that_filters_cannot_compare_names_the_flag():
+    table = b"id,day\nT1,31.01.2026\n"
+    assert "%d.%m.%Y (--date-format)" in run("publish", "--dry-run", stdin=table).stderr
+    refusal = run("publish", "--dry-run", "--date-format", "day=DD.MM.YYYY", stdin=table)
+    assert (refusal.status, refusal.stdout) == (2, "")
+    assert "write it like %d.%m.%Y" in refusal.stderr

@@ -4,15 +4,18 @@ import gzip
 import io
 import json
 import random
+from datetime import date
 
 import pytest
 
 from pubsub_pipelines._columns.batch import Extra
 from pubsub_pipelines._files import blocks, read_batches
 from pubsub_sgx._files import text
+from pubsub_sgx._files.dates import parse_date_format
 from pubsub_sgx._files.errors import InvalidFile
 from pubsub_sgx._files.events import read_events
 from pubsub_sgx._files.options import Options
+from support import files
 
 
 @pytest.fixture(autouse=True)
@@ -174,3 +177,20 @@ def test_one_long_line_and_no_line_at_all():
     agree(table("\ufeffa,1,2,,"))
     agree("")
     agree("a,b\n")
+
+
+@pytest.mark.parametrize("odd", ["t,1,2.5,true,", 't,1,2.5,true,"x\r\ny"', "t,1,2.5,true,\rt,1"])
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_line_endings_in_cells_and_between_rows(odd, ending):
+    agree(table("ODD").replace("\n", ending).replace("ODD", odd))
+
+
+def test_workbooks_parquet_lists_of_events_and_date_formats():
+    events = [{"id": "a", "day": "2026-01-31"}]
+    for content, options in [
+        (files.workbook(S=[["id", "day"], ["a", date(2026, 1, 31)]]), Options()),
+        (files.parquet({"id": ["a"], "day": [date(2026, 1, 31)]}), Options()),
+        (json.dumps({"list": events}), Options(each=("list",))),
+        ("id,day\na,31.01.2026\n", Options(date_formats={"day": parse_date_format("%d.%m.%Y")})),
+    ]:
+        assert [batch.events() for batch in batches(content, options)] == [events]

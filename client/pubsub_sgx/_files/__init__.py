@@ -1,1 +1,1 @@
-"""Reads JSON, NDJSON, CSV and TSV as people save them, in constant memory."""
+"""Reads JSON, NDJSON, CSV, TSV, workbooks and Parquet as people save them."""

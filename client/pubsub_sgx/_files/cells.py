@@ -5,6 +5,7 @@ Each function takes a cell that has been stripped of the spaces around it.
 
 import re
 from decimal import Decimal
+from typing import Self
 
 from pubsub_schemas.values import Number, parse_number
 
@@ -34,14 +35,29 @@ _SPELLED = {
 _CODE = re.compile(r"[-+−]?0[0-9].*|\+[0-9]{7,}|[0-9]{1,3}(?:\.[0-9]{3}){3}").fullmatch
 
 
+class StoredNumber(str):
+    """A cell that a workbook stores as a number, so that no decimal mark has a say in its value."""
+
+    value: Number
+
+    def __new__(cls, value: Number) -> Self:
+        cell = super().__new__(cls, value)
+        cell.value = value
+        return cell
+
+
 def number(cell: str, decimal: str) -> Number | None:
     """The number that the cell spells, even if something of the cell is lost."""
+    if isinstance(cell, StoredNumber):
+        return cell.value
     spelled = _as_json(cell, decimal)
     return None if spelled is None else parse_number(spelled)
 
 
 def exact_number(cell: str, decimal: str) -> Number | None:
     """The number that the cell spells, or None if there is none or something would be lost."""
+    if isinstance(cell, StoredNumber):
+        return cell.value
     if plain := _PLAIN[decimal](cell):
         return float(cell.replace(",", ".")) if plain[1] else int(cell)
     spelled = _as_json(cell, decimal)
@@ -61,7 +77,7 @@ def is_code(cell: str) -> bool:
 
 def decimal_marks(cell: str) -> str:
     """The marks with which the cell could be a number: both for `1,234`, and neither for `12`."""
-    if ("." not in cell and "," not in cell) or _CODE(cell):
+    if ("." not in cell and "," not in cell) or isinstance(cell, StoredNumber) or _CODE(cell):
         return ""
     return "".join(mark for mark, spelled in _SPELLED.items() if spelled(cell))
 

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
+from pubsub_schemas.paths import Path
+from pubsub_schemas.times import parse_time
+from pubsub_sgx._files import cells
+from pubsub_sgx._files.binary import binary_format, require_extra
 from pubsub_sgx._files.errors import InvalidFile, Warn
 from pubsub_sgx._files.json_values import JsonReader
 from pubsub_sgx._files.layout import DELIMITERS, Layout, detect_layout
 from pubsub_sgx._files.options import Options
 from pubsub_sgx._files.tables import TableReader
-from pubsub_sgx._files.text import Text, any_run_of, split_lines
+from pubsub_sgx._files.text import Text, any_run_of, split_lines, with_line_feeds
+from pubsub_sgx._files.workbooks import workbook_events
 
 # Comments and fences are passed over here, so that the reader can say what is wrong with them.
 _STARTS_AS_JSON = re.compile(
@@ -19,33 +24,110 @@ _STARTS_AS_JSON = re.compile(
 _TABLE_SUFFIXES = {".csv", ".tsv", ".tab"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson"}
 
+_COLUMN_OPTIONS = {"types", "date_formats"}
+_TABLE_OPTIONS = {*_COLUMN_OPTIONS, "decimal", "header_line", "columns"}
+# What each kind of file can be told, beside its format.
+_OPTIONS = {
+    "JSON": {"encoding", "each"},
+    "a table of text": {*_TABLE_OPTIONS, "encoding", "delimiter"},
+    "a workbook": {*_TABLE_OPTIONS, "sheet"},
+    "Parquet": _COLUMN_OPTIONS,
+}
+_BINARY_KINDS = {"xlsx": "a workbook", "parquet": "Parquet"}
+
 
 class Place(NamedTuple):
     line: int
     item: int | None = None
+    unit: str = "line"
 
     def __str__(self) -> str:
-        return f"line {self.line}" + ("" if self.item is None else f", item {self.item}")
+        return f"{self.unit} {self.line}" + ("" if self.item is None else f", item {self.item}")
 
 
-def read_events(
-    source: IO[bytes], options: Options, warn: Warn
-) -> Iterator[tuple[dict[str, Any], Place]]:
+Events = Iterator[tuple[dict[str, Any], Place]]
+
+
+def read_events(source: IO[bytes], options: Options, warn: Warn) -> Events:
     """Each event as soon as it has been read, up to the first fault. Raises InvalidFile."""
+    read = _binary_events if is_binary(source, options) else _text_events
+    for event, place in read(source, options, warn):
+        _rewrite_dates(event, place, options)
+        yield event, place
+
+
+def is_binary(source: IO[bytes], options: Options) -> bool:
+    return options.format in _BINARY_KINDS or binary_format(source) is not None
+
+
+def _binary_events(source: IO[bytes], options: Options, warn: Warn) -> Events:
+    found = binary_format(source)
+    if found is None or options.format not in (None, found):
+        problem = f"this is not {options.format}" + (f", but {found}" if found else "")
+        raise InvalidFile("the file", problem, "state no format, or the right one", "format")
+    _check_options(_BINARY_KINDS[found], options)
+    if found == "xlsx":
+        return ((event, Place(line)) for event, line in workbook_events(source, options, warn))
+    require_extra("parquet", "pyarrow", "Parquet")
+    from pubsub_sgx._files.parquet import parquet_events
+
+    return ((event, Place(row, unit="row")) for event, row in parquet_events(source, options, warn))
+
+
+def _text_events(source: IO[bytes], options: Options, warn: Warn) -> Events:
     text = Text(source, options.encoding)
     if layout := table_layout(text, options, warn):
-        for event, line in TableReader(layout, warn).events(split_lines(text.chunks())):
-            yield event, Place(line)
-    else:
-        yield from json_events(text.chunks())
+        rows = TableReader(layout, warn).events(split_lines(text.chunks()))
+        return ((event, Place(line)) for event, line in rows)
+    if options.each:
+        return _objects(_items_at(text.chunks(), options.each, warn))
+    return json_events(text.chunks())
 
 
-def json_events(chunks: Iterator[str]) -> Iterator[tuple[dict[str, Any], Place]]:
-    for value, line, item in JsonReader(chunks).items():
+def _rewrite_dates(event: dict[str, Any], place: Place, options: Options) -> None:
+    for name, date_format in options.date_formats.items():
+        cell = event.get(name, "").strip()
+        if cell in cells.MISSING:
+            event.pop(name, None)
+        elif rewritten := date_format.to_iso(cell):
+            event[name] = rewritten
+        elif parse_time(cell) is None:  # A sheet may mix real dates with typed ones.
+            problem = f"this is not a date like {date_format.example}"
+            fix = "correct it, or the format"
+            raise InvalidFile(f'{place}, column "{name}"', problem, fix, "date_formats")
+
+
+def json_events(chunks: Iterator[str]) -> Events:
+    return _objects(JsonReader(chunks).items())
+
+
+def _objects(items: Iterator[tuple[Any, int, int | None]]) -> Events:
+    for value, line, item in items:
         if not isinstance(value, dict):
             place = str(Place(line, item))
             raise InvalidFile(place, "this is not an object", 'write {"key": value}')
         yield value, Place(line, item)
+
+
+def _items_at(
+    chunks: Iterator[str], path: Path, warn: Warn
+) -> Iterator[tuple[Any, int, int | None]]:
+    """A path that only some documents lack gets a warning. If it leads to nothing, it is a typo."""
+    first_lacking, has_items = 0, False
+
+    def missing(line: int) -> None:
+        nonlocal first_lacking
+        first_lacking = first_lacking or line
+
+    for item in JsonReader(chunks).items_at(path, missing):
+        has_items = True
+        yield item
+    if first_lacking:
+        place, problem = f"line {first_lacking}", f'what starts here has no "{".".join(path)}"'
+        if not has_items:
+            fix = "give the path from the top of the document, such as epcisBody.eventList"
+            raise InvalidFile(place, problem, fix, "each")
+        warn(InvalidFile(place, problem, "it and any others like it were passed over"))
 
 
 def read_values(source: IO[bytes]) -> Iterator[tuple[Any, int]]:
@@ -56,11 +138,18 @@ def read_values(source: IO[bytes]) -> Iterator[tuple[Any, int]]:
 def table_layout(text: Text, options: Options, warn: Warn) -> Layout | None:
     """None for JSON. Raises InvalidFile."""
     if _is_table(text, options):
+        _check_options("a table of text", options)
         return detect_layout(text.sample(), options, warn)
-    if _describes_table(options) and text.opening().strip():
-        problem, fix = "this is JSON, which has no columns", "leave out the options for tables"
-        raise InvalidFile("line 1", problem, fix)
+    if text.opening().strip():
+        _check_options("JSON", options)
     return None
+
+
+def _check_options(kind: str, options: Options) -> None:
+    for name in options.stated():
+        if name != "format" and name not in _OPTIONS[kind]:
+            problem = f"this is {kind}" + (", which has no columns" if kind == "JSON" else "")
+            raise InvalidFile("the file", problem, "leave out the option that is not for it", name)
 
 
 def _is_table(text: Text, options: Options) -> bool:
@@ -70,7 +159,9 @@ def _is_table(text: Text, options: Options) -> bool:
         return False
     if options.format is not None:
         return options.format != "json"
-    if _STARTS_AS_JSON.match(opening) or _STARTS_AS_JSON.match(sample := text.sample()):
+    if _STARTS_AS_JSON.match(opening):
+        return False
+    if _STARTS_AS_JSON.match(sample := with_line_feeds(text.sample())):
         return False
     suffix = PurePath(text.file_name.lower().removesuffix(".gz")).suffix
     if suffix in _TABLE_SUFFIXES or _describes_table(options):
@@ -82,4 +173,4 @@ def _is_table(text: Text, options: Options) -> bool:
 
 
 def _describes_table(options: Options) -> bool:
-    return options != Options(options.format, options.encoding)
+    return not _OPTIONS["JSON"].issuperset(options.stated())

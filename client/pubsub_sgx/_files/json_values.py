@@ -4,11 +4,12 @@ This only finds where a value ends, by its brackets. Judging it is left to the s
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidJson
+from pubsub_schemas.paths import Path
 from pubsub_sgx._files import text
 from pubsub_sgx._files.errors import InvalidFile
 
@@ -19,13 +20,15 @@ _SCALAR = re.compile(rf'{_STRING}|"[^\n]*|[^\s",{{}}\[\]]+|.', re.DOTALL)
 _BLANKS = re.compile("[ \t\n\ufeff\x1e]*")
 _FAULT = re.compile(r"line (?P<line>\d+), column (?P<column>\d+): (?P<problem>.*); (?P<fix>.*)")
 _TRAILING_COMMA = "a comma comes before this bracket", "remove the comma"
+_TOO_DEEP = "objects and lists are nested too deeply", "flatten them"
+_CUT_SHORT_FIX = "check that the file is complete"
 
 
 class JsonReader:
     """Each method raises InvalidFile."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
-        self._chunks = chunks
+        self._chunks = map(text.with_line_feeds, chunks)
         self._buffer = ""
         self._at = 0
         self._line = 1
@@ -40,26 +43,78 @@ class JsonReader:
         """The same, but an array gives its items one by one, with their numbers."""
         while mark := self._next_mark():
             if mark == "[":
-                yield from self._array()
+                for number in self._entries():
+                    yield *self._value(), number
             else:
                 yield *self._value(), None
 
-    def _array(self) -> Iterator[tuple[Any, int, int]]:
+    def items_at(
+        self, path: Path, missing: Callable[[int], None]
+    ) -> Iterator[tuple[Any, int, int | None]]:
+        """The values at the path, where a list stands for its items, as it does in a filter.
+
+        A document is never held whole. `missing` is told the line of a value that lacks the path.
+        """
+        while self._next_mark():
+            yield from self._descend(path, missing, None, depth=0)
+
+    def _descend(
+        self, path: Path, missing: Callable[[int], None], number: int | None, depth: int
+    ) -> Iterator[tuple[Any, int, int | None]]:
+        if depth > strict_json.NESTING_MAX:
+            raise self._fault(*_TOO_DEEP)
+        mark, line = self._next_mark(), self._line
+        if mark == "[":
+            for item in self._entries():
+                yield from self._descend(path, missing, item, depth + 1)
+        elif not path:
+            yield *self._value(), number
+        elif mark == "{":
+            is_found = False
+            for _ in self._entries():
+                if self._key() != path[0]:
+                    self._value()
+                elif is_found:
+                    raise self._fault("this key is repeated", "keep one")
+                else:
+                    is_found = True
+                    yield from self._descend(path[1:], missing, None, depth + 1)
+            if not is_found:
+                missing(line)
+        else:
+            self._value()
+            missing(line)
+
+    def _entries(self) -> Iterator[int]:
+        """Stops at each item of an array, or member of an object, for the caller to read it."""
+        kind, closing = ("array", "]") if self._next_mark() == "[" else ("object", "}")
         opened, count = self._line, 0
         self._advance(1)
-        while (mark := self._next_mark()) != "]":
+        while (mark := self._next_mark()) != closing:
             if count and mark:
                 if mark != ",":
                     raise self._fault("a comma or a closing bracket is missing here", "add it")
                 self._advance(1)
-                if (mark := self._next_mark()) == "]":
+                if (mark := self._next_mark()) == closing:
                     raise self._fault(*_TRAILING_COMMA)
             if not mark:
-                problem = f"the array from line {opened} is not closed"
-                raise self._fault(problem, "check that the file is complete")
+                raise self._fault(f"the {kind} from line {opened} is not closed", _CUT_SHORT_FIX)
             count += 1
-            yield *self._value(), count
+            yield count
         self._advance(1)
+
+    def _key(self) -> str:
+        """Moves past a member's key and colon, to its value."""
+        if self._next_mark() != '"':
+            habit = _habit(self._buffer, self._at)
+            raise self._fault(*habit or ("a key is missing here", "put it in double quotes"))
+        key: str = self._value()[0]
+        if self._next_mark() != ":":
+            raise self._fault("a colon is missing here", "add it")
+        self._advance(1)
+        if not self._next_mark():
+            raise self._fault("a value is missing here", _CUT_SHORT_FIX)
+        return key
 
     def _next_mark(self) -> str:
         """Moves to the next character that is not blank, and gives it; nothing at the end."""
@@ -89,7 +144,7 @@ class JsonReader:
         length, depth = 1, 1
         while depth:
             if depth > strict_json.NESTING_MAX:
-                raise self._fault("objects and lists are nested too deeply", "flatten them")
+                raise self._fault(*_TOO_DEEP)
             end = _end(_TO_BRACKET, self._buffer, self._at + length)
             length, mark = end - self._at, self._buffer[end : end + 1]
             if mark in ("", '"'):
@@ -112,7 +167,9 @@ class JsonReader:
 
     def _read_more(self) -> bool:
         if len(self._buffer) - self._at > text.RECORD_CHARS_MAX:
-            raise text.too_long(self._line)
+            raise text.too_long(
+                self._line, "write one event a line, or name the list that holds them"
+            )
         chunk = next(self._chunks, None)
         if chunk is not None:
             self._buffer, self._at = self._buffer[self._at :] + chunk, 0

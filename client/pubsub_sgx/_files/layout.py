@@ -6,21 +6,23 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, NamedTuple
 
 from pubsub_schemas.times import parse_time
 from pubsub_sgx._files import cells
 from pubsub_sgx._files.errors import InvalidFile, Warn
-from pubsub_sgx._files.options import ColumnType, Options
-from pubsub_sgx._files.text import RECORD_CHARS_MAX
+from pubsub_sgx._files.options import Options
+from pubsub_sgx._files.text import RECORD_CHARS_MAX, split_lines
 
 # In order of preference: commas turn up inside cells more often than tabs and semicolons do.
 DELIMITERS = "\t;,|"
 
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]+')
 _TWO_CAPITALS = re.compile("[A-Z]{2}")
+
+Kind = Literal["text", "number", "boolean", "any"]
 
 
 class Row(NamedTuple):
@@ -34,7 +36,7 @@ class Column:
     name: str
     index: int
     """Its place in a row. A column with no name is left out of the layout."""
-    kind: Literal["text", "number", "boolean", "any"]
+    kind: Kind
     """What the sample mostly holds, unless it is `stated`; "any" if the sample has no value."""
     stated: bool = False
 
@@ -45,6 +47,7 @@ class Column:
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
+    """Empty for a sheet of a workbook."""
     quoted: bool
     """False for TSV in which a quotation mark is a character like any other."""
     decimal: str | None
@@ -59,7 +62,7 @@ class Layout:
 
 def detect_layout(sample: str, options: Options, warn: Warn) -> Layout:
     """The layout of the table that starts with these whole lines. Raises InvalidFile."""
-    lines = [line.removeprefix("\ufeff") + "\n" for line in sample.split("\n")]
+    lines = list(split_lines([sample + "\n"]))
     hint = _EXCEL_HINT.fullmatch(lines[0])
     start = options.header_line or (2 if hint else 1)
     stated = options.delimiter or (hint and hint[1]) or (options.format == "tsv" and "\t")
@@ -68,37 +71,69 @@ def detect_layout(sample: str, options: Options, warn: Warn) -> Layout:
     if split.width == 1 and not stated:
         split = splits[DELIMITERS.index(",")]
 
-    header, data = None, split.rows
-    if options.header_line or not options.columns:
-        if not split.rows or (options.header_line and split.rows[0].line != start):
-            problem, fix = "there is no header here", "state the line that has the column names"
-            raise InvalidFile(f"line {start}", problem, fix, "header_line")
-        header, *data = split.rows[split.header_index :]
+    header, data = _header_and_data(split.rows, split.header_index, start, options)
+    if header is not None:
         next(read_rows(lines, header.line, split.delimiter, split.quoted))  # Checks its quotes.
+    layout = _layout(header, data, split.delimiter, options, warn, has_title=split.header_index > 0)
+    return replace(layout, quoted=split.quoted, first_line=max(start, layout.first_line))
+
+
+def sheet_layout(sample: list[Row], options: Options, warn: Warn) -> Layout:
+    """The layout of the sheet that starts with these rows. Raises InvalidFile."""
+    start = options.header_line or 1
+    rows = [row for row in sample if row.line >= start]
+    index = _find_header(rows, len(sample[0].cells), options)
+    header, data = _header_and_data(rows, index, start, options)
+    return _layout(header, data, "", options, warn, has_title=index > 0)
+
+
+def _header_and_data(
+    rows: list[Row], header_index: int, start: int, options: Options
+) -> tuple[Row | None, list[Row]]:
+    if options.columns and not options.header_line:
+        return None, rows
+    if not rows or (options.header_line and rows[0].line != start):
+        problem, fix = "there is no header here", "state the line that has the column names"
+        raise InvalidFile(f"line {start}", problem, fix, "header_line")
+    return rows[header_index], rows[header_index + 1 :]
+
+
+def _layout(
+    header: Row | None,
+    data: list[Row],
+    delimiter: str,
+    options: Options,
+    warn: Warn,
+    *,
+    has_title: bool,
+) -> Layout:
     names = _names(header, data, options)
     width = len(names) if header is None else max(len(names), len(header.cells))
-    _check_types(options, names)
 
     data = [row for row in data if header is None or set(row.cells) != set(header.cells)]
     values = {name: _values(data, index) for index, name in enumerate(names) if name}
-    numeric = [found for name, found in values.items() if options.types.get(name) != "text"]
-    decimal = options.decimal or _decimal(numeric, split.delimiter)
-    columns = tuple(
-        _column(name, names.index(name), found, decimal or ".", options.types.get(name))
-        for name, found in values.items()
-    )
+    texts = {name for name in values if options.stated_type(name) == "text"}
+    if not delimiter:
+        texts |= _stored_as_text(names, data, values) - options.types.keys()
+    numeric = [found for name, found in values.items() if name not in texts]
+    decimal = options.decimal or _decimal(numeric, delimiter)
+    columns = []
+    for name, found in values.items():
+        stated = options.stated_type(name)
+        kind = stated or ("text" if name in texts else _kind(found, decimal or "."))
+        columns.append(Column(name, names.index(name), kind, stated=stated is not None))
     if header is not None:
-        _warn_of_header(header, names, warn, has_title=split.header_index > 0)
+        _warn_of_header(header, names, warn, has_title=has_title)
     for column in columns:
         _warn_of_lost_code(column, values[column.name], data, warn)
     return Layout(
-        delimiter=split.delimiter,
-        quoted=split.quoted,
+        delimiter=delimiter,
+        quoted=True,
         decimal=decimal,
         header=header,
-        first_line=start if header is None else header.last_line + 1,
+        first_line=1 if header is None else header.last_line + 1,
         width=width,
-        columns=columns,
+        columns=tuple(columns),
     )
 
 
@@ -148,7 +183,7 @@ class _Split:
         self.width, self.fitting = max(
             widths.items(), key=lambda each: (each[1], each[0] > 1), default=(1, 0)
         )
-        self.header_index = 0 if options.header_line or options.columns else self._find_header()
+        self.header_index = _find_header(self.rows, self.width, options)
 
     def merit(self) -> tuple[bool, bool, int, int]:
         table = self.rows[self.header_index :]
@@ -156,15 +191,18 @@ class _Split:
         starts_well = all(len(row.cells) == self.width for row in table[:2])
         return is_table, starts_well, -table[0].line if table else 0, self.fitting
 
-    def _find_header(self) -> int:
-        """Titles, comments and rows of group names fill at most half of the table's width."""
-        filled = [sum(map(bool, row.cells)) for row in self.rows]
-        used = min(self.width, max(filled, default=0))
-        for index, row in enumerate(self.rows):
-            is_comment = row.cells[0].startswith("#") and len(row.cells) != self.width
-            if not is_comment and (2 * filled[index] > used or _is_indexed(row, self.width)):
-                return index
+
+def _find_header(rows: list[Row], width: int, options: Options) -> int:
+    """Titles, comments and rows of group names fill at most half of the table's width."""
+    if options.header_line or options.columns:
         return 0
+    filled = [sum(map(bool, row.cells)) for row in rows]
+    used = min(width, max(filled, default=0))
+    for index, row in enumerate(rows):
+        is_comment = row.cells[0].startswith("#") and len(row.cells) != width
+        if not is_comment and (2 * filled[index] > used or _is_indexed(row, width)):
+            return index
+    return 0
 
 
 def _quotes_pair_up(lines: list[str], start: int) -> bool:
@@ -191,9 +229,7 @@ def _names(header: Row | None, data: list[Row], options: Options) -> list[str]:
     names = [" ".join(name.split()) for name in names]
     if header and not options.columns and _is_indexed(header, len(names)):
         names[0] = "index" if any(row.cells[0] for row in data) else ""
-    for name, count in Counter(filter(None, names)).items():
-        if count > 1:
-            raise InvalidFile(place, f'{count} columns are named "{name}"', "rename all but one")
+    check_names(names, place, options)
     return names
 
 
@@ -202,12 +238,17 @@ def _is_value(cell: str) -> bool:
     return is_number or parse_time(cell) is not None
 
 
-def _check_types(options: Options, names: list[str]) -> None:
-    for name in options.types:
-        if name not in names:
-            close = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-            fix = f'did you mean "{close[0]}"?' if close else "use a name from the header"
-            raise InvalidFile(f'column "{name}"', "the table has no such column", fix, "types")
+def check_names(names: list[str], place: str, options: Options) -> None:
+    """No name may be repeated, and the options may speak of no other."""
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise InvalidFile(place, f'{count} columns are named "{name}"', "rename all but one")
+    for option, stated in (("types", options.types), ("date_formats", options.date_formats)):
+        for name in stated:
+            if name not in names:
+                close = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
+                fix = f'did you mean "{close[0]}"?' if close else "use a name from the header"
+                raise InvalidFile(f'column "{name}"', "the table has no such column", fix, option)
 
 
 def _values(data: list[Row], index: int) -> dict[str, int]:
@@ -255,19 +296,28 @@ def _ambiguous(cell: str, line: int) -> InvalidFile:
     return InvalidFile(f"line {line}", problem, "state the decimal mark", "decimal")
 
 
-def _column(
-    name: str, index: int, distinct: dict[str, int], decimal: str, stated: ColumnType | None
-) -> Column:
-    if stated is not None:
-        return Column(name, index, stated, stated=True)
+def _stored_as_text(
+    names: list[str], data: list[Row], values: dict[str, dict[str, int]]
+) -> set[str]:
+    """In a sheet, people format a column as text so that codes such as 8471.30 stay as they are."""
+    with_numbers = {
+        name
+        for row in data
+        for name, cell in zip(names, row.cells, strict=False)
+        if isinstance(cell, cells.StoredNumber)
+    }
+    return {name for name in values if values[name].keys() - cells.BOOLEANS.keys()} - with_numbers
+
+
+def _kind(distinct: dict[str, int], decimal: str) -> Kind:
     if not distinct:
-        return Column(name, index, "any")
+        return "any"
     if distinct.keys() <= cells.BOOLEANS.keys():
-        return Column(name, index, "boolean")
+        return "boolean"
     numbers = sum(cells.exact_number(cell, decimal) is not None for cell in distinct)
     # One postcode of 02134 makes 10001 a postcode too: a filter could not match both otherwise.
     is_text = 2 * numbers < len(distinct) or any(map(cells.is_code, distinct))
-    return Column(name, index, "text" if is_text else "number")
+    return "text" if is_text else "number"
 
 
 def _warn_of_header(header: Row, names: list[str], warn: Warn, *, has_title: bool) -> None:

@@ -9,18 +9,21 @@ from pubsub_sgx._files import cells
 from pubsub_sgx._files.errors import InvalidFile, Warn
 from pubsub_sgx._files.layout import Column, Layout, Row, read_rows, settle_decimal
 
+_SHEET_EXACT_LIMIT = 10**15
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 # Text that people take for something else, with what to tell them.
 _LOOKALIKES = (
     (
         re.compile(r"\d{1,4}([./])\d\d?\1\d{2}(?:\d\d)?(?: .*)?|\d\d? [A-Za-z]{3} \d{4}(?: .*)?"),
         "is a date that filters cannot compare",
-        "write it like 2026-01-31T12:00:00Z",
+        "state its format, such as %d.%m.%Y",
+        "date_formats",
     ),
     (
         re.compile(r"[-(]?[$€£¥]?\d[\d.,]*(?:\)|-| ?[%$€£¥]| [A-Za-z]{1,3})|-?[$€£¥]\d[\d.,]*"),
         "has a unit or a sign around its number, so it is sent as text",
         "leave only the number in the cell",
+        None,
     ),
 )
 
@@ -37,6 +40,7 @@ class TableReader:
         named = {column.index for column in layout.columns}
         self._unnamed = [index for index in range(layout.width) if index not in named]
         self._cells_min = max(named, default=-1) + 1
+        self._first_named = min(named, default=0)
         self._header = layout.header.cells if layout.header else []
         self._names = set(self._header)
 
@@ -46,7 +50,10 @@ class TableReader:
         """Each event, with the line on which its row starts. `lines` follow so many `skipped`."""
         layout, lines = self._layout, chain(repeat("", skipped), lines)
         start = max(layout.first_line, skipped + 1)
-        for row in read_rows(lines, start, layout.delimiter, layout.quoted):
+        return self.events_of(read_rows(lines, start, layout.delimiter, layout.quoted))
+
+    def events_of(self, rows: Iterable[Row]) -> Iterator[tuple[dict[str, Any], int]]:
+        for row in rows:
             if not (row.cells[0] in self._names and self._is_header(row)):
                 yield self._event(row), row.line
 
@@ -60,7 +67,7 @@ class TableReader:
     def _event(self, row: Row) -> dict[str, Any]:
         if len(row.cells) != self._layout.width or self._unnamed:
             self._check_width(row)
-        if self._is_first or _TOTAL.fullmatch(row.cells[0]):
+        if self._is_first or _TOTAL.fullmatch(row.cells[self._first_named]):
             self._check_is_data(row)
         event = {}
         for column in self._layout.columns:
@@ -74,7 +81,10 @@ class TableReader:
         if column.kind == "text":
             if not column.stated and not cell[0].isalpha() and column.name not in self._warned:
                 self._check_text(cell, column, line)
-            return cell
+            return str(cell)
+        if isinstance(cell, cells.StoredNumber) and abs(cell.value) >= _SHEET_EXACT_LIMIT:
+            problem = "a sheet keeps 15 digits of a number, so this one may have lost its last"
+            self._warn_once(line, column, problem, "if it is an id, enter it again as text", None)
         if self._decimal is None:
             self._decimal = settle_decimal(cell, line, self._layout.delimiter)
         read = cells.number if column.stated else cells.exact_number
@@ -91,18 +101,28 @@ class TableReader:
         return cell
 
     def _check_text(self, cell: str, column: Column, line: int) -> None:
-        if cells.exact_number(cell, self._decimal or ".") is not None:
-            problem = "this is sent as text, since its column holds codes or words"
+        in_sheet = not self._layout.delimiter
+        # A sheet's columns of text have no say in its decimal mark, so they may have either.
+        marks = ".," if in_sheet else self._decimal or "."
+        if any(cells.exact_number(cell, mark) is not None for mark in marks):
+            cause = (
+                "the sheet has text in its column"
+                if in_sheet
+                else "its column holds codes or words"
+            )
+            problem = f"this is sent as text, since {cause}"
             self._warn_once(line, column, problem, "if that is wrong, state the column's type")
         elif self._is_first:
-            for pattern, problem, fix in _LOOKALIKES:
+            for pattern, problem, fix, option in _LOOKALIKES:
                 if pattern.fullmatch(cell):
-                    self._warn(InvalidFile(column.place(line), f"this {problem}", fix))
+                    self._warn(InvalidFile(column.place(line), f"this {problem}", fix, option))
 
-    def _warn_once(self, line: int, column: Column, problem: str, fix: str) -> None:
+    def _warn_once(
+        self, line: int, column: Column, problem: str, fix: str, option: str | None = "types"
+    ) -> None:
         if column.name not in self._warned:
             self._warned.add(column.name)
-            self._warn(InvalidFile(column.place(line), problem, fix, "types"))
+            self._warn(InvalidFile(column.place(line), problem, fix, option))
 
     def _check_width(self, row: Row) -> None:
         count, width = len(row.cells), self._layout.width
@@ -126,7 +146,7 @@ class TableReader:
             return
         has_digits = [any(map(str.isdigit, row.cells[column.index])) for column in filled]
         all_missing = all(row.cells[column.index] in cells.MISSING for column in filled)
-        if _TOTAL.fullmatch(row.cells[0]):
+        if _TOTAL.fullmatch(row.cells[self._first_named]):
             what, others = "totals", filled[1:]
         else:
             what, others = "units", [] if any(has_digits) or all_missing else filled

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, cast
 
+from pubsub_sgx._files.binary import OLE_MAGIC, PARQUET_MAGIC, ZIP_MAGIC
 from pubsub_sgx._files.errors import InvalidFile
 
 # One event is parsed in memory, so it has a bound. A file of many has none.
@@ -22,15 +23,19 @@ _CHUNK_BYTES = 64 << 10
 _PAUSE_S = 0.5
 _GZIP_FIRST_BYTE = b"\x1f"
 _OTHER_KINDS = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): ("a workbook or a zip archive", "save the data as CSV"),
-    (b"PAR1\x15", b"ARROW1\0"): ("Parquet or Arrow", "export it as CSV or NDJSON"),
+    (ZIP_MAGIC, OLE_MAGIC): (
+        "a workbook or a zip archive",
+        "give JSON, or a workbook without gzip",
+    ),
+    (PARQUET_MAGIC,): ("Parquet", "give JSON, or Parquet without gzip"),
+    (b"ARROW1\0",): ("Arrow", "export it as Parquet, CSV or NDJSON"),
     (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): ("compressed, but not by gzip", "unpack it"),
 }
-_TWO_LINES = re.compile(r"\s*+[^\n]++\n\s*+[^\n]++\n")
+_TWO_LINES = re.compile(r"\s*+[^\r\n]++[\r\n]\s*+[^\r\n]++[\r\n]")
 
 
 class Text:
-    """The text of a buffered binary file, unzipped, with each line ending in a line feed.
+    """The text of a buffered binary file, unzipped. Lines may end in LF, CRLF or CR.
 
     Unless `encoding` is given, it is UTF-8, or the UTF-16 or UTF-32 that the first bytes show.
     Reading gives all that comes before a fault, and then raises InvalidFile.
@@ -48,7 +53,7 @@ class Text:
         while not (head := "".join(self._ahead)).strip() and len(head) < SAMPLE_CHARS:
             if not self._look_ahead():
                 break
-        return head
+        return with_line_feeds(head)
 
     def sample(self) -> str:
         """The whole lines of the first SAMPLE_CHARS. Nothing is used up.
@@ -64,10 +69,11 @@ class Text:
                 if not _TWO_LINES.match(head):
                     raise self._fault
                 break
-        return head[: head.find("\n", SAMPLE_CHARS) + 1 or head.rfind("\n") + 1]
+        ends = head.replace("\r", "\n")
+        return head[: ends.find("\n", SAMPLE_CHARS) + 1 or ends.rfind("\n") + 1]
 
     def chunks(self) -> Iterator[str]:
-        """All of the text, in pieces that end anywhere, each as soon as it has arrived."""
+        """All of the text, as soon as it has arrived, in pieces that never split a CRLF."""
         while self._ahead or self._look_ahead():
             yield self._ahead.popleft()
         if self._fault is not None:
@@ -90,13 +96,13 @@ class Text:
 
     def _decode(self, encoding: str | None) -> Iterator[str]:
         line = 1
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        newlines = io.IncrementalNewlineDecoder(None, translate=False)
         try:
             stream = _unzipped(self._source)
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
             for index, piece in enumerate(_decoded(stream, encoding)):
                 piece = newlines.decode(piece if index else piece.removeprefix("\ufeff"))
-                line += piece.count("\n")
+                line += piece.count("\n") + piece.count("\r") - piece.count("\r\n")
                 yield piece
             yield newlines.decode("", final=True)
         except UnicodeError:
@@ -108,13 +114,22 @@ class Text:
             raise InvalidFile(f"line {line}", problem, "compress the file again") from None
 
 
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 def split_lines(chunks: Iterable[str], skipped: int = 0) -> Iterator[str]:
-    """The lines of a text that follows so many `skipped` ones."""
+    """The lines of a text that follows so many `skipped` ones.
+
+    Each keeps its own ending, since inside a quoted cell that is part of the value.
+    """
     rest, count = "", skipped
     for chunk in chunks:
-        *whole, rest = (rest + chunk).split("\n")
+        whole = io.StringIO(chunk, newline="").readlines() or [""]
+        whole[0] = rest + whole[0]
+        rest = "" if whole[-1].endswith(("\n", "\r")) else whole.pop()
         # Files that were joined with `cat` have a byte-order mark each.
-        yield from (line.removeprefix("\ufeff") + "\n" for line in whole)
+        yield from (line.removeprefix("\ufeff") for line in whole)
         count += len(whole)
         if len(rest) > RECORD_CHARS_MAX:
             raise too_long(count + 1)
@@ -131,9 +146,9 @@ def any_run_of(*patterns: str) -> str:
     return f"(?:{'|'.join(patterns)}|(?!))*+"
 
 
-def too_long(line: int) -> InvalidFile:
+def too_long(line: int, fix: str = "write one event a line") -> InvalidFile:
     problem = f"what starts here is over {RECORD_CHARS_MAX >> 20} MiB"
-    return InvalidFile(f"line {line}", problem, "write one event a line")
+    return InvalidFile(f"line {line}", problem, fix)
 
 
 def _unzipped(source: IO[bytes]) -> io.BufferedReader | gzip.GzipFile:

@@ -2,6 +2,7 @@
 
 Arrow and orjson take it a block at a time, for as long as it is plain enough that they cannot
 differ from the client's readers. From the first block that is not, those readers take the rest.
+They also take all of a workbook or a Parquet file.
 """
 
 from __future__ import annotations
@@ -10,19 +11,22 @@ from collections.abc import Collection, Iterator
 from typing import IO
 
 from pubsub_pipelines._columns.batch import Batch, Name
+from pubsub_pipelines._files.blocks import in_batches
 from pubsub_pipelines._files.json_lines import read_json
 from pubsub_pipelines._files.tables import read_rows
 from pubsub_sgx._files.errors import Warn
-from pubsub_sgx._files.events import table_layout
+from pubsub_sgx._files.events import is_binary, read_events, table_layout
 from pubsub_sgx._files.options import Options
-from pubsub_sgx._files.text import Text
+from pubsub_sgx._files.text import Text, with_line_feeds
 
 
 def read_batches(
     source: IO[bytes], options: Options, wanted: Collection[Name] | None, warn: Warn
 ) -> Iterator[Batch]:
     """Fields that are not `wanted` may be left out. Raises InvalidFile."""
+    if options.each or options.date_formats or is_binary(source, options):
+        return in_batches(event for event, _ in read_events(source, options, warn))
     text = Text(source, options.encoding)
     if layout := table_layout(text, options, warn):
         return read_rows(text.chunks(), layout, wanted, warn)
-    return read_json(text.chunks())
+    return read_json(map(with_line_feeds, text.chunks()))

@@ -19,6 +19,7 @@ from pubsub_sgx._files.tables import TableReader
 from pubsub_sgx._files.text import split_lines
 
 _HEAD_ROWS = 100
+_LONE_CR = r"\r[^\n]"  # It ends a line too, which a count of line feeds would miss.
 _PATTERN_CHARS_MAX = 100_000  # Well within what RE2 compiles.
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # What `str.strip` removes.
 
@@ -38,19 +39,25 @@ def read_rows(
     reader, unread = _BlockReader(table, wanted), blocks(chunks)
     first, count = next(unread, ""), table.first_line + _HEAD_ROWS
     *head, others = first.split("\n", count)
-    if len(head) < count or not reader.is_plain("\n".join(head[table.first_line - 1 :]) + "\n"):
+    rows = "\n".join(head[table.first_line - 1 :]) + "\n"
+    if len(head) < count or has(first, _LONE_CR) or not reader.is_plain(_without_crlf(rows)):
         yield from by_client(chain([first], unread))
         return
     yield from by_client([first.removesuffix(others)])  # It has warnings about the first rows.
     for block in filter(None, chain([others], unread)):
         try:
-            batch = reader.read(block)
+            batch = reader.read(_without_crlf(block))
         except (_NotPlain, pa.ArrowInvalid):
             yield from by_client(chain([block], unread), count)
             return
         count += block.count("\n")
         if len(batch):
             yield batch
+
+
+def _without_crlf(block: str) -> str:
+    """This changes no value in a plain block, where no cell has a line break."""
+    return block.replace("\r\n", "\n")
 
 
 class _BlockReader:
@@ -82,6 +89,7 @@ class _BlockReader:
             and self._table.delimiter != " "  # The client takes a run of spaces for one.
             and block.endswith("\n")
             and "\ufeff" not in block
+            and "\r" not in block
             and not has(block, self._no_data)
             and (not has_quotes or has(block, self._simply_quoted))
         )

@@ -87,7 +87,7 @@ def test_nothing_is_no_events(data):
         (b"not json\nat all\n", "line 1, column 1: this is not JSON"),
         (LINES.encode("utf-16")[:-1], "line 2: this is not valid UTF-16"),
         (FORMS["gzip"][:-9], "gzip data is damaged"),
-        (b"PK\x03\x04\x14\x00", "a workbook"),
+        (b"PK\x03\x04\x14\x00", "no workbook"),
         (b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -9,9 +9,8 @@ import pytest
 
 from pubsub_sgx._files import text
 from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import read_events
-from pubsub_sgx._files.options import Options
 from support.cases import shared_file
+from support.files import read
 
 CLEAN = """\
 id,city,temp,km,late
@@ -37,8 +36,8 @@ GERMAN = written(delimiter=";").replace(".", ",")
 FORMS = {
     "clean": CLEAN,
     "no final newline": CLEAN.strip(),
-    "crlf": CLEAN.replace("\n", "\r\n"),
-    "cr": CLEAN.replace("\n", "\r"),
+    "crlf": CLEAN.replace("\n", "\r\n").replace("\r\ngate", "\ngate"),
+    "cr": CLEAN.replace("\n", "\r").replace("\rgate", "\ngate"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16 tabs": written(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -65,14 +64,6 @@ TITLES = {
     "details": ("Exported,2026-01-01\n# a, b, c, d\n" + CLEAN, 3),
     "group names": ("Where,,Values,,\n" + CLEAN, 2),
 }
-
-
-def read(data, **options):
-    """The events, and the warnings."""
-    source = io.BufferedReader(io.BytesIO(data if isinstance(data, bytes) else data.encode()))
-    doubts = []
-    events = [event for event, _ in read_events(source, Options(**options), doubts.append)]
-    return events, [str(doubt) for doubt in doubts]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -186,6 +177,21 @@ def test_text_that_a_filter_would_miss_gets_one_warning(column, values, warning)
     events, (doubt,) = read(written([["id", "v"], *(["x", cell] for cell in column)]))
     assert [event["v"] for event in events] == values
     assert re.match(warning, doubt)
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\n"])
+@pytest.mark.parametrize("chunk_bytes", [1, 1 << 16])
+def test_a_cell_keeps_its_line_break(ending, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(text, "_CHUNK_BYTES", chunk_bytes)
+    table = f'a,"long{ending}name"\r\n1,"x{ending}y"\r\n'
+    assert read(table * 2) == ([{"a": 1, "long name": f"x{ending}y"}] * 2, [])
+    with pytest.raises(InvalidFile, match="line 5: this row has 1 cell"):
+        read(table + "2\r\n")
+
+
+def test_a_cell_keeps_its_crlf_in_the_outside_case():
+    events, _ = read(shared_file("cases/inputs/crlf_in_cell.csv").read_bytes())
+    assert events == [{"a": 1, "note": "first\r\nsecond"}]
 
 
 def test_north_america_is_not_dropped_in_silence():
