@@ -9,11 +9,11 @@ import asyncio
 import hashlib
 import secrets
 import ssl
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from pubsub_proxy.health import Health
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.cursors import Mark
@@ -26,6 +26,7 @@ from pubsub_proxy.routing.roster import Launcher, Roster
 from pubsub_proxy.routing.router import Router
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import commands, upkeep
+from pubsub_proxy.state.clock import SteadyClock, system_clocks
 from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.ledger import Command, Ledger
 from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
@@ -35,6 +36,7 @@ from pubsub_proxy.state.state import State
 from pubsub_proxy.streaming.streams import Streams
 from pubsub_proxy.turns import Turns
 from pubsub_schemas import strict_json
+from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
@@ -59,7 +61,9 @@ class Broker:
         self.settings = settings
         self.log = log
         self.state = State(settings)
-        self.ledger = Ledger(log, self.state, time.time_ns)
+        self.clock = SteadyClock(system_clocks, settings.clock_settle_s)
+        self.ledger = Ledger(log, self.state, self.clock.now_ns)
+        self.health = Health(log, self.state, self.clock)
         self.pool = Pool(settings.partitions, settings.replicas)
         mirror = Mirror(self.state, self.pool)
         self.roster = Roster(settings, self.state, self.pool, mirror, link_tls, launch)
@@ -77,7 +81,15 @@ class Broker:
         async with asyncio.TaskGroup() as tasks:
             for part in (self.ledger, self.roster, self.router.dispatcher, self.streams):
                 tasks.create_task(part.run())
-            tasks.create_task(upkeep.keep_up(self.log, self.state, self.ledger))
+            tasks.create_task(self.health.run())
+            tasks.create_task(upkeep.keep_up(self.log, self.state, self.ledger, self.clock))
+
+    async def check_log(self) -> None:
+        """Raises unless the log answers now, and has taken the last record that it was given."""
+        await self.ledger.catch_up()
+        if fault := self.ledger.write_fault:
+            problem, fix = "the log takes no writes", "the proxy's own log says why"
+            raise Unavailable(problem, fix, code=fault.code)
 
     async def install_listed(self, policies: list[tuple[str, dict[str, Any]]]) -> None:
         """Make these (org, policy) pairs the policies of the settings.
@@ -102,7 +114,7 @@ class Broker:
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
         """Returns once the change is on disk, and no stream can be served as if it were not."""
         if self.log.store.shared:
-            command = partial(_fenced, command)
+            command = partial(_fenced, credential.identity.org if credential else "", command)
         try:
             return (await self.ledger.submit(command, credential))[0]
         finally:
@@ -144,11 +156,13 @@ class Broker:
         return len(streaming) > (org in streaming)
 
 
-def _fenced(command: Command[T], state: State, draft: Draft) -> T:
+def _fenced(org: str, command: Command[T], state: State, draft: Draft) -> T:
     """Takes the log's next place even if it changes nothing. Another proxy's append that has timed
     out may still be on its way there, with the very policy that this request finds absent."""
-    draft.is_needed = True
-    return command(state, draft)
+    try:
+        return command(state, draft)
+    finally:
+        draft.require(org)
 
 
 def _listed_id(normal: dict[str, Any]) -> str:

@@ -32,6 +32,7 @@ from pubsub_proxy.vault import open_vault
 from pubsub_proxy.web import server
 from pubsub_proxy.web.acceptor import new_capacity
 from pubsub_proxy.web.app import App
+from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
 
@@ -66,7 +67,10 @@ class Proxy:
     ) -> None:
         """Serve until `stop` is set. `on_ready` is given the port."""
         log_id = self._vault.log_keys().log_id
-        store = await unless(stop, open_store(self._settings, self._vault.log, log_id))
+        # Enclaves on a shared log may share a vault, and so must not write to it.
+        is_native = self._vault.runtime == NATIVE
+        opening = open_store(self._settings, self._vault.log, log_id, marks_shared_log=is_native)
+        store = await unless(stop, opening)
         if store is None:
             return
         async with aclosing(store):

@@ -47,6 +47,7 @@ class Settings(SelisSettings, EnclaveSettings, LogSettings, WebSettings, Limits)
         10 * 1024 * MIB, "Size of the log past which the oldest events are dropped", low=256 * KIB
     )
     min_retention_s: int = setting(3600, "Retention that one org's flood cannot take from others")
+    clock_settle_s: int = setting(300, "Time for which a clock must stay ahead to be believed")
     checkpoint_bytes: int = setting(32 * MIB, "About how much a start reads past the checkpoint")
     max_consumers: int = setting(10_000, "Named consumers of one identity; each shard counts")
     max_match_ms: int = setting(250, "Time of an org's filters on one event, while orgs compete")

@@ -116,9 +116,9 @@ def test_a_record_before_the_checkpoint_stops_the_streams_that_reach_it(copy):
             except InvalidStatus as refused:
                 said = problem(refused.response, 503, "log_damaged")["detail"]
             else:
-                assert stream.close_code() == 1012
+                assert stream.close_code() == 4500
                 got = [event["data"]["n"] for event in stream.unread]
-                assert got == [n - 2, n - 1][: len(got)]
+                assert got in ([n - 2], [n - 2, n - 1])
                 said = broker.output
             assert f"record {record_of(broker, old[n])} of the log" in said
 
@@ -144,6 +144,7 @@ def test_a_cursor_exposes_a_rollback_however_the_log_has_grown_since(copy):
     broker, _, new = copy
     with opened(broker) as database:
         database.execute("DELETE FROM records WHERE number > ?", [record_of(broker, new[1])])
+    (broker.dir / "log.sqlite-mark").unlink()  # As a host would, to hide it.
     with broker:
         desk = broker.caller("desk", "acme")
         for n in range(5):

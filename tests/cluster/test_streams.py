@@ -6,7 +6,7 @@ import os
 import orjson
 import pytest
 
-from pubsub_proxy.log.store import Gone, StoreFailed
+from pubsub_proxy.log.store import Gone, Room, StoreFailed
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB, MIB
 from support.nats import CONFIGS, Nats
@@ -69,7 +69,7 @@ async def test_one_replica_in_a_cluster_draws_a_warning(cluster, caplog):
 @asynchronous
 async def test_a_full_stream_refuses_records_until_it_is_trimmed(single):
     async def room_is(wanted):
-        return store.has_room == wanted
+        return (store.room is Room.AMPLE) == wanted
 
     async with NatsLog(single) as log:
         await make_stream(log, max_bytes=MIB)
@@ -85,14 +85,14 @@ async def test_a_full_stream_refuses_records_until_it_is_trimmed(single):
         assert await store.read(1, 2 * MIB) == [blob] * 10
 
         await store.trim(5)
-        assert store.has_room
+        assert store.room is Room.AMPLE
         await store.append(11, blob)
 
 
 @asynchronous
 async def test_the_limit_of_the_account_counts_as_room_too(tmp_path):
     async def is_full():
-        return not store.has_room
+        return store.room is not Room.AMPLE
 
     config = (CONFIGS / "single.conf").read_text()
     config = config.replace("jetstream: enabled", "jetstream {max_file: 8MB}")
@@ -107,7 +107,7 @@ async def test_the_limit_of_the_account_counts_as_room_too(tmp_path):
             assert refusal.value.code == "log_full"
             await store.append(3, b"a policy still fits")
             await store.trim(2)
-            assert store.has_room
+            assert store.room is Room.AMPLE
             assert await log.chunk_subjects() == []
 
 

@@ -41,6 +41,6 @@ def test_a_trim_stops_at_the_latest_checkpoint_and_records_the_last_event_droppe
     state.history = history_of(*["acme"] * 15, time_ns=0)
     for number in (9, 5):  # Another proxy was slow to note its older one.
         state.history.checkpointed(number, 0)
-    upkeep._trim(now_ns, state, draft := Draft(16, 0, now_ns, has_room=True))
+    upkeep._trim(now_ns, state, draft := Draft(16, 0, now_ns, lambda *_: None))
     state.apply(Record(16, b"", draft.entries, encode_content(draft.entries, [])))
     assert state.history.horizon == (9, b"", position_of(9, 1))

@@ -14,7 +14,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Published, encode_content
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of, key_id_of
-from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.log.store import LostRace, StoreFailed
 from pubsub_schemas.errors import ForeignCursor, InvalidCursor, InvalidSetting
 
@@ -63,6 +63,7 @@ async def read_all(store, keys=KEYS):
 def edit(path, script):
     with closing(sqlite3.connect(path)) as database:
         database.executescript(script)
+    mark_of(path).unlink()  # As a host would, to hide what it did.
 
 
 def test_one_process_owns_the_file(with_store, path):

@@ -10,7 +10,7 @@ import pytest
 from pubsub_proxy.log.jetstream import open_store
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.log.store import Gone, LostRace
+from pubsub_proxy.log.store import Gone, LostRace, Room
 from pubsub_schemas.limits import KIB, MIB
 from support.nats import Nats
 from support.stores import asynchronous, running
@@ -63,7 +63,7 @@ async def assert_gone(store, *numbers):
 @asynchronous
 async def test_a_new_store_is_empty(opened):
     async with opened() as store:
-        assert (await store.last(), store.heard, store.has_room) == (0, 0, True)
+        assert (await store.last(), store.heard, store.room) == (0, 0, Room.AMPLE)
         assert await store.load_checkpoint() == []
         await assert_gone(store, 0, 1, 2)
 

@@ -11,7 +11,7 @@ from pubsub_proxy.folder import Folder
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
-from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import snapshot
 from pubsub_proxy.state.state import State
@@ -34,6 +34,8 @@ def summary(*arguments):
 
 
 def sql(folder, statement, *values):
+    """As a host would, it also removes the mark that would expose a log made shorter."""
+    mark_of(folder / "log.sqlite").unlink(missing_ok=True)
     with closing(sqlite3.connect(folder / "log.sqlite")) as database, database:
         return database.execute(statement, values).fetchall()
 

@@ -166,6 +166,7 @@ def test_a_cursor_exposes_a_restore(broker, tmp_path):
     undone = desk.publish({"n": 2})["cursor"]
     broker.stop()
     log.write_bytes(copy)
+    (broker.dir / "log.sqlite-mark").unlink()
     broker.start()
     desk.publish({"n": 3})
     assert desk.stream(after=kept).ready["cursor"] == kept

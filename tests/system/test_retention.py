@@ -103,7 +103,7 @@ def test_a_start_reads_nothing_from_before_the_checkpoint(tmp_path):
         wait_until(has_checkpoint)
         assert desk.stream(after=cursors[3]).data(1)[0]["n"] == 4
         # No trim record covers what the host dropped, so it is a fault, and not a gap.
-        assert desk.stream(standby=True).close_code() == 1012
+        assert desk.stream(standby=True).close_code() == 4500
         refusal = refused_stream(desk, 503, "log_damaged", after=cursors[0])
         assert "record 2 of the log is missing" in refusal["detail"]
 

@@ -18,7 +18,7 @@ from pubsub_proxy.files import sync_folder, write_file
 from pubsub_proxy.folder import Folder
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.settings import LogSettings
-from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.log.store import Source
 from pubsub_proxy.log.stores import open_store
 from pubsub_schemas import strict_json
@@ -77,12 +77,17 @@ def _check_new(path: Path) -> None:
 def _check_vacant(folder: Folder, *, needs_log: bool) -> None:
     names = {path.name for path in folder.path.iterdir()} if folder.path.exists() else set()
     # SQLite would play an old log's write-ahead file into the new one.
-    if needs_log and (taken := sorted(folder.log.parent.glob(f"{folder.log.name}*"))):
+    if needs_log and (taken := _database_files(folder)):
         problem = "a restore never overwrites"
         raise Invalid(str(taken[0]), problem, "move it away, or use another --dir")
     others = {n for n in names if not n.startswith(_DRAFT)} - {folder.config.name, "lost+found"}
     if others and not folder.keys.exists():
         raise Invalid(str(folder.path), "this folder is not empty", "use another --dir")
+
+
+def _database_files(folder: Folder) -> list[Path]:
+    paths = (Path(f"{folder.log}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
+    return [path for path in paths if os.path.lexists(path)]
 
 
 def _keys_for(backup: Folder, folder: Folder) -> LogKeys:
@@ -99,7 +104,7 @@ def _writable_log(backup: Folder, draft: Folder) -> Path:
     """SQLite cannot lock a file on a read-only disk, or make its write-ahead file there."""
     if os.access(backup.log, os.W_OK) and os.access(backup.path, os.W_OK):
         return backup.log
-    for path in backup.path.glob(f"{backup.log.name}*"):
+    for path in _database_files(backup):
         shutil.copyfile(path, draft.log.with_name(f"source-{path.name}"))
     return draft.log.with_name(f"source-{backup.log.name}")
 
@@ -133,6 +138,7 @@ def _move_in(draft: Folder, folder: Folder) -> None:
     """One by one, as the folder may be a mount point. No broker starts on a log without keys."""
     if draft.log.exists():
         _check_vacant(folder, needs_log=True)  # A broker may have started there meanwhile.
+        mark_of(folder.log).unlink(missing_ok=True)  # It is of the log that this one replaces.
     rest = {path: folder.path / path.name for path in draft.path.iterdir()}
     for path, target in ({draft.config: folder.config, draft.log: folder.log} | rest).items():
         if path.exists() and not target.exists():

@@ -25,6 +25,7 @@ class _Copy(SqliteStore):
     async def settle(self) -> None:
         """Closing does the same, but says nothing if the disk is too full for it."""
         await self._run(lambda: self._value("PRAGMA wal_checkpoint(TRUNCATE)"))
+        self._mark.remove()
 
 
 async def copy_to_sqlite(source: Source, keys: LogKeys, path: Path) -> Survey:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from pubsub_proxy.log import positions
@@ -12,7 +12,8 @@ from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_check
 from pubsub_proxy.log.cursors import DIGEST_BYTES, Cursors, Mark
 from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.keys import LogKeys
-from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content
+from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content, format_of
+from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
 from pubsub_proxy.log.store import Gone, LostRace, Store, StoreFailed
 from pubsub_schemas.errors import ForeignCursor
@@ -21,6 +22,7 @@ from pubsub_schemas.limits import MIB
 READ_BYTES = 1 * MIB
 
 _CACHE_BYTES = 64 * MIB
+_DAMAGE_MAX = 1000  # Past it, the oldest damaged place is forgotten.
 
 
 class RecordMissing(LogDamaged):
@@ -42,6 +44,8 @@ class Log:
         self.head_number = 0
         self.head_digest = self._sealer.genesis
         self.horizon = Horizon()
+        self.rewinds: Sequence[Rewind] = ()
+        self._damage: dict[int, LogDamaged] = {}  # By the number from which a read failed.
 
     @property
     def head(self) -> int:
@@ -53,6 +57,12 @@ class Log:
         """The highest number that the store is known to have."""
         return max(self._known, self.store.heard)
 
+    @property
+    def damage(self) -> LogDamaged | None:
+        """A fault that a read has met in the retained records, and that no later read passed."""
+        faults = (fault for first, fault in self._damage.items() if first > self.horizon.number)
+        return next(faults, None)
+
     def use_keys(self, keys: LogKeys) -> None:
         self.keys, self._sealer = keys, Sealer(keys)
 
@@ -63,16 +73,16 @@ class Log:
         self.head_number, self.head_digest, contents = open_checkpoint(self.keys, parts)
         return contents
 
-    async def save_checkpoint(self, checkpoint: Checkpoint) -> int:
+    async def save_checkpoint(self, checkpoint: Checkpoint, version: int = 1) -> int:
         """Gives its size. The contents are drawn in another thread."""
-        parts = await asyncio.to_thread(seal_checkpoint, self.keys, checkpoint)
+        parts = await asyncio.to_thread(seal_checkpoint, self.keys, checkpoint, version)
         await self.store.save_checkpoint(checkpoint.number, parts)
         return sum(map(len, parts))
 
     async def append(self, entries: list[Entry], events: list[bytes]) -> Record:
         """Returns once the record is on disk. Raises LostRace if the head was not the store's."""
         number, content = self.head_number + 1, encode_content(entries, events)
-        blob = self._sealer.seal(number, self.head_digest, content)
+        blob = self._sealer.seal(number, self.head_digest, content, format_of(entries))
         try:
             await self.store.append(number, blob)
         except (LostRace, StoreFailed):
@@ -94,25 +104,26 @@ class Log:
     async def advance(self) -> list[Record]:
         """One or more records past the head, while more are `known`."""
         first = self.head_number + 1
-        records = self._open(first, await self._read(first), self.head_digest)
+        records = list(self._open(first, await self._read(first), self.head_digest))
         self._move_head(records)
         return records
 
     async def read(self, first: int) -> list[Record]:
-        """One or more records from `first` on, which is at most `head_number`."""
+        """One or more records from `first` on, which is at most `head_number`.
+
+        LogDamaged means that trying again will not help.
+        """
         if records := self._cache.run(first, READ_BYTES):
             return records
-        head_number, head_digest = self.head_number, self.head_digest
-        blobs = await self._read(first)
-        records = self._open(first, blobs[: head_number - first + 1], None)
-        # A sealed attempt that lost its race opens in the same place as the winner. Only its
-        # successor, or our memory of the head, shows that a record is the one in the chain.
-        if records[-1].number < head_number:
-            records.pop()
-        elif records[-1].digest != head_digest:
-            raise LogDamaged(head_number, "was replaced")
-        if not records:
-            raise RecordMissing(first + len(blobs))
+        try:
+            records = await self._read_verified(first)
+        except LogDamaged as fault:
+            if isinstance(fault, RecordMissing) and await self._may_be_trimmed(first):
+                raise StoreFailed(f"record {first} of the log has just gone", "try again") from None
+            self._note_damage(first, fault)
+            raise
+        for record in records:
+            self._damage.pop(record.number, None)
         self._cache.add(records)
         return records
 
@@ -133,6 +144,36 @@ class Log:
             "start again without it, and expect events to be missing or repeated",
             field=field,
         )
+
+    async def _may_be_trimmed(self, number: int) -> bool:
+        """A trim by another proxy looks like damage until this one has read the trim's record."""
+        is_behind = self.store.shared and await self.store.last() > self.head_number
+        return is_behind or number <= self.horizon.number
+
+    def _note_damage(self, first: int, fault: LogDamaged) -> None:
+        self._damage[first] = fault
+        if len(self._damage) > _DAMAGE_MAX:
+            del self._damage[min(self._damage.keys() - {first})]
+
+    async def _read_verified(self, first: int) -> list[Record]:
+        head_number, head_digest = self.head_number, self.head_digest
+        blobs = await self._read(first)
+        records: list[Record] = []
+        try:
+            for record in self._open(first, blobs[: head_number - first + 1], None):
+                records.append(record)
+        except LogDamaged:
+            if len(records) < 2:  # Otherwise the reader first gets the sound ones before it.
+                raise
+        # A sealed attempt that lost its race opens in the same place as the winner. Only its
+        # successor, or our memory of the head, shows that a record is the one in the chain.
+        if records[-1].number < head_number:
+            records.pop()
+        elif records[-1].digest != head_digest:
+            raise LogDamaged(head_number, "was replaced")
+        if not records:
+            raise RecordMissing(first + len(blobs))
+        return records
 
     async def _digest_at(self, position: int) -> bytes | None:
         """None if retention has dropped it."""
@@ -157,9 +198,9 @@ class Log:
         except Gone:
             raise RecordMissing(first) from None
 
-    def _open(self, first: int, blobs: list[bytes], expected: bytes | None) -> list[Record]:
+    def _open(self, first: int, blobs: list[bytes], expected: bytes | None) -> Iterator[Record]:
         opened = enumerate(self._sealer.open_chain(first, blobs, expected), first)
-        return [Record(n, digest, decode_entries(text), text) for n, (digest, text) in opened]
+        return (Record(n, digest, decode_entries(text), text) for n, (digest, text) in opened)
 
     def _move_head(self, records: list[Record]) -> None:
         self.head_number, self.head_digest = records[-1].number, records[-1].digest

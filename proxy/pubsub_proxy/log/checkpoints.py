@@ -27,12 +27,13 @@ class Checkpoint(NamedTuple):
     contents: Iterable[bytes]
 
 
-def seal_checkpoint(keys: LogKeys, checkpoint: Checkpoint) -> list[bytes]:
+def seal_checkpoint(keys: LogKeys, checkpoint: Checkpoint, version: int = 1) -> list[bytes]:
+    """`version` is the format that its contents need."""
     sealer, contents = Sealer(keys, _KIND), list(checkpoint.contents)
     contents.insert(0, orjson.dumps([checkpoint.number, checkpoint.digest.hex(), len(contents)]))
     predecessor = sealer.genesis
     for i, content in enumerate(contents):
-        contents[i] = sealer.seal(i + 1, predecessor, content)
+        contents[i] = sealer.seal(i + 1, predecessor, content, version)
         predecessor = digest_of(contents[i])
     return contents
 

@@ -8,12 +8,14 @@ kept as JSON text, which keeps their integers exact.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import orjson
 
 ENTRY_BYTES = 128  # About what an entry takes, beside its events, filters or policy.
+TICK_NS = 1000  # The least time between two entries. Users see times to the microsecond.
 
 Volume = tuple[int, int]  # events, bytes
 
@@ -24,7 +26,7 @@ _OBJECT_BYTES = 64  # About what Python adds to each event, and ten times that t
 
 @dataclass(slots=True)
 class Entry:
-    time_ns: int  # Rises with every entry, whatever the clock does.
+    time_ns: int  # Rises with every entry but a `TimeRewound`, whatever the clock does.
     org: str
     name: str  # Who asked. Empty for an anonymous caller, and for the broker itself.
 
@@ -112,6 +114,13 @@ class Trimmed(Entry):
     last_event: int
 
 
+@dataclass(slots=True)
+class TimeRewound(Entry):
+    """See `log.rewinds`. Since format 2."""
+
+    to_ns: int
+
+
 _KINDS: dict[str, type[Entry]] = {
     "published": Published,
     "subscribed": Subscribed,
@@ -126,6 +135,7 @@ _KINDS: dict[str, type[Entry]] = {
     "matcher_set": MatcherSet,
     "checkpointed": Checkpointed,
     "trimmed": Trimmed,
+    "time_rewound": TimeRewound,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 
@@ -151,6 +161,11 @@ class Record:
     def events(self) -> list[bytes]:
         lines = self._content[_events_offset(self._content) :]
         return lines.split(b"\n") if lines else []
+
+
+def format_of(entries: Iterable[Entry]) -> int:
+    """The lowest format that can hold them, so that older proxies can read as much as possible."""
+    return 2 if any(isinstance(entry, TimeRewound) for entry in entries) else 1
 
 
 def encode_content(entries: list[Entry], events: list[bytes]) -> bytes:

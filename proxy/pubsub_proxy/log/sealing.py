@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_schemas.errors import Unavailable
 
-FORMAT = 1
+FORMAT = 2  # The highest that opens. Formats differ only in what their content may hold.
 
 _HEADER = struct.Struct(">BI16sQ32s")
 _NONCE_BYTES = 12
@@ -57,9 +57,9 @@ class Sealer:
         self._cipher = lru_cache(64)(lambda *ids: AESGCM(keys.writer_key(*ids)))
         self.genesis = digest_of(keys.log_id)  # The predecessor of record 1.
 
-    def seal(self, number: int, predecessor: bytes, content: bytes) -> bytes:
+    def seal(self, number: int, predecessor: bytes, content: bytes, version: int = 1) -> bytes:
         key_id, nonce = self._keys.current_id, next(self._nonces)
-        header = _HEADER.pack(FORMAT, key_id, self._writer_id, nonce, predecessor)
+        header = _HEADER.pack(version, key_id, self._writer_id, nonce, predecessor)
         return header + self._cipher(key_id, self._writer_id).encrypt(
             nonce.to_bytes(_NONCE_BYTES), content, self._context(header, number)
         )
@@ -80,7 +80,7 @@ class Sealer:
         if len(blob) < _HEADER.size:
             raise damaged("is cut short")
         version, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
-        if version != FORMAT:
+        if not 1 <= version <= FORMAT:
             raise damaged(f"has format {version}", "upgrade pubsub-sgx, or restore a backup")
         if key_id not in self._keys.sealing_keys:
             raise damaged("is sealed with an unknown key", "check keys/log.key")

@@ -1,19 +1,24 @@
-"""The store for one machine: a SQLite file that one process owns."""
+"""The store for one machine: a SQLite file that one process owns.
+
+Beside `log.sqlite` are SQLite's own `log.sqlite-wal`, the `HighWaterMark` in `log.sqlite-mark`, and
+the reserve of `DiskSpace` in `log.sqlite-reserve/`.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import shutil
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pubsub_proxy.log.store import Gone, LostRace, StoreFailed
+from pubsub_proxy.log.disk_space import DiskSpace
+from pubsub_proxy.log.high_water_mark import HighWaterMark
+from pubsub_proxy.log.store import Gone, LostRace, Room, StoreFailed
 from pubsub_schemas.limits import KIB, MIB
 
 FORMAT = 1
@@ -52,8 +57,7 @@ _PARTS = f"""
 _STALE_PARTS = f"DELETE FROM checkpoints WHERE number IS NOT ({_CHECKPOINT})"
 
 _TRIM_STEP_BYTES = 4 * MIB  # Commits pass between the steps.
-# Kept free, beside room for a checkpoint: this much, or a tenth of a disk that is small.
-_RESERVE_BYTES = 64 * MIB
+_REVOCATIONS_BYTES = 2 * MIB  # The part of the reserve that is for some thousands of them.
 _ROOM_CHECK_BYTES = 256 * KIB
 
 
@@ -65,21 +69,33 @@ class SqliteStore:
     shared = False
 
     def __init__(self, path: Path) -> None:
-        # SQLite would make the file readable by all. Its WAL takes the same mode as the file.
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT, 0o600))
-        self._path = path
-        self._database = _connect(path)
+        self._wal = path.with_name(f"{path.name}-wal")
+        self._mark = HighWaterMark(mark_of(path))
+        self._database = _open(path, self._mark)
+        self._space = DiskSpace(path.with_name(f"{path.name}-reserve"))
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="log")
         self._before_first = 0
-        self._checkpoint_bytes = self._unchecked_bytes = 0
+        self._unchecked_bytes = 0
         self._appended = asyncio.Event()
         self.heard = 0
-        self.has_room = True
+        self.room = Room.AMPLE
 
     async def last(self) -> int:
-        self.heard = await self._run(self._look)
+        self.heard = await self._run(lambda: self._value(_LAST))
         return self.heard
+
+    async def maintain(self, checkpoint_bytes: int) -> None:
+        def step() -> bool:
+            # What the WAL holds has yet to be copied into the database, which may have to grow.
+            wal_bytes = self._wal.stat().st_size if self._wal.exists() else 0
+            if self._space.resize_step(_REVOCATIONS_BYTES + checkpoint_bytes + wal_bytes):
+                return True
+            self._check_room()
+            self._mark.flush()
+            return False
+
+        while await self._run(step):
+            pass
 
     async def wait_for(self, number: int) -> None:
         while self.heard < number:
@@ -92,12 +108,14 @@ class SqliteStore:
     async def append(self, number: int, blob: bytes) -> None:
         def insert() -> int:
             row = {"number": number, "sealed": blob, "before": self._before_first}
-            inserted = self._database.execute(_APPEND, row).rowcount
+            if inserted := self._write(_APPEND, row, room_needed):
+                self._mark.write(number)
             self._unchecked_bytes += len(blob)
             if self._unchecked_bytes > _ROOM_CHECK_BYTES:
                 self._check_room()
             return inserted
 
+        room_needed = self.room  # The caller has decided by this what the record may hold.
         if not await self._run(insert):
             raise LostRace
         self.heard = number
@@ -107,7 +125,7 @@ class SqliteStore:
         def select() -> list[bytes]:
             blobs: list[bytes] = []
             size = 0
-            with closing(self._database.execute(_READ, [first])) as rows:
+            with _until_corruption(), closing(self._database.execute(_READ, [first])) as rows:
                 for number, blob in rows:
                     if number != first + len(blobs):
                         break
@@ -131,7 +149,7 @@ class SqliteStore:
                 for last, more in rows:  # noqa: B007
                     if (size := size + more) >= _TRIM_STEP_BYTES:
                         break
-            return bool(last) and self._execute("DELETE FROM records WHERE number <= ?", last) > 0
+            return bool(last) and self._write("DELETE FROM records WHERE number <= ?", [last]) > 0
 
         while await self._run(step):
             pass
@@ -139,35 +157,36 @@ class SqliteStore:
     async def save_checkpoint(self, number: int, parts: list[bytes]) -> None:
         if number <= await self._run(lambda: self._value(_CHECKPOINT)):
             return
-        insert = partial(self._execute, "INSERT INTO checkpoints VALUES (?, ?, ?)", number)
-        await self._run(partial(self._execute, _STALE_PARTS))
+        insert = partial(self._write, "INSERT INTO checkpoints VALUES (?, ?, ?)")
+        await self._run(partial(self._write, _STALE_PARTS))
         for i in reversed(range(len(parts))):
-            await self._run(partial(insert, i, parts[i]))
-        await self._run(partial(self._execute, _STALE_PARTS))
-        self._checkpoint_bytes = sum(map(len, parts))
+            await self._run(partial(insert, [number, i, parts[i]]))
+        await self._run(partial(self._write, _STALE_PARTS))
 
     async def load_checkpoint(self) -> list[bytes]:
-        parts = await self._run(lambda: [part for (part,) in self._database.execute(_PARTS)])
-        self._checkpoint_bytes = sum(map(len, parts))
-        return parts
+        return await self._run(lambda: [part for (part,) in self._database.execute(_PARTS)])
 
     async def aclose(self) -> None:
         await self._run(self._database.close)
         self._thread.shutdown()
-
-    def _look(self) -> int:
-        self._check_room()
-        return self._value(_LAST)
+        self._mark.flush()
 
     def _check_room(self) -> None:
-        disk = shutil.disk_usage(self._path.parent)
-        # Trimming does not shrink the file. It frees pages within it.
         reusable = self._value("PRAGMA freelist_count") * self._value("PRAGMA page_size")
-        reserve = min(_RESERVE_BYTES, disk.total // 10) + self._checkpoint_bytes
-        self.has_room, self._unchecked_bytes = disk.free + reusable >= reserve, 0
+        self.room, self._unchecked_bytes = self._space.room(reusable), 0
 
-    def _execute(self, statement: str, *values: object) -> int:
-        return self._database.execute(statement, values).rowcount
+    def _write(self, statement: str, values: Any = (), room_needed: Room = Room.RESERVE) -> int:
+        """Gives the number of rows changed. On a full disk it draws on the reserve, if it may."""
+        while True:
+            try:
+                return self._database.execute(statement, values).rowcount
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                    raise
+            self._space.found_full()
+            self._check_room()
+            if self.room < room_needed or not self._space.release():
+                raise StoreFailed("the log's disk is full", "free some space", code="log_full")
 
     def _value(self, query: str) -> int:
         return int(self._database.execute(query).fetchone()[0] or 0)
@@ -177,6 +196,41 @@ class SqliteStore:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (sqlite3.Error, OSError) as error:
             raise StoreFailed(f"the log failed ({error})", "try again later") from error
+
+
+def mark_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-mark")
+
+
+@contextmanager
+def _until_corruption() -> Iterator[None]:
+    """Ends a read at a damaged page, so that its records count as missing and not as delayed."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_CORRUPT:
+            raise
+
+
+def _open(path: Path, mark: HighWaterMark) -> sqlite3.Connection:
+    """Opens or creates the file, unless the log in it is known to have been longer."""
+    if not path.exists() or not path.stat().st_size:
+        mark.check(0)  # Before SQLite sees the file, and deletes the WAL as one left over.
+        if not mark.path.exists():
+            if path.exists():
+                fix = "restore a backup, or delete the file to begin a new log"
+                raise StoreFailed(f"{path} is empty, so any log that it held is lost", fix)
+            mark.write(0)  # So a crash just after the next line is not taken for such a loss.
+        # SQLite would make the file readable by all. Its WAL takes the same mode as the file.
+        os.close(os.open(path, os.O_CREAT, 0o600))
+    with ExitStack() as undo:
+        database = undo.enter_context(closing(_connect(path)))
+        try:
+            mark.check(database.execute(_LAST).fetchone()[0] or 0)
+        except sqlite3.Error as error:
+            raise StoreFailed(f"cannot read {path} ({error})", "restore a backup") from None
+        undo.pop_all()
+    return database
 
 
 def _connect(path: Path) -> sqlite3.Connection:

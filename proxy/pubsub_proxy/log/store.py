@@ -5,6 +5,7 @@ Whatever reaches the store raises StoreFailed if it cannot, and within a few sec
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import Protocol
 
 from pubsub_schemas.errors import Unavailable
@@ -22,6 +23,21 @@ class StoreFailed(Unavailable):
     """The store did not do as asked. A write may have happened all the same, or may yet."""
 
     code = "log_unavailable"
+
+
+class Room(IntEnum):
+    """How much space a store has left. `state.rationing` says what may be written at each level."""
+
+    RESERVE = 0  # Only what is kept for revocations, checkpoints and trimming.
+    LOW = 1
+    AMPLE = 2
+
+    @classmethod
+    def of(cls, free_bytes: float, margin_bytes: float) -> Room:
+        """The upper half of the margin is for small writes, and the lower half is the reserve."""
+        if free_bytes >= margin_bytes:
+            return cls.AMPLE
+        return cls.LOW if free_bytes >= margin_bytes / 2 else cls.RESERVE
 
 
 class Source(Protocol):
@@ -50,8 +66,11 @@ class Store(Source, Protocol):
         """A number that is known to exist, without asking. It may be behind `last`."""
 
     @property
-    def has_room(self) -> bool:
-        """False once the space that is left is needed for policies, checkpoints and trimming."""
+    def room(self) -> Room:
+        """As of a moment ago. An append that finds less space lowers it before it raises."""
+
+    async def maintain(self, checkpoint_bytes: int) -> None:
+        """Called every second or so by a running proxy. A checkpoint of that size must fit."""
 
     async def wait_for(self, number: int) -> None:
         """Returns once `heard` has reached that number."""

@@ -11,11 +11,12 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from pubsub_proxy.broker import Broker
+from pubsub_proxy.log.store import Room
 from pubsub_proxy.metrics.lag import Lag
 from pubsub_proxy.metrics.traffic import BUCKETS_S, Traffic
 from pubsub_proxy.routing.stream import Close
-from pubsub_proxy.state.shelf import Shelves
 from pubsub_proxy.web.capacity import Capacity
+from pubsub_schemas.times import SECOND_NS
 
 PREFIX = "pubsub_sgx_"
 
@@ -27,13 +28,18 @@ def of_log(broker: Broker) -> Iterator[Metric]:
     state, history = broker.state, broker.state.history
     yield _counter("log_records", "Records ever written to the log", broker.log.head_number)
     yield gauge("log_bytes", "Size of the retained log", history.size + history.loose_bytes)
-    yield gauge("log_full", "1 while events are refused for space", not broker.log.store.has_room)
-    yield gauge("subscriptions", "Stored subscriptions", _count(state.subscription_shelves))
-    yield gauge("policies", "Stored policies", _count(state.policy_shelves))
+    is_full = broker.log.store.room is not Room.AMPLE
+    yield gauge("log_full", "1 while events are refused for space", is_full)
+    yield gauge("subscriptions", "Stored subscriptions", state.subscription_shelves.count)
+    yield gauge("policies", "Stored policies", state.policy_shelves.count)
 
 
 def of_process(broker: Broker, capacity: Capacity, lag: Lag, log_up: bool) -> Iterator[Metric]:
-    yield gauge("log_up", "1 if the log answers", log_up)
+    yield gauge("log_up", "1 if the log answers, takes writes and shows no damage", log_up)
+    yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
+    lead_s, jump_s = broker.health.log_time_lead_ns / SECOND_NS, broker.clock.jump_ns / SECOND_NS
+    yield gauge("log_time_ahead_seconds", "How far the log's time is ahead of the clock", lead_s)
+    yield gauge("clock_jump_seconds", "A jump ahead that the log's time has not followed", jump_s)
     yield gauge("connections", "Open connections", capacity.seated)
     yield _counter("shed_connections", "Connections closed to make room", capacity.put_out_count)
     yield from _requests(broker.traffic)
@@ -56,10 +62,6 @@ def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: _Values) ->
     for key, value in rows:
         family.add_metric([*map(str, key)] if isinstance(key, tuple) else [key], float(value))
     return family
-
-
-def _count(shelves: Shelves[Any, Any]) -> int:
-    return sum(len(shelf) for _, shelf in shelves.items())
 
 
 def _requests(traffic: Traffic) -> Iterator[Metric]:

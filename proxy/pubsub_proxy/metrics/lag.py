@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pubsub_proxy.broker import Broker
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
+from pubsub_proxy.log.rewinds import corrected_time
 from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.times import SECOND_NS
 
@@ -42,7 +43,17 @@ async def _age_s(log: Log, after: int, head: int) -> float:
         return 0
     try:
         async with asyncio.timeout(_READ_TIMEOUT_S):
-            record, *_ = await log.read(next_record(after))
+            time_ns = await _next_time_ns(log, next_record(after))
     except (TimeoutError, Unavailable):
         return math.nan
-    return max(0, time.time_ns() - record.entries[0].time_ns) / SECOND_NS
+    return 0 if time_ns is None else max(0, time.time_ns() - time_ns) / SECOND_NS
+
+
+async def _next_time_ns(log: Log, number: int) -> int | None:
+    """The time of the first entry from that record on. A record may have none, and so no time."""
+    while number <= log.head_number:
+        for record in await log.read(number):
+            if record.entries:
+                return corrected_time(log.rewinds, record.number, record.entries[0].time_ns)
+            number += 1
+    return None

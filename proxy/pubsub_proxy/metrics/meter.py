@@ -52,14 +52,14 @@ class Meter:
             await asyncio.sleep(_POST_PERIOD_S)
 
     async def _measure(self) -> list[Metric]:
-        log_up = await self._reaches_log()
+        log_up = await self._reaches_log() and self._broker.log.damage is None
         lag = await measure_lag(self._broker)
         return list(families.of_process(self._broker, self._capacity, lag, log_up))
 
     async def _reaches_log(self) -> bool:
         try:
             async with asyncio.timeout(_LOG_TIMEOUT_S):
-                await self._broker.ledger.catch_up()
+                await self._broker.check_log()
         except (TimeoutError, Unavailable):
             return False
         return True

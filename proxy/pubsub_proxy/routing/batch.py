@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate
 
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Published, Record
+from pubsub_proxy.log.rewinds import Rewind, corrected_time
 from pubsub_schemas.limits import KIB
 from pubsub_schemas.link import Run
 
@@ -17,7 +19,9 @@ _BYTES_MAX = 512 * KIB
 class Batch:
     """Every event after position `after`, up to and including position `end`."""
 
-    def __init__(self, records: list[Record], after: int, events_max: int) -> None:
+    def __init__(
+        self, records: list[Record], after: int, events_max: int, rewinds: Sequence[Rewind] = ()
+    ) -> None:
         self.after = self.end = after
         self.events: list[bytes] = []
         self.positions: list[int] = []  # of each event
@@ -25,6 +29,7 @@ class Batch:
         self.runs: list[Run] = []
         self.digests: list[bytes] = []  # of each run's record
         self._events_max = events_max
+        self._rewinds = rewinds
         self._bytes_free = _BYTES_MAX
         for record in records:
             if not self._take_record(record):
@@ -54,10 +59,9 @@ class Batch:
                     length = entry.count
                 if length > 0:
                     self.run_numbers += [len(self.runs)] * length
+                    time_ns = corrected_time(self._rewinds, record.number, entry.time_ns)
                     self.runs.append(
-                        Run(
-                            length, base + start + 1, entry.time_ns, entry.org, entry.name, entry.to
-                        )
+                        Run(length, base + start + 1, time_ns, entry.org, entry.name, entry.to)
                     )
                     self.digests.append(record.digest)
         if events:

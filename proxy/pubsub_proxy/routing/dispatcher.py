@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, NoReturn, TypeVar
 
 from pubsub_proxy.log.chain import Log
@@ -104,14 +105,15 @@ class Dispatcher:
         try:
             if after >= self._log.horizon.position:
                 records = await self._log.read(next_record(after))
-                batch = Batch(records, after, events_max)
+                cut = partial(Batch, records, after, rewinds=self._log.rewinds)
+                batch = cut(events_max)
                 safe = self._quarantine.safe_count(batch)
-                return batch if safe == len(batch.events) else Batch(records, after, safe)
+                return batch if safe == len(batch.events) else cut(safe)
         except Unavailable as error:
             if after >= self._log.horizon.position:
                 logger.error("cannot serve streams: %s", error)
                 for stream in self._lanes.waiting_for(after):
-                    self._lanes.halt(stream, Close.LOG_OUT_OF_REACH)
+                    self._lanes.halt(stream, Close.after(error))
                 await asyncio.sleep(_READ_RETRY_S)
                 return None
         self._lanes.follow_trim(self._log.horizon)

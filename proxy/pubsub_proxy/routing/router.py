@@ -16,7 +16,13 @@ from pubsub_proxy.routing.mirror import Mirror
 from pubsub_proxy.routing.pool import Pool
 from pubsub_proxy.routing.stream import WAITING, Close, Gap, Stream
 from pubsub_proxy.settings import Settings
-from pubsub_proxy.state.model import Change, IdentityBlocked, PolicyChanged, SubscriptionsChanged
+from pubsub_proxy.state.model import (
+    Change,
+    EventsRedated,
+    IdentityBlocked,
+    PolicyChanged,
+    SubscriptionsChanged,
+)
 from pubsub_schemas.identity import Owner
 
 QUIET_S = 5  # Then a stream gets a frame all the same. The contract allows 10.
@@ -128,6 +134,8 @@ class Router:
                     self._follow_policy(change)
                 case SubscriptionsChanged():
                     self._follow_subscriptions(change)
+                case EventsRedated():
+                    self._redo_unsent(list(self.streams), lambda *_: True)
                 case IdentityBlocked():
                     for reader in self.readers.of(change.owner):
                         for stream in reader.streams():

@@ -9,7 +9,9 @@ from itertools import islice
 from typing import Final, NamedTuple
 
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.routing.frames import FRAME_BYTES, Delivery, Parcel
+from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.shards import Shard
 
@@ -27,8 +29,17 @@ class Close(Enum):
     SUBSCRIPTION_GONE = 4404, "the subscription is gone"
     RESTARTING = 1012, "the broker is restarting; reconnect with the cursor"
     LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"
+    LOG_DAMAGED = (
+        4500,
+        "the log is damaged here; tell its operator, or start with after=now",
+    )
     TAKEN_OVER = 1012, "another stream took the consumer over while this proxy was out of reach"
     OVER_BUDGET = 4429, "your org's filters took too long on one event"
+
+    @classmethod
+    def after(cls, failed_read: Unavailable) -> Close:
+        """Only a fault that may pass tells the client to reconnect."""
+        return cls.LOG_DAMAGED if isinstance(failed_read, LogDamaged) else cls.LOG_OUT_OF_REACH
 
 
 class Gap(NamedTuple):

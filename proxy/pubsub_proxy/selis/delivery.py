@@ -67,5 +67,5 @@ async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
                 return channel.end(*_GAP)
             else:
                 await broker.router.next_frame(stream)  # Moves it on. No position is sent.
-    except Unavailable:
-        broker.router.close(stream, Close.LOG_OUT_OF_REACH)
+    except Unavailable as error:
+        broker.router.close(stream, Close.after(error))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 
 from pubsub_proxy.state.model import AuditEntry
+from pubsub_proxy.state.shelf import encoded_size
 from pubsub_schemas.limits import Limits
 
 
@@ -13,6 +15,7 @@ class AuditTrail:
 
     def __init__(self, limits: Limits) -> None:
         self.entries: deque[AuditEntry] = deque()
+        self.encoded_bytes = 0
         self._count_max = limits.max_audit_entries
         self._bytes_free = limits.max_stored_bytes
 
@@ -23,7 +26,13 @@ class AuditTrail:
     def add(self, entry: AuditEntry) -> None:
         self.entries.append(entry)
         self._bytes_free -= entry.size
+        self.encoded_bytes += encoded_size(entry)
         while len(self.entries) > self._count_max or (
             self._bytes_free < 0 and len(self.entries) > 1
         ):
-            self._bytes_free += self.entries.popleft().size
+            dropped = self.entries.popleft()
+            self._bytes_free += dropped.size
+            self.encoded_bytes -= encoded_size(dropped)
+
+    def redate(self, new_time: Callable[[int], int]) -> None:
+        self.entries = deque(each._replace(time_ns=new_time(each.time_ns)) for each in self.entries)

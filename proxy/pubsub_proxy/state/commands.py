@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
 from pubsub_proxy.log import records
+from pubsub_proxy.state import log_time
 from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
 from pubsub_proxy.state.receipts import Receipt
 from pubsub_proxy.state.shelf import Shelf, T
 from pubsub_proxy.state.state import State
 from pubsub_schemas import strict_json
-from pubsub_schemas.errors import KeyReused, NotFound, OverQuota, Unavailable
+from pubsub_schemas.errors import KeyReused, NotFound, OverQuota
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 from pubsub_schemas.times import format_time
@@ -47,9 +48,8 @@ def publish(owner: Owner, request: Publication, state: State, draft: Draft) -> i
         if state.receipts.is_full(owner, state.limits.max_idempotency_keys, draft.time_ns):
             problem = "too many idempotency keys in 10 minutes"
             raise OverQuota(problem, "send larger batches", code="too_many_keys")
-    if not draft.has_room:
-        fix = "its operator must free some, or shorten retention"
-        raise Unavailable("the broker is out of disk space", fix, code="log_full")
+    if request.to is None:
+        log_time.check_grants_are_certain(owner.org, state, draft)
     if state.history.is_over_share(owner.org, draft.now_ns):
         fix = "publish less, or wait for its older events to expire"
         raise OverQuota("your org has used its share of the log", fix, code="over_log_share")

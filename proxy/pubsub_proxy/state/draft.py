@@ -7,14 +7,13 @@ waits for the next record, where it will see the outcome of the earlier.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from pubsub_proxy.log.positions import position_of
-from pubsub_proxy.log.records import ENTRY_BYTES, Entry
+from pubsub_proxy.log.records import ENTRY_BYTES, TICK_NS, Entry
 from pubsub_schemas.limits import MIB
 
 _RECORD_BYTES = 1 * MIB  # A record takes no further command once it has this much.
-_TICK_NS = 1000  # Users see times to the microsecond.
 
 
 class MustWait(Exception):
@@ -22,15 +21,20 @@ class MustWait(Exception):
 
 
 class Draft:
-    def __init__(self, number: int, last_time_ns: int, now_ns: int, has_room: bool) -> None:
+    """`admit` is given each entry with its size, and raises if the log has no room for it."""
+
+    def __init__(
+        self, number: int, last_time_ns: int, now_ns: int, admit: Callable[[Entry, int], None]
+    ) -> None:
+        self.number = number
         self.entries: list[Entry] = []
         self.events: list[bytes] = []
         self.is_needed = False  # Even with no entry.
         self.position = position_of(number, 0)
         self.now_ns = now_ns
-        self.has_room = has_room  # for events
+        self._admit = admit
         # No two entries share a time, so a `since` of now cannot open an event from just before.
-        self.time_ns = max(now_ns - now_ns % _TICK_NS, last_time_ns + _TICK_NS)
+        self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
         self._bytes_free = _RECORD_BYTES
         self._claims: set[Hashable] = set()
         self._growth: dict[Hashable, tuple[int, int]] = {}
@@ -56,9 +60,16 @@ class Draft:
         self._growth[shelf] = earlier_count + count, earlier_size + size
 
     def add(self, entry: Entry, size: int = 0) -> None:
+        self._admit(entry, size)
         self.entries.append(entry)
-        self.time_ns += _TICK_NS
+        self.time_ns += TICK_NS
         self._bytes_free -= ENTRY_BYTES + size
+
+    def require(self, org: str) -> None:
+        """Has the record written for that org, even if it gets no entry."""
+        if not (self.entries or self.is_needed):
+            self._admit(Entry(self.time_ns, org, ""), 0)
+            self.is_needed = True
 
     def add_events(self, lines: bytes, count: int) -> None:
         if count:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Record
+from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.settings import Settings
 from pubsub_schemas.times import SECOND_NS
 
@@ -33,6 +34,7 @@ class History:
         self.size = 0  # of the segments
         self.by_org: Counter[str] = Counter()  # Their bytes of events.
         self.loose_bytes = 0  # of the records after them
+        self.rewinds: tuple[Rewind, ...] = ()  # Those that have retained records before them.
         self.checkpoint_number = self.checkpoint_size = 0
         self.tail_weight = 0  # What a start would have to read past the checkpoint.
         self._crowding: tuple[tuple[int, int], set[str]] = (0, 0), set()
@@ -66,11 +68,20 @@ class History:
         self.by_org += segment.by_org
 
     def trim(self, horizon: Horizon) -> None:
+        if horizon.number > (self.segments[-1].end if self.segments else self.horizon).number:
+            self.loose_bytes = 0
         self.horizon = horizon
+        self.rewinds = tuple(each for each in self.rewinds if each.number > horizon.number)
         while self.segments and self.segments[0].end.number <= horizon.number:
             dropped = self.segments.popleft()
             self.size -= dropped.size
             self.by_org -= dropped.by_org
+
+    def rewind(self, rewind: Rewind) -> None:
+        self.rewinds += (rewind,)
+        for segment in self.segments:
+            segment.first_ns = rewind.redate(segment.first_ns)
+            segment.last_ns = rewind.redate(segment.last_ns)
 
     def checkpointed(self, number: int, size: int) -> None:
         if number >= self.checkpoint_number:

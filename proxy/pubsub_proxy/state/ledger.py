@@ -15,6 +15,7 @@ from pubsub_proxy.log.store import LostRace, StoreFailed
 from pubsub_proxy.state import snapshot
 from pubsub_proxy.state.draft import Draft, MustWait
 from pubsub_proxy.state.model import Change
+from pubsub_proxy.state.rationing import Rationing
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import BrokerError, OverQuota, Unavailable
 
@@ -52,7 +53,10 @@ class Ledger:
         self._queued_by_org: Counter[str] = Counter()
         self._next_look: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
+        self._rationing = Rationing(log.store)
         self._fault: str | None = None
+        # Why the last append failed, if it did. Reads may work all the while.
+        self.write_fault: StoreFailed | None = None
         # Each hears of every record as it is applied, before any other task runs.
         self.listeners: list[Callable[[Record, list[Change]], None]] = []
         # The next record is gone, so only a new start from the checkpoint can help.
@@ -62,7 +66,7 @@ class Ledger:
         """Rebuild the state from the checkpoint and the records after it. Call it before `run`."""
         snapshot.restore(self._state, await self._log.load_checkpoint())
         self._state.history.checkpointed(self._log.head_number, 0)
-        self._log.horizon = self._state.history.horizon
+        self._share_with_log()
         await self._advance_to(await self._log.look_ahead())
 
     async def submit(self, command: Command[T], credential: Credential | None) -> tuple[T, bytes]:
@@ -117,7 +121,8 @@ class Ledger:
             # An append that wins shows where the head is, too.
             if not (self._queue and await self._commit()) and look:
                 await self._look()
-            self._fault = None
+            if self.write_fault is None:
+                self._fault = None
         except Unavailable as error:
             failure = error
             self._fail(error)
@@ -134,10 +139,10 @@ class Ledger:
 
     async def _commit(self) -> bool:
         """Whether the queue moved on. If not, the state was stale, and all is decided again."""
-        log = self._log
-        draft = Draft(
-            log.head_number + 1, self._state.time_ns, self._clock_ns(), log.store.has_room
-        )
+        log, room = self._log, self._log.store.room
+        admit = self._rationing.admit
+        draft = Draft(log.head_number + 1, self._state.time_ns, self._clock_ns(), admit)
+        draft.is_needed = self.write_fault is not None  # Only an append shows that it is over.
         results = self._decide(draft)
         if draft.entries or draft.is_needed:
             try:
@@ -146,6 +151,13 @@ class Ledger:
                 if log.known <= log.head_number:
                     raise StoreFailed("the log refused its next record", "try again") from None
                 return False
+            except StoreFailed as error:
+                self.write_fault = error
+                # One large publish must not take down the revocations in its record.
+                if error.code == "log_full" and log.store.room < room:
+                    return False
+                raise
+            self.write_fault = None
         elif await self._look():
             return False
         self._answer(results, log.head_digest)
@@ -206,6 +218,11 @@ class Ledger:
 
     def _apply(self, record: Record) -> None:
         changes = self._state.apply(record)
-        self._log.horizon = self._state.history.horizon
+        self._share_with_log()
         for listener in self.listeners:
             listener(record, changes)
+
+    def _share_with_log(self) -> None:
+        """What its readers must know of the state."""
+        self._log.horizon = self._state.history.horizon
+        self._log.rewinds = self._state.history.rewinds

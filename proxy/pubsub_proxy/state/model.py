@@ -119,4 +119,9 @@ class HoldsReleased:
     holds: list[Hold]
 
 
-Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked | HoldsReleased
+@dataclass(frozen=True)
+class EventsRedated:
+    """The log's time was rewound, so any match that is not yet sent may be wrong."""
+
+
+Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked | HoldsReleased | EventsRedated

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from pubsub_proxy.log.cursors import Mark
@@ -26,6 +26,7 @@ class Receipts:
     def __init__(self) -> None:
         self._by_owner: dict[Owner, OrderedDict[str, Receipt]] = {}
         self._swept_ns = 0
+        self.count = 0
 
     def find(self, owner: Owner, key: str) -> Receipt | None:
         receipts = self._by_owner.get(owner)
@@ -42,12 +43,20 @@ class Receipts:
         return now_ns - next(iter(receipts.values())).time_ns <= KEEP_ALL_NS
 
     def add(self, owner: Owner, key: str, receipt: Receipt) -> None:
-        self._by_owner.setdefault(owner, OrderedDict())[key] = receipt
+        receipts = self._by_owner.setdefault(owner, OrderedDict())
+        self.count += key not in receipts
+        receipts[key] = receipt
         self._expire(owner, receipt.time_ns)
         if receipt.time_ns - self._swept_ns > KEEP_ALL_NS:
             self._swept_ns = receipt.time_ns
             for each in list(self._by_owner):
                 self._expire(each, receipt.time_ns)
+
+    def redate(self, new_time: Callable[[int], int]) -> None:
+        self._swept_ns = new_time(self._swept_ns)
+        for receipts in self._by_owner.values():
+            for key, receipt in receipts.items():
+                receipts[key] = receipt._replace(time_ns=new_time(receipt.time_ns))
 
     def _expire(self, owner: Owner, now_ns: int) -> None:
         receipts = self._by_owner[owner]
@@ -56,4 +65,5 @@ class Receipts:
             if age_ns <= (KEEP_ALL_NS if len(receipts) > LATEST else KEEP_LATEST_NS):
                 return
             receipts.popitem(last=False)
+            self.count -= 1
         del self._by_owner[owner]

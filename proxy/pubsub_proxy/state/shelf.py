@@ -6,6 +6,8 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import orjson
+
 from pubsub_schemas.limits import MIB
 
 _PAGE_BYTES = 4 * MIB
@@ -65,6 +67,7 @@ class Shelves(Generic[K, T]):
 
     def __init__(self) -> None:
         self._shelves: dict[K, Shelf[T]] = {}
+        self.count = self.encoded_bytes = 0  # of all owners' items
 
     def of(self, owner: K) -> Shelf[T]:
         return self._shelves.get(owner) or Shelf()
@@ -78,13 +81,23 @@ class Shelves(Generic[K, T]):
     def put(self, owner: K, item: T) -> T | None:
         if owner not in self._shelves:
             self._shelves[owner] = Shelf()
-        return self._shelves[owner].put(item)
+        old = self._shelves[owner].put(item)
+        self.count += old is None
+        self.encoded_bytes += encoded_size(item) - (encoded_size(old) if old else 0)
+        return old
 
     def pop(self, owner: K, item_id: str) -> T:
         item = self._shelves[owner].pop(item_id)
+        self.count -= 1
+        self.encoded_bytes -= encoded_size(item)
         if not self._shelves[owner]:
             del self._shelves[owner]
         return item
+
+
+def encoded_size(item: Item) -> int:
+    """What the item, a named tuple, takes in a checkpoint."""
+    return len(orjson.dumps(item, default=tuple))
 
 
 def page_of(items: Iterable[T], after: str, limit: int) -> Page[T]:

@@ -15,6 +15,7 @@ import orjson
 from pubsub_policy.audience import Audience
 from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.horizon import Horizon
+from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.state.history import Segment
 from pubsub_proxy.state.model import (
     AuditEntry,
@@ -31,6 +32,8 @@ from pubsub_schemas.identity import Owner
 from pubsub_schemas.limits import KIB
 
 _PART_BYTES = 256 * KIB
+_RECEIPT_BYTES = 256
+_ITEM_BYTES = 256  # Beside an item's row: its owner's heading, or else the record that deletes it.
 
 _Table = tuple[str, object, Sequence[object]]
 
@@ -47,9 +50,24 @@ def capture(state: State) -> Iterator[bytes]:
         *(("receipts", owner, list(each.items())) for owner, each in state.receipts.items()),
         *(("audit", org, list(trail.entries)) for org, trail in state.audits.items()),
     ]
+    if history.rewinds:
+        tables.append(("rewinds", None, history.rewinds))
     for name, shelves in state.shelves().items():
         tables += [(name, key, shelf.snapshot()) for key, shelf in shelves.items()]
     return _encode(tables)
+
+
+def format_of(state: State) -> int:
+    """The lowest format of checkpoint that can hold it. The table `rewinds` came with format 2."""
+    return 2 if state.history.rewinds else 1
+
+
+def estimated_size(state: State) -> int:
+    """The room to keep for the next checkpoint, found without writing one."""
+    size = state.receipts.count * _RECEIPT_BYTES
+    size += sum(each.encoded_bytes + each.count * _ITEM_BYTES for each in state.shelves().values())
+    size += sum(trail.encoded_bytes for trail in state.audits.values())
+    return max(size, state.history.checkpoint_size)
 
 
 def restore(state: State, contents: Iterable[bytes]) -> None:
@@ -107,6 +125,8 @@ def _restore_row(state: State, table: str, key: Any, row: list[Any]) -> None:
             state.matchers[address] = MatcherState(standing)
         case "segments", [end, first_ns, last_ns, size, by_org]:
             state.history.restore(Segment(_horizon(*end), first_ns, last_ns, size, Counter(by_org)))
+        case "rewinds", _:
+            state.history.rewinds += (Rewind(*row),)
         case "log", [state_ns, horizon, loose_bytes]:
             state.time_ns, state.history.loose_bytes = state_ns, loose_bytes
             state.history.horizon = _horizon(*horizon)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from pubsub_proxy.log import records
 from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.state.audit import AuditTrail
 from pubsub_proxy.state.history import History
@@ -20,6 +22,7 @@ from pubsub_proxy.state.model import (
     Block,
     Change,
     Consumer,
+    EventsRedated,
     Hold,
     HoldsReleased,
     IdentityBlocked,
@@ -31,9 +34,10 @@ from pubsub_proxy.state.model import (
 )
 from pubsub_proxy.state.receipts import Receipt, Receipts
 from pubsub_proxy.state.shelf import Shelf, Shelves
+from pubsub_schemas import strict_json
 from pubsub_schemas.errors import NotFound, Unauthenticated
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.times import SECOND_NS
+from pubsub_schemas.times import SECOND_NS, format_time, parse_time
 
 
 class State:
@@ -51,6 +55,7 @@ class State:
         self.consumer_shelves: Shelves[Owner, Consumer] = Shelves()
         self.policy_shelves: Shelves[str, StoredPolicy] = Shelves()
         self.block_shelves: Shelves[str, Block] = Shelves()
+        self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
     def shelves(self) -> dict[str, Shelves[Any, Any]]:
         return {
@@ -84,6 +89,21 @@ class State:
     def all_policies(self) -> list[tuple[str, StoredPolicy]]:
         return [(org, p) for org, shelf in self.policy_shelves.items() for p in shelf.snapshot()]
 
+    def policy_bounds_ns(self, org: str) -> list[int]:
+        """Every `since` and `until` that the org has stated in a policy, in order."""
+        if org not in self._policy_bounds:
+            stated = (
+                _time_in(policy, field)
+                for policy in self.policies(org).values()
+                for field in (("since", "until") if policy.since_given else ("until",))
+            )
+            self._policy_bounds[org] = sorted(each for each in stated if each is not None)
+        return self._policy_bounds[org]
+
+    def plan_rewind(self, number: int, to_ns: int) -> Rewind:
+        starts_ns = {start_ns for _, _, start_ns in self._policies_started_after(to_ns)}
+        return Rewind(number, to_ns, sorted(starts_ns))
+
     def blocks(self, org: str) -> Shelf[Block]:
         return self.block_shelves.of(org)
 
@@ -112,7 +132,7 @@ class State:
         for entry in record.entries:
             self.time_ns = entry.time_ns
             if not isinstance(entry, records.Published):
-                changes.extend(self._apply(entry))
+                changes.extend(self._apply(entry, record.number))
                 continue
             position += entry.count
             if entry.key is not None and entry.fingerprint is not None:
@@ -122,7 +142,7 @@ class State:
         self.history.add(record, self.time_ns)
         return changes
 
-    def _apply(self, entry: records.Entry) -> Iterator[Change]:
+    def _apply(self, entry: records.Entry, number: int) -> Iterator[Change]:
         org, owner = entry.org, Owner(entry.org, entry.name)
         match entry:
             case records.Subscribed():
@@ -141,9 +161,11 @@ class State:
             case records.PolicyPut():
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)
+                self._policy_bounds.pop(org, None)
                 self._note(entry, "policy.put", entry.id, entry.policy)
                 yield PolicyChanged(org, entry.id, self.policy_shelves.put(org, policy), policy)
             case records.PolicyDeleted():
+                self._policy_bounds.pop(org, None)
                 self._note(entry, "policy.delete", entry.id)
                 yield PolicyChanged(org, entry.id, self.policy_shelves.pop(org, entry.id), None)
             case records.Blocked():
@@ -165,9 +187,38 @@ class State:
             case records.Trimmed():
                 digest = bytes.fromhex(entry.digest)
                 self.history.trim(Horizon(entry.number, digest, entry.last_event))
+            case records.TimeRewound():
+                yield from self._rewind(self.plan_rewind(number, entry.to_ns))
+
+    def _rewind(self, rewind: Rewind) -> Iterator[Change]:
+        """Gives a new time to all that the log dated. Times that users stated stay as they are."""
+        for org, old, start_ns in self._policies_started_after(rewind.to_ns):
+            since = format_time(rewind.redate(start_ns))
+            document = strict_json.dumps({**json.loads(old.document), "since": since})
+            self.policy_shelves.put(org, new := old._replace(document=document))
+            yield PolicyChanged(org, old.id, old, new)
+        for org, blocks in self.block_shelves.items():
+            for block in blocks.snapshot():
+                self.block_shelves.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))
+        for trail in self.audits.values():
+            trail.redate(rewind.redate)
+        self.receipts.redate(rewind.redate)
+        self.history.rewind(rewind)
+        yield EventsRedated()
+
+    def _policies_started_after(self, time_ns: int) -> Iterator[tuple[str, StoredPolicy, int]]:
+        """Those whose `since` the log filled in, each with its org and that time."""
+        for org, policy in self.all_policies():
+            start_ns = None if policy.since_given else _time_in(policy, "since")
+            if start_ns is not None and start_ns > time_ns:
+                yield org, policy, start_ns
 
     def _note(
         self, entry: records.Entry, action: str, target: str, document: str | None = None
     ) -> None:
         trail, by = self.audit_trail(entry.org), entry.name or None
         trail.add(AuditEntry(trail.next_id, entry.time_ns, by, action, target, document))
+
+
+def _time_in(policy: StoredPolicy, field: str) -> int | None:
+    return parse_time(json.loads(policy.document).get(field))

@@ -16,37 +16,43 @@ from typing import NoReturn
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
+from pubsub_proxy.log.horizon import Horizon
+from pubsub_proxy.log.store import Room
 from pubsub_proxy.state import snapshot
+from pubsub_proxy.state.clock import RetentionClock, SteadyClock
 from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.ledger import Ledger
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import Unavailable
+from pubsub_schemas.limits import KIB
+from pubsub_schemas.times import format_time
 
 _PERIOD_S = 0.5
 _RETRY_S = 1
+_WORTH_TRIMMING_BYTES = 256 * KIB
 
 logger = logging.getLogger(__name__)
 
 
-async def keep_up(log: Log, state: State, ledger: Ledger) -> NoReturn:
+async def keep_up(log: Log, state: State, ledger: Ledger, clock: SteadyClock) -> NoReturn:
     dropped, failing = 0, False
-    started_ns, started_monotonic_ns = time.time_ns(), time.monotonic_ns()
+    retention_clock = _start_retention_clock(state, clock.now_ns())
+    started_ns = time.monotonic_ns()
     while True:
-        # At random, so that proxies seldom do the same work at once.
-        await asyncio.sleep(_PERIOD_S * random.uniform(0.5, 1.5))
         try:
+            await log.store.maintain(snapshot.estimated_size(state))
+            # At random, so that proxies seldom do the same work at once.
+            await asyncio.sleep(_PERIOD_S * random.uniform(0.5, 1.5))
             # A round after the trim record, so that other proxies have stopped reading there.
             if dropped < (through := log.horizon.number):
                 await log.store.trim(through)
                 dropped = through
-            await ledger.catch_up()  # It also makes the store look at its room again.
-            # A clock that jumps ahead is followed slowly: trimming cannot be undone.
-            elapsed_ns = time.monotonic_ns() - started_monotonic_ns
-            now_ns = min(time.time_ns(), started_ns + 2 * elapsed_ns)
-            if state.history.needs_checkpoint(now_ns):
-                await _checkpoint(log, state, ledger)
-            if state.history.expired(now_ns):
-                await ledger.submit(partial(_trim, now_ns), None)
+            await ledger.catch_up()
+            # A load balancer sends no writes to a proxy whose writes fail, so it tries one itself.
+            if ledger.write_fault is not None:
+                await ledger.submit(lambda *_: None, None)
+            now_ns = retention_clock.now_ns(clock.now_ns(), time.monotonic_ns() - started_ns)
+            await _checkpoint_and_trim(log, state, ledger, now_ns)
             failing = False
         except Unavailable as error:
             if not failing:
@@ -55,9 +61,35 @@ async def keep_up(log: Log, state: State, ledger: Ledger) -> NoReturn:
             await asyncio.sleep(_RETRY_S)
 
 
+def _start_retention_clock(state: State, now_ns: int) -> RetentionClock:
+    clock = RetentionClock(now_ns, state.time_ns, state.limits.clock_settle_s)
+    if clock.wait_ns:
+        logger.warning(
+            "the clock says %s, and the log was last written at %s. That is right after a stop or "
+            "a quiet time of that length. Otherwise correct the clock within %d s, before "
+            "retention drops events by it, and then run `pubsub-sgx cluster rewind-time`",
+            *(format_time(now_ns), format_time(state.time_ns), state.limits.clock_settle_s),
+        )
+    return clock
+
+
+async def _checkpoint_and_trim(log: Log, state: State, ledger: Ledger, now_ns: int) -> None:
+    history = state.history
+    if history.needs_checkpoint(now_ns):
+        await _checkpoint(log, state, ledger)
+    if history.expired(now_ns):
+        await ledger.submit(partial(_trim, now_ns), None)
+    # Records without events normally go with the next event, and a full log takes none.
+    holds_no_event = not history.segments and history.loose_bytes >= _WORTH_TRIMMING_BYTES
+    if holds_no_event and log.store.room is not Room.AMPLE:
+        head = Horizon(log.head_number, log.head_digest, history.horizon.last_event)
+        await _checkpoint(log, state, ledger)
+        await ledger.submit(partial(_trim_to, head), None)
+
+
 async def _checkpoint(log: Log, state: State, ledger: Ledger) -> None:
     checkpoint = Checkpoint(log.head_number, log.head_digest, snapshot.capture(state))
-    size = await log.save_checkpoint(checkpoint)
+    size = await log.save_checkpoint(checkpoint, snapshot.format_of(state))
     await ledger.submit(partial(_note_checkpoint, checkpoint.number, size), None)
 
 
@@ -69,5 +101,10 @@ def _trim(now_ns: int, state: State, draft: Draft) -> None:
     history = state.history
     ends = [e for e in history.expired(now_ns) if e.number <= history.checkpoint_number]
     if ends:
-        number, digest, last_event = ends[-1]
+        _trim_to(ends[-1], state, draft)
+
+
+def _trim_to(horizon: Horizon, state: State, draft: Draft) -> None:
+    number, digest, last_event = horizon
+    if number > state.history.horizon.number:  # Another proxy may have been first.
         draft.add(records.Trimmed(draft.time_ns, "", "", number, digest.hex(), last_event))

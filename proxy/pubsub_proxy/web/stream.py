@@ -109,8 +109,8 @@ async def _write(
                 await carrier.send(frame)
     except OSError:
         pass  # The client left. `_listen` sees so too, after its last acks.
-    except Unavailable:
-        broker.router.close(stream, Close.LOG_OUT_OF_REACH)
+    except Unavailable as error:
+        broker.router.close(stream, Close.after(error))
 
 
 async def _stand_by(opened: Opened, carrier: Carrier) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from contextlib import AsyncExitStack
 
+from pubsub_proxy.log.high_water_mark import HighWaterMark
 from pubsub_proxy.log.jetstream import durability, layout
 from pubsub_proxy.log.jetstream.access import read_access
 from pubsub_proxy.log.jetstream.connection import Connection
@@ -21,10 +22,12 @@ _REPLICAS = 3
 logger = logging.getLogger(__name__)
 
 
-async def open_store(settings: LogSettings, log_id: bytes) -> Store:
+async def open_store(
+    settings: LogSettings, log_id: bytes, mark: HighWaterMark | None = None
+) -> Store:
     names = layout.Names(log_id)
     connection = Connection(read_access(settings))
-    store = JetStreamStore(connection, names)
+    store = JetStreamStore(connection, names, mark)
 
     async def start() -> list[str]:
         infos = [await _provide(connection, config) for config in names.stream_configs()]

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 from contextlib import nullcontext, suppress
 from functools import partial
 
 from nats.aio.msg import Msg
 
-from pubsub_proxy.log.jetstream import bodies, room
+from pubsub_proxy.log.high_water_mark import HighWaterMark
+from pubsub_proxy.log.jetstream import bodies
 from pubsub_proxy.log.jetstream.checkpoints import Checkpoints
 from pubsub_proxy.log.jetstream.chunks import Chunks, new_attempt
 from pubsub_proxy.log.jetstream.connection import Connection
 from pubsub_proxy.log.jetstream.layout import Names
 from pubsub_proxy.log.jetstream.rollback import RollbackGuard
+from pubsub_proxy.log.jetstream.room import room_left
 from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Document, Refused, Stream, call
 from pubsub_proxy.log.jetstream.tail import Tail
 from pubsub_proxy.log.jetstream.turns import Turns
-from pubsub_proxy.log.store import Gone, LostRace, StoreFailed
+from pubsub_proxy.log.store import Gone, LostRace, Room, StoreFailed
 from pubsub_schemas.limits import MIB
 
 _NEXT_WRITER = "Pubsub-Next-Writer"
@@ -29,10 +32,13 @@ _RUN_BYTES = 4 * MIB
 class JetStreamStore:
     shared = True
 
-    def __init__(self, connection: Connection, names: Names) -> None:
-        self.has_room = True
+    def __init__(self, connection: Connection, names: Names, mark: HighWaterMark | None) -> None:
+        self.room = Room.AMPLE
+        self._checkpoint_bytes = 0
         self._connection = connection
         self._names = names
+        self._mark = mark
+        self._marked = 0
         self._records = Stream(connection, names.log_stream)
         self._chunks = Chunks(connection, Stream(connection, names.chunk_stream))
         self._checkpoints = Checkpoints(self._chunks, names)
@@ -44,6 +50,10 @@ class JetStreamStore:
         connection.listen(names.news, self._on_news)
 
     async def start(self) -> None:
+        if self._mark is not None:
+            info = await self._confirm()
+            self._mark.store_id = hashlib.sha256(info["created"].encode()).digest()[:8]
+            self._mark.check(info["state"]["last_seq"])
         await self._look()
         self._tasks = [asyncio.create_task(job) for job in (self._turns.run(), self._poll())]
 
@@ -52,6 +62,8 @@ class JetStreamStore:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._connection.aclose()
+        if self._mark is not None:
+            self._mark.flush()
 
     @property
     def heard(self) -> int:
@@ -59,6 +71,12 @@ class JetStreamStore:
 
     async def last(self) -> int:
         return int((await self._confirm())["state"]["last_seq"])
+
+    async def maintain(self, checkpoint_bytes: int) -> None:
+        self._checkpoint_bytes = checkpoint_bytes
+        if self._mark is not None and self._marked < self._seen:
+            self._marked = self._seen
+            await asyncio.to_thread(self._mark.write, self._marked)
 
     async def wait_for(self, number: int) -> None:
         await self._tail.reaches(number, None)
@@ -85,11 +103,16 @@ class JetStreamStore:
 
     async def append(self, number: int, blob: bytes) -> None:
         self._turns.on_appending()
-        with self._turns.working():
-            if len(blob) <= self._chunks.chunk_bytes:
-                await self._append(number, bodies.encode(blob))
-            else:
-                await self._append_in_chunks(number, blob)
+        try:
+            with self._turns.working():
+                if len(blob) <= self._chunks.chunk_bytes:
+                    await self._append(number, bodies.encode(blob))
+                else:
+                    await self._append_in_chunks(number, blob)
+        except Refused as refusal:
+            if refusal.code == "log_full":  # Until the next poll of the limits.
+                self.room = Room.RESERVE
+            raise
         self._seen = max(self._seen, number)
         self._tail.take(number)
 
@@ -201,4 +224,5 @@ class JetStreamStore:
 
     async def _look(self) -> None:
         infos = [await self._confirm(), await self._chunks.stream.info()]
-        self.has_room = room.has_room(await call(self._connection, "$JS.API.INFO"), infos)
+        account = await call(self._connection, "$JS.API.INFO")
+        self.room = room_left(account, infos, self._checkpoint_bytes)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from flask import Blueprint, Response
 
 from pubsub_proxy import cluster
 from pubsub_proxy.settings import Address
+from pubsub_proxy.state import log_time
 from pubsub_proxy.state.model import MatcherState
 from pubsub_proxy.web.control.call import answer, begin, no_content
+from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import Invalid
+from pubsub_schemas.times import format_time, parse_time
 
 routes = Blueprint("cluster", __name__, url_prefix="/v1")
 
@@ -45,3 +50,13 @@ def remove(name: str) -> Response:
     call = begin("operator")
     call.wait(cluster.empty(call.broker, call.credential, name, MatcherState.LEAVING))
     return no_content()
+
+
+@routes.post("/cluster/time:rewind")
+def rewind_time() -> Response:
+    call = begin("operator")
+    now_ns = parse_time(check_object(call.document(), "", ["now"], [])["now"])
+    if now_ns is None:
+        raise Invalid("now", "this is not a time", "give the present time, by your own clock")
+    before_ns, after_ns = call.write(partial(log_time.rewind, now_ns))
+    return answer({"before": format_time(before_ns), "after": format_time(after_ns)})

@@ -1,0 +1,55 @@
+"""What may be written while the log's time is ahead of the clock, and the command that ends that.
+
+A proxy cannot tell which of the two is wrong: its clock may have fallen behind, or a clock may have
+been ahead when an earlier entry was written. Only an operator can.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+
+from pubsub_proxy.log import records
+from pubsub_proxy.state.draft import Draft, MustWait
+from pubsub_proxy.state.state import State
+from pubsub_schemas.errors import Conflict, Unavailable
+from pubsub_schemas.times import SECOND_NS, format_time
+
+SKEW_MAX_NS = 60 * SECOND_NS  # Clocks that differ by no more than this count as agreeing.
+
+FIX = "correct the clock or, if it is right, run `pubsub-sgx cluster rewind-time`"
+
+
+def lead_ns(log_time_ns: int, now_ns: int) -> int:
+    """How far the log's time is ahead of the clock; 0 if they agree, or the clock is ahead."""
+    return lead if (lead := log_time_ns - now_ns) > SKEW_MAX_NS else 0
+
+
+def check_grants_are_certain(org: str, state: State, draft: Draft) -> None:
+    """Refuses events whose recipients depend on whether the log's time or the clock is right."""
+    if not lead_ns(draft.time_ns, draft.now_ns):
+        return
+    bounds_ns = state.policy_bounds_ns(org)
+    if bisect_right(bounds_ns, draft.now_ns) != bisect_right(bounds_ns, draft.time_ns):
+        problem = "the log's time is ahead of the clock, and a policy starts or ends in between"
+        raise Unavailable(problem, f"the broker's operator must {FIX}", code="time_in_doubt")
+
+
+def rewind(callers_now_ns: int, state: State, draft: Draft) -> tuple[int, int]:
+    """Sets the log's time back to the clock's, if it is ahead. Gives it before and after.
+
+    A rewind to a wrong time would put events under policies that had ended before them, and cannot
+    be undone. So the caller's clock must agree with the proxy's.
+    """
+    if abs(callers_now_ns - draft.now_ns) > SKEW_MAX_NS:
+        problem = f"by the proxy's clock it is {format_time(draft.now_ns)}"
+        fix = "correct whichever clock is wrong first"
+        raise Conflict(problem, fix, field="now", code="clocks_differ")
+    if not lead_ns(state.time_ns, draft.now_ns):
+        return state.time_ns, state.time_ns
+    if draft.entries:  # A rewind corrects the records before its own, so it needs one to itself.
+        raise MustWait
+    to_ns = draft.now_ns - draft.now_ns % records.TICK_NS
+    end_ns = state.plan_rewind(draft.number, to_ns).end_ns
+    draft.add(records.TimeRewound(end_ns, "", "", to_ns))
+    draft.close()
+    return state.time_ns, end_ns
