@@ -18,6 +18,7 @@ keys/link-matcher.pem    with link-trust.pem, all that a matcher needs
 from __future__ import annotations
 
 import fcntl
+import logging
 import os
 import re
 import secrets
@@ -37,6 +38,7 @@ from pubsub_proxy.identity import authority
 from pubsub_proxy.identity.authority import Certified
 from pubsub_proxy.identity.certificates import subject_of
 from pubsub_proxy.identity.tokens import sign_token
+from pubsub_proxy.identity.validity import EARLIEST_PLAUSIBLE_S, Validity, format_time
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.identity import Identity
@@ -57,6 +59,8 @@ _CONFIG = """\
 # server_names = ["broker.example.com"]
 """
 
+logger = logging.getLogger(__name__)
+
 
 class Folder:
     def __init__(self, path: Path, data: Path | None = None) -> None:
@@ -67,7 +71,7 @@ class Folder:
         self.identities = path / "identities"
         self.keys = path / "keys"
         self.authority = self.keys / "ca.pem"
-        self._next_authority = self.keys / "ca-next.pem"
+        self.next_authority = self.keys / "ca-next.pem"
         self.server = self.keys / "server.pem"
         self.token_signer = self.keys / "token.key"
         self.log_key = self.keys / "log.key"
@@ -98,18 +102,21 @@ class Folder:
         return sign_token(self.token_key(), identity, time.time(), valid_for_s)
 
     def server_certificate(self, names: list[str]) -> Path:
-        """Renewed first if it is from an earlier CA, lacks a name, or is half way to its end."""
-        if not self.server.exists():
+        """Renewed first, if `_reason_to_renew` finds one."""
+        if (current := self.current_server_certificate()) is None:
             return self.renew_server_certificate(names)
-        current = self._load(self.server.name, Certified.from_pem).certificate
-        covered = current.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        left_s = current.not_valid_after_utc.timestamp() - time.time()
-        if current.issuer != self._authority().certificate.subject or left_s < _SERVER_RENEWAL_S:
-            return self.renew_server_certificate(names)
-        if set(covered) >= set(_alternative_names(names)):
+        reason = _reason_to_renew(current, self._authority().certificate, names, time.time())
+        if reason is None:
             return self.server
+        logger.info("renewing the server's certificate: %s", reason)
         # It keeps its other names, which another proxy of this folder may need.
-        return self.renew_server_certificate([*names, *(str(each.value) for each in covered)])
+        kept = [str(each.value) for each in _names_in(current)]
+        return self.renew_server_certificate([*names, *kept])
+
+    def current_server_certificate(self) -> x509.Certificate | None:
+        if not self.server.exists():
+            return None
+        return self._load(self.server.name, Certified.from_pem).certificate
 
     def renew_server_certificate(self, names: list[str]) -> Path:
         _alternative_names(names)
@@ -130,18 +137,18 @@ class Folder:
         return key
 
     def stage_authority(self) -> None:
-        if not self._next_authority.exists():
-            write_file(self._next_authority, _new_authority(time.time()).pem())
+        if not self.next_authority.exists():
+            write_file(self.next_authority, _new_authority(time.time()).pem())
         staged, trusted = self._staged()[0].public_pem(), self.ca.read_bytes()
         if staged not in trusted:
             write_file(self.ca, trusted.rstrip() + b"\n" + staged, mode=0o644)
 
     def rotate_authority(self) -> None:
-        if not self._next_authority.exists():
+        if not self.next_authority.exists():
             problem = "clients must trust a new CA before the server's certificate comes from it"
             raise Invalid("rotate", problem, "run `pubsub-sgx ca rotate --stage` first")
         self.stage_authority()
-        self._next_authority.replace(self.authority)
+        self.next_authority.replace(self.authority)
         sync_folder(self.keys)
 
     def drop_old_authorities(self) -> None:
@@ -170,7 +177,7 @@ class Folder:
         return self._load(self.authority.name, Certified.from_pem)
 
     def _staged(self) -> list[Certified]:
-        staged = self._next_authority
+        staged = self.next_authority
         return [self._load(staged.name, Certified.from_pem)] if staged.exists() else []
 
     def _load(self, name: str, parse: Callable[[bytes], T]) -> T:
@@ -210,6 +217,26 @@ def _new_authority(now_s: float) -> Certified:
     return authority.new_authority("PubSub-SGX CA", now_s)
 
 
+def _reason_to_renew(
+    current: x509.Certificate, ca: x509.Certificate, names: list[str], now_s: float
+) -> str | None:
+    start_s, end_s = Validity.of(current)
+    if current.issuer != ca.subject:
+        return "it is from an earlier CA"
+    if not set(_names_in(current)) >= set(_alternative_names(names)):
+        return "it lacks a name"
+    if end_s - now_s < _SERVER_RENEWAL_S:
+        return f"its end is {format_time(end_s)}"
+    # A clock that is plainly behind would replace a good certificate with one that has expired.
+    if EARLIEST_PLAUSIBLE_S <= now_s < start_s:
+        return f"it is not valid until {format_time(start_s)}, so the clock is or was wrong"
+    return None
+
+
+def _names_in(certificate: x509.Certificate) -> x509.SubjectAlternativeName:
+    return certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+
+
 def _alternative_names(names: list[str]) -> x509.SubjectAlternativeName:
     try:
         return authority.alternative_names(names)
@@ -228,11 +255,11 @@ def _new_keys(now_s: float) -> dict[str, bytes]:
 
 def _new_link_keys(now_s: float) -> dict[str, bytes]:
     link = authority.new_authority("PubSub-SGX link CA", now_s)
-    lifetime_s = authority.AUTHORITY_LIFETIME_S
-    proxy = authority.sign_client(link, authority.common_name("proxy"), now_s, lifetime_s)
+    proxy = authority.sign_client(link, authority.common_name("proxy"), now_s, valid_for_s=None)
+    matcher = authority.sign_server(link, [MATCHER_NAME], now_s, valid_for_s=None)
     return {
         "link-ca.pem": link.pem(),
         "link-trust.pem": link.public_pem(),
         "link-proxy.pem": proxy.pem(),
-        "link-matcher.pem": authority.sign_server(link, [MATCHER_NAME], now_s, lifetime_s).pem(),
+        "link-matcher.pem": matcher.pem(),
     }

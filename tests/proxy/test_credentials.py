@@ -31,7 +31,12 @@ def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
     assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25)
     with pytest.raises(Unauthenticated, match="not valid yet"):
         from_certificate.check_current(NOW_S - 301)
-    assert from_token == Credential(WHO, NOW_S, NOW_S + 60)
+    assert from_token == Credential(WHO, NOW_S, NOW_S + 60, NOW_S - 300)
+
+
+def test_a_token_of_an_earlier_release_has_no_start():
+    token = jwt.encode({**CLAIMS, "iat": NOW_S}, KEY, "ES256").encode()
+    assert read_token(KEY.public_key(), token).valid_from_s == 0
 
 
 @pytest.mark.parametrize(
@@ -51,6 +56,7 @@ def test_a_certificate_that_could_be_misread_is_refused(subject):
         {"aud": None},
         {"exp": None},
         {"exp": "never"},
+        {"nbf": "soon"},
         {"org": ""},
         {"org": "a/b"},
         {"groups": "admins"},

@@ -88,6 +88,11 @@ def test_a_ca_that_was_renewed_with_its_key_outlasts_its_old_certificate():
     read(certify("CN=a,O=acme", CA), entry(pem(old) + pem(CA))).check_current(time.time())
 
 
+def test_a_renewed_ca_may_be_listed_before_it_starts():
+    coming = certify("CN=Acme Root", ca=True, key=CA.key, age_s=-1000, for_s=9000)
+    read(certify("CN=a,O=acme", CA), entry(pem(CA, coming))).check_current(time.time())
+
+
 def test_a_ca_below_a_listed_one_is_no_identity_itself():
     with pytest.raises(Unauthenticated, match="a CA's own certificate"):
         read(certify("CN=Partner CA,O=acme", CA, ca=True), entry())

@@ -28,12 +28,11 @@ def read_anchors(value: str, place: str, settings: Settings) -> list[x509.Certif
         problem = "in an enclave, the host could swap a file"
         raise InvalidSetting(place, problem, "put the PEM text itself in the settings")
     try:
-        if content.startswith(_DER):
-            return [x509.load_der_x509_certificate(content)]
-        lines = strict_json.decode_text(content).splitlines()
-        return x509.load_pem_x509_certificates("\n".join(map(str.strip, lines)).encode())
-    except (ValueError, InvalidJson, x509.InvalidVersion):
+        anchors = _parse(content)
+        add_anchors(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), anchors)  # OpenSSL must read them too.
+    except (ValueError, InvalidJson, x509.InvalidVersion, ssl.SSLError):
         raise InvalidSetting(place, "it holds no readable certificate", "give PEM or DER") from None
+    return anchors
 
 
 def add_anchors(tls: ssl.SSLContext, anchors: Iterable[x509.Certificate]) -> None:
@@ -41,6 +40,13 @@ def add_anchors(tls: ssl.SSLContext, anchors: Iterable[x509.Certificate]) -> Non
     for anchor in anchors:
         tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         tls.load_verify_locations(cadata=anchor.public_bytes(Encoding.DER))
+
+
+def _parse(content: bytes) -> list[x509.Certificate]:
+    if content.startswith(_DER):
+        return [x509.load_der_x509_certificate(content)]
+    lines = strict_json.decode_text(content).splitlines()
+    return x509.load_pem_x509_certificates("\n".join(map(str.strip, lines)).encode())
 
 
 def _read(path: Path, place: str) -> bytes:

@@ -6,17 +6,17 @@ import ipaddress
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from pubsub_proxy.identity.validity import CLOCK_SKEW_S, EARLIEST_PLAUSIBLE_S, Validity
+
 AUTHORITY_LIFETIME_S = 20 * 365 * 86400
 
-# Certificates start this early, for peers whose clocks are behind.
-_BACKDATING = timedelta(minutes=5)
 _SERIAL_RANDOM_BITS = 96
 
 
@@ -57,11 +57,11 @@ def common_name(name: str) -> x509.Name:
 
 def new_authority(name: str, now_s: float) -> Certified:
     subject = common_name(f"{name} {secrets.token_hex(4)}")
-    return _sign(None, subject, [], now_s, AUTHORITY_LIFETIME_S)
+    return _sign(None, subject, [], now_s, None)
 
 
 def sign_client(
-    authority: Certified, subject: x509.Name, now_s: float, valid_for_s: float
+    authority: Certified, subject: x509.Name, now_s: float, valid_for_s: float | None
 ) -> Certified:
     """The certificate cannot pass for a server's, whatever name it has."""
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
@@ -69,7 +69,7 @@ def sign_client(
 
 
 def sign_server(
-    authority: Certified, names: Iterable[str], now_s: float, valid_for_s: float
+    authority: Certified, names: Iterable[str], now_s: float, valid_for_s: float | None
 ) -> Certified:
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     extensions = [usage, alternative_names(names)]
@@ -92,10 +92,20 @@ def issued_at_s(certificate: x509.Certificate) -> float:
     The start of validity is backdated and counts whole seconds, so our serial numbers carry the
     exact time. For a serial number of any other making, the start of validity has to do.
     """
-    start = certificate.not_valid_before_utc
+    start_s = certificate.not_valid_before_utc.timestamp()
     signed_s = (certificate.serial_number >> _SERIAL_RANDOM_BITS) / 1e6
-    is_ours = abs(signed_s - (start + _BACKDATING).timestamp()) <= 1
-    return signed_s if is_ours else start.timestamp()
+    is_ours = abs(signed_s - (start_s + CLOCK_SKEW_S)) <= 1
+    return signed_s if is_ours else start_s
+
+
+def _validity(now_s: float, valid_for_s: float | None) -> Validity:
+    """None is for CAs and the matcher link, which must be valid even if the clock is wrong now.
+
+    Their certificates are copied to other machines, so the broker could not replace them later.
+    """
+    if valid_for_s is None:
+        return Validity(0, max(now_s, EARLIEST_PLAUSIBLE_S) + AUTHORITY_LIFETIME_S)
+    return Validity(now_s - CLOCK_SKEW_S, now_s + valid_for_s)
 
 
 def _sign(
@@ -103,12 +113,12 @@ def _sign(
     subject: x509.Name,
     extensions: list[x509.ExtensionType],
     now_s: float,
-    valid_for_s: float,
+    valid_for_s: float | None,
 ) -> Certified:
     """With no authority, the result is one, and signs itself."""
     key, is_authority = new_key(), authority is None
     signer = authority.key if authority else key
-    now = datetime.fromtimestamp(now_s, UTC)
+    start_s, end_s = _validity(now_s, valid_for_s)
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=is_authority,
@@ -128,8 +138,8 @@ def _sign(
         .serial_number(
             int(now_s * 1e6) << _SERIAL_RANDOM_BITS | secrets.randbits(_SERIAL_RANDOM_BITS)
         )
-        .not_valid_before(now - _BACKDATING)
-        .not_valid_after(now + timedelta(seconds=valid_for_s))
+        .not_valid_before(datetime.fromtimestamp(start_s, UTC))
+        .not_valid_after(datetime.fromtimestamp(end_s, UTC))
         .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), True)
         .add_extension(usage, critical=True)
     )

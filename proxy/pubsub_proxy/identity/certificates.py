@@ -11,6 +11,7 @@ from cryptography.x509.oid import NameOID
 
 from pubsub_proxy.identity.authority import issued_at_s
 from pubsub_proxy.identity.credential import Credential, invalid_credential
+from pubsub_proxy.identity.validity import Validity
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity, check_identity
 
@@ -59,14 +60,12 @@ def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
             raise invalid_credential("this is a CA's own certificate", "use one that it has signed")
         # A CA that was renewed with the same key may be listed twice.
         signed = [each for each in signers if _has_signed(each, certificate)]
-        signer = max(signed, key=lambda each: each.certificate.not_valid_after_utc, default=None)
-        if signer is None:
+        if not signed:
             problem = "the CA that signed the certificate is not listed, or is no longer trusted"
             raise invalid_credential(problem, "get another, or have that CA added to `client_cas`")
-        identity = signer.identify(certificate)
-        both = certificate, signer.certificate
-        expires_at_s = min(each.not_valid_after_utc for each in both).timestamp()
-        valid_from_s = max(each.not_valid_before_utc for each in both).timestamp()
+        identity = signed[0].identify(certificate)
+        own, ca = Validity.of(certificate), Validity.of(*(each.certificate for each in signed))
+        valid_from_s, expires_at_s = max(own.start_s, ca.start_s), min(own.end_s, ca.end_s)
     except _UNREADABLE:
         raise invalid_credential("the certificate cannot be read") from None
     return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from pubsub_proxy.identity.validity import format_time
 from pubsub_schemas.errors import Forbidden, Unauthenticated
 from pubsub_schemas.identity import ANONYMOUS, Identity
 
@@ -17,11 +18,15 @@ class Credential:
     valid_from_s: float = 0
 
     def check_current(self, now_s: float) -> None:
+        """A refusal gives the broker's time, since a wrong clock may be the cause."""
         if now_s < self.valid_from_s:
-            raise invalid_credential("the credential is not valid yet")
+            raise invalid_credential(
+                f"the credential is not valid yet (the broker's clock says {format_time(now_s)})",
+                "if that time is right, check its issuer's clock and CA, and get a new one",
+            )
         if now_s >= self.expires_at_s:
             raise Unauthenticated(
-                "the credential has expired",
+                f"the credential has expired (the broker's clock says {format_time(now_s)})",
                 "get a new one from its issuer, or with `pubsub-sgx issue`",
                 code="credential_expired",
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx
+from cryptography import x509
 
 from pubsub_proxy.identity import mapping
 from pubsub_proxy.identity.anchors import add_anchors, read_anchors
@@ -36,6 +37,7 @@ class Issuer:
     audience: str
     algorithms: tuple[str, ...]
     jwks_url: httpx.URL | None
+    cas: list[x509.Certificate]  # Those of `ca`. With none, `tls` trusts the system's.
     tls: ssl.SSLContext
     mapping: mapping.Mapping[Path]
     assume_verified: bool  # An email or phone number counts unless the token says it is unverified.
@@ -65,13 +67,15 @@ def _parse(table: dict[str, Any], place: str, settings: Settings) -> Issuer:
     # Roles of the broker's own client in Keycloak. A realm's `admin` was not meant for the broker.
     roles = "resource_access", audience, "roles"
     defaults = mapping.Sources[Path](("org",), ("sub",), ("groups",), roles)
+    cas = _cas(table, place, settings)
     return Issuer(
         place,
         url,
         audience,
         tuple(algorithms),
         _url(table, "jwks_url", place, settings) if "jwks_url" in table else None,
-        _tls(table, place, settings),
+        cas,
+        _tls(cas),
         mapping.parse_mapping(table, place, defaults, _claim),
         assume_verified,
     )
@@ -100,16 +104,22 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _tls(table: dict[str, Any], place: str, settings: Settings) -> ssl.SSLContext:
-    # Not `create_default_context`, which writes session keys to wherever a variable says.
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _cas(table: dict[str, Any], place: str, settings: Settings) -> list[x509.Certificate]:
     if "ca" in table:
-        add_anchors(tls, read_anchors(mapping.text_of(table, "ca", place), f"{place}.ca", settings))
-    elif settings.runtime == enclaves.NATIVE:
-        tls.load_default_certs()
-    else:
+        return read_anchors(mapping.text_of(table, "ca", place), f"{place}.ca", settings)
+    if settings.runtime != enclaves.NATIVE:
         problem = "in an enclave, the system's CAs are the host's to choose"
         raise InvalidSetting(f"{place}.ca", problem, "give the PEM text of the issuer's CA")
+    return []
+
+
+def _tls(cas: list[x509.Certificate]) -> ssl.SSLContext:
+    # Not `create_default_context`, which writes session keys to wherever a variable says.
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if cas:
+        add_anchors(tls, cas)
+    else:
+        tls.load_default_certs()
     return tls
 
 

@@ -52,7 +52,12 @@ _DEFAULTS = mapping.Sources(*(_SOURCES[name] for name in ("O", "CN", "OU", "OU")
 
 class OutsideCa(NamedTuple):
     place: str
-    signers: list[Signer]
+    certificates: list[x509.Certificate]
+    mapping: mapping.Mapping[_Source]
+
+    @property
+    def signers(self) -> list[Signer]:
+        return [Signer(each, partial(_identity, self.mapping)) for each in self.certificates]
 
 
 def parse_client_cas(settings: Settings) -> list[OutsideCa]:
@@ -62,13 +67,13 @@ def parse_client_cas(settings: Settings) -> list[OutsideCa]:
 def check_apart(own: list[x509.Certificate], outside: list[OutsideCa]) -> None:
     """Refuses a CA that could be taken for one of the broker's, or for one of another entry."""
     earlier = [("the broker itself", certificate) for certificate in own]
-    for place, signers in outside:
-        for signer in signers:
+    for place, certificates, _ in outside:
+        for certificate in certificates:
             for other_place, other in earlier:
-                if problem := _likeness(signer.certificate, other):
+                if problem := _likeness(certificate, other):
                     problem = f"a CA here {problem} as one of {other_place}"
                     raise InvalidSetting(f"{place}.ca", problem, "list only one of the two")
-        earlier += [(place, signer.certificate) for signer in signers]
+        earlier += [(place, certificate) for certificate in certificates]
 
 
 def _likeness(one: x509.Certificate, other: x509.Certificate) -> str | None:
@@ -93,7 +98,7 @@ def _parse(table: dict[str, Any], place: str, settings: Settings) -> OutsideCa:
     if not all(map(_is_authority, anchors)):
         problem = "a certificate here is not marked as a CA's, or is damaged"
         raise InvalidSetting(f"{place}.ca", problem, "give those that sign the clients' own")
-    return OutsideCa(place, [Signer(anchor, partial(_identity, rules)) for anchor in anchors])
+    return OutsideCa(place, anchors, rules)
 
 
 def _is_authority(certificate: x509.Certificate) -> bool:

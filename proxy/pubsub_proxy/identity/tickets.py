@@ -11,6 +11,7 @@ import orjson
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.identity.validity import CLOCK_SKEW_S
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.identity import Identity
 
@@ -39,6 +40,8 @@ class Tickets:
         org, name, groups, roles, usable_until_s, issued_at_s, expires_at_s = orjson.loads(content)
         if now_s > usable_until_s:
             raise _refused(f"the ticket is over {LIFETIME_S} s old")
+        if now_s < usable_until_s - LIFETIME_S - CLOCK_SKEW_S:
+            raise _refused("the ticket is dated in the future, so a proxy's clock is or was wrong")
         identity = Identity(org, name, frozenset(groups), frozenset(roles))
         return Credential(identity, issued_at_s, expires_at_s)
 

@@ -6,6 +6,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from pubsub_proxy.identity.credential import Credential, invalid_credential
+from pubsub_proxy.identity.validity import CLOCK_SKEW_S
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity, check_identity
 from pubsub_schemas.values import is_number
@@ -21,6 +22,9 @@ def sign_token(
         "iss": ISSUER,
         "aud": AUDIENCE,
         "iat": now_s,  # With its fraction, which decides whether the token predates a block.
+        # Without it, a token from a clock that is ahead would work at once, last far longer than
+        # was meant, and count as newer than any block.
+        "nbf": now_s - CLOCK_SKEW_S,
         "exp": now_s + valid_for_s,
         "org": identity.org,
         "sub": identity.name,
@@ -31,7 +35,7 @@ def sign_token(
 
 
 def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
-    """Expiry is left to `Credential.check_current`, so that the result can be cached."""
+    """Times are left to `Credential.check_current`, so that the result can be cached."""
     try:
         claims = jwt.decode(
             token,
@@ -39,7 +43,12 @@ def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
             [ALGORITHM],
             audience=AUDIENCE,
             issuer=ISSUER,
-            options={"require": ["exp", "sub", "org"], "verify_exp": False, "verify_iat": False},
+            options={
+                "require": ["exp", "sub", "org"],
+                "verify_exp": False,
+                "verify_iat": False,
+                "verify_nbf": False,
+            },
         )
         identity = check_identity(
             claims["org"], claims["sub"], claims.get("groups", []), claims.get("roles", [])
@@ -49,7 +58,7 @@ def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
         raise invalid_credential(problem) from None
     except Invalid as error:
         raise invalid_credential(f"the token's {error.field} is invalid") from None
-    issued_at_s, expires_at_s = claims.get("iat", 0), claims["exp"]
-    if not is_number(issued_at_s) or not is_number(expires_at_s):
-        raise invalid_credential("the token's iat or exp is not a number")
-    return Credential(identity, issued_at_s, expires_at_s)
+    times = [claims.get(name, 0) for name in ("iat", "exp", "nbf")]
+    if not all(map(is_number, times)):
+        raise invalid_credential("the token's iat, exp or nbf is not a number")
+    return Credential(identity, *times)

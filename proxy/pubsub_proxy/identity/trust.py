@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -14,10 +16,13 @@ from cryptography import x509
 from pubsub_proxy.identity.anchors import add_anchors
 from pubsub_proxy.identity.certificates import Signer, own_identity
 from pubsub_proxy.identity.outside_cas import OutsideCa, check_apart
+from pubsub_proxy.identity.validity import Validity, validities
 from pubsub_proxy.vault import Vault
 from pubsub_schemas.errors import InvalidSetting
 
 _PERIOD_S = 1
+
+MakeTls = Callable[[Path, Path], ssl.SSLContext]  # From the files of the CAs and the certificate.
 
 logger = logging.getLogger(__name__)
 
@@ -28,15 +33,11 @@ class _Loaded(NamedTuple):
     signers: list[Signer]
     server_certificate: x509.Certificate
     tls: ssl.SSLContext
+    validities: list[tuple[str, Validity]]  # Each with what the log calls the certificate.
 
 
 class Trust:
-    def __init__(
-        self,
-        vault: Vault,
-        outside: list[OutsideCa],
-        make_tls: Callable[[Path, Path], ssl.SSLContext],
-    ) -> None:
+    def __init__(self, vault: Vault, outside: list[OutsideCa], make_tls: MakeTls) -> None:
         self.vault = vault
         self.token_key = vault.token_key()
         self._outside = outside
@@ -61,16 +62,24 @@ class Trust:
 
     async def watch(self) -> NoReturn:
         """A file that is wrong, or is half way through being copied, changes nothing."""
-        complaint = None
+        logged: set[str] = set()
         while True:
             await asyncio.sleep(_PERIOD_S)
+            warnings: set[str] = set()
             try:
                 self._adopt(await asyncio.to_thread(self._load, self._loaded))
-                complaint = None
             except InvalidSetting as error:
-                if complaint != error.detail:
-                    logger.warning("keeping the certificates in use: %s", error)
-                complaint = error.detail
+                warnings.add(f"keeping the certificates in use: {error}")
+            warnings.update(self._date_warnings(time.time()))
+            for warning in sorted(warnings - logged):
+                logger.warning("%s", warning)
+            logged = warnings
+
+    def _date_warnings(self, now_s: float) -> Iterator[str]:
+        """For certificates that the proxy cannot renew, and for which its clients are refused."""
+        for what, validity in self._loaded.validities:
+            if problem := validity.problem(now_s):
+                yield f"{what} {problem}; check the clock, then run `pubsub-sgx doctor`"
 
     def _adopt(self, loaded: _Loaded) -> None:
         if loaded is self._loaded:
@@ -83,29 +92,56 @@ class Trust:
         logger.info("serving a certificate valid until %s; CAs: %d", until, len(loaded.client_cas))
 
     def _load(self, current: _Loaded | None) -> _Loaded:
-        path = cas = self.vault.client_cas
+        cas = self.vault.client_cas
         try:
-            ca_pem = cas.read_bytes()
-            client_cas = x509.load_pem_x509_certificates(ca_pem)
-            path = self.vault.server_certificate()
-            contents = ca_pem, path.read_bytes()
-            if current is not None and contents == current.contents:
-                return current
-            if b"ENCRYPTED" in contents[1]:  # OpenSSL would ask the terminal for a passphrase.
-                raise InvalidSetting(str(path), "its key has a passphrase", "remove that")
-            own = x509.load_pem_x509_certificates(contents[1])[0]
-            check_apart(client_cas, self._outside)
-            outside = [signer for each in self._outside for signer in each.signers]
-            signers = [Signer(each, own_identity) for each in client_cas] + outside
-            tls = self._make_tls(cas, path)
-            add_anchors(tls, (signer.certificate for signer in outside))
-            return _Loaded(contents, client_cas, signers, own, tls)
-        except (ValueError, ssl.SSLError):
-            holds = "certificates" if path == cas else "the certificate, its chain and its own key"
-            raise InvalidSetting(
-                str(path), "it cannot be used", f"put {holds} in it, as PEM"
-            ) from None
+            certificate = self.vault.server_certificate()
         except OSError as error:
-            raise InvalidSetting(
-                str(path), f"cannot read it ({error.strerror})", "check it"
-            ) from None
+            problem = f"cannot renew the server's certificate ({error.strerror})"
+            raise InvalidSetting("dir", problem, "let the proxy write to keys/") from None
+        contents = _read(cas), _read(certificate)
+        if current is not None and contents == current.contents:
+            return current
+        client_cas = read_own_cas(cas)
+        check_apart(client_cas, self._outside)
+        served, tls = load_server_certificate(certificate, cas, self._make_tls)
+        outside = [signer for each in self._outside for signer in each.signers]
+        add_anchors(tls, (signer.certificate for signer in outside))
+        signers = [Signer(each, own_identity) for each in client_cas] + outside
+        named = {
+            "the server's certificate": [served],
+            f"a CA in {cas.name}": client_cas,
+            **{f"a CA in {each.place}": each.certificates for each in self._outside},
+        }
+        dated = [(what, each) for what, some in named.items() for _, each in validities(some)]
+        return _Loaded(contents, client_cas, signers, served, tls, dated)
+
+
+def read_own_cas(path: Path) -> list[x509.Certificate]:
+    with _must_hold(path, "certificates"):
+        return x509.load_pem_x509_certificates(_read(path))
+
+
+def load_server_certificate(
+    path: Path, cas: Path, make_tls: MakeTls
+) -> tuple[x509.Certificate, ssl.SSLContext]:
+    pem = _read(path)
+    if b"ENCRYPTED" in pem:  # OpenSSL would ask the terminal for a passphrase.
+        raise InvalidSetting(str(path), "its key has a passphrase", "remove that")
+    with _must_hold(path, "the certificate, its chain and its own key"):
+        return x509.load_pem_x509_certificates(pem)[0], make_tls(cas, path)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InvalidSetting(str(path), f"cannot read it ({error.strerror})", "check it") from None
+
+
+@contextmanager
+def _must_hold(path: Path, content: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError):  # OpenSSL's errors are among the latter.
+        fix = f"put {content} in it, as PEM"
+        raise InvalidSetting(str(path), "it cannot be used", fix) from None
