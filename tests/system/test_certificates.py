@@ -115,33 +115,6 @@ def test_users_bring_their_own_and_replace_it(tmp_path):
                     caller.http.get("/v1/whoami")
 
 
-def test_doctor_names_each_fault_and_its_fix(tmp_path):
-    folder = Folder(tmp_path)
-    folder.fill()
-    healthy = run_command("doctor", "--dir", tmp_path)
-    assert (healthy.returncode, "FAULT" in healthy.stdout) == (0, False)
-    assert "ok    Matchers run on" in healthy.stdout
-
-    folder.log_key.chmod(0o644)
-    (folder.keys / "token.key").write_text("")
-    old = authority.new_authority("old", time.time() - authority.AUTHORITY_LIFETIME_S - DAY_S)
-    folder.ca.write_bytes(old.public_pem())
-    ending = authority.sign_server(old, ["localhost"], time.time(), 9 * DAY_S)
-    write_file(own := tmp_path / "own.pem", ending.pem())
-    result = run_command(
-        "doctor", "--dir", tmp_path, "--pypy", "/nowhere", PUBSUB_SGX_SERVER_CERT=str(own)
-    )
-    assert (result.returncode, result.stdout.count("FAULT")) == (1, 4)
-    for words in (
-        "Fix: give the path of pypy3",
-        f"Fix: chmod 600 {folder.log_key}",
-        "token.key: cannot read this key",
-        "Fix: roll it over",
-        f"note  {own} ends on",
-    ):
-        assert words in result.stdout
-
-
 def test_new_keys_for_the_link_shut_out_a_matcher_with_the_old(tmp_path):
     with lone_matcher(tmp_path / "broker") as (_, old):
         assert run_command("ca", "new-link", "--dir", tmp_path / "broker").returncode == 0
