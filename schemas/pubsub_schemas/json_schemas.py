@@ -99,27 +99,27 @@ _SUBSCRIPTION_OPTIONS: Schema = {
     **dict.fromkeys(INFORMATIVE_FIELDS, _IGNORED),
 }
 
+_GEOJSON = [
+    _object({"type": {"const": "Polygon"}, "coordinates": _POLYGON}, _BESIDE_COORDINATES),
+    _object(
+        {"type": {"const": "MultiPolygon"}, "coordinates": _list(_POLYGON, minItems=1)},
+        _BESIDE_COORDINATES,
+    ),
+    _wrapper("Feature", geometry=_ref("geojson")),
+    _wrapper("FeatureCollection", features=_list(_ref("geojson"), minItems=1)),
+    _wrapper("GeometryCollection", geometries=_list(_ref("geojson"), minItems=1)),
+]
+
 _DEFINITIONS: Schema = {
     "path": {"type": "string", "pattern": r"^(?:\$publisher$|\$sender$|[^$.])"},
     "shape": {
         "anyOf": [
             _object({"bbox": _list(_COORDINATE, minItems=4, maxItems=4)}),
             _object({"center": _POSITION, "radius_m": _COORDINATE}),
-            _ref("geojson"),
+            *_GEOJSON,
         ]
     },
-    "geojson": {
-        "anyOf": [
-            _object({"type": {"const": "Polygon"}, "coordinates": _POLYGON}, _BESIDE_COORDINATES),
-            _object(
-                {"type": {"const": "MultiPolygon"}, "coordinates": _list(_POLYGON, minItems=1)},
-                _BESIDE_COORDINATES,
-            ),
-            _wrapper("Feature", geometry=_ref("geojson")),
-            _wrapper("FeatureCollection", features=_list(_ref("geojson"), minItems=1)),
-            _wrapper("GeometryCollection", geometries=_list(_ref("geojson"), minItems=1)),
-        ]
-    },
+    "geojson": {"anyOf": _GEOJSON},
     "filter": _filter("filter"),
     "policy_filter": _filter(
         "policy_filter", _test(["eq"], _ref("path"), ref={"enum": list(REFS)})
