@@ -16,6 +16,7 @@ from pubsub_schemas.geo import Area
 
 WARNINGS_MAX = 20  # In one answer.
 
+_SUSPECT = re.compile(r"[\[*,\s]")  # Most paths have none of these, and need no closer look.
 _ESCAPED = re.compile(r"\\.", re.DOTALL)
 _IN_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 # As in JSONPath and jq: [0], [-1], [1:3], [], [*], ["name"] and [?(...)]. A unit, as in
@@ -67,6 +68,8 @@ def filter_warnings(
 
 def path_warnings(path: str, place: str) -> Iterator[DocumentWarning]:
     """A character after a backslash is literal on purpose, and gives no warning."""
+    if not _SUSPECT.search(path):
+        return
     unescaped = _ESCAPED.sub("_", path)
     names = unescaped.split(".")
     if _SUBSCRIPT.search(unescaped):
