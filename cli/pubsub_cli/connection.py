@@ -11,6 +11,7 @@ import click
 
 from pubsub_cli.output import failure, status
 from pubsub_cli.settings import Settings, with_settings
+from pubsub_cli.token_file import read_token
 from pubsub_sgx import Attestation, CasAttestation, Client, InputError, PubSubError
 
 Connect = Callable[..., Client]
@@ -27,7 +28,7 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
     SIGTERM then interrupts the command as Ctrl-C does, so that it can clean up after either.
     """
 
-    @with_settings("url", "ca", "cert", "token")
+    @with_settings("url", "ca", "cert", "token", "token_file")
     @click.option(
         "--retry-for",
         type=click.FloatRange(0, 540),
@@ -46,7 +47,7 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
                 broker_url(settings),
                 ca=trusted_ca(settings),
                 cert=settings.cert,
-                token=settings.token,
+                token=bearer_token(settings),
                 retry_for_s=retry_for,
                 attest=demanded_enclave(settings),
             )
@@ -64,6 +65,16 @@ def broker_url(settings: Settings) -> str:
 def trusted_ca(settings: Settings) -> Path | None:
     own = settings.dir / "ca.pem"
     return settings.ca or (own if own.exists() else None)
+
+
+def bearer_token(settings: Settings) -> str | Callable[[], str] | None:
+    if settings.token_file is None:
+        return settings.token
+    if settings.token is not None:
+        raise InputError("give a token or a token file, not both")
+    read = functools.partial(read_token, settings.token_file)
+    # A pipe, such as /dev/stdin or a shell's process substitution, can be read only once.
+    return read if settings.token_file.is_file() else read()
 
 
 def demanded_enclave(settings: Settings) -> Attestation | CasAttestation | None:

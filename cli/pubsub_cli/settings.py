@@ -31,6 +31,7 @@ PREFIX = "PUBSUB_SGX_"
 HOST_SETTINGS = frozenset(
     {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
 )
+_CREDENTIALS = ("cert", "token", "token_file")
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +40,9 @@ class Settings(BrokerSettings):
     ca: Path | None = setting(None, "PEM file of the CA that client commands trust")
     cert: Path | None = setting(None, "PEM file with a client certificate and its key")
     token: str | None = setting(None, "A bearer token, instead of a certificate")
+    token_file: Path | None = setting(
+        None, "File with a bearer token, read again when that expires"
+    )
     mrenclave: tuple[str, ...] = setting((), "Send only to a Gramine enclave of this measurement")
     settings_digest: str | None = setting(None, "The digest that its trusted settings must have")
     cas: str | None = setting(None, "Send only to a SCONE enclave that this CAS vouches for")
@@ -109,8 +113,8 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
         _check_from_host([*variables, *(flagged.keys() - {"dir", "runtime"})], from_file)
     values: dict[str, Any] = {}
     for source in (from_file, variables, flagged):
-        if "cert" in source or "token" in source:  # Either kind of credential replaces both.
-            values.update(cert=None, token=None)
+        if source.keys() & _CREDENTIALS:  # One kind of credential replaces the other kinds too.
+            values.update(dict.fromkeys(_CREDENTIALS))
         values.update(source)
     if trusted != folder:
         if "data_dir" in values:

@@ -12,6 +12,7 @@ from pubsub_sgx._core.api import Groups, events_target
 from pubsub_sgx._core.batch import Outbox
 from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
 from pubsub_sgx._network import Certificate, FilePath, Network
+from pubsub_sgx._tokens import TokenFunction
 
 StreamT = TypeVar("StreamT")
 PublisherT = TypeVar("PublisherT")
@@ -24,7 +25,7 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         *,
         ca: FilePath | None = None,
         cert: Certificate | None = None,
-        token: str | None = None,
+        token: str | TokenFunction | None = None,
         timeout_s: float = _network.TIMEOUT_S,
         retry_for_s: float = _network.RETRY_FOR_S,
         batch_bytes: int = _network.BATCH_BYTES,
@@ -61,7 +62,10 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         its streams at a time. `shard=(I, N)` keeps the Ith of N parts, split by the path `by`.
         """
         source = Source(subscription, after, consumer, shard, by)
-        return self._stream(Feed(self._api, source, reconnect_for_s, silence_s))
+        renews = self._network.renews_token
+        return self._stream(
+            Feed(self._api, source, reconnect_for_s, silence_s, renews_token=renews)
+        )
 
     @abstractmethod
     def _open(self) -> None:

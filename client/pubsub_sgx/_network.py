@@ -2,9 +2,9 @@
 
 import logging
 import os
-import re
 import ssl
 import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,9 +17,10 @@ from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._attestation.gate import Gate
 from pubsub_sgx._blocking.websocket import WebSocket
 from pubsub_sgx._core.api import Api
-from pubsub_sgx._core.steps import Answer, Closed, Failure
+from pubsub_sgx._core.steps import Answer, Closed, Connect, Failure, Request, Step
 from pubsub_sgx._errors import AttestationError, InputError
 from pubsub_sgx._faults import UNTRUSTED, failure_of
+from pubsub_sgx._tokens import TokenFunction, TokenSource, bearer
 
 FilePath = str | os.PathLike[str]
 Certificate = FilePath | tuple[FilePath, FilePath]
@@ -37,7 +38,6 @@ SOCKET_ERRORS = (WebSocketException, OSError, EOFError)
 _KEY_LIFE_S = 600
 # Room for one event with the longest ids of all 250,000 subscriptions that an identity may have.
 _FRAME_BYTES_MAX = 64 << 20
-_BEARER_TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
 
 # At DEBUG, websockets would log the token and the events.
 _socket_logger = logging.getLogger("pubsub_sgx.websocket")
@@ -58,7 +58,7 @@ class Network:
         url: str,
         ca: FilePath | None,
         cert: Certificate | None,
-        token: str | None,
+        token: str | TokenFunction | None,
         timeout_s: float,
         retry_for_s: float,
         batch_bytes: int,
@@ -72,7 +72,12 @@ class Network:
                 f"{_KEY_LIFE_S} s, for which the broker recognises a repeated request"
             )
         self._url = _base_url(url)
-        self._headers = {} if token is None else {"Authorization": _bearer(token)}
+        self._headers: dict[str, str] = {}
+        self._tokens: TokenSource | None = None
+        if callable(token):
+            self._tokens = TokenSource(token, retry_for_s)
+        elif token is not None:
+            self._headers["Authorization"] = bearer(token)
         by_ca = _tls_context(ca)
         self.gate = None if attest is None else Gate(self._url, attest, by_ca, timeout_s)
         self._tls = by_ca if self.gate is None else self.gate.tls
@@ -81,6 +86,23 @@ class Network:
         self.timeout_s = timeout_s
         anonymous = cert is None and token is None
         self.api = Api(self._url, anonymous, retry_for_s, batch_bytes, time.monotonic, self._proved)
+
+    @property
+    def renews_token(self) -> bool:
+        return self._tokens is not None
+
+    def authorized(self, step: Step, perform: Callable[[Step], object]) -> object:
+        """Perform the step. If it goes to the broker, give it the token function's token."""
+        if self._tokens is not None and isinstance(step, Request | Connect):
+            return self._tokens.send(step, perform)
+        return perform(step)
+
+    def authorized_async(
+        self, step: Step, perform: Callable[[Step], Awaitable[object]]
+    ) -> Awaitable[object]:
+        if self._tokens is not None and isinstance(step, Request | Connect):
+            return self._tokens.send_async(step, perform)
+        return perform(step)
 
     @property
     def must_attest(self) -> bool:
@@ -129,16 +151,14 @@ class Network:
             "trust_env": False,
         }
 
-    def blocking_socket(self, target: str) -> WebSocket:
-        uri = self._socket_uri(target)
-        return WebSocket(
-            uri, self._headers, self._tls, self.timeout_s, _FRAME_BYTES_MAX, _socket_logger
-        )
+    def blocking_socket(self, target: str, headers: Mapping[str, str]) -> WebSocket:
+        uri, headers = self._socket_uri(target), {**self._headers, **headers}
+        return WebSocket(uri, headers, self._tls, self.timeout_s, _FRAME_BYTES_MAX, _socket_logger)
 
-    def asyncio_socket(self, target: str) -> connect:
+    def asyncio_socket(self, target: str, headers: Mapping[str, str]) -> connect:
         return _DirectConnect(
             self._socket_uri(target),
-            additional_headers=self._headers,
+            additional_headers={**self._headers, **headers},
             ssl=self._tls,
             proxy=None,
             # Compressed sizes would tell an observer about the content.
@@ -179,13 +199,6 @@ def _base_url(url: str) -> str:
         if parsed.scheme == "https" and addressed and not extras:
             return str(parsed).rstrip("/?#")
     raise InputError("the URL must look like https://HOST:PORT, with no password or query")
-
-
-def _bearer(token: str) -> str:
-    token = token.strip()
-    if not _BEARER_TOKEN.fullmatch(token):
-        raise InputError("the token is empty, or holds characters that no bearer token has")
-    return f"Bearer {token}"
 
 
 def _tls_context(ca: FilePath | None) -> ssl.SSLContext:

@@ -3,22 +3,28 @@
 const SILENCE_MAX_MS = 15_000; // The broker sends a frame at least every 10 s.
 const RETRY_MS = 1000;
 const PASSING = [429, 502, 503, 504, 1012, 4429]; // Statuses and close codes worth a retry.
+const CREDENTIAL_ENDED = 4401;
 
 /** A refusal. `status` is an HTTP status or a stream's close code. */
 export class BrokerError extends Error {
-  constructor(status, message, code) {
-    super(message);
+  constructor(status, message, code, options) {
+    super(message, options);
     Object.assign(this, { status, code });
   }
 }
 
 export class Broker {
   #url;
-  #token;
+  #tokenFunction;
+  #token; // A promise, so that all calls that meet an expiry together share one new token.
 
+  /**
+   * `token` is a bearer token, or a function that gives one or a promise of one. The function is
+   * called at first, and again whenever the broker refuses its last token.
+   */
   constructor(url, token) {
     this.#url = url;
-    this.#token = token;
+    this.#tokenFunction = typeof token === "function" ? token : () => token;
   }
 
   /** To repeat a publish whose answer was lost, give the same `key` both times. */
@@ -40,6 +46,8 @@ export class Broker {
     for (;;) {
       try {
         for await (const frame of this.#frames({ subscription, ...(after && { after }) })) {
+          // The next connection gets a new token or, after a block or with no new one, a 401.
+          if (frame.type === "close" && frame.code === CREDENTIAL_ENDED) break;
           if (frame.type === "close") throw new BrokerError(frame.code, frame.reason);
           if (frame.type === "gap") {
             const gap = new BrokerError(410, `events are missing (${frame.reason})`, "gap");
@@ -81,10 +89,30 @@ export class Broker {
   }
 
   async #call(method, path, request) {
-    const headers = { Authorization: `Bearer ${this.#token}`, ...request.headers };
-    const answer = await fetch(new URL(path, this.#url), { ...request, method, headers });
+    const send = async (token) => {
+      const headers = { Authorization: `Bearer ${await token}`, ...request.headers };
+      return fetch(new URL(path, this.#url), { ...request, method, headers });
+    };
+    const used = this.#currentToken();
+    let answer = await send(used);
+    if (answer.status === 401) {
+      // The broker has done nothing, so any request can be repeated. A second 401 is final.
+      await answer.body?.cancel();
+      if (this.#token === used) this.#token = undefined;
+      answer = await send(this.#currentToken());
+    }
     if (answer.ok) return answer;
     const problem = await answer.json();
     throw new BrokerError(answer.status, problem.detail, problem.code);
+  }
+
+  #currentToken() {
+    this.#token ??= Promise.resolve()
+      .then(this.#tokenFunction)
+      .catch((cause) => {
+        this.#token = undefined; // The next call tries again.
+        throw new BrokerError(401, "the token function failed", "no_token", { cause });
+      });
+    return this.#token;
   }
 }

@@ -24,6 +24,8 @@ def test_a_flag_beats_a_variable_which_beats_the_file(load):
 def test_a_later_credential_replaces_one_of_the_other_kind(load):
     got = load(flags={"token": "t"}, CERT="me.pem")
     assert (got.cert, got.token) == (None, "t")
+    got = load('token = "t"', TOKEN_FILE="/run/token")
+    assert (got.token, str(got.token_file)) == (None, "/run/token")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

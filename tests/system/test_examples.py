@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.broker import WAIT_S, Broker
-from support.cases import ROOT
+from support.cases import ROOT, rule
 from support.tools import tool
 
 FOLDER = ROOT / "examples/javascript"
@@ -53,6 +54,67 @@ def test_node_gets_each_event_once_across_a_restart(broker):
             node.kill()
     assert (rest, node.returncode) == ("", 1)
     assert "the subscription is gone" in complaints
+
+
+RENEWING = """
+import { createInterface } from "node:readline";
+import { Broker } from "./pubsub.mjs";
+
+const tokens = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
+const broker = new Broker(process.argv[1], async () => {
+  console.log("token?");
+  return (await tokens.next()).value;
+});
+try {
+  // Together, and too large to be sent before the first token is refused.
+  await Promise.all([0, 1].map(() => broker.publish(Array(10).fill({ bulk: "x".repeat(3e5) }))));
+  for await (const event of broker.events("s")) console.log(event.data.n);
+} catch (error) {
+  console.log(error.code);
+  process.exit();
+}
+"""
+
+
+@contextmanager
+def renewing_node(broker, org):
+    """Gives its output, and a function that answers its next call for a token."""
+    command = [tool("node"), "--input-type=module", "--eval", RENEWING, broker.url]
+    environment = {**os.environ, "NODE_EXTRA_CA_CERTS": str(broker.ca)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+
+    def give_token(life_s):
+        assert node.stdout.readline() == "token?\n"
+        print(broker.issue("desk", org, token=True, valid_for_s=life_s), file=node.stdin)
+
+    with subprocess.Popen(command, cwd=FOLDER, env=environment, **pipes) as node:
+        try:
+            yield node.stdout, give_token
+        finally:
+            node.kill()
+
+
+def test_node_goes_on_with_new_tokens_until_a_block(broker):
+    desk, admin = broker.caller("desk", "renewing"), broker.caller("admin", "renewing")
+    desk.subscribe([rule("n", "exists", True)], "s")
+    desk.publish({"n": 0})
+    with renewing_node(broker, "renewing") as (output, give_token):
+        give_token(-1)
+        give_token(3)
+        assert output.readline() == "0\n"
+        give_token(3600)
+        desk.publish({"n": 1})
+        assert output.readline() == "1\n"
+        admin.ok("PUT", "/v1/blocks/desk")
+        give_token(3600)
+        assert output.read() == "blocked\n"
+
+
+def test_node_gives_up_on_a_second_dead_token(broker):
+    with renewing_node(broker, "dead") as (output, give_token):
+        give_token(-1)
+        give_token(-1)
+        assert output.read() == "credential_expired\n"
 
 
 def test_a_page_of_another_origin(broker, site):

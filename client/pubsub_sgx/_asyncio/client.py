@@ -48,7 +48,10 @@ def _listing(
 
 
 class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
-    """`Client` for asyncio, with the same parameters and methods. Tasks may share it."""
+    """`Client` for asyncio, with the same parameters and methods. Tasks may share it.
+
+    `token` may also be a coroutine function. A plain function is called in a thread.
+    """
 
     async def __aenter__(self) -> Self:
         return self
@@ -102,6 +105,9 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
         return AsyncStream(feed, self._network)
 
     async def _perform(self, step: Step) -> object:
+        return await self._network.authorized_async(step, self._do_io)
+
+    async def _do_io(self, step: Step) -> object:
         match step:
             case Request(method, target, body, headers, work_s):
                 if self._network.must_attest and (

@@ -96,6 +96,9 @@ class AsyncStream(BaseStream):
                 await self._perform(Disconnect())
 
     async def _perform(self, step: Step) -> object:
+        return await self._network.authorized_async(step, self._do_io)
+
+    async def _do_io(self, step: Step) -> object:
         try:
             match step:
                 case Receive(timeout_s):
@@ -105,12 +108,12 @@ class AsyncStream(BaseStream):
                         await self._socket.send(text, text=True)
                 case HangUp():
                     await self._hang_up()
-                case Connect(target):
+                case Connect(target, headers):
                     if self._network.must_attest and (
                         failure := await asyncio.to_thread(self._network.attest)
                     ):
                         return failure
-                    opening = self._network.asyncio_socket(target)
+                    opening = self._network.asyncio_socket(target, headers)
                     self._socket = await self._connection.enter_async_context(opening)
                 case Disconnect():
                     await self._connection.pop_all().aclose()

@@ -50,9 +50,10 @@ class Client(BaseClient[Stream, Publisher]):
     """A connection to a broker, under one identity. Threads may share it.
 
     `ca` is the PEM file to trust, in place of the system's. `cert` is a PEM file with certificate
-    and key, or the two paths; `token` is a bearer token. A try may wait `timeout_s` for the
-    network, and a request that fails in passing is tried again for `retry_for_s`. A request
-    carries up to `batch_bytes` of events. With `attest`, nothing is sent but to that enclave.
+    and key, or the two paths; `token` is a bearer token, or a function that gives one, which is
+    called again when the broker refuses the last. A try may wait `timeout_s` for the network, and
+    a request that fails in passing is tried again for `retry_for_s`. A request carries up to
+    `batch_bytes` of events. With `attest`, nothing is sent but to that enclave.
     """
 
     def __enter__(self) -> Self:
@@ -105,6 +106,9 @@ class Client(BaseClient[Stream, Publisher]):
         return Stream(feed, self._network)
 
     def _perform(self, step: Step) -> object:
+        return self._network.authorized(step, self._do_io)
+
+    def _do_io(self, step: Step) -> object:
         match step:
             case Request(method, target, body, headers, work_s):
                 if self._network.must_attest and (failure := self._network.attest()):

@@ -114,6 +114,9 @@ class Stream(BaseStream):
                 self._busy = False
 
     def _perform(self, step: Step) -> object:
+        return self._network.authorized(step, self._do_io)
+
+    def _do_io(self, step: Step) -> object:
         try:
             match step:
                 case Receive(timeout_s) if self._socket is not None:
@@ -122,10 +125,10 @@ class Stream(BaseStream):
                     self._socket.send(text)
                 case HangUp() if self._socket is not None:
                     self._socket.hang_up()
-                case Connect(target):
+                case Connect(target, headers):
                     if self._network.must_attest and (failure := self._network.attest()):
                         return failure
-                    self._socket = self._network.blocking_socket(target)
+                    self._socket = self._network.blocking_socket(target, headers)
                 case Disconnect() if self._socket is not None:
                     self._socket.close()
                 case Sleep(duration_s):

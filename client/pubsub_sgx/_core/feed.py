@@ -45,10 +45,10 @@ class Source:
                 return
         raise InputError('a shard needs an index, a count and a path: shard=(0, 4), by="id"')
 
-    def target(self, cursor: str | None) -> str:
+    def target(self, after: str | None) -> str:
         query = {
             "subscription": self.subscription,
-            "after": self.after if cursor is None or self.follows_acks else cursor,
+            "after": after,
             "consumer": self.consumer,
             "shard": self.shard and "{}/{}".format(*self.shard),
             "by": self.by,
@@ -75,13 +75,22 @@ class Feed:
     a time. A `Receive` or `Sleep` may end early, to let it see a new ack or that it is `closed`.
     """
 
-    def __init__(self, api: Api, source: Source, reconnect_for_s: float, silence_s: float) -> None:
+    def __init__(
+        self,
+        api: Api,
+        source: Source,
+        reconnect_for_s: float,
+        silence_s: float,
+        *,
+        renews_token: bool = False,
+    ) -> None:
         if not (reconnect_for_s >= 0 and 0 < silence_s < math.inf):
             raise InputError("reconnect_for_s must be 0 or more, and silence_s more than 0")
         self._api = api
         self._source = source
         self._reconnect_for_s = reconnect_for_s
         self._silence_s = silence_s
+        self._renews_token = renews_token
         self._backoff = Backoff(api.url, api.retry_for_s)
         self._acks = Acks()
         self._frame_cursor = self.cursor = None if source.after == "now" else source.after
@@ -89,6 +98,7 @@ class Feed:
         self._finished = False
         self._connected = False
         self._active = False  # This connection has had its `ready`.
+        self._continues = False  # The next connection carries on one that an expiry has cut.
         self._connect_at_s = -math.inf
         self._heard_at_s = 0.0
         self._error: PubSubError | None = None
@@ -161,7 +171,7 @@ class Feed:
         if acks.latest == acks.confirmed or self.standby or self._error is not None:
             return
         # A link can die unseen while the caller is busy, so the ack gets a fresh one, once.
-        if (yield Connect(self._source.target(self.cursor))) is None:
+        if (yield Connect(self._target())) is None:
             first: bytes | Closed | Failure | None = None
             deadline_s = self._api.clock() + self._silence_s
             while first is None and (left_s := deadline_s - self._api.clock()) > 0:
@@ -190,12 +200,17 @@ class Feed:
         if pause_s > 0:
             yield Sleep(min(pause_s, wait_max_s))
             return
-        outcome: Answer | Failure | None = yield Connect(self._source.target(self.cursor))
+        outcome: Answer | Failure | None = yield Connect(self._target())
         if outcome is None:
             self._connected = True
             self._heard_at_s = self._api.clock()
         elif not self.closed:
             self._lost(outcome)
+
+    def _target(self) -> str:
+        if self.cursor is None or (self._source.follows_acks and not self._continues):
+            return self._source.target(self._source.after)
+        return self._source.target(self.cursor)
 
     def _receive(self, wait_max_s: float) -> Steps[None]:
         yield from self.send_ack()
@@ -209,13 +224,23 @@ class Feed:
             if self._api.clock() >= silent_at_s:
                 self._lost(Failure(f"the stream was silent for {self._silence_s:g} s"))
         elif isinstance(outcome, Closed):
-            self._connected = self._active = False
-            self._lost(frames.passing_failure(outcome))
+            self._closed_by_broker(outcome)
         elif isinstance(outcome, Failure):
             self._lost(outcome)
         else:
             self._heard_at_s = self._api.clock()
             self._accept(frames.parse(outcome, self._api.url))
+
+    def _closed_by_broker(self, closed: Closed) -> None:
+        was_active = self._active
+        self._connected = self._active = False
+        if closed.code == frames.CREDENTIAL_ENDED and self._renews_token:
+            # An expiry is routine, not an outage. If it was a block, the next handshake says so.
+            # Acks sent since the close are lost, so the broker's position would repeat events.
+            self._continues = was_active
+            self._connect_at_s = self._api.clock() + self._backoff.next_delay_s()
+        else:
+            self._lost(frames.passing_failure(closed))
 
     def _lost(self, outcome: Answer | Failure) -> None:
         self._connected = self._active = False
@@ -226,11 +251,15 @@ class Feed:
         match frame.kind:
             case "standby":
                 self._opened = self.standby = True
+                if self._continues and self._source.follows_acks:
+                    # Another stream took over and will pass our cursor: connect again without it.
+                    self._connected = False
+                self._continues = False
                 self._backoff.renew(self._reconnect_for_s)
             case "ready":
                 self._opened, self._active, self.standby = True, True, False
                 self._backoff.renew(self._reconnect_for_s)
-                self._acks.sent = None
+                self._acks.sent, self._continues = None, False
                 if self.cursor is None or self._source.follows_acks:
                     self.cursor = frame.cursor
             case "events" | "position" | "gap":

@@ -54,10 +54,13 @@ class Backoff:
         logger.log(
             logging.WARNING if first else logging.DEBUG, "%s: %s; trying again", self._url, reason
         )
+        return min(asked_s + self.next_delay_s(), left_s)
+
+    def next_delay_s(self) -> float:
         # Without jitter, the clients of a restarted broker would all come back at once.
-        pause_s = asked_s + self._delay_s * random.uniform(0.5, 1.0)
+        delay_s = self._delay_s * random.uniform(0.5, 1.0)
         self._delay_s = min(self._delay_s * 2, _DELAY_MAX_S)
-        return min(pause_s, left_s)
+        return delay_s
 
     def renew(self, patience_s: float) -> None:
         """Start the patience afresh at the next failure. The pauses stay as long as they were."""

@@ -21,7 +21,7 @@ class Request:
     method: str
     target: str
     body: bytes | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     work_s: float = 0
     """How long the broker may work on it, which is waited beyond the client's timeout."""
 
@@ -31,6 +31,17 @@ class Connect:
     """Open the websocket. Outcome: None, the `Answer` that refused it, or `Failure`."""
 
     target: str
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class FetchToken:
+    """Call the token function, unless another thread or task has replaced this token already.
+
+    Outcome: None, or an `InputError` that says how the function failed.
+    """
+
+    replacing: str | None = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +101,7 @@ class Failure:
     """What to raise for it at once."""
 
 
-Step = Request | Connect | Receive | Send | HangUp | Disconnect | Sleep
+Step = Request | Connect | FetchToken | Receive | Send | HangUp | Disconnect | Sleep
 Steps = Generator[Step, Any, T]
 Clock = Callable[[], float]
 
