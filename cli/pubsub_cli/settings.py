@@ -20,6 +20,7 @@ from pubsub_schemas.documents import quotable
 from pubsub_schemas.enclaves import GRAMINE, NATIVE, RUNTIMES
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import setting
+from pubsub_schemas.vault_lock import VaultLock
 
 if TYPE_CHECKING:
     from pubsub_proxy.folder import Folder
@@ -99,15 +100,18 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
     runtime = {**variables, **flagged}.get("runtime", NATIVE)
     if runtime not in RUNTIMES:
         raise InvalidSetting("runtime", "there is no such runtime", f"give {', '.join(RUNTIMES)}")
-    trusted = folder
+    trusted, lock = folder, VaultLock(folder)
     if runtime == GRAMINE:
         from pubsub_proxy.trusted_files import private_copy  # It needs that cryptography too.
 
+        lock.acquire()  # First, since to list the vault can damage a log that is in use.
         trusted = private_copy(Settings(dir=folder).folder)
     if runtime != NATIVE and not (trusted / "config.toml").exists():
         problem, fix = "the trusted settings are missing", "provision them with the keys"
         raise InvalidSetting(str(folder / "config.toml"), problem, fix)
     from_file = _from_file(trusted / "config.toml")
+    if "log" in from_file:  # With the log on NATS nothing in the vault is written, so it is shared.
+        lock.release()
     if runtime != NATIVE:
         # The enclave's measured command names these two. All else is taken to be the host's.
         _check_from_host([*variables, *(flagged.keys() - {"dir", "runtime"})], from_file)
