@@ -70,11 +70,23 @@ def test_a_stream_outlives_its_tokens_with_nothing_lost_or_repeated(using, tenan
         sent = pool.submit(publish)
         while (n := next(stream).data["n"]) is not None:
             got.append(n)
-            time.sleep(0.02)  # It lags, so some acks come after the broker has closed the stream.
             if consumer:
                 stream.ack()
     assert issuer.calls >= 2
     assert got == list(range(sent.result()))
+
+
+def test_an_ack_that_comes_after_the_expiry_causes_no_repeat(using, tenant):
+    issuer, publisher = Issuer(tenant, LIFE_S, 3600), tenant.client()
+    publisher.put_subscription("s")
+    publisher.publish({"n": 0})
+    with using(issuer).stream("s", consumer="c") as stream:
+        assert next(stream).data == {"n": 0}
+        issuer.await_expiry()
+        publisher.publish({"n": 1})  # The broker closes the stream instead of sending this.
+        time.sleep(0.2)
+        stream.ack()
+        assert next(stream).data == {"n": 1}
 
 
 def test_a_consumer_that_was_replaced_meanwhile_follows_the_shared_position(tenant):
