@@ -21,6 +21,7 @@ from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 
 from pubsub_proxy.log.jetstream.access import Server
+from pubsub_proxy.log.jetstream.versions import too_old
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_proxy.waiting import wait_at_most
 from pubsub_schemas.errors import InvalidSetting
@@ -35,7 +36,6 @@ _REPLIES_MAX = 2048
 _PAYLOAD_BYTES_MIN = 64 * KIB
 # The server counts headers against max_payload and hangs up over it. nats-py does not count them.
 _HEADER_BYTES = 1 * KIB
-_VERSION_MIN = (2, 11)  # The first to read many messages in one request.
 
 logger = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ class Connection:
                     closed_cb=on_closed,
                     **server.options,
                 )
-                _check_server(client)
+                _check_server(client, server)
                 for subject, listener in self._listeners.items():
                     await _subscribe(client, subject, listener)
         except BaseException:
@@ -211,10 +211,10 @@ async def _discard(client: Client) -> None:
             await client.close()
 
 
-def _check_server(client: Client) -> None:
+def _check_server(client: Client, server: Server) -> None:
     version = client.connected_server_version
-    if (version.major, version.minor) < _VERSION_MIN:
-        raise InvalidSetting("log", "the NATS server is too old", "upgrade it to 2.15")
+    if problem := too_old(f"{version.major}.{version.minor}.{version.patch}"):
+        raise InvalidSetting("log", f"NATS at {server.address} is {problem}", "upgrade it")
     if client.max_payload < _PAYLOAD_BYTES_MIN:
         fix = f"raise it to {_PAYLOAD_BYTES_MIN} or more"
         raise InvalidSetting("log", "the NATS server's max_payload is too small", fix)

@@ -15,6 +15,7 @@ from typing import Any
 import orjson
 
 from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.versions import too_old
 from pubsub_proxy.log.store import StoreFailed
 
 Document = dict[str, Any]
@@ -106,7 +107,10 @@ def doubt_leader(info: Document) -> str | None:
     if not followers and info["config"]["num_replicas"] == 1:
         return None
     if not cluster.get("leader_since"):
-        return "it has no leader"
+        # In a cluster of mixed versions, the server that answers need not be the one whose version
+        # was checked on connecting.
+        problem = too_old((info["config"].get("metadata") or {}).get("_nats.ver", ""))
+        return f"one of its servers is {problem}" if problem else "it has no leader"
     in_touch = 1 + sum(0 < follower["active"] < _LEASE_NS for follower in followers)
     if 2 * in_touch <= max(1 + len(followers), info["config"]["num_replicas"]):
         return "its leader is cut off from the other servers"
