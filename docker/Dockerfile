@@ -21,7 +21,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends pypy3 \
 COPY schemas/pubsub_schemas /opt/pubsub-sgx/pubsub_schemas
 COPY policy/pubsub_policy /opt/pubsub-sgx/pubsub_policy
 COPY matcher/pubsub_matcher /opt/pubsub-sgx/pubsub_matcher
-RUN chmod -R a+rX . && pypy3 -m compileall -q .
+RUN pypy3 -c 'import sys; sys.version_info >= (3, 9) or sys.exit("BASE must have PyPy 3.9+")' \
+    && chmod -R a+rX . && pypy3 -m compileall -q .
 USER 10001:10001
 ENV PYPY_GC_NURSERY=8MB PYPY_GC_INCREMENT_STEP=1MB PYPY_GC_MAJOR_COLLECT=1.4
 EXPOSE 9443

@@ -27,16 +27,21 @@ enclaves: $(ROLES:=.manifest.sgx)
 
 vaults: $(ROLES:=-vault)
 
-proxy.manifest pipeline.manifest:
+proxy.manifest pipeline.manifest: hosts
 	$(call render,$(basename $@),$(PYTHON),$(shell $(PYTHON) -I -c \
 		'import sys; print(*(p for p in sys.path if p and not p.startswith(sys.base_prefix + "/lib/") or "-packages" in p), sep=":")'))
 
 # A matcher gets its three packages, and nothing else that is installed beside them.
-matcher.manifest:
+matcher.manifest: hosts
+	@$(PYPY) -I -c 'import sys; sys.version_info >= (3, 9) or sys.exit("PYPY must be for Python 3.9 or later")'
 	rm -rf matcher-code && mkdir matcher-code
 	cp -R $(foreach name,schemas policy matcher,$(call package,pubsub_$(name))) matcher-code
 	find matcher-code -name __pycache__ -prune -exec rm -r {} +
 	$(call render,matcher,$(PYPY),$(CURDIR)/matcher-code)
+
+# The enclaves' /etc/hosts. It is measured, so add names to it before you build them.
+hosts:
+	printf '127.0.0.1 localhost\n::1 localhost\n' > $@
 
 %.manifest.sgx: %.manifest
 	gramine-sgx-sign --manifest $< --output $@

@@ -24,6 +24,7 @@ TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 TIMEOUT_S = 600
 
 NATS_SERVER = "github.com/nats-io/nats-server/v2@v2.15.3"
+UV_PYPY = "pypy@3.11"  # Plain "pypy" is uv's newest, on which the matcher may be untried.
 GOREPLAY = "github.com/buger/goreplay@v1.3.2"
 
 
@@ -82,7 +83,7 @@ def from_go(module: str, folder: Path, env: dict[str, str] | None = None) -> Pat
 
 
 def pypy_from_uv(folder: Path) -> Path:
-    run(TOOLS / "bin/uv", "python", "install", "--no-bin", "--install-dir", folder, "pypy")
+    run(TOOLS / "bin/uv", "python", "install", "--no-bin", "--install-dir", folder, UV_PYPY)
     return first(folder, "pypy*/bin/pypy3")
 
 

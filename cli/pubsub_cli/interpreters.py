@@ -15,8 +15,13 @@ import pubsub_schemas
 from pubsub_proxy.folder import Folder
 from pubsub_schemas.errors import InvalidSetting
 
-PYPY_FIX = "install PyPy 3.9+ (`apt install pypy3`, `brew install pypy3`), or name one with --pypy"
+PYPY_FIX = (
+    "install PyPy for Python 3.9 or later (`uv python install pypy@3.11`, or `apt install pypy3` "
+    "from Debian 12 and Ubuntu 24.04 on), or name one with --pypy"
+)
 
+# uv installs only the name with the version, and an older `pypy3` may be on PATH beside it.
+_NAMES = "pypy3", "pypy3.11", "pypy"
 _TOOL = Path(".tools/bin/pypy3")
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _PROBE = "import ssl, sys; sys.exit(sys.version_info < (3, 9))"
@@ -44,7 +49,7 @@ def find_pypy(setting: str | None) -> str | None:
             problem = "this is not a working Python 3.9 or later"
             raise InvalidSetting("pypy", problem, "give the path of pypy3, or leave it unset")
         return found
-    for candidate in ("pypy3", "pypy", _CHECKOUT / _TOOL, Path.cwd() / _TOOL):
+    for candidate in (*_NAMES, _CHECKOUT / _TOOL, Path.cwd() / _TOOL):
         found = shutil.which(candidate)
         if found is not None and _runs_matchers(found):
             return found
@@ -55,7 +60,7 @@ def find_interpreter(setting: str | None) -> str:
     if found := find_pypy(setting):
         return found
     logger.warning(
-        "No PyPy was found, so matchers run on CPython, several times slower; %s.", PYPY_FIX
+        "No usable PyPy was found, so matchers run on CPython, several times slower; %s.", PYPY_FIX
     )
     return sys.executable
 

@@ -58,3 +58,11 @@ def test_the_host_gives_addresses_and_nothing_else(role, manifest):
     settings = {PREFIX + name.upper() for name in HOST_SETTINGS if role == "proxy"}
     assert passed == {"SECRET_PROVISION_SERVERS", *settings}
     assert role != "matcher" or PYPY_TUNING.items() <= variables.items()
+
+
+def test_threads_share_one_malloc_arena(manifest):
+    assert manifest["loader"]["env"]["MALLOC_ARENA_MAX"] == "1"
+
+
+def test_it_has_a_hosts_file(manifest):
+    assert "/etc/hosts" in [mount["path"] for mount in manifest["fs"]["mounts"]]
