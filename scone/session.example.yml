@@ -37,6 +37,7 @@ services:
   environment:
     PYTHONPATH: "/opt/pubsub-sgx"
     SCONE_ALLOW_DLOPEN: "1"
+    MALLOC_ARENA_MAX: "1"
   pwd: "/opt/pubsub-sgx"
 - name: "matcher-0"
   image_name: "matcher"
@@ -65,6 +66,7 @@ services:
   environment:
     PYTHONPATH: "/opt/pubsub-sgx"
     SCONE_ALLOW_DLOPEN: "1"
+    MALLOC_ARENA_MAX: "1"
     PYPY_GC_NURSERY: "8MB"
     PYPY_GC_INCREMENT_STEP: "1MB"
     PYPY_GC_MAJOR_COLLECT: "1.4"
@@ -96,6 +98,7 @@ services:
   environment:
     PYTHONPATH: "/opt/pubsub-sgx"
     SCONE_ALLOW_DLOPEN: "1"
+    MALLOC_ARENA_MAX: "1"
     PYPY_GC_NURSERY: "8MB"
     PYPY_GC_INCREMENT_STEP: "1MB"
     PYPY_GC_MAJOR_COLLECT: "1.4"

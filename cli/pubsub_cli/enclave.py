@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pubsub_cli.attest import digest
-from pubsub_cli.output import failure
+from pubsub_cli.output import failure, status
 from pubsub_cli.scone.broker import broker_session
 from pubsub_cli.scone.inputs import read_connection, read_deployment, read_measurement
 from pubsub_cli.scone.session import DEVELOPMENT, PRODUCTION, Fields
@@ -103,3 +103,5 @@ def _save(document: Fields, folder: Path) -> None:
     path = folder / f"session-{document['name'].replace('/', '+')}.yml"
     write_file(path, to_yaml(document).encode())
     click.echo(path.absolute())
+    if namespace := document["name"].rpartition("/")[0]:
+        status(f"CAS takes this only once the namespace {namespace} exists; see docs/scone.md.")

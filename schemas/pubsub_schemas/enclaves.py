@@ -21,7 +21,7 @@ REPORT_DATA_BYTES = 64
 
 _GRAMINE_FILES = Path("/dev/attestation")
 _GRAMINE_TURN = threading.Lock()
-# A function that SCONE's C library exports. Its documentation has both spellings.
+# A function that SCONE's C library exports from 5.9 on. Its documentation has both spellings.
 _SCONE_SYMBOLS = "scone_get_secret_version", "get_scone_secret_version"
 
 
@@ -39,7 +39,7 @@ def under_gramine() -> bool:
 
 def require_enclave(runtime: str) -> None:
     if not in_enclave(runtime):
-        fix = "start it under SCONE or Gramine on SGX hardware, with --runtime to match"
+        fix = "start it under SCONE 5.9+ or Gramine on SGX hardware, with --runtime to match"
         raise InvalidSetting("require_enclave", "this process is not in an enclave", fix)
 
 

@@ -155,6 +155,11 @@ def test_a_worker_that_could_not_start_gets_no_session(owner, monkeypatch, chang
     assert words in result.stderr
 
 
+def test_a_name_in_a_namespace_comes_with_a_reminder_to_create_that(owner):
+    assert "once the namespace acme/eu exists" in owner.run(name="acme/eu/broker").stderr
+    assert owner.run(name="broker").stderr == ""
+
+
 def test_a_bad_name_or_measurement_is_refused(owner):
     for name in ("../a", "a b", "", "a" * 129):
         assert "not a session's name" in owner.run(name=name).stderr

@@ -25,7 +25,11 @@ _FSPF = "/fspf.pb"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.~-]*(/[A-Za-z0-9_][A-Za-z0-9_.~-]*)*")
 _NAME_LENGTH_MAX = 128
 _DEBUG_SUFFIX = "-debug"
-_ENVIRONMENT = {"PYTHONPATH": _CODE_DIR, "SCONE_ALLOW_DLOPEN": "1"}  # 1: protected libraries only.
+_ENVIRONMENT = {
+    "PYTHONPATH": _CODE_DIR,
+    "SCONE_ALLOW_DLOPEN": "1",  # Protected libraries only.
+    "MALLOC_ARENA_MAX": "1",  # Or glibc reserves 64 MiB of the fixed heap for each thread.
+}
 _ATTESTATION = {
     PRODUCTION: {"mode": "hardware"},
     DEVELOPMENT: {
