@@ -2,38 +2,19 @@
 
 import itertools
 import re
-import shutil
 import subprocess
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import httpx
 import pytest
 
 from pubsub_cli.demo import stage, story
 from pubsub_proxy.folder import Folder
-from support.broker import first_line, problem, wait_until
-from support.cases import rule
-from support.gramine import DirectProxy, build, build_role, direct_matcher, make
+from support.broker import problem, wait_until
+from support.gramine import DirectProxy, direct_matcher, make
 
 pytestmark = pytest.mark.timeout(600)  # Gramine hashes every file of two interpreters.
-
-PIPELINE = """
-name = "statuses"
-step = [{ op = "changed", field = "status", by = "id" }]
-"""
-
-
-@pytest.fixture(scope="module")
-def place(tmp_path_factory):
-    build(place := tmp_path_factory.mktemp("gramine"))
-    return place
-
-
-@pytest.fixture(scope="module")
-def matchers(place):
-    with ExitStack() as stack:
-        yield [stack.enter_context(direct_matcher(place))[1] for _ in range(2)]
 
 
 @pytest.mark.parametrize("role", ["proxy", "matcher"])
@@ -113,26 +94,3 @@ def test_the_host_can_change_no_setting_and_the_owner_can(place, matchers):
     (place / "broker/config.toml").write_text("anonymous = true")
     make(place, "proxy-vault")
     assert anonymous_subscription().status_code == 201
-
-
-def test_a_pipeline_worker_goes_on_after_sigkill(place, matchers):
-    (worker := place / "worker").mkdir()
-    (worker / "pipeline.toml").write_text(PIPELINE)
-    with DirectProxy(place, *matchers) as proxy:
-        shutil.copy(proxy.ca, worker)
-        shutil.copy(proxy.issue("kpi", "piped"), worker / "worker.pem")
-        url = f"https://127.0.0.1:{proxy.port}"
-        (worker / "config.toml").write_text(f'url = "{url}"\ncert = "worker.pem"')
-        build_role(place, "pipeline")
-        truck = proxy.caller("truck", "piped")
-        truck.grant("all", group="org:piped")
-        truck.subscribe([rule("$sender", "eq", "kpi")])
-        results, command = truck.stream(), ["gramine-direct", "direct-pipeline"]
-        for statuses, changes in (["a", "a", "b"], ["b"]), (["c", "c", "d"], ["c", "d"]):
-            with subprocess.Popen(command, cwd=place, stdout=subprocess.PIPE, text=True) as process:
-                try:
-                    assert first_line(process).startswith("Running")
-                    truck.publish([{"id": 7, "status": status} for status in statuses])
-                    assert [data["status"] for data in results.data(len(changes))] == changes
-                finally:
-                    process.kill()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -85,14 +86,33 @@ def direct_matcher(place: Path):
             process.kill()
 
 
-class DirectProxy(Broker):
-    """`dir` is the owner's folder, which the proxy never sees."""
+@contextmanager
+def paused(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
-    def __init__(self, place: Path, *matchers, **variables):
+
+def host_view(folder: Path):
+    """The encrypted files of one folder as the host sees them, by name."""
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+class DirectProxy(Broker):
+    """`dir` is the owner's folder, which the proxy never sees.
+
+    `launcher` is a shell command that ends by running its arguments.
+    """
+
+    def __init__(self, place: Path, *matchers, launcher="", **variables):
         variables["PUBSUB_SGX_MATCHER_ADDRESSES"] = ",".join(matchers)
         # Gramine takes no arguments, so the port that `Broker` gives goes into a variable.
         # It also sends the log to standard output, where `Broker` wants only the ready line.
         split = ">(tee -a broker.stderr | grep --line-buffered ^Ready)"
-        script = f'cd "$0" && PUBSUB_SGX_PORT=$8 exec gramine-direct direct-proxy > {split}'
+        start = f"{launcher} gramine-direct direct-proxy"
+        script = f'cd "$0" && PUBSUB_SGX_PORT=$8 exec {start} > {split}'
         under = ["bash", "-c", script, os.fspath(place)]
         super().__init__(place, command="proxy", env=variables, under=under)

@@ -1,0 +1,71 @@
+"""A pipeline's worker inside Gramine's library OS."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from support.broker import first_line
+from support.cases import rule
+from support.gramine import DirectProxy, build_role, host_view, paused
+
+pytestmark = pytest.mark.timeout(600)
+
+PIPELINE = """
+name = "statuses"
+step = [{ op = "changed", field = "status", by = "id" }]
+"""
+
+
+@pytest.fixture(scope="module")
+def truck(place, matchers):
+    """It publishes the pipeline's input, and subscribes to its results."""
+    (worker := place / "worker").mkdir()
+    (worker / "pipeline.toml").write_text(PIPELINE)
+    with DirectProxy(place, *matchers) as proxy:
+        shutil.copy(proxy.ca, worker)
+        shutil.copy(proxy.issue("kpi", "piped"), worker / "worker.pem")
+        assert "localhost" in proxy.url  # Which only the manifest's /etc/hosts can resolve.
+        (worker / "config.toml").write_text(f'url = "{proxy.url}"\ncert = "worker.pem"')
+        build_role(place, "pipeline")
+        truck = proxy.caller("truck", "piped")
+        truck.grant("all", group="org:piped")
+        truck.subscribe([rule("$sender", "eq", "kpi")])
+        yield truck
+
+
+@contextmanager
+def direct_worker(place):
+    command = ["gramine-direct", "direct-pipeline"]
+    with subprocess.Popen(command, cwd=place, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_it_goes_on_after_sigkill(place, truck):
+    results = truck.stream()
+    for statuses, changes in (["a", "a", "b"], ["b"]), (["c", "c", "d"], ["c", "d"]):
+        with direct_worker(place) as worker:
+            assert first_line(worker).startswith("Running")
+            truck.publish([{"id": 7, "status": status} for status in statuses])
+            assert [data["status"] for data in results.data(len(changes))] == changes
+
+
+def test_a_second_worker_leaves_the_state_of_a_paused_one_alone(place, truck):
+    reader = truck.broker.caller("reader", "piped")
+    reader.subscribe([rule("$sender", "eq", "kpi"), rule("id", "eq", 8)])
+    results = reader.stream()
+    with direct_worker(place) as first:
+        assert first_line(first).startswith("Running")
+        with paused(first):
+            before = host_view(place / "pipeline-vault/state")
+            with direct_worker(place) as second:
+                assert "waiting for another instance" in first_line(second)
+                assert second.wait(60) == 1
+                assert "/vault/state: another instance is using it" in second.stdout.read()
+            assert host_view(place / "pipeline-vault/state") == before
+        truck.publish([{"id": 8, "status": status} for status in "xy"])
+        assert [data["status"] for data in results.data(1)] == ["y"]
