@@ -12,7 +12,7 @@ from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.trusted_files import public_files, settings_digest
 from pubsub_sgx import Client, PubSubError
 
-_GRAMINE = "mrenclave", "settings_digest", "pccs", "collateral"
+_GRAMINE = "mrenclave", "settings_digest", "pccs", "pccs_ca", "collateral"
 _SCONE = "cas", "cas_key", "cas_session", "cas_ca_key", "cas_session_file"
 
 

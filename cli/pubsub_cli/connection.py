@@ -95,4 +95,5 @@ def demanded_enclave(settings: Settings) -> Attestation | CasAttestation | None:
         settings.allow_debug,
         settings.collateral,
         settings.pccs,
+        settings.pccs_ca,
     )

@@ -186,7 +186,7 @@ def _serve(
 @click.option("--deadline", metavar="TIME", help="[default: output.deadline]")
 @click.option("--delays", is_flag=True, help="Print each result's delay, as NDJSON.")
 @_shard
-@with_settings("mrenclave", "accept_tcb", "allow_debug", "pccs", "collateral")
+@with_settings("mrenclave", "accept_tcb", "allow_debug", "pccs", "pccs_ca", "collateral")
 def verify(
     settings: Settings,
     definition: Path,

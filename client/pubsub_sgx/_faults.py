@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from collections.abc import Iterator
 
 import httpx
 
@@ -11,8 +12,7 @@ UNTRUSTED = "untrusted"
 
 
 def failure_of(error: Exception, *, sent: bool) -> Failure:
-    cause: BaseException | None = error
-    while cause is not None:
+    for cause in _causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             reason = (
                 f"its certificate is not trusted ({cause.verify_message}); "
@@ -28,11 +28,22 @@ def failure_of(error: Exception, *, sent: bool) -> Failure:
             return Failure("connection refused (is the broker running?)", sent)
         if isinstance(cause, socket.gaierror):
             return Failure("the host name does not resolve", sent)
-        cause = cause.__cause__ or cause.__context__
     if not sent:
         return Failure("cannot connect (is the broker running?)", sent)
     # Under TLS 1.3, this is all that a client sees when its certificate is turned down.
     return Failure("the connection was lost (a restart, or an expired or foreign certificate)")
+
+
+def certificate_fault(error: Exception) -> str | None:
+    """Why the server's certificate was not trusted, if that is what caused the error."""
+    faults = (each for each in _causes(error) if isinstance(each, ssl.SSLCertVerificationError))
+    return next((each.verify_message for each in faults), None)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _is_tls_refusal(error: ssl.SSLError) -> bool:

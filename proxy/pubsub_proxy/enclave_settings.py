@@ -19,4 +19,5 @@ class EnclaveSettings:
     pccs: str | None = setting(
         None, "URL of a PCCS with Intel's collateral, instead of Intel's own"
     )
-    collateral: Path | None = setting(None, "JSON file with that collateral, instead of either")
+    pccs_ca: Path | None = setting(None, "PEM file with that PCCS's own certificate, or its CA's")
+    collateral: Path | None = setting(None, "JSON file with the collateral, instead of a service")

@@ -15,9 +15,10 @@ from click.testing import CliRunner
 from pubsub_cli import attest
 from pubsub_proxy.folder import Folder
 from pubsub_sgx import AsyncClient, Attestation, AttestationError, Client
-from support import quotes
+from support import in_process, quotes
 from support.broker import Broker, first_line, lone_matcher, problem, run_command, wait_until
 from support.cases import ROOT
+from support.pccs import running_pccs, self_signed
 from support.taps import Tap
 from support.tools import tool
 
@@ -212,6 +213,22 @@ def test_a_proxy_tells_nothing_to_matchers_that_it_cannot_attest(tmp_path):
         cluster = proxy.caller("op", "ops", roles=["operator"]).ok("GET", "/v1/cluster")
         assert [each["name"] for each in cluster["matchers"] if each["connected"]] == [good]
         problem(proxy.caller_with(None).http.get("/v1/attestation?nonce=1"), 400)
+
+
+def test_a_proxy_and_the_command_use_a_pccs_with_a_self_signed_certificate(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    folder, certificate = vault_in(tmp_path), self_signed(tmp_path / "file.crt")
+    (folder.path / "pccs.pem").write_bytes(certificate.read_bytes())
+    with running_pccs(quotes.collateral(), certificate) as pccs, quoting_matcher(folder) as matcher:
+        config = f'matcher_mrenclave = ["{MATCHER}"]\npccs = "{pccs.url}"\npccs_ca = "pccs.pem"'
+        folder.config.write_text(config)
+        with quoting_proxy(tmp_path, matcher) as proxy:
+            wait_until(lambda: proxy.caller_with(None).http.get("/readyz").is_success)
+            flags = ["--dir", tmp_path / "none", "--url", proxy.url, "--ca", proxy.ca]
+            flags += ["--mrenclave", PROXY, "--pccs", pccs.url]
+            assert "pccs_ca" in in_process.run("attest", *flags).error
+            [proved] = in_process.run("attest", *flags, "--pccs-ca", certificate).lines
+    assert (proved["tcb"], pccs.asked) == ("UpToDate", 8)
 
 
 def test_an_enclave_does_not_start_without_a_measurement_for_its_matchers(tmp_path):

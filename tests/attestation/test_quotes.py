@@ -2,12 +2,9 @@
 
 import json
 import random
-import threading
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import quote as escaped
 
 import pytest
 
@@ -15,6 +12,7 @@ from pubsub_sgx import Attestation, AttestationError, CasAttestation, InputError
 from pubsub_sgx._attestation.quotes import verify_quote
 from support import quotes
 from support.cases import shared_file
+from support.pccs import running_pccs
 
 REAL_MRENCLAVE = "33d8736db756ed4997e04ba358d27833188f1932ff7b1d156904d3f560452fbb"
 REAL_TCB = "ConfigurationAndSWHardeningNeeded"
@@ -95,41 +93,14 @@ def test_debug_and_revoked_and_stale(tmp_path):
     assert refusal(good, expected, b"key", now_s) == "stale_collateral"
 
 
-class Pccs(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked += 1
-        known, route = self.server.collateral, self.path.partition("?")[0].rpartition("/")[2]
-        signed = {"tcb": ("tcbInfo", "tcb_info"), "identity": ("enclaveIdentity", "qe_identity")}
-        if route in signed:
-            key, name = signed[route]
-            answer = {key: json.loads(known[name]), "signature": known[f"{name}_signature"]}
-            body = json.dumps(answer).encode()
-        elif route == "pckcrl":
-            body = bytes.fromhex(known["pck_crl"])
-        else:
-            body = known["root_ca_crl"].encode()
-        self.send_response(200)
-        chains = {"PCK-CRL": "pck_crl", "TCB-Info": "tcb_info", "Enclave-Identity": "qe_identity"}
-        for header, name in chains.items():
-            self.send_header(f"SGX-{header}-Issuer-Chain", escaped(known[f"{name}_issuer_chain"]))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 def test_collateral_comes_from_a_pccs_and_is_kept_for_an_hour(real, monkeypatch):
     quote, expected = real
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Pccs) as pccs:
-        pccs.collateral, pccs.asked = json.loads(expected.collateral.read_text()), 0
-        threading.Thread(target=pccs.serve_forever, args=[0.01], daemon=True).start()
-        expected = replace(expected, collateral=None, pccs=f"http://127.0.0.1:{pccs.server_port}")
+    with running_pccs(json.loads(expected.collateral.read_text())) as pccs:
+        expected = replace(expected, collateral=None, pccs=pccs.url)
         for _ in range(2):
             assert verify_quote(quote, REAL_DATA, expected, REAL_TIME_S).tcb == REAL_TCB
         assert pccs.asked == 4
-        pccs.shutdown()
     assert refusal(quote, expected, now_s=REAL_TIME_S + 3600) == "no_collateral"
 
 

@@ -57,8 +57,8 @@ def collateral(tcb="UpToDate", until=_END):
         "tcbLevels": [{**level, "tcb": {"isvsvn": _SVN}, "tcbStatus": "UpToDate"}],
     }
     document = {
-        "root_ca_crl": _crl("root"),
-        "pck_crl": _crl("platforms"),
+        "root_ca_crl": _crl("root", until),
+        "pck_crl": _crl("platforms", until),
         "pck_crl_issuer_chain": _chain("platforms", "root"),
     }
     for name, part in ("tcb_info", {**platform, "tcbLevels": [level]}), ("qe_identity", quoting):
@@ -127,8 +127,8 @@ def _chain(*names):
     return b"".join(pems).decode()
 
 
-def _crl(issuer):
-    builder = x509.CertificateRevocationListBuilder(_name(issuer), _START, _END)
+def _crl(issuer, until):
+    builder = x509.CertificateRevocationListBuilder(_name(issuer), _START, until)
     signed = builder.add_extension(x509.CRLNumber(1), False).sign(_KEYS[issuer], hashes.SHA256())
     return signed.public_bytes(serialization.Encoding.DER).hex()
 

@@ -5,14 +5,20 @@ behind that can crash the interpreter as it exits.
 """
 
 import json
+import os
+import ssl
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import dcap_qvl
 import httpx
+from cryptography import x509
 
 from pubsub_sgx._attestation.expectations import Attestation
 from pubsub_sgx._errors import AttestationError
+from pubsub_sgx._faults import certificate_fault
 
 # Intel's own service lacks the route by which a PCCS gives this.
 _INTEL_ROOT_CRL = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der"
@@ -20,10 +26,16 @@ _ROUTES = "/sgx/certification/v4"
 _BYTES_MAX = 4 << 20
 _TIMEOUT_S = 15
 # A proxy asks for every connection to a matcher, and a refused one is dialled once a second.
-_KEPT_S = 3600
-_KEPT_MAX = 256
+_CACHE_S = 3600
+_CACHE_ENTRIES_MAX = 256
 
-_kept: dict[tuple[object, ...], dcap_qvl.QuoteCollateralV3] = {}
+
+class _Cached(NamedTuple):
+    collateral: dcap_qvl.QuoteCollateralV3
+    until_s: float
+
+
+_cache: dict[tuple[object, ...], _Cached] = {}
 
 
 def collateral_for(
@@ -36,22 +48,64 @@ def collateral_for(
     except ValueError:
         problem = "the quote does not name its platform"
         raise AttestationError("invalid_quote", f"{problem}; check the host's PCCS") from None
-    key = expected.pccs, *platform, now_s // _KEPT_S
-    if (found := _kept.get(key)) is None:
-        if len(_kept) >= _KEPT_MAX:
-            _kept.clear()
-        url = expected.pccs or dcap_qvl.INTEL_PCS_URL
-        try:
-            found = _kept[key] = _fetch(url, *platform)
-        except (httpx.HTTPError, httpx.InvalidURL, LookupError, TypeError, ValueError) as error:
-            problem = f"{url} gave no collateral for this platform ({error!r:.200})"
-            raise AttestationError("no_collateral", f"{problem}; name a PCCS or a file") from None
-    return found
+    key = expected.pccs, expected.pccs_ca, *platform
+    if (cached := _cache.get(key)) is not None and now_s < cached.until_s:
+        return cached.collateral
+    url = expected.pccs or dcap_qvl.INTEL_PCS_URL
+    trust = True if expected.pccs_ca is None else _trusting(expected.pccs_ca)
+    try:
+        collateral = _fetch(url, trust, *platform)
+        until_s = min(now_s + _CACHE_S, _expiry_s(collateral))
+    except (httpx.HTTPError, httpx.InvalidURL, LookupError, TypeError, ValueError) as error:
+        raise _no_collateral(url, error) from None
+    if len(_cache) >= _CACHE_ENTRIES_MAX:
+        _cache.clear()
+    _cache[key] = _Cached(collateral, until_s)
+    return collateral
 
 
-def _fetch(url: str, fmspc: str, ca: str) -> dcap_qvl.QuoteCollateralV3:
+def _trusting(ca: str | os.PathLike[str]) -> ssl.SSLContext:
+    """Trusts this file alone, under any host name.
+
+    The certificate that a PCCS's installer makes need name no host. Whoever else has one from this
+    CA could at worst serve older collateral that Intel signed and that has not yet expired.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        context.load_verify_locations(ca)
+    except OSError as error:
+        problem = "it holds something else" if isinstance(error, ssl.SSLError) else error.strerror
+        fix = "give the PCCS's certificate in PEM, such as its ssl_key/file.crt"
+        raise AttestationError("bad_collateral", f"cannot use {ca}: {problem}; {fix}") from None
+    return context
+
+
+def _expiry_s(collateral: dcap_qvl.QuoteCollateralV3) -> float:
+    """When the first of its four signed parts expires. Each has a date of its own."""
+    documents = map(json.loads, (collateral.tcb_info, collateral.qe_identity))
+    crls = map(x509.load_der_x509_crl, (collateral.pck_crl, collateral.root_ca_crl))
+    dates = [datetime.fromisoformat(each["nextUpdate"]) for each in documents]
+    dates += [each.next_update_utc for each in crls if each.next_update_utc is not None]
+    return min(dates).timestamp()
+
+
+def _no_collateral(url: str, error: Exception) -> AttestationError:
+    if (fault := certificate_fault(error)) is not None:
+        problem = f"the certificate of {url} is not trusted ({fault})"
+        fix = "give a PCCS's self-signed certificate as pccs_ca, and renew one that has expired"
+    else:
+        problem = f"{url} gave no collateral for this platform ({error!r:.200})"
+        fix = "name a PCCS or a file"
+    return AttestationError("no_collateral", f"{problem}; {fix}")
+
+
+def _fetch(
+    url: str, trust: ssl.SSLContext | bool, fmspc: str, ca: str
+) -> dcap_qvl.QuoteCollateralV3:
     base = url.rstrip("/").removesuffix(_ROUTES) + _ROUTES
-    with httpx.Client(base_url=base, timeout=_TIMEOUT_S) as http:
+    with httpx.Client(base_url=base, verify=trust, timeout=_TIMEOUT_S) as http:
         crl, chain = _get(http, f"pckcrl?ca={ca}&encoding=der", "PCK-CRL")
         parts = {"pck_crl": crl.hex(), "pck_crl_issuer_chain": chain}
         for name, route, member, kind in [

@@ -29,7 +29,8 @@ class Attestation:
     `mrenclave` is its measurement in hex, or several during an upgrade. `settings_digest` also
     pins its trusted settings. `accept_tcb` lists the states of the platform to accept besides
     `UpToDate`. Intel's collateral is read from the JSON file `collateral`, or else fetched from
-    the URL `pccs`, or else from Intel. The host of a debug enclave can read all of it.
+    the URL `pccs`, or else from Intel. `pccs_ca` is a PEM file with that PCCS's self-signed
+    certificate, or its CA's. The host of a debug enclave can read all of it.
     """
 
     mrenclave: str | Collection[str]
@@ -38,6 +39,7 @@ class Attestation:
     allow_debug: bool = False
     collateral: str | os.PathLike[str] | None = None
     pccs: str | None = None
+    pccs_ca: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         accepted = measurements(self)
@@ -45,6 +47,8 @@ class Attestation:
             raise InputError("a measurement is 64 hex digits, as gramine-sgx-sign prints it")
         if self.settings_digest is not None and not _DIGEST.fullmatch(self.settings_digest):
             raise InputError("a digest is 64 hex digits, as `pubsub-sgx enclave digest` prints it")
+        if self.pccs_ca is not None and not (self.pccs or "").lower().startswith("https://"):
+            raise InputError("pccs_ca is for a PCCS with TLS; give its https:// URL as pccs")
         _check_tcb(self.accept_tcb)
 
 

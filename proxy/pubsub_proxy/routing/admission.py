@@ -34,9 +34,11 @@ def admission(settings: EnclaveSettings) -> Admission | None:
             allow_debug=settings.allow_debug,
             collateral=settings.collateral,
             pccs=settings.pccs,
+            pccs_ca=settings.pccs_ca,
         )
     except InputError as error:
-        raise InvalidSetting("matcher_mrenclave, accept_tcb", "one is wrong", str(error)) from None
+        names = "matcher_mrenclave, accept_tcb, pccs_ca"
+        raise InvalidSetting(names, "one is wrong", str(error)) from None
 
     async def admit(quote: bytes, certificate: bytes) -> None:
         if not quote:
