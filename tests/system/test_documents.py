@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,7 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     ann.stream(consumer="x").ack(call("publish", {"n": 1})["cursor"])
     wait_until(lambda: ann.ok("GET", "/v1/consumers")["items"])
     call("readRecords", first=ann.ok("GET", "/v1/log")["last"])
+    call("rewindTime", {"now": datetime.now(UTC).isoformat()})
     call("block")
     added = call("addMatcher", {})["name"]
     call("drainMatcher", at=added)

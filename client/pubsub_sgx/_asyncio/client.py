@@ -35,15 +35,15 @@ def _method(
 def _listing(
     operation: Callable[Concatenate[Api, P], Pages[T]],
 ) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
-    """Make a method that goes through a list, with the operation's docstring."""
+    """Make a method that goes through a list, with the operation's parameters and docstring."""
 
+    @functools.wraps(operation)
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         pages = operation(self._api, *args, **kwargs)
         while pages.has_more:
             for item in await run_async(pages.fetch(), self._perform):
                 yield item
 
-    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
     return method
 
 
@@ -82,6 +82,7 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
     add_matcher = _method(Api.add_matcher)
     drain_matcher = _method(Api.drain_matcher)
     remove_matcher = _method(Api.remove_matcher)
+    rewind_time = _method(Api.rewind_time)
     attestation = _method(Api.attestation)
     list_subscriptions = _listing(Api.list_subscriptions)
     list_consumers = _listing(Api.list_consumers)

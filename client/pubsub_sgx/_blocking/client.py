@@ -35,14 +35,14 @@ def _method(
 def _listing(
     operation: Callable[Concatenate[Api, P], Pages[T]],
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
-    """Make a method that goes through a list, with the operation's docstring."""
+    """Make a method that goes through a list, with the operation's parameters and docstring."""
 
+    @functools.wraps(operation)
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         pages = operation(self._api, *args, **kwargs)
         while pages.has_more:
             yield from run(pages.fetch(), self._perform)
 
-    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
     return method
 
 
@@ -85,6 +85,7 @@ class Client(BaseClient[Stream, Publisher]):
     add_matcher = _method(Api.add_matcher)
     drain_matcher = _method(Api.drain_matcher)
     remove_matcher = _method(Api.remove_matcher)
+    rewind_time = _method(Api.rewind_time)
     attestation = _method(Api.attestation)
     list_subscriptions = _listing(Api.list_subscriptions)
     list_consumers = _listing(Api.list_consumers)

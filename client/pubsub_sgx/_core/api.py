@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
@@ -258,6 +259,14 @@ class Api:
     def remove_matcher(self, name: str) -> Steps[None]:
         """Drain a matcher, and take it out of the cluster."""
         yield from self._exchange(Request("DELETE", _item(_MATCHERS, name), work_s=_MOVE_S))
+
+    def rewind_time(self) -> Steps[dict[str, Any]]:
+        """Set the log's time back to the present, and return it `before` and `after`.
+
+        The broker refuses unless its clock agrees with this machine's. Needs the operator role.
+        """
+        now = datetime.now(UTC).isoformat()
+        return (yield from self._call("POST", "/v1/cluster/time:rewind", {"now": now}))
 
     def list_subscriptions(self, *, with_etag: bool = False) -> Pages[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""

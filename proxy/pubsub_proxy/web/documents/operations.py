@@ -13,6 +13,7 @@ from pubsub_proxy.web.documents.shapes import (
     ID,
     STREAM_QUERY,
     TEXT,
+    TIME,
     WARNINGS,
     list_of,
     page_of,
@@ -78,7 +79,12 @@ _ADDRESS = {
     **record({"address": {**TEXT, "description": "HOST:PORT"}}),
     "additionalProperties": False,
 }
+_NOW = {
+    **record(now={**TEXT, "description": "The present time by the caller's clock, in ISO 8601"}),
+    "additionalProperties": False,
+}
 _STATUS = record(status=TEXT)
+_READINESS = record({"problems": list_of(TEXT)}, status={"enum": ["ready", "degraded"]})
 _DOCUMENT: Schema = {"type": "object"}
 _DELETED, _CREATED, _PUT, _FOUND = (204, 404), (201,), (200, 201), (200, 404)
 _SUBSCRIPTION, _POLICY = "/v1/subscriptions/{subscription_id}", "/v1/policies/{policy_id}"
@@ -169,6 +175,9 @@ OPERATIONS = (
               "Move a matcher's partitions to the others", ref("Matcher"), (*_FOUND, 409)),
     Operation(f"DELETE {_MATCHER}", "removeMatcher", "operator",
               "Drain a matcher, and remove it", statuses=(*_DELETED, 409)),
+    Operation("POST /v1/cluster/time:rewind", "rewindTime", "operator",
+              "Set the log's time back to the present, if it is ahead",
+              record(before=TIME, after=TIME), (200, 409), _NOW),
     Operation("GET /v1/log", "getLog", "operator",
               "Give the log's id and its last record's number", record(id=TEXT, last=COUNT)),
     Operation("GET /v1/log/records", "readRecords", "operator",
@@ -185,7 +194,8 @@ OPERATIONS = (
               "Say whether the proxy runs in an enclave", ref("Attestation")),
     Operation("GET /healthz", "getHealth", PUBLIC, "Answer while the proxy runs", _STATUS),
     Operation("GET /readyz", "getReadiness", PUBLIC,
-              "Succeed while the log and the matchers can be reached", _STATUS),
+              "Succeed while the log takes writes and the matchers can be reached", _READINESS,
+              query={"strict": (FLAG, "Answer 503 in place of `degraded`")}),
     Operation("GET /openapi.json", "getOpenApi", PUBLIC, "Give this document", _DOCUMENT),
     Operation("GET /asyncapi.json", "getAsyncApi", PUBLIC, "Describe the streams", _DOCUMENT),
 )
