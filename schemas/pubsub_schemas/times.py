@@ -32,14 +32,15 @@ def parse_time(text: object) -> int | None:
     match = _GRAMMAR.fullmatch(text) if isinstance(text, str) else None
     if match is None:
         return None
-    year, _, month, day, hour, minute, second, fraction, sign, *offset = match.groups("0")
+    parts = match.groups("0")
+    year, _, month, day, hour, minute, second, fraction, sign, offset_h, offset_m = parts
     try:
         days = date(int(year), int(month), int(day)).toordinal() - _EPOCH.toordinal()
     except ValueError:
         return None
     minutes = (days * 24 + int(hour)) * 60 + int(minute)
-    offset_minutes = int(offset[0]) * 60 + int(offset[1])
-    minutes += offset_minutes if sign == "-" else -offset_minutes
+    if sign in "+-":
+        minutes -= int(sign + offset_h) * 60 + int(sign + offset_m)
     return (minutes * 60 + int(second)) * SECOND_NS + int(fraction[:9].ljust(9, "0"))
 
 

@@ -124,4 +124,5 @@ def _shape(rng):
     if kind < 0.75:
         return {"center": _position(rng), "radius_m": rng.choice([0, 6e4, 2e5, 5e6, 3e7])}
     triangles = [[_position(rng) for _ in range(3)] for _ in range(rng.choice([1, 2, 20]))]
-    return {"type": "MultiPolygon", "coordinates": [[[*ring, ring[0]]] for ring in triangles]}
+    area = {"type": "MultiPolygon", "coordinates": [[[*ring, ring[0]]] for ring in triangles]}
+    return rng.choice([area, {"type": "Feature", "properties": None, "geometry": area}])

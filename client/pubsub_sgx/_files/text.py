@@ -102,7 +102,9 @@ class Text:
             encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
             for index, piece in enumerate(_decoded(stream, encoding)):
                 piece = newlines.decode(piece if index else piece.removeprefix("\ufeff"))
-                line += piece.count("\n") + piece.count("\r") - piece.count("\r\n")
+                line += piece.count("\n")
+                if "\r" in piece:
+                    line += piece.count("\r") - piece.count("\r\n")
                 yield piece
             yield newlines.decode("", final=True)
         except UnicodeError:

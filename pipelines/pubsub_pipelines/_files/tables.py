@@ -57,7 +57,7 @@ def read_rows(
 
 def _without_crlf(block: str) -> str:
     """This changes no value in a plain block, where no cell has a line break."""
-    return block.replace("\r\n", "\n")
+    return block.replace("\r\n", "\n") if "\r" in block else block
 
 
 class _BlockReader:
