@@ -118,3 +118,4 @@ class History:
     # What is wrong on its face: an answer that the contract rules out, a crash, no progress.
     incidents: list[Violation] = field(default_factory=list)
     recoveries_s: list[float] = field(default_factory=list)
+    scrapes: int = 0  # of /metrics, that were answered

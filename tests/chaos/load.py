@@ -9,6 +9,7 @@ from chaos import cast
 from chaos.editor import Editor
 from chaos.publisher import Publisher
 from chaos.reader import Reader
+from chaos.scraper import scrape
 
 _EVERYTHING = {"filter": [], "start": "earliest"}
 
@@ -38,6 +39,7 @@ class Load:
         for i in range(backlog_requests):
             await self._publishers[i % len(self._publishers)].publish(cast.LARGE_COUNT, large=True)
         writers = [e.run(edit_pause_s) for e in editors] + [p.run() for p in self._publishers]
+        writers += [scrape(stage, proxy) for proxy in stage.proxies]  # They end with the writers.
         self._writing = [self._tasks.create_task(writer) for writer in writers]
         self._reading = [self._tasks.create_task(reader.run()) for reader in self._readers]
 

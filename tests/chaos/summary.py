@@ -13,6 +13,7 @@ events      {acknowledged:,} acknowledged; {unacknowledged:,} not, of which {str
 streams     {connections:,} connections; {gaps:,} gaps over {excused:,} events
 delivered   {required:,} required, {allowed:,} only allowed; {cut:,} cut, {backlog:,} from a backlog
 withheld    {withheld:,}, of which {revoked:,} only because a policy had ended
+scrapes     {scrapes:,}
 violations  {violations:,}"""
 
 
@@ -22,6 +23,7 @@ def summarize(history, counts, violations):
     figures["faults"], figures["violations"] = len(history.faults), len(violations)
     figures["policies"] = sum(map(len, history.policies.values()))
     figures["subscriptions"] = sum(map(len, history.subscriptions.values()))
+    figures["scrapes"] = history.scrapes
     figures["stray"] = counts["stored"] - counts["acknowledged"]
     figures["kinds"] = ", ".join(f"{kind} {count}" for kind, count in faults)
     lines = _FORM.format_map(figures).splitlines()

@@ -10,9 +10,8 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from pubsub_proxy.folder import Folder
-from pubsub_proxy.log import positions
-from pubsub_proxy.log.cursors import Cursors
 from support.broker import COMMAND, WAIT_S, Broker, problem, refused_stream, wait_until
+from support.logs import record_of
 
 
 def stored(database, number):
@@ -52,11 +51,6 @@ TAMPERINGS = [alter, drop, repeat, swap]
 def opened(broker):
     with closing(sqlite3.connect(Folder(broker.dir).log)) as database, database:
         yield database
-
-
-def record_of(broker, cursor):
-    cursors = Cursors(Folder(broker.dir).log_keys().cursor_key)
-    return positions.split(cursors.decode(cursor, "cursor").position)[0]
 
 
 def refusal(broker, *command):

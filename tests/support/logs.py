@@ -8,9 +8,10 @@ import subprocess
 from contextlib import aclosing, closing
 
 from pubsub_proxy.folder import Folder
-from pubsub_proxy.log import records
+from pubsub_proxy.log import positions, records
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
+from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import snapshot
@@ -38,6 +39,11 @@ def sql(folder, statement, *values):
     mark_of(folder / "log.sqlite").unlink(missing_ok=True)
     with closing(sqlite3.connect(folder / "log.sqlite")) as database, database:
         return database.execute(statement, values).fetchall()
+
+
+def record_of(broker, cursor):
+    cursors = Cursors(Folder(broker.dir).log_keys().cursor_key)
+    return positions.split(cursors.decode(cursor, "cursor").position)[0]
 
 
 class Writer:
