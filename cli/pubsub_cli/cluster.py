@@ -1,4 +1,4 @@
-"""`pubsub-sgx cluster`: the matchers of a running broker."""
+"""`pubsub-sgx cluster`: the matchers and the time of a running broker."""
 
 import click
 
@@ -8,7 +8,7 @@ from pubsub_cli.output import print_json_lines, status
 
 @click.group()
 def cluster() -> None:
-    """See and change the matchers of a running broker.
+    """See and change the matchers of a running broker, or correct its time.
 
     Needs the operator role.
     """
@@ -56,3 +56,19 @@ def remove(connect: Connect, name: str) -> None:
     with connect() as client:
         client.remove_matcher(name)
     status(f"Removed matcher {name}.")
+
+
+@cluster.command("rewind-time")
+@with_connection
+def rewind_time(connect: Connect) -> None:
+    """Set the log's time back to now, after a clock was ahead.
+
+    Events that are dated later get the present time, and policies are judged by that. It cannot
+    be undone, so this machine's clock must agree with the proxy's.
+    """
+    with connect() as client:
+        times = client.rewind_time()
+    if times["before"] == times["after"]:
+        status(f"The log's time, {times['after']}, is not ahead. Nothing was changed.")
+    else:
+        status(f"Set the log's time back from {times['before']} to {times['after']}.")

@@ -15,7 +15,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.settings import Settings
-from pubsub_proxy.state import commands, snapshot
+from pubsub_proxy.state import commands, log_time, snapshot
 from pubsub_proxy.state.ledger import Ledger
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import BrokerError
@@ -25,7 +25,14 @@ from pubsub_schemas.requests import SubscriptionRequest
 KEYS = LogKeys.generate()
 SETTINGS = Settings(max_audit_entries=5, retention_bytes=256 * 1024)
 # What is not a function of the log alone.
-LOCAL = {"_crowding", "_swept_ns", "tail_weight", "checkpoint_number", "checkpoint_size"}
+LOCAL = {
+    "_crowding",
+    "_policy_bounds",
+    "_swept_ns",
+    "tail_weight",
+    "checkpoint_number",
+    "checkpoint_size",
+}
 
 
 def plain(value):
@@ -53,7 +60,12 @@ def any_command(rng):
         for number, digest, last_event in state.history.expired(draft.now_ns)[-1:]:
             entry(records.Trimmed, number, digest.hex(), last_event)(state, draft)
 
+    def run_ahead(_, draft):
+        draft.add(records.MatcherSet(draft.time_ns + 10**15, "", "", name, "active"))
+
     return rng.choice([
+        run_ahead,
+        partial(log_time.rewind, 0),
         partial(commands.publish, owner, events._replace(key=str(rng.random()))),
         partial(commands.put_subscriptions, owner, {name: subscription}),
         partial(commands.delete_subscription, owner, name),

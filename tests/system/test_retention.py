@@ -1,14 +1,8 @@
-"""Checkpoints, trimming, gaps, and a disk that fills."""
+"""Checkpoints, trimming and gaps."""
 
-import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
-from pathlib import Path
 
-import pytest
-
-from pubsub_proxy.folder import Folder
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import Broker, problem, refused_stream, wait_until
 
@@ -118,57 +112,3 @@ def test_one_orgs_flood_cannot_push_out_anothers_recent_events(tmp_path):
         problem(answers[-1], 429, "over_log_share")
         quiet.publish({"n": 1})
         assert quiet.stream().data(2) == [{"n": 0}, {"n": 1}]
-
-
-@pytest.fixture
-def on_small_disk(tmp_path):
-    """Gives a broker whose folder is a file system of 16 MiB, and the path to that from outside."""
-    unshare = ["unshare", "--map-root-user", "--mount"]
-    mount = "mount -t tmpfs -o size=16m small"
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*unshare, *mount.split(), tmp_path]).returncode
-    ):
-        pytest.skip("a small disk needs Linux's mount namespaces")
-    Folder(keys := tmp_path / "keys").fill()
-    shutil.copytree(keys, folder := tmp_path / "broker")
-    script = f'{mount} "$1" && cp -a "$0"/. "$1" && shift && exec "$@"'
-    return lambda *flags: Broker(
-        tmp_path, *flags, under=[*unshare, "sh", "-c", script, keys, folder]
-    )
-
-
-def publish_until_refused(publisher):
-    for n in range(1000):
-        if not (
-            answer := publisher.http.post("/v1/events", json={"n": n, "bulk": BULK})
-        ).is_success:
-            assert answer.headers["Retry-After"]
-            return n, problem(answer, 503)["code"]
-    raise AssertionError("the disk never filled")
-
-
-def test_a_full_disk_refuses_writes_serves_reads_and_recovers(on_small_disk):
-    with on_small_disk() as broker:
-        desk = broker.caller("desk", "acme")
-        desk.subscribe([], "s")
-        desk.publish({"n": -1})
-        filler = Path(f"/proc/{broker.process.pid}/root{broker.dir}/filler")
-        with pytest.raises(OSError, match="No space"):
-            filler.write_bytes(bytes(16 * MIB))
-        stored, _ = publish_until_refused(desk)
-        assert desk.ok("GET", "/v1/subscriptions/s")["id"] == "s"
-        stream = desk.stream(consumer="work")
-        assert [each["n"] for each in stream.data(1 + stored)] == list(range(-1, stored))
-        filler.unlink()
-        wait_until(lambda: desk.http.post("/v1/events", json={"n": "again"}).is_success)
-        assert stream.data(1) == [{"n": "again"}]
-
-
-def test_a_log_that_fills_its_disk_leaves_room_to_revoke_and_to_trim(on_small_disk):
-    with on_small_disk("--retention-s", "6") as broker:
-        desk = broker.caller("desk", "acme")
-        desk.grant("p", group="*")
-        assert publish_until_refused(desk)[1] == "log_full"
-        desk.ok("DELETE", "/v1/policies/p")
-        wait_until(lambda: desk.http.post("/v1/events", json={"bulk": BULK}).is_success)

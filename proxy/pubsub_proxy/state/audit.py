@@ -36,3 +36,4 @@ class AuditTrail:
 
     def redate(self, new_time: Callable[[int], int]) -> None:
         self.entries = deque(each._replace(time_ns=new_time(each.time_ns)) for each in self.entries)
+        self.encoded_bytes = sum(map(encoded_size, self.entries))

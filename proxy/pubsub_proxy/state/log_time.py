@@ -14,14 +14,16 @@ from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import Conflict, Unavailable
 from pubsub_schemas.times import SECOND_NS, format_time
 
-SKEW_MAX_NS = 60 * SECOND_NS  # Clocks that differ by no more than this count as agreeing.
+# A smaller lead comes from proxies' clocks that differ a little, and ends by itself in that time.
+_LEAD_MAX_NS = 600 * SECOND_NS
+_CALLERS_SKEW_MAX_NS = 60 * SECOND_NS
 
 FIX = "correct the clock or, if it is right, run `pubsub-sgx cluster rewind-time`"
 
 
 def lead_ns(log_time_ns: int, now_ns: int) -> int:
     """How far the log's time is ahead of the clock; 0 if they agree, or the clock is ahead."""
-    return lead if (lead := log_time_ns - now_ns) > SKEW_MAX_NS else 0
+    return lead if (lead := log_time_ns - now_ns) > _LEAD_MAX_NS else 0
 
 
 def check_grants_are_certain(org: str, state: State, draft: Draft) -> None:
@@ -40,7 +42,7 @@ def rewind(callers_now_ns: int, state: State, draft: Draft) -> tuple[int, int]:
     A rewind to a wrong time would put events under policies that had ended before them, and cannot
     be undone. So the caller's clock must agree with the proxy's.
     """
-    if abs(callers_now_ns - draft.now_ns) > SKEW_MAX_NS:
+    if abs(callers_now_ns - draft.now_ns) > _CALLERS_SKEW_MAX_NS:
         problem = f"by the proxy's clock it is {format_time(draft.now_ns)}"
         fix = "correct whichever clock is wrong first"
         raise Conflict(problem, fix, field="now", code="clocks_differ")

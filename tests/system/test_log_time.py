@@ -1,0 +1,108 @@
+"""A clock that was wrong must not decide for good who gets what."""
+
+import time
+
+import pytest
+
+from pubsub_schemas.times import SECOND_NS, parse_time
+from support.broker import Broker, problem, wait_until
+from support.clock import DAY_S, Clock
+from support.contracts import ROLES, Contracts, in_days, lasting_caller
+from support.in_process import run
+from support.logs import sql
+from support.metrics import Scrape
+
+REWIND = "/v1/cluster/time:rewind"
+
+
+@pytest.fixture
+def clock(tmp_path):
+    return Clock(tmp_path)
+
+
+def is_recent(text):
+    return abs(parse_time(text) - time.time_ns()) < 600 * SECOND_NS
+
+
+def test_a_short_jump_leaves_no_trace(tmp_path, clock):
+    with Broker(tmp_path, env=clock.env) as broker:
+        contracts = Contracts(broker)
+        desk = contracts.desk
+        with clock.shifted(60 * DAY_S):
+            desk.publish({"n": 1})
+            assert desk.ok("GET", "/readyz")["problems"] == ["clock_jumped"]
+            assert Scrape(desk).total("clock_jump_seconds") == pytest.approx(60 * DAY_S, abs=5)
+            wait_until(lambda: "the clock has jumped ahead by 60 days" in broker.output)
+        desk.publish({"n": 2})
+        broker.stop()
+        broker.start()
+        desk.publish({"n": 3})
+        assert desk.ok("GET", "/readyz") == {"status": "ready"}
+        assert contracts.replayed_to(contracts.future) == []
+        assert contracts.replayed_to(contracts.present) == [1, 2, 3]
+
+
+def test_a_jump_that_lasts_is_believed(tmp_path, clock):
+    with Broker(tmp_path, "--clock-settle-s", "1", env=clock.env) as broker:
+        contracts = Contracts(broker)
+        contracts.desk.publish({"n": 1})
+        clock.set(60 * DAY_S)
+        wait_until(lambda: contracts.desk.ok("GET", "/readyz") == {"status": "ready"})
+        contracts.desk.publish({"n": 2})
+        assert contracts.replayed_to(contracts.future) == [2]
+        assert contracts.replayed_to(contracts.present) == [1]
+
+
+def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way_back(
+    tmp_path, clock
+):
+    with Broker(tmp_path, "--checkpoint-bytes", "1", env=clock.env) as broker:
+        contracts = Contracts(broker)
+        desk, other = contracts.desk, lasting_caller(broker, "desk", "other")
+        desk.publish({"n": 1})
+        broker.stop()
+        with clock.shifted(60 * DAY_S):
+            broker.start()
+            desk.publish({"n": 2})
+            desk.grant("newcomer", group="org:newcomer")
+            desk.publish({"n": 3})
+            desk.ok("PUT", "/v1/blocks/driver")
+            desk.ok("DELETE", "/v1/blocks/driver")
+            wait_until(lambda: "and the log was last written at" in broker.output)
+            problem(desk.http.post(REWIND, json={"now": in_days(0)}), 409, "clocks_differ")
+            time.sleep(1)  # Retention has a round, and must drop nothing by this clock.
+
+        problem(desk.http.post("/v1/events", json={"n": 0}), 503, "time_in_doubt")
+        other.publish({})  # None of its policies depends on the date.
+        assert desk.ok("GET", "/readyz")["problems"] == ["time_in_doubt"]
+        assert Scrape(desk).total("log_time_ahead_seconds") == pytest.approx(60 * DAY_S, abs=60)
+        wait_until(lambda: "ahead of the clock by 59 days" in broker.output)
+
+        operator = broker.issue("me", "ops", roles=ROLES)
+        flags = "--dir", broker.dir, "--url", broker.url, "--cert", operator
+        assert "back from" in run("cluster", "rewind-time", *flags).stderr
+        assert "not ahead" in run("cluster", "rewind-time", *flags).stderr
+        desk.grant("late", group="org:future")
+        desk.publish({"n": 4})
+        broker.caller("driver", "acme").ok("GET", "/v1/whoami")
+
+        def check():
+            assert contracts.replayed_to(contracts.future) == [4]
+            assert contracts.replayed_to(contracts.present) == [1, 2, 3, 4]
+            assert contracts.replayed_to(contracts.newcomer) == [3, 4]
+            times = [event["time"] for event in contracts.present.stream().take(4)]
+            audit = [entry["time"] for entry in desk.ok("GET", "/v1/audit")["items"]]
+            assert (times, audit) == (sorted(times), sorted(audit))
+            assert all(map(is_recent, times + audit))
+            assert desk.ok("GET", "/readyz") == {"status": "ready"}
+
+        check()
+        broker.stop()
+        # Only what an earlier release could not read is marked as beyond it.
+        formats = sql(broker.dir, "SELECT hex(substr(sealed, 1, 1)) FROM records")
+        assert [each for (each,) in formats if each != "01"] == ["02"]
+        assert run("backup", tmp_path / "backup", "--dir", broker.dir).status == 0
+        (broker.dir / "log.sqlite").unlink()
+        assert run("restore", tmp_path / "backup", "--dir", broker.dir).status == 0
+        broker.start()
+        check()
