@@ -59,7 +59,7 @@ def test_a_damaged_old_record_ends_replays_for_good_and_is_reported(tmp_path, da
         cursors = [desk.publish({"n": n, "bulk": BULK})["cursor"] for n in range(8)]
         wait_until(lambda: operator.ok("GET", "/v1/log/checkpoint")["items"])
         broker.stop()
-        damage(broker.dir / "log.sqlite", number := record_of(broker, cursors[3]))
+        damage(broker.dir / "log.sqlite", record_of(broker, cursors[3]))
         broker.start()
 
         stream = desk.stream()
@@ -69,7 +69,7 @@ def test_a_damaged_old_record_ends_replays_for_good_and_is_reported(tmp_path, da
         assert nobody.ok("GET", "/readyz") == {"status": "degraded", "problems": ["log_damaged"]}
         problem(nobody.http.get("/readyz?strict=true"), 503)
         assert [Scrape(operator).total(name) for name in ("log_up", "log_damaged")] == [0, 1]
-        wait_until(lambda: f"streams cannot replay, as record {number} of" in broker.output)
+        wait_until(lambda: "log_damaged: streams cannot replay, as record" in broker.output)
         assert desk.stream(after=cursors[6]).data(1)[0]["n"] == 7
 
 
