@@ -13,10 +13,12 @@ export UV_COMPILE_BYTECODE := 1
 # Installs tools that one can do without: what needs a missing one says so, and is skipped.
 want = for tool in $(1); do test -x .tools/bin/$$tool || $(PYTHON) scripts/install_tool.py $$tool || true; done
 
-.PHONY: demo test bench chaos fuzz lint format test-cpython test-pypy install clean
+.PHONY: demo check test bench chaos fuzz lint format test-cpython test-quick test-processes test-pypy install clean
 
 demo: install
 	@$(BIN)/pubsub-sgx demo
+
+check: lint test-quick
 
 test: lint test-pypy test-cpython
 
@@ -45,9 +47,14 @@ format: install
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-test-cpython: install $(PYPY)
+test-cpython: test-quick test-processes
+
+test-quick: install
+	$(BIN)/pytest -q --numprocesses auto --dist loadfile --no-processes
+
+test-processes: install $(PYPY)
 	@$(call want,wrk gor nats-server docker-compose chromium node)
-	$(BIN)/pytest -q --numprocesses $(JOBS) --dist loadfile
+	$(BIN)/pytest -q --numprocesses $(JOBS) --dist loadfile -m processes
 
 # Only pytest is installed here, which shows that these packages need nothing else.
 test-pypy: $(PYPY_PACKAGES)

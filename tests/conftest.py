@@ -1,6 +1,8 @@
 """This file is read on PyPy too, where only the standard library and pytest are installed."""
 
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,41 @@ import pytest
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+# Every test in these folders counts as marked `processes`.
+PROCESS_FOLDERS = [
+    Path(__file__).parent / name for name in ("cluster", "console", "docker", "gramine", "system")
+]
+# Python's audit events for the ways to start a process.
+PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
+
+
+def pytest_addoption(parser):
+    meaning = "leave out the tests marked `processes`, and fail any other that starts one"
+    parser.addoption("--no-processes", action="store_true", help=meaning)
+
+
+def pytest_configure(config):
+    if config.getoption("--no-processes"):
+        config.option.markexpr = "not processes"
+
+
+def pytest_itemcollected(item):
+    if any(folder in item.path.parents for folder in PROCESS_FOLDERS):
+        item.add_marker("processes")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_the_quick_tier_quick(request):
+    def refuse_processes(event, _):
+        if event in PROCESS_EVENTS and is_on:
+            pytest.fail("this test starts a process; mark it with `pytest.mark.processes`")
+
+    # An audit hook cannot be removed, only switched off.
+    if is_on := request.config.getoption("--no-processes"):
+        sys.addaudithook(refuse_processes)
+    yield
+    is_on = False
 
 
 @pytest.fixture

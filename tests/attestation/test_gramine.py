@@ -22,7 +22,7 @@ from support.pccs import running_pccs, self_signed
 from support.taps import Tap
 from support.tools import tool
 
-pytestmark = pytest.mark.usefixtures("our_root")
+pytestmark = [pytest.mark.processes, pytest.mark.usefixtures("our_root")]
 
 QUOTING = str(ROOT / "tests/support/quoting.py")
 PROXY, MATCHER = "11" * 32, "22" * 32

@@ -14,6 +14,8 @@ from pubsub_sgx import AttestationError, CasAttestation, Client, UnavailableErro
 from support import in_process
 from support.broker import Broker
 
+pytestmark = pytest.mark.processes
+
 KEY = "4sEYzZ"
 SCONE = """#!/bin/sh
 here=$(dirname "$0")

@@ -7,6 +7,8 @@ import pytest
 from chaos.checker import check
 from chaos.run import Plan, run
 
+pytestmark = pytest.mark.processes
+
 BRIEF = Plan("single", 1, 0, matchers=1, edit_pause_s=0.4, backlog_requests=0)
 
 

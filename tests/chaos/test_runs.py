@@ -9,6 +9,8 @@ from chaos.run import Plan, run
 from chaos.summary import summarize
 from pubsub_schemas.limits import MIB
 
+pytestmark = pytest.mark.processes
+
 SHORT = {"long_faults": False, "fault_pause_s": 0.4, "edit_pause_s": 2}
 
 

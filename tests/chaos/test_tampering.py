@@ -13,6 +13,8 @@ from pubsub_proxy.folder import Folder
 from support.broker import COMMAND, WAIT_S, Broker, problem, refused_stream, wait_until
 from support.logs import record_of
 
+pytestmark = pytest.mark.processes
+
 
 def stored(database, number):
     return database.execute("SELECT sealed FROM records WHERE number = ?", [number]).fetchone()[0]

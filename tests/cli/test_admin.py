@@ -1,4 +1,8 @@
+import pytest
+
 from support.broker import problem
+
+pytestmark = pytest.mark.processes
 
 
 def test_a_block_is_put_listed_lifted_and_audited(tenant):

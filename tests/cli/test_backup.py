@@ -59,6 +59,7 @@ def test_files_that_the_settings_name_go_with_the_keys(tmp_path):
     assert (tmp_path / "far/broker/tls/own.pem").read_text() == "tls/own.pem"
 
 
+@pytest.mark.processes
 def test_a_backup_of_a_running_broker_restores_to_that_moment(broker, tmp_path):
     ann = broker.caller("ann", "acme")
     ann.subscribe([], "all")
@@ -86,6 +87,7 @@ def test_a_backup_of_a_running_broker_restores_to_that_moment(broker, tmp_path):
         refused_stream(ann, 409, "foreign_cursor", after=undone)
 
 
+@pytest.mark.processes
 def test_a_backup_during_publishing_and_trimming_has_every_event_in_its_span(tmp_path):
     with Broker(tmp_path, "--retention-bytes", "2500000") as broker:
         ann, sent, stop = broker.caller("ann", "acme"), [], threading.Event()
@@ -121,6 +123,7 @@ def test_damage_leaves_neither_a_backup_nor_a_restored_folder(tmp_path):
     assert (names(tmp_path), names(tmp_path / "new")) == (["broker", "new"], [])
 
 
+@pytest.mark.processes
 def test_sigterm_leaves_nothing_of_a_backup(tmp_path):
     os.mkfifo(pipe := written(tmp_path / "broker") / "pause")
     stall = (
@@ -202,6 +205,7 @@ def nats(tmp_path_factory):
         yield running
 
 
+@pytest.mark.processes
 def test_a_log_moves_from_sqlite_to_nats_and_back(broker, nats, tmp_path):
     ann, large = broker.caller("ann", "acme"), [{"padding": "x" * 400_000}] * 4
     ann.subscribe([], "all")
@@ -225,6 +229,7 @@ def test_a_log_moves_from_sqlite_to_nats_and_back(broker, nats, tmp_path):
     ("write", "fails_at"),
     [(Writer.fill, 4), (Writer.fill, 9), (lambda writer: writer.publish(5), 3)],
 )
+@pytest.mark.processes
 def test_an_interrupted_restore_is_no_log_until_it_is_repeated(
     nats, tmp_path, monkeypatch, write, fails_at
 ):

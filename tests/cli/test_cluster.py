@@ -1,4 +1,8 @@
+import pytest
+
 from support.in_process import run
+
+pytestmark = pytest.mark.processes
 
 
 def test_an_operator_lists_the_matchers_and_cannot_remove_the_last(shared_broker):

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from pubsub_cli.demo import demo, story
 
 
+@pytest.mark.processes
 def test_the_story_is_told_and_nothing_is_left_behind(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path), "COLUMNS": "120", "PUBSUB_SGX_PORT": "x"}
     result = subprocess.run(
@@ -27,6 +28,7 @@ def test_the_story_is_told_and_nothing_is_left_behind(tmp_path):
     assert str(tmp_path) not in subprocess.check_output(["ps", "-Awwo", "args"], text=True)
 
 
+@pytest.mark.processes
 def test_a_leak_fails_the_demo(monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setitem(story.POLICIES, "leak", {"group": "org:rival", "fields": ["price"]})

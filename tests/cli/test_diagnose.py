@@ -15,6 +15,8 @@ from support.broker import Broker, lone_matcher
 from support.in_process import run
 from support.tenant import Tenant
 
+pytestmark = pytest.mark.processes
+
 TRUCK = {"id": "truck-7", "lat": 51.2, "speed": "63", "price": 900, "cargo": {"temp": 4, "kg": 9}}
 SHOWN = ["id", "lat", "speed", "cargo.temp"]
 WAIT_S = 0.6  # What a diagnosis that finds nothing takes.

@@ -14,6 +14,8 @@ from support.broker import Broker, run_command
 from support.clock import DAY_S, YEAR_S, Clock
 from support.companies import certify, pem
 
+pytestmark = pytest.mark.processes
+
 CURRENT = certify("CN=Shop CA", ca=True, for_s=YEAR_S)
 ENDING = certify("CN=Shop CA", ca=True, for_s=9 * DAY_S)
 ENDED = certify("CN=Shop CA", ca=True, age_s=YEAR_S, for_s=-DAY_S)

@@ -9,6 +9,8 @@ from pubsub_cli import interpreters
 from support.cases import ROOT
 from support.tools import tool
 
+pytestmark = pytest.mark.processes
+
 
 def fake_pypy(path, version):
     """It runs the code after -c, as a Python that claims that version."""

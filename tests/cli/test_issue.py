@@ -10,6 +10,7 @@ def whoami(broker, credential):
     return broker.caller_with(credential).ok("GET", "/v1/whoami")
 
 
+@pytest.mark.processes
 def test_it_prints_only_the_credential(shared_broker):
     broker = shared_broker
     who = ["truck", "--org", "acme", "--group", "ops", "--dir", broker.dir]
@@ -33,6 +34,7 @@ def test_it_prints_only_the_credential(shared_broker):
     ],
     ids=["with orgs", "utf-16", "bom"],
 )
+@pytest.mark.processes
 def test_each_listed_name_gets_a_credential_of_its_own(shared_broker, saved, flags, read):
     flags = *flags, "--group", "ops", "--role", "publish", "--dir", shared_broker.dir
     result = run("issue", "--names", "-", *flags, stdin=saved)

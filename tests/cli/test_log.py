@@ -173,6 +173,7 @@ def test_a_copy_ends_though_every_plan_is_out_of_date(tmp_path):
     written(tmp_path, write)
 
 
+@pytest.mark.processes
 def test_only_operators_read_the_log_and_only_as_ciphertext_in_pages(tmp_path, monkeypatch):
     with Broker(tmp_path, "--checkpoint-bytes", "2000000") as broker:
         ann, operator = broker.caller("ann", "acme"), broker.caller("o", "ops", roles=["operator"])
@@ -203,6 +204,7 @@ def test_only_operators_read_the_log_and_only_as_ciphertext_in_pages(tmp_path, m
         assert summary(*command)["Checkpoint"] == "after record 1"
 
 
+@pytest.mark.processes
 def test_rotation_keeps_streams_and_cursors_and_frees_the_old_key(broker):
     ann, place = broker.caller("ann", "acme"), ("--dir", broker.dir, "--url", broker.url)
     ann.subscribe([], "all")
@@ -238,6 +240,7 @@ def test_a_key_stays_until_the_log_shows_that_the_next_is_in_use(tmp_path):
     assert "may still use" in run("log", "drop-key", 1, "--dir", tmp_path).error
 
 
+@pytest.mark.processes
 def test_a_running_proxy_keeps_its_keys_if_the_file_goes_wrong(broker):
     file, keys = Folder(broker.dir).log_key, Folder(broker.dir).log_keys()
     for content, complaint in [
@@ -269,6 +272,7 @@ def test_a_malformed_key_file_is_refused(change):
         LogKeys.from_json(json.dumps(json.loads(LogKeys.generate().to_json()) | change))
 
 
+@pytest.mark.processes
 def test_proxies_on_copies_of_a_folder_rotate_in_two_steps(tmp_path):
     first = Folder(tmp_path / "a/broker")
     first.fill()

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.processes
+
 POLICY = {"group": "*", "filter": [{"key": "n", "op": "eq", "val": 2**70}], "fields": ["größe"]}
 
 

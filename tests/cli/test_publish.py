@@ -15,6 +15,8 @@ from support.cases import shared_file
 from support.files import parquet, workbook
 from support.in_process import run
 
+pytestmark = pytest.mark.processes
+
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
 

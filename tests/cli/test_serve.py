@@ -9,6 +9,7 @@ from support.broker import COMMAND, Broker
 from support.in_process import run
 
 
+@pytest.mark.processes
 def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):
     command = [*COMMAND, "issue", "a", "--org", "b", "--token", "--dir", tmp_path / "broker"]
     racers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
@@ -28,11 +29,13 @@ def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):
         (["log", "verify"], "there are no keys here"),
     ],
 )
+@pytest.mark.processes
 def test_a_mistake_gets_one_line(tmp_path, arguments, words):
     (tmp_path / "config.toml").write_text("port = 0")
     assert words in run(*arguments, "--dir", tmp_path).error
 
 
+@pytest.mark.processes
 def test_a_folder_or_port_in_use_and_lost_keys_are_named(shared_broker, tmp_path):
     assert "another broker has" in run("serve", "--dir", shared_broker.dir, "--port", 0).error
     assert "choose another" in run("serve", "--dir", tmp_path, "--port", shared_broker.port).error
@@ -41,6 +44,7 @@ def test_a_folder_or_port_in_use_and_lost_keys_are_named(shared_broker, tmp_path
     assert "keys are gone" in run("serve", "--dir", tmp_path, "--port", 0).error
 
 
+@pytest.mark.processes
 def test_without_pypy_matchers_run_on_cpython_and_it_says_so(tmp_path, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(tmp_path))

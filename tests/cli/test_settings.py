@@ -112,6 +112,7 @@ def test_a_fault_is_named_with_its_cause(load, line, fix):
         load(f"anonymous = true\n{line}\n")
 
 
+@pytest.mark.processes
 def test_every_setting_is_in_the_manual():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [name for name in FIELDS if f"| `{name}` |" not in manual] == []

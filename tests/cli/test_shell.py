@@ -45,10 +45,12 @@ def completions(typed, folder):
         ("pubsub-sgx subscribe --cert ", ["compopt -o default"]),  # File names.
     ],
 )
+@pytest.mark.processes
 def test_bash_completes(tmp_path, typed, offered):
     assert completions(typed, tmp_path) == offered
 
 
+@pytest.mark.processes
 def test_help_cuts_no_summary_short():
     groups = [(name, cli.get_command(None, name)) for name in cli.list_commands(None)]
     for words in [[], *([name] for name, each in groups if isinstance(each, click.Group))]:
@@ -56,6 +58,7 @@ def test_help_cuts_no_summary_short():
             assert "..." not in run(*words, "--help").stdout.partition("Commands:")[2]
 
 
+@pytest.mark.processes
 def test_a_client_command_loads_nothing_that_only_others_need():
     command = [sys.executable, "-X", "importtime", "-m", "pubsub_cli", "publish", "--help"]
     loaded = set(subprocess.run(command, capture_output=True, text=True).stderr.split())

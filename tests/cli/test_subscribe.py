@@ -7,6 +7,8 @@ import pytest
 
 from support.broker import COMMAND, WAIT_S
 
+pytestmark = pytest.mark.processes
+
 TRUCKS = [
     {"id": "truck-bcd", "lat": 49},
     {"id": "truck-bcd", "lat": 51},

@@ -14,6 +14,8 @@ from support.broker import COMMAND, WAIT_S, first_line
 from support.cases import rule
 from support.tenant import ROLES
 
+pytestmark = pytest.mark.processes
+
 LIFE_S = 1.5
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from support.cases import rule
 
+pytestmark = pytest.mark.processes
+
 ODD = json.dumps([rule("units[0].temp", "exists", False)])
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from support.broker import WAIT_S, first_line, is_gone, wait_until
 
+pytestmark = pytest.mark.processes
+
 IDLE_WORKER = """
 import os, time
 from pubsub_cli.workers import run_workers

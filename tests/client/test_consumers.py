@@ -6,6 +6,8 @@ import pytest
 from pubsub_sgx import RefusedError
 from support.broker import wait_until
 
+pytestmark = pytest.mark.processes
+
 
 def take(stream, count):
     return [event.data["n"] for event in islice(stream, count)]

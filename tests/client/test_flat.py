@@ -35,6 +35,7 @@ def test_real_events_come_out_flat():
         assert nesting([value or None for value in flatten(line["event"]).values()]) == 1
 
 
+@pytest.mark.processes
 def test_the_option(connect, tenant):
     client, colliding = connect(), {"a": {"b": 1}, "a_b": 2}
     client.publish({"a": {"b": 1}}, flatten=True)

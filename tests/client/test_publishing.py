@@ -4,6 +4,8 @@ import pytest
 
 from pubsub_sgx import InputError, Receipt, RefusedError
 
+pytestmark = pytest.mark.processes
+
 OVERSIZED = {"pad": "x" * 600_000}
 
 

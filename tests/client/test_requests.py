@@ -12,6 +12,8 @@ import pytest
 from pubsub_proxy.identity import authority
 from pubsub_sgx import Client, InputError, RefusedError, UnavailableError
 
+pytestmark = pytest.mark.processes
+
 NORTH = [{"key": "lat", "op": "gt", "val": 50}]
 
 

@@ -19,6 +19,7 @@ def refused(call, *args, **options):
     return refusal.value.code
 
 
+@pytest.mark.processes
 def test_a_policy_that_was_read_with_its_etag_is_put_back_safely(connect):
     client = connect()
     made = client.put_policy("p", {"group": "a"}, if_none_match="*")
@@ -36,6 +37,7 @@ def test_a_policy_that_was_read_with_its_etag_is_put_back_safely(connect):
     client.delete_policy("p", if_match=edited["etag"])
 
 
+@pytest.mark.processes
 def test_a_subscription_is_too(connect):
     client = connect()
     client.put_subscription("s", if_none_match="*")
@@ -50,6 +52,7 @@ def test_a_subscription_is_too(connect):
     client.delete_subscription("s", if_match=edited["etag"])
 
 
+@pytest.mark.processes
 def test_a_write_whose_answer_was_lost_does_not_fail_its_own_precondition(connect, relay):
     client = connect(url=relay.url)
 
@@ -108,6 +111,7 @@ def test_what_is_no_etag_is_not_sent(etag):
         script.run(script.api.delete_policy("p", if_match=etag))
 
 
+@pytest.mark.processes
 def test_the_warnings_of_a_batch_are_logged(connect, caplog):
     assert len(connect().create_subscriptions([[], ODD])) == 2
     assert "subscriptions[1].filter[0].key: a bracket" in caplog.text

@@ -7,6 +7,8 @@ import pytest
 
 from pubsub_sgx import AsyncClient, RefusedError
 
+pytestmark = pytest.mark.processes
+
 
 def numbered(*bounds):
     return [{"n": n} for n in range(*bounds)]

@@ -55,6 +55,7 @@ def test_workload_writes_both_files(tmp_path):
     assert written == workloads.generate("fleet", 9, 4, 3)
 
 
+@pytest.mark.processes
 def test_engine_takes_any_filters_in_files_as_people_save_them(folder):
     figures = json.loads(bench("engine", folder, "--json").stdout)
     assert (figures["subscriptions"], figures["events"], figures["matches"]) == (3, 3, 6)
@@ -62,10 +63,12 @@ def test_engine_takes_any_filters_in_files_as_people_save_them(folder):
     assert figures["events_per_s"] > 0
 
 
+@pytest.mark.processes
 def test_engine_names_the_interpreter_that_ran(folder):
     assert "CPython" in bench("engine", folder, "--pypy", sys.executable).stdout
 
 
+@pytest.mark.processes
 def test_engine_fails_when_the_matcher_is_wrong(folder, monkeypatch):
     monkeypatch.setattr(measure, "_START", FAULT + measure._START)
     ran = bench("engine", folder, "--json", "--pypy", sys.executable)
@@ -97,6 +100,7 @@ def test_a_fault_in_a_file_is_placed(folder, stem, text, complaint):
     assert f"{path}: {complaint}" in ran.stderr
 
 
+@pytest.mark.processes
 def test_all_goes_on_after_a_failure_and_then_fails(monkeypatch):
     def wrong(runtime, quick):
         raise WrongAnswer("it missed one")

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 from click.testing import CliRunner
 
 from pubsub_cli.main import cli
@@ -17,6 +18,7 @@ def test_records_are_timed_by_the_rate_and_measured_in_bytes():
     assert last.endswith('Content-Length: 8\r\n\r\n{"é":1}\n🐵🙈🙉\n'.encode())
 
 
+@pytest.mark.processes
 def test_what_goreplay_replays_reaches_a_subscriber(broker, tmp_path):
     recording = str(tmp_path / "fleet.gor")
     flags = ["--subscriptions", "10", "--events", "200", "--batch", "7", "--rate", "2000"]

@@ -18,6 +18,7 @@ RUNTIME = Runtime(sys.executable, os.environ)
 BRIEF = Effort(cold_sweep_s=9, warm_sweep_s=9, warm_rounds=0, rounds=3, pass_s=0.005, scan_s=9)
 
 
+@pytest.mark.processes
 def test_answers_are_checked_after_changes():
     still = Case.of_own_events(dataset.generate("fleet", 50, 40))
     spares = dataset.generate("fleet", 50, 0, seed=2).filters
@@ -42,6 +43,7 @@ def test_a_difference_is_named(given, fault):
         check(12, given, [Delivery(0, ["4"], {"a": 1})])
 
 
+@pytest.mark.processes
 def test_a_matcher_that_dies_is_reported():
     case = Case.of_own_events(dataset.generate("fleet", 5, 5))
     with pytest.raises(BenchError, match="stopped with status 1"):
@@ -49,6 +51,7 @@ def test_a_matcher_that_dies_is_reported():
 
 
 @pytest.mark.parametrize("name", experiments.EXPERIMENTS)
+@pytest.mark.processes
 def test_each_experiment_gives_a_table_and_a_plot_of_its_columns(name, monkeypatch):
     monkeypatch.setattr(experiments, "QUICK", BRIEF._replace(scan_s=0.01))
     monkeypatch.setattr(experiments, "_scaled", lambda size, quick: size // 2000)

@@ -53,6 +53,7 @@ def test_a_filter_that_would_change_its_meaning_is_not_translated(translate, con
         translate(constraints)
 
 
+@pytest.mark.processes
 def test_peers_without_their_toolchains_are_skipped_with_the_reason(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(toolchains, "cache_folder", lambda: tmp_path)
@@ -71,6 +72,7 @@ def test_peers_without_their_toolchains_are_skipped_with_the_reason(monkeypatch,
         pytest.param(QUAMINA, "tracking", marks=needs("go"), id="Quamina"),
     ],
 )
+@pytest.mark.processes
 def test_a_peer_finds_the_matches_that_we_do(peer, workload):
     outcome = contest("t", dataset.generate(workload, 40, 60), RUNTIME, BRIEF, (peer,))
     assert "the same matches on each of 60 events" in outcome.notes[0]
@@ -78,6 +80,7 @@ def test_a_peer_finds_the_matches_that_we_do(peer, workload):
 
 
 @needs("go")
+@pytest.mark.processes
 def test_a_peer_that_counts_otherwise_fails_the_run():
     careless = QUAMINA._replace(translate=lambda constraints: {"type": ["position"]})
     with pytest.raises(WrongAnswer, match="and Quamina 40"):

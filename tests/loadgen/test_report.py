@@ -31,6 +31,7 @@ def test_a_table_is_markdown_with_numbers_to_the_right():
 
 
 @pytest.mark.parametrize("xs", [(10, 1000), ("few", "many")], ids=["lines", "bars"])
+@pytest.mark.processes
 def test_a_record_keeps_results_plots_and_failures(xs, tmp_path):
     pytest.importorskip("matplotlib", reason="the extra `bench` is not installed")
 

@@ -11,6 +11,8 @@ from pubsub_loadgen.workloads import generate
 from support.broker import WAIT_S, Broker
 from support.tools import tool
 
+pytestmark = pytest.mark.processes
+
 EVENTS = generate("fleet", subscriptions=10, events=6)[1]
 CONNECTIONS = 2
 

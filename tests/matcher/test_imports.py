@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.cases import ROOT
+
+pytestmark = pytest.mark.processes
 
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, sys

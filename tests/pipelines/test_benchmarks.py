@@ -10,6 +10,7 @@ from support.pipelines import EXAMPLES, plan_of
 
 
 @pytest.mark.parametrize("name", ["columns", "broker", "audit", "growth"])
+@pytest.mark.processes
 def test_a_quick_run(name):
     result = EXPERIMENTS[f"pipeline_{name}"](True)
     assert result["targets"]

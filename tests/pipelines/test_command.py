@@ -28,6 +28,7 @@ def test_check(tmp_path):
     assert done.stderr.startswith("Error: step 1 (reduce).window: this is not a duration; ")
 
 
+@pytest.mark.processes
 def test_run_and_verify_on_a_file(tmp_path):
     data, aside, audit, results = (tmp_path / name for name in ("in.csv", "aside", "audit", "out"))
     data.write_text("time;value;note\n0;1,5;a\n1000;2;b\n1001;3;c\n5;4;d\n;5;e\n")
@@ -50,6 +51,7 @@ def test_run_and_verify_on_a_file(tmp_path):
     assert (altered.status, "altered result" in altered.stderr) == (1, True)
 
 
+@pytest.mark.processes
 def test_verify_fails_on_a_missed_deadline(tmp_path):
     definition, data, audit = (tmp_path / name for name in ("p.toml", "in.ndjson", "audit"))
     slow = "for _ = 1, 500000 do end return true"
@@ -78,6 +80,7 @@ def test_verify_passes_neither_another_shard_nor_a_deadline_that_it_cannot_check
         assert (done.status, problem in done.stderr) == (1, True)
 
 
+@pytest.mark.processes
 def test_a_faulty_input_is_named_by_line(tmp_path):
     (tmp_path / "in.ndjson").write_text('{"time": 1}\n{"time": NaN}\n')
     done = run_command("pipeline", "run", SUM, "--input", tmp_path / "in.ndjson")
@@ -85,12 +88,14 @@ def test_a_faulty_input_is_named_by_line(tmp_path):
     assert "in.ndjson, line 2, column 10: JSON has no NaN" in done.stderr
 
 
+@pytest.mark.processes
 def test_it_does_not_write_over_its_input(tmp_path):
     (data := tmp_path / "in.ndjson").write_text("{}")
     done = run_command("pipeline", "run", SUM, "--input", data, "--set-aside", data)
     assert (done.returncode, data.read_text()) == (1, "{}")
 
 
+@pytest.mark.processes
 def test_two_workers_cannot_share_a_folder(tmp_path):
     holder = (
         "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'a'), fcntl.LOCK_EX); input('\\n')"

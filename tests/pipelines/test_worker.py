@@ -22,6 +22,8 @@ from support.cases import rule
 from support.pipelines import command_here, plan_of, run
 from support.taps import Tap
 
+pytestmark = pytest.mark.processes
+
 NUMBERS = itertools.count()
 
 

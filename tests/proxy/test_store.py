@@ -15,6 +15,8 @@ from pubsub_schemas.limits import KIB, MIB
 from support.nats import Nats
 from support.stores import asynchronous, running
 
+pytestmark = pytest.mark.processes
+
 ALL = 100 * MIB
 
 

@@ -50,6 +50,7 @@ def start(container, cas):
     container.start(service["command"], service["environment"], service["pwd"])
 
 
+@pytest.mark.processes
 def test_it_serves_with_the_sessions_keys_and_settings_and_again_after_a_restart(owner, machine):
     owner.folder.config.write_text(SETTINGS)
     cas = Cas(owner.render())
@@ -91,6 +92,7 @@ def test_it_serves_with_the_sessions_keys_and_settings_and_again_after_a_restart
     assert partner.stream(after=event["cursor"]).data(1) == [{"id": "truck-7", "lat": 52}]
 
 
+@pytest.mark.processes
 def test_a_worker_runs_from_its_own_session_and_goes_on_after_a_restart(owner, machine, broker):
     (definition := owner.path / "sums.toml").write_text(SUMS)
     flags = f"--url={broker.url}", f"--ca={broker.ca}", f"--cert={broker.issue('sums', 'acme')}"
@@ -120,6 +122,7 @@ def test_a_worker_runs_from_its_own_session_and_goes_on_after_a_restart(owner, m
     assert verified.returncode == 0, verified.stderr
 
 
+@pytest.mark.processes
 def test_an_owners_require_enclave_stops_every_role_here(owner, machine):
     owner.folder.config.write_text("require_enclave = true")
     cas = Cas(owner.render("--matchers=1"))

@@ -14,6 +14,7 @@ def bench(*flags):
     return CliRunner().invoke(cli, ["bench", "broker", *SMALL, *flags])
 
 
+@pytest.mark.processes
 def test_a_fixed_rate_is_reported_as_json():
     done = bench("--rate", "500", "--batch", "10", "--matchers", "2", "--json")
     assert done.exit_code == 0, done.output
@@ -26,6 +27,7 @@ def test_a_fixed_rate_is_reported_as_json():
     assert min(memory.values()) > 1
 
 
+@pytest.mark.processes
 def test_flat_out_is_reported_as_tables():
     done = bench("--workload", "wide", "--batch", "50", "--pypy", sys.executable)
     assert done.exit_code == 0, done.output
@@ -33,6 +35,7 @@ def test_flat_out_is_reported_as_tables():
         assert text in done.stdout
 
 
+@pytest.mark.processes
 def test_a_broker_that_withholds_matches_gives_no_figures(monkeypatch):
     narrower = {"group": "*", "filter": [{"key": "seq", "op": "ge", "val": 100}]}
     monkeypatch.setattr(whole_path, "_POLICY", narrower)
@@ -41,6 +44,7 @@ def test_a_broker_that_withholds_matches_gives_no_figures(monkeypatch):
     assert "but a plain scan gives" in done.stderr
 
 
+@pytest.mark.processes
 def test_a_broker_that_cannot_start_says_why():
     done = bench("--pypy", "no-such-python")
     assert done.exit_code == 1

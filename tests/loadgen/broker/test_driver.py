@@ -7,6 +7,8 @@ from pubsub_loadgen.broker.driver import Load, Route, drive
 from pubsub_loadgen.broker.errors import WrongDelivery, run
 from pubsub_loadgen.broker.usage import Meter
 
+pytestmark = pytest.mark.processes
+
 
 class Pipe:
     """Acknowledges at once, and delivers one request's events a millisecond."""

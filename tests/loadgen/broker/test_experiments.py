@@ -10,6 +10,7 @@ from support.tools import tool
 
 
 @pytest.mark.parametrize("name", experiments.EXPERIMENTS)
+@pytest.mark.processes
 def test_an_experiment_gives_a_table_of_measurements(name, monkeypatch):
     if name in ("batches", "proxies"):
         tool("nats-server")
@@ -27,6 +28,7 @@ def test_an_experiment_gives_a_table_of_measurements(name, monkeypatch):
         assert {plot["x"], *plot["y"]} <= set(report["columns"])
 
 
+@pytest.mark.processes
 def test_a_storm_in_which_events_are_withheld_gives_no_figures(monkeypatch):
     narrower = {"group": "org:shipper", "filter": [{"key": "seq", "op": "ne", "val": 1000}]}
     monkeypatch.setattr(reconnect_storm, "_POLICY", narrower)
