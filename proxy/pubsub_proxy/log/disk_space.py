@@ -2,7 +2,7 @@
 
 The reserve is a folder of filler files, which are deleted one by one when the disk is full. Asking
 for the free space is not enough: another program may take it at any moment, a quota does not show
-in it, and Gramine reports a constant.
+in it, and Gramine reports a constant (see `gramine_files`).
 """
 
 from __future__ import annotations

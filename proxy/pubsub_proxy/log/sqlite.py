@@ -1,14 +1,17 @@
 """The store for one machine: a SQLite file that one process owns.
 
 Beside `log.sqlite` are SQLite's own `log.sqlite-wal`, the `HighWaterMark` in `log.sqlite-mark`, and
-the reserve of `DiskSpace` in `log.sqlite-reserve/`.
+the reserve of `DiskSpace` in `log.sqlite-reserve/`. Under Gramine, `GramineFiles` briefly makes
+`log.sqlite-scratch`.
 """
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -17,6 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pubsub_proxy.log.disk_space import DiskSpace
+from pubsub_proxy.log.gramine_files import HOW_TO_RECOVER, GramineFiles, size_of
 from pubsub_proxy.log.high_water_mark import HighWaterMark
 from pubsub_proxy.log.store import Gone, LostRace, Room, StoreFailed
 from pubsub_schemas.limits import KIB, MIB
@@ -25,13 +29,16 @@ FORMAT = 1
 
 T = TypeVar("T")
 
+_PAGE_BYTES = 4 * KIB  # SQLite's default.
+_WAL_FRAME_BYTES = _PAGE_BYTES + 24
+_WAL_PAGES = 250  # A commit waits for a checkpoint; the default's are 4 x as long.
 _PRAGMAS = (
     # Before WAL, which then needs no shared memory. The lock also keeps a second broker out.
     "locking_mode = EXCLUSIVE",
     "journal_mode = WAL",
     "synchronous = FULL",  # In WAL mode, anything less does not sync at each commit.
     "fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
-    "wal_autocheckpoint = 250",  # A commit waits for a checkpoint; the default's are 4 x as long.
+    f"wal_autocheckpoint = {_WAL_PAGES}",
     "secure_delete = OFF",  # Some builds overwrite what is deleted, which doubles all writing.
 )
 _CREATE = f"""
@@ -48,7 +55,8 @@ _APPEND = f"""
     INSERT INTO records SELECT :number, :sealed WHERE coalesce(({_LAST}), :before) = :number - 1
 """
 _READ = "SELECT number, CAST(sealed AS BLOB) FROM records WHERE number >= ? ORDER BY number"
-_SIZES = "SELECT number, length(sealed) FROM records WHERE number <= ? ORDER BY number LIMIT 5000"
+_SIZES = "SELECT number, length(sealed) FROM records WHERE number <= ? ORDER BY number LIMIT ?"
+_TRIM = "DELETE FROM records WHERE number <= ?"
 # Part 0 is written last, so a checkpoint that has it is whole.
 _CHECKPOINT = "SELECT max(number) FROM checkpoints WHERE part = 0"
 _PARTS = f"""
@@ -57,8 +65,14 @@ _PARTS = f"""
 _STALE_PARTS = f"DELETE FROM checkpoints WHERE number IS NOT ({_CHECKPOINT})"
 
 _TRIM_STEP_BYTES = 4 * MIB  # Commits pass between the steps.
+_TRIM_STEP_ROWS = 5000
+_TRIM_STEP_ROWS_WHEN_FULL = 100  # A delete may put a page in the WAL for each row.
+_TREE_PAGES = 16  # At most what a write changes in B-trees and lists of free pages.
 _REVOCATIONS_BYTES = 2 * MIB  # The part of the reserve that is for some thousands of them.
 _ROOM_CHECK_BYTES = 256 * KIB
+
+
+logger = logging.getLogger(__name__)
 
 
 class InUse(StoreFailed):
@@ -68,11 +82,16 @@ class InUse(StoreFailed):
 class SqliteStore:
     shared = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, under_gramine: bool = False) -> None:
         self._wal = path.with_name(f"{path.name}-wal")
+        self._space = DiskSpace(path.with_name(f"{path.name}-reserve"))
+        self._gramine: GramineFiles | None = None
+        if under_gramine:
+            self._gramine = GramineFiles([path, self._wal], path.with_name(f"{path.name}-scratch"))
+            if not self._make_room(self._gramine, size_of(path) + size_of(self._wal)):
+                raise _disk_full()
         self._mark = HighWaterMark(mark_of(path))
         self._database = _open(path, self._mark)
-        self._space = DiskSpace(path.with_name(f"{path.name}-reserve"))
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="log")
         self._before_first = 0
         self._unchecked_bytes = 0
@@ -86,9 +105,15 @@ class SqliteStore:
 
     async def maintain(self, checkpoint_bytes: int) -> None:
         def step() -> bool:
+            if self._gramine and self._gramine.has_failed():
+                raise StoreFailed("a write to the log has failed", HOW_TO_RECOVER)
+            if self._gramine and self._gramine.poll_finds_disk_full():
+                self._space.found_full()
             # What the WAL holds has yet to be copied into the database, which may have to grow.
-            wal_bytes = self._wal.stat().st_size if self._wal.exists() else 0
-            if self._space.resize_step(_REVOCATIONS_BYTES + checkpoint_bytes + wal_bytes):
+            reserve_bytes = _REVOCATIONS_BYTES + checkpoint_bytes + size_of(self._wal)
+            if self._space.resize_step(reserve_bytes):
+                if self._gramine:
+                    self._gramine.forget()
                 return True
             self._check_room()
             self._mark.flush()
@@ -108,7 +133,7 @@ class SqliteStore:
     async def append(self, number: int, blob: bytes) -> None:
         def insert() -> int:
             row = {"number": number, "sealed": blob, "before": self._before_first}
-            if inserted := self._write(_APPEND, row, room_needed):
+            if inserted := self._write(_APPEND, row, len(blob), room_needed):
                 self._mark.write(number)
             self._unchecked_bytes += len(blob)
             if self._unchecked_bytes > _ROOM_CHECK_BYTES:
@@ -144,12 +169,15 @@ class SqliteStore:
 
     async def trim(self, through: int) -> None:
         def step() -> bool:
-            last = size = 0
-            with closing(self._database.execute(_SIZES, [through])) as rows:
+            last = size = rewritten = 0
+            count = _TRIM_STEP_ROWS if self.room is Room.AMPLE else _TRIM_STEP_ROWS_WHEN_FULL
+            with closing(self._database.execute(_SIZES, [through, count])) as rows:
                 for last, more in rows:  # noqa: B007
+                    # Only B-tree pages are written, which are at least half full.
+                    rewritten += min(2 * more, _PAGE_BYTES)
                     if (size := size + more) >= _TRIM_STEP_BYTES:
                         break
-            return bool(last) and self._write("DELETE FROM records WHERE number <= ?", [last]) > 0
+            return bool(last) and self._write(_TRIM, [last], rewritten) > 0
 
         while await self._run(step):
             pass
@@ -158,35 +186,69 @@ class SqliteStore:
         if number <= await self._run(lambda: self._value(_CHECKPOINT)):
             return
         insert = partial(self._write, "INSERT INTO checkpoints VALUES (?, ?, ?)")
-        await self._run(partial(self._write, _STALE_PARTS))
+        drop_stale = partial(self._write, _STALE_PARTS, (), len(parts) * _PAGE_BYTES)
+        await self._run(drop_stale)
         for i in reversed(range(len(parts))):
-            await self._run(partial(insert, [number, i, parts[i]]))
-        await self._run(partial(self._write, _STALE_PARTS))
+            await self._run(partial(insert, [number, i, parts[i]], len(parts[i])))
+        await self._run(drop_stale)
 
     async def load_checkpoint(self) -> list[bytes]:
         return await self._run(lambda: [part for (part,) in self._database.execute(_PARTS)])
 
     async def aclose(self) -> None:
-        await self._run(self._database.close)
+        await self._run(self._close)
         self._thread.shutdown()
         self._mark.flush()
+
+    def _close(self) -> None:
+        # Closing copies the WAL into the database, which may have to grow for it.
+        if (gramine := self._gramine) and (
+            gramine.has_failed() or not self._make_room(gramine, self._size_after(0))
+        ):
+            logger.error("to close the log now could destroy it; %s", HOW_TO_RECOVER)
+            threading.Event().wait()  # Any exit would close it.
+        self._database.close()
+
+    def _make_room(self, gramine: GramineFiles, total_bytes: int) -> bool:
+        """Gives up as much of the reserve as it takes for the files to reach that size."""
+        gramine.forget()
+        while not gramine.can_grow_to(total_bytes):
+            self._space.found_full()
+            if not self._space.release():
+                return False
+        return True
 
     def _check_room(self) -> None:
         reusable = self._value("PRAGMA freelist_count") * self._value("PRAGMA page_size")
         self.room, self._unchecked_bytes = self._space.room(reusable), 0
 
-    def _write(self, statement: str, values: Any = (), room_needed: Room = Room.RESERVE) -> int:
-        """Gives the number of rows changed. On a full disk it draws on the reserve, if it may."""
+    def _write(
+        self, statement: str, values: Any, size: int, room_needed: Room = Room.RESERVE
+    ) -> int:
+        """Gives the number of rows changed. On a full disk it draws on the reserve, if it may.
+
+        `size` is about how many bytes the statement writes.
+        """
         while True:
             try:
-                return self._database.execute(statement, values).rowcount
+                if self._gramine is None or self._gramine.can_grow_to(self._size_after(size)):
+                    return self._database.execute(statement, values).rowcount
             except sqlite3.Error as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
                     raise
             self._space.found_full()
             self._check_room()
             if self.room < room_needed or not self._space.release():
-                raise StoreFailed("the log's disk is full", "free some space", code="log_full")
+                raise _disk_full()
+
+    def _size_after(self, size: int) -> int:
+        """At most what the database and the WAL take after such a write, and a checkpoint."""
+        pages = size // (_PAGE_BYTES - 4) + _TREE_PAGES  # Each links to the next in 4 bytes.
+        new_pages = max(0, pages - self._value("PRAGMA freelist_count"))
+        database = (self._value("PRAGMA page_count") + new_pages) * _PAGE_BYTES
+        # The WAL is reused from its start after each checkpoint.
+        wal, frames = size_of(self._wal), pages * _WAL_FRAME_BYTES
+        return database + max(wal, min(wal, _WAL_PAGES * _WAL_FRAME_BYTES) + frames)
 
     def _value(self, query: str) -> int:
         return int(self._database.execute(query).fetchone()[0] or 0)
@@ -200,6 +262,10 @@ class SqliteStore:
 
 def mark_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-mark")
+
+
+def _disk_full() -> StoreFailed:
+    return StoreFailed("the log's disk is full", "free some space", code="log_full")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pubsub_proxy.log.high_water_mark import HighWaterMark
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import Store
+from pubsub_schemas.enclaves import under_gramine
 
 
 async def open_store(
@@ -15,7 +16,7 @@ async def open_store(
 ) -> Store:
     """A SQLite log always has a `HighWaterMark`. A shared one may, in the same folder."""
     if settings.log is None:
-        return SqliteStore(sqlite_path)
+        return SqliteStore(sqlite_path, under_gramine=under_gramine())
     # Only now, so that a broker on SQLite does not load nats-py.
     from pubsub_proxy.log import jetstream
 
