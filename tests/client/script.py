@@ -28,8 +28,9 @@ class Script:
     def steps(self, kind):
         return [step for step in self._steps if isinstance(step, kind)]
 
-    def open(self, after=None, reconnect_for_s=math.inf, **source):
-        feed = Feed(self.api, Source(after=after, **source), reconnect_for_s, silence_s=25)
+    def open(self, after=None, reconnect_for_s=math.inf, renews_token=False, **source):
+        source = Source(after=after, **source)
+        feed = Feed(self.api, source, reconnect_for_s, silence_s=25, renews_token=renews_token)
         self.run(feed.open())
         return feed
 

@@ -6,10 +6,12 @@ import pytest
 
 from client.script import CONNECTED, LOST, SILENCE, UNSENT, Script, accepted, events, frame, problem
 from pubsub_sgx import GapError, InputError, RefusedError, UnavailableError
+from pubsub_sgx._core.renewal import TOKEN_LATE
 from pubsub_sgx._core.steps import (
     Answer,
     Closed,
     Connect,
+    Failure,
     Receive,
     Request,
 )
@@ -165,6 +167,24 @@ def test_a_final_error_stays(ending, status):
         with pytest.raises(RefusedError) as refused:
             script.read(feed)
         assert refused.value.status == status
+
+
+@pytest.mark.parametrize(
+    ("ending", "resumes_itself"),
+    [
+        ([Closed(4401, "")], True),
+        ([LOST], True),
+        ([Closed(4401, ""), Failure("no new token yet", code=TOKEN_LATE)], True),
+        ([Closed(4401, ""), LOST], False),
+        ([Closed(1012, "")], False),
+    ],
+)
+def test_a_consumer_keeps_its_cursor_over_an_expiry_but_not_over_an_outage(ending, resumes_itself):
+    again = CONNECTED, frame("ready", "a"), events("b")
+    script = Script(CONNECTED, frame("ready", "r"), events("a"), *ending, *again)
+    feed = script.open(consumer="c", renews_token=True)
+    assert [script.read(feed), script.read(feed)] == [["a"], ["b"]]
+    assert ("after=a" in script.steps(Connect)[-1].target) == resumes_itself
 
 
 def test_unknown_frames_are_ignored_with_their_cursors():

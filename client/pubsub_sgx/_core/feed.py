@@ -9,6 +9,7 @@ from pubsub_sgx._core import frames
 from pubsub_sgx._core.acks import Acks
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.frames import Frame
+from pubsub_sgx._core.renewal import TOKEN_LATE
 from pubsub_sgx._core.retry import Backoff, logger
 from pubsub_sgx._core.steps import (
     Answer,
@@ -98,7 +99,9 @@ class Feed:
         self._finished = False
         self._connected = False
         self._active = False  # This connection has had its `ready`.
-        self._continues = False  # The next connection carries on one that an expiry has cut.
+        # Whether a consumer reconnects from its own cursor, as it does when its token may have
+        # expired. Acks sent after the broker closed are lost, so its position would repeat events.
+        self._continues = False
         self._connect_at_s = -math.inf
         self._heard_at_s = 0.0
         self._error: PubSubError | None = None
@@ -236,13 +239,18 @@ class Feed:
         self._connected = self._active = False
         if closed.code == frames.CREDENTIAL_ENDED and self._renews_token:
             # An expiry is routine, not an outage. If it was a block, the next handshake says so.
-            # Acks sent since the close are lost, so the broker's position would repeat events.
             self._continues = was_active
             self._connect_at_s = self._api.clock() + self._backoff.next_delay_s()
         else:
             self._lost(frames.passing_failure(closed))
 
     def _lost(self, outcome: Answer | Failure) -> None:
+        if self._active:
+            # A reader that is far behind never sees the close for an expiry: the broker gives up
+            # waiting for room on the socket, and drops the connection.
+            self._continues = self._renews_token
+        elif not (isinstance(outcome, Failure) and outcome.code == TOKEN_LATE):
+            self._continues = False  # During an outage, another stream may move the position on.
         self._connected = self._active = False
         now_s = self._api.clock()
         self._connect_at_s = now_s + self._backoff.pause_s(outcome, now_s)

@@ -10,6 +10,8 @@ from pubsub_sgx._errors import InputError
 
 Outcome = Answer | Failure | None
 
+TOKEN_LATE = "token_late"
+
 
 class Renewal:
     """A token is used until the broker answers 401. The request is then repeated with a new one.
@@ -41,7 +43,7 @@ class Renewal:
         if error is not None:
             # A function that has never given a token is more likely wrong than late.
             is_late = used is not None and self._may_wait()
-            return Failure(str(error), sent=False, error=None if is_late else error)
+            return _late(str(error)) if is_late else Failure(str(error), sent=False, error=error)
         if self.authorization is not None and self.authorization != used:
             outcome = yield _authorized(step, self.authorization)
         return self._judge(outcome)
@@ -49,7 +51,7 @@ class Renewal:
     def _judge(self, outcome: Outcome) -> Outcome:
         if _is_unauthorized(outcome):
             if refusal(outcome).code == "credential_expired" and self._may_wait():
-                return Failure("the token has expired, and there is no new one yet", sent=False)
+                return _late("the token has expired, and there is no new one yet")
         elif not isinstance(outcome, Failure):
             self._late_since_s = None
         return outcome
@@ -59,6 +61,10 @@ class Renewal:
         if self._late_since_s is None:
             self._late_since_s = now_s
         return now_s - self._late_since_s < self._patience_s
+
+
+def _late(reason: str) -> Failure:
+    return Failure(reason, sent=False, code=TOKEN_LATE)
 
 
 def _authorized(step: Request | Connect, authorization: str) -> Request | Connect:
