@@ -57,7 +57,8 @@ export class Broker {
           after = frame.cursor ?? after;
         }
       } catch (error) {
-        if (error instanceof BrokerError && !PASSING.includes(error.status)) throw error;
+        const isPassing = PASSING.includes(error.status) && error.code !== "log_damaged";
+        if (error instanceof BrokerError && !isPassing) throw error;
         console.warn(`reconnecting: ${error.message}`);
       }
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS * (0.5 + Math.random())));

@@ -158,7 +158,11 @@ def test_a_gap_is_raised_in_its_place_and_reading_goes_on():
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [([Closed(code, "")], code) for code in (4400, 4401, 4404)] + [([LOST, problem(409)], 409)],
+    [
+        *(([Closed(code, "")], code) for code in (4400, 4401, 4404, 4500)),
+        ([LOST, problem(409)], 409),
+        ([LOST, problem(503, code="log_damaged")], 503),
+    ],
 )
 def test_a_final_error_stays(ending, status):
     script = Script(CONNECTED, frame("ready", "r"), *ending)

@@ -10,7 +10,7 @@ from pubsub_sgx._core.acks import Acks
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.frames import Frame
 from pubsub_sgx._core.renewal import TOKEN_LATE
-from pubsub_sgx._core.retry import Backoff, logger
+from pubsub_sgx._core.retry import Backoff, logger, refusal
 from pubsub_sgx._core.steps import (
     Answer,
     Closed,
@@ -208,6 +208,9 @@ class Feed:
             self._connected = True
             self._heard_at_s = self._api.clock()
         elif not self.closed:
+            # Its status is 503, but no wait mends a damaged record, and a stream may wait for ever.
+            if isinstance(outcome, Answer) and refusal(outcome).code == frames.LOG_DAMAGED:
+                raise refusal(outcome)
             self._lost(outcome)
 
     def _target(self) -> str:

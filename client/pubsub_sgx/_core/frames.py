@@ -10,12 +10,17 @@ from pubsub_sgx._models import Event
 
 _WITH_CURSOR = ("ready", "events", "position", "gap")
 CREDENTIAL_ENDED = 4401
+LOG_DAMAGED = "log_damaged"
 _NORMAL_CLOSE = 1000
 _OVER_BUDGET = 4429
 _FINAL_CLOSES = {
     4400: ("bad_frame", "the broker could not read an ack; give it only this broker's cursors"),
     CREDENTIAL_ENDED: ("credential_ended", "the credential expired or was blocked; get a new one"),
     4404: ("subscription_gone", "the subscription was deleted or expired; create it again"),
+    4500: (
+        LOG_DAMAGED,
+        "the log is damaged here; tell the broker's operator, or start after 'now'",
+    ),
 }
 
 
