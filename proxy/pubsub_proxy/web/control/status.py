@@ -5,7 +5,7 @@ from __future__ import annotations
 from flask import Blueprint, Response
 
 from pubsub_proxy.web.control.call import answer, begin
-from pubsub_schemas.errors import Invalid, Unavailable
+from pubsub_schemas.errors import Unavailable
 
 routes = Blueprint("status", __name__)
 
@@ -14,14 +14,13 @@ routes = Blueprint("status", __name__)
 def readiness() -> Response:
     """A proxy that can still store a revocation stays ready, unless the probe is `strict`."""
     call = begin(None, or_anonymous=True, parameters=["strict"])
-    if (strict := call.query.one("strict")) not in (None, "true", "false"):
-        raise Invalid("strict", "this is not a boolean", "give true or false")
+    is_strict = call.flag("strict")
     call.wait(call.broker.check_log())
     if not call.read(lambda _: call.broker.pool.ready):
         raise Unavailable("a matcher is out of reach", "events are kept, and flow once it is back")
     if not (codes := call.read(lambda _: [each.code for each in call.broker.health.problems()])):
         return answer({"status": "ready"})
-    if strict == "true":
+    if is_strict:
         raise Unavailable(f"the broker reports {', '.join(codes)}", "the proxy's own log says more")
     return answer({"status": "degraded", "problems": codes})
 
