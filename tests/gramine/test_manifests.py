@@ -60,8 +60,11 @@ def test_the_host_gives_addresses_and_nothing_else(role, manifest):
     assert role != "matcher" or PYPY_TUNING.items() <= variables.items()
 
 
-def test_threads_share_one_malloc_arena(manifest):
-    assert manifest["loader"]["env"]["MALLOC_ARENA_MAX"] == "1"
+def test_no_allocator_reserves_memory_that_it_does_not_use(role, manifest):
+    wanted = {"MALLOC_ARENA_MAX": "1"}
+    if role == "pipeline":
+        wanted |= {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
+    assert wanted.items() <= manifest["loader"]["env"].items()
 
 
 def test_it_has_a_hosts_file(manifest):

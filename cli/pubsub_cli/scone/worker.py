@@ -18,6 +18,8 @@ from pubsub_cli.scone.session import (
 from pubsub_cli.scone.text import inert_toml
 
 _KEY = {"name": "worker-key", "kind": "binary", "size": 32}
+# Of the fixed heap, Arrow's own allocator would reserve 1 GiB, and NumPy's BLAS 40 MiB a core.
+_ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,5 +39,5 @@ def worker_session(name: str, profile: str, job: Job, measurement: Measurement) 
         "key": reference("worker-key", "hex"),
         **job.files,
     }
-    services = [service("pipeline", "pipeline", measurement, command, {})]
+    services = [service("pipeline", "pipeline", measurement, command, _ENVIRONMENT)]
     return session(name, profile, services, [image("pipeline", files, "state")], [_KEY])
