@@ -1,5 +1,6 @@
 """A pipeline's worker inside Gramine's library OS."""
 
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import pytest
 from support.broker import first_line
 from support.cases import rule
 from support.gramine import DirectProxy, build_role, host_view, paused
+from support.small_disk import fill, small_disk
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -36,9 +38,9 @@ def truck(place, matchers):
 
 
 @contextmanager
-def direct_worker(place):
-    command = ["gramine-direct", "direct-pipeline"]
-    with subprocess.Popen(command, cwd=place, stdout=subprocess.PIPE, text=True) as process:
+def direct_worker(place, launcher=()):
+    command = [*launcher, "env", f"--chdir={place}", "gramine-direct", "direct-pipeline"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -69,3 +71,24 @@ def test_a_second_worker_leaves_the_state_of_a_paused_one_alone(place, truck):
             assert host_view(place / "pipeline-vault/state") == before
         truck.publish([{"id": 8, "status": status} for status in "xy"])
         assert [data["status"] for data in results.data(1)] == ["y"]
+
+
+@pytest.mark.parametrize("free_kib", [0, 300])  # No room for the checkpoint, or for the trail.
+def test_it_stops_on_a_full_disk_and_goes_on_with_space(place, truck, free_kib):
+    key, vault = f"disk-{free_kib}", place / "pipeline-vault"
+    reader = truck.broker.caller(key, "piped")
+    reader.subscribe([rule("$sender", "eq", "kpi"), rule("id", "eq", key)])
+    with small_disk(vault, 4) as (enter, disk):
+        shutil.copytree(vault, disk, ignore=shutil.ignore_patterns("state"), dirs_exist_ok=True)
+        with direct_worker(place, enter) as worker:
+            assert first_line(worker).startswith("Running")
+            with paused(worker):
+                filler = fill(disk)
+                os.truncate(filler, filler.stat().st_size - free_kib * 1024)
+            truck.publish([{"id": key, "status": status} for status in "xy"])
+            assert worker.wait(60) == 1
+            assert not free_kib or "its disk is full" in worker.stdout.read()
+        filler.unlink()
+        with direct_worker(place, enter) as worker:
+            assert first_line(worker).startswith("Running")
+            assert [data["status"] for data in reader.stream().data(1)] == ["y"]

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 import pytest
 
+from pubsub_proxy.log import gramine_files
 from pubsub_proxy.log.disk_space import DiskSpace
 from pubsub_proxy.log.gramine_files import GramineFiles, size_of
 from pubsub_proxy.log.sqlite import SqliteStore
@@ -18,12 +19,12 @@ class Disk:
 
     def __init__(self, folder, monkeypatch):
         self.free_bytes, self.now_s, self.checks = 100 * MIB, 0.0, 0
-        monkeypatch.setattr(GramineFiles, "_disk_takes", lambda _, size: self._takes(size))
+        monkeypatch.setattr(gramine_files, "has_room_for", self._has_room_for)
         self.files = GramineFiles([folder / "log"], folder / "scratch", lambda: self.now_s)
 
-    def _takes(self, size):
+    def _has_room_for(self, size, _):
         self.checks += 1
-        return size <= self.free_bytes
+        return size < self.free_bytes
 
 
 @pytest.fixture
@@ -43,10 +44,10 @@ def test_space_is_checked_again_after_a_second(disk, seconds):
     assert not disk.files.can_grow_to(KIB)
 
 
-def test_the_last_of_the_space_is_used_but_for_gramines_journals(disk):
+def test_the_last_of_the_space_is_used_though_there_is_none_to_spare(disk):
     disk.free_bytes = 2 * MIB
-    assert disk.files.can_grow_to(1400 * KIB)
-    assert not disk.files.can_grow_to(1600 * KIB)
+    assert disk.files.can_grow_to(2000 * KIB)
+    assert not disk.files.can_grow_to(2100 * KIB)
 
 
 @asynchronous

@@ -18,6 +18,8 @@ from typing import Any
 
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._worker.sealing import KEY_BYTES, seal, unseal
+from pubsub_schemas.enclaves import under_gramine
+from pubsub_schemas.gramine_disk import has_room_for
 from pubsub_schemas.vault_lock import VaultLock
 
 
@@ -54,6 +56,8 @@ class Folder:
 
     def extend_trail(self, offset: int, segments: bytes) -> None:
         """Doing it twice changes nothing."""
+        if segments and under_gramine() and not has_room_for(len(segments), self.path / "scratch"):
+            raise PipelineError(str(self.path), "its disk is full", "free some space")
         with open(self._audit, "r+b", opener=_private) as file:
             size = file.seek(0, os.SEEK_END)
             if not offset <= size <= offset + len(segments):
@@ -87,6 +91,7 @@ def _private(path: str, flags: int) -> int:
 
 def _replace(path: Path, content: bytes) -> None:
     draft = path.with_name(path.name + ".new")
+    draft.unlink(missing_ok=True)  # Under Gramine, one that met a full disk never opens again.
     with open(draft, "wb", opener=_private) as file:
         file.write(content)
         file.flush()

@@ -1,12 +1,8 @@
 """Keeps the files of a SQLite log away from a full disk, which Gramine does not handle.
 
-Gramine 1.9 reports a constant as the free space, and a full disk as "permission denied". After one
-failed write, an encrypted file refuses even reads for as long as it is open. Closing it, as any
-exit does, then deletes the journal from which Gramine would have repaired it, and can leave it
-unreadable for good. Only SIGKILL from the host keeps that journal.
-
-So before the log's files grow, a scratch file is made to take the space in their place. If another
-program takes the space in between, all that is left to do is never to close them.
+`gramine_disk` says why, and how the space is tried before the files grow. If another program takes
+it in between, all that is left to do is never to close them: only SIGKILL from the host keeps the
+journal from which Gramine repairs a file.
 """
 
 from __future__ import annotations
@@ -15,13 +11,11 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
+from pubsub_schemas.gramine_disk import has_room_for
 from pubsub_schemas.limits import KIB, MIB
 
-_EXPANSION = 1.02  # Gramine adds a page of keys to every 96.
-_JOURNALS_BYTES = 512 * KIB  # Its journal of each open file holds up to about 50 pages.
 # Space that was found is trusted for this long, since other programs may be using the disk too.
 _TRUST_S = 1
 _POLL_S = 5  # So that a broker that writes nothing still reports a full disk.
@@ -55,7 +49,7 @@ class GramineFiles:
         self.forget()
         growth = max(0, total_bytes - sum(map(size_of, self._files)))
         for spare in (_SPARE_WHEN_BUSY_BYTES if is_recent else _SPARE_WHEN_QUIET_BYTES, 0):
-            if self._disk_takes(int((growth + spare) * _EXPANSION) + _JOURNALS_BYTES):
+            if has_room_for(growth + spare, self._scratch):
                 self._allowed_bytes, self._checked_s = total_bytes + spare, self._now_s()
                 return True
         return False
@@ -65,7 +59,7 @@ class GramineFiles:
         if 0 <= self._now_s() - self._polled_s < _POLL_S:
             return False
         self._polled_s = self._now_s()
-        return not self._disk_takes(_JOURNALS_BYTES)
+        return not has_room_for(0, self._scratch)
 
     def forget(self) -> None:
         """Call it after writing any other file to the disk."""
@@ -82,19 +76,6 @@ class GramineFiles:
                 logger.error("a write to the log has left it unusable; %s", HOW_TO_RECOVER)
             self._has_failed = True
         return self._has_failed
-
-    def _disk_takes(self, size: int) -> bool:
-        try:
-            self._scratch.unlink(missing_ok=True)  # A crash may have left one that does not open.
-            with self._scratch.open("wb") as file:
-                file.write(bytes(size))
-                file.truncate(0)  # Gramine first writes out its cache, but does not sync.
-        except OSError:
-            return False
-        finally:
-            with suppress(OSError):
-                self._scratch.unlink()
-        return True
 
 
 def size_of(path: Path) -> int:
