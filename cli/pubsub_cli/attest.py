@@ -9,7 +9,7 @@ import click
 from pubsub_cli.connection import broker_url, demanded_enclave, trusted_ca
 from pubsub_cli.output import failure, print_json_lines
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.trusted_files import public_files, settings_digest
+from pubsub_proxy.keys.trusted_files import public_files, settings_digest
 from pubsub_sgx import Client, PubSubError
 
 _GRAMINE = "mrenclave", "settings_digest", "pccs", "pccs_ca", "collateral"

@@ -15,7 +15,7 @@ from pubsub_cli.log_source import SOURCE_SETTINGS, STORE_SETTINGS, open_source
 from pubsub_cli.output import status
 from pubsub_cli.settings import Settings, load_settings, with_settings
 from pubsub_proxy.backup import folders
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 
 
 @click.command()

@@ -14,8 +14,8 @@ from pubsub_cli.scone.session import DEVELOPMENT, PRODUCTION, Fields
 from pubsub_cli.scone.text import to_yaml
 from pubsub_cli.scone.worker import Job, worker_session
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.files import write_file
-from pubsub_proxy.settings import MATCHERS_MAX
+from pubsub_proxy.base.files import write_file
+from pubsub_proxy.matching.settings import MATCHERS_MAX
 from pubsub_schemas.shards import parse_shard
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pubsub_matcher
 import pubsub_policy
 import pubsub_schemas
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.errors import InvalidSetting
 
 PYPY_FIX = (

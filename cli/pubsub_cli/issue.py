@@ -9,8 +9,8 @@ from typing import IO
 import click
 
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.certificates import subject_of
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import ROLES, Identity, check_identity, check_name
 from pubsub_schemas.limits import MIB

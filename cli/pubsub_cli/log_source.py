@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import httpx
 import orjson
 
-from pubsub_cli.connection import demanded_enclave
+from pubsub_cli.connection import bearer_token, demanded_enclave
 from pubsub_cli.output import failure
 from pubsub_cli.settings import Settings
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.base.addresses import Address
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.sqlite import InUse
 from pubsub_proxy.log.store import Gone, Source, Store, StoreFailed
 from pubsub_proxy.log.stores import open_store
-from pubsub_proxy.settings import Address
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import PubSubError
@@ -135,8 +135,9 @@ def _client(settings: Settings, folder: Folder) -> httpx.AsyncClient:
     url, ca = settings.url or f"https://{Address(host, settings.port)}", settings.ca or folder.ca
     # A shell's `cert` or `token` is more often a tenant's than an operator's, so it comes second.
     auth = _OwnToken(folder) if folder.token_signer.exists() else None
-    credential = (None, None) if auth else (settings.cert, settings.token)
     try:
+        token = None if auth else bearer_token(settings)
+        credential = None if auth else settings.cert, token() if callable(token) else token
         attest = demanded_enclave(settings)
         network = Network(url, ca, *credential, _TIMEOUT_S, 0, BATCH_BYTES, attest)
     except PubSubError as error:

@@ -9,7 +9,7 @@ import click
 from pubsub_cli.interpreters import find_interpreter, matcher_command, matcher_environment
 from pubsub_cli.process import prepare_process
 from pubsub_cli.settings import Settings, with_settings
-from pubsub_proxy.settings import Address
+from pubsub_proxy.base.addresses import Address
 from pubsub_schemas.errors import InvalidSetting
 
 

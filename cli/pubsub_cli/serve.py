@@ -18,12 +18,12 @@ from pubsub_cli.interpreters import find_interpreter, matcher_command
 from pubsub_cli.process import prepare_process
 from pubsub_cli.settings import BROKER_SETTINGS, Settings, with_settings
 from pubsub_cli.supervisor import SupervisedMatcher
-from pubsub_proxy.broker import Broker
-from pubsub_proxy.enclave_settings import EnclaveSettings
-from pubsub_proxy.folder import Folder
-from pubsub_proxy.proxy import Proxy
-from pubsub_proxy.settings import Address
-from pubsub_proxy.web import server
+from pubsub_proxy.app.proxy import Proxy
+from pubsub_proxy.base.addresses import Address
+from pubsub_proxy.base.settings import EnclaveSettings
+from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.net.http import server
+from pubsub_proxy.service.broker import Broker
 from pubsub_schemas import enclaves
 from pubsub_schemas.errors import InvalidSetting
 

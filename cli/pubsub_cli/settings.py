@@ -15,7 +15,10 @@ import click
 from pubsub_cli.service_links import is_service_link
 from pubsub_cli.setting_values import DEMANDS, TABLES, TEXTS, check, from_text, is_number
 from pubsub_cli.toml_files import read_toml
-from pubsub_proxy.settings import Settings as BrokerSettings
+from pubsub_proxy.adapters.selis.settings import SelisSettings
+from pubsub_proxy.app.settings import Settings as BrokerSettings
+from pubsub_proxy.base.settings import EnclaveSettings
+from pubsub_proxy.log.settings import LogSettings
 from pubsub_schemas.documents import quotable
 from pubsub_schemas.enclaves import GRAMINE, NATIVE, RUNTIMES
 from pubsub_schemas.errors import InvalidSetting
@@ -23,7 +26,7 @@ from pubsub_schemas.limits import setting
 from pubsub_schemas.vault_lock import VaultLock
 
 if TYPE_CHECKING:
-    from pubsub_proxy.folder import Folder
+    from pubsub_proxy.keys.folder import Folder
 
 PREFIX = "PUBSUB_SGX_"
 
@@ -54,16 +57,19 @@ class Settings(BrokerSettings):
 
     @property
     def folder(self) -> Folder:
-        from pubsub_proxy.folder import Folder  # Client commands do without its cryptography.
+        from pubsub_proxy.keys.folder import Folder  # Client commands do without its cryptography.
 
         return Folder(self.dir, self.data_dir)
 
 
 FIELDS = {field.name: field for field in fields(Settings)}
+_SPECIALISED = {
+    name for each in (EnclaveSettings, LogSettings, SelisSettings) for name in each.__annotations__
+}
 # Those of a running broker, as --help shows them: the general ones first, and the limits last.
 BROKER_SETTINGS = sorted(
     (field.name for field in fields(BrokerSettings)),
-    key=lambda name: (name.startswith("max_"), name not in BrokerSettings.__annotations__),
+    key=lambda name: (name.startswith("max_"), name in _SPECIALISED),
 )
 
 
@@ -102,7 +108,7 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
         raise InvalidSetting("runtime", "there is no such runtime", f"give {', '.join(RUNTIMES)}")
     trusted, lock = folder, VaultLock(folder)
     if runtime == GRAMINE:
-        from pubsub_proxy.trusted_files import private_copy  # It needs that cryptography too.
+        from pubsub_proxy.keys.trusted_files import private_copy  # It needs that cryptography too.
 
         lock.acquire()  # First, since to list the vault can damage a log that is in use.
         trusted = private_copy(Settings(dir=folder).folder)

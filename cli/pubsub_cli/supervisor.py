@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from pubsub_cli.interpreters import matcher_environment
-from pubsub_proxy.settings import Address
+from pubsub_proxy.base.addresses import Address
 
 _RESTART_MIN_S, _RESTART_MAX_S = 0.05, 1.0
 

@@ -24,9 +24,10 @@ from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
 from pubsub_cli.faults import describe, first_cause
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.log.store import StoreFailed
-from pubsub_proxy.settings import Address, Settings
-from pubsub_proxy.web.server import listen
+from pubsub_proxy.net.http.server import listen
 from pubsub_schemas.errors import BrokerError, Unavailable
 
 RunOne = Callable[[socket.socket], None]

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from pubsub_cli import attest
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_sgx import AsyncClient, Attestation, AttestationError, Client
 from support import in_process, quotes
 from support.broker import Broker, first_line, lone_matcher, problem, run_command, wait_until

@@ -7,9 +7,9 @@ from functools import partial
 
 import orjson
 
-from pubsub_proxy.routing import messages
-from pubsub_proxy.routing.stream import Stream
-from pubsub_proxy.state.receipts import Receipts
+from pubsub_proxy.delivery.stream import Stream
+from pubsub_proxy.matching import messages
+from pubsub_proxy.state.dedup import DedupTable
 
 _EVERY = 5
 
@@ -44,7 +44,7 @@ def _show_price():
 
 
 def _ignore_keys():
-    Receipts.find = lambda *_: None
+    DedupTable.find = lambda *_: None
 
 
 BUGS = {

@@ -11,7 +11,7 @@ import psutil
 
 from chaos.processes import Role
 from chaos.relay import Relay
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.limits import KIB
 from support.nats import Nats
 

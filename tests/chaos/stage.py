@@ -14,8 +14,8 @@ from websockets.asyncio.client import connect
 
 from chaos.history import History, Violation
 from chaos.relay import small_socket
+from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.log.cursors import Cursors
-from pubsub_proxy.waiting import wait_at_most
 
 TRY_LATER = (429, 503)
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from support.broker import COMMAND, WAIT_S, Broker, problem, refused_stream, wait_until
 from support.logs import record_of
 

@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from pubsub_proxy.backup import config, folders
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.jetstream.store import JetStreamStore
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.store import StoreFailed

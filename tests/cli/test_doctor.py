@@ -7,9 +7,9 @@ import tomli_w
 from click.testing import CliRunner
 
 from pubsub_cli.doctor import doctor
-from pubsub_proxy.files import write_file
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.base.files import write_file
 from pubsub_proxy.identity import authority
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, run_command
 from support.clock import DAY_S, YEAR_S, Clock
 from support.companies import certify, pem

@@ -8,7 +8,7 @@ import pytest
 
 from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
 from pubsub_proxy.backup.survey import verify
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore

@@ -62,7 +62,9 @@ def test_help_cuts_no_summary_short():
 def test_a_client_command_loads_nothing_that_only_others_need():
     command = [sys.executable, "-X", "importtime", "-m", "pubsub_cli", "publish", "--help"]
     loaded = set(subprocess.run(command, capture_output=True, text=True).stderr.split())
-    assert loaded & {"httpx", "rich", "jwt", "flask", "numpy", "pubsub_proxy.folder"} == {"httpx"}
+    assert loaded & {"httpx", "rich", "jwt", "flask", "numpy", "pubsub_proxy.keys.folder"} == {
+        "httpx"
+    }
 
 
 def test_the_manual_lists_every_command_and_no_other():

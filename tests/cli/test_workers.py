@@ -11,7 +11,7 @@ pytestmark = pytest.mark.processes
 IDLE_WORKER = """
 import os, time
 from pubsub_cli.workers import run_workers
-from pubsub_proxy.settings import Settings
+from pubsub_proxy.app.settings import Settings
 run_workers(Settings(port=0), lambda _: (print(os.getpid(), flush=True), time.sleep(60)))
 """
 

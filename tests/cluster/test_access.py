@@ -12,12 +12,12 @@ import orjson
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.jetstream import opening
 from pubsub_proxy.log.jetstream.access import read_access
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.store import StoreFailed
-from pubsub_proxy.settings import Settings
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.identity import Identity
 from support.broker import wait_until

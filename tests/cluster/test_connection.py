@@ -6,7 +6,7 @@ import time
 from contextlib import aclosing
 
 from pubsub_proxy.log.jetstream.access import read_access
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.settings import LogSettings
 from support.nats import Nats
 from support.stores import asynchronous
@@ -17,7 +17,7 @@ async def test_connecting_can_be_cancelled_at_every_turn_of_the_loop(tmp_path):
     with Nats(tmp_path) as nats:
         servers = read_access(LogSettings(log=nats.url))
         for turns in itertools.count(1):
-            async with aclosing(Connection(servers)) as connection:
+            async with aclosing(NatsConnection(servers)) as connection:
                 opening = asyncio.create_task(connection.open(patience_s=0))
                 for _ in range(turns):
                     time.sleep(0.002)  # noqa: ASYNC251 - The server answers between turns.

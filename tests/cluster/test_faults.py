@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from cluster.test_proxies import proxies
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.jetstream.layout import Names
 from support.broker import Broker, problem, wait_until
 from support.cases import rule

@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 import pytest
 
 from pubsub_proxy.log.jetstream.access import read_access
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.stream import doubt_leader
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_schemas.errors import InvalidSetting
@@ -29,7 +29,7 @@ async def connection_to(version):
     ended = asyncio.Event()
     async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
         url = f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        async with aclosing(Connection(read_access(LogSettings(log=url)))) as connection:
+        async with aclosing(NatsConnection(read_access(LogSettings(log=url)))) as connection:
             yield connection
         await ended.wait()
 

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.sealing import _HEADER
 from pubsub_schemas.limits import MIB
 from support.broker import COMMAND, WAIT_S, Broker, Caller, lone_matcher, wait_until

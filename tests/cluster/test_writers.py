@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import pytest
 
-from pubsub_proxy.log.jetstream import rota, turns
-from pubsub_proxy.log.jetstream.rota import SILENCE_S, Rota
+from pubsub_proxy.log.jetstream import token_passing, writer_token
+from pubsub_proxy.log.jetstream.writer_token import SILENCE_S, WriterToken
 from pubsub_proxy.log.store import LostRace
 from pubsub_schemas.limits import MIB
 from support.stores import NatsLog, asynchronous, running
@@ -21,7 +21,7 @@ from support.stores import NatsLog, asynchronous, running
 async def write(store, blob):
     """As the ledger does. Gives the number of races lost."""
     for lost in range(100):
-        await store.take_turn()
+        await store.acquire_token()
         try:
             await store.append(store.heard + 1, blob)
         except LostRace:
@@ -31,7 +31,7 @@ async def write(store, blob):
 
 
 def test_the_turn_goes_round_in_the_order_of_asking():
-    mine = Rota("a")
+    mine = WriterToken("a")
     assert (mine.mine, mine.contested, mine.successor, mine.wait_s(0)) == (True, False, "a", 0)
     for writer in "cbc":
         mine.on_wanted(writer, 0)
@@ -55,7 +55,9 @@ async def test_a_lone_writer_sends_no_notices(single):
 
 @asynchronous
 async def test_busy_writers_take_turns_whatever_their_size(cluster, monkeypatch):
-    monkeypatch.setattr(rota, "SILENCE_S", 30)  # So that a busy machine does not look like a death.
+    monkeypatch.setattr(
+        writer_token, "SILENCE_S", 30
+    )  # So that a busy machine does not look like a death.
     blobs = [b"a", b"b", b"c" * 4 * MIB]
     won, lost = Counter(), Counter()
 
@@ -81,21 +83,21 @@ async def test_busy_writers_take_turns_whatever_their_size(cluster, monkeypatch)
 
 @asynchronous
 async def test_a_turn_that_goes_unused_is_passed_on(single, monkeypatch):
-    monkeypatch.setattr(rota, "SILENCE_S", 1000)
-    monkeypatch.setattr(turns, "_WAIT_S_MAX", 1000)
+    monkeypatch.setattr(writer_token, "SILENCE_S", 1000)
+    monkeypatch.setattr(token_passing, "_WAIT_S_MAX", 1000)
     async with NatsLog(single) as log:
         idle, busy = await log.store(), await log.store()
         await write(busy, b"one")
         for number in (1, 2, 3):
             await idle.wait_for(number)
-            await idle.take_turn()
+            await idle.acquire_token()
             await write(busy, b"more")
         assert await idle.last() == 4
 
 
 @asynchronous
 async def test_a_writer_that_dies_in_its_turn_is_passed_over(single, monkeypatch):
-    monkeypatch.setattr(turns, "_WAIT_S_MAX", 1000)
+    monkeypatch.setattr(token_passing, "_WAIT_S_MAX", 1000)
     async with NatsLog(single) as log:
         dying, other = await log.store(), await log.store()
         await write(dying, b"one")
@@ -165,7 +167,7 @@ async def test_checkpoints_saved_at_once_are_never_mixed_or_lost(single):
 
 
 def test_a_writer_that_is_too_slow_for_its_turn_gets_a_longer_one(single, monkeypatch):
-    monkeypatch.setattr(rota, "SILENCE_S", 0.1)
+    monkeypatch.setattr(writer_token, "SILENCE_S", 0.1)
     log_id, done = secrets.token_bytes(16), threading.Event()
 
     @asynchronous
@@ -183,7 +185,7 @@ def test_a_writer_that_is_too_slow_for_its_turn_gets_a_longer_one(single, monkey
             store = await log.store()
             await store.wait_for(1)
             for _ in range(10):
-                await store.take_turn()
+                await store.acquire_token()
                 number = store.heard + 1
                 time.sleep(0.25)  # noqa: ASYNC251 (like sealing, it keeps the loop from speaking)
                 with suppress(LostRace):

@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity import authority
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import ROLES
 from support.broker import Broker, lone_matcher, wait_until
 from support.logs import summary

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pubsub_cli.typed_filters import parse_typed_filter
 from pubsub_matcher.engine import Engine
 from pubsub_policy.policies import normalize, parse_policy
+from pubsub_proxy.ingest.events import parse_events
 from pubsub_proxy.log import records
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged, Sealer
-from pubsub_proxy.web.events import parse_events
 from pubsub_schemas import link, strict_json
 from pubsub_schemas.errors import BrokerError
 from pubsub_schemas.evaluator import Parties, matches

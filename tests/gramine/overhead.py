@@ -10,7 +10,7 @@ from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.server_process import Server
 from pubsub_loadgen.broker.whole_path import path_through, whole_path
 from pubsub_loadgen.workloads import generate
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from support.gramine import DirectProxy, build, direct_matcher
 
 LOADS = {"batches of 500": Load(500, 4, 4, 1), "one event a request": Load(1, 64, 4, 1)}

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from pubsub_cli.demo import stage, story
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from support.broker import problem, wait_until
 from support.gramine import DirectProxy, direct_matcher, make
 

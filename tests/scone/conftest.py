@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from pubsub_cli.main import cli
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 
 ROLES = {"proxy": "1", "matcher": "2", "worker": "3"}
 

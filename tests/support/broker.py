@@ -19,7 +19,7 @@ import psutil
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from support.ports import free_ports
 

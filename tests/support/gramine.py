@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, first_line
 from support.cases import ROOT
 from support.tools import tool

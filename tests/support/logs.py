@@ -7,13 +7,13 @@ import sqlite3
 import subprocess
 from contextlib import aclosing, closing
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log import positions, records
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of
-from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import snapshot
 from pubsub_proxy.state.state import State
 from support.broker import COMMAND, WAIT_S

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.limits import MIB
 from support.broker import Broker, problem
 

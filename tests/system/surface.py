@@ -15,9 +15,9 @@ from pubsub_cli.main import cli
 from pubsub_cli.settings import FIELDS
 from pubsub_pipelines._operators import LUA_OPERATORS, OPERATORS
 from pubsub_pipelines._plan import TABLES
-from pubsub_proxy.web import control
-from pubsub_proxy.web.documents.openapi import openapi
-from pubsub_proxy.web.documents.shapes import FRAMES
+from pubsub_proxy.adapters.http import control
+from pubsub_proxy.adapters.http.documents.openapi import openapi
+from pubsub_proxy.adapters.http.documents.shapes import FRAMES
 
 ROOT = Path(__file__).parents[2]
 BROKER = "schemas", "policy", "proxy"

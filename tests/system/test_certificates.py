@@ -11,10 +11,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from pubsub_proxy.files import write_file
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.base.files import write_file
 from pubsub_proxy.identity import authority
 from pubsub_proxy.identity.authority import Certified
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, lone_matcher, refused_stream, run_command, wait_until
 
 DAY_S = 86400

@@ -6,8 +6,8 @@ import time
 import pytest
 from cryptography import x509
 
-from pubsub_proxy.files import write_file
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.base.files import write_file
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, problem, refused_stream, run_command, wait_until
 from support.clock import DAY_S, YEAR_S, Clock
 from support.companies import certify

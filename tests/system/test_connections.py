@@ -241,7 +241,7 @@ def test_a_standby_replaces_a_consumer_that_vanishes_but_not_one_that_stops_read
 
 STALLING = """
 import asyncio, os, runpy, sys
-from pubsub_proxy.broker import Broker
+from pubsub_proxy.service.broker import Broker
 
 async def stalled(broker, credential, query, read=Broker.read):
     while credential.identity.org != "other" and os.path.exists(os.environ["STALL"]):

@@ -7,7 +7,7 @@ import pytest
 from support.broker import problem
 from support.cases import ROOT
 
-FOLDER = ROOT / "proxy/pubsub_proxy/console"
+FOLDER = ROOT / "proxy/pubsub_proxy/adapters/http/console"
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import tomli_w
 from jsonschema import Draft7Validator, Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from pubsub_proxy.web import control, stream
+from pubsub_proxy.adapters.http import control, stream
 from support.broker import Broker, wait_until
 from support.cases import ROOT, rule, shared_file
 from support.sse import EventStream

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import snapshot
 from pubsub_proxy.state.state import State
 from support.broker import Broker, problem

@@ -8,8 +8,8 @@ import httpx
 import pytest
 import tomli_w
 
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.authority import Certified
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, problem, refused_stream, run_command, wait_until
 from support.companies import DISCOVERY, KEY_SET, Issuer, certify, jwk, new_rsa_key, pem, saved
 

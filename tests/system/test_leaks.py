@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, lone_matcher
 from support.cases import rule
 from support.nats import Nats
@@ -23,10 +23,10 @@ PLANTED = {
     "    def __init__(self, key): pass\n"
     "    encrypt = decrypt = lambda self, nonce, data, more: bytes(data)\n"
     "s.AESGCM = Clear",
-    "output": "import logging, pubsub_proxy.web.app as a\n"
+    "output": "import logging, pubsub_proxy.adapters.http.app as a\n"
     "told = a.problem\n"
     "a.problem = lambda e: logging.info('%s', str(e).encode().hex()) or told(e)",
-    "link": "import ssl, pubsub_proxy.web.server as s\n"
+    "link": "import ssl, pubsub_proxy.net.http.server as s\n"
     "made = s.tls_context\n"
     "def older(*given):\n"
     "    context = made(*given)\n"

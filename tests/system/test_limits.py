@@ -8,7 +8,7 @@ from dataclasses import fields
 
 import pytest
 
-from pubsub_proxy.settings import Settings
+from pubsub_proxy.app.settings import Settings
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import problem, refused_stream, wait_until
 from support.capped import Bystander, capped_broker

@@ -2,7 +2,7 @@
 
 import re
 
-from pubsub_proxy.web import control
+from pubsub_proxy.adapters.http import control
 from pubsub_schemas.identity import ROLES
 from support.broker import problem
 

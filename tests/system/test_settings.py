@@ -5,7 +5,7 @@ import socket
 import httpx
 import pytest
 
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import Client, RefusedError
 from support.broker import Broker, problem, refused_stream

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pubsub_cli.settings import FIELDS, load_settings
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.errors import InvalidSetting
 from support.broker import Broker, lone_matcher, problem, run_command
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from pubsub_cli.demo import story
 from pubsub_cli.demo.story import Json
 from pubsub_cli.output import failure
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import Client, Stream
 

@@ -13,10 +13,10 @@ from cryptography import x509
 from pubsub_cli.doctor.findings import SOON_DAYS, check_dates, fault_of
 from pubsub_cli.output import Finding, counted
 from pubsub_cli.settings import Settings
-from pubsub_proxy.folder import Folder
 from pubsub_proxy.identity.trust import load_server_certificate
 from pubsub_proxy.identity.validity import Validity, validities
-from pubsub_proxy.web.server import tls_context
+from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.net.http.server import tls_context
 from pubsub_schemas.errors import InvalidSetting
 
 

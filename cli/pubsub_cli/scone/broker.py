@@ -21,8 +21,8 @@ from pubsub_cli.scone.session import (
     session,
 )
 from pubsub_cli.scone.text import inert_toml
+from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.log import keys
-from pubsub_proxy.settings import Address
 from pubsub_schemas.link import MATCHER_NAME
 
 _LISTEN = {"host": "0.0.0.0", "port": 8443}

@@ -19,13 +19,13 @@ from pubsub_cli.scone.session import CONFIG_DIR, Measurement
 from pubsub_cli.scone.text import inert_file
 from pubsub_cli.settings import BROKER_SETTINGS, Settings, load_settings
 from pubsub_cli.toml_files import read_toml
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.app.proxy import listed_policies
+from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.identity.authority import alternative_names
 from pubsub_proxy.identity.issuers import parse_issuers
 from pubsub_proxy.identity.outside_cas import parse_client_cas
-from pubsub_proxy.proxy import listed_policies
-from pubsub_proxy.settings import Address
-from pubsub_proxy.vault import check_for_enclave
+from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.keys.vault import check_for_enclave
 from pubsub_schemas.enclaves import SCONE
 from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.limits import MIB

@@ -18,11 +18,12 @@ from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.server_process import running, temporary_folder
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Event
-from pubsub_proxy.folder import Folder
-from pubsub_proxy.settings import Address, Settings
-from pubsub_proxy.web.connection import http_protocol
-from pubsub_proxy.web.request import Receive, Scope, Send
-from pubsub_proxy.web.server import listen, tls_context
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.base.addresses import Address
+from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.net.http.protocol import http_protocol
+from pubsub_proxy.net.http.request import Receive, Scope, Send
+from pubsub_proxy.net.http.server import listen, tls_context
 
 _ANSWER = b'{"accepted":1}'
 _HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(_ANSWER))]

@@ -32,7 +32,7 @@ from pubsub_loadgen.broker.driver import sleep_until
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery, run
 from pubsub_loadgen.broker.latency import Histogram
 from pubsub_loadgen.broker.tape import SEQ
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 
 EVENTS_PER_S = 97  # A prime, so that it keeps step with no other load.

@@ -18,7 +18,7 @@ from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.server_process import Server, running, temporary_folder
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Filter
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import MIB
 

@@ -27,7 +27,7 @@ from pubsub_loadgen.broker.tally import Arrival
 from pubsub_loadgen.broker.tape import SEQ
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Event
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 
 if TYPE_CHECKING:
     from nats.aio.client import Client

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pubsub_loadgen.broker.errors import RunFailed
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 
 _START_S = 60
 _STOP_S = 10

@@ -10,7 +10,7 @@ import orjson
 
 from pubsub_loadgen.dataset import Dataset
 from pubsub_loadgen.engine.driver import ENVELOPE, Message
-from pubsub_proxy.routing.messages import bodies
+from pubsub_proxy.matching.messages import bodies
 from pubsub_schemas.identity import Identity
 
 PUBLISHER = Identity(*ENVELOPE.sender)

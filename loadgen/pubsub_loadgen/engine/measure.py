@@ -17,7 +17,7 @@ from pubsub_loadgen.engine.child import Child
 from pubsub_loadgen.engine.errors import WrongAnswer
 from pubsub_loadgen.engine.race import Effort, Pass, Rates, race
 from pubsub_loadgen.scan import Delivery
-from pubsub_proxy.routing.batch import EVENTS_MAX
+from pubsub_proxy.matching.batch import EVENTS_MAX
 from pubsub_schemas import link
 from pubsub_schemas.limits import KIB
 

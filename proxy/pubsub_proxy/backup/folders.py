@@ -14,8 +14,8 @@ from pathlib import Path
 from pubsub_proxy.backup import config, shared_copy
 from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
 from pubsub_proxy.backup.survey import Survey, verify
-from pubsub_proxy.files import sync_folder, write_file
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.base.files import sync_folder, write_file
+from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of

@@ -35,8 +35,8 @@ async def copy_to_sqlite(source: Source, keys: LogKeys, path: Path) -> Survey:
         async with aclosing(_empty_copy(path)) as copy:
             survey = await walk(source, keys, copy.extend)
             await copy.save_checkpoint(survey.checkpoint_number, survey.checkpoint_parts)
-            await copy.trim(survey.horizon)
-            if survey.first <= survey.horizon:  # It has counted some that are now dropped.
+            await copy.trim(survey.log_start)
+            if survey.first <= survey.log_start:  # It has counted some that are now dropped.
                 survey = await verify(copy, keys)
             await copy.settle()
         return survey

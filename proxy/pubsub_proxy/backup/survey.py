@@ -23,12 +23,12 @@ from typing import NamedTuple, TypeVar
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import READ_BYTES, RecordMissing
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint
-from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, key_id_of
 from pubsub_proxy.log.store import Gone, Source, StoreFailed
-from pubsub_proxy.settings import Settings
 from pubsub_proxy.state import snapshot
+from pubsub_proxy.state.settings import StateSettings
 from pubsub_proxy.state.state import State
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ _SKIPS_MAX = 100
 class Survey:
     first: int
     last: int
-    horizon: int = 0  # The record before `first`, or a later one if a trim came meanwhile.
+    log_start: int = 0  # The record before `first`, or a later one if a trim came meanwhile.
     checkpoint_number: int = 0
     checkpoint_parts: list[bytes] = field(default_factory=list, repr=False)
     events: int = 0
@@ -69,7 +69,7 @@ class Survey:
 
 
 class _Plan(NamedTuple):
-    horizon: Horizon
+    log_start: LogStart
     checkpoint: Checkpoint
     parts: list[bytes]
     last: int
@@ -102,15 +102,15 @@ async def despite_trimming(attempt: Callable[[], Awaitable[T]]) -> T:
 
 async def walk(source: Source, keys: LogKeys, keep: Keep | None = None) -> Survey:
     plan, reader = await _plan(source, keys), _Reader(source, keys, keep)
-    before = plan.horizon.digest if plan.horizon.number else Sealer(keys).genesis
-    _check_place(plan.checkpoint, plan.horizon.number, before)
-    reader.begin_at(plan.horizon.number + 1, before)
+    before = plan.log_start.digest if plan.log_start.number else Sealer(keys).genesis
+    _check_place(plan.checkpoint, plan.log_start.number, before)
+    reader.begin_at(plan.log_start.number + 1, before)
     while (lost := await reader.read_through(plan)) is not None:
         plan = await _plan(source, keys, anchored=True)
-        if plan.horizon.number + 1 < reader.survey.first:
-            raise RecordMissing(max(lost, plan.horizon.number + 1))
+        if plan.log_start.number + 1 < reader.survey.first:
+            raise RecordMissing(max(lost, plan.log_start.number + 1))
     survey = reader.survey
-    survey.horizon = plan.horizon.number
+    survey.log_start = plan.log_start.number
     survey.checkpoint_number, survey.checkpoint_parts = plan.checkpoint.number, plan.parts
     return survey
 
@@ -168,16 +168,16 @@ async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Pl
     last = await source.last()
     parts = await source.load_checkpoint()
     checkpoint = open_checkpoint(keys, parts) if parts else Checkpoint(0, sealer.genesis, ())
-    state = State(Settings())
+    state = State(StateSettings())
     snapshot.restore(state, islice(checkpoint.contents, 1))  # The horizon is in the first part.
-    horizon, before = state.history.horizon, checkpoint.digest if anchored else None
+    log_start, before = state.retention.log_start, checkpoint.digest if anchored else None
     async for run in _runs(source, sealer, checkpoint.number + 1, last, before):
         for entry in (entry for each in run for entry in each.entries):
             if isinstance(entry, records.Checkpointed) and entry.number > checkpoint.number:
                 raise LogDamaged(entry.number, "is missing", kind="checkpoint")
             if isinstance(entry, records.Trimmed):
-                horizon = Horizon(entry.number, bytes.fromhex(entry.digest), entry.last_event)
-    return _Plan(horizon, checkpoint._replace(contents=()), parts, max(last, checkpoint.number))
+                log_start = LogStart(entry.number, bytes.fromhex(entry.digest), entry.last_event)
+    return _Plan(log_start, checkpoint._replace(contents=()), parts, max(last, checkpoint.number))
 
 
 async def _next_retained(source: Source, gone: int) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from pubsub_proxy.settings import Settings
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_schemas import enclaves, strict_json
 from pubsub_schemas.errors import InvalidJson, InvalidSetting
 from pubsub_schemas.limits import MIB
@@ -19,7 +19,7 @@ _DER = b"\x30\x82"
 _FILE_BYTES_MAX = 4 * MIB
 
 
-def read_anchors(value: str, place: str, settings: Settings) -> list[x509.Certificate]:
+def read_anchors(value: str, place: str, settings: IdentitySettings) -> list[x509.Certificate]:
     if _PEM in value:
         content = value.encode()
     elif settings.runtime == enclaves.NATIVE:

@@ -16,10 +16,10 @@ from pubsub_proxy.identity.credential import (
 from pubsub_proxy.identity.issuer_keys import IssuerKeys
 from pubsub_proxy.identity.issuer_tokens import UnknownKey, claimed_issuer, read_issuer_token
 from pubsub_proxy.identity.issuers import parse_issuers
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token
 from pubsub_proxy.identity.trust import Trust
-from pubsub_proxy.settings import Settings
 from pubsub_schemas.limits import KIB
 
 _CACHED_CREDENTIALS = 4096
@@ -50,7 +50,7 @@ class _Cache:
 
 
 class Authenticator:
-    def __init__(self, trust: Trust, tickets: Tickets, settings: Settings) -> None:
+    def __init__(self, trust: Trust, tickets: Tickets, settings: IdentitySettings) -> None:
         self.trust = trust
         self.tickets = tickets
         self._settings = settings

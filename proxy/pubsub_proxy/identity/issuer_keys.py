@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import httpx
 
+from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.identity.issuer_tokens import Keys, usable_keys
 from pubsub_proxy.identity.issuers import Issuer
-from pubsub_proxy.waiting import wait_at_most
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidJson, Unavailable, describe_bug
 from pubsub_schemas.limits import KIB

@@ -10,9 +10,10 @@ from typing import Any
 import httpx
 from cryptography import x509
 
+from pubsub_proxy.base.addresses import PORT_MAX
 from pubsub_proxy.identity import mapping
 from pubsub_proxy.identity.anchors import add_anchors, read_anchors
-from pubsub_proxy.settings import PORT_MAX, Settings
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_schemas import enclaves
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidSetting
@@ -43,7 +44,7 @@ class Issuer:
     assume_verified: bool  # An email or phone number counts unless the token says it is unverified.
 
 
-def parse_issuers(settings: Settings) -> list[Issuer]:
+def parse_issuers(settings: IdentitySettings) -> list[Issuer]:
     issuers: dict[str, Issuer] = {}
     for i, table in enumerate(settings.issuers):
         issuer = _parse(table, f"issuers[{i}]", settings)
@@ -52,7 +53,7 @@ def parse_issuers(settings: Settings) -> list[Issuer]:
     return list(issuers.values())
 
 
-def _parse(table: dict[str, Any], place: str, settings: Settings) -> Issuer:
+def _parse(table: dict[str, Any], place: str, settings: IdentitySettings) -> Issuer:
     check_object(table, place, _REQUIRED, _OPTIONAL, InvalidSetting)
     url, audience = (mapping.text_of(table, name, place) for name in ("url", "audience"))
     if _url(table, "url", place, settings).query:
@@ -81,7 +82,7 @@ def _parse(table: dict[str, Any], place: str, settings: Settings) -> Issuer:
     )
 
 
-def _url(table: dict[str, Any], name: str, place: str, settings: Settings) -> httpx.URL:
+def _url(table: dict[str, Any], name: str, place: str, settings: IdentitySettings) -> httpx.URL:
     try:
         url = httpx.URL(mapping.text_of(table, name, place))
         is_plain = url.host and not url.userinfo and not url.fragment
@@ -104,7 +105,7 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _cas(table: dict[str, Any], place: str, settings: Settings) -> list[x509.Certificate]:
+def _cas(table: dict[str, Any], place: str, settings: IdentitySettings) -> list[x509.Certificate]:
     if "ca" in table:
         return read_anchors(mapping.text_of(table, "ca", place), f"{place}.ca", settings)
     if settings.runtime != enclaves.NATIVE:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pubsub_proxy.identity.credential import invalid_credential
-from pubsub_proxy.settings import Settings
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_schemas.errors import Invalid, InvalidSetting, Unauthenticated
 from pubsub_schemas.identity import ROLES, Identity, check_name
 
@@ -62,7 +62,7 @@ class Mapping(Generic[Source]):
         return frozenset(filter(_is_name, map(_group_name, stated)))
 
 
-def may_state_any_group(settings: Settings, org: str | None) -> bool:
+def may_state_any_group(settings: IdentitySettings, org: str | None) -> bool:
     """Whether an outside CA or issuer is free to put members of `org` into any group.
 
     With None, whether that is so for any org. The settings must have passed `parse_mapping`, as

@@ -13,7 +13,7 @@ from cryptography.x509.oid import NameOID
 from pubsub_proxy.identity import mapping
 from pubsub_proxy.identity.anchors import read_anchors
 from pubsub_proxy.identity.certificates import ROLE_PREFIX, Signer, attributes
-from pubsub_proxy.settings import Settings
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.identity import Identity
@@ -60,7 +60,7 @@ class OutsideCa(NamedTuple):
         return [Signer(each, partial(_identity, self.mapping)) for each in self.certificates]
 
 
-def parse_client_cas(settings: Settings) -> list[OutsideCa]:
+def parse_client_cas(settings: IdentitySettings) -> list[OutsideCa]:
     return [_parse(t, f"client_cas[{i}]", settings) for i, t in enumerate(settings.client_cas)]
 
 
@@ -91,7 +91,7 @@ def _folded(name: x509.Name) -> set[tuple[x509.ObjectIdentifier, str]]:
     return {(each.oid, " ".join(str(each.value).lower().split())) for each in name}
 
 
-def _parse(table: dict[str, Any], place: str, settings: Settings) -> OutsideCa:
+def _parse(table: dict[str, Any], place: str, settings: IdentitySettings) -> OutsideCa:
     check_object(table, place, ["ca", *mapping.REQUIRED], mapping.OPTIONAL, InvalidSetting)
     rules = mapping.parse_mapping(table, place, _DEFAULTS, _source, ROLE_PREFIX)
     anchors = read_anchors(mapping.text_of(table, "ca", place), f"{place}.ca", settings)

@@ -9,15 +9,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from pubsub_proxy.identity.anchors import add_anchors
 from pubsub_proxy.identity.certificates import Signer, own_identity
 from pubsub_proxy.identity.outside_cas import OutsideCa, check_apart
 from pubsub_proxy.identity.validity import Validity, validities
-from pubsub_proxy.vault import Vault
 from pubsub_schemas.errors import InvalidSetting
 
 _PERIOD_S = 1
@@ -25,6 +25,18 @@ _PERIOD_S = 1
 MakeTls = Callable[[Path, Path], ssl.SSLContext]  # From the files of the CAs and the certificate.
 
 logger = logging.getLogger(__name__)
+
+
+class KeySource(Protocol):
+    """What this layer needs of a `keys.vault.Vault`."""
+
+    client_cas: Path
+
+    def token_key(self) -> ec.EllipticCurvePublicKey: ...
+
+    def server_certificate(self) -> Path: ...
+
+    def evidence(self, served: x509.Certificate) -> dict[str, Any]: ...
 
 
 class _Loaded(NamedTuple):
@@ -37,7 +49,7 @@ class _Loaded(NamedTuple):
 
 
 class Trust:
-    def __init__(self, vault: Vault, outside: list[OutsideCa], make_tls: MakeTls) -> None:
+    def __init__(self, vault: KeySource, outside: list[OutsideCa], make_tls: MakeTls) -> None:
         self.vault = vault
         self.token_key = vault.token_key()
         self._outside = outside

@@ -10,8 +10,8 @@ from pubsub_proxy.log import positions
 from pubsub_proxy.log.cache import Cache
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
 from pubsub_proxy.log.cursors import DIGEST_BYTES, Cursors, Mark
-from pubsub_proxy.log.horizon import Horizon
 from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content, format_of
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
@@ -43,7 +43,7 @@ class Log:
         self._known = 0
         self.head_number = 0
         self.head_digest = self._sealer.genesis
-        self.horizon = Horizon()
+        self.start = LogStart()
         self.rewinds: Sequence[Rewind] = ()
         self._damage: dict[int, LogDamaged] = {}  # By the number from which a read failed.
 
@@ -60,7 +60,7 @@ class Log:
     @property
     def damage(self) -> LogDamaged | None:
         """A fault that a read has met in the retained records, and that no later read passed."""
-        faults = (fault for first, fault in self._damage.items() if first > self.horizon.number)
+        faults = (fault for first, fault in self._damage.items() if first > self.start.number)
         return next(faults, None)
 
     def use_keys(self, keys: LogKeys) -> None:
@@ -136,7 +136,7 @@ class Log:
         if position <= self.head:
             digest = await self._digest_at(position)
             if digest is None:  # It may be from an undone history, so it must lead to a `gap`.
-                return max(positions.BEGINNING, min(position, self.horizon.last_event - 1))
+                return max(positions.BEGINNING, min(position, self.start.last_event - 1))
             if digest.startswith(claimed):
                 return position
         raise ForeignCursor(
@@ -148,7 +148,7 @@ class Log:
     async def _may_be_trimmed(self, number: int) -> bool:
         """A trim by another proxy looks like damage until this one has read the trim's record."""
         is_behind = self.store.shared and await self.store.last() > self.head_number
-        return is_behind or number <= self.horizon.number
+        return is_behind or number <= self.start.number
 
     def _note_damage(self, first: int, fault: LogDamaged) -> None:
         self._damage[first] = fault
@@ -182,8 +182,8 @@ class Log:
             return self.head_digest
         if number == 0:
             return self._sealer.genesis
-        if number <= self.horizon.number:
-            return self.horizon.digest if number == self.horizon.number else None
+        if number <= self.start.number:
+            return self.start.digest if number == self.start.number else None
         return (self._cache.run(number, 0) or await self.read(number))[0].digest
 
     async def _holds(self, number: int, blob: bytes) -> bool:

@@ -85,7 +85,7 @@ class ConsumerDeleted(Entry):
 
 
 @dataclass(slots=True)
-class Held(Entry):
+class LeasesChanged(Entry):
     """What a proxy's streams began and ceased to use. With neither, it says that it is alive."""
 
     proxy: str
@@ -131,7 +131,7 @@ _KINDS: dict[str, type[Entry]] = {
     "unblocked": Unblocked,
     "acked": Acked,
     "consumer_deleted": ConsumerDeleted,
-    "held": Held,
+    "held": LeasesChanged,
     "matcher_set": MatcherSet,
     "checkpointed": Checkpointed,
     "trimmed": Trimmed,

@@ -127,7 +127,7 @@ class SqliteStore:
             self._appended.clear()
             await self._appended.wait()
 
-    async def take_turn(self) -> None:
+    async def acquire_token(self) -> None:
         """There is no other writer."""
 
     async def append(self, number: int, blob: bytes) -> None:

@@ -75,7 +75,7 @@ class Store(Source, Protocol):
     async def wait_for(self, number: int) -> None:
         """Returns once `heard` has reached that number."""
 
-    async def take_turn(self) -> None:
+    async def acquire_token(self) -> None:
         """Waits until an append is likely to win, and only briefly if another writer has died.
 
         Only speed and fairness depend on it. The caller may append nothing after all.

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from pubsub_proxy.state.model import AuditEntry
-from pubsub_proxy.state.shelf import encoded_size
+from pubsub_proxy.state.table import encoded_size
 from pubsub_schemas.limits import Limits
 
 

@@ -70,7 +70,7 @@ class Consumer(NamedTuple):
         return len(self.id)
 
 
-class Hold(NamedTuple):
+class Lease(NamedTuple):
     """Something that a proxy's streams use."""
 
     org: str
@@ -114,9 +114,9 @@ class IdentityBlocked:
 
 
 @dataclass(frozen=True)
-class HoldsReleased:
+class LeasesReleased:
     proxy: str
-    holds: list[Hold]
+    leases: list[Lease]
 
 
 @dataclass(frozen=True)
@@ -124,4 +124,4 @@ class EventsRedated:
     """The log's time was rewound, so any match that is not yet sent may be wrong."""
 
 
-Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked | HoldsReleased | EventsRedated
+Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked | LeasesReleased | EventsRedated

@@ -12,8 +12,8 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from pubsub_proxy.state.draft import Draft
 from pubsub_proxy.state.model import StoredPolicy, Subscription
+from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import PreconditionFailed
 
@@ -68,7 +68,10 @@ class Guard(NamedTuple):
 
 
 def guarded(
-    guards: Sequence[Guard], command: Callable[[State, Draft], T], state: State, draft: Draft
+    guards: Sequence[Guard],
+    command: Callable[[State, PendingRecord], T],
+    state: State,
+    pending: PendingRecord,
 ) -> T:
     """Runs the command, if every guard holds in the state that its record will follow.
 
@@ -77,7 +80,7 @@ def guarded(
     """
     for guard in guards:
         guard.check(state)
-    return command(state, draft)
+    return command(state, pending)
 
 
 def policy_etag(policy: StoredPolicy) -> str:

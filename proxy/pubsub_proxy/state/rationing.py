@@ -29,7 +29,7 @@ _NEVER_REFUSED = (
 # These may draw on the reserve, since they can take access away. A plain `Entry` stands for the
 # empty record that confirms a revocation which finds nothing left to do.
 _MAY_REVOKE = (records.PolicyPut, records.Blocked, records.Entry)
-_OF_THE_BROKER = (records.Held, records.MatcherSet)
+_OF_THE_BROKER = (records.LeasesChanged, records.MatcherSet)
 _WRITE_BYTES = 256  # About what a record of one entry takes, beside a filter or policy.
 
 

@@ -14,19 +14,19 @@ import orjson
 
 from pubsub_policy.audience import Audience
 from pubsub_proxy.log.cursors import Mark
-from pubsub_proxy.log.horizon import Horizon
+from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.rewinds import Rewind
-from pubsub_proxy.state.history import Segment
+from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import (
     AuditEntry,
     Block,
     Consumer,
-    Hold,
+    Lease,
     MatcherState,
     StoredPolicy,
     Subscription,
 )
-from pubsub_proxy.state.receipts import Receipt
+from pubsub_proxy.state.retention_index import Segment
 from pubsub_proxy.state.state import State
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.limits import KIB
@@ -35,39 +35,39 @@ _PART_BYTES = 256 * KIB
 _RECEIPT_BYTES = 256
 _ITEM_BYTES = 256  # Beside an item's row: its owner's heading, or else the record that deletes it.
 
-_Table = tuple[str, object, Sequence[object]]
+_Section = tuple[str, object, Sequence[object]]
 
 
 def capture(state: State) -> Iterator[bytes]:
     """The state is copied at once. The parts are encoded as they are drawn, in any thread."""
-    history, holds = state.history, state.holds
-    segments = [(s.end, s.first_ns, s.last_ns, s.size, dict(s.by_org)) for s in history.segments]
-    tables: list[_Table] = [
-        ("log", None, [(state.time_ns, history.horizon, history.loose_bytes)]),
+    retention, leases = state.retention, state.leases
+    segments = [(s.end, s.first_ns, s.last_ns, s.size, dict(s.by_org)) for s in retention.segments]
+    sections: list[_Section] = [
+        ("log", None, [(state.time_ns, retention.log_start, retention.loose_bytes)]),
         ("segments", None, segments),
         ("matchers", None, list(state.matchers.items())),
-        *(("holds", (p, holds.heard_ns[p]), list(held)) for p, held in holds.by_proxy.items()),
-        *(("receipts", owner, list(each.items())) for owner, each in state.receipts.items()),
+        *(("holds", (p, leases.heard_ns[p]), list(held)) for p, held in leases.by_proxy.items()),
+        *(("receipts", owner, list(each.items())) for owner, each in state.dedup.items()),
         *(("audit", org, list(trail.entries)) for org, trail in state.audits.items()),
     ]
-    if history.rewinds:
-        tables.append(("rewinds", None, history.rewinds))
-    for name, shelves in state.shelves().items():
-        tables += [(name, key, shelf.snapshot()) for key, shelf in shelves.items()]
-    return _encode(tables)
+    if retention.rewinds:
+        sections.append(("rewinds", None, retention.rewinds))
+    for name, tables in state.tables().items():
+        sections += [(name, key, each.snapshot()) for key, each in tables.items()]
+    return _encode(sections)
 
 
 def format_of(state: State) -> int:
     """The lowest format of checkpoint that can hold it. The table `rewinds` came with format 2."""
-    return 2 if state.history.rewinds else 1
+    return 2 if state.retention.rewinds else 1
 
 
 def estimated_size(state: State) -> int:
     """The room to keep for the next checkpoint, found without writing one."""
-    size = state.receipts.count * _RECEIPT_BYTES
-    size += sum(each.encoded_bytes + each.count * _ITEM_BYTES for each in state.shelves().values())
+    size = state.dedup.count * _RECEIPT_BYTES
+    size += sum(each.encoded_bytes + each.count * _ITEM_BYTES for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
-    return max(size, state.history.checkpoint_size)
+    return max(size, state.retention.checkpoint_size)
 
 
 def restore(state: State, contents: Iterable[bytes]) -> None:
@@ -76,9 +76,9 @@ def restore(state: State, contents: Iterable[bytes]) -> None:
             _restore_row(state, table, key, row)
 
 
-def _encode(tables: list[_Table]) -> Iterator[bytes]:
+def _encode(sections: list[_Section]) -> Iterator[bytes]:
     lines, size = [], 0
-    for table, key, rows in tables:
+    for table, key, rows in sections:
         heading = orjson.dumps({"table": table, "key": key}, default=_plain)
         lines.append(heading)
         for row in rows:
@@ -107,32 +107,34 @@ def _rows(content: bytes) -> Iterator[tuple[str, Any, list[Any]]]:
 def _restore_row(state: State, table: str, key: Any, row: list[Any]) -> None:
     match table, row:
         case "subscriptions", _:
-            state.subscription_shelves.put(Owner(*key), Subscription(*row))
+            state.subscription_tables.put(Owner(*key), Subscription(*row))
         case "receipts", [name, [fingerprint, time_ns, accepted, [position, digest]]]:
             mark = Mark(position, bytes.fromhex(digest))
-            state.receipts.add(Owner(*key), name, Receipt(fingerprint, time_ns, accepted, mark))
+            state.dedup.add(Owner(*key), name, DedupEntry(fingerprint, time_ns, accepted, mark))
         case "policies", [policy_id, audience, *rest]:
-            state.policy_shelves.put(key, StoredPolicy(policy_id, Audience(audience), *rest))
+            state.policy_tables.put(key, StoredPolicy(policy_id, Audience(audience), *rest))
         case "consumers", _:
-            state.consumer_shelves.put(Owner(*key), Consumer(*row))
+            state.consumer_tables.put(Owner(*key), Consumer(*row))
         case "blocks", _:
-            state.block_shelves.put(key, Block(*row))
+            state.block_tables.put(key, Block(*row))
         case "audit", _:
             state.audit_trail(key).add(AuditEntry(*row))
         case "holds", _:
-            state.holds.change(key[0], [Hold(*row)], [], key[1])
+            state.leases.change(key[0], [Lease(*row)], [], key[1])
         case "matchers", [address, standing]:
             state.matchers[address] = MatcherState(standing)
         case "segments", [end, first_ns, last_ns, size, by_org]:
-            state.history.restore(Segment(_horizon(*end), first_ns, last_ns, size, Counter(by_org)))
+            state.retention.restore(
+                Segment(_horizon(*end), first_ns, last_ns, size, Counter(by_org))
+            )
         case "rewinds", _:
-            state.history.rewinds += (Rewind(*row),)
-        case "log", [state_ns, horizon, loose_bytes]:
-            state.time_ns, state.history.loose_bytes = state_ns, loose_bytes
-            state.history.horizon = _horizon(*horizon)
+            state.retention.rewinds += (Rewind(*row),)
+        case "log", [state_ns, log_start, loose_bytes]:
+            state.time_ns, state.retention.loose_bytes = state_ns, loose_bytes
+            state.retention.log_start = _horizon(*log_start)
         case _:
             raise AssertionError(f"a sealed checkpoint has an unknown table, {table}")
 
 
-def _horizon(number: int, digest: str, last_event: int) -> Horizon:
-    return Horizon(number, bytes.fromhex(digest), last_event)
+def _horizon(number: int, digest: str, last_event: int) -> LogStart:
+    return LogStart(number, bytes.fromhex(digest), last_event)

@@ -10,30 +10,30 @@ from pubsub_policy.audience import Audience
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log import records
 from pubsub_proxy.log.cursors import Mark
-from pubsub_proxy.log.horizon import Horizon
+from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.rewinds import Rewind
-from pubsub_proxy.settings import Settings
 from pubsub_proxy.state.audit import AuditTrail
-from pubsub_proxy.state.history import History
-from pubsub_proxy.state.holds import Holds
+from pubsub_proxy.state.dedup import DedupEntry, DedupTable
+from pubsub_proxy.state.leases import Leases
 from pubsub_proxy.state.model import (
     AuditEntry,
     Block,
     Change,
     Consumer,
     EventsRedated,
-    Hold,
-    HoldsReleased,
     IdentityBlocked,
+    Lease,
+    LeasesReleased,
     MatcherState,
     PolicyChanged,
     StoredPolicy,
     Subscription,
     SubscriptionsChanged,
 )
-from pubsub_proxy.state.receipts import Receipt, Receipts
-from pubsub_proxy.state.shelf import Shelf, Shelves
+from pubsub_proxy.state.retention_index import RetentionIndex
+from pubsub_proxy.state.settings import StateSettings
+from pubsub_proxy.state.table import Table, Tables
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import NotFound, Unauthenticated
 from pubsub_schemas.identity import Owner
@@ -43,30 +43,30 @@ from pubsub_schemas.times import SECOND_NS, format_time, parse_time
 class State:
     """Only `apply` and `snapshot.restore` change it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: StateSettings) -> None:
         self.limits = settings
         self.time_ns = 0  # of the last entry
-        self.history = History(settings)
-        self.receipts = Receipts()
-        self.holds = Holds()
+        self.retention = RetentionIndex(settings)
+        self.dedup = DedupTable()
+        self.leases = Leases()
         self.matchers: dict[str, MatcherState] = {}  # What operators have set, by address.
         self.audits: dict[str, AuditTrail] = {}
-        self.subscription_shelves: Shelves[Owner, Subscription] = Shelves()
-        self.consumer_shelves: Shelves[Owner, Consumer] = Shelves()
-        self.policy_shelves: Shelves[str, StoredPolicy] = Shelves()
-        self.block_shelves: Shelves[str, Block] = Shelves()
+        self.subscription_tables: Tables[Owner, Subscription] = Tables()
+        self.consumer_tables: Tables[Owner, Consumer] = Tables()
+        self.policy_tables: Tables[str, StoredPolicy] = Tables()
+        self.block_tables: Tables[str, Block] = Tables()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
-    def shelves(self) -> dict[str, Shelves[Any, Any]]:
+    def tables(self) -> dict[str, Tables[Any, Any]]:
         return {
-            "subscriptions": self.subscription_shelves,
-            "consumers": self.consumer_shelves,
-            "policies": self.policy_shelves,
-            "blocks": self.block_shelves,
+            "subscriptions": self.subscription_tables,
+            "consumers": self.consumer_tables,
+            "policies": self.policy_tables,
+            "blocks": self.block_tables,
         }
 
-    def subscriptions(self, owner: Owner) -> Shelf[Subscription]:
-        return self.subscription_shelves.of(owner)
+    def subscriptions(self, owner: Owner) -> Table[Subscription]:
+        return self.subscription_tables.of(owner)
 
     def subscription(self, owner: Owner, subscription_id: str) -> Subscription:
         found = self.subscriptions(owner).get(subscription_id)
@@ -74,11 +74,11 @@ class State:
             raise NotFound("you have no subscription with this id", "check the id, or create it")
         return found
 
-    def consumers(self, owner: Owner) -> Shelf[Consumer]:
-        return self.consumer_shelves.of(owner)
+    def consumers(self, owner: Owner) -> Table[Consumer]:
+        return self.consumer_tables.of(owner)
 
-    def policies(self, org: str) -> Shelf[StoredPolicy]:
-        return self.policy_shelves.of(org)
+    def policies(self, org: str) -> Table[StoredPolicy]:
+        return self.policy_tables.of(org)
 
     def policy(self, org: str, policy_id: str) -> StoredPolicy:
         found = self.policies(org).get(policy_id)
@@ -87,7 +87,7 @@ class State:
         return found
 
     def all_policies(self) -> list[tuple[str, StoredPolicy]]:
-        return [(org, p) for org, shelf in self.policy_shelves.items() for p in shelf.snapshot()]
+        return [(org, p) for org, table in self.policy_tables.items() for p in table.snapshot()]
 
     def policy_bounds_ns(self, org: str) -> list[int]:
         """Every `since` and `until` that the org has stated in a policy, in order."""
@@ -104,8 +104,8 @@ class State:
         starts_ns = {start_ns for _, _, start_ns in self._policies_started_after(to_ns)}
         return Rewind(number, to_ns, sorted(starts_ns))
 
-    def blocks(self, org: str) -> Shelf[Block]:
-        return self.block_shelves.of(org)
+    def blocks(self, org: str) -> Table[Block]:
+        return self.block_tables.of(org)
 
     def audit(self, org: str) -> Iterable[AuditEntry]:
         return self.audits[org].entries if org in self.audits else ()
@@ -116,7 +116,7 @@ class State:
         return self.audits[org]
 
     def check_admitted(self, credential: Credential) -> None:
-        block = self.block_shelves.find(credential.identity.org, credential.identity.name)
+        block = self.block_tables.find(credential.identity.org, credential.identity.name)
         if block is None:
             return
         if not block.lifted:
@@ -137,9 +137,9 @@ class State:
             position += entry.count
             if entry.key is not None and entry.fingerprint is not None:
                 mark = Mark(position, record.digest)
-                receipt = Receipt(entry.fingerprint, entry.time_ns, entry.count, mark)
-                self.receipts.add(Owner(entry.org, entry.name), entry.key, receipt)
-        self.history.add(record, self.time_ns)
+                dedup_entry = DedupEntry(entry.fingerprint, entry.time_ns, entry.count, mark)
+                self.dedup.add(Owner(entry.org, entry.name), entry.key, dedup_entry)
+        self.retention.add(record, self.time_ns)
         return changes
 
     def _apply(self, entry: records.Entry, number: int) -> Iterator[Change]:
@@ -147,46 +147,46 @@ class State:
         match entry:
             case records.Subscribed():
                 put = [Subscription(*fields) for fields in entry.subscriptions]
-                pairs = [(self.subscription_shelves.put(owner, new), new) for new in put]
+                pairs = [(self.subscription_tables.put(owner, new), new) for new in put]
                 refiltered = [new.id for old, new in pairs if old and old.filter != new.filter]
                 yield SubscriptionsChanged(owner, put, [], refiltered)
             case records.Unsubscribed():
                 for subscription_id in entry.ids:
-                    self.subscription_shelves.pop(owner, subscription_id)
+                    self.subscription_tables.pop(owner, subscription_id)
                 yield SubscriptionsChanged(owner, [], entry.ids, [])
             case records.Acked():
-                self.consumer_shelves.put(owner, Consumer(entry.consumer, entry.position))
+                self.consumer_tables.put(owner, Consumer(entry.consumer, entry.position))
             case records.ConsumerDeleted():
-                self.consumer_shelves.pop(owner, entry.consumer)
+                self.consumer_tables.pop(owner, entry.consumer)
             case records.PolicyPut():
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)
                 self._policy_bounds.pop(org, None)
                 self._note(entry, "policy.put", entry.id, entry.policy)
-                yield PolicyChanged(org, entry.id, self.policy_shelves.put(org, policy), policy)
+                yield PolicyChanged(org, entry.id, self.policy_tables.put(org, policy), policy)
             case records.PolicyDeleted():
                 self._policy_bounds.pop(org, None)
                 self._note(entry, "policy.delete", entry.id)
-                yield PolicyChanged(org, entry.id, self.policy_shelves.pop(org, entry.id), None)
+                yield PolicyChanged(org, entry.id, self.policy_tables.pop(org, entry.id), None)
             case records.Blocked():
-                self.block_shelves.put(org, Block(entry.target, entry.time_ns, entry.name))
+                self.block_tables.put(org, Block(entry.target, entry.time_ns, entry.name))
                 self._note(entry, "block.put", entry.target)
                 yield IdentityBlocked(Owner(org, entry.target))
             case records.Unblocked():
-                self.block_shelves.put(org, self.blocks(org)[entry.target]._replace(lifted=True))
+                self.block_tables.put(org, self.blocks(org)[entry.target]._replace(lifted=True))
                 self._note(entry, "block.delete", entry.target)
-            case records.Held():
-                released = [Hold(*fields) for fields in entry.released]
-                taken = [Hold(*fields) for fields in entry.taken]
-                self.holds.change(entry.proxy, taken, released, entry.time_ns)
-                yield HoldsReleased(entry.proxy, released)
+            case records.LeasesChanged():
+                released = [Lease(*fields) for fields in entry.released]
+                taken = [Lease(*fields) for fields in entry.taken]
+                self.leases.change(entry.proxy, taken, released, entry.time_ns)
+                yield LeasesReleased(entry.proxy, released)
             case records.MatcherSet():
                 self.matchers[entry.address] = MatcherState(entry.state)
             case records.Checkpointed():
-                self.history.checkpointed(entry.number, entry.size)
+                self.retention.checkpointed(entry.number, entry.size)
             case records.Trimmed():
                 digest = bytes.fromhex(entry.digest)
-                self.history.trim(Horizon(entry.number, digest, entry.last_event))
+                self.retention.trim(LogStart(entry.number, digest, entry.last_event))
             case records.TimeRewound():
                 yield from self._rewind(self.plan_rewind(number, entry.to_ns))
 
@@ -195,15 +195,15 @@ class State:
         for org, old, start_ns in self._policies_started_after(rewind.to_ns):
             since = format_time(rewind.redate(start_ns))
             document = strict_json.dumps({**json.loads(old.document), "since": since})
-            self.policy_shelves.put(org, new := old._replace(document=document))
+            self.policy_tables.put(org, new := old._replace(document=document))
             yield PolicyChanged(org, old.id, old, new)
-        for org, blocks in self.block_shelves.items():
+        for org, blocks in self.block_tables.items():
             for block in blocks.snapshot():
-                self.block_shelves.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))
+                self.block_tables.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))
         for trail in self.audits.values():
             trail.redate(rewind.redate)
-        self.receipts.redate(rewind.redate)
-        self.history.rewind(rewind)
+        self.dedup.redate(rewind.redate)
+        self.retention.rewind(rewind)
         yield EventsRedated()
 
     def _policies_started_after(self, time_ns: int) -> Iterator[tuple[str, StoredPolicy, int]]:

@@ -13,7 +13,7 @@ from pubsub_loadgen.broker.tape import BATCH_MAX
 from pubsub_loadgen.broker.whole_path import WholePath, whole_path
 from pubsub_loadgen.report.result import Result, at_most, bars
 from pubsub_loadgen.workloads import generate
-from pubsub_proxy.settings import Settings
+from pubsub_proxy.app.settings import Settings
 
 
 class Size(NamedTuple):

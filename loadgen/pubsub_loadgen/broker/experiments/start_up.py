@@ -23,7 +23,7 @@ from pubsub_loadgen.broker.server_process import temporary_folder
 from pubsub_loadgen.broker.tape import Tape
 from pubsub_loadgen.report.result import Cell, Result, at_most, bars
 from pubsub_loadgen.workloads import Filter, generate
-from pubsub_proxy.folder import Folder
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import MIB
 

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.log.settings import LogSettings
-from pubsub_proxy.settings import Address
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB
 

@@ -14,9 +14,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pubsub_proxy.log.jetstream import bodies
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.layout import number_in
-from pubsub_proxy.log.jetstream.stream import Refused, Stream
+from pubsub_proxy.log.jetstream.stream import NatsStream, Refused
 from pubsub_proxy.log.store import Gone, StoreFailed
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def new_attempt(prefix: str, number: int) -> str:
 
 
 class Chunks:
-    def __init__(self, connection: Connection, stream: Stream) -> None:
+    def __init__(self, connection: NatsConnection, stream: NatsStream) -> None:
         self._connection = connection
         self.stream = stream
 

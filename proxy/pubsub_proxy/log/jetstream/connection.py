@@ -20,10 +20,10 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 
+from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.log.jetstream.access import Server
 from pubsub_proxy.log.jetstream.versions import too_old
 from pubsub_proxy.log.store import StoreFailed
-from pubsub_proxy.waiting import wait_at_most
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB, MIB
 
@@ -40,7 +40,7 @@ _HEADER_BYTES = 1 * KIB
 logger = logging.getLogger(__name__)
 
 
-class Connection:
+class NatsConnection:
     """Overflow: a message that finds its queue full is dropped, and its request times out."""
 
     def __init__(self, servers: list[Server]) -> None:

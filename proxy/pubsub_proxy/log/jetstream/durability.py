@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import orjson
 
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.stream import Document
 
 # It belongs to the system account. The shipped config lets the broker's account use it.
@@ -16,7 +16,7 @@ _ANSWERS_S = 1
 _RISK = "so a power cut can lose acknowledged events"
 
 
-async def warnings(connection: Connection, infos: list[Document]) -> list[str]:
+async def warnings(connection: NatsConnection, infos: list[Document]) -> list[str]:
     """`infos` are those of the log's streams."""
     clusters = [info.get("cluster") or {} for info in infos]
     holders = {cluster.get("leader", "") for cluster in clusters}
@@ -43,7 +43,7 @@ async def warnings(connection: Connection, infos: list[Document]) -> list[str]:
     return found
 
 
-async def _ask(connection: Connection, names: set[str]) -> dict[str, bool]:
+async def _ask(connection: NatsConnection, names: set[str]) -> dict[str, bool]:
     syncs: dict[str, bool] = {}
     with suppress(ConnectionError, TimeoutError, ValueError, KeyError, TypeError):
         async with asyncio.timeout(_ANSWERS_S), connection.ask(_SERVER_REPORTS, b"") as replies:

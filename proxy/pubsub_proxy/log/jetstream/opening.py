@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack
 from pubsub_proxy.log.high_water_mark import HighWaterMark
 from pubsub_proxy.log.jetstream import durability, layout
 from pubsub_proxy.log.jetstream.access import read_access
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.store import JetStreamStore
-from pubsub_proxy.log.jetstream.stream import Code, Document, Refused, Stream
+from pubsub_proxy.log.jetstream.stream import Code, Document, NatsStream, Refused
 from pubsub_proxy.log.patience import patiently
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.store import Store
@@ -26,7 +26,7 @@ async def open_store(
     settings: LogSettings, log_id: bytes, mark: HighWaterMark | None = None
 ) -> Store:
     names = layout.Names(log_id)
-    connection = Connection(read_access(settings))
+    connection = NatsConnection(read_access(settings))
     store = JetStreamStore(connection, names, mark)
 
     async def start() -> list[str]:
@@ -43,8 +43,8 @@ async def open_store(
     return store
 
 
-async def _provide(connection: Connection, config: Document) -> Document:
-    stream = Stream(connection, config["name"])
+async def _provide(connection: NatsConnection, config: Document) -> Document:
+    stream = NatsStream(connection, config["name"])
     if not await stream.exists():
         try:
             await stream.create({**config, "num_replicas": _REPLICAS})

@@ -6,14 +6,14 @@ length, a record of ours would be accepted on top of another history, and break 
 
 from __future__ import annotations
 
-from pubsub_proxy.log.jetstream.stream import Stream
+from pubsub_proxy.log.jetstream.stream import NatsStream
 from pubsub_proxy.log.store import StoreFailed
 
 _FIX = "if it was restored or lost data, restart every proxy"
 
 
 class RollbackGuard:
-    def __init__(self, records: Stream) -> None:
+    def __init__(self, records: NatsStream) -> None:
         self.in_doubt = False
         self._records = records
         self._number, self._body = 0, b""  # The latest message that this proxy has built on.

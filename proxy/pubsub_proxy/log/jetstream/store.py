@@ -13,13 +13,13 @@ from pubsub_proxy.log.high_water_mark import HighWaterMark
 from pubsub_proxy.log.jetstream import bodies
 from pubsub_proxy.log.jetstream.checkpoints import Checkpoints
 from pubsub_proxy.log.jetstream.chunks import Chunks, new_attempt
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.layout import Names
 from pubsub_proxy.log.jetstream.rollback import RollbackGuard
 from pubsub_proxy.log.jetstream.room import room_left
-from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Document, Refused, Stream, call
+from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Document, NatsStream, Refused, call
 from pubsub_proxy.log.jetstream.tail import Tail
-from pubsub_proxy.log.jetstream.turns import Turns
+from pubsub_proxy.log.jetstream.token_passing import TokenPassing
 from pubsub_proxy.log.store import Gone, LostRace, Room, StoreFailed
 from pubsub_schemas.limits import MIB
 
@@ -32,19 +32,21 @@ _RUN_BYTES = 4 * MIB
 class JetStreamStore:
     shared = True
 
-    def __init__(self, connection: Connection, names: Names, mark: HighWaterMark | None) -> None:
+    def __init__(
+        self, connection: NatsConnection, names: Names, mark: HighWaterMark | None
+    ) -> None:
         self.room = Room.AMPLE
         self._checkpoint_bytes = 0
         self._connection = connection
         self._names = names
         self._mark = mark
         self._marked = 0
-        self._records = Stream(connection, names.log_stream)
-        self._chunks = Chunks(connection, Stream(connection, names.chunk_stream))
+        self._records = NatsStream(connection, names.log_stream)
+        self._chunks = Chunks(connection, NatsStream(connection, names.chunk_stream))
         self._checkpoints = Checkpoints(self._chunks, names)
         self._tail = Tail()
         self._guard = RollbackGuard(self._records)
-        self._turns = Turns(self._tail, partial(connection.send, names.turn_news))
+        self._token = TokenPassing(self._tail, partial(connection.send, names.turn_news))
         self._seen = 0  # The highest number that the caller has read or written.
         self._tasks: list[asyncio.Task[None]] = []
         connection.listen(names.news, self._on_news)
@@ -55,7 +57,7 @@ class JetStreamStore:
             self._mark.store_id = hashlib.sha256(info["created"].encode()).digest()[:8]
             self._mark.check(info["state"]["last_seq"])
         await self._look()
-        self._tasks = [asyncio.create_task(job) for job in (self._turns.run(), self._poll())]
+        self._tasks = [asyncio.create_task(job) for job in (self._token.run(), self._poll())]
 
     async def aclose(self) -> None:
         for task in self._tasks:
@@ -81,8 +83,8 @@ class JetStreamStore:
     async def wait_for(self, number: int) -> None:
         await self._tail.reaches(number, None)
 
-    async def take_turn(self) -> None:
-        await self._turns.take()
+    async def acquire_token(self) -> None:
+        await self._token.take()
 
     async def read(self, first: int, bytes_wanted: int) -> list[bytes]:
         if first < 1 or (first > self.heard and first > await self.last()):
@@ -90,7 +92,7 @@ class JetStreamStore:
         end, size = self.heard, 0
         blobs: list[bytes] = []
         ahead: list[bytes] = []
-        with self._turns.working() if first > self._seen else nullcontext(), suppress(Gone):
+        with self._token.working() if first > self._seen else nullcontext(), suppress(Gone):
             while first + len(blobs) <= end and (size < bytes_wanted or len(blobs) < 2):
                 ahead = ahead or await self._fetch(first + len(blobs), end, bytes_wanted - size)
                 blobs.append(await self._resolve(body := ahead.pop()))
@@ -102,9 +104,9 @@ class JetStreamStore:
         return blobs
 
     async def append(self, number: int, blob: bytes) -> None:
-        self._turns.on_appending()
+        self._token.on_appending()
         try:
-            with self._turns.working():
+            with self._token.working():
                 if len(blob) <= self._chunks.chunk_bytes:
                     await self._append(number, bodies.encode(blob))
                 else:
@@ -180,7 +182,7 @@ class JetStreamStore:
             raise LostRace
         if self._guard.in_doubt:
             await self._confirm()
-        successor = self._turns.successor
+        successor = self._token.successor
         # There is no Nats-Msg-Id: the expected sequence already makes a second copy fail.
         headers = {"Nats-Expected-Last-Sequence": str(number - 1), _NEXT_WRITER: successor}
         try:
@@ -188,11 +190,11 @@ class JetStreamStore:
         except Refused as refusal:
             if refusal.reason != Code.WRONG_LAST_SEQUENCE:
                 raise
-            self._turns.on_outcome(won=False)
+            self._token.on_outcome(won=False)
             await self._await_winner(number)
             raise LostRace from None
-        self._turns.on_outcome(won=True)
-        self._turns.on_record(number, successor)
+        self._token.on_outcome(won=True)
+        self._token.on_record(number, successor)
         self._tail.hear(number)
         self._guard.note(number, body)
 
@@ -210,9 +212,9 @@ class JetStreamStore:
     def _on_news(self, message: Msg) -> None:
         headers = message.headers or {}
         if message.subject == self._names.turn_news:
-            self._turns.on_notice(message.data)
+            self._token.on_notice(message.data)
         elif (sequence := headers.get("Nats-Sequence", "")).isdecimal():
-            self._turns.on_record(int(sequence), headers.get(_NEXT_WRITER, ""))
+            self._token.on_record(int(sequence), headers.get(_NEXT_WRITER, ""))
             self._tail.hear(int(sequence), message.data)
 
     async def _poll(self) -> None:

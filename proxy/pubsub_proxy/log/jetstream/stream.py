@@ -14,7 +14,7 @@ from typing import Any
 
 import orjson
 
-from pubsub_proxy.log.jetstream.connection import Connection
+from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.versions import too_old
 from pubsub_proxy.log.store import StoreFailed
 
@@ -58,7 +58,7 @@ class Refused(StoreFailed):
 
 
 async def call(
-    connection: Connection,
+    connection: NatsConnection,
     subject: str,
     body: bytes = b"",
     headers: dict[str, str] | None = None,
@@ -117,8 +117,8 @@ def doubt_leader(info: Document) -> str | None:
     return None
 
 
-class Stream:
-    def __init__(self, connection: Connection, name: str) -> None:
+class NatsStream:
+    def __init__(self, connection: NatsConnection, name: str) -> None:
         self.name = name
         self._connection = connection
 

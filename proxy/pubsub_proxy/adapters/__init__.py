@@ -1,0 +1,1 @@
+"""One package for each protocol. Each turns bytes into calls of the service layer, and back."""

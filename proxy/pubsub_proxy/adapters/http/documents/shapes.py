@@ -1,0 +1,180 @@
+"""JSON Schemas of what the broker sends. Those of what it takes are in `pubsub_schemas`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pubsub_proxy.delivery.stream import Close
+from pubsub_proxy.log.cursors import CURSOR_CHARS
+from pubsub_proxy.state.model import MatcherState
+from pubsub_schemas.filter_warnings import WARNINGS_MAX
+from pubsub_schemas.json_schemas import Schema
+from pubsub_schemas.requests import ID_GRAMMAR
+
+TEXT: Schema = {"type": "string"}
+COUNT: Schema = {"type": "integer", "minimum": 0}
+FLAG: Schema = {"type": "boolean"}
+TIME: Schema = {"type": "string", "format": "date-time"}
+
+_CURSOR_GRAMMAR = f"[0-9a-f]{{{CURSOR_CHARS}}}"
+
+
+def text_like(grammar: str) -> Schema:
+    return {"type": "string", "pattern": f"^(?:{grammar})$"}
+
+
+def info(title: str, description: str) -> dict[str, Any]:
+    """The version is the API's, as in /v1/. Strangers need not know the release."""
+    return {"title": title, "version": "1", "description": description}
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def record(optional: Schema | None = None, /, **required: Schema) -> Schema:
+    """It is left open, since a later release may add fields."""
+    properties = {**required, **(optional or {})}
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def list_of(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def or_null(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def page_of(item: Schema) -> Schema:
+    return record(items=list_of(item), next=or_null(TEXT))
+
+
+ID, CURSOR = text_like(ID_GRAMMAR), text_like(_CURSOR_GRAMMAR)
+
+
+def _frame(kind: str, meaning: str, **members: Schema) -> tuple[str, Schema]:
+    return kind, {"description": meaning, **record(type={"const": kind}, **members)}
+
+
+_DELIVERY = record(
+    {"sender": {**TEXT, "description": "Only inside the publishing org"}},
+    cursor=CURSOR,
+    subscriptions=list_of(ID),
+    publisher=TEXT,
+    time=TIME,
+    data={"type": "object"},
+)
+_CLOSE_CODES = sorted({each.value[0] for each in Close if each is not Close.CLIENT_LEFT})
+
+FRAMES = dict(
+    [
+        _frame("ready", "The stream starts after this cursor", cursor=CURSOR),
+        _frame("events", "Events, in log order", cursor=CURSOR, events=list_of(_DELIVERY)),
+        _frame("position", "Nothing more matched up to this cursor", cursor=CURSOR),
+        _frame(
+            "gap",
+            "Events before this cursor were not looked at for this stream",
+            cursor=CURSOR,
+            reason={"enum": ["retention", "unmatchable"]},
+        ),
+        _frame("standby", "Another stream of this consumer is the active one"),
+        _frame("ack", "The consumer has handled everything up to this cursor", cursor=CURSOR),
+        _frame("close", "Why the stream ends", code={"enum": _CLOSE_CODES}, reason=TEXT),
+    ]
+)
+
+STREAM_QUERY: dict[str, tuple[Schema, str]] = {
+    "subscription": (ID, "Carry this one. Without it, all of the caller's, later ones included"),
+    "after": (text_like(f"now|{_CURSOR_GRAMMAR}"), "Start after this cursor, or `now`"),
+    "consumer": (ID, "The broker keeps the position under this name. Websockets only"),
+    "shard": (text_like("[0-9]{1,4}/[0-9]{1,4}"), "Carry part I of N: `I/N`"),
+    "by": (TEXT, "The path whose values choose the shard"),
+    "ticket": (TEXT, "In place of a credential, from `POST /v1/tickets`"),
+}
+
+WARNINGS: Schema = {
+    "warnings": {
+        **list_of(ref("Warning")),
+        "minItems": 1,
+        "maxItems": WARNINGS_MAX,
+        "description": "Where the request's document can hardly mean what it says",
+    }
+}
+_EDITABLE: Schema = {"etag": {**TEXT, "description": "Only with `with_etag=true`"}, **WARNINGS}
+_REASONS = list_of(ref("Reason"))
+_POLICY_TERMS = record(
+    {"fields": list_of(TEXT)},
+    group=TEXT,
+    filter=ref("PolicyFilter"),
+    since=or_null(TEXT),
+    until=or_null(TEXT),
+)
+
+ANSWERS: dict[str, Schema] = {
+    "Accepted": record(accepted=COUNT, cursor=CURSOR, duplicate=FLAG),
+    "Subscription": record(
+        _EDITABLE,
+        id=ID,
+        filter=ref("Filter"),
+        ttl_s=or_null({"type": "number"}),
+        stream=TEXT,
+        partition=COUNT,
+        matcher=TEXT,
+    ),
+    "Consumer": record(id=TEXT, cursor=CURSOR),
+    "Policy": record(_POLICY_TERMS["properties"] | _EDITABLE, id=TEXT)
+    | {"required": ["id", *_POLICY_TERMS["required"]]},
+    "Reason": record({"or": list_of(_REASONS), "not": _REASONS}, holds=FLAG, reason=TEXT),
+    "Explanation": record(
+        {
+            "policies": list_of(TEXT),
+            "view": or_null({"type": "object"}),
+            "delivered": FLAG,
+            "reason": TEXT,
+            **WARNINGS,
+        },
+        matches=FLAG,
+        constraints=_REASONS,
+    ),
+    "Block": record(name=TEXT, time=TIME, by=TEXT),
+    "AuditEntry": record(
+        number=COUNT,
+        time=TIME,
+        by=or_null(TEXT),
+        action={"enum": ["policy.put", "policy.delete", "block.put", "block.delete"]},
+        target=TEXT,
+        policy=or_null(_POLICY_TERMS),
+    ),
+    "Identity": record(org=TEXT, name=TEXT, groups=list_of(TEXT), roles=list_of(TEXT)),
+    "Matcher": record(
+        name=TEXT,
+        address=TEXT,
+        state={"enum": [state.value for state in MatcherState]},
+        connected=FLAG,
+        interpreter=or_null(TEXT),
+        partitions=COUNT,
+    ),
+    "Cluster": record(partitions=COUNT, replicas=COUNT, matchers=list_of(ref("Matcher"))),
+    "Attestation": record(
+        {
+            "runtime": {**TEXT, "description": "Only in an enclave"},
+            "quote": {**TEXT, "contentEncoding": "base64", "description": "Only under Gramine"},
+            "settings_digest": {**text_like("[0-9a-f]+"), "description": "Only under Gramine"},
+        },
+        enclave=FLAG,
+    ),
+    "Warning": record(
+        code={**TEXT, "description": "Stable, for programs. Later releases may add codes"},
+        field={**TEXT, "description": "The place in the request"},
+        detail={**TEXT, "description": "The problem and its fix, for people"},
+    ),
+    "Problem": record(
+        {"field": {**TEXT, "description": "The place in the request"}},
+        type=TEXT,
+        title=TEXT,
+        status=COUNT,
+        code={**TEXT, "description": "Stable, for programs"},
+        detail={**TEXT, "description": "The problem and its fix, for people"},
+    ),
+}

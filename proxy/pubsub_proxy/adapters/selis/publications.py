@@ -1,0 +1,57 @@
+"""Turns a SELIS publication into an event, and back.
+
+A typed publication becomes a flat event, so that filters and policies read it like any other. Its
+list goes along as one more member, which a policy with `fields` cuts away like any other.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from pubsub_proxy.adapters.selis.values import typed_value
+from pubsub_schemas import strict_json
+from pubsub_schemas.documents import check_object
+from pubsub_schemas.errors import InvalidEvent
+
+_LIST = "$publication"
+_LIST_MARK = f'"{_LIST}":'.encode()
+
+
+def event_of(body: bytes) -> bytes:
+    document = strict_json.loads(body)
+    if not isinstance(document, dict):
+        raise InvalidEvent("body", "this is not a JSON object", "send one publication a request")
+    if not isinstance(members := document.get("publication"), list):
+        return body
+    check_object(document, "", ["publication"], error=InvalidEvent)
+    return strict_json.dumps(_flatten(members)).encode()
+
+
+def line_of(data: bytes) -> bytes:
+    """In ASCII, since the Java client reads in whichever charset is its machine's."""
+    if data.isascii() and _LIST_MARK not in data:
+        return data + b"\n"
+    return json.dumps(_as_published(json.loads(data)), separators=(",", ":")).encode() + b"\n"
+
+
+def _as_published(event: dict[str, Any]) -> Any:
+    """Anyone can publish such a list, so it counts only if it says just what was matched."""
+    if isinstance(members := event.get(_LIST), list):
+        with suppress(InvalidEvent):
+            if json.dumps(_flatten(members), sort_keys=True) == json.dumps(event, sort_keys=True):
+                return members
+    return event
+
+
+def _flatten(members: list[Any]) -> dict[str, Any]:
+    event: dict[str, Any] = {}
+    for i, member in enumerate(members):
+        place = f"publication[{i}]"
+        key = check_object(member, place, ["key", "val"], ["type"], InvalidEvent)["key"]
+        if not isinstance(key, str) or key in event or key == _LIST:
+            problem = f"this is not text, is repeated, or is {_LIST}"
+            raise InvalidEvent(f"{place}.key", problem, "give each member a name of its own")
+        event[key] = typed_value(member, place, InvalidEvent)
+    return {**event, _LIST: members}

@@ -1,0 +1,152 @@
+"""Opens the three SELIS ports, and serves them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from pubsub_proxy.adapters.selis.channels import Channel, LineChannel, WebSocketChannel
+from pubsub_proxy.adapters.selis.delivery import attend
+from pubsub_proxy.adapters.selis.rest import Rest
+from pubsub_proxy.adapters.selis.settings import SelisSettings
+from pubsub_proxy.adapters.selis.subscriptions import Subscriptions
+from pubsub_proxy.base.addresses import PORT_MAX, Address
+from pubsub_proxy.identity.authenticator import Authenticator
+from pubsub_proxy.net.acceptor import Acceptor
+from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_proxy.net.http import server
+from pubsub_proxy.net.http.origins import Origins
+from pubsub_proxy.service.broker import Broker
+from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.identity import Identity, check_name
+
+_RESTART = 1012, "the broker is stopping"
+_STOP_TIMEOUT_S = 2
+# Nothing but publications may be sent, so only TCP can find that a quiet client is gone.
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+
+logger = logging.getLogger(__name__)
+
+
+class Listeners(NamedTuple):
+    rest: socket.socket
+    lines: socket.socket
+    websocket: socket.socket
+
+
+class Selis:
+    def __init__(self, settings: SelisSettings, authenticator: Authenticator) -> None:
+        self._settings = settings
+        self._authenticator = authenticator
+        self.ports = _ports(settings)
+        self._publisher = _publisher(settings)
+
+    @contextmanager
+    def listen(self) -> Iterator[Listeners | None]:
+        """None unless the settings turn SELIS on."""
+        if not self.ports:
+            yield None
+            return
+        with ExitStack() as stack:
+            addresses = (Address(self._settings.host, port) for port in self.ports)
+            listeners = Listeners(*(stack.enter_context(server.listen(a)) for a in addresses))
+            _tune(listeners)
+            ports = (each.getsockname()[1] for each in listeners)
+            logger.info("SELIS ports: %d (REST), %d (lines), %d (websocket)", *ports)
+            if self._publisher is not None:
+                logger.warning("whoever reaches the SELIS REST port publishes as `selis_publisher`")
+            yield listeners
+
+    async def serve_until(
+        self,
+        stop: asyncio.Event,
+        listeners: Listeners,
+        broker: Broker,
+        connection_limits: ConnectionLimits,
+    ) -> None:
+        settings, authenticator = self._settings, self._authenticator
+        tls, timeout_s = authenticator.trust.tls, settings.request_timeout_s
+        subscriptions = Subscriptions(broker)
+        await subscriptions.end_leftovers()
+        attended: dict[asyncio.Task[None], Channel] = {}
+
+        def on_made(channel: Channel) -> None:
+            task = asyncio.create_task(
+                attend(broker, authenticator, subscriptions, channel, timeout_s)
+            )
+            attended[task] = channel
+            task.add_done_callback(attended.pop)
+
+        lines = partial(LineChannel, on_made)
+        origins = Origins(settings.origins)
+        frames = partial(WebSocketChannel, on_made, origins)
+        acceptors = [
+            Acceptor(listeners.lines.dup(), tls, settings, connection_limits, lines),
+            Acceptor(listeners.websocket.dup(), tls, settings, connection_limits, frames),
+        ]
+        port, wsport = listeners.lines.getsockname()[1], listeners.websocket.getsockname()[1]
+        ports = {"port": port, "wsport": wsport}
+        rest = Rest(broker, authenticator, subscriptions, self._publisher, ports, origins)
+        try:
+            for acceptor in acceptors:
+                acceptor.start()
+            await server.Server(rest, tls, settings, connection_limits).serve_until(
+                stop, listeners.rest.dup()
+            )
+        finally:
+            for acceptor in acceptors:
+                acceptor.close()
+            await _end_all(attended)
+
+
+async def _end_all(attended: dict[asyncio.Task[None], Channel]) -> None:
+    for channel in attended.values():
+        channel.end(*_RESTART)
+    if attended:
+        _, late = await asyncio.wait(attended, timeout=_STOP_TIMEOUT_S)
+        for task in late:
+            task.cancel()
+
+
+def _tune(listeners: Listeners) -> None:
+    """Accepted sockets inherit these."""
+    for listener in (listeners.lines, listeners.websocket):
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    # Close with a reset. The Java client reports that; at an orderly end it spins in silence.
+    listeners.lines.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def _ports(settings: SelisSettings) -> list[int]:
+    first, others = settings.selis_port, [settings.selis_socket_port, settings.selis_websocket_port]
+    if first is None:
+        if any(each is not None for each in (*others, settings.selis_publisher)):
+            raise InvalidSetting("selis_port", "the other SELIS settings need it", "set it too")
+        return []
+    if settings.workers > 1:
+        fix = "serve them from a proxy of their own, on the same log"
+        raise InvalidSetting("selis_port", "workers do not share the SELIS ports", fix)
+    ports = [first]
+    for offset, given in enumerate(others, 1):
+        ports.append(given if given is not None else first and first + offset)
+    if max(ports) > PORT_MAX:
+        raise InvalidSetting("selis_port", "it leaves no room for the next two", "lower it")
+    return ports
+
+
+def _publisher(settings: SelisSettings) -> Identity | None:
+    if settings.selis_publisher is None:
+        return None
+    org, slash, name = settings.selis_publisher.partition("/")
+    if not slash:
+        raise InvalidSetting("selis_publisher", "this is not an identity", "write ORG/NAME")
+    org, name = (check_name(each, "selis_publisher", InvalidSetting) for each in (org, name))
+    return Identity(org, name, roles=frozenset({"publish"}))

@@ -1,0 +1,145 @@
+"""The life of SELIS subscriptions: from /subscribe until their last connection ends.
+
+They are ordinary subscriptions, kept apart by their ids, so that "all of the caller's" never
+reaches those that the same identity has made on the main port.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import time
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from pubsub_proxy.delivery import lease_keeper
+from pubsub_proxy.delivery.frames import Delivery
+from pubsub_proxy.delivery.stream import Stream
+from pubsub_proxy.delivery.streams import StreamRequest
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.log import records
+from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.state import commands
+from pubsub_proxy.state.model import Subscription
+from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.state import State
+from pubsub_schemas.errors import BrokerError, Unavailable
+from pubsub_schemas.identity import Owner
+from pubsub_schemas.requests import SubscriptionRequest
+
+_PREFIX = "selis:"  # The main port takes no id with a colon.
+_CONNECT_S = 60  # How long a subscription waits for its connection.
+
+
+class Feed(NamedTuple):
+    """One connection's stream.
+
+    It has what was published since it connected. The first connection after a /subscribe also has
+    what came in between, as the Java client's `subscribe` returns before it has connected.
+    """
+
+    stream: Stream
+    starts: dict[str, int]
+    connected_at: int
+
+    def carries(self, delivery: Delivery) -> bool:
+        position, _, _, ids, _ = delivery
+        own = (each for each in ids.decode().split() if each.startswith(_PREFIX))
+        return any(position > self.starts.get(each, self.connected_at) for each in own)
+
+
+class _Awaited(NamedTuple):
+    position: int
+    until_s: float
+
+
+class Subscriptions:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._connections = Counter[tuple[Owner, str | None]]()  # None: for all of the owner's.
+        self._awaited = OrderedDict[tuple[Owner, str], _Awaited]()  # Oldest first.
+
+    async def end_leftovers(self) -> None:
+        """After a crash. On a shared log they may be another proxy's, and are left to expire."""
+        state = self._broker.state
+        if not self._broker.streams.is_shared:
+            owners = [owner for owner, _ in state.subscription_tables.items()]
+            await self._end({owner: _own(state, owner, None) for owner in owners})
+
+    async def subscribe(self, credential: Credential, name: str, filter_text: str) -> None:
+        key = credential.identity.owner, _id_of(name)
+        self._forget_overdue()
+        self._awaited[key] = _Awaited(self._broker.log.head, time.monotonic() + _CONNECT_S)
+        self._awaited.move_to_end(key)
+        request = SubscriptionRequest(key[1], filter_text, earliest=False, ttl_s=_CONNECT_S)
+        try:
+            await self._broker.put_subscriptions(credential, [request])
+        except BrokerError:
+            self._awaited.pop(key, None)
+            raise
+
+    async def unsubscribe(self, credential: Credential, name: str | None) -> None:
+        command = partial(_delete, credential.identity.owner, name and _id_of(name))
+        await self._broker.write(credential, command)
+
+    @asynccontextmanager
+    async def connect(self, credential: Credential, name: str | None) -> AsyncIterator[Feed]:
+        broker, owner, only = self._broker, credential.identity.owner, name and _id_of(name)
+        self._connections[owner, only] += 1
+        try:
+            await broker.log_writer.read_barrier()
+            self._forget_overdue()
+            keys = ((owner, each.id) for each in _own(broker.state, owner, only))
+            starts = {k[1]: self._awaited.pop(k).position for k in keys if k in self._awaited}
+            head = broker.log.head
+            after = await broker.log.cursor_at(min(starts.values(), default=head))
+            async with broker.streams.open(credential, StreamRequest(only, after)) as opened:
+                yield Feed(opened.stream, starts, head)
+        finally:
+            self._connections[owner, only] -= 1
+            if not self._connections[owner, only]:
+                del self._connections[owner, only]
+
+    async def end_unused(self, owner: Owner, name: str | None) -> None:
+        """Call it once a connection has ended."""
+        if self._broker.streams.is_shared:  # Until then the log says that this proxy streams them.
+            await asyncio.sleep(3 * lease_keeper.PERIOD_S)
+        if (owner, None) not in self._connections:
+            self._forget_overdue()
+            own = _own(self._broker.state, owner, name and _id_of(name))
+            await self._end({owner: [each for each in own if not self._is_used(owner, each.id)]})
+
+    def _is_used(self, owner: Owner, subscription_id: str) -> bool:
+        key = owner, subscription_id
+        return key in self._connections or key in self._awaited
+
+    async def _end(self, unused: dict[Owner, list[Subscription]]) -> None:
+        if any(unused.values()):
+            with suppress(Unavailable):  # Then they expire.
+                await self._broker.write(None, partial(commands.expire_subscriptions, unused))
+
+    def _forget_overdue(self) -> None:
+        now_s = time.monotonic()
+        while self._awaited and next(iter(self._awaited.values())).until_s < now_s:
+            self._awaited.popitem(last=False)
+
+
+def _id_of(name: str) -> str:
+    """A client's id may be any text."""
+    return _PREFIX + hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _own(state: State, owner: Owner, only: str | None) -> list[Subscription]:
+    table = state.subscriptions(owner)
+    if only is not None:
+        return [table[only]] if only in table else []
+    return [each for each in table.snapshot() if each.id.startswith(_PREFIX)]
+
+
+def _delete(owner: Owner, only: str | None, state: State, pending: PendingRecord) -> None:
+    if ids := [each.id for each in _own(state, owner, only)]:
+        pending.claim(*(("subscription", owner, each) for each in ids))
+        pending.add(records.Unsubscribed(pending.time_ns, *owner, ids), sum(map(len, ids)))

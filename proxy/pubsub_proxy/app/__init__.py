@@ -1,0 +1,1 @@
+"""Puts a proxy together from its settings, starts and stops it, and exposes its metrics."""

@@ -1,0 +1,95 @@
+"""Puts a scrape together: this process's metrics or, with a `Board`, those of every worker."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Iterable
+
+from prometheus_client import Metric, generate_latest
+
+from pubsub_proxy.app.metrics import families
+from pubsub_proxy.app.metrics.lag import measure_lag
+from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
+from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_proxy.service.broker import Broker
+from pubsub_schemas.errors import Unavailable
+
+_POST_PERIOD_S = 1
+_LOG_TIMEOUT_S = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Exporter:
+    def __init__(
+        self, broker: Broker, connection_limits: ConnectionLimits, board: WorkerMetricsFile | None
+    ) -> None:
+        self._broker = broker
+        self._connection_limits = connection_limits
+        self._board = board
+
+    async def scrape(self) -> bytes:
+        """In Prometheus's text format. It works while the log and the matchers do not."""
+        found = await self._measure()
+        if self._board is not None:
+            # Posted first, so that a later scrape through another worker never shows less.
+            self._board.post(_report(found))
+            found = _merge(self._board.reports())
+        return generate_latest(_Collected([*found, *families.of_log(self._broker)]))
+
+    async def run(self) -> None:
+        """Keeps this worker's report fresh."""
+        is_failing = False
+        while self._board is not None:
+            try:
+                self._board.post(_report(await self._measure()))
+                is_failing = False
+            except OSError as error:
+                if not is_failing:
+                    logger.warning("cannot share this worker's metrics: %s", error)
+                is_failing = True
+            await asyncio.sleep(_POST_PERIOD_S)
+
+    async def _measure(self) -> list[Metric]:
+        log_up = await self._reaches_log() and self._broker.log.damage is None
+        lag = await measure_lag(self._broker)
+        return list(families.of_process(self._broker, self._connection_limits, lag, log_up))
+
+    async def _reaches_log(self) -> bool:
+        try:
+            async with asyncio.timeout(_LOG_TIMEOUT_S):
+                await self._broker.check_log()
+        except (TimeoutError, Unavailable):
+            return False
+        return True
+
+
+class _Collected:
+    def __init__(self, found: list[Metric]) -> None:
+        self._found = found
+
+    def collect(self) -> Iterable[Metric]:
+        return self._found
+
+
+def _report(found: list[Metric]) -> bytes:
+    rows = [(m.name, m.documentation, m.type, [s[:3] for s in m.samples]) for m in found]
+    return json.dumps([time.monotonic(), rows]).encode()  # orjson has no NaN.
+
+
+def _merge(reports: dict[int, bytes]) -> list[Metric]:
+    """Not added up: a sum would fall when one worker restarts, and pass for a restart of all."""
+    merged: dict[str, Metric] = {}
+    ages_s = {}
+    for slot, report in reports.items():
+        posted_s, rows = json.loads(report)
+        ages_s[str(slot)] = time.monotonic() - posted_s
+        for name, meaning, kind, samples in rows:
+            family = merged.setdefault(name, Metric(name, meaning, kind))
+            for sample_name, labels, value in samples:
+                family.add_sample(sample_name, {**labels, "worker": str(slot)}, value)
+    ages = families.gauge("report_age_seconds", "Age of the worker's numbers", ages_s, "worker")
+    return [*merged.values(), ages]

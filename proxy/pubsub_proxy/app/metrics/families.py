@@ -1,0 +1,110 @@
+"""Every metric, read off the broker when it is asked for. docs/monitoring.md lists them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from pubsub_proxy.app.metrics.lag import Lag
+from pubsub_proxy.delivery.stream import Close
+from pubsub_proxy.log.store import Room
+from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.traffic import BUCKETS_S, Traffic
+from pubsub_schemas.times import SECOND_NS
+
+PREFIX = "pubsub_sgx_"
+
+_Values = float | Mapping[Any, float]  # With labels: by their value, or by a tuple of several.
+
+
+def of_log(broker: Broker) -> Iterator[Metric]:
+    """The same in every process that has read the log to its end."""
+    state, retention = broker.state, broker.state.retention
+    yield _counter("log_records", "Records ever written to the log", broker.log.head_number)
+    yield gauge("log_bytes", "Size of the retained log", retention.size + retention.loose_bytes)
+    is_full = broker.log.store.room is not Room.AMPLE
+    yield gauge("log_full", "1 while events are refused for space", is_full)
+    yield gauge("subscriptions", "Stored subscriptions", state.subscription_tables.count)
+    yield gauge("policies", "Stored policies", state.policy_tables.count)
+
+
+def of_process(
+    broker: Broker, connection_limits: ConnectionLimits, lag: Lag, log_up: bool
+) -> Iterator[Metric]:
+    yield gauge("log_up", "1 if the log answers, takes writes and shows no damage", log_up)
+    yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
+    lead_s, jump_s = broker.health.log_time_lead_ns / SECOND_NS, broker.clock.jump_ns / SECOND_NS
+    yield gauge("log_time_ahead_seconds", "How far the log's time is ahead of the clock", lead_s)
+    yield gauge("clock_jump_seconds", "A jump ahead that the log's time has not followed", jump_s)
+    yield gauge("connections", "Open connections", connection_limits.open_count)
+    yield _counter(
+        "shed_connections", "Connections closed to make room", connection_limits.shed_count
+    )
+    yield from _requests(broker.traffic)
+    yield from _streams(broker, lag)
+    yield from _matchers(broker)
+    yield from ProcessCollector(registry=None).collect()
+
+
+def gauge(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(PREFIX + name, meaning, labels=labels), values)
+
+
+def _counter(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(PREFIX + name, meaning, labels=labels), values)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: _Values) -> Metric:
+    rows: Iterable[tuple[Any, float]]
+    rows = values.items() if isinstance(values, Mapping) else [((), values)]
+    for key, value in rows:
+        family.add_metric([*map(str, key)] if isinstance(key, tuple) else [key], float(value))
+    return family
+
+
+def _requests(traffic: Traffic) -> Iterator[Metric]:
+    yield _counter("http_requests", "Answered requests", traffic.answers, "route", "status", "code")
+    yield _counter("published_events", "Events stored through this process", traffic.events)
+    yield _counter("published_bytes", "Size of those events", traffic.event_bytes)
+    bounds = [*map(str, BUCKETS_S), "+Inf"]
+    yield HistogramMetricFamily(
+        PREFIX + "publish_duration_seconds",
+        "Time from having a whole publish to having it on disk",
+        buckets=list(zip(bounds, accumulate(traffic.publishes), strict=True)),
+        sum_value=traffic.publishing_s,
+    )
+
+
+def _streams(broker: Broker, lag: Lag) -> Iterator[Metric]:
+    router = broker.router
+    # Each series starts at 0, or `increase` would miss its first step.
+    states = Counter(live=0, catching_up=0, standby=0)
+    states.update(
+        "standby" if each.is_standby else "live" if router.is_live(each) else "catching_up"
+        for each in router.streams
+    )
+    endings = {reason.name.lower(): broker.streams.endings[reason] for reason in Close}
+    gaps = {"retention": 0, "unmatchable": 0, **router.gaps_sent}
+    yield gauge("streams", "Open streams", states, "state")
+    yield _counter("closed_streams", "Streams that have ended", endings, "reason")
+    yield _counter("delivered_events", "Events sent, once for each stream", router.events_sent)
+    yield _counter("gaps", "Times that a stream was told of missing events", gaps, "reason")
+    yield gauge("matching_lag_seconds", "Age of the next record to match live", lag.matching_s)
+    yield gauge("stream_lag_seconds", "Age of the oldest record that a stream awaits", lag.stream_s)
+
+
+def _matchers(broker: Broker) -> Iterator[Metric]:
+    members = broker.pool.members.items()
+    up = {name: member.link.connected for name, member in members}
+    shares = {name: member.serving.bit_count() for name, member in members}
+    busy_s = {name: member.link.busy_s for name, member in members}
+    yield gauge("matching_up", "1 while every partition has a matcher", broker.pool.ready)
+    yield gauge("matcher_up", "1 while the matcher is connected", up, "matcher")
+    yield gauge("matcher_partitions", "Partitions that the matcher serves", shares, "matcher")
+    yield _counter("matcher_busy_seconds", "Its time at work for this process", busy_s, "matcher")

@@ -1,0 +1,59 @@
+"""How far behind the matchers and the streams are, as the age of the next record that they need."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from typing import NamedTuple
+
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.positions import next_record
+from pubsub_proxy.log.rewinds import corrected_time
+from pubsub_proxy.service.broker import Broker
+from pubsub_schemas.errors import Unavailable
+from pubsub_schemas.times import SECOND_NS
+
+_READ_TIMEOUT_S = 1
+
+
+class Lag(NamedTuple):
+    matching_s: float  # of the live lane, which waits for no reader
+    stream_s: float  # of the stream that is furthest behind
+
+
+async def measure_lag(broker: Broker) -> Lag:
+    router, log = broker.router, broker.log
+    matched = sent = log.head
+    for stream in router.streams:
+        if stream.is_standby:
+            continue
+        reached, unsent = router.reached(stream), stream.first_unsent
+        sent = min(sent, reached if unsent is None else unsent - 1)
+        if router.is_live(stream):
+            matched = min(matched, reached)
+    ages_s = await asyncio.gather(*(_age_s(log, each, log.head) for each in (matched, sent)))
+    return Lag(*ages_s)
+
+
+async def _age_s(log: Log, after: int, head: int) -> float:
+    """NaN if the log cannot say."""
+    after = max(after, log.start.position)
+    if after >= head:
+        return 0
+    try:
+        async with asyncio.timeout(_READ_TIMEOUT_S):
+            time_ns = await _next_time_ns(log, next_record(after))
+    except (TimeoutError, Unavailable):
+        return math.nan
+    return 0 if time_ns is None else max(0, time.time_ns() - time_ns) / SECOND_NS
+
+
+async def _next_time_ns(log: Log, number: int) -> int | None:
+    """The time of the first entry from that record on. A record may have none, and so no time."""
+    while number <= log.head_number:
+        for record in await log.read(number):
+            if record.entries:
+                return corrected_time(log.rewinds, record.number, record.entries[0].time_ns)
+            number += 1
+    return None

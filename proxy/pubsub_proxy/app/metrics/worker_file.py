@@ -1,0 +1,57 @@
+"""Where the workers of one proxy post their numbers, since a scrape reaches only one of them.
+
+It is a file with no name, opened before the fork, with a slot for each worker. A worker takes the
+first slot whose lock is free. The kernel frees that when the worker dies, so its successor goes on
+under the same number. Readers take no lock, which a stopped worker could hold for ever; a checksum
+shows them a report that was half written.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import os
+import struct
+import tempfile
+import zlib
+
+from pubsub_schemas.limits import MIB
+
+_SLOT_BYTES = 1 * MIB  # Many times the longest report. What is not written takes no room.
+_HEAD = struct.Struct("!II")  # The report's length and checksum.
+_READ_ATTEMPTS = 3
+
+
+class WorkerMetricsFile:
+    def __init__(self) -> None:
+        with tempfile.TemporaryFile() as file:
+            self._file = os.dup(file.fileno())
+        self._slot: int | None = None
+
+    def post(self, report: bytes) -> None:
+        assert _HEAD.size + len(report) <= _SLOT_BYTES
+        if self._slot is None:
+            self._slot = next(filter(self._take, itertools.count()))
+        head = _HEAD.pack(len(report), zlib.crc32(report))
+        os.pwrite(self._file, head + report, self._slot * _SLOT_BYTES)
+
+    def reports(self) -> dict[int, bytes]:
+        """The latest in each slot."""
+        offsets = range(0, os.fstat(self._file).st_size, _SLOT_BYTES)
+        return {slot: report for slot, at in enumerate(offsets) if (report := self._read(at))}
+
+    def _take(self, slot: int) -> bool:
+        try:
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def _read(self, offset: int) -> bytes | None:
+        for _ in range(_READ_ATTEMPTS):
+            head = os.pread(self._file, _HEAD.size, offset).ljust(_HEAD.size, b"\0")
+            length, checksum = _HEAD.unpack(head)
+            report = os.pread(self._file, min(length, _SLOT_BYTES), offset + _HEAD.size)
+            if zlib.crc32(report) == checksum:
+                return report
+        return None

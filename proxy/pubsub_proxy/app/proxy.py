@@ -1,0 +1,163 @@
+"""Puts a proxy together from its keys and settings, and runs it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from pubsub_policy.policies import normalize
+from pubsub_proxy.adapters.http.app import App
+from pubsub_proxy.adapters.selis.service import Listeners, Selis
+from pubsub_proxy.app.metrics.exporter import Exporter
+from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.identity.authenticator import Authenticator
+from pubsub_proxy.identity.outside_cas import parse_client_cas
+from pubsub_proxy.identity.tickets import Tickets
+from pubsub_proxy.identity.trust import Trust
+from pubsub_proxy.keys.vault import open_vault
+from pubsub_proxy.log.chain import Log, RecordMissing
+from pubsub_proxy.log.key_watch import watch_keys
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.patience import patiently, unless
+from pubsub_proxy.log.store import Store
+from pubsub_proxy.log.stores import open_store
+from pubsub_proxy.matching import link
+from pubsub_proxy.matching.membership import Launcher
+from pubsub_proxy.net.acceptor import new_connection_limits
+from pubsub_proxy.net.http import server
+from pubsub_proxy.service.broker import Broker
+from pubsub_schemas.enclaves import NATIVE
+from pubsub_schemas.errors import InvalidPolicy, Unavailable
+from pubsub_schemas.identity import check_name
+
+# Events are stored without matchers, so the proxy does not wait for them for ever.
+_MATCHERS_WAIT_S = 10
+_RESTORE_ATTEMPTS = 3
+_LEAVE_TIMEOUT_S = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Proxy:
+    """With `launch` it starts matchers of its own. Without, it uses `matcher_addresses`."""
+
+    def __init__(self, settings: Settings, launch: Launcher | None = None) -> None:
+        self._settings = settings
+        self._launch = launch
+        self._listed = listed_policies(settings)
+        self._vault = vault = open_vault(settings)
+        tickets = Tickets(vault.log_keys().ticket_keys())
+        self._trust = Trust(vault, parse_client_cas(settings), server.tls_context)
+        self._authenticator = Authenticator(self._trust, tickets, settings)
+        self._selis = Selis(settings, self._authenticator)
+        self._link_tls = link.tls_context(vault.link_trust, vault.link_proxy)
+        self._board = (
+            WorkerMetricsFile() if settings.workers > 1 else None
+        )  # Before the fork, so all share it.
+
+    async def run(
+        self,
+        listen: Callable[[], socket.socket],
+        on_ready: Callable[[Broker, int], None],
+        stop: asyncio.Event,
+    ) -> None:
+        """Serve until `stop` is set. `on_ready` is given the port."""
+        log_id = self._vault.log_keys().log_id
+        # Enclaves on a shared log may share a vault, and so must not write to it.
+        is_native = self._vault.runtime == NATIVE
+        opening = open_store(self._settings, self._vault.log, log_id, marks_shared_log=is_native)
+        store = await unless(stop, opening)
+        if store is None:
+            return
+        async with aclosing(store):
+            restore = partial(patiently, partial(self._restore, store), _impatience(store, stop))
+            broker = await restore()
+            with listen() as listener, self._selis.listen() as selis:
+                await self._serve(broker, listener, selis, on_ready, stop)
+                while not stop.is_set():
+                    logger.warning("the log was trimmed past this proxy; reading its checkpoint")
+                    await self._serve(await restore(), listener, selis, None, stop)
+
+    def _follow_keys(self, keys: LogKeys) -> None:
+        self._authenticator.tickets.use_keys(keys.ticket_keys())
+
+    async def _restore(self, store: Store, attempts: int = _RESTORE_ATTEMPTS) -> Broker:
+        log = Log(store, self._vault.log_keys())
+        broker = Broker(self._settings, log, self._link_tls, self._launch)
+        try:
+            await broker.log_writer.restore()
+        except RecordMissing:
+            # Another proxy may have trimmed the log since the checkpoint was read.
+            if attempts == 1 or not store.shared:
+                raise
+            return await self._restore(store, attempts - 1)
+        return broker
+
+    async def _serve(
+        self,
+        broker: Broker,
+        listener: socket.socket,
+        selis: Listeners | None,
+        on_ready: Callable[[Broker, int], None] | None,
+        stop: asyncio.Event,
+    ) -> None:
+        """Until `stop` is set, or the broker has fallen behind retention."""
+        tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
+        exporter = Exporter(broker, connection_limits, self._board)
+        web = server.Server(
+            App(broker, self._authenticator, exporter.scrape, self._settings.origins),
+            tls,
+            self._settings,
+            connection_limits,
+        )
+        ending = broker.log_writer.fell_behind
+        async with asyncio.TaskGroup() as tasks:
+            keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)
+            jobs = broker.run(), exporter.run(), keys, self._authenticator.watch(), stop.wait()
+            background = [tasks.create_task(job) for job in jobs]
+            background[-1].add_done_callback(lambda _: ending.set())
+            with suppress(RecordMissing):  # It has fallen behind, and ends at once.
+                install = partial(broker.install_listed, self._listed)
+                await patiently(install, _impatience(broker.log.store, stop))
+            await _wait_for_matchers(broker, ending)
+            if on_ready is not None and not stop.is_set():
+                on_ready(broker, listener.getsockname()[1])
+            with listener.dup() as own:  # The server closes the socket that it is given.
+                async with asyncio.TaskGroup() as ports:
+                    ports.create_task(web.serve_until(ending, own))
+                    if selis is not None:
+                        ports.create_task(
+                            self._selis.serve_until(ending, selis, broker, connection_limits)
+                        )
+            with suppress(TimeoutError, Unavailable):
+                async with asyncio.timeout(_LEAVE_TIMEOUT_S):
+                    await broker.streams.lease_keeper.leave()
+            for task in background:
+                task.cancel()
+
+
+def _impatience(store: Store, stop: asyncio.Event) -> Callable[[], bool]:
+    """Only a shared log comes back by itself."""
+    return lambda: stop.is_set() or not store.shared
+
+
+async def _wait_for_matchers(broker: Broker, stop: asyncio.Event) -> None:
+    for _ in range(_MATCHERS_WAIT_S * 50):
+        if (broker.pool.ready and all(each.is_settled for each in broker.pool)) or stop.is_set():
+            return
+        await asyncio.sleep(1 / 50)
+
+
+def listed_policies(settings: Settings) -> list[tuple[str, dict[str, Any]]]:
+    listed = []
+    for i, document in enumerate(settings.policies):
+        org = check_name(document.get("org"), f"policies[{i}].org", InvalidPolicy)
+        rest = {name: value for name, value in document.items() if name != "org"}
+        listed.append((org, normalize(rest, org, settings, f"policies[{i}]")))
+    return listed

@@ -1,0 +1,128 @@
+"""Tells the other proxies of a log what this one's streams use, through the log itself.
+
+A proxy that holds anything writes every few seconds. One that falls silent has its holds released
+by the others. If it was only paused, it learns so before it sends another frame, since it confirms
+the head of the log first. So a consumer never has two active streams, whatever the clocks do.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from pubsub_proxy.base.waiting import wait_at_most
+from pubsub_proxy.log import records
+from pubsub_proxy.state.model import CONSUMER, Lease, LeasesReleased
+from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.state import State
+from pubsub_proxy.state.writer import LogWriter
+from pubsub_schemas.errors import Unavailable
+
+PERIOD_S = 0.25
+
+_BEAT_S = 2
+_SILENCE_MAX_S = 8
+
+
+class LeaseKeeper:
+    def __init__(
+        self, state: State, log_writer: LogWriter, in_use: Callable[[], set[Lease]], is_shared: bool
+    ) -> None:
+        self._id = secrets.token_hex(8)
+        self._state = state
+        self._log_writer = log_writer
+        self._in_use = in_use
+        self._is_shared = is_shared
+        self._claims: dict[Lease, tuple[asyncio.Future[None], Callable[[], None]]] = {}
+        self._unmentioned: set[Lease] = set()
+        self._changed = asyncio.Event()
+        self._beat_at_s = 0.0
+        self._heard: dict[str, tuple[int, float]] = {}  # Each proxy's last entry, and when it came.
+
+    async def claim(self, lease: Lease, on_loss: Callable[[], None]) -> None:
+        """Returns once no other proxy has it. The caller must `release` it, even if cancelled."""
+        if self._is_shared:
+            granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._claims[lease] = granted, on_loss
+            self._changed.set()
+            await granted
+
+    def mention(self, lease: Lease) -> None:
+        """Has it written at least once, however short its use. Its release restarts every timer."""
+        if self._is_shared:
+            self._unmentioned.add(lease)
+
+    def release(self, lease: Lease) -> None:
+        self._claims.pop(lease, None)
+        self._changed.set()
+
+    def follow(self, change: LeasesReleased) -> None:
+        if change.proxy == self._id:
+            for granted, on_loss in filter(None, map(self._claims.get, change.leases)):
+                if granted.done():
+                    on_loss()
+        if change.leases:
+            self._changed.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._changed.clear()
+            with suppress(Unavailable):  # The ledger has logged it.
+                await self._announce()
+                await self._release_for_the_silent()
+            await wait_at_most(PERIOD_S, self._changed)
+
+    async def leave(self) -> None:
+        """Saves the standbys on other proxies their wait."""
+        if self._state.leases.of(self._id):
+            await self._log_writer.submit(partial(_lease, self._id, set()), None)
+
+    async def _announce(self) -> None:
+        claims, leases = dict(self._claims), self._state.leases
+        self._unmentioned.difference_update(leases.of(self._id))
+        wanted = {*claims, *self._unmentioned, *self._in_use()} if self._is_shared else set()
+        is_due = leases.of(self._id) and time.monotonic() >= self._beat_at_s
+        if is_due or any(_difference(self._id, wanted, self._state)):
+            await self._log_writer.submit(partial(_lease, self._id, wanted), None)
+            self._beat_at_s = time.monotonic() + _BEAT_S
+        # Not those made meanwhile: the entry that was on its way may have released them.
+        for lease, (granted, _) in claims.items():
+            if lease in leases.of(self._id) and not granted.done():
+                granted.set_result(None)
+
+    async def _release_for_the_silent(self) -> None:
+        now_s, before = time.monotonic(), self._heard
+        self._heard = {
+            proxy: before[proxy] if before.get(proxy, (None,))[0] == time_ns else (time_ns, now_s)
+            for proxy, time_ns in self._state.leases.heard_ns.items()
+            if proxy != self._id
+        }
+        for proxy, (time_ns, since_s) in self._heard.items():
+            if now_s - since_s > _SILENCE_MAX_S:
+                await self._log_writer.submit(partial(_vacate, proxy, time_ns), None)
+
+
+def _difference(proxy: str, wanted: set[Lease], state: State) -> tuple[list[Lease], list[Lease]]:
+    """What the proxy can take, and what it no longer needs."""
+    held: Collection[Lease] = state.leases.of(proxy)
+    missing = (lease for lease in wanted if lease not in held)
+    taken = [
+        lease for lease in missing if lease.kind != CONSUMER or not state.leases.is_taken(lease)
+    ]
+    return taken, [lease for lease in held if lease not in wanted]
+
+
+def _lease(proxy: str, wanted: set[Lease], state: State, pending: PendingRecord) -> None:
+    pending.claim(("holds", proxy))
+    taken, released = ([(*lease,) for lease in each] for each in _difference(proxy, wanted, state))
+    pending.add(records.LeasesChanged(pending.time_ns, "", "", proxy, taken, released))
+
+
+def _vacate(proxy: str, heard_ns: int, state: State, pending: PendingRecord) -> None:
+    if state.leases.heard_ns.get(proxy) == heard_ns:
+        _lease(proxy, set(), state, pending)

@@ -1,0 +1,16 @@
+"""The settings that say whose credentials count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pubsub_proxy.base.settings import EnclaveSettings, FolderSettings
+from pubsub_schemas.limits import Limits, setting
+
+
+@dataclass(frozen=True)
+class IdentitySettings(EnclaveSettings, Limits, FolderSettings):
+    anonymous: bool = setting(False, "Let callers without a credential subscribe")
+    issuers: tuple[dict[str, Any], ...] = setting((), "OpenID Connect issuers whose tokens count")
+    client_cas: tuple[dict[str, Any], ...] = setting((), "Outside CAs whose certificates count")

@@ -1,0 +1,1 @@
+"""The broker's folder, and where a proxy's keys and trusted settings come from."""

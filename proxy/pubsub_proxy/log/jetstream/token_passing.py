@@ -1,0 +1,136 @@
+"""Runs the rota over core NATS messages. It is advice: only speed and fairness depend on it.
+
+A notice is `want WRITER LOSSES` or `give WRITER LAST`. LAST is the highest number that its sender
+has heard of, so that a notice which a record has overtaken can be ignored.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from pubsub_proxy.base.waiting import wait_at_most
+from pubsub_proxy.log.jetstream.tail import Tail
+from pubsub_proxy.log.jetstream.writer_token import SILENCE_S, WriterToken
+
+_REPEAT_S = SILENCE_S / 4
+_GRACE_S = 0.005  # For a caller that took the turn to start using it.
+_WAIT_S_MAX = 5  # While the log stands still, even for a holder that is alive.
+_WRITER = re.compile(r"[0-9a-f]{16}")
+_NOTICE = re.compile(rb"(want|give) ([0-9a-f]{16}) (\d{1,20})")
+
+
+class TokenPassing:
+    def __init__(self, tail: Tail, send: Callable[[bytes], Awaitable[None]]) -> None:
+        self._tail = tail
+        self._send = send
+        self._token = WriterToken(secrets.token_hex(8))
+        self._taking = 0
+        self._working = 0
+        self._unused = False  # The caller has taken the turn, and has not appended.
+        self._keep_until_s = 0.0
+        self._named_by = 0  # The latest record that named a successor.
+        self._shown_s = 0.0  # When the others last heard that this writer has the turn.
+        self._news = asyncio.Event()
+        self._duty = asyncio.Event()
+
+    @property
+    def successor(self) -> str:
+        return self._token.successor
+
+    async def take(self) -> None:
+        token, heard, moved_s = self._token, self._tail.heard, time.monotonic()
+        self._unused = False
+        self._taking += 1
+        try:
+            if token.mine and token.contested:
+                await self._give(token.successor)
+            asked_s = -_REPEAT_S
+            while wait_s := token.wait_s(now_s := time.monotonic()):
+                if heard < self._tail.heard:
+                    heard, moved_s = self._tail.heard, now_s
+                elif now_s > moved_s + _WAIT_S_MAX:
+                    break
+                self._news.clear()
+                if now_s >= asked_s + _REPEAT_S:
+                    asked_s = now_s
+                    await self._notify(f"want {token.me} {token.losses}")
+                await wait_at_most(min(wait_s, _REPEAT_S), self._news)
+            if not token.mine:
+                await self._give(token.me)
+            self._unused, self._keep_until_s = True, time.monotonic() + _GRACE_S
+        finally:
+            self._taking -= 1
+            self._stir()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Keeps the turn, if this writer has it, while it catches up or appends."""
+        self._working += 1
+        try:
+            yield
+        finally:
+            self._working -= 1
+            self._keep_until_s = time.monotonic() + _GRACE_S
+            self._stir()
+
+    def on_appending(self) -> None:
+        self._unused = False
+
+    def on_outcome(self, *, won: bool) -> None:
+        self._token.on_outcome(won)
+
+    def on_record(self, number: int, successor: str) -> None:
+        """A writer hears of its own record twice, and may have passed the turn on in between."""
+        if number > self._named_by and _WRITER.fullmatch(successor):
+            self._named_by = number
+            self._on_given(successor)
+
+    def on_notice(self, body: bytes) -> None:
+        if not (notice := _NOTICE.fullmatch(body)):
+            return
+        if notice[1] == b"want":
+            self._token.on_wanted(notice[2].decode(), int(notice[3]))
+            self._stir()
+        elif (last := int(notice[3])) >= self._tail.heard:
+            self._named_by = max(self._named_by, min(last, self._tail.heard + 1))
+            self._on_given(notice[2].decode())
+
+    async def run(self) -> None:
+        """While others wait for this writer: passes the turn on, or says that it is at work."""
+        token = self._token
+        while True:
+            self._duty.clear()
+            if not (token.mine and token.contested) or self._taking:
+                await self._duty.wait()
+            elif self._working:
+                if time.monotonic() >= self._shown_s + _REPEAT_S:
+                    await self._give(token.me)
+                await wait_at_most(_REPEAT_S, self._duty)
+            elif self._unused and (left_s := self._keep_until_s - time.monotonic()) > 0:
+                await wait_at_most(left_s, self._duty)
+            else:
+                await self._give(token.successor)
+
+    def _stir(self) -> None:
+        if self._token.contested:
+            self._duty.set()
+
+    def _on_given(self, writer: str) -> None:
+        self._token.on_given(writer, time.monotonic())
+        if self._token.mine:
+            self._shown_s = time.monotonic()
+            self._news.set()
+            self._stir()
+
+    async def _give(self, writer: str) -> None:
+        self._on_given(writer)
+        await self._notify(f"give {writer} {self._tail.heard}")
+
+    async def _notify(self, notice: str) -> None:
+        with suppress(ConnectionError):
+            await self._send(notice.encode())

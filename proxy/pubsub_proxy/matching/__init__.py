@@ -1,0 +1,1 @@
+"""The proxy's side of its matchers: links, partitions, and keeping their state in step."""

@@ -1,0 +1,161 @@
+"""Decides which matchers are in the pool, and keeps a link to each.
+
+Those with an address come from the settings, and from what operators have since written to the log,
+so every proxy follows. Those that `serve` starts are its own, and last as long as it does.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NoReturn, Protocol
+
+from pubsub_proxy.base.addresses import Address
+from pubsub_proxy.matching.attestation import admission
+from pubsub_proxy.matching.link import MatcherLink
+from pubsub_proxy.matching.pool import Member, Pool
+from pubsub_proxy.matching.scaling import Scaler
+from pubsub_proxy.matching.settings import MatchingSettings
+from pubsub_proxy.matching.sync import MatcherSync
+from pubsub_proxy.state.model import MatcherState
+from pubsub_proxy.state.state import State
+
+_FAILOVER_S = 5  # Long enough for a restart, which is cheaper than two moves.
+_PERIOD_S = 0.1
+
+logger = logging.getLogger(__name__)
+
+
+class Process(Protocol):
+    """A matcher that this proxy has started."""
+
+    name: str
+    address: Address
+
+    async def run(self) -> NoReturn:
+        """Keeps it running. Cancelling this ends it."""
+
+    def kill(self) -> None:
+        """For one that hangs. It is started again."""
+
+
+Launcher = Callable[[], Process]
+
+
+class Membership:
+    def __init__(
+        self,
+        settings: MatchingSettings,
+        state: State,
+        pool: Pool,
+        sync: MatcherSync[Any],
+        tls: ssl.SSLContext,
+        launch: Launcher | None,
+    ) -> None:
+        self._settings = settings
+        self._state = state
+        self._pool = pool
+        self._sync = sync
+        self._tls = tls
+        self._admit = admission(settings)
+        self._launch = launch
+        self._tasks = asyncio.TaskGroup()
+        self._running: dict[str, list[asyncio.Task[NoReturn]]] = {}
+        self._last_seen_s: dict[str, float] = {}
+        self.own: dict[str, MatcherState] = {}  # Those that it started, oldest first.
+
+    @property
+    def can_launch(self) -> bool:
+        return self._launch is not None
+
+    def standings(self) -> dict[str, MatcherState]:
+        listed = dict.fromkeys(self._listed(), MatcherState.ACTIVE)
+        standings = {**listed, **self._state.matchers, **self.own}
+        # The settings may have changed since, and left only matchers that were removed.
+        return standings if MatcherState.ACTIVE in standings.values() else standings | listed
+
+    def launch(self) -> str:
+        assert self._launch is not None
+        process = self._launch()
+        self.own[process.name] = MatcherState.ACTIVE
+        self._enlist(process.name, process.address, process)
+        return process.name
+
+    async def run(self) -> NoReturn:
+        async with self._tasks:
+            fewest, most = self._settings.matcher_range
+            for _ in range(fewest if self.can_launch else 0):
+                self.launch()
+            if self.can_launch and fewest < most:
+                self._tasks.create_task(self._scale(Scaler(fewest, most)))
+            while True:
+                self.review()
+                await asyncio.sleep(_PERIOD_S)
+
+    def review(self) -> None:
+        """Brings the pool into line with the standings, and with who can be reached."""
+        if self.can_launch and MatcherState.ACTIVE not in self.standings().values():
+            self.launch()
+        standings, now_s = self.standings(), time.monotonic()
+        for name, state in standings.items():
+            if name not in self._pool.members and state is not MatcherState.LEAVING:
+                self._enlist(name, Address.parse(name, "matcher"), None)
+        for name, member in list(self._pool.members.items()):
+            member.state = standings.get(name, MatcherState.LEAVING)
+            if member.link.connected:
+                self._last_seen_s[name] = now_s
+        active = {name for name, state in standings.items() if state is MatcherState.ACTIVE}
+        present = {name for name in active if now_s - self._last_seen_s[name] < _FAILOVER_S}
+        self._pool.place_on(frozenset(present or active))
+        for name, member in list(self._pool.members.items()):
+            if member.state is MatcherState.LEAVING and not member.held:
+                self._dismiss(name)
+
+    def _listed(self) -> Iterator[str]:
+        for text in () if self.can_launch else self._settings.matcher_addresses:
+            yield str(Address.parse(text, "matcher_addresses"))
+
+    def _enlist(self, name: str, address: Address, process: Process | None) -> None:
+        link = MatcherLink(name, address, self._tls, self._admit, self._settings.matcher_timeout_s)
+        member = self._pool.members[name] = Member(link)
+        self._last_seen_s[name] = time.monotonic()
+        bootstrap, rebalance = (
+            partial(self._sync.bootstrap, member),
+            partial(self._sync.rebalance, member),
+        )
+        work = [link.run(bootstrap, rebalance, process.kill if process else None)]
+        if process is not None:
+            work.append(process.run())
+        self._running[name] = [self._tasks.create_task(each) for each in work]
+
+    def _dismiss(self, name: str) -> None:
+        for task in self._running.pop(name):
+            task.cancel()
+        del self._pool.members[name], self._last_seen_s[name]
+        self.own.pop(name, None)
+        logger.info("%s was removed", name)
+
+    async def _scale(self, scaler: Scaler) -> NoReturn:
+        while True:
+            names = [name for name, state in self.own.items() if state is MatcherState.ACTIVE]
+            links = [self._pool.members[name].link for name in names]
+            before, started_s = [link.busy_s for link in links], time.monotonic()
+            was_settled = all(member.is_settled for member in self._pool)
+            await asyncio.sleep(self._settings.scale_after_s)
+            # Moving partitions is work too, but says nothing of the load.
+            if not was_settled or any(self.own.get(n) is not MatcherState.ACTIVE for n in names):
+                continue
+            period_s = time.monotonic() - started_s
+            loads = [(k.busy_s - was) / period_s for k, was in zip(links, before, strict=True)]
+            if step := scaler.step(loads):
+                logger.info(
+                    "scaling to %d matchers, at a load of %.2f", len(names) + step, sum(loads)
+                )
+                if step > 0:
+                    self.launch()
+                else:
+                    self.own[names[-1]] = MatcherState.LEAVING

@@ -1,0 +1,103 @@
+"""Groups the open streams by what they can see. Matchers know readers, never streams."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Iterable
+from typing import Generic, Protocol, TypeVar
+
+from pubsub_policy.audience import audiences_of
+from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.shards import Shard
+
+_Kind = tuple[frozenset[str], str | None]
+
+
+class OpenStream(Protocol):
+    """What the matchers' state depends on, of a stream."""
+
+    identity: Identity
+    org: str
+    subscription_id: str | None  # None if it carries all of its owner's.
+    shard: Shard | None
+
+
+S = TypeVar("S", bound=OpenStream)
+
+
+class Reader(Generic[S]):
+    """The open streams of one identity with one set of groups, and one path to shard by."""
+
+    def __init__(self, number: int, stream: S) -> None:
+        self.number = number
+        self.identity = stream.identity
+        self.owner = stream.identity.owner
+        self.audiences = audiences_of(stream.identity)
+        self.by = _kind(stream)[1]
+        self.of_all: set[S] = set()  # Streams that carry all of the owner's subscriptions.
+        self.of_one: dict[str, set[S]] = {}
+        self.stream_count = 0
+        self.loading: asyncio.Task[None] | None = None
+
+    def carries(self, subscription_id: str) -> bool:
+        return bool(self.of_all) or subscription_id in self.of_one
+
+    def streams(self, ids: Iterable[str] | None = None) -> list[S]:
+        """Those that carry any of these subscriptions; by default, all."""
+        single = (self.of_one.get(each, ()) for each in (self.of_one if ids is None else ids))
+        return [*self.of_all, *itertools.chain.from_iterable(single)]
+
+
+class Readers(Generic[S]):
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._by_owner: dict[Owner, dict[_Kind, Reader[S]]] = {}
+        self.by_number: dict[int, Reader[S]] = {}
+        self.by_stream: dict[S, Reader[S]] = {}
+        self.by_org: dict[str, set[S]] = {}
+
+    def of(self, owner: Owner) -> list[Reader[S]]:
+        return list(self._by_owner.get(owner, {}).values())
+
+    def has_stream(self, owner: Owner, subscription_id: str) -> bool:
+        return any(reader.carries(subscription_id) for reader in self.of(owner))
+
+    def add(self, stream: S) -> Reader[S]:
+        readers = self._by_owner.setdefault(stream.identity.owner, {})
+        reader = readers.get(_kind(stream))
+        if reader is None:
+            reader = readers[_kind(stream)] = Reader(next(self._numbers), stream)
+            self.by_number[reader.number] = reader
+        if stream.subscription_id is None:
+            reader.of_all.add(stream)
+        else:
+            reader.of_one.setdefault(stream.subscription_id, set()).add(stream)
+        reader.stream_count += 1
+        self.by_stream[stream] = reader
+        self.by_org.setdefault(stream.org, set()).add(stream)
+        return reader
+
+    def remove(self, stream: S) -> Reader[S]:
+        reader, only = self.by_stream.pop(stream), stream.subscription_id
+        if only is None:
+            reader.of_all.remove(stream)
+        else:
+            _discard(reader.of_one, only, stream)
+        _discard(self.by_org, stream.org, stream)
+        reader.stream_count -= 1
+        if not reader.stream_count:
+            del self.by_number[reader.number], self._by_owner[reader.owner][_kind(stream)]
+            if not self._by_owner[reader.owner]:
+                del self._by_owner[reader.owner]
+        return reader
+
+
+def _kind(stream: OpenStream) -> _Kind:
+    return stream.identity.groups, stream.shard.by if stream.shard else None
+
+
+def _discard(groups: dict[str, set[S]], name: str, stream: S) -> None:
+    groups[name].remove(stream)
+    if not groups[name]:
+        del groups[name]

@@ -1,0 +1,1 @@
+"""Listeners, TLS and limits on connections. It knows nothing of the broker."""

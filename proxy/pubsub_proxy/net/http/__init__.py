@@ -1,0 +1,1 @@
+"""HTTP and websockets on uvicorn, for the adapters that speak them."""

@@ -1,0 +1,162 @@
+"""uvicorn's HTTP protocol, with what ASGI does not carry.
+
+That is the client's certificate, whether the socket can take more, and bounds on a request's head
+and on the time that a client may keep us waiting, none of which uvicorn has.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from http import HTTPStatus
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from pubsub_proxy.net.connection import ClientProtocol, Connection
+from pubsub_proxy.net.http.replies import problem
+from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
+from pubsub_schemas.limits import KIB
+
+STATE_KEY = "connection"  # in the scope's `state`
+
+HEAD_BYTES_MAX = 64 * KIB
+# A tiny header or request takes far more memory than it has bytes, so they are counted.
+_HEADERS_MAX = 128
+_PIPELINED_MAX = 32
+_CONTINUE = b"HTTP/1.1 100 "
+
+
+class _Stop(Exception):
+    """Keeps the parser from going on through the data in hand."""
+
+
+class _HeadJoiner:
+    """Writes an answer's head together with its body: one TLS record and system call, not two."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 ") and not data.startswith(_CONTINUE):
+            self._head = data
+        else:
+            data, self._head = self._head + data, b""
+            self._transport.write(data)
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
+def skip_goodbye(transport: asyncio.Transport) -> None:
+    """For a server that is stopping. An idle client reads nothing, so it would never answer."""
+    if transport.is_closing() and not transport.get_write_buffer_size():
+        transport.abort()
+
+
+def http_protocol(request_timeout_s: float) -> type[HttpProtocol]:
+    return type("HttpProtocol", (HttpProtocol,), {"request_timeout_s": request_timeout_s})
+
+
+class HttpProtocol(HttpToolsProtocol, ClientProtocol):
+    request_timeout_s: float
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.connection = Connection()
+        # Scopes get a copy of this, and so does the websocket protocol after an upgrade.
+        self.app_state = {**self.app_state, STATE_KEY: self.connection}
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
+        self.connection.abort = transport.abort
+        self.connection.has_room = self.flow._is_writable_event
+        self.connection.waiting_since_s = self.loop.time()
+        self._joiner = _HeadJoiner(transport)
+        self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
+        self.connection.watch(transport.get_extra_info("socket"), self.request_timeout_s)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # After a reset uvicorn leaves this timer running, and it holds TLS's buffers.
+        self._unset_keepalive_if_required()
+        self.connection.lost()
+        super().connection_lost(exc)
+
+    def handle_websocket_upgrade(self) -> None:
+        self.connection.waiting_since_s = None
+        super().handle_websocket_upgrade()
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed_bytes += len(data)
+        super().data_received(data)
+        if self._unparsed_bytes > HEAD_BYTES_MAX or len(self.headers or ()) > _HEADERS_MAX:
+            self._refuse_headers()
+
+    def on_message_begin(self) -> None:
+        if self.connection.waiting_since_s is not None:
+            self.connection.waiting_since_s = self.loop.time()
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._unparsed_bytes = 0
+        if len(self.headers) > _HEADERS_MAX:
+            self._refuse_headers()
+            raise _Stop
+        if len(self.pipeline) >= _PIPELINED_MAX:
+            self.transport.abort()  # A refusal would pass for the answer to an earlier request.
+            raise _Stop
+        if self.parser.should_upgrade() and self.parser.get_method() != b"GET":
+            # The parser takes all that follows for the new protocol, so the body would be lost.
+            self._refuse(Invalid("Upgrade", "only a GET may have this header", "leave it out"))
+            raise _Stop
+        self.scope["headers"] = self.headers.copy()  # uvicorn goes on to add any trailers.
+        super().on_headers_complete()
+        if self.cycle is not None:
+            self.cycle.transport = self._joiner  # type: ignore[assignment]
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._unparsed_bytes = 0
+        if self.cycle is not None and not self.cycle.response_complete:
+            self.connection.waiting_since_s = None
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self.connection.waiting_since_s = self.loop.time()
+        self._joiner.flush()
+        super().on_response_complete()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self.connection.ending.set()
+        skip_goodbye(self.transport)
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
+
+    def _refuse_headers(self) -> None:
+        if self.headers:
+            del self.headers[_HEADERS_MAX:]  # Saying goodbye can take a while.
+        self._refuse(TooLarge("they are too long or too many", "send less", field="headers"))
+
+    def _refuse(self, error: BrokerError) -> None:
+        if self.transport.is_closing():
+            return
+        status, headers, body = problem(error)
+        headers += [(b"content-length", b"%d" % len(body)), (b"connection", b"close")]
+        head = [
+            f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(),
+            *map(b": ".join, headers),
+        ]
+        self.transport.write(b"\r\n".join([*head, b"", body]))
+        self.transport.close()

@@ -1,0 +1,88 @@
+"""uvicorn's websocket protocol, with the bounds that it lacks and the broker's own errors."""
+
+from __future__ import annotations
+
+import asyncio
+from http import HTTPStatus
+from typing import Any
+
+from uvicorn.protocols.utils import ClientDisconnected
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets import http11
+from websockets.datastructures import Headers
+from websockets.frames import Frame
+
+from pubsub_proxy.net.http.protocol import HEAD_BYTES_MAX, STATE_KEY, skip_goodbye
+from pubsub_proxy.net.http.replies import problem
+from pubsub_schemas.errors import BrokerError, Invalid, Unavailable
+
+_FRAGMENTS_MAX = 1024  # A tiny one takes far more memory than it has bytes.
+_UNREAD_PONGS_MAX = 10_000
+
+# Its default of 8 KiB would refuse a stream to a token that every other route takes.
+http11.MAX_LINE_LENGTH = HEAD_BYTES_MAX
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.app_state[STATE_KEY].has_room = self.writable
+        self._unread_pongs = 0
+        self.conn.reject = _reject  # type: ignore[method-assign]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.app_state[STATE_KEY].lost()
+        super().connection_lost(exc)
+
+    # TLS's goodbye takes a round trip, or far longer. Meanwhile uvicorn takes the websocket for
+    # open, and both of these would fail on it.
+
+    async def send(self, message: Any) -> None:
+        if self.transport.is_closing():
+            raise ClientDisconnected
+        await super().send(message)
+
+    def shutdown(self) -> None:
+        if self.transport.is_closing():
+            skip_goodbye(self.transport)
+        else:
+            super().shutdown()
+
+    def on_task_complete(self, task: asyncio.Task[None]) -> None:
+        # All that is left is the client's goodbye.
+        self.app_state[STATE_KEY].waiting_since_s = self.loop.time()
+        super().on_task_complete(task)
+
+    def send_receive_event_to_app(self) -> None:
+        try:
+            b"".join(self.frames).decode()
+        except UnicodeDecodeError:  # uvicorn would log it, as if the fault were the server's.
+            self.curr_msg_data_type = "bytes"
+        super().send_receive_event_to_app()
+
+    def handle_cont(self, event: Frame) -> None:
+        if len(self.frames) >= _FRAGMENTS_MAX:
+            self.transport.abort()
+        else:
+            super().handle_cont(event)
+
+    def handle_ping(self) -> None:
+        # Pongs are written however full the socket is, so they need a bound of their own.
+        self._unread_pongs = 0 if self.writable.is_set() else self._unread_pongs + 1
+        if self._unread_pongs > _UNREAD_PONGS_MAX:
+            self.transport.abort()
+        else:
+            super().handle_ping()
+
+
+def _reject(status: int | HTTPStatus, text: str) -> http11.Response:
+    """The libraries' own refusals, which are plain text and quote the request."""
+    error: BrokerError
+    if status == HTTPStatus.INTERNAL_SERVER_ERROR:  # For a handshake that a shutdown cuts short.
+        error = Unavailable("the broker is stopping", "try again")
+    else:
+        error = Invalid("request", "this is not a valid websocket handshake", "check the client")
+    status, pairs, body = problem(error)
+    headers = Headers({name.decode(): value.decode() for name, value in pairs})
+    headers.update({"Content-Length": str(len(body)), "Connection": "close"})
+    return http11.Response(status, HTTPStatus(status).phrase, headers, body)

@@ -1,1 +1,0 @@
-"""From the log, through the matchers, to streams."""

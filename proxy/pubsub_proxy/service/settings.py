@@ -1,0 +1,17 @@
+"""The settings of the broker, apart from its ports and where its log is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pubsub_proxy.identity.settings import IdentitySettings
+from pubsub_proxy.matching.settings import MatchingSettings
+from pubsub_proxy.state.settings import StateSettings
+from pubsub_schemas.limits import setting
+
+
+@dataclass(frozen=True)
+class ServiceSettings(StateSettings, MatchingSettings, IdentitySettings):
+    policies: tuple[dict[str, Any], ...] = setting((), "Standing policies, each with an `org`")
+    max_org_events_per_s: int | None = setting(None, "Publishing rate of one org, even if alone")

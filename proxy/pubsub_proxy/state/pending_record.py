@@ -1,0 +1,78 @@
+"""The record that is being put together for the next commit.
+
+Commands decide against the state that the record will follow, which does not yet show the other
+commands in the record. So each claims what it depends on. When two claims meet, the later command
+waits for the next record, where it will see the outcome of the earlier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.records import ENTRY_BYTES, TICK_NS, Entry
+from pubsub_schemas.limits import MIB
+
+_RECORD_BYTES = 1 * MIB  # A record takes no further command once it has this much.
+
+
+class MustWait(Exception):
+    """The command depends on an earlier one in the same draft."""
+
+
+class PendingRecord:
+    """`admit` is given each entry with its size, and raises if the log has no room for it."""
+
+    def __init__(
+        self, number: int, last_time_ns: int, now_ns: int, admit: Callable[[Entry, int], None]
+    ) -> None:
+        self.number = number
+        self.entries: list[Entry] = []
+        self.events: list[bytes] = []
+        self.is_needed = False  # Even with no entry.
+        self.position = position_of(number, 0)
+        self.now_ns = now_ns
+        self._admit = admit
+        # No two entries share a time, so a `since` of now cannot open an event from just before.
+        self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
+        self._bytes_free = _RECORD_BYTES
+        self._claims: set[Hashable] = set()
+        self._growth: dict[Hashable, tuple[int, int]] = {}
+
+    def is_full(self) -> bool:
+        return self._bytes_free <= 0
+
+    def close(self) -> None:
+        """Every later command waits for the next record."""
+        self._bytes_free = 0
+
+    def claim(self, *things: Hashable) -> None:
+        if not self._claims.isdisjoint(things):
+            raise MustWait
+        self._claims.update(things)
+
+    def growth(self, table: Hashable) -> tuple[int, int]:
+        """The items and bytes that earlier commands add to a shelf."""
+        return self._growth.get(table, (0, 0))
+
+    def grow(self, table: Hashable, count: int, size: int) -> None:
+        earlier_count, earlier_size = self.growth(table)
+        self._growth[table] = earlier_count + count, earlier_size + size
+
+    def add(self, entry: Entry, size: int = 0) -> None:
+        self._admit(entry, size)
+        self.entries.append(entry)
+        self.time_ns += TICK_NS
+        self._bytes_free -= ENTRY_BYTES + size
+
+    def require(self, org: str) -> None:
+        """Has the record written for that org, even if it gets no entry."""
+        if not (self.entries or self.is_needed):
+            self._admit(Entry(self.time_ns, org, ""), 0)
+            self.is_needed = True
+
+    def add_events(self, lines: bytes, count: int) -> None:
+        if count:
+            self.events.append(lines)
+            self.position += count
+            self._bytes_free -= len(lines)

@@ -1,0 +1,130 @@
+"""What the retained log is made of: enough to decide on retention without reading it."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from pubsub_proxy.log.log_start import LogStart
+from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.log.rewinds import Rewind
+from pubsub_proxy.state.settings import StateSettings
+from pubsub_schemas.times import SECOND_NS
+
+# The log is trimmed a segment at a time, so it may exceed its limits by about this part of them.
+_SEGMENTS = 128
+_NEARLY_FULL = 0.9
+
+
+@dataclass
+class Segment:
+    end: LogStart  # Where the log would begin without it.
+    first_ns: int
+    last_ns: int
+    size: int = 0
+    by_org: Counter[str] = field(default_factory=Counter)
+
+
+class RetentionIndex:
+    def __init__(self, settings: StateSettings) -> None:
+        self._settings = settings
+        self.log_start = LogStart()
+        self.segments: deque[Segment] = deque()
+        self.size = 0  # of the segments
+        self.by_org: Counter[str] = Counter()  # Their bytes of events.
+        self.loose_bytes = 0  # of the records after them
+        self.rewinds: tuple[Rewind, ...] = ()  # Those that have retained records before them.
+        self.checkpoint_number = self.checkpoint_size = 0
+        self.tail_weight = 0  # What a start would have to read past the checkpoint.
+        self._crowding: tuple[tuple[int, int], set[str]] = (0, 0), set()
+
+    def add(self, record: Record, time_ns: int) -> None:
+        """A segment ends at an event if it can: the cursor of a reader that had read all stays."""
+        self.tail_weight += record.memory_bytes
+        self.loose_bytes += record.size
+        size_max = self._settings.retention_bytes // _SEGMENTS
+        if not record.event_count and self.loose_bytes < size_max:
+            return
+        segment = self.segments[-1] if self.segments else None
+        last_event = (segment.end if segment else self.log_start).last_event
+        if record.event_count:
+            last_event = position_of(record.number, record.event_count)
+        end = LogStart(record.number, record.digest, last_event)
+        span_max_ns = self._settings.retention_s * SECOND_NS // _SEGMENTS
+        if not segment or segment.size >= size_max or time_ns - segment.first_ns > span_max_ns:
+            self.segments.append(segment := Segment(end, time_ns, time_ns))
+        segment.end, segment.last_ns = end, time_ns
+        segment.size += self.loose_bytes
+        self.size += self.loose_bytes
+        self.loose_bytes = 0
+        for org, (_, size) in record.published.items():
+            segment.by_org[org] += size
+            self.by_org[org] += size
+
+    def restore(self, segment: Segment) -> None:
+        self.segments.append(segment)
+        self.size += segment.size
+        self.by_org += segment.by_org
+
+    def trim(self, log_start: LogStart) -> None:
+        if log_start.number > (self.segments[-1].end if self.segments else self.log_start).number:
+            self.loose_bytes = 0
+        self.log_start = log_start
+        self.rewinds = tuple(each for each in self.rewinds if each.number > log_start.number)
+        while self.segments and self.segments[0].end.number <= log_start.number:
+            dropped = self.segments.popleft()
+            self.size -= dropped.size
+            self.by_org -= dropped.by_org
+
+    def rewind(self, rewind: Rewind) -> None:
+        self.rewinds += (rewind,)
+        for segment in self.segments:
+            segment.first_ns = rewind.redate(segment.first_ns)
+            segment.last_ns = rewind.redate(segment.last_ns)
+
+    def checkpointed(self, number: int, size: int) -> None:
+        if number >= self.checkpoint_number:
+            self.checkpoint_number, self.checkpoint_size, self.tail_weight = number, size, 0
+
+    def expired(self, now_ns: int) -> list[LogStart]:
+        """The ends of the segments that are past retention, oldest first."""
+        found, size = [], self.size
+        oldest_ns = now_ns - self._settings.retention_s * SECOND_NS
+        for segment in self.segments:
+            size -= segment.size
+            if segment.last_ns > oldest_ns and size < self._settings.retention_bytes:
+                break
+            found.append(segment.end)
+        return found
+
+    def needs_checkpoint(self, now_ns: int) -> bool:
+        """The larger the state, the rarer, so that checkpoints stay a small part of all writing."""
+        if self.tail_weight >= max(self._settings.checkpoint_bytes, 4 * self.checkpoint_size):
+            return True
+        expired = self.expired(now_ns)
+        return bool(expired) and expired[0].number > self.checkpoint_number
+
+    def is_over_share(self, org: str, now_ns: int) -> bool:
+        cap = self._settings.max_org_log_bytes
+        if cap is not None and self.by_org[org] >= cap:
+            return True
+        if len(self.by_org) < 2 or self.size < _NEARLY_FULL * self._settings.retention_bytes:
+            return False
+        as_of = now_ns // SECOND_NS, self.size * _SEGMENTS // self._settings.retention_bytes
+        if self._crowding[0] != as_of:
+            self._crowding = as_of, self._crowding_orgs(now_ns)
+        return org in self._crowding[1]
+
+    def _crowding_orgs(self, now_ns: int) -> set[str]:
+        """Those above the average, if recent events alone nearly fill the log."""
+        oldest_ns = now_ns - self._settings.min_retention_s * SECOND_NS
+        # A clock that was once ahead leaves the log's time in the future. That is not "recent".
+        recent = [each for each in self.segments if oldest_ns < each.last_ns <= now_ns + SECOND_NS]
+        if sum(each.size for each in recent) < _NEARLY_FULL * self._settings.retention_bytes:
+            return set()
+        by_org: Counter[str] = Counter()
+        for segment in recent:
+            by_org.update(segment.by_org)
+        total = by_org.total()
+        return {org for org, size in by_org.items() if size * len(by_org) > total}

@@ -1,0 +1,20 @@
+"""The settings that bound the state and the retained log."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pubsub_schemas.limits import KIB, MIB, Limits, setting
+
+
+@dataclass(frozen=True)
+class StateSettings(Limits):
+    retention_s: int = setting(24 * 3600, "Age after which events are dropped")
+    retention_bytes: int = setting(
+        10 * 1024 * MIB, "Size of the log past which the oldest events are dropped", low=256 * KIB
+    )
+    min_retention_s: int = setting(3600, "Retention that one org's flood cannot take from others")
+    clock_settle_s: int = setting(300, "Time for which a clock must stay ahead to be believed")
+    checkpoint_bytes: int = setting(32 * MIB, "About how much a start reads past the checkpoint")
+    max_consumers: int = setting(10_000, "Named consumers of one identity; each shard counts")
+    max_org_log_bytes: int | None = setting(None, "Retained events of one org, even if alone")

@@ -1,0 +1,228 @@
+"""The one writer: turns queued commands into records, and records into state."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.log.chain import Log, RecordMissing
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.log.store import LostRace, StoreFailed
+from pubsub_proxy.state import snapshot
+from pubsub_proxy.state.model import Change
+from pubsub_proxy.state.pending_record import MustWait, PendingRecord
+from pubsub_proxy.state.rationing import Rationing
+from pubsub_proxy.state.state import State
+from pubsub_schemas.errors import BrokerError, OverQuota, Unavailable
+
+T = TypeVar("T")
+
+Command = Callable[[State, PendingRecord], T]
+
+QUEUE_MAX = 10_000
+
+_BROKER = "*"  # In place of an org, for the broker's own writes.
+_DEFERRED = object()  # In place of a result.
+
+logger = logging.getLogger(__name__)
+
+
+class _Queued(NamedTuple):
+    command: Command[Any]
+    credential: Credential | None
+    org: str
+    outcome: asyncio.Future[tuple[Any, bytes]]
+
+
+class LogWriter:
+    """Commands that arrive during one commit share the next.
+
+    Overflow: with QUEUE_MAX commands waiting, a further one is refused with 503, and an org that
+    has half of those places gets 429. `pacing` and the web layer bound their bytes.
+    """
+
+    def __init__(self, log: Log, state: State, clock_ns: Callable[[], int]) -> None:
+        self._log = log
+        self._state = state
+        self._clock_ns = clock_ns
+        self._queue: deque[_Queued] = deque()
+        self._queued_by_org: Counter[str] = Counter()
+        self._next_look: asyncio.Future[Unavailable | None] | None = None
+        self._has_work = asyncio.Event()
+        self._rationing = Rationing(log.store)
+        self._fault: str | None = None
+        # Why the last append failed, if it did. Reads may work all the while.
+        self.write_fault: StoreFailed | None = None
+        # Each hears of every record as it is applied, before any other task runs.
+        self.listeners: list[Callable[[Record, list[Change]], None]] = []
+        # The next record is gone, so only a new start from the checkpoint can help.
+        self.fell_behind = asyncio.Event()
+
+    async def restore(self) -> None:
+        """Rebuild the state from the checkpoint and the records after it. Call it before `run`."""
+        snapshot.restore(self._state, await self._log.load_checkpoint())
+        self._state.retention.checkpointed(self._log.head_number, 0)
+        self._share_with_log()
+        await self._advance_to(await self._log.look_ahead())
+
+    async def submit(self, command: Command[T], credential: Credential | None) -> tuple[T, bytes]:
+        """The command's result, once on disk and applied, and the hash of the record it went in."""
+        org = _BROKER if credential is None else credential.identity.org
+        has_its_half = self._queued_by_org[org] >= QUEUE_MAX // 2
+        if len(self._queue) >= QUEUE_MAX or (has_its_half and org == _BROKER):
+            raise Unavailable("too many writes are waiting", "try again shortly", code="overloaded")
+        if has_its_half:
+            problem = "too many of your org's writes are waiting"
+            raise OverQuota(problem, "send fewer and larger ones", code="over_rate")
+        queued = _Queued(command, credential, org, asyncio.get_running_loop().create_future())
+        self._queue.append(queued)
+        self._queued_by_org[org] += 1
+        self._has_work.set()
+        return await queued.outcome
+
+    async def read_barrier(self) -> None:
+        """Apply all that the store held when this was called, whoever wrote it."""
+        if self._next_look is None:
+            self._next_look = asyncio.get_running_loop().create_future()
+            self._has_work.set()
+        if error := await asyncio.shield(self._next_look):
+            raise error
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            if self._log.store.shared:
+                tasks.create_task(self._listen())
+            while True:
+                await self._has_work.wait()
+                self._has_work.clear()
+                await self._step()
+                if self._queue:
+                    self._has_work.set()
+
+    async def _listen(self) -> NoReturn:
+        store, heard = self._log.store, self._log.head_number
+        while True:
+            await store.wait_for(heard + 1)
+            heard = store.heard
+            if heard > self._log.head_number:
+                self._has_work.set()
+
+    async def _step(self) -> None:
+        look, self._next_look = self._next_look, None
+        failure = None
+        try:
+            if self._queue:
+                await self._log.store.acquire_token()
+            await self._advance_to(self._log.known)
+            # An append that wins shows where the head is, too.
+            if not (self._queue and await self._commit()) and look:
+                await self._look()
+            if self.write_fault is None:
+                self._fault = None
+        except Unavailable as error:
+            failure = error
+            self._fail(error)
+        if look:
+            look.set_result(failure)
+
+    def _fail(self, error: Unavailable) -> None:
+        if self._fault != error.detail:
+            logger.error("cannot use the log: %s", error)
+        self._fault = error.detail
+        self._answer([error] * len(self._queue), b"")
+        if isinstance(error, RecordMissing):
+            self.fell_behind.set()
+
+    async def _commit(self) -> bool:
+        """Whether the queue moved on. If not, the state was stale, and all is decided again."""
+        log, room = self._log, self._log.store.room
+        admit = self._rationing.admit
+        pending = PendingRecord(log.head_number + 1, self._state.time_ns, self._clock_ns(), admit)
+        pending.is_needed = self.write_fault is not None  # Only an append shows that it is over.
+        results = self._decide(pending)
+        if pending.entries or pending.is_needed:
+            try:
+                self._apply(await log.append(pending.entries, pending.events))
+            except LostRace:
+                if log.known <= log.head_number:
+                    raise StoreFailed("the log refused its next record", "try again") from None
+                return False
+            except StoreFailed as error:
+                self.write_fault = error
+                # One large publish must not take down the revocations in its record.
+                if error.code == "log_full" and log.store.room < room:
+                    return False
+                raise
+            self.write_fault = None
+        elif await self._look():
+            return False
+        self._answer(results, log.head_digest)
+        return True
+
+    def _answer(self, results: list[Any], digest: bytes) -> None:
+        deferred = []
+        for result in results:
+            _, _, org, outcome = queued = self._queue.popleft()
+            if result is _DEFERRED:
+                deferred.append(queued)
+                continue
+            self._queued_by_org[org] -= 1
+            if outcome.cancelled():
+                continue
+            if isinstance(result, BrokerError):
+                outcome.set_exception(result)
+            else:
+                outcome.set_result((result, digest))
+        self._queue.extendleft(reversed(deferred))
+        if not self._queue:
+            self._queued_by_org.clear()
+
+    def _decide(self, pending: PendingRecord) -> list[Any]:
+        """The results of as many commands, from the front of the queue, as fit the draft.
+
+        One that must wait holds back the later ones of its own org, and no others.
+        """
+        results: list[Any] = []
+        waiting: set[str] = set()
+        for command, credential, org, _ in self._queue:
+            if org in waiting:
+                results.append(_DEFERRED)
+                continue
+            try:
+                if credential is not None:
+                    self._state.check_admitted(credential)
+                results.append(command(self._state, pending))
+            except MustWait:
+                waiting.add(org)
+                results.append(_DEFERRED)
+            except BrokerError as refusal:
+                results.append(refusal)
+            if pending.is_full():
+                break
+        return results
+
+    async def _look(self) -> bool:
+        """Whether the store had more."""
+        before = self._log.head_number
+        await self._advance_to(await self._log.look_ahead())
+        return self._log.head_number > before
+
+    async def _advance_to(self, number: int) -> None:
+        while self._log.head_number < number:
+            for record in await self._log.advance():
+                self._apply(record)
+
+    def _apply(self, record: Record) -> None:
+        changes = self._state.apply(record)
+        self._share_with_log()
+        for listener in self.listeners:
+            listener(record, changes)
+
+    def _share_with_log(self) -> None:
+        """What its readers must know of the state."""
+        self._log.start = self._state.retention.log_start
+        self._log.rewinds = self._state.retention.rewinds

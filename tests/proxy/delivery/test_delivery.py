@@ -1,0 +1,300 @@
+"""What reaches a client when the rules change, at moments that a test from outside cannot pick.
+
+Brokers, their log and their matchers run in the test's own event loop. A test can hold back a
+client's socket, a matcher's answers, or one proxy's news of another's writes.
+"""
+
+import asyncio
+import itertools
+import json
+import math
+from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from pubsub_matcher import server
+from pubsub_matcher.session import Session
+from pubsub_proxy.adapters.http.stream import carry
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.delivery import router
+from pubsub_proxy.delivery.frames import FRAME_BYTES
+from pubsub_proxy.delivery.stream import Close
+from pubsub_proxy.delivery.streams import StreamRequest
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.matching.link import tls_context
+from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.state import commands
+from pubsub_schemas import link
+from pubsub_schemas.errors import Unauthenticated
+from pubsub_schemas.identity import Identity
+from pubsub_schemas.requests import SubscriptionRequest
+from support.broker import WAIT_S
+from support.cases import rule
+from support.stores import asynchronous, running
+
+TRUCK = Credential(Identity("acme", "truck"), 0, math.inf)
+SHOP = Credential(Identity("shop", "app", roles=frozenset({"subscribe"})), 0, math.inf)
+LAST = {"n": 2, "last": True}
+
+
+async def until(condition):
+    async with asyncio.timeout(WAIT_S):
+        while not condition():  # noqa: ASYNC110 (nothing announces these conditions)
+            await asyncio.sleep(0.001)
+
+
+class Matcher:
+    def __init__(self, clock_s=lambda: 0):
+        self._clock_s = clock_s
+        self.may_answer = asyncio.Event()
+        self.may_answer.set()
+        self.has_matched = False
+
+    async def attend(self, reader, writer):
+        session = Session(self._clock_s)
+        try:
+            writer.write(session.hello())
+            with suppress(EOFError, OSError, asyncio.CancelledError):
+                while True:
+                    sizes = link.decode_prefix(await reader.readexactly(link.PREFIX.size))
+                    head, body = [await reader.readexactly(size) for size in sizes]
+                    if answer := session.handle(header := link.decode_header(head), body):
+                        if header["runs"]:
+                            self.has_matched = True
+                            await self.may_answer.wait()
+                        writer.write(answer)
+        finally:
+            writer.transport.abort()
+
+
+class Unheard:
+    """A shared store that tells a proxy of others' records only when it asks."""
+
+    shared, heard = True, 0
+
+    def __init__(self, store):
+        self._store = store
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    async def wait_for(self, _):
+        await asyncio.Future()
+
+
+class Client:
+    """Both the connection and the carrier of one stream."""
+
+    def __init__(self, broker):
+        self.broker = broker
+        self.reading = asyncio.Event()
+        self.writable = self.reading.wait
+        self.is_ready, self.events, self.reason = False, [], None
+
+    @property
+    def stream(self):
+        [only] = self.broker.router.streams
+        return only
+
+    def admit(self):
+        pass
+
+    async def accept(self):
+        pass
+
+    async def send(self, frame):
+        self.is_ready = True
+        self.events += json.loads(frame).get("events", [])
+
+    async def listen(self, _):
+        await asyncio.Future()
+
+    async def close(self, reason):
+        self.reason = reason
+
+    async def backed_up(self):
+        """Returns once all that was published is matched, and waits for the socket."""
+        broker = self.broker
+        await until(lambda: broker.router.reached(self.stream) == broker.log.head)
+        assert self.stream.has_unsent
+
+    async def rest(self):
+        """Reads on, and gives the data of all events so far."""
+        self.reading.set()
+        await publish(self.broker, SHOP, LAST)
+        await until(lambda: self.events and self.events[-1]["data"] == LAST)
+        return [event["data"] for event in self.events[:-1]]
+
+
+class Rig(AsyncExitStack):
+    def __init__(self, folder, log_path):
+        super().__init__()
+        self._folder, self._log_path, self._store = folder, log_path, None
+
+    async def broker(self, *matchers, shared=False, **settings):
+        folder, addresses = self._folder, []
+        for matcher in matchers or [Matcher()]:
+            tls = server.tls_context(folder.link_trust, folder.link_matcher)
+            listener = await asyncio.start_server(matcher.attend, "127.0.0.1", 0, ssl=tls)
+            self.callback(listener.close)
+            addresses.append(f"127.0.0.1:{listener.sockets[0].getsockname()[1]}")
+        if self._store is None:
+            self._store = await self.enter_async_context(aclosing(SqliteStore(self._log_path)))
+        log = Log(Unheard(self._store) if shared else self._store, folder.log_keys())
+        tls = tls_context(folder.link_trust, folder.link_proxy)
+        broker = Broker(Settings(matcher_addresses=tuple(addresses), **settings), log, tls, None)
+        await broker.log_writer.restore()
+        await self.enter_async_context(running(broker.run()))
+        await until(lambda: broker.pool.ready and all(each.is_settled for each in broker.pool))
+        return broker
+
+    async def client(self, broker):
+        """The shop's. It is granted all that acme publishes, and does not read yet."""
+        await broker.write(TRUCK, grant())
+        await broker.write(SHOP, subscribe("all", []))
+        client = Client(broker)
+        await self.enter_async_context(
+            running(carry(broker, SHOP, StreamRequest(), client, client))
+        )
+        await until(lambda: client.is_ready and broker.router.is_live(client.stream))
+        return client
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = Folder(tmp_path_factory.mktemp("delivery") / "broker")
+    made.fill()
+    return made
+
+
+@pytest.fixture
+def rig(folder, tmp_path):
+    return Rig(folder, tmp_path / "log.sqlite")
+
+
+async def publish(broker, credential, *events):
+    lines = "\n".join(map(json.dumps, events)).encode()
+    await broker.publish(credential, commands.Publication(lines, len(events)))
+
+
+def grant(group="org:shop", **more):
+    policy = {"group": group, "filter": [], "since": None, **more}
+    return partial(commands.put_policy, TRUCK.identity.owner, "p", policy)
+
+
+def subscribe(name, constraints):
+    request = SubscriptionRequest(name, json.dumps(constraints), False, None)
+    return partial(commands.put_subscriptions, SHOP.identity.owner, {name: request})
+
+
+REVOKE = partial(commands.delete_policy, TRUCK.identity.owner, "p")
+EVENTS = [{"n": 1, "price": 5}, {"n": 2, "price": 6}]
+CHANGES = {
+    "policy deleted": (REVOKE, []),
+    "policy given to others": (grant("org:port"), []),
+    "fewer events": (grant(filter=[rule("n", "eq", 2)]), EVENTS[1:]),
+    "fewer fields": (grant(fields=["n"]), [{"n": 1}, {"n": 2}]),
+    "new filter": (subscribe("all", [rule("n", "eq", 2)]), EVENTS[1:]),
+}
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["same proxy", "another proxy"])
+@pytest.mark.parametrize("change", CHANGES)
+@asynchronous
+async def test_frames_that_wait_for_the_socket_obey_a_change(rig, change, shared):
+    command, left = CHANGES[change]
+    async with rig:
+        client = await rig.client(broker := await rig.broker(shared=shared))
+        other = await rig.broker(shared=True) if shared else broker
+        await publish(broker, TRUCK, *EVENTS)
+        await client.backed_up()
+        await other.write(None, command)
+        client.reading.set()
+        await until(lambda: client.events or not client.stream.has_unsent)
+        assert await client.rest() == left
+
+
+@asynchronous
+async def test_those_behind_a_frame_that_is_being_confirmed_are_matched_again(rig):
+    large = {"text": "x" * (FRAME_BYTES // 2)}
+    async with rig:
+        client = await rig.client(broker := await rig.broker(shared=True))
+        other = await rig.broker(shared=True)
+        await broker.write(TRUCK, REVOKE)
+        await publish(broker, SHOP, large, large)
+        await publish(broker, TRUCK, *EVENTS)
+        await client.backed_up()
+        await other.write(TRUCK, grant())
+        client.reading.set()
+        await until(lambda: client.events)
+        assert (await client.rest())[2:] == EVENTS
+
+
+@asynchronous
+async def test_an_answer_that_comes_after_the_delete_was_answered_is_not_used(rig, monkeypatch):
+    monkeypatch.setattr(router, "_SETTLE_TIMEOUT_S", 0.1)
+    async with rig:
+        client = await rig.client(broker := await rig.broker(matcher := Matcher()))
+        client.reading.set()
+        matcher.may_answer.clear()
+        await publish(broker, TRUCK, *EVENTS)
+        await until(lambda: matcher.has_matched)
+        await broker.write(TRUCK, REVOKE)
+        matcher.may_answer.set()
+        assert await client.rest() == []
+
+
+@pytest.mark.parametrize("reason", [Close.BLOCKED, Close.EXPIRED], ids=lambda each: each.name)
+@asynchronous
+async def test_no_frame_leaves_once_its_credential_has_ended(rig, reason):
+    async with rig:
+        client = await rig.client(broker := await rig.broker())
+        await publish(broker, TRUCK, *EVENTS)
+        await client.backed_up()
+        if reason is Close.BLOCKED:
+            await broker.write(None, partial(commands.block, SHOP.identity.owner, "app"))
+        else:
+            client.stream.credential = replace(SHOP, expires_at_s=1)
+        client.reading.set()
+        await until(lambda: client.reason or client.events)
+        assert (client.reason, client.events) == (reason, [])
+
+
+@asynchronous
+async def test_a_stream_that_nobody_reads_ends_with_its_credential_too(rig):
+    async with rig:
+        stream = (await rig.client(await rig.broker())).stream
+        stream.credential = replace(SHOP, expires_at_s=1)
+        async with asyncio.timeout(WAIT_S):
+            assert await stream.closed is Close.EXPIRED
+
+
+@asynchronous
+async def test_no_stream_opens_after_a_block_that_this_proxy_has_not_heard_of(rig):
+    async with rig:
+        broker, other = await rig.broker(shared=True), await rig.broker(shared=True)
+        await other.write(None, partial(commands.block, SHOP.identity.owner, "app"))
+        with pytest.raises(Unauthenticated, match="blocked"):
+            await rig.enter_async_context(broker.streams.open(SHOP, StreamRequest()))
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+@asynchronous
+async def test_answers_that_end_at_different_events_are_merged_whole_and_in_order(rig, replicas):
+    slow = Matcher(itertools.count(step=0.1).__next__)  # It ends every answer early.
+    async with rig:
+        broker = await rig.broker(slow, Matcher(), Matcher(), replicas=replicas)
+        for n in range(30):
+            await broker.write(SHOP, subscribe(f"s{n}", [rule("tags", "eq", n)]))
+        client = await rig.client(broker)
+        await broker.write(SHOP, subscribe("all", [rule("last", "eq", True)]))
+        events = [{"tags": [n % 30, (n + 7) % 30]} for n in range(400)]
+        await publish(broker, TRUCK, *events)
+        assert await client.rest() == events
+        for event, got in zip(events, client.events, strict=False):
+            assert sorted(got["subscriptions"]) == sorted(f"s{n}" for n in event["tags"])

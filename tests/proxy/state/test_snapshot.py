@@ -1,0 +1,121 @@
+"""A checkpoint and its tail must give the very state that the whole log does."""
+
+import asyncio
+import random
+from collections import deque
+from contextlib import aclosing, suppress
+from functools import partial
+
+import pytest
+
+from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.log import records
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.sealing import LogDamaged
+from pubsub_proxy.log.sqlite import SqliteStore
+from pubsub_proxy.state import commands, log_time, snapshot
+from pubsub_proxy.state.state import State
+from pubsub_proxy.state.writer import LogWriter
+from pubsub_schemas.errors import BrokerError
+from pubsub_schemas.identity import Owner
+from pubsub_schemas.requests import SubscriptionRequest
+
+KEYS = LogKeys.generate()
+SETTINGS = Settings(max_audit_entries=5, retention_bytes=256 * 1024)
+# What is not a function of the log alone.
+LOCAL = {
+    "_crowding",
+    "_policy_bounds",
+    "_swept_ns",
+    "tail_weight",
+    "checkpoint_number",
+    "checkpoint_size",
+}
+
+
+def plain(value):
+    """Everything in it, so that a table which is added to the state and forgotten here fails."""
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items() if key not in LOCAL}
+    if isinstance(value, list | tuple | deque):
+        return [type(value), *map(plain, value)]
+    return (
+        plain(vars(value)) if hasattr(value, "__dict__") and not isinstance(value, str) else value
+    )
+
+
+def any_command(rng):
+    owner, name = Owner(rng.choice("ab"), rng.choice("xy")), rng.choice("123")
+    large = f'[{{"key":"k","op":"eq","val":"{"é" * rng.choice([1, 100_000])}"}}]'
+    events = commands.Publication(b'{"x":"%b"}' % (b"x" * 9000), 1, None, name, "f")
+    subscription = SubscriptionRequest(name, large, True, 1.5)
+    hold = [(*owner, "consumer", name)]
+
+    def entry(kind, *fields):
+        return lambda _, pending: pending.add(kind(pending.time_ns, "", "", *fields))
+
+    def trim(state, pending):
+        for number, digest, last_event in state.retention.expired(pending.now_ns)[-1:]:
+            entry(records.Trimmed, number, digest.hex(), last_event)(state, pending)
+
+    def run_ahead(_, pending):
+        pending.add(records.MatcherSet(pending.time_ns + 10**15, "", "", name, "active"))
+
+    return rng.choice([
+        run_ahead,
+        partial(log_time.rewind, 0),
+        partial(commands.publish, owner, events._replace(key=str(rng.random()))),
+        partial(commands.put_subscriptions, owner, {name: subscription}),
+        partial(commands.delete_subscription, owner, name),
+        partial(commands.put_policy, owner, name, {"group": rng.choice(["*", "g"])}),
+        partial(commands.delete_policy, owner, name),
+        partial(commands.block, owner, name),
+        partial(commands.unblock, owner, name),
+        partial(commands.acknowledge, owner, name, rng.randrange(2**50)),
+        partial(commands.delete_consumer, owner, name),
+        entry(records.LeasesChanged, name, *rng.sample([hold, []], 2)),
+        entry(records.MatcherSet, name, rng.choice(["active", "leaving"])),
+        trim,
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_restored_state_equals_the_one_that_never_stopped(tmp_path, seed):
+    async def main():
+        rng = random.Random(seed)
+        async with aclosing(SqliteStore(tmp_path / "log.sqlite")) as store:
+            log, state = Log(store, KEYS), State(SETTINGS)
+            log_writer = LogWriter(log, state, lambda: 0)
+            writing = asyncio.create_task(log_writer.run())
+            for step in range(200):
+                with suppress(BrokerError):
+                    await log_writer.submit(any_command(rng), None)
+                if step % 40 == 30:
+                    contents = snapshot.capture(state)
+                    await log.save_checkpoint(
+                        Checkpoint(log.head_number, log.head_digest, contents)
+                    )
+                    await store.trim(log.head_number - 1)
+                elif step % 10 == 0:
+                    await LogWriter(Log(store, KEYS), restored := State(SETTINGS), None).restore()
+                    assert plain(restored) == plain(state)
+            writing.cancel()
+
+    asyncio.run(main())
+
+
+DAMAGE = {
+    "part 3 of the log is missing": lambda parts, _: parts[:-1],
+    "part 2 of the log is altered": lambda parts, _: [parts[0], parts[2], parts[1]],
+    "part 2 of the log does not follow": lambda parts, other: [parts[0], *other[1:]],
+}
+
+
+@pytest.mark.parametrize("words", DAMAGE)
+def test_a_damaged_checkpoint_is_named(words):
+    parts, other = (seal_checkpoint(KEYS, Checkpoint(7, b"hash", [b"a", b"b"])) for _ in "12")
+    assert open_checkpoint(KEYS, parts) == (7, b"hash", [b"a", b"b"])
+    with pytest.raises(LogDamaged, match=words):
+        open_checkpoint(KEYS, DAMAGE[words](parts, other))
