@@ -8,7 +8,7 @@ from pubsub_cli.output import print_json_lines, status
 
 @click.group()
 def cluster() -> None:
-    """See and change the matchers of a running broker, or correct its time.
+    """Change a running broker's matchers, or rewind its time.
 
     Needs the operator role.
     """

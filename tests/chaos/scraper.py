@@ -11,7 +11,7 @@ _PAUSE_S = 0.25
 
 async def scrape(stage, proxy):
     while await stage.goes_on_after(_PAUSE_S):
-        answer = await stage.attempt(cast.OPERATOR, proxy, "GET", "/metrics", timeout_s=5)
+        answer = await stage.attempt(cast.OPERATOR, proxy, "GET", "/metrics", timeout_s=4)
         if answer is None:
             continue
         if answer.is_success and "pubsub_sgx_log_up" in _names(answer.text):

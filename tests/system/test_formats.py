@@ -60,7 +60,7 @@ def test_it_has_every_table_and_kind_and_keeps_what_no_route_shows(tmp_path):
     folder, state = Folder(shutil.copytree(DATA, tmp_path / "broker")), State(Settings())
 
     def held():
-        return {hold.id for holds in state.holds.by_proxy.values() for hold in holds}
+        return {lease.id for leases in state.leases.by_proxy.values() for lease in leases}
 
     async def read():
         async with aclosing(SqliteStore(folder.log)) as store:

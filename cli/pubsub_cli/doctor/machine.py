@@ -32,7 +32,8 @@ def _pypy(settings: Settings) -> Finding:
     except InvalidSetting as error:
         return fault_of(error)
     if found is None:
-        return Finding("note", "There is no PyPy, so matchers run several times slower", PYPY_FIX)
+        problem = "There is no usable PyPy, so matchers run several times slower"
+        return Finding("note", problem, PYPY_FIX)
     return Finding("ok", f"Matchers run on {found}")
 
 

@@ -72,7 +72,7 @@ class DiskSpace:
         path = self._filler(self._fillers)
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            with path.open("wb") as file:
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(os.urandom(_FILLER_BYTES))  # Zeros take no room on a compressing disk.
                 file.flush()
                 os.fsync(file.fileno())  # Some file systems say only now that they are full.
