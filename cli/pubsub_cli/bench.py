@@ -15,6 +15,7 @@ import click
 from pubsub_cli import bench_broker
 from pubsub_cli.interpreters import find_interpreter, matcher_environment
 from pubsub_cli.output import counted, failure, status
+from pubsub_files.events import read_values
 from pubsub_loadgen import dataset, pipelines, workloads
 from pubsub_loadgen.broker import experiments as broker_experiments
 from pubsub_loadgen.engine import experiments as engine_experiments
@@ -26,7 +27,6 @@ from pubsub_loadgen.report import machine, plots, tables
 from pubsub_loadgen.report.result import Result
 from pubsub_loadgen.report.suite import Record
 from pubsub_schemas.errors import Invalid
-from pubsub_sgx._files.events import read_values
 
 _ENGINE_EXPERIMENTS = {"peers": peer_experiments.peers, **engine_experiments.EXPERIMENTS}
 _OTHER_EXPERIMENTS = {**broker_experiments.EXPERIMENTS, **pipelines.EXPERIMENTS}

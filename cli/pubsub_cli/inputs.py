@@ -9,10 +9,10 @@ from typing import IO, Any, cast, get_args
 import click
 
 from pubsub_cli.output import failure
+from pubsub_files.dates import DateFormat, parse_date_format
+from pubsub_files.errors import InvalidFile
+from pubsub_files.options import ColumnType, Format, Options
 from pubsub_schemas.paths import Path, split_escaped
-from pubsub_sgx._files.dates import DateFormat, parse_date_format
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.options import ColumnType, Format, Options
 
 _REPEATED_FLAGS = {"types": "type", "date_formats": "date-format"}
 

@@ -22,13 +22,13 @@ from pubsub_cli.inputs import InputFile, with_file_options, with_flag
 from pubsub_cli.output import counted, failure, print_json_lines, status
 from pubsub_cli.process import prepare_process
 from pubsub_cli.settings import Settings, with_settings
+from pubsub_files.errors import InvalidFile
+from pubsub_files.events import read_events
+from pubsub_files.options import Options
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.shards import parse_shard
 from pubsub_sgx import Attestation, PubSubError
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import read_events
-from pubsub_sgx._files.options import Options
 
 # The package is imported where it is used: it is an extra, and `pubsub-sgx --help` loads this file.
 if TYPE_CHECKING:

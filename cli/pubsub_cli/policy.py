@@ -9,7 +9,7 @@ import click
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, standard_input
 from pubsub_cli.output import failure, print_json_lines, show_warnings, status
-from pubsub_sgx._files.events import read_values
+from pubsub_files.events import read_values
 
 _if_match = click.option(
     "--if-match", metavar="ETAG", help="Only if the policy still has this etag."

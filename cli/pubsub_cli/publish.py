@@ -13,11 +13,11 @@ from pubsub_cli.inputs import InputFile, with_file_options, with_flag
 from pubsub_cli.output import counted, failure, print_json_lines, status
 from pubsub_cli.progress import progress_bar
 from pubsub_cli.timetable import Rate, Replay
+from pubsub_files.errors import InvalidFile
+from pubsub_files.events import Events, Place, read_events
+from pubsub_files.options import Options
 from pubsub_sgx import InputError, Publisher, PubSubError, RefusedError
 from pubsub_sgx._core import flat
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import Events, Place, read_events
-from pubsub_sgx._files.options import Options
 
 _EVENT_FIELD = re.compile(r"(?:event|line) (\d+)(?:, column \d+)?")
 _SLEEP_MAX_S = 3600

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from pubsub_files.errors import InvalidFile, Warn
 from pubsub_schemas.paths import Path, split_escaped, values_at
 from pubsub_schemas.times import SECOND_NS, parse_time
 from pubsub_schemas.values import as_number
-from pubsub_sgx._files.errors import InvalidFile, Warn
 
 # After a pause in the input, no more than this is made up for, so that no burst follows.
 _CATCH_UP_S = 0.05

@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pubsub_files.errors import InvalidFile
+from pubsub_files.events import read_values
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidFilter, InvalidJson
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.values import NUMBER_GRAMMAR, parse_number
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import read_values
 
 _SYMBOLS = {"=": "eq", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _ORDERINGS = ("lt", "le", "gt", "ge")

@@ -14,6 +14,7 @@ from typing import Any, Self
 import pyarrow
 import tomli_w
 
+from pubsub_files.options import Options
 from pubsub_pipelines._engine import MEMORY_MIB, Aside
 from pubsub_pipelines._errors import PipelineError, restated
 from pubsub_pipelines._files import read_batches
@@ -26,7 +27,6 @@ from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import MIB
 from pubsub_sgx import Client, InputError
 from pubsub_sgx._core import codec
-from pubsub_sgx._files.options import Options
 from pubsub_sgx._models import Document, Filter, Start
 from pubsub_sgx._network import FilePath
 

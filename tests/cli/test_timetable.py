@@ -1,7 +1,7 @@
 import pytest
 
 from pubsub_cli.timetable import Rate, Replay
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files.errors import InvalidFile
 
 
 def test_a_rate_does_not_make_up_for_a_pause_with_a_burst():

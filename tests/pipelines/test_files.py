@@ -8,13 +8,13 @@ from datetime import date
 
 import pytest
 
+from pubsub_files import text
+from pubsub_files.dates import parse_date_format
+from pubsub_files.errors import InvalidFile
+from pubsub_files.events import read_events
+from pubsub_files.options import Options
 from pubsub_pipelines._columns.batch import Extra
 from pubsub_pipelines._files import blocks, read_batches
-from pubsub_sgx._files import text
-from pubsub_sgx._files.dates import parse_date_format
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import read_events
-from pubsub_sgx._files.options import Options
 from support import files
 
 

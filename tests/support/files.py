@@ -6,8 +6,8 @@ from datetime import date, datetime, time, timedelta
 import pyarrow.parquet
 import xlsxwriter
 
-from pubsub_sgx._files.events import read_events
-from pubsub_sgx._files.options import Options
+from pubsub_files.events import read_events
+from pubsub_files.options import Options
 
 _NUMBER_FORMATS = {
     date: "dd.mm.yyyy",

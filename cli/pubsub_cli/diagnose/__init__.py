@@ -16,12 +16,12 @@ from pubsub_cli.diagnose.probe import probe
 from pubsub_cli.inputs import InputFile
 from pubsub_cli.output import Finding, failure, report
 from pubsub_cli.typed_filters import parse_typed_filter
+from pubsub_files.events import read_values
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Identity, check_identity
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.paths import Event
 from pubsub_sgx import Client, UnavailableError
-from pubsub_sgx._files.events import read_values
 
 
 @click.command()

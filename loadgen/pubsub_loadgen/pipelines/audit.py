@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from pubsub_files.options import Options
 from pubsub_loadgen.pipelines import columns, files
 from pubsub_loadgen.pipelines.workloads import PIPELINES, readings, turns, write
 from pubsub_loadgen.report.result import Cell, Result, at_least, at_most
@@ -23,7 +24,6 @@ from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._files import read_batches
 from pubsub_pipelines._offline import Run, table_batches
 from pubsub_pipelines._worker.sealing import KEY_BYTES, signing_key
-from pubsub_sgx._files.options import Options
 
 Source = Callable[[Run], Iterable[Batch]]
 

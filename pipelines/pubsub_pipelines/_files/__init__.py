@@ -10,14 +10,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import IO
 
+from pubsub_files.errors import Warn
+from pubsub_files.events import is_binary, read_events, table_layout
+from pubsub_files.options import Options
+from pubsub_files.text import Text, with_line_feeds
 from pubsub_pipelines._columns.batch import Batch, Name
 from pubsub_pipelines._files.blocks import in_batches
 from pubsub_pipelines._files.json_lines import read_json
 from pubsub_pipelines._files.tables import read_rows
-from pubsub_sgx._files.errors import Warn
-from pubsub_sgx._files.events import is_binary, read_events, table_layout
-from pubsub_sgx._files.options import Options
-from pubsub_sgx._files.text import Text, with_line_feeds
 
 
 def read_batches(

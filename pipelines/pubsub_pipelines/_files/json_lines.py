@@ -11,11 +11,11 @@ import numpy as np
 import orjson
 import pyarrow.json
 
+from pubsub_files.events import json_events
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import Column, literal, pa
 from pubsub_pipelines._files.blocks import BLOCK_CHARS, blocks, has, in_batches
 from pubsub_schemas.paths import Event
-from pubsub_sgx._files.events import json_events
 
 # Integers that orjson would read as floats, and the escape of a colon, which would spoil a count.
 _HARD = r"[:,\[\s](\d{20}|-\d{19})|\\u003[aA]"

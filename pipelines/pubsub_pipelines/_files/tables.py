@@ -9,14 +9,14 @@ from typing import Any
 
 import pyarrow.csv
 
+from pubsub_files import cells, layout
+from pubsub_files.errors import Warn
+from pubsub_files.tables import TableReader
+from pubsub_files.text import split_lines
 from pubsub_pipelines._columns.batch import Batch, Name
 from pubsub_pipelines._columns.column import Column, literal, pa, pc
 from pubsub_pipelines._columns.conversions import Spelling, respell
 from pubsub_pipelines._files.blocks import blocks, has, in_batches
-from pubsub_sgx._files import cells, layout
-from pubsub_sgx._files.errors import Warn
-from pubsub_sgx._files.tables import TableReader
-from pubsub_sgx._files.text import split_lines
 
 _HEAD_ROWS = 100
 _LONE_CR = r"\r[^\n]"  # It ends a line too, which a count of line feeds would miss.

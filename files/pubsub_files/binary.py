@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Literal, cast
 
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files.errors import InvalidFile
 
 BinaryFormat = Literal["xlsx", "parquet"]
 

@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from pubsub_sgx._files import cells
+from pubsub_files import cells
 
 
 @pytest.mark.parametrize(

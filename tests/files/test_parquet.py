@@ -7,8 +7,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from pubsub_sgx._files.dates import parse_date_format
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files.dates import parse_date_format
+from pubsub_files.errors import InvalidFile
 from support.files import parquet, read
 
 NOON = datetime.fromisoformat("2026-01-31 12:00")

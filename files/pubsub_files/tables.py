@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from typing import Any
 
-from pubsub_sgx._files import cells
-from pubsub_sgx._files.errors import InvalidFile, Warn
-from pubsub_sgx._files.layout import Column, Layout, Row, read_rows, settle_decimal
+from pubsub_files import cells
+from pubsub_files.errors import InvalidFile, Warn
+from pubsub_files.layout import Column, Layout, Row, read_rows, settle_decimal
 
 _SHEET_EXACT_LIMIT = 10**15
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)

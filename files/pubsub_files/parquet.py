@@ -15,11 +15,11 @@ from typing import IO, Any, NamedTuple
 import pyarrow
 import pyarrow.parquet
 
-from pubsub_sgx._files import cells
-from pubsub_sgx._files.binary import plain_number, seekable
-from pubsub_sgx._files.errors import InvalidFile, Warn
-from pubsub_sgx._files.layout import check_names
-from pubsub_sgx._files.options import ColumnType, Options
+from pubsub_files import cells
+from pubsub_files.binary import plain_number, seekable
+from pubsub_files.errors import InvalidFile, Warn
+from pubsub_files.layout import check_names
+from pubsub_files.options import ColumnType, Options
 
 # The class of a type is known only at run time.
 pa: Any = pyarrow

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from pubsub_files import cells
+from pubsub_files.errors import InvalidFile, Warn
+from pubsub_files.options import Options
+from pubsub_files.text import RECORD_CHARS_MAX, split_lines
 from pubsub_schemas.times import parse_time
-from pubsub_sgx._files import cells
-from pubsub_sgx._files.errors import InvalidFile, Warn
-from pubsub_sgx._files.options import Options
-from pubsub_sgx._files.text import RECORD_CHARS_MAX, split_lines
 
 # In order of preference: commas turn up inside cells more often than tabs and semicolons do.
 DELIMITERS = "\t;,|"

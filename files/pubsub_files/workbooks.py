@@ -12,12 +12,12 @@ from datetime import date, datetime, time, timedelta
 from itertools import chain, islice
 from typing import IO, TYPE_CHECKING, Any
 
-from pubsub_sgx._files.binary import plain_number, require_extra, seekable
-from pubsub_sgx._files.cells import StoredNumber
-from pubsub_sgx._files.errors import InvalidFile, Warn
-from pubsub_sgx._files.layout import Row, sheet_layout
-from pubsub_sgx._files.options import Options
-from pubsub_sgx._files.tables import TableReader
+from pubsub_files.binary import plain_number, require_extra, seekable
+from pubsub_files.cells import StoredNumber
+from pubsub_files.errors import InvalidFile, Warn
+from pubsub_files.layout import Row, sheet_layout
+from pubsub_files.options import Options
+from pubsub_files.tables import TableReader
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook

@@ -1,7 +1,7 @@
 import pytest
 
-from pubsub_sgx._files.dates import parse_date_format
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files.dates import parse_date_format
+from pubsub_files.errors import InvalidFile
 from support.files import read
 
 

@@ -7,8 +7,8 @@ import re
 import duckdb
 import pytest
 
-from pubsub_sgx._files import text
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files import text
+from pubsub_files.errors import InvalidFile
 from support.cases import shared_file
 from support.files import read
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
+from pubsub_files.dates import DateFormat
 from pubsub_schemas.paths import Path
-from pubsub_sgx._files.dates import DateFormat
 
 Format = Literal["json", "csv", "tsv", "xlsx", "parquet"]
 ColumnType = Literal["text", "number"]

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pubsub_files import text
+from pubsub_files.errors import InvalidFile
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidJson
 from pubsub_schemas.paths import Path
-from pubsub_sgx._files import text
-from pubsub_sgx._files.errors import InvalidFile
 
 _STRING = '"' + text.any_run_of(r'[^"\\\n]++', r"\\.") + '"'
 _TO_BRACKET = re.compile(text.any_run_of(r'[^"{}\[\]]++', _STRING))

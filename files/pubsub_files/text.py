@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, cast
 
-from pubsub_sgx._files.binary import OLE_MAGIC, PARQUET_MAGIC, ZIP_MAGIC
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files.binary import OLE_MAGIC, PARQUET_MAGIC, ZIP_MAGIC
+from pubsub_files.errors import InvalidFile
 
 # One event is parsed in memory, so it has a bound. A file of many has none.
 RECORD_CHARS_MAX = 16 << 20

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from pubsub_sgx._files import text
-from pubsub_sgx._files.errors import InvalidFile
-from pubsub_sgx._files.events import read_events, read_values
-from pubsub_sgx._files.json_values import JsonReader
-from pubsub_sgx._files.options import Options
+from pubsub_files import text
+from pubsub_files.errors import InvalidFile
+from pubsub_files.events import read_events, read_values
+from pubsub_files.json_values import JsonReader
+from pubsub_files.options import Options
 
 EVENTS = [{"id": "007", "city": "Zürich {", "n": 2**70}, {"id": 'a"]', "at": [{"x": 1.5}]}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from pubsub_files import text
+from pubsub_files.errors import InvalidFile
 from pubsub_schemas.paths import values_at
-from pubsub_sgx._files import text
-from pubsub_sgx._files.errors import InvalidFile
 from support.files import read
 
 EVENTS = [{"type": "ObjectEvent", "epcList": [f"urn:{n}"], "note": '"]}'} for n in range(50)]

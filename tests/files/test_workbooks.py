@@ -6,9 +6,9 @@ from datetime import date, datetime, time, timedelta
 
 import pytest
 
-from pubsub_sgx._files import workbooks
-from pubsub_sgx._files.dates import parse_date_format
-from pubsub_sgx._files.errors import InvalidFile
+from pubsub_files import workbooks
+from pubsub_files.dates import parse_date_format
+from pubsub_files.errors import InvalidFile
 from support.files import read, workbook
 
 at = datetime.fromisoformat

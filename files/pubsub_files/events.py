@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
+from pubsub_files import cells
+from pubsub_files.binary import binary_format, require_extra
+from pubsub_files.errors import InvalidFile, Warn
+from pubsub_files.json_values import JsonReader
+from pubsub_files.layout import DELIMITERS, Layout, detect_layout
+from pubsub_files.options import Options
+from pubsub_files.tables import TableReader
+from pubsub_files.text import Text, any_run_of, split_lines, with_line_feeds
+from pubsub_files.workbooks import workbook_events
 from pubsub_schemas.paths import Path
 from pubsub_schemas.times import parse_time
-from pubsub_sgx._files import cells
-from pubsub_sgx._files.binary import binary_format, require_extra
-from pubsub_sgx._files.errors import InvalidFile, Warn
-from pubsub_sgx._files.json_values import JsonReader
-from pubsub_sgx._files.layout import DELIMITERS, Layout, detect_layout
-from pubsub_sgx._files.options import Options
-from pubsub_sgx._files.tables import TableReader
-from pubsub_sgx._files.text import Text, any_run_of, split_lines, with_line_feeds
-from pubsub_sgx._files.workbooks import workbook_events
 
 # Comments and fences are passed over here, so that the reader can say what is wrong with them.
 _STARTS_AS_JSON = re.compile(
@@ -69,7 +69,7 @@ def _binary_events(source: IO[bytes], options: Options, warn: Warn) -> Events:
     if found == "xlsx":
         return ((event, Place(line)) for event, line in workbook_events(source, options, warn))
     require_extra("parquet", "pyarrow", "Parquet")
-    from pubsub_sgx._files.parquet import parquet_events
+    from pubsub_files.parquet import parquet_events
 
     return ((event, Place(row, unit="row")) for event, row in parquet_events(source, options, warn))
 
