@@ -18,7 +18,7 @@ async def test_connecting_can_be_cancelled_at_every_turn_of_the_loop(tmp_path):
         servers = read_access(LogSettings(log=nats.url))
         for turns in itertools.count(1):
             async with aclosing(NatsConnection(servers)) as connection:
-                opening = asyncio.create_task(connection.open(patience_s=0))
+                opening = asyncio.create_task(connection.open(deadline_s=0))
                 for _ in range(turns):
                     time.sleep(0.002)  # noqa: ASYNC251 - The server answers between turns.
                     await asyncio.sleep(0)

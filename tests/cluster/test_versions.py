@@ -40,14 +40,14 @@ async def test_an_old_server_is_refused(version):
     message = rf"NATS at 127.0.0.1:\d+ is version {version}, but the log needs 2.11.9 or later"
     async with connection_to(version) as connection:
         with pytest.raises(InvalidSetting, match=message):
-            await connection.open(patience_s=0)
+            await connection.open(deadline_s=0)
 
 
 @pytest.mark.parametrize("version", ["2.11.9", "2.11.10", "2.12.0", "2.16.0-RC.1", "3.0.0"])
 @asynchronous
 async def test_a_later_one_is_taken(version):
     async with connection_to(version) as connection:
-        await connection.open(patience_s=0)
+        await connection.open(deadline_s=0)
         await connection.send("subject", b"")  # It raises without a connection.
 
 

@@ -16,6 +16,7 @@ from pubsub_proxy.adapters.selis.service import Listeners, Selis
 from pubsub_proxy.app.metrics.exporter import Exporter
 from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
 from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.base.waiting import unless
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.outside_cas import parse_client_cas
 from pubsub_proxy.identity.tickets import Tickets
@@ -24,8 +25,7 @@ from pubsub_proxy.keys.vault import open_vault
 from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.key_watch import watch_keys
 from pubsub_proxy.log.keys import LogKeys
-from pubsub_proxy.log.patience import patiently, unless
-from pubsub_proxy.log.store import Store
+from pubsub_proxy.log.store import Store, retry_at_start
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.matching import link
 from pubsub_proxy.matching.membership import Launcher
@@ -76,7 +76,9 @@ class Proxy:
         if store is None:
             return
         async with aclosing(store):
-            restore = partial(patiently, partial(self._restore, store), _impatience(store, stop))
+            restore = partial(
+                retry_at_start, partial(self._restore, store), _impatience(store, stop)
+            )
             broker = await restore()
             with listen() as listener, self._selis.listen() as selis:
                 await self._serve(broker, listener, selis, on_ready, stop)
@@ -124,7 +126,7 @@ class Proxy:
             background[-1].add_done_callback(lambda _: ending.set())
             with suppress(RecordMissing):  # It has fallen behind, and ends at once.
                 install = partial(broker.install_listed, self._listed)
-                await patiently(install, _impatience(broker.log.store, stop))
+                await retry_at_start(install, _impatience(broker.log.store, stop))
             await _wait_for_matchers(broker, ending)
             if on_ready is not None and not stop.is_set():
                 on_ready(broker, listener.getsockname()[1])

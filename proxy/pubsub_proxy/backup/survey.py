@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import READ_BYTES, RecordMissing
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint
@@ -88,16 +89,18 @@ async def verify(source: Source, keys: LogKeys) -> Survey:
 
 
 async def despite_trimming(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeats a `walk` whose plan was trimmed away. Only a record lost twice is really missing."""
-    missing = None
-    for _ in range(_ATTEMPTS):
-        try:
-            return await attempt()
-        except RecordMissing as error:
-            if error.detail == missing:
-                raise
-            missing = error.detail
-    raise _outrun()
+    """Repeats a `walk` that a trim overtook. A record that is missing twice is really lost."""
+    missing: set[str] = set()
+
+    def is_lost(error: RecordMissing) -> bool:
+        if error.detail in missing:
+            return True
+        missing.add(error.detail)
+        if len(missing) == _ATTEMPTS:
+            raise _outrun()
+        return False
+
+    return await retry(attempt, RecordMissing, is_final=is_lost)
 
 
 async def walk(source: Source, keys: LogKeys, keep: Keep | None = None) -> Survey:

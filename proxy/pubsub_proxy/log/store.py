@@ -5,10 +5,17 @@ Whatever reaches the store raises StoreFailed if it cannot, and within a few sec
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from enum import IntEnum
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from pubsub_proxy.base.retry import retry
 from pubsub_schemas.errors import Unavailable
+
+T = TypeVar("T")
+
+_START_DEADLINE_S = 60
+_START_RETRY_S = 0.2
 
 
 class LostRace(Exception):
@@ -100,3 +107,17 @@ class Store(Source, Protocol):
         """
 
     async def aclose(self) -> None: ...
+
+
+async def retry_at_start(
+    attempt: Callable[[], Awaitable[T]], gives_up: Callable[[], bool] = lambda: False
+) -> T:
+    """Lets a starting proxy wait out an election, or a short loss of its link to a shared log."""
+    return await retry(
+        attempt,
+        StoreFailed,
+        pause_s=_START_RETRY_S,
+        deadline_s=_START_DEADLINE_S,
+        is_final=lambda _: gives_up(),
+        warning="waiting for the log",
+    )

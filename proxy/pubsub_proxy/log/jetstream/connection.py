@@ -20,6 +20,7 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.log.jetstream.access import Server
 from pubsub_proxy.log.jetstream.versions import too_old
@@ -61,14 +62,9 @@ class NatsConnection:
         """Call it before `open`. What is sent while the connection is broken is missed."""
         self._listeners[subject] = listener
 
-    async def open(self, patience_s: float) -> None:
+    async def open(self, deadline_s: float) -> None:
         """Waits for servers that are not there yet, but not for ones that refuse us."""
-        deadline_s = asyncio.get_running_loop().time() + patience_s
-        while failures := await self._connect_to_any():
-            refused = all(isinstance(failure, InvalidSetting) for failure in failures)
-            if refused or asyncio.get_running_loop().time() > deadline_s:
-                raise failures[0]
-            await asyncio.sleep(_RETRY_S)
+        await retry(self._connect_to_any, StoreFailed, pause_s=_RETRY_S, deadline_s=deadline_s)
         self._keeper = asyncio.create_task(self._keep())
 
     async def aclose(self) -> None:
@@ -113,16 +109,12 @@ class NatsConnection:
             for queue in self._replies.values():
                 if not queue.full():
                     queue.put_nowait(None)
-            told = False
-            while failures := await self._connect_to_any():
-                if not told:
-                    logger.warning("%s", failures[0])
-                told = True
-                await asyncio.sleep(_RETRY_S)
+            failures = (InvalidSetting, StoreFailed)
+            await retry(self._connect_to_any, failures, pause_s=_RETRY_S, warning="reconnecting")
             logger.info("connected to NATS at %s", self._servers[-1].address)
 
-    async def _connect_to_any(self) -> list[InvalidSetting | StoreFailed]:
-        """Why each server failed, or nothing once one is connected. That one is then the last."""
+    async def _connect_to_any(self) -> None:
+        """Tries each server once. The one that is connected ends up last in `_servers`."""
         failures = []
         for _ in range(len(self._servers)):
             self._servers.append(server := self._servers.pop(0))
@@ -131,8 +123,9 @@ class NatsConnection:
             except (InvalidSetting, NatsError, OSError, ValueError) as error:
                 failures.append(_explain(error, server))
             else:
-                return []
-        return failures
+                return
+        # A refusal is final only if every server refuses, since one that is down may yet accept.
+        raise next((each for each in failures if isinstance(each, StoreFailed)), failures[0])
 
     async def _connect(self, server: Server) -> Client:
         async def on_closed() -> None:

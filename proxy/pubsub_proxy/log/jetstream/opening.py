@@ -11,9 +11,8 @@ from pubsub_proxy.log.jetstream.access import read_access
 from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.store import JetStreamStore
 from pubsub_proxy.log.jetstream.stream import Code, Document, NatsStream, Refused
-from pubsub_proxy.log.patience import patiently
 from pubsub_proxy.log.settings import LogSettings
-from pubsub_proxy.log.store import Store
+from pubsub_proxy.log.store import Store, retry_at_start
 from pubsub_schemas.errors import InvalidSetting
 
 _START_S = 20  # For servers that start along with the proxy.
@@ -37,7 +36,7 @@ async def open_store(
     async with AsyncExitStack() as undo:
         undo.push_async_callback(store.aclose)
         await connection.open(_START_S)
-        for warning in await patiently(start):
+        for warning in await retry_at_start(start):
             logger.warning("%s", warning)
         undo.pop_all()
     return store

@@ -17,7 +17,14 @@ from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.layout import Names
 from pubsub_proxy.log.jetstream.rollback import RollbackGuard
 from pubsub_proxy.log.jetstream.room import room_left
-from pubsub_proxy.log.jetstream.stream import PATIENCE_S, Code, Document, NatsStream, Refused, call
+from pubsub_proxy.log.jetstream.stream import (
+    REQUEST_DEADLINE_S,
+    Code,
+    Document,
+    NatsStream,
+    Refused,
+    call,
+)
 from pubsub_proxy.log.jetstream.tail import Tail
 from pubsub_proxy.log.jetstream.token_passing import TokenPassing
 from pubsub_proxy.log.store import Gone, LostRace, Room, StoreFailed
@@ -200,7 +207,7 @@ class JetStreamStore:
 
     async def _await_winner(self, number: int) -> None:
         """The leader refuses in favour of a record that it has yet to commit, and may never."""
-        for _ in range(round(PATIENCE_S / 2 / _WINNER_POLL_S)):
+        for _ in range(round(REQUEST_DEADLINE_S / 2 / _WINNER_POLL_S)):
             if await self._tail.reaches(number, _WINNER_POLL_S):
                 return
             if (last := await self.last()) >= number:

@@ -14,19 +14,21 @@ from typing import Any
 
 import orjson
 
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.versions import too_old
 from pubsub_proxy.log.store import StoreFailed
 
 Document = dict[str, Any]
 
-PATIENCE_S = 4
+REQUEST_DEADLINE_S = 4
 _READ_ATTEMPT_S = 1
 _WRITE_ATTEMPT_S = 2
 _RETRY_S = 0.05
 _RUN_MESSAGES = 1000
 # Followers answer the leader every second, and wait four or more before they elect another.
 _LEASE_NS = 2_500_000_000
+_SILENT = "it does not answer"
 
 
 class Code(IntEnum):
@@ -40,7 +42,7 @@ class Code(IntEnum):
     STREAM_OFFLINE = 10118
 
 
-_PASSING = (Code.NO_LEADER, Code.STREAM_OFFLINE)
+_TRANSIENT = (Code.NO_LEADER, Code.STREAM_OFFLINE)
 
 
 class Refused(StoreFailed):
@@ -66,26 +68,30 @@ async def call(
     attempt_s: float = _READ_ATTEMPT_S,
     doubt: Callable[[Document], str | None] = lambda _: None,
 ) -> Document:
-    """Repeats a request until it gets an answer against which `doubt` has nothing to say."""
-    problem: str | None = "it does not answer"
+    """Repeats a request until it is answered, and `doubt` has no objection to the answer."""
+    problem: str | None = _SILENT
+
+    async def attempt() -> Document:
+        nonlocal problem
+        try:
+            async with (
+                asyncio.timeout(attempt_s),
+                connection.ask(subject, body, headers) as replies,
+            ):
+                answer = _parse((await anext(replies)).data)
+        except (ConnectionError, TimeoutError) as error:
+            problem = str(error) or _SILENT
+            raise
+        refusal = answer.get("error")
+        if refusal and refusal.get("err_code") not in _TRANSIENT:
+            raise Refused(refusal)
+        if problem := "it has no leader" if refusal else doubt(answer):
+            raise ConnectionError(problem)
+        return answer
+
     with suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE_S):
-            while True:
-                try:
-                    async with (
-                        asyncio.timeout(attempt_s),
-                        connection.ask(subject, body, headers) as replies,
-                    ):
-                        answer = _parse((await anext(replies)).data)
-                except (ConnectionError, TimeoutError) as error:
-                    problem = str(error) or "it does not answer"
-                else:
-                    refusal = answer.get("error")
-                    if refusal and refusal.get("err_code") not in _PASSING:
-                        raise Refused(refusal)
-                    if not (problem := "it has no leader" if refusal else doubt(answer)):
-                        return answer
-                await asyncio.sleep(_RETRY_S)
+        async with asyncio.timeout(REQUEST_DEADLINE_S):
+            return await retry(attempt, (ConnectionError, TimeoutError), pause_s=_RETRY_S)
     raise StoreFailed(f"the log on NATS is out of reach ({problem})", "try again shortly")
 
 
