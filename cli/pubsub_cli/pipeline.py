@@ -112,7 +112,7 @@ def _run(
     from pubsub_pipelines._offline import Run
     from pubsub_pipelines._worker.folder import read_key
     from pubsub_pipelines._worker.sealing import KEY_BYTES, signing_key
-    from pubsub_sgx._core import codec
+    from pubsub_sgx.internal import codec
 
     for path in filter(None, (set_aside, audit)):
         if path.exists() and os.path.samestat(path.stat(), os.fstat(data.fileno())):

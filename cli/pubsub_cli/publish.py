@@ -16,8 +16,7 @@ from pubsub_cli.timetable import Rate, Replay
 from pubsub_files.errors import InvalidFile
 from pubsub_files.events import Events, Place, read_events
 from pubsub_files.options import Options
-from pubsub_sgx import InputError, Publisher, PubSubError, RefusedError
-from pubsub_sgx._core import flat
+from pubsub_sgx import InputError, Publisher, PubSubError, RefusedError, internal
 
 _EVENT_FIELD = re.compile(r"(?:event|line) (\d+)(?:, column \d+)?")
 _SLEEP_MAX_S = 3600
@@ -130,7 +129,7 @@ def _paced(events: Events, rate: Rate | None, replay: Replay | None, *, wait: bo
 def _flattened(events: Events) -> Events:
     for event, place in events:
         try:
-            yield flat.flatten(event), place
+            yield internal.flatten(event), place
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
 

@@ -6,7 +6,7 @@ from pubsub_schemas.errors import InvalidJson
 from pubsub_schemas.limits import KIB
 from pubsub_schemas.strict_json import decode_text
 from pubsub_sgx import InputError
-from pubsub_sgx._tokens import bearer
+from pubsub_sgx.internal import bearer
 
 _BYTES_MAX = 64 * KIB  # The broker's limit on all of a request's headers.
 

@@ -16,7 +16,7 @@ from pubsub_pipelines._engine import MEMORY_MIB, Aside, Engine, Outcome
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._plan import Plan
 from pubsub_schemas.paths import Event
-from pubsub_sgx._core import codec
+from pubsub_sgx.internal import codec
 
 _TABLE_ROWS = 2**18
 

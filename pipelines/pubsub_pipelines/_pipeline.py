@@ -26,9 +26,7 @@ from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import MIB
 from pubsub_sgx import Client, InputError
-from pubsub_sgx._core import codec
-from pubsub_sgx._models import Document, Filter, Start
-from pubsub_sgx._network import FilePath
+from pubsub_sgx.internal import Document, FilePath, Filter, Start, codec
 
 logger = logging.getLogger("pubsub_pipelines")
 

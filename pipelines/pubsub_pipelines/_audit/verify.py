@@ -18,7 +18,7 @@ from pubsub_pipelines._timeline import END
 from pubsub_pipelines._worker.stamps import SEGMENT, Stamp
 from pubsub_schemas.paths import Event
 from pubsub_sgx import Attestation
-from pubsub_sgx._attestation.quotes import verify_quote
+from pubsub_sgx.internal.quotes import verify_quote
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def admission(settings: EnclaveSettings) -> Admission | None:
 
     # Only now, since most proxies need neither the client nor dcap-qvl.
     from pubsub_sgx import Attestation, AttestationError, InputError
-    from pubsub_sgx._attestation.quotes import verify_quote
+    from pubsub_sgx.internal.quotes import verify_quote
 
     try:
         expected = Attestation(
