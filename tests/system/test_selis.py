@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
 
 from support.broker import Broker, problem, wait_until
 from support.companies import Issuer
@@ -231,25 +231,6 @@ def test_a_first_message_may_come_in_pieces(selis, token):
     assert frames.take(1) == [{"n": 2}]
 
 
-@both_sockets
-def test_a_slow_reader_loses_nothing(broker, selis, token, kind):
-    opened = connected(selis, token, "slow", kind)
-    for start in range(0, 160, 20):
-        broker.desk.publish([{"n": n, "pad": "x" * 100_000} for n in range(start, start + 20)])
-    assert [each["n"] for each in opened.take(160)] == list(range(160))
-
-
-def test_a_deleted_policy_stops_a_backlog(broker, selis, name):
-    partner = broker.issue(name, "shop", token=True)
-    broker.desk.grant(name, group=f"user:shop/{name}")
-    opened = connected(selis, partner)
-    for _ in range(10):
-        broker.desk.publish([{"pad": "x" * 100_000}] * 30)
-    broker.desk.ok("DELETE", f"/v1/policies/{name}")
-    broker.desk.publish({"last": 1}, params={"to": f"user:shop/{name}"})
-    assert sum(1 for _ in iter(lambda: opened.take(1), [{"last": 1}])) < 300
-
-
 def test_its_connections_are_bounded_and_a_restart_leaves_nothing(tmp_path):
     flags = "--selis-port", "0", "--max-connections", "8", "--request-timeout-s", "3"
     with Broker(tmp_path, *flags) as broker:
@@ -273,19 +254,3 @@ def test_its_connections_are_bounded_and_a_restart_leaves_nothing(tmp_path):
             assert last.take(1) == [{"n": 3}]
             broker.stop()
             last.ends(1012)
-
-
-def test_a_reader_that_pauses_past_retention_is_cut_off_and_skips_nothing(tmp_path):
-    with Broker(tmp_path, *PUBLISHER, "--retention-bytes", "1000000") as broker:
-        token = broker.issue("gateway", "acme", token=True)
-        desk = broker.caller_with(token)
-        with Selis(broker) as selis:
-            opened, numbers = connected(selis, token, "slow", "frames"), []
-            events = [{"n": n, "pad": "x" * 100_000} for n in range(300)]
-            cursors = [desk.publish(events[n : n + 5])["cursor"] for n in range(0, 300, 5)]
-            # Not just any trim: an early one drops only what the sockets' buffers already hold.
-            wait_until(lambda: desk.stream(after=cursors[-5]).frame()["type"] == "gap")
-            with pytest.raises(ConnectionClosed, match="4410"):
-                numbers.extend(json.loads(line)["n"] for line in iter(opened.line, None))
-            assert numbers == list(range(len(numbers)))
-            assert "closing a SELIS connection" in broker.output

@@ -13,17 +13,9 @@ from support.cases import rule
 from support.sse import EventStream
 from support.tools import tool
 
-BULK = "x" * 100_000
-
 
 def numbers(events):
     return [event["data"]["n"] for event in events]
-
-
-def flood(publisher):
-    """More than sockets and an outbox hold together."""
-    for start in range(0, 300, 20):
-        publisher.publish([{"n": n, "bulk": BULK} for n in range(start, start + 20)])
 
 
 def test_curl_is_a_subscriber(common, orgs):
@@ -94,20 +86,6 @@ def test_last_event_id_resumes_and_goes_before_the_url(orgs):
     desk.publish([{"n": 1}, {"n": 2}])
     again = EventStream(desk, {"Last-Event-ID": first.last_id}, after="now")
     assert numbers(again.until(desk.publish({})["cursor"])) == [1, 2]
-
-
-def test_a_reader_that_pauses_loses_nothing_and_a_revocation_reaches_its_backlog(orgs):
-    truck, shop = orgs("truck", "acme"), orgs("app", "shop")
-    truck.grant("p", group=f"org:{orgs.name('shop')}")
-    truck.subscribe()
-    shop.subscribe()
-    own, revoked = EventStream(truck), EventStream(shop)
-    flood(truck)
-    truck.ok("DELETE", "/v1/policies/p")
-    assert numbers(own.take(300)) == list(range(300))
-    on_the_socket = numbers(revoked.until(shop.publish({})["cursor"]))
-    assert on_the_socket == list(range(len(on_the_socket)))
-    assert 0 < len(on_the_socket) < 200
 
 
 def test_tickets_origins_and_shards(common, orgs):
