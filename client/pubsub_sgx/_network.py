@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
-from pubsub_sgx._attestation.gate import Gate
+from pubsub_sgx._attestation.trust import AttestedTrust
 from pubsub_sgx._blocking.websocket import WebSocket
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.steps import Answer, Closed, Connect, Failure, Request, Step
@@ -79,8 +79,10 @@ class Network:
         elif token is not None:
             self._headers["Authorization"] = bearer(token)
         by_ca = _tls_context(ca)
-        self.gate = None if attest is None else Gate(self._url, attest, by_ca, timeout_s)
-        self._tls = by_ca if self.gate is None else self.gate.tls
+        self._attested = (
+            None if attest is None else AttestedTrust(self._url, attest, by_ca, timeout_s)
+        )
+        self._tls = by_ca if self._attested is None else self._attested.tls
         if cert is not None:
             _present(self._tls, cert)
         self.timeout_s = timeout_s
@@ -106,13 +108,13 @@ class Network:
 
     @property
     def must_attest(self) -> bool:
-        return self.gate is not None and self.gate.is_due
+        return self._attested is not None and self._attested.is_due
 
     def attest(self) -> Failure | None:
         """It blocks. Skipping it gains nothing: TLS trusts only what it has passed."""
-        assert self.gate is not None
+        assert self._attested is not None
         try:
-            self.gate.attest_if_due()
+            self._attested.attest_if_due()
         except AttestationError as error:
             may_pass = error.code == "no_collateral"
             return Failure(str(error), False, code=error.code, error=None if may_pass else error)
@@ -121,9 +123,9 @@ class Network:
         return None
 
     def _proved(self) -> dict[str, Any]:
-        if self.gate is None or self.gate.proof is None:
+        if self._attested is None or self._attested.proof is None:
             raise InputError("this client attests nothing; make it with `attest`")
-        return {**self.gate.proof.facts, "certificate": self.gate.proof.trusted_pem}
+        return {**self._attested.proof.facts, "certificate": self._attested.proof.trusted_pem}
 
     def http_failure(self, error: Exception) -> Failure:
         unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
@@ -175,10 +177,10 @@ class Network:
 
     def _failure(self, error: Exception, *, sent: bool) -> Failure:
         failure = failure_of(error, sent=sent)
-        if self.gate is None or failure.code != UNTRUSTED:
+        if self._attested is None or failure.code != UNTRUSTED:
             return failure
         reason = "its certificate is not one that was attested"
-        if self.gate.met_stranger():
+        if self._attested.on_unknown_certificate():
             return Failure(reason, sent=False)
         refusal = AttestationError("wrong_key", f"{reason}; check the URL and the session")
         return Failure(reason, sent=False, error=refusal)

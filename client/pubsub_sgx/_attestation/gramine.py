@@ -1,10 +1,10 @@
 """Attests a proxy by its own quote, which vouches for the certificate that it serves."""
 
 import base64
+import hashlib
 import ssl
 import time
 
-from pubsub_schemas.enclaves import GRAMINE, proxy_report_data
 from pubsub_sgx._attestation.evidence import Proof, get_document
 from pubsub_sgx._attestation.expectations import Attestation
 from pubsub_sgx._attestation.quotes import verify_quote
@@ -12,7 +12,11 @@ from pubsub_sgx._errors import AttestationError
 
 
 def attest_proxy(url: str, tls: ssl.SSLContext, expected: Attestation, timeout_s: float) -> Proof:
-    """`tls` must hold no credential. No nonce is needed: only a live enclave has the key."""
+    """`tls` must hold no client certificate, since the server is not yet attested.
+
+    The quote needs no nonce. It names a TLS key that never leaves the enclave, so whoever replays
+    the quote cannot complete a handshake with that certificate.
+    """
     document, certificate = get_document(f"{url}/v1/attestation", tls, timeout_s)
     if document.get("enclave") is False:
         fix = "send it nothing that its host may not read"
@@ -21,13 +25,14 @@ def attest_proxy(url: str, tls: ssl.SSLContext, expected: Attestation, timeout_s
         quote = base64.b64decode(document["quote"], validate=True)
         digest = bytes.fromhex(document["settings_digest"])
     except (KeyError, TypeError, ValueError):
-        fix = f"only a broker under {GRAMINE} has one; under SCONE, attest its CAS"
+        fix = "only a broker under gramine has one; under SCONE, attest its CAS"
         raise AttestationError("no_quote", f"the broker gave no quote; {fix}") from None
 
-    report_data = proxy_report_data(certificate, digest)
+    # The proxy binds its certificate and its trusted settings to the quote in this form.
+    report_data = hashlib.sha256(certificate).digest() + digest
     enclave = verify_quote(quote, report_data, expected, int(time.time()))
     if digest.hex() != (expected.settings_digest or digest.hex()).lower():
         problem = f"the digest of the broker's trusted settings is {digest.hex()}"
         raise AttestationError("wrong_settings", f"{problem}; ask its owner what has changed")
-    facts = {"runtime": GRAMINE, **enclave._asdict(), "settings_digest": digest.hex()}
+    facts = {"runtime": "gramine", **enclave._asdict(), "settings_digest": digest.hex()}
     return Proof(ssl.DER_cert_to_PEM_cert(certificate), facts)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import dcap_qvl
 
-from pubsub_schemas.enclaves import REPORT_DATA_BYTES
 from pubsub_sgx._attestation.collateral import collateral_for
 from pubsub_sgx._attestation.expectations import Attestation, measurements
 from pubsub_sgx._errors import AttestationError
 
+_REPORT_DATA_BYTES = 64
 _UP_TO_DATE = "UpToDate"
 # dcap-qvl's last check, made once every signature has held. Python cannot turn it off.
 _DEBUG_REFUSAL = "Verification failed: Debug mode is enabled"
@@ -34,7 +34,7 @@ def verify_quote(quote: bytes, report_data: bytes, expected: Attestation, now_s:
     if tcb not in (None, _UP_TO_DATE, *expected.accept_tcb):
         problem = f"the platform's TCB is {tcb} ({', '.join(advisories) or 'no advisory'})"
         raise AttestationError("degraded_tcb", f"{problem}; have it updated, or accept that state")
-    if report.report_data != report_data.ljust(REPORT_DATA_BYTES, b"\0"):
+    if report.report_data != report_data.ljust(_REPORT_DATA_BYTES, b"\0"):
         problem = "the quote is genuine, but was made for another key or other settings"
         raise AttestationError("wrong_key", f"{problem}; something stands before the enclave")
     return Enclave(measurement, tcb, advisories)

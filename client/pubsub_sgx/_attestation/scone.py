@@ -13,7 +13,6 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from pubsub_schemas.enclaves import SCONE
 from pubsub_sgx._attestation.evidence import Proof, get_document
 from pubsub_sgx._attestation.expectations import CasAttestation
 from pubsub_sgx._errors import AttestationError
@@ -37,7 +36,7 @@ def attest_cas(expected: CasAttestation, timeout_s: float) -> Proof:
     cas, accepted = expected.cas, " ".join(expected.accept_tcb)
     flags = [flag for part, flag in _FLAGS.items() if part in accepted]
     _scone("cas", "attest", "-c", expected.cas_key, *flags, cas)
-    facts = {"runtime": SCONE, "cas": cas, "session": expected.session}
+    facts = {"runtime": "scone", "cas": cas, "session": expected.session}
     if expected.session_file is not None:
         file = os.fspath(Path(expected.session_file).absolute())
         verified = _scone("session", "verify", "--cas", cas, "--name", expected.session, file)
