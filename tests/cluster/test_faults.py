@@ -17,7 +17,7 @@ from support.contracts import Contracts, in_days, lasting_caller
 from support.in_process import run
 from support.metrics import Scrape
 from support.nats import CONFIGS, Nats
-from support.small_disk import publish_until_full
+from support.small_disk import BULK, publish_until_full
 from support.stores import NatsLog
 
 
@@ -71,6 +71,23 @@ def test_no_tenant_can_use_up_what_nats_has_left(tmp_path):
         problem(desk.http.delete("/v1/policies/p"), 404)
         desk.ok("PUT", "/v1/blocks/thief")
         assert desk.ok("GET", "/readyz")["problems"] == ["log_full"]
+
+
+def test_a_consumer_is_served_while_only_the_reserve_is_left(tmp_path, single):
+    async def leave_little_room():
+        async with NatsLog(single) as log:
+            jetstream = (await log.client()).jetstream()
+            info = await jetstream.stream_info(Names(keys.log_id).log_stream)
+            await jetstream.update_stream(info.config.evolve(max_bytes=info.state.bytes * 11 // 10))
+
+    with Broker(tmp_path, "--log", single.url) as broker:
+        desk, keys = broker.caller("desk", "acme"), Folder(broker.dir).log_keys()
+        desk.subscribe()
+        desk.publish({"bulk": BULK})
+        asyncio.run(leave_little_room())
+        wait_until(lambda: desk.ok("GET", "/readyz")["status"] == "degraded")
+        problem(desk.http.post("/v1/subscriptions", json=[]), 503, "log_full")
+        assert desk.stream(consumer="work").data(1) == [{"bulk": BULK}]
 
 
 def test_a_proxy_does_not_start_on_streams_that_were_lost_but_does_on_restored_ones(

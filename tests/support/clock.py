@@ -12,7 +12,10 @@ test's own process keep the true time.
 
 import struct
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
+
+from pubsub_proxy.state.clock import SteadyClock
 
 DAY_S = 86400
 YEAR_S = 365 * DAY_S
@@ -52,3 +55,9 @@ class Clock:
             yield
         finally:
             self.set(0)
+
+
+def following(read_ns):
+    """A proxy's clock that believes whatever `read_ns` says, for a `LogWriter` in this process."""
+    readings = chain([(0, 0)], ((0, read_ns()) for _ in count()))
+    return SteadyClock(readings.__next__, settle_s=0)

@@ -91,3 +91,20 @@ def test_retention_makes_room_on_a_disk_that_stays_full(tmp_path):
         publish_until_full(desk)
         fill(broker.disk)
         wait_until(lambda: takes_events(desk))
+
+
+def test_deletes_of_many_subscriptions_cannot_use_up_the_reserve(tmp_path):
+    with broker_on_small_disk(tmp_path, 16) as broker:
+        desk, hostile = (
+            broker.caller("desk", "acme"),
+            broker.caller("n" * 255, "o" * 255, token=True),
+        )
+        desk.grant("p", group="*")
+        batch = {"subscriptions": [{"id": f"{n:0128}", "filter": []} for n in range(1000)]}
+        ids = hostile.ok("POST", "/v1/subscriptions:batch", batch)["ids"]
+        fill(broker.disk)
+        wait_until(lambda: not takes_events(desk))
+        answers = (hostile.http.delete(f"/v1/subscriptions/{each}") for each in ids)
+        problem(next(each for each in answers if not each.is_success), 503, "log_full")
+        desk.ok("DELETE", "/v1/policies/p")
+        desk.ok("PUT", "/v1/blocks/thief")

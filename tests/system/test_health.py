@@ -9,6 +9,7 @@ import pytest
 
 from pubsub_schemas.limits import KIB
 from support.broker import Broker, problem, wait_until
+from support.in_process import run
 from support.logs import record_of
 from support.metrics import Scrape
 from support.small_disk import BULK
@@ -71,6 +72,23 @@ def test_a_damaged_old_record_ends_replays_for_good_and_is_reported(tmp_path, da
         assert [Scrape(operator).total(name) for name in ("log_up", "log_damaged")] == [0, 1]
         wait_until(lambda: "log_damaged: streams cannot replay, as record" in broker.output)
         assert desk.stream(after=cursors[6]).data(1)[0]["n"] == 7
+
+
+def test_a_page_that_cannot_be_trimmed_is_reported_and_retention_goes_on(tmp_path):
+    with Broker(tmp_path, "--checkpoint-bytes", "100000") as broker:
+        desk = broker.caller("desk", "acme", roles=["publish", "subscribe", "operator"])
+        desk.subscribe()
+        cursors = [desk.publish({"bulk": BULK})["cursor"] for _ in range(8)]
+        wait_until(lambda: desk.ok("GET", "/v1/log/checkpoint")["items"])
+        broker.stop()
+        wipe_a_page(broker.dir / "log.sqlite", record_of(broker, cursors[1]))
+        broker.flags += ["--retention-s", "1"]
+        broker.start()
+        wait_until(lambda: "retention_failing" in desk.ok("GET", "/readyz").get("problems", ()))
+        after = desk.publish({})["cursor"]
+        desk.publish({})
+        wait_until(lambda: desk.stream(after=after).frame()["type"] == "gap")
+    assert run("backup", tmp_path / "backup", "--dir", broker.dir).status == 0
 
 
 def test_a_probe_that_is_misspelt_is_refused(common):

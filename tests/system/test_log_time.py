@@ -53,6 +53,31 @@ def test_a_jump_that_lasts_is_believed(tmp_path, clock):
         assert contracts.replayed_to(contracts.present) == [1]
 
 
+def test_a_step_back_does_not_revive_a_policy_that_has_ended(tmp_path, clock):
+    with Broker(tmp_path, env=clock.env) as broker:
+        desk = lasting_caller(broker, "desk", "acme")
+        desk.grant("ended", group="*", until=in_days(2 / DAY_S))
+        time.sleep(3)  # Nothing is written, so the log's time stays before that end.
+        with clock.shifted(-120):
+            problem(desk.http.post("/v1/events", json={}), 503, "time_in_doubt")
+        desk.publish({})
+
+
+def test_a_jump_ahead_drops_no_event_early_and_none_stays_for_long_after_it(tmp_path, clock):
+    flags = "--clock-settle-s", "1", "--retention-s", "6"
+    with Broker(tmp_path, *flags, env=clock.env) as broker:
+        desk = lasting_caller(broker, "desk", "acme")
+        desk.subscribe()
+        desk.publish({"n": 1})
+        published_s = time.monotonic()
+        clock.set(60 * DAY_S)
+        wait_until(lambda: desk.stream().frame()["type"] == "gap")
+        assert time.monotonic() - published_s > 5
+        after = desk.stream().gap()["cursor"]
+        desk.publish({"n": 2})
+        wait_until(lambda: desk.stream(after=after).frame()["type"] == "gap")
+
+
 def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way_back(
     tmp_path, clock
 ):
@@ -70,11 +95,15 @@ def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way
             desk.ok("DELETE", "/v1/blocks/driver")
             wait_until(lambda: "and the log was last written at" in broker.output)
             problem(desk.http.post(REWIND, json={"now": in_days(0)}), 409, "clocks_differ")
+            broker.stop()
+            broker.start()  # The log's last entry now agrees with the wrong clock.
             time.sleep(1)  # Retention has a round, and must drop nothing by this clock.
 
         problem(desk.http.post("/v1/events", json={"n": 0}), 503, "time_in_doubt")
         other.publish({})  # None of its policies depends on the date.
-        assert desk.ok("GET", "/readyz")["problems"] == ["time_in_doubt"]
+        dated = {"group": "*", "since": in_days(30)}  # It would cover that event.
+        problem(other.http.put("/v1/policies/p", json=dated), 503, "time_in_doubt")
+        assert desk.ok("GET", "/readyz")["problems"] == ["time_in_doubt", "clock_jumped"]
         assert Scrape(desk).total("log_time_ahead_seconds") == pytest.approx(60 * DAY_S, abs=60)
         wait_until(lambda: "ahead of the clock by 59 days" in broker.output)
 

@@ -28,12 +28,13 @@ from pubsub_proxy.matching.sync import MatcherSync
 from pubsub_proxy.service.health import Health
 from pubsub_proxy.service.settings import ServiceSettings
 from pubsub_proxy.service.traffic import Traffic
-from pubsub_proxy.state import commands, retention
+from pubsub_proxy.state import commands
 from pubsub_proxy.state.clock import SteadyClock, system_clocks
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.preconditions import Guard, guarded
+from pubsub_proxy.state.retention import Retention
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import Command, LogWriter
 from pubsub_schemas import strict_json
@@ -63,8 +64,9 @@ class Broker:
         self.log = log
         self.state = State(settings)
         self.clock = SteadyClock(system_clocks, settings.clock_settle_s)
-        self.log_writer = LogWriter(log, self.state, self.clock.now_ns)
-        self.health = Health(log, self.state, self.clock)
+        self.log_writer = LogWriter(log, self.state, self.clock)
+        self.retention = Retention(log, self.state, self.log_writer)
+        self.health = Health(log, self.state, self.clock, self.retention)
         self.pool = Pool(settings.partitions, settings.replicas)
         sync = MatcherSync[Stream](self.state, self.pool)
         self.membership = Membership(settings, self.state, self.pool, sync, link_tls, launch)
@@ -83,7 +85,7 @@ class Broker:
             for part in (self.log_writer, self.membership, self.router.dispatcher, self.streams):
                 tasks.create_task(part.run())
             tasks.create_task(self.health.run())
-            tasks.create_task(retention.keep_up(self.log, self.state, self.log_writer, self.clock))
+            tasks.create_task(self.retention.run())
 
     async def check_log(self) -> None:
         """Raises unless the log answers now, and has taken the last record that it was given."""

@@ -11,6 +11,7 @@ from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.store import Room
 from pubsub_proxy.state import log_time
 from pubsub_proxy.state.clock import SteadyClock
+from pubsub_proxy.state.retention import Retention
 from pubsub_proxy.state.state import State
 from pubsub_schemas.times import SECOND_NS
 
@@ -28,10 +29,11 @@ class Problem(NamedTuple):
 class Health:
     """None of these problems stops a revocation, so none takes the proxy out of a load balancer."""
 
-    def __init__(self, log: Log, state: State, clock: SteadyClock) -> None:
+    def __init__(self, log: Log, state: State, clock: SteadyClock, retention: Retention) -> None:
         self._log = log
         self._state = state
         self._clock = clock
+        self._retention = retention
 
     @property
     def log_time_lead_ns(self) -> int:
@@ -44,13 +46,16 @@ class Health:
             found.append(Problem("log_full", detail))
         if damage := self._log.damage:
             found.append(Problem("log_damaged", f"streams cannot replay, as {damage.detail}"))
+        if fault := self._retention.fault:
+            found.append(Problem("retention_failing", f"cannot checkpoint or trim: {fault.detail}"))
         if lead_ns := self.log_time_lead_ns:
             detail = f"the log's time is ahead of the clock by {span(lead_ns)}; {log_time.FIX}"
             found.append(Problem("time_in_doubt", detail))
         if jump_ns := self._clock.jump_ns:
+            direction = "ahead" if jump_ns > 0 else "back"
             detail = (
-                f"the clock has jumped ahead by {span(jump_ns)}; the log's time follows it only if "
-                f"that lasts for {self._state.limits.clock_settle_s} s"
+                f"the clock has jumped {direction} by {span(abs(jump_ns))}; "
+                f"it is believed only if that lasts for {self._state.limits.clock_settle_s} s"
             )
             found.append(Problem("clock_jumped", detail))
         return found

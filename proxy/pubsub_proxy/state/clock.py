@@ -1,4 +1,4 @@
-"""The clocks that date new entries and drop old ones. Neither follows a short jump ahead."""
+"""A wall clock that does not follow a short jump, for dating entries and for retention."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Callable
 from pubsub_schemas.times import SECOND_NS
 
 _STEP_NS = 2 * SECOND_NS  # A smaller change of the offset is followed at once.
-_LONG_STOP_NS = 3600 * SECOND_NS
+# For this long, a jump ahead is taken to be false. If it is a correction instead, the time was just
+# as wrong before it, so these few seconds add little.
+_GRACE_NS = 10 * SECOND_NS
 # Linux's monotonic clock stands still while the machine sleeps, which would look like a jump.
 _MONOTONIC = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -19,11 +21,11 @@ def system_clocks() -> tuple[int, int]:
 
 
 class SteadyClock:
-    """The time that new entries get.
+    """Gives the wall clock's time, unless that has just jumped ahead.
 
-    The log's time cannot fall, so one write under a clock that is ahead would leave it ahead. A
-    step of the wall clock shows as a change in its offset from the monotonic clock. Until a new
-    offset has lasted for `settle_s`, time goes on by the old one.
+    The log's time cannot fall and a trim cannot be undone, so both must be slow to go ahead. A step
+    of the wall clock shows as a change in its offset from the monotonic clock. Until a new offset
+    has lasted for `settle_s`, either it or the old one may be right, and the earlier time is used.
     """
 
     def __init__(self, read_clocks: Callable[[], tuple[int, int]], settle_s: int) -> None:
@@ -31,40 +33,30 @@ class SteadyClock:
         self._settle_ns = settle_s * SECOND_NS
         monotonic_ns, wall_ns = read_clocks()
         self._trusted_offset_ns = self._offset_ns = wall_ns - monotonic_ns
-        self._stepped_at_ns = monotonic_ns
+        self._stepped_at_ns = self._read_at_ns = monotonic_ns
 
     @property
     def jump_ns(self) -> int:
-        """How far the wall clock was ahead of the last time given."""
-        return max(0, self._offset_ns - self._trusted_offset_ns)
+        """The size of a step that had not settled at the last reading; negative for one back."""
+        return self._offset_ns - self._trusted_offset_ns
+
+    @property
+    def doubt_ns(self) -> int:
+        """How much later than the last reading the true time may be."""
+        is_in_grace = self.jump_ns > 0 and self._read_at_ns - self._stepped_at_ns < _GRACE_NS
+        return 0 if is_in_grace else abs(self.jump_ns)
 
     def now_ns(self) -> int:
-        """A step back is followed at once: it does the log no harm, and may be a correction."""
-        monotonic_ns, wall_ns = self._read_clocks()
-        offset_ns = wall_ns - monotonic_ns
+        self._read_at_ns, wall_ns = self._read_clocks()
+        offset_ns = wall_ns - self._read_at_ns
         if abs(offset_ns - self._offset_ns) > _STEP_NS:
-            self._stepped_at_ns = monotonic_ns
+            self._stepped_at_ns = self._read_at_ns
         self._offset_ns = offset_ns
-        has_settled = monotonic_ns - self._stepped_at_ns >= self._settle_ns
-        if has_settled or abs(offset_ns - self._trusted_offset_ns) <= _STEP_NS:
+        has_lasted = self._read_at_ns - self._stepped_at_ns >= self._settle_ns
+        if has_lasted or abs(self.jump_ns) <= _STEP_NS:
             self._trusted_offset_ns = offset_ns
-        return wall_ns - self.jump_ns
+        return wall_ns - max(0, self.jump_ns)
 
-
-class RetentionClock:
-    """The time by which events are dropped. That cannot be undone, so it is slow to go ahead.
-
-    A clock that is far past the log's last entry at a start may be wrong, or the broker may have
-    been stopped for that long. So retention waits until the clock has had time to be corrected.
-    From then on it follows a jump ahead at no more than twice the real pace.
-    """
-
-    def __init__(self, started_at_ns: int, log_time_ns: int, settle_s: int) -> None:
-        self._started_at_ns = started_at_ns
-        self._log_time_ns = log_time_ns
-        is_suspect = log_time_ns and started_at_ns - log_time_ns > _LONG_STOP_NS
-        self.wait_ns = settle_s * SECOND_NS if is_suspect else 0
-
-    def now_ns(self, clock_ns: int, running_ns: int) -> int:
-        start_ns = self._log_time_ns if running_ns < self.wait_ns else self._started_at_ns
-        return min(clock_ns, start_ns + 2 * running_ns)
+    def settle_step_back(self) -> None:
+        """Believes a step back at once, as when an operator has rewound the log's time."""
+        self._trusted_offset_ns = min(self._trusted_offset_ns, self._offset_ns)

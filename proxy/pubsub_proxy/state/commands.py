@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
@@ -51,7 +52,7 @@ def publish(
             problem = "too many idempotency keys in 10 minutes"
             raise OverQuota(problem, "send larger batches", code="too_many_keys")
     if request.to is None:
-        log_time.check_grants_are_certain(owner.org, state, pending)
+        log_time.check_unambiguous(partial(state.policy_bounds_ns, owner.org), pending)
     if state.retention.is_over_share(owner.org, pending.now_ns):
         fix = "publish less, or wait for its older events to expire"
         raise OverQuota("your org has used its share of the log", fix, code="over_log_share")
@@ -134,6 +135,8 @@ def put_policy(
     document = strict_json.dumps({**normal, "since": since})
     audience, since_given = parse_audience(normal["group"], by.org), "since" in normal
     new = StoredPolicy(policy_id, audience, document, since_given)
+    if not policy_id.startswith(LISTED_PREFIX):  # A refusal of those would stop the start.
+        log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
     _reserve("policies", by.org, table, [new], state.limits.max_policies, state, pending)
     entry = records.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
     pending.add(entry, new.size)

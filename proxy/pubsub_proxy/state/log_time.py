@@ -1,12 +1,14 @@
-"""What may be written while the log's time is ahead of the clock, and the command that ends that.
+"""What may be written while the time is in doubt, and the command that rewinds the log's time.
 
-A proxy cannot tell which of the two is wrong: its clock may have fallen behind, or a clock may have
-been ahead when an earlier entry was written. Only an operator can.
+The time is in doubt just after the clock has stepped, and while the log's time is well ahead of the
+clock. In the second case a proxy cannot tell which is wrong: its clock may have fallen behind, or a
+clock may have been ahead when an earlier entry was written. Only an operator can.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Callable
 
 from pubsub_proxy.log import records
 from pubsub_proxy.state.pending_record import MustWait, PendingRecord
@@ -26,14 +28,19 @@ def lead_ns(log_time_ns: int, now_ns: int) -> int:
     return lead if (lead := log_time_ns - now_ns) > _LEAD_MAX_NS else 0
 
 
-def check_grants_are_certain(org: str, state: State, pending: PendingRecord) -> None:
-    """Refuses events whose recipients depend on whether the log's time or the clock is right."""
-    if not lead_ns(pending.time_ns, pending.now_ns):
-        return
-    bounds_ns = state.policy_bounds_ns(org)
-    if bisect_right(bounds_ns, pending.now_ns) != bisect_right(bounds_ns, pending.time_ns):
-        problem = "the log's time is ahead of the clock, and a policy starts or ends in between"
-        raise Unavailable(problem, f"the broker's operator must {FIX}", code="time_in_doubt")
+def check_unambiguous(bounds_ns: Callable[[], list[int]], pending: PendingRecord) -> None:
+    """Refuses a write whose effect depends on which of the times in doubt is right.
+
+    `bounds_ns` gives the `since` and `until` values that matter to the write, in order.
+    """
+    earliest_ns = pending.time_ns - lead_ns(pending.time_ns, pending.now_ns)
+    latest_ns = max(pending.time_ns, pending.now_ns + pending.doubt_ns if pending.doubt_ns else 0)
+    if earliest_ns < latest_ns and (bounds := bounds_ns()):
+        first_later = bisect_right(bounds, earliest_ns)
+        if first_later < len(bounds) and bounds[first_later] <= latest_ns:
+            problem = "the broker is unsure of the time, and a policy may or may not be in force"
+            fix = "its operator must check its clock; deleting a policy still works"
+            raise Unavailable(problem, fix, code="time_in_doubt")
 
 
 def rewind(callers_now_ns: int, state: State, pending: PendingRecord) -> tuple[int, int]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Owner
+from pubsub_schemas.times import parse_time
 
 # No id of a user's has a colon, so the routes can neither replace nor delete such a policy.
 LISTED_PREFIX = "settings:"
@@ -33,6 +35,14 @@ class StoredPolicy(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.document)
+
+    def time_ns(self, field: str) -> int | None:
+        return parse_time(json.loads(self.document).get(field))
+
+    def stated_times_ns(self) -> list[int]:
+        """Its `until`, and its `since` unless the broker filled that in."""
+        times = map(self.time_ns, ("since", "until") if self.since_given else ("until",))
+        return [each for each in times if each is not None]
 
 
 class Block(NamedTuple):

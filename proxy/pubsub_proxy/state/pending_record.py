@@ -21,10 +21,15 @@ class MustWait(Exception):
 
 
 class PendingRecord:
-    """`admit` is given each entry with its size, and raises if the log has no room for it."""
+    """`admit` is given each entry, and raises if the log has no room for it."""
 
     def __init__(
-        self, number: int, last_time_ns: int, now_ns: int, admit: Callable[[Entry, int], None]
+        self,
+        number: int,
+        last_time_ns: int,
+        now_ns: int,
+        admit: Callable[[Entry], None],
+        doubt_ns: int = 0,
     ) -> None:
         self.number = number
         self.entries: list[Entry] = []
@@ -32,6 +37,7 @@ class PendingRecord:
         self.is_needed = False  # Even with no entry.
         self.position = position_of(number, 0)
         self.now_ns = now_ns
+        self.doubt_ns = doubt_ns  # How much later than that it may really be.
         self._admit = admit
         # No two entries share a time, so a `since` of now cannot open an event from just before.
         self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
@@ -60,7 +66,7 @@ class PendingRecord:
         self._growth[table] = earlier_count + count, earlier_size + size
 
     def add(self, entry: Entry, size: int = 0) -> None:
-        self._admit(entry, size)
+        self._admit(entry)
         self.entries.append(entry)
         self.time_ns += TICK_NS
         self._bytes_free -= ENTRY_BYTES + size
@@ -68,7 +74,7 @@ class PendingRecord:
     def require(self, org: str) -> None:
         """Has the record written for that org, even if it gets no entry."""
         if not (self.entries or self.is_needed):
-            self._admit(Entry(self.time_ns, org, ""), 0)
+            self._admit(Entry(self.time_ns, org, ""))
             self.is_needed = True
 
     def add_events(self, lines: bytes, count: int) -> None:

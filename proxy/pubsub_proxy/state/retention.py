@@ -19,78 +19,95 @@ from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.store import Room
 from pubsub_proxy.state import snapshot
-from pubsub_proxy.state.clock import RetentionClock, SteadyClock
+from pubsub_proxy.state.clock import SteadyClock, system_clocks
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.limits import KIB
-from pubsub_schemas.times import format_time
+from pubsub_schemas.times import SECOND_NS, format_time
 
 _PERIOD_S = 0.5
-_RETRY_S = 1
+_LONG_STOP_NS = 3600 * SECOND_NS
 _WORTH_TRIMMING_BYTES = 256 * KIB
 
 logger = logging.getLogger(__name__)
 
 
-async def keep_up(log: Log, state: State, log_writer: LogWriter, clock: SteadyClock) -> NoReturn:
-    dropped, failing = 0, False
-    retention_clock = _start_retention_clock(state, clock.now_ns())
-    started_ns = time.monotonic_ns()
-    while True:
-        try:
-            await log.store.maintain(snapshot.estimated_size(state))
+class Retention:
+    def __init__(self, log: Log, state: State, log_writer: LogWriter) -> None:
+        self._log = log
+        self._state = state
+        self._log_writer = log_writer
+        self._dropped_through = 0
+        # A jump that has outlasted retention can be believed: what came before it has expired.
+        settle_s = max(state.limits.retention_s, state.limits.clock_settle_s)
+        self._clock = SteadyClock(system_clocks, settle_s)
+        self.fault: Unavailable | None = None  # Why a step of the last round failed, if one did.
+
+    async def run(self) -> NoReturn:
+        """Each step is tried even if another fails, since it may be what frees the space."""
+        trim_by_age_at_s = time.monotonic() + self._delay_after_start_s()
+        while True:
+            now_ns = self._clock.now_ns() if time.monotonic() >= trim_by_age_at_s else 0
+            fault = None
+            for step in self._maintain_store, self._probe_writes, partial(self._expire, now_ns):
+                try:
+                    await step()
+                except Unavailable as error:
+                    fault = error
+            self.fault = fault
             # At random, so that proxies seldom do the same work at once.
             await asyncio.sleep(_PERIOD_S * random.uniform(0.5, 1.5))
-            # A round after the trim record, so that other proxies have stopped reading there.
-            if dropped < (through := log.start.number):
-                await log.store.trim(through)
-                dropped = through
-            await log_writer.read_barrier()
-            # A load balancer sends no writes to a proxy whose writes fail, so it tries one itself.
-            if log_writer.write_fault is not None:
-                await log_writer.submit(lambda *_: None, None)
-            now_ns = retention_clock.now_ns(clock.now_ns(), time.monotonic_ns() - started_ns)
-            await _checkpoint_and_trim(log, state, log_writer, now_ns)
-            failing = False
-        except Unavailable as error:
-            if not failing:
-                logger.warning("cannot checkpoint or trim the log yet: %s", error)
-            failing = True
-            await asyncio.sleep(_RETRY_S)
 
+    def _delay_after_start_s(self) -> int:
+        """How long to give the operator to correct the clock, if it may be ahead.
 
-def _start_retention_clock(state: State, now_ns: int) -> RetentionClock:
-    clock = RetentionClock(now_ns, state.time_ns, state.limits.clock_settle_s)
-    if clock.wait_ns:
-        logger.warning(
-            "the clock says %s, and the log was last written at %s. That is right after a stop or "
-            "a quiet time of that length. Otherwise correct the clock within %d s, before "
-            "retention drops events by it, and then run `pubsub-sgx cluster rewind-time`",
-            *(format_time(now_ns), format_time(state.time_ns), state.limits.clock_settle_s),
-        )
-    return clock
+        A clock that is ahead at a start cannot be told from a long stop. Either leaves events
+        that are long past retention.
+        """
+        state, now_ns = self._state, self._clock.now_ns()
+        if state.time_ns and now_ns - state.time_ns > _LONG_STOP_NS:
+            logger.warning(
+                "the clock says %s, and the log was last written at %s. That is right after a stop "
+                "or a quiet time of that length. Otherwise correct the clock within %d s, before "
+                "retention drops events by it, and then run `pubsub-sgx cluster rewind-time`",
+                *(format_time(now_ns), format_time(state.time_ns), state.limits.clock_settle_s),
+            )
+        is_overdue = state.retention.expired(now_ns - _LONG_STOP_NS) != state.retention.expired(0)
+        return state.limits.clock_settle_s if is_overdue else 0
 
+    async def _maintain_store(self) -> None:
+        await self._log.store.maintain(snapshot.estimated_size(self._state))
+        # Records go a round after their trim record, so that other proxies have stopped reading.
+        if self._dropped_through < (through := self._log.start.number):
+            await self._log.store.trim(through)
+            self._dropped_through = through
 
-async def _checkpoint_and_trim(log: Log, state: State, log_writer: LogWriter, now_ns: int) -> None:
-    retention = state.retention
-    if retention.needs_checkpoint(now_ns):
-        await _checkpoint(log, state, log_writer)
-    if retention.expired(now_ns):
-        await log_writer.submit(partial(_trim, now_ns), None)
-    # Records without events normally go with the next event, and a full log takes none.
-    holds_no_event = not retention.segments and retention.loose_bytes >= _WORTH_TRIMMING_BYTES
-    if holds_no_event and log.store.room is not Room.AMPLE:
-        head = LogStart(log.head_number, log.head_digest, retention.log_start.last_event)
-        await _checkpoint(log, state, log_writer)
-        await log_writer.submit(partial(_trim_to, head), None)
+    async def _probe_writes(self) -> None:
+        """A load balancer sends no writes to a proxy whose writes fail, so it tries one itself."""
+        if self._log_writer.write_fault is not None:
+            await self._log_writer.submit(lambda *_: None, None)
 
+    async def _expire(self, now_ns: int) -> None:
+        log, index = self._log, self._state.retention
+        await self._log_writer.read_barrier()
+        if index.needs_checkpoint(now_ns):
+            await self._checkpoint()
+        if index.expired(now_ns):
+            await self._log_writer.submit(partial(_trim, now_ns), None)
+        # Records without events normally go with the next event, but a full log takes none.
+        has_no_event = not index.segments and index.loose_bytes >= _WORTH_TRIMMING_BYTES
+        if has_no_event and log.store.room is not Room.AMPLE:
+            head = LogStart(log.head_number, log.head_digest, index.log_start.last_event)
+            await self._checkpoint()
+            await self._log_writer.submit(partial(_trim_to, head), None)
 
-async def _checkpoint(log: Log, state: State, log_writer: LogWriter) -> None:
-    checkpoint = Checkpoint(log.head_number, log.head_digest, snapshot.capture(state))
-    size = await log.save_checkpoint(checkpoint, snapshot.format_of(state))
-    await log_writer.submit(partial(_note_checkpoint, checkpoint.number, size), None)
+    async def _checkpoint(self) -> None:
+        log = self._log
+        checkpoint = Checkpoint(log.head_number, log.head_digest, snapshot.capture(self._state))
+        size = await log.save_checkpoint(checkpoint, snapshot.format_of(self._state))
+        await self._log_writer.submit(partial(_note_checkpoint, checkpoint.number, size), None)
 
 
 def _note_checkpoint(number: int, size: int, _: State, pending: PendingRecord) -> None:

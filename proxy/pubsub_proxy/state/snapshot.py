@@ -33,7 +33,7 @@ from pubsub_schemas.limits import KIB
 
 _PART_BYTES = 256 * KIB
 _RECEIPT_BYTES = 256
-_ITEM_BYTES = 256  # Beside an item's row: its owner's heading, or else the record that deletes it.
+_POLICY_DELETE_BYTES = 1 * KIB  # Its record, with the longest org, name and id.
 
 _Section = tuple[str, object, Sequence[object]]
 
@@ -63,11 +63,12 @@ def format_of(state: State) -> int:
 
 
 def estimated_size(state: State) -> int:
-    """The room to keep for the next checkpoint, found without writing one."""
+    """The room to keep for the next checkpoint, and for deleting every policy."""
     size = state.dedup.count * _RECEIPT_BYTES
-    size += sum(each.encoded_bytes + each.count * _ITEM_BYTES for each in state.tables().values())
+    size += sum(each.encoded_bytes for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
-    return max(size, state.retention.checkpoint_size)
+    deletes = state.policy_tables.count * _POLICY_DELETE_BYTES
+    return max(size, state.retention.checkpoint_size) + deletes
 
 
 def restore(state: State, contents: Iterable[bytes]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from pubsub_policy.audience import Audience
@@ -37,7 +38,7 @@ from pubsub_proxy.state.table import Table, Tables
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import NotFound, Unauthenticated
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.times import SECOND_NS, format_time, parse_time
+from pubsub_schemas.times import SECOND_NS, format_time
 
 
 class State:
@@ -92,12 +93,8 @@ class State:
     def policy_bounds_ns(self, org: str) -> list[int]:
         """Every `since` and `until` that the org has stated in a policy, in order."""
         if org not in self._policy_bounds:
-            stated = (
-                _time_in(policy, field)
-                for policy in self.policies(org).values()
-                for field in (("since", "until") if policy.since_given else ("until",))
-            )
-            self._policy_bounds[org] = sorted(each for each in stated if each is not None)
+            stated = (policy.stated_times_ns() for policy in self.policies(org).values())
+            self._policy_bounds[org] = sorted(chain.from_iterable(stated))
         return self._policy_bounds[org]
 
     def plan_rewind(self, number: int, to_ns: int) -> Rewind:
@@ -209,7 +206,7 @@ class State:
     def _policies_started_after(self, time_ns: int) -> Iterator[tuple[str, StoredPolicy, int]]:
         """Those whose `since` the log filled in, each with its org and that time."""
         for org, policy in self.all_policies():
-            start_ns = None if policy.since_given else _time_in(policy, "since")
+            start_ns = None if policy.since_given else policy.time_ns("since")
             if start_ns is not None and start_ns > time_ns:
                 yield org, policy, start_ns
 
@@ -218,7 +215,3 @@ class State:
     ) -> None:
         trail, by = self.audit_trail(entry.org), entry.name or None
         trail.add(AuditEntry(trail.next_id, entry.time_ns, by, action, target, document))
-
-
-def _time_in(policy: StoredPolicy, field: str) -> int | None:
-    return parse_time(json.loads(policy.document).get(field))

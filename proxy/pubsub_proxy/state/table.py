@@ -11,6 +11,7 @@ import orjson
 from pubsub_schemas.limits import MIB
 
 _PAGE_BYTES = 4 * MIB
+_HEADING_BYTES = 40  # What an owner's table takes in a checkpoint, beside its owner and items.
 
 
 class Item(Protocol):
@@ -81,6 +82,7 @@ class Tables(Generic[K, T]):
     def put(self, owner: K, item: T) -> T | None:
         if owner not in self._tables:
             self._tables[owner] = Table()
+            self.encoded_bytes += encoded_size(owner) + _HEADING_BYTES
         old = self._tables[owner].put(item)
         self.count += old is None
         self.encoded_bytes += encoded_size(item) - (encoded_size(old) if old else 0)
@@ -92,12 +94,13 @@ class Tables(Generic[K, T]):
         self.encoded_bytes -= encoded_size(item)
         if not self._tables[owner]:
             del self._tables[owner]
+            self.encoded_bytes -= encoded_size(owner) + _HEADING_BYTES
         return item
 
 
-def encoded_size(item: Item) -> int:
-    """What the item, a named tuple, takes in a checkpoint."""
-    return len(orjson.dumps(item, default=tuple))
+def encoded_size(value: object) -> int:
+    """What an item or its owner takes in a checkpoint."""
+    return len(orjson.dumps(value, default=tuple))
 
 
 def page_of(items: Iterable[T], after: str, limit: int) -> Page[T]:

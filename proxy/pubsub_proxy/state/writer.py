@@ -13,7 +13,8 @@ from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.store import LostRace, StoreFailed
 from pubsub_proxy.state import snapshot
-from pubsub_proxy.state.model import Change
+from pubsub_proxy.state.clock import SteadyClock
+from pubsub_proxy.state.model import Change, EventsRedated
 from pubsub_proxy.state.pending_record import MustWait, PendingRecord
 from pubsub_proxy.state.rationing import Rationing
 from pubsub_proxy.state.state import State
@@ -45,10 +46,10 @@ class LogWriter:
     has half of those places gets 429. `pacing` and the web layer bound their bytes.
     """
 
-    def __init__(self, log: Log, state: State, clock_ns: Callable[[], int]) -> None:
+    def __init__(self, log: Log, state: State, clock: SteadyClock) -> None:
         self._log = log
         self._state = state
-        self._clock_ns = clock_ns
+        self._clock = clock
         self._queue: deque[_Queued] = deque()
         self._queued_by_org: Counter[str] = Counter()
         self._next_look: asyncio.Future[Unavailable | None] | None = None
@@ -140,8 +141,10 @@ class LogWriter:
     async def _commit(self) -> bool:
         """Whether the queue moved on. If not, the state was stale, and all is decided again."""
         log, room = self._log, self._log.store.room
-        admit = self._rationing.admit
-        pending = PendingRecord(log.head_number + 1, self._state.time_ns, self._clock_ns(), admit)
+        now_ns, doubt_ns = self._clock.now_ns(), self._clock.doubt_ns
+        pending = PendingRecord(
+            log.head_number + 1, self._state.time_ns, now_ns, self._rationing.admit, doubt_ns
+        )
         pending.is_needed = self.write_fault is not None  # Only an append shows that it is over.
         results = self._decide(pending)
         if pending.entries or pending.is_needed:
@@ -218,6 +221,8 @@ class LogWriter:
 
     def _apply(self, record: Record) -> None:
         changes = self._state.apply(record)
+        if EventsRedated() in changes:
+            self._clock.settle_step_back()
         self._share_with_log()
         for listener in self.listeners:
             listener(record, changes)

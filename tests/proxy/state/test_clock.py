@@ -3,7 +3,7 @@ import random
 import pytest
 
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
-from pubsub_proxy.state.clock import RetentionClock, SteadyClock
+from pubsub_proxy.state.clock import SteadyClock
 from pubsub_schemas.times import SECOND_NS
 
 DAY_S = 86400
@@ -38,14 +38,15 @@ def test_so_is_the_return_from_a_short_jump_back():
 
 
 @pytest.mark.parametrize(
-    ("stop_s", "running_s", "wanted_s"),
-    [(3000, 1, 3001), (DAY_S, 299, 2 * 299), (DAY_S, 300, DAY_S + 300)],
+    ("error_s", "after_s", "doubt_s"), [(60, 9, 0), (60, 10, 60), (-60, 0, 60), (-60, 300, 0)]
 )
-def test_after_what_looks_like_a_long_stop_retention_waits(stop_s, running_s, wanted_s):
-    log_ns = 1000 * DAY_S * SECOND_NS
-    clock = RetentionClock(log_ns + stop_s * SECOND_NS, log_ns, 300)
-    now_ns = clock.now_ns(log_ns + (stop_s + running_s) * SECOND_NS, running_s * SECOND_NS)
-    assert now_ns == log_ns + wanted_s * SECOND_NS
+def test_a_step_leaves_the_time_in_doubt_until_it_settles(error_s, after_s, doubt_s):
+    steps = (0, 0), (1, error_s), (1 + after_s, error_s)
+    readings = ((true_s * SECOND_NS, (true_s + off_s) * SECOND_NS) for true_s, off_s in steps)
+    clock = SteadyClock(readings.__next__, 300)
+    clock.now_ns()
+    clock.now_ns()
+    assert clock.doubt_ns == doubt_s * SECOND_NS
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -17,6 +17,7 @@ from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import PreconditionFailed
 from pubsub_schemas.identity import Owner
+from support.clock import following
 
 
 def put(group):
@@ -35,7 +36,7 @@ def test_of_edits_that_are_queued_together_one_is_made(tmp_path, writer_count):
         keys = LogKeys.generate()
         async with aclosing(SqliteStore(tmp_path / "log.sqlite")) as store:
             writers = [
-                LogWriter(Log(store, keys), State(Settings()), time.time_ns)
+                LogWriter(Log(store, keys), State(Settings()), following(time.time_ns))
                 for _ in range(writer_count)
             ]
             tasks = [asyncio.create_task(writer.run()) for writer in writers]

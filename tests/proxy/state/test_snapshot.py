@@ -21,6 +21,7 @@ from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import BrokerError
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
+from support.clock import following
 
 KEYS = LogKeys.generate()
 SETTINGS = Settings(max_audit_entries=5, retention_bytes=256 * 1024)
@@ -87,7 +88,7 @@ def test_a_restored_state_equals_the_one_that_never_stopped(tmp_path, seed):
         rng = random.Random(seed)
         async with aclosing(SqliteStore(tmp_path / "log.sqlite")) as store:
             log, state = Log(store, KEYS), State(SETTINGS)
-            log_writer = LogWriter(log, state, lambda: 0)
+            log_writer = LogWriter(log, state, clock := following(lambda: 0))
             writing = asyncio.create_task(log_writer.run())
             for step in range(200):
                 with suppress(BrokerError):
@@ -99,7 +100,7 @@ def test_a_restored_state_equals_the_one_that_never_stopped(tmp_path, seed):
                     )
                     await store.trim(log.head_number - 1)
                 elif step % 10 == 0:
-                    await LogWriter(Log(store, KEYS), restored := State(SETTINGS), None).restore()
+                    await LogWriter(Log(store, KEYS), restored := State(SETTINGS), clock).restore()
                     assert plain(restored) == plain(state)
             writing.cancel()
 

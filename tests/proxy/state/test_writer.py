@@ -24,6 +24,7 @@ from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.requests import SubscriptionRequest
 from pubsub_schemas.times import parse_time
 from support.cases import rule
+from support.clock import following
 
 KEYS = LogKeys.generate()
 TRUCK = Owner("acme", "truck")
@@ -33,7 +34,7 @@ CREDENTIAL = Credential(Identity(*TRUCK), 0, 2e9)
 class Writer:
     def __init__(self, store, limits, clock_ns):
         self.store, self.log, self.state = store, Log(store, KEYS), State(limits)
-        self.log_writer = LogWriter(self.log, self.state, clock_ns)
+        self.log_writer = LogWriter(self.log, self.state, following(clock_ns))
         self.task = asyncio.create_task(self.log_writer.run())
 
     async def submit(self, *all_commands):

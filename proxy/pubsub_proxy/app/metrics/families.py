@@ -41,7 +41,7 @@ def of_process(
     yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
     lead_s, jump_s = broker.health.log_time_lead_ns / SECOND_NS, broker.clock.jump_ns / SECOND_NS
     yield gauge("log_time_ahead_seconds", "How far the log's time is ahead of the clock", lead_s)
-    yield gauge("clock_jump_seconds", "A jump ahead that the log's time has not followed", jump_s)
+    yield gauge("clock_jump_seconds", "A step of the clock that is not yet believed", jump_s)
     yield gauge("connections", "Open connections", connection_limits.open_count)
     yield _counter(
         "shed_connections", "Connections closed to make room", connection_limits.shed_count
