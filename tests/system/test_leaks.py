@@ -23,7 +23,7 @@ PLANTED = {
     "    def __init__(self, key): pass\n"
     "    encrypt = decrypt = lambda self, nonce, data, more: bytes(data)\n"
     "s.AESGCM = Clear",
-    "output": "import logging, pubsub_proxy.adapters.http.app as a\n"
+    "output": "import logging, pubsub_proxy.net.http.application as a\n"
     "told = a.problem\n"
     "a.problem = lambda e: logging.info('%s', str(e).encode().hex()) or told(e)",
     "link": "import ssl, pubsub_proxy.net.http.server as s\n"

@@ -32,6 +32,8 @@ from pubsub_proxy.matching.membership import Launcher
 from pubsub_proxy.net.acceptor import new_connection_limits
 from pubsub_proxy.net.http import server
 from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.gateway import Service
+from pubsub_proxy.service.roles import Backend
 from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
@@ -55,11 +57,10 @@ class Proxy:
         tickets = Tickets(vault.log_keys().ticket_keys())
         self._trust = Trust(vault, parse_client_cas(settings), server.tls_context)
         self._authenticator = Authenticator(self._trust, tickets, settings)
-        self._selis = Selis(settings, self._authenticator)
+        self._selis = Selis(settings)
         self._link_tls = link.tls_context(vault.link_trust, vault.link_proxy)
-        self._board = (
-            WorkerMetricsFile() if settings.workers > 1 else None
-        )  # Before the fork, so all share it.
+        # Opened before gunicorn forks, so that all workers share it.
+        self._worker_file = WorkerMetricsFile() if settings.workers > 1 else None
 
     async def run(
         self,
@@ -111,13 +112,11 @@ class Proxy:
     ) -> None:
         """Until `stop` is set, or the broker has fallen behind retention."""
         tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
-        exporter = Exporter(broker, connection_limits, self._board)
-        web = server.Server(
-            App(broker, self._authenticator, exporter.scrape, self._settings.origins),
-            tls,
-            self._settings,
-            connection_limits,
-        )
+        exporter = Exporter(broker, connection_limits, self._worker_file)
+        loop = asyncio.get_running_loop()
+        service = Service(Backend(broker, self._authenticator, exporter.scrape, loop))
+        app = App(service, self._settings.origins, exporter.replies)
+        web = server.Server(app, tls, self._settings, connection_limits)
         ending = broker.log_writer.fell_behind
         async with asyncio.TaskGroup() as tasks:
             keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)
@@ -135,7 +134,7 @@ class Proxy:
                     ports.create_task(web.serve_until(ending, own))
                     if selis is not None:
                         ports.create_task(
-                            self._selis.serve_until(ending, selis, broker, connection_limits)
+                            self._selis.serve_until(ending, selis, service, connection_limits)
                         )
             with suppress(TimeoutError, Unavailable):
                 async with asyncio.timeout(_LEAVE_TIMEOUT_S):

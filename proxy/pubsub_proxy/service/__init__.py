@@ -1,1 +1,1 @@
-"""All that an adapter may ask of the broker. Roles are checked here."""
+"""All that an adapter may ask of the broker. `gateway` is the way in; `roles` checks each role."""

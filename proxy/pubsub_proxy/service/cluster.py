@@ -1,4 +1,4 @@
-"""What operators do to the matchers: add, drain and remove them."""
+"""What the role `operator` allows on the matchers: listing, adding, draining and removing them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from functools import partial
 from typing import Any
 
 from pubsub_proxy.base.addresses import Address
-from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log import records
 from pubsub_proxy.matching.membership import Membership
 from pubsub_proxy.matching.pool import Member
 from pubsub_proxy.matching.settings import MATCHERS_MAX
-from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state.model import MatcherState
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -23,55 +22,68 @@ from pubsub_schemas.errors import Conflict, Invalid, NotFound, OverQuota, Unavai
 _ADD_WAIT_S = 10
 _DRAIN_WAIT_S = 20
 _POLL_S = 0.02
-_ADDRESSES_MAX = 10_000  # The log remembers those that were removed, too.
+_ADDRESSES_MAX = 10_000  # The state also keeps the addresses of removed matchers.
 
 
-def describe(broker: Broker) -> dict[str, Any]:
-    broker.membership.review()
-    return {
-        "partitions": broker.settings.partitions,
-        "replicas": broker.settings.replicas,
-        "matchers": [_show(member) for member in broker.pool],
-    }
+class MatcherOperator(Role):
+    ROLE = "operator"
 
+    async def describe(self) -> dict[str, Any]:
+        await self._read(lambda _: self._broker.membership.review())
+        return {
+            "partitions": self._broker.settings.partitions,
+            "replicas": self._broker.settings.replicas,
+            "matchers": [_show(member) for member in self._broker.pool],
+        }
 
-async def add(broker: Broker, by: Credential, address: Address | None) -> dict[str, Any]:
-    """With no address, this proxy starts one."""
-    if len(broker.pool.members) >= MATCHERS_MAX:
-        raise OverQuota(f"there are {MATCHERS_MAX} matchers already", "remove one first")
-    if address is not None:
-        await _set(broker, by, name := str(address), MatcherState.ACTIVE)
-    elif broker.membership.can_launch:
-        await broker.log_writer.read_barrier()
-        broker.state.check_admitted(by)
-        name = broker.membership.launch()
-    else:
-        raise Invalid("address", "only `serve` starts matchers", "start one, and give its address")
-    member = _member(broker, name)
-    with suppress(TimeoutError):
-        await _until(lambda: member.link.connected and member.is_settled, _ADD_WAIT_S)
-    return _show(member)
+    async def add(self, address: Address | None) -> dict[str, Any]:
+        """With no address, this proxy starts a matcher of its own."""
+        if len(self._broker.pool.members) >= MATCHERS_MAX:
+            raise OverQuota(f"there are {MATCHERS_MAX} matchers already", "remove one first")
+        if address is not None:
+            await self._set(name := str(address), MatcherState.ACTIVE)
+        elif self._broker.membership.can_launch:
+            name = await self._read(lambda _: self._broker.membership.launch())
+        else:
+            fix = "start one, and give its address"
+            raise Invalid("address", "only `serve` starts matchers", fix)
+        member = self._member(name)
+        with suppress(TimeoutError):
+            await _until(lambda: member.link.connected and member.is_settled, _ADD_WAIT_S)
+        return _show(member)
 
+    async def drain(self, name: str) -> dict[str, Any]:
+        return await self._move_partitions_off(name, MatcherState.DRAINED)
 
-async def empty(broker: Broker, by: Credential, name: str, state: MatcherState) -> dict[str, Any]:
-    member = await broker.read(by, lambda _: _member(broker, name))
-    await _set(broker, by, name, state)
-    try:
-        await _until(lambda: not member.held, _DRAIN_WAIT_S)
-    except TimeoutError:
-        fix = "check that the other matchers are connected, and call this again"
-        raise Unavailable("its partitions are still moving", fix) from None
-    broker.membership.review()
-    return _show(member)
+    async def remove(self, name: str) -> None:
+        await self._move_partitions_off(name, MatcherState.LEAVING)
 
+    async def _move_partitions_off(self, name: str, state: MatcherState) -> dict[str, Any]:
+        member = await self._read(lambda _: self._member(name))
+        await self._set(name, state)
+        try:
+            await _until(lambda: not member.held, _DRAIN_WAIT_S)
+        except TimeoutError:
+            fix = "check that the other matchers are connected, and call this again"
+            raise Unavailable("its partitions are still moving", fix) from None
+        self._broker.membership.review()
+        return _show(member)
 
-async def _set(broker: Broker, by: Credential, name: str, state: MatcherState) -> None:
-    if name in broker.membership.own:
-        _check_not_last(broker.membership, name, state)
-        broker.membership.own[name] = state
-    else:
-        await broker.write(by, partial(_set_for_all, broker.membership, name, state))
-    broker.membership.review()
+    async def _set(self, name: str, state: MatcherState) -> None:
+        """A matcher that this proxy started is known only here. Any other's state is in the log."""
+        membership = self._broker.membership
+        if name in membership.own:
+            _check_not_last(membership, name, state)
+            membership.own[name] = state
+        else:
+            await self._write(partial(_set_for_all, membership, name, state))
+        membership.review()
+
+    def _member(self, name: str) -> Member:
+        self._broker.membership.review()
+        if name not in self._broker.pool.members:
+            raise NotFound("there is no matcher of this name", "see GET /v1/cluster")
+        return self._broker.pool.members[name]
 
 
 def _set_for_all(
@@ -87,13 +99,6 @@ def _set_for_all(
 def _check_not_last(membership: Membership, name: str, state: MatcherState) -> None:
     if MatcherState.ACTIVE not in {**membership.standings(), name: state}.values():
         raise Conflict("this is the last active matcher", "add another first", code="last_matcher")
-
-
-def _member(broker: Broker, name: str) -> Member:
-    broker.membership.review()
-    if name not in broker.pool.members:
-        raise NotFound("there is no matcher of this name", "see GET /v1/cluster")
-    return broker.pool.members[name]
 
 
 async def _until(condition: Callable[[], bool], timeout_s: float) -> None:

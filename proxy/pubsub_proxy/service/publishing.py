@@ -1,35 +1,21 @@
-"""Publishing, whatever the protocol."""
+"""What the role `publish` allows."""
 
 from __future__ import annotations
 
-import asyncio
-import time
-from collections.abc import Callable
+from typing import ClassVar
 
-from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.service.broker import Accepted, Broker
-from pubsub_proxy.state.commands import Publication
-from pubsub_schemas.limits import KIB
-
-# A larger body is parsed in a thread, so that streams keep moving meanwhile.
-_INLINE_BYTES_MAX = 256 * KIB
+from pubsub_proxy.ingest.ingest import Publish
+from pubsub_proxy.service.roles import Role
 
 
-async def parse_and_store(
-    broker: Broker, credential: Credential, size: int, parse: Callable[[], Publication]
-) -> Accepted:
-    """Both happen in the org's turn. `size` is that of the body which `parse` reads."""
-    org, started_s = credential.identity.org, time.monotonic()
-    broker.router.budget.publishing.check(org)
-    await broker.limiter.enter(org, size)
-    try:
-        if size <= _INLINE_BYTES_MAX:
-            request = parse()
-        else:
-            async with broker.parsing.take(org):
-                request = await asyncio.to_thread(parse)
-        accepted = await broker.publish(credential, request)
-    finally:
-        broker.limiter.leave(org, size)
-    broker.traffic.time_publish(time.monotonic() - started_s)
-    return accepted
+class Publisher(Role):
+    ROLE: ClassVar[str] = "publish"
+
+    def prepare(self, to: list[str], idempotency_key: bytes | None = None) -> Publish:
+        """Starts one request. Give its body to the function that this returns.
+
+        There are two steps so that a request can be refused before its body is read.
+        """
+        if to:  # Naming recipients shares the events, as a policy would.
+            self._credential.require("grant")
+        return self._broker.ingest.prepare(self._credential, to, idempotency_key)

@@ -127,7 +127,7 @@ def test_a_publication_that_could_be_misread_is_refused(body):
 )
 def test_a_bad_setting_is_named(settings, words):
     with pytest.raises(InvalidSetting, match=words):
-        Selis(Settings(**settings), None)
+        Selis(Settings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -140,4 +140,4 @@ def test_a_bad_setting_is_named(settings, words):
     ],
 )
 def test_it_is_off_by_default_and_takes_three_ports_in_a_row(settings, ports):
-    assert Selis(Settings(**settings), None).ports == ports
+    assert Selis(Settings(**settings)).ports == ports

@@ -17,14 +17,13 @@ from pubsub_proxy.adapters.selis.rest import Rest
 from pubsub_proxy.adapters.selis.settings import SelisSettings
 from pubsub_proxy.adapters.selis.subscriptions import Subscriptions
 from pubsub_proxy.base.addresses import PORT_MAX, Address
-from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.net.acceptor import Acceptor
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.http import server
 from pubsub_proxy.net.http.origins import Origins
-from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.gateway import Service
 from pubsub_schemas.errors import InvalidSetting
-from pubsub_schemas.identity import Identity, check_name
+from pubsub_schemas.identity import Owner, check_name
 
 _RESTART = 1012, "the broker is stopping"
 _STOP_TIMEOUT_S = 2
@@ -41,9 +40,8 @@ class Listeners(NamedTuple):
 
 
 class Selis:
-    def __init__(self, settings: SelisSettings, authenticator: Authenticator) -> None:
+    def __init__(self, settings: SelisSettings) -> None:
         self._settings = settings
-        self._authenticator = authenticator
         self.ports = _ports(settings)
         self._publisher = _publisher(settings)
 
@@ -67,11 +65,11 @@ class Selis:
         self,
         stop: asyncio.Event,
         listeners: Listeners,
-        broker: Broker,
+        service: Service,
         connection_limits: ConnectionLimits,
     ) -> None:
-        settings, authenticator = self._settings, self._authenticator
-        tls, timeout_s = authenticator.trust.tls, settings.request_timeout_s
+        settings, broker, authenticator = self._settings, service.broker, service.authenticator
+        tls, timeout_s = service.tls, settings.request_timeout_s
         subscriptions = Subscriptions(broker)
         await subscriptions.end_leftovers()
         attended: dict[asyncio.Task[None], Channel] = {}
@@ -92,7 +90,7 @@ class Selis:
         ]
         port, wsport = listeners.lines.getsockname()[1], listeners.websocket.getsockname()[1]
         ports = {"port": port, "wsport": wsport}
-        rest = Rest(broker, authenticator, subscriptions, self._publisher, ports, origins)
+        rest = Rest(service, subscriptions, self._publisher, ports, origins)
         try:
             for acceptor in acceptors:
                 acceptor.start()
@@ -142,11 +140,10 @@ def _ports(settings: SelisSettings) -> list[int]:
     return ports
 
 
-def _publisher(settings: SelisSettings) -> Identity | None:
+def _publisher(settings: SelisSettings) -> Owner | None:
     if settings.selis_publisher is None:
         return None
     org, slash, name = settings.selis_publisher.partition("/")
     if not slash:
         raise InvalidSetting("selis_publisher", "this is not an identity", "write ORG/NAME")
-    org, name = (check_name(each, "selis_publisher", InvalidSetting) for each in (org, name))
-    return Identity(org, name, roles=frozenset({"publish"}))
+    return Owner(*(check_name(each, "selis_publisher", InvalidSetting) for each in (org, name)))

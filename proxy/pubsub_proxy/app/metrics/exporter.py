@@ -1,4 +1,4 @@
-"""Puts a scrape together: this process's metrics or, with a `Board`, those of every worker."""
+"""Answers a scrape with this process's metrics or, when there are workers, with all of theirs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from prometheus_client import Metric, generate_latest
 
+from pubsub_proxy.adapters.http.app import ReplyCounts
 from pubsub_proxy.app.metrics import families
 from pubsub_proxy.app.metrics.lag import measure_lag
 from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
@@ -25,27 +26,31 @@ logger = logging.getLogger(__name__)
 
 class Exporter:
     def __init__(
-        self, broker: Broker, connection_limits: ConnectionLimits, board: WorkerMetricsFile | None
+        self,
+        broker: Broker,
+        connection_limits: ConnectionLimits,
+        worker_file: WorkerMetricsFile | None,
     ) -> None:
         self._broker = broker
         self._connection_limits = connection_limits
-        self._board = board
+        self._worker_file = worker_file
+        self.replies = ReplyCounts()  # The main port counts into this.
 
     async def scrape(self) -> bytes:
         """In Prometheus's text format. It works while the log and the matchers do not."""
         found = await self._measure()
-        if self._board is not None:
+        if self._worker_file is not None:
             # Posted first, so that a later scrape through another worker never shows less.
-            self._board.post(_report(found))
-            found = _merge(self._board.reports())
+            self._worker_file.post(_report(found))
+            found = _merge(self._worker_file.reports())
         return generate_latest(_Collected([*found, *families.of_log(self._broker)]))
 
     async def run(self) -> None:
         """Keeps this worker's report fresh."""
         is_failing = False
-        while self._board is not None:
+        while self._worker_file is not None:
             try:
-                self._board.post(_report(await self._measure()))
+                self._worker_file.post(_report(await self._measure()))
                 is_failing = False
             except OSError as error:
                 if not is_failing:
@@ -56,7 +61,9 @@ class Exporter:
     async def _measure(self) -> list[Metric]:
         log_up = await self._reaches_log() and self._broker.log.damage is None
         lag = await measure_lag(self._broker)
-        return list(families.of_process(self._broker, self._connection_limits, lag, log_up))
+        return list(
+            families.of_process(self._broker, self._connection_limits, self.replies, lag, log_up)
+        )
 
     async def _reaches_log(self) -> bool:
         try:

@@ -10,12 +10,13 @@ from typing import Any
 from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
+from pubsub_proxy.adapters.http.app import ReplyCounts
 from pubsub_proxy.app.metrics.lag import Lag
 from pubsub_proxy.delivery.stream import Close
+from pubsub_proxy.ingest.counts import BUCKETS_S, IngestCounts
 from pubsub_proxy.log.store import Room
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.service.broker import Broker
-from pubsub_proxy.service.traffic import BUCKETS_S, Traffic
 from pubsub_schemas.times import SECOND_NS
 
 PREFIX = "pubsub_sgx_"
@@ -35,7 +36,11 @@ def of_log(broker: Broker) -> Iterator[Metric]:
 
 
 def of_process(
-    broker: Broker, connection_limits: ConnectionLimits, lag: Lag, log_up: bool
+    broker: Broker,
+    connection_limits: ConnectionLimits,
+    replies: ReplyCounts,
+    lag: Lag,
+    log_up: bool,
 ) -> Iterator[Metric]:
     yield gauge("log_up", "1 if the log answers, takes writes and shows no damage", log_up)
     yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
@@ -46,7 +51,7 @@ def of_process(
     yield _counter(
         "shed_connections", "Connections closed to make room", connection_limits.shed_count
     )
-    yield from _requests(broker.traffic)
+    yield from _requests(replies, broker.ingest.counts)
     yield from _streams(broker, lag)
     yield from _matchers(broker)
     yield from ProcessCollector(registry=None).collect()
@@ -68,16 +73,16 @@ def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: _Values) ->
     return family
 
 
-def _requests(traffic: Traffic) -> Iterator[Metric]:
-    yield _counter("http_requests", "Answered requests", traffic.answers, "route", "status", "code")
-    yield _counter("published_events", "Events stored through this process", traffic.events)
-    yield _counter("published_bytes", "Size of those events", traffic.event_bytes)
+def _requests(replies: ReplyCounts, ingest: IngestCounts) -> Iterator[Metric]:
+    yield _counter("http_requests", "Answered requests", replies, "route", "status", "code")
+    yield _counter("published_events", "Events stored through this process", ingest.events)
+    yield _counter("published_bytes", "Size of those events", ingest.event_bytes)
     bounds = [*map(str, BUCKETS_S), "+Inf"]
     yield HistogramMetricFamily(
         PREFIX + "publish_duration_seconds",
         "Time from having a whole publish to having it on disk",
-        buckets=list(zip(bounds, accumulate(traffic.publishes), strict=True)),
-        sum_value=traffic.publishing_s,
+        buckets=list(zip(bounds, accumulate(ingest.durations), strict=True)),
+        sum_value=ingest.durations_sum_s,
     )
 
 

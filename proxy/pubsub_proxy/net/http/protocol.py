@@ -152,7 +152,7 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
     def _refuse(self, error: BrokerError) -> None:
         if self.transport.is_closing():
             return
-        status, headers, body = problem(error)
+        status, headers, body, _ = problem(error)
         headers += [(b"content-length", b"%d" % len(body)), (b"connection", b"close")]
         head = [
             f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(),

@@ -1,4 +1,4 @@
-"""Whole answers: JSON, and errors as RFC 9457 problem details."""
+"""HTTP responses that are sent whole: JSON, and errors as RFC 9457 problem details."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ class Reply(NamedTuple):
     status: int
     headers: Headers
     body: bytes = b""
+    code: str = ""  # The error code of a refusal.
 
     async def send(self, send: Send, cors: Headers, kind: str = "http") -> None:
         headers = [*self.headers, *cors]
@@ -33,11 +34,11 @@ def ok(document: object) -> Reply:
 
 
 def problem(error: Exception) -> Reply:
-    """This ends the error's way: it loses its traceback."""
+    """The response for an error. It clears the error's traceback, so do not raise it again."""
     if not isinstance(error, BrokerError):
         log_bug(error)
-    # Its frames hold the parsed request and, through a future, the error itself. That cycle would
-    # last until the next collection, which may be many requests away.
+    # The traceback's frames hold the parsed request and, through a future, the error itself. That
+    # cycle would keep the request in memory until the next garbage collection.
     error.__traceback__ = None
     if not isinstance(error, BrokerError):
         error = BrokerError("the broker met a fault of its own", "tell its operator")
@@ -55,11 +56,7 @@ def problem(error: Exception) -> Reply:
         headers.append((b"www-authenticate", b"Bearer"))
     if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
         headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after_s)))
-    return Reply(error.status, headers, orjson.dumps(document))
-
-
-def code_of(refusal: Reply) -> str:
-    return str(orjson.loads(refusal.body)["code"])
+    return Reply(error.status, headers, orjson.dumps(document), error.code)
 
 
 def log_bug(error: Exception) -> None:

@@ -82,7 +82,7 @@ def _reject(status: int | HTTPStatus, text: str) -> http11.Response:
         error = Unavailable("the broker is stopping", "try again")
     else:
         error = Invalid("request", "this is not a valid websocket handshake", "check the client")
-    status, pairs, body = problem(error)
+    status, pairs, body, _ = problem(error)
     headers = Headers({name.decode(): value.decode() for name, value in pairs})
     headers.update({"Content-Length": str(len(body)), "Connection": "close"})
     return http11.Response(status, HTTPStatus(status).phrase, headers, body)

@@ -1,4 +1,4 @@
-"""The control routes, in Flask. They run in threads, and reach the broker through a `Call`."""
+"""The control routes, in Flask. Each runs in a thread, and starts with `call.begin`."""
 
 from __future__ import annotations
 
@@ -7,29 +7,26 @@ from werkzeug import exceptions
 
 from pubsub_proxy.adapters.http.control import (
     admin,
-    attestation,
     cluster,
     console,
-    consumers,
     documents,
     explain,
     log,
-    metrics,
     policies,
     status,
     subscriptions,
 )
+from pubsub_proxy.adapters.http.control.call import current_call
 from pubsub_proxy.net.http.replies import problem
 from pubsub_schemas.errors import MethodNotAllowed, NotFound
 
 
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
-    app.url_map.merge_slashes = False  # It would redirect, which drops the body.
-    for_tenants = subscriptions, consumers, policies, explain, admin
-    for module in (*for_tenants, cluster, log, status, attestation, metrics, documents, console):
+    app.url_map.merge_slashes = False  # Merging answers with a redirect, which loses the body.
+    for module in subscriptions, policies, explain, admin, cluster, log, status, documents, console:
         app.register_blueprint(module.routes)
-    # `App` serves these. They are listed so that a wrong method gets the right answer.
+    # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.
     app.add_url_rule("/v1/events", "events", methods=["POST"])
     app.add_url_rule("/healthz", "health")
     app.add_url_rule("/v1/stream", view_func=_head_of_stream)
@@ -38,7 +35,7 @@ def create_app() -> Flask:
 
 
 def _head_of_stream() -> Response:
-    """Flask gives every GET a HEAD."""
+    """Flask adds HEAD to every GET route, but a stream has no meaningful HEAD."""
     raise exceptions.MethodNotAllowed(["GET"])
 
 
@@ -50,5 +47,7 @@ def _refuse(error: Exception) -> Response:
         error = MethodNotAllowed("this route does not take this method", f"use one of {allowed}")
     elif isinstance(error, exceptions.HTTPException):
         error = NotFound("there is no such route", "check the path, which starts with /v1/")
-    code, headers, body = problem(error)
-    return Response(body, code, [(name.decode(), value.decode()) for name, value in headers] + more)
+    reply = problem(error)
+    current_call().error_code = reply.code
+    headers = [(name.decode(), value.decode()) for name, value in reply.headers]
+    return Response(reply.body, reply.status, headers + more)

@@ -1,47 +1,44 @@
-"""/v1/blocks and /v1/audit: what an org's admins see and do."""
+"""/v1/blocks and /v1/audit: an org's blocked identities, and its audit trail."""
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import orjson
 from flask import Blueprint, Response
 
 from pubsub_proxy.adapters.http.control.call import PAGING, answer, begin, no_content
-from pubsub_proxy.state import commands
+from pubsub_proxy.service.admin import Admin
 from pubsub_proxy.state.model import AuditEntry, Block
-from pubsub_schemas.identity import check_name
 from pubsub_schemas.times import format_time
 
-routes = Blueprint("admin", __name__, url_prefix="/v1")
+routes = Blueprint("blocks_and_audit", __name__, url_prefix="/v1")
 
 
 @routes.put("/blocks/<path:name>")
 def block(name: str) -> Response:
-    call = begin("admin")
-    made, is_new = call.write(partial(commands.block, call.owner, check_name(name, "name")))
+    call, admin = begin(Admin)
+    made, is_new = call.wait(admin.block(name))
     return answer(_show_block(made), 201 if is_new else 200)
 
 
 @routes.delete("/blocks/<path:name>")
 def unblock(name: str) -> Response:
-    call = begin("admin")
-    call.write(partial(commands.unblock, call.owner, name))
+    call, admin = begin(Admin)
+    call.wait(admin.unblock(name))
     return no_content()
 
 
 @routes.get("/blocks")
 def list_blocks() -> Response:
-    call = begin("admin", parameters=PAGING)
-    org = call.owner.org
-    return call.page(lambda s: (b for b in s.blocks(org).values() if not b.lifted), _show_block)
+    call, admin = begin(Admin, PAGING)
+    return call.page(admin.blocks, _show_block)
 
 
 @routes.get("/audit")
 def audit() -> Response:
-    call = begin("admin", parameters=PAGING)
-    return call.page(lambda state: state.audit(call.owner.org), _show_entry)
+    call, admin = begin(Admin, PAGING)
+    return call.page(admin.audit, _show_entry)
 
 
 def _show_block(shown: Block) -> dict[str, Any]:

@@ -1,55 +1,41 @@
-"""One control request, and the way from its thread to the event loop that owns the broker."""
+"""One control request as a Flask route sees it, and helpers for its response."""
 
 from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine
 from typing import Any, TypeVar
 
 import orjson
 from flask import Response, request
 
-from pubsub_proxy.identity.authenticator import Authenticator
-from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.net.http.request import Query, Scope, check_path
-from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.gateway import Caller, R
 from pubsub_proxy.state import table
-from pubsub_proxy.state.state import State
-from pubsub_proxy.state.writer import Command
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
+from pubsub_schemas.limits import Limits
 
 T = TypeVar("T")
 
-Scrape = Callable[[], Coroutine[Any, Any, bytes]]  # Gives the metrics, in Prometheus's format.
-
 PAGING = ("after", "limit")
 _PAGE_ITEMS_MAX = 1000
-_COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")  # Nine digits show that it is over the maximum.
+# Only the first nine digits are converted. That many already exceed the maximum.
+_COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")
 
 
 class Call:
+    """It is made on the event loop, and then used by one of Flask's threads."""
+
     query: Query  # `begin` sets it.
 
-    def __init__(
-        self,
-        broker: Broker,
-        authenticator: Authenticator,
-        scrape: Scrape,
-        credential: Credential,
-        body: bytes,
-        scope: Scope,
-    ) -> None:
-        self.broker = broker
-        self.settings = broker.settings
-        self.tickets = authenticator.tickets
-        self.trust = authenticator.trust
-        self.scrape = scrape
-        self.credential = credential
-        self.owner = credential.identity.owner
+    def __init__(self, caller: Caller, limits: Limits, scope: Scope, body: bytes) -> None:
+        self.caller = caller
+        self.limits = limits
         self.scope = scope
         self.body = body
+        self.error_code = ""  # Set if the request is refused. WSGI has no place to return it.
         self._loop = asyncio.get_running_loop()
 
     def document(self) -> Any:
@@ -63,39 +49,35 @@ class Call:
         return value == "true"
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs one of the service's coroutines on the event loop, and returns its result."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    def read(self, query: Callable[[State], T]) -> T:
-        return self.wait(self.broker.read(self.credential, query))
-
-    def write(self, command: Command[T]) -> T:
-        return self.wait(self.broker.write(self.credential, command))
-
     def page(
-        self, items: Callable[[State], Iterable[table.T]], show: Callable[[table.T], object]
+        self,
+        list_all: Callable[[], Coroutine[Any, Any, list[table.T]]],
+        show: Callable[[table.T], object],
     ) -> Response:
+        """The event loop only copies the list. Items are immutable, so this thread sorts them."""
         limit = _COUNT.fullmatch(self.query.one("limit") or str(_PAGE_ITEMS_MAX))
         if limit is None:
             raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
-        # Only the copy is made on the loop. The items themselves never change.
-        everything = self.read(lambda state: list(items(state)))
         count = min(int(limit[1]), _PAGE_ITEMS_MAX)
-        page = table.page_of(everything, self.query.one("after") or "", count)
+        page = table.page_of(self.wait(list_all()), self.query.one("after") or "", count)
         return answer({"items": [show(item) for item in page.items], "next": page.next})
 
 
-def begin(
-    role: str | None, *, or_anonymous: bool = False, parameters: Collection[str] = ()
-) -> Call:
-    """The current request, once its caller is known to have the role, if the route needs one."""
+def current_call() -> Call:
     call: Call = request.environ["asgi.scope"]["call"]
-    if role is not None:
-        call.credential.require(role, or_anonymous=or_anonymous)
-    elif not or_anonymous:
-        call.credential.require_identity()
+    return call
+
+
+def begin(role: type[R], parameters: Collection[str] = ()) -> tuple[Call, R]:
+    """The current request, and its caller in that role. Other query parameters are refused."""
+    call = current_call()
+    acting = call.caller.acting_as(role)
     check_path(call.scope)
     call.query = Query(call.scope, parameters)
-    return call
+    return call, acting
 
 
 def answer(

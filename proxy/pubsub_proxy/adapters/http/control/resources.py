@@ -1,88 +1,56 @@
-"""What the routes of every kind of editable item share: ETags, preconditions and answers."""
+"""What the routes for policies and subscriptions share: ETags, preconditions and responses."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import orjson
 from flask import Response
 
 from pubsub_proxy.adapters.http.conditions import body_precondition, header_preconditions
-from pubsub_proxy.adapters.http.control.call import Call, answer, no_content
-from pubsub_proxy.state.preconditions import Guard, guarded
-from pubsub_proxy.state.state import State
-from pubsub_proxy.state.table import T
-from pubsub_proxy.state.writer import Command
+from pubsub_proxy.adapters.http.control.call import Call, answer
+from pubsub_proxy.state.preconditions import Precondition
 from pubsub_schemas.documents import member
-from pubsub_schemas.errors import Invalid, NotFound
+from pubsub_schemas.errors import Invalid
 from pubsub_schemas.filter_warnings import DocumentWarning, warnings_field
+
+T = TypeVar("T")
 
 WITH_ETAG = ("with_etag",)  # The query parameters of every route that answers with items.
 
 
 class Resources(Generic[T]):
-    """The caller's items of one kind, such as policies, for the length of one request.
-
-    `find` raises NotFound for an id that the caller has no item of. `show` gives a JSON object.
-    """
+    """One request's handling of one kind of item. `show` renders an item as a JSON object."""
 
     def __init__(
-        self,
-        call: Call,
-        noun: str,
-        find: Callable[[State, str], T],
-        etag: Callable[[T], str],
-        show: Callable[[T], bytes],
+        self, call: Call, noun: str, etag: Callable[[T], str], show: Callable[[T], bytes]
     ) -> None:
-        self._call, self._noun = call, noun
-        self._find, self._etag, self._show = find, etag, show
-        self._preconditions = header_preconditions(call.scope["headers"])
+        self._noun, self._etag, self._show = noun, etag, show
+        self._from_headers = header_preconditions(call.scope["headers"])
         self._with_etag = call.flag("with_etag")
 
-    def get(self, item_id: str) -> Response:
-        item = self._call.read(lambda state: self._find(state, item_id))
+    def preconditions(self, body_etag: object = None, place: str = "") -> list[Precondition]:
+        """Those of the headers, and that of the `etag` which the body has at `place`, if any."""
+        if body_etag is None:
+            return self._from_headers
+        return [*self._from_headers, body_precondition(body_etag, member(place, "etag"))]
+
+    def answer_get(self, item: T) -> Response:
         etag = self._etag(item)
-        for precondition in self._preconditions:
+        for precondition in self._from_headers:
             if not precondition.must_match and not precondition.holds(etag):
                 return Response(status=304, headers={"ETag": etag, "Cache-Control": "no-store"})
             precondition.check(self._noun, etag)
-        return answer(self._document(item), etag=etag)
+        return answer(self.document(item), etag=etag)
 
-    def page(self, items: Callable[[State], Iterable[T]]) -> Response:
-        return self._call.page(items, self._document)
-
-    def delete(self, item_id: str, command: Command[None]) -> Response:
-        """A missing item is 404 whatever the preconditions, as RFC 9110, section 13.2.1 says."""
-        guard = Guard(self._noun, partial(self._current_etag, item_id), self._preconditions)
-        self._call.write(partial(guarded, [guard], command))
-        return no_content()
-
-    def put_guard(self, item_id: str | None, etag: object, place: str = "") -> Guard:
-        """For a write to that id, or to a new one. `etag` is the one in the body, or None."""
-        preconditions = self._preconditions
-        if etag is not None:
-            preconditions = [*preconditions, body_precondition(etag, member(place, "etag"))]
-        noun = f"{self._noun} for {place}" if place else self._noun
-        return Guard(noun, partial(self._etag_if_any, item_id), preconditions)
-
-    def put_answer(
+    def answer_put(
         self, item: T, is_new: bool, location: str, warnings: Iterable[DocumentWarning]
     ) -> Response:
-        document = self._document(item, warnings)
+        document = self.document(item, warnings)
         return answer(document, 201 if is_new else 200, location, self._etag(item))
 
-    def _current_etag(self, item_id: str, state: State) -> str:
-        return self._etag(self._find(state, item_id))
-
-    def _etag_if_any(self, item_id: str | None, state: State) -> str | None:
-        try:
-            return None if item_id is None else self._current_etag(item_id, state)
-        except NotFound:
-            return None
-
-    def _document(self, item: T, warnings: Iterable[DocumentWarning] = ()) -> orjson.Fragment:
+    def document(self, item: T, warnings: Iterable[DocumentWarning] = ()) -> orjson.Fragment:
         shown = self._show(item)
         etag = {"etag": self._etag(item)} if self._with_etag else {}
         # The two objects are joined as text, which saves parsing an item that may be megabytes.
@@ -92,6 +60,6 @@ class Resources(Generic[T]):
 
 
 def take_id(document: Any, item_id: str, error: type[Invalid] = Invalid) -> None:
-    """Removes the `id` that an answer has, so that what a read gave can be put back as it is."""
+    """Removes the document's `id`, so that the response to a GET can be PUT back unchanged."""
     if isinstance(document, dict) and document.pop("id", item_id) != item_id:
         raise error("id", "it is not the id in the path", "PUT to that id, or leave it out")

@@ -10,20 +10,23 @@ from weakref import WeakValueDictionary
 from a2wsgi import WSGIMiddleware
 
 from pubsub_proxy.adapters.http.control.call import Call
+from pubsub_proxy.base.fair_semaphore import FairSemaphore
 from pubsub_proxy.net.http.replies import Reply
 from pubsub_proxy.net.http.request import Message, Receive
 from pubsub_schemas.limits import KIB
 
 # A thread waits while its write is committed, so this many control requests can share a commit.
 _THREADS = 32
-_ORG_THREADS = 12  # Or one org's slow writes would hold up another's delete of a policy.
-_SMALL_BYTES = 64 * KIB  # All of those threads may parse this much at once.
+_ORG_THREADS = 12  # So that one org's slow writes cannot delay another's revocation.
+# A larger body also waits for the parsing semaphore, which bounds the memory that parsing takes.
+_SMALL_BYTES = 64 * KIB
 
 
 class Threads:
-    """Overflow: a request waits. Each has a connection, and those are bounded."""
+    """Overflow: a request waits for a thread. The limit on connections bounds how many wait."""
 
-    def __init__(self, flask: Any) -> None:
+    def __init__(self, flask: Any, parsing: FairSemaphore) -> None:
+        self._parsing = parsing
         self._asgi: Any = WSGIMiddleware(flask, workers=_THREADS)
         self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
 
@@ -33,12 +36,14 @@ class Threads:
         async def collect(message: Message) -> None:
             messages.append(message)
 
-        # uvicorn leaves out the body for HEAD, whose Content-Length must be that of a GET.
+        # HEAD runs as GET, whose Content-Length it must have. uvicorn then leaves out the body.
         method = "GET" if call.scope["method"] == "HEAD" else call.scope["method"]
-        org, is_large = call.owner.org, len(call.body) > _SMALL_BYTES
+        org, is_large = call.caller.identity.org, len(call.body) > _SMALL_BYTES
         share = self._shares.setdefault(org, asyncio.Semaphore(_ORG_THREADS))
-        async with share, call.broker.parsing.take(org) if is_large else nullcontext():
+        async with share, self._parsing.take(org) if is_large else nullcontext():
             await self._asgi({**call.scope, "method": method, "call": call}, receive, collect)
         start, *parts = messages
         kept = [header for header in start["headers"] if header[0] != b"content-length"]
-        return Reply(start["status"], kept, b"".join(part["body"] for part in parts))
+        return Reply(
+            start["status"], kept, b"".join(part["body"] for part in parts), call.error_code
+        )

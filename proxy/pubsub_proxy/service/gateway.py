@@ -1,0 +1,60 @@
+"""An adapter's way into the broker: it authenticates a caller, who then acts in a role.
+
+caller = await service.authenticate(authorization=header)
+policies = await caller.acting_as(Grantor).policies()
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import TypeVar
+
+from pubsub_proxy.identity.credential import NO_CREDENTIAL, Credential
+from pubsub_proxy.service.publishing import Publisher
+from pubsub_proxy.service.roles import Backend, Role
+from pubsub_schemas.identity import Identity, Owner
+
+R = TypeVar("R", bound=Role)
+
+
+class Caller:
+    def __init__(self, backend: Backend, credential: Credential) -> None:
+        self._backend = backend
+        self.credential = credential
+        self.identity = credential.identity
+
+    def acting_as(self, role: type[R]) -> R:
+        """Raises Unauthenticated or Forbidden unless the caller has that role."""
+        return role(self._backend, self.credential)
+
+
+class Service:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.broker = backend.broker
+        self.authenticator = backend.authenticator
+        self.settings = backend.broker.settings
+        self.parsing = backend.broker.parsing
+        self.tls = backend.authenticator.trust.tls
+        self.anonymous = Caller(backend, NO_CREDENTIAL)  # For routes that ask for no credential.
+
+    async def authenticate(
+        self,
+        *,
+        ticket: str | None = None,
+        authorization: bytes | None = None,
+        certificate: bytes | None = None,
+    ) -> Caller:
+        """Raises Unauthenticated for a bad credential, or for an identity that is blocked."""
+        credential = await self._backend.authenticator.authenticate(
+            time.time(), ticket, authorization, certificate
+        )
+        self._backend.broker.state.check_admitted(credential)
+        return Caller(self._backend, credential)
+
+    def trusted_publisher(self, owner: Owner) -> Publisher:
+        """For a port on which the operator lets anyone publish as `owner`, with no credential."""
+        identity = Identity(*owner, roles=frozenset({Publisher.ROLE}))
+        # A lifted block still refuses credentials issued before it, so this one is dated now.
+        return Publisher(self._backend, Credential(identity, time.time(), math.inf))

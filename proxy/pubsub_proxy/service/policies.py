@@ -1,0 +1,65 @@
+"""What the role `grant` allows: reading and changing the org's policies."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from pubsub_policy.policies import read_policy
+from pubsub_policy.policy_warnings import policy_warnings
+from pubsub_proxy.identity.mapping import may_state_any_group
+from pubsub_proxy.service.roles import Role
+from pubsub_proxy.state import commands
+from pubsub_proxy.state.model import LISTED_PREFIX, StoredPolicy
+from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, policy_etag
+from pubsub_proxy.state.state import State
+from pubsub_schemas.errors import Forbidden
+from pubsub_schemas.filter_warnings import DocumentWarning
+from pubsub_schemas.times import parse_time
+
+
+class Grantor(Role):
+    ROLE = "grant"
+
+    async def policies(self) -> list[StoredPolicy]:
+        return await self._read(lambda state: state.policies(self._owner.org).snapshot())
+
+    async def get(self, policy_id: str) -> StoredPolicy:
+        return await self._read(lambda state: state.policy(self._owner.org, policy_id))
+
+    def put(
+        self, policy_id: str, document: Any, preconditions: Sequence[Precondition] = ()
+    ) -> tuple[StoredPolicy, bool, Iterable[DocumentWarning]]:
+        """Blocks. Returns the stored policy, whether it is new, and warnings about it."""
+        org, settings = self._owner.org, self._broker.settings
+
+        def etag_if_any(state: State) -> str | None:
+            found = state.policy_tables.find(org, policy_id)
+            return None if found is None else policy_etag(found)
+
+        normal, policy = read_policy(document, org, settings)
+        guard = Guard("policy", etag_if_any, preconditions)
+        command = partial(commands.put_policy, self._owner, check_editable(policy_id), normal)
+        stored, is_new = self._wait(self._write(partial(guarded, [guard], command)))
+        if "since" not in normal:  # The command has filled it in.
+            policy = policy._replace(since_ns=parse_time(json.loads(stored.document)["since"]))
+        warnings = policy_warnings(document, policy, partial(may_state_any_group, settings))
+        return stored, is_new, warnings
+
+    async def delete(self, policy_id: str, preconditions: Sequence[Precondition] = ()) -> None:
+        """A missing policy is NotFound whatever the preconditions (RFC 9110, 13.2.1)."""
+
+        def etag(state: State) -> str:
+            return policy_etag(state.policy(self._owner.org, policy_id))
+
+        command = partial(commands.delete_policy, self._owner, check_editable(policy_id))
+        await self._write(partial(guarded, [Guard("policy", etag, preconditions)], command))
+
+
+def check_editable(policy_id: str) -> str:
+    if policy_id.startswith(LISTED_PREFIX):
+        fix = "ask its operator to change it"
+        raise Forbidden("this policy is from the broker's settings", fix)
+    return policy_id

@@ -1,0 +1,60 @@
+"""The one place where a caller's role is checked.
+
+Each operation that an adapter can call is a method of a subclass of `Role`, whose constructor
+refuses a credential without that role. An adapter is never given the `Backend`, so it has no other
+way to read, write or stream.
+
+A role's coroutines run on the event loop, which owns the broker's state. A method whose docstring
+says that it blocks is for a worker thread: it does its parsing there, and waits for the loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from pubsub_proxy.identity.authenticator import Authenticator
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.state.state import State
+from pubsub_proxy.state.writer import Command
+from pubsub_schemas.identity import Owner
+
+T = TypeVar("T")
+
+
+class Backend(NamedTuple):
+    broker: Broker
+    authenticator: Authenticator
+    scrape: Callable[[], Awaitable[bytes]]  # Returns the metrics, in Prometheus's text format.
+    loop: asyncio.AbstractEventLoop
+
+
+class Role:
+    # It has no default, so a subclass that forgets it cannot be constructed. None: no role needed.
+    ROLE: ClassVar[str | None]
+    ALLOWS_ANONYMOUS: ClassVar[bool] = False
+
+    def __init__(self, backend: Backend, credential: Credential) -> None:
+        if self.ROLE is not None:
+            credential.require(self.ROLE, or_anonymous=self.ALLOWS_ANONYMOUS)
+        elif not self.ALLOWS_ANONYMOUS:
+            credential.require_identity()
+        self._backend = backend
+        self._broker = backend.broker
+        self._credential = credential
+
+    @property
+    def _owner(self) -> Owner:
+        return self._credential.identity.owner
+
+    async def _read(self, query: Callable[[State], T]) -> T:
+        return await self._broker.read(self._credential, query)
+
+    async def _write(self, command: Command[T]) -> T:
+        return await self._broker.write(self._credential, command)
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine on the event loop, from a worker thread."""
+        return asyncio.run_coroutine_threadsafe(work, self._backend.loop).result()

@@ -1,0 +1,98 @@
+"""What the role `subscribe` allows, apart from streams: subscriptions, consumers and tickets."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from pubsub_proxy.matching.placement import partition_of
+from pubsub_proxy.service.roles import Role
+from pubsub_proxy.state import commands
+from pubsub_proxy.state.model import Consumer, Subscription
+from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, subscription_etag
+from pubsub_proxy.state.state import State
+from pubsub_schemas.requests import SubscriptionRequest
+
+Preconditions = Sequence[Precondition]
+
+
+class SubscriptionHolder(Role):
+    """What an anonymous caller may do too.
+
+    Anonymous callers all share one owner, and only its random id keeps a subscription private. So
+    nothing here lists subscriptions, or lets the caller choose an id.
+    """
+
+    ROLE = "subscribe"
+    ALLOWS_ANONYMOUS = True
+
+    async def create(
+        self, request: SubscriptionRequest, preconditions: Preconditions = ()
+    ) -> Subscription:
+        subscription, _ = await self._put(request._replace(id=None), preconditions)
+        return subscription
+
+    async def get(self, subscription_id: str) -> Subscription:
+        return await self._read(lambda state: state.subscription(self._owner, subscription_id))
+
+    async def delete(self, subscription_id: str, preconditions: Preconditions = ()) -> None:
+        """A missing subscription is NotFound whatever the preconditions (RFC 9110, 13.2.1)."""
+
+        def etag(state: State) -> str:
+            return subscription_etag(state.subscription(self._owner, subscription_id))
+
+        command = partial(commands.delete_subscription, self._owner, subscription_id)
+        await self._write(partial(guarded, [Guard("subscription", etag, preconditions)], command))
+
+    def placement(self, subscription_id: str) -> tuple[int, str | None]:
+        """The subscription's partition, and the name of a matcher that serves it."""
+        partition = partition_of(self._owner, subscription_id, self._broker.settings.partitions)
+        return partition, self._broker.pool.holder_of(partition)
+
+    async def _put(
+        self, request: SubscriptionRequest, preconditions: Preconditions
+    ) -> tuple[Subscription, bool]:
+        guard = Guard("subscription", partial(self._etag_if_any, request.id), preconditions)
+        [result] = await self._broker.put_subscriptions(self._credential, [request], [guard])
+        return result
+
+    def _etag_if_any(self, subscription_id: str | None, state: State) -> str | None:
+        found = state.subscription_tables.find(self._owner, subscription_id or "")
+        return None if found is None else subscription_etag(found)
+
+
+class Subscriber(SubscriptionHolder):
+    ALLOWS_ANONYMOUS = False
+
+    async def put(
+        self, request: SubscriptionRequest, preconditions: Preconditions = ()
+    ) -> tuple[Subscription, bool]:
+        """Returns the subscription, and whether it is new."""
+        return await self._put(request, preconditions)
+
+    async def put_batch(
+        self, requests: list[SubscriptionRequest], preconditions: Sequence[Preconditions]
+    ) -> list[tuple[Subscription, bool]]:
+        """Stores all or none. `preconditions` has an entry for each request."""
+        guards = [
+            Guard(f"subscription for subscriptions[{i}]", partial(self._etag_if_any, r.id), each)
+            for i, (r, each) in enumerate(zip(requests, preconditions, strict=True))
+            if each
+        ]
+        return await self._broker.put_subscriptions(self._credential, requests, guards)
+
+    async def subscriptions(self) -> list[Subscription]:
+        return await self._read(lambda state: state.subscriptions(self._owner).snapshot())
+
+    async def consumers(self) -> list[Consumer]:
+        return await self._read(lambda state: state.consumers(self._owner).snapshot())
+
+    async def cursor_of(self, consumer: Consumer) -> str:
+        return await self._broker.log.cursor_at(consumer.position)
+
+    async def delete_consumer(self, consumer_id: str) -> None:
+        await self._write(partial(commands.delete_consumer, self._owner, consumer_id))
+
+    def issue_ticket(self) -> str:
+        return self._backend.authenticator.tickets.issue(self._credential, time.time())

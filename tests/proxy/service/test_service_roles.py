@@ -1,0 +1,88 @@
+"""No operation of the service can be reached without its role, whichever adapter calls it."""
+
+import importlib
+import math
+import pkgutil
+from unittest.mock import Mock
+
+import pytest
+
+from pubsub_proxy import service
+from pubsub_proxy.identity.credential import NO_CREDENTIAL, Credential
+from pubsub_proxy.service.gateway import Caller
+from pubsub_proxy.service.publishing import Publisher
+from pubsub_proxy.service.roles import Role
+from pubsub_schemas.errors import Forbidden, Unauthenticated
+from pubsub_schemas.identity import ROLES, Identity
+
+# By the module that defines an operation: the roles of which the caller needs one.
+NEEDS = {
+    "admin": {"admin"},
+    "cluster": {"operator"},
+    "explain": ROLES,
+    "operations": {"operator"},
+    "policies": {"grant"},
+    "publishing": {"publish"},
+    "streams": {"subscribe"},
+    "subscriptions": {"subscribe"},
+}
+NEEDS_NO_ROLE = {"Anyone.check_ready", "Anyone.attestation", "Authenticated.identity"}
+OPEN_TO_ANONYMOUS = {
+    "Anyone.check_ready",
+    "Anyone.attestation",
+    *(f"SubscriptionHolder.{name}" for name in ("create", "get", "delete", "placement")),
+}
+
+
+def subclasses(base):
+    for each in base.__subclasses__():
+        yield each
+        yield from subclasses(each)
+
+
+for module in pkgutil.iter_modules(service.__path__):
+    importlib.import_module(f"{service.__name__}.{module.name}")
+OPERATIONS = {
+    f"{role.__name__}.{name}": (role, name)
+    for role in subclasses(Role)
+    for name in dir(role)
+    if not name.startswith("_") and callable(getattr(role, name))
+}
+
+
+def holding(roles):
+    return Credential(Identity("acme", "ada", roles=frozenset(roles)), 0, math.inf)
+
+
+def call(operation, credential):
+    role, name = OPERATIONS[operation]
+    getattr(Caller(Mock(), credential).acting_as(role), name)()
+
+
+@pytest.mark.parametrize("operation", sorted(OPERATIONS.keys() - NEEDS_NO_ROLE))
+def test_an_operation_takes_its_role_and_no_other(operation):
+    role, _ = OPERATIONS[operation]
+    needed = NEEDS[role.__module__.rpartition(".")[2]]
+    with pytest.raises(Forbidden) as refusal:
+        call(operation, holding(ROLES - needed))
+    assert refusal.value.code == "missing_role"
+    for each in needed:
+        assert isinstance(Caller(Mock(), holding([each])).acting_as(role), role)
+
+
+@pytest.mark.parametrize("operation", sorted(OPERATIONS.keys() - OPEN_TO_ANONYMOUS))
+def test_an_anonymous_caller_is_refused(operation):
+    with pytest.raises(Unauthenticated):
+        call(operation, NO_CREDENTIAL)
+
+
+def test_naming_recipients_takes_the_role_grant():
+    publisher = Caller(Mock(), holding(ROLES - {"grant"})).acting_as(Publisher)
+    publisher.prepare([])
+    with pytest.raises(Forbidden, match="role grant"):
+        publisher.prepare(["partners"])
+
+
+def test_a_role_that_names_no_requirement_cannot_be_used():
+    with pytest.raises(AttributeError, match="ROLE"):
+        Caller(Mock(), holding(ROLES)).acting_as(Role)
