@@ -6,14 +6,12 @@ import difflib
 import functools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import Field, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from pubsub_cli.service_links import is_service_link
-from pubsub_cli.setting_values import DEMANDS, TABLES, TEXTS, check, from_text, is_number
+from pubsub_cli.setting_values import NEVER_EMPTY, Setting, settings_of
 from pubsub_cli.toml_files import read_toml
 from pubsub_proxy.adapters.selis.settings import SelisSettings
 from pubsub_proxy.app.settings import Settings as BrokerSettings
@@ -30,8 +28,9 @@ if TYPE_CHECKING:
 
 PREFIX = "PUBSUB_SGX_"
 
-# What the host of an enclave may choose: addresses, all of them of parties that are checked or
-# untrusted anyway. No path is among them, since it could name a key.
+# The settings that the untrusted host of an enclave may give by flag or variable. They only say
+# how to reach matchers, which are authenticated, and NATS, which is not trusted. No path is among
+# them, since a path could name a key of the host's choosing.
 HOST_SETTINGS = frozenset(
     {"host", "port", "matcher_addresses", "log", "log_user", "log_password", "log_token"}
 )
@@ -40,6 +39,8 @@ _CREDENTIALS = ("cert", "token", "token_file")
 
 @dataclass(frozen=True, repr=False)
 class Settings(BrokerSettings):
+    """The broker's settings, and those with which client commands reach a broker."""
+
     url: str | None = setting(None, "The broker that client commands call")
     ca: Path | None = setting(None, "PEM file of the CA that client commands trust")
     cert: Path | None = setting(None, "PEM file with a client certificate and its key")
@@ -57,12 +58,13 @@ class Settings(BrokerSettings):
 
     @property
     def folder(self) -> Folder:
-        from pubsub_proxy.keys.folder import Folder  # Client commands do without its cryptography.
+        # Imported here, since it loads `cryptography`, which would slow every client command.
+        from pubsub_proxy.keys.folder import Folder
 
         return Folder(self.dir, self.data_dir)
 
 
-FIELDS = {field.name: field for field in fields(Settings)}
+FIELDS = settings_of(Settings)
 _SPECIALISED = {
     name for each in (EnclaveSettings, LogSettings, SelisSettings) for name in each.__annotations__
 }
@@ -85,7 +87,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
             command(settings=load_settings(flags, os.environ), **arguments)
 
         for name in reversed(flagged):
-            run = _option(FIELDS[name])(run)
+            run = FIELDS[name].option()(run)
         return run
 
     return decorate
@@ -96,30 +98,33 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
     for variable, text in environment.items():
         if variable.startswith(PREFIX) and not is_service_link(variable, text):
             field = _field(variable.removeprefix(PREFIX).lower(), variable)
-            if text or field.name in DEMANDS:
-                variables[field.name] = from_text(field, text, variable)
+            if text or field.name in NEVER_EMPTY:
+                variables[field.name] = field.from_text(text, variable)
     flagged = {}
     for name, value in flags.items():
         text = ",".join(value) if isinstance(value, tuple) else str(value)
-        flagged[name] = from_text(FIELDS[name], text, _flag(name))
+        flagged[name] = FIELDS[name].from_text(text, FIELDS[name].flag)
     folder = flagged.get("dir", variables.get("dir", Settings.dir))
     runtime = {**variables, **flagged}.get("runtime", NATIVE)
     if runtime not in RUNTIMES:
         raise InvalidSetting("runtime", "there is no such runtime", f"give {', '.join(RUNTIMES)}")
     trusted, lock = folder, VaultLock(folder)
     if runtime == GRAMINE:
-        from pubsub_proxy.keys.trusted_files import private_copy  # It needs that cryptography too.
+        from pubsub_proxy.keys.trusted_files import private_copy  # Loads `cryptography`.
 
-        lock.acquire()  # First, since to list the vault can damage a log that is in use.
+        # The vault is the encrypted folder. Under Gramine, even listing it can damage a log that
+        # another process has open, so the lock comes before any read.
+        lock.acquire()
         trusted = private_copy(Settings(dir=folder).folder)
     if runtime != NATIVE and not (trusted / "config.toml").exists():
         problem, fix = "the trusted settings are missing", "provision them with the keys"
         raise InvalidSetting(str(folder / "config.toml"), problem, fix)
     from_file = _from_file(trusted / "config.toml")
-    if "log" in from_file:  # With the log on NATS nothing in the vault is written, so it is shared.
+    if "log" in from_file:  # With the log on NATS the vault is only read, so proxies may share it.
         lock.release()
     if runtime != NATIVE:
-        # The enclave's measured command names these two. All else is taken to be the host's.
+        # --dir and --runtime are part of the enclave's measured command line. Any other flag or
+        # variable may come from the host.
         _check_from_host([*variables, *(flagged.keys() - {"dir", "runtime"})], from_file)
     values: dict[str, Any] = {}
     for source in (from_file, variables, flagged):
@@ -135,30 +140,14 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
 
 def _check_from_host(names: list[str], trusted: Mapping[str, Any]) -> None:
     for name in names:
-        # A host that could swap SQLite for a log of its own could undo a protected volume.
+        # The host may name a NATS server only if config.toml uses NATS. Otherwise it could replace
+        # SQLite on a rollback-protected volume with a log that it can roll back.
         if name not in HOST_SETTINGS or (name.startswith("log") and "log" not in trusted):
             problem = "in an enclave, a flag or variable cannot set this"
             raise InvalidSetting(name, problem, "put it in the provisioned config.toml")
 
 
-def _option(field: Field[Any]) -> Callable[[Any], Any]:
-    flag, meaning = _flag(field.name), field.metadata["meaning"].replace("`", "") + "."
-    if field.type == "bool":
-        return click.option(f"{flag}/--no-{flag[2:]}", field.name, default=None, help=meaning)
-    if field.default not in (None, ()):
-        meaning += f"  [default: {field.default}]"
-    metavar = "N" if is_number(field) else "JSON" if field.type == TABLES else "TEXT"
-    if "Path" in str(field.type):  # The type has shells complete it.
-        return click.option(flag, field.name, type=click.Path(readable=False), help=meaning)
-    repeats = field.type == TEXTS
-    return click.option(flag, field.name, metavar=metavar, multiple=repeats, help=meaning)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _field(name: str, place: str) -> Field[Any]:
+def _field(name: str, place: str) -> Setting:
     if name in FIELDS:
         return FIELDS[name]
     close = difflib.get_close_matches(name.lower(), FIELDS, n=1)
@@ -176,7 +165,7 @@ def _from_file(path: Path) -> dict[str, Any]:
         place = f"{path}: {quotable(name)}"
         if name in ("dir", "runtime"):
             raise InvalidSetting(place, "this decides how the file is read", f"use --{name}")
-        checked = check(_field(name, place), value, place)
+        checked = _field(name, place).check(value, place)
         # A path in the file means the same from whichever folder a command is run.
         values[name] = path.parent / checked if isinstance(checked, Path) else checked
     return values

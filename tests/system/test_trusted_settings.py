@@ -3,6 +3,7 @@
 import ssl
 import subprocess
 import sys
+from typing import Any
 
 import pytest
 
@@ -12,7 +13,7 @@ from pubsub_schemas.errors import InvalidSetting
 from support.broker import Broker, lone_matcher, problem, run_command
 
 HOSTS_OWN = {"host", "port", "matcher_addresses"}
-VALUES = {"bool": "true", "tuple[dict[str, Any], ...]": "[{}]"}
+VALUES = {bool: "true", tuple[dict[str, Any], ...]: "[{}]"}
 
 
 @pytest.fixture
