@@ -1,1 +1,4 @@
-"""The subscription index, and the server for the proxy's link. Internal."""
+"""The matcher: a process that tells a proxy which subscriptions get which events. Internal.
+
+`server` accepts proxies, `session` reads their messages, and `engine` matches each batch.
+"""

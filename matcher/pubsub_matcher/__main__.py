@@ -32,7 +32,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     logs.start(arguments.json_logs, text_prefix="matcher: ")
-    # A matcher holds nothing that its proxies do not, so it can stop at any moment.
+    # A matcher holds no state that its proxies cannot send again, so it can exit at any moment.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: os._exit(0))
 
@@ -63,7 +63,7 @@ def main() -> None:
 
 
 def _exit_with_supervisor() -> None:
-    """The pipe closes however the supervisor ends, SIGKILL included."""
+    """Exits when standard input closes, as it does however the supervisor ends, even by SIGKILL."""
     while os.read(sys.stdin.fileno(), 4096):
         pass
     os._exit(0)

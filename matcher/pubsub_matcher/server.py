@@ -37,7 +37,7 @@ def tls_context(ca_file: str, cert_file: str) -> ssl.SSLContext:
 
 
 def quote_for(cert_file: str, runtime: str) -> bytes:
-    """Empty, unless this is a Gramine enclave."""
+    """Returns an SGX quote over this matcher's certificate. Empty outside a Gramine enclave."""
     if not (runtime == enclaves.GRAMINE and enclaves.in_enclave(runtime)):
         return b""
     pem = Path(cert_file).read_text().partition(_PEM_BEGIN)[2].partition("-")[0]
@@ -45,12 +45,12 @@ def quote_for(cert_file: str, runtime: str) -> bytes:
 
 
 def serve(listener: socket.socket, context: ssl.SSLContext, quote: bytes) -> NoReturn:
-    places = threading.Semaphore(CONNECTIONS_MAX)
+    slots = threading.Semaphore(CONNECTIONS_MAX)
 
-    def attend(connection: socket.socket) -> None:
+    def run_connection(connection: socket.socket) -> None:
         try:
             with connection:
-                _converse(connection, context, quote)
+                _serve_proxy(connection, context, quote)
         except (EOFError, ConnectionError):
             pass
         except (OSError, link.LinkError) as error:
@@ -58,21 +58,21 @@ def serve(listener: socket.socket, context: ssl.SSLContext, quote: bytes) -> NoR
         except Exception as error:
             logger.error("dropped a connection: %s", describe_bug(error))
         finally:
-            places.release()
+            slots.release()
 
     while True:
-        places.acquire()
+        slots.acquire()
         try:
             connection, _ = listener.accept()
         except OSError as error:
             logger.warning("cannot accept a connection: %s", error)
-            places.release()
+            slots.release()
             time.sleep(_ACCEPT_RETRY_S)
         else:
-            threading.Thread(target=attend, args=[connection], daemon=True).start()
+            threading.Thread(target=run_connection, args=[connection], daemon=True).start()
 
 
-def _converse(connection: socket.socket, context: ssl.SSLContext, quote: bytes) -> None:
+def _serve_proxy(connection: socket.socket, context: ssl.SSLContext, quote: bytes) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     connection.settimeout(_HANDSHAKE_TIMEOUT_S)
@@ -94,7 +94,7 @@ def _converse(connection: socket.socket, context: ssl.SSLContext, quote: bytes) 
 def _link_errors() -> Iterator[None]:
     try:
         yield
-    except RuntimeError:  # PyPy's ssl raises this while it words the error of a system call.
+    except RuntimeError:  # PyPy's ssl module raises this while formatting a system call's error.
         raise ConnectionError from None
 
 

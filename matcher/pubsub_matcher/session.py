@@ -1,4 +1,4 @@
-"""One proxy's conversation with the matcher, as frames in and frames out."""
+"""Handles one proxy's messages, without I/O. `pubsub_schemas.link` describes the protocol."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Session:
     def __init__(self, clock_s: Callable[[], float] = time.monotonic) -> None:
         self._clock_s = clock_s
         self._engine = Engine(clock_s)
-        self._busy_s = 0.0  # that no answer has told of yet
+        self._busy_s = 0.0  # Time spent working that no answer has reported yet.
         self._live_ended_early = False
 
     def hello(self, quote: bytes = b"") -> bytes:
@@ -36,7 +36,7 @@ class Session:
         return link.encode(header, quote)
 
     def handle(self, header: dict[str, Any], body: bytes) -> bytes | None:
-        """Gives the answer, if the message has one. The proxy has checked all that it sends."""
+        """Returns the answer, if the message has one. The proxy has validated the content."""
         started_s, frame = self._clock_s(), None
         if header["type"] == "match":
             answer = self._match(header, body)
@@ -52,6 +52,8 @@ class Session:
         only = None if header.get("readers") is None else set(header["readers"])
         is_live = only is None and bool(header["runs"])
         if is_live and self._live_ended_early and header.get("follows"):
+            # The proxy sent this batch before it learned that the previous one ended early. It will
+            # send both again, so matching this one would be wasted.
             return link.Answer(0, [], [])
         runs = [link.Run(*run) for run in header["runs"]]
         events = chain.from_iterable(link.rows(body))

@@ -1,9 +1,10 @@
-"""Says whose work took the matcher's time, and when an answer must end.
+"""Charges the matcher's time to the org that caused it, and says when an answer must end early.
 
-Work is declared in steps before it is done. An org's first few steps on each event are free, so
-ordinary matching never reads the clock. Past those, the clock is read when the org's work starts,
-every so many steps, and when it stops. No sample spans anything but that one org's work, so its
-charge says nothing about the work done for others, or on events that it may not see.
+Code declares its work in steps, with `spend`, before doing it. An org's first few steps on each
+event are free, so ordinary matching never reads the clock. Past those, the clock is read when the
+org's work starts, every so many steps, and when it stops. No sample spans anything but that one
+org's work, so its charge reveals nothing about work done for others, or on events that it may not
+see.
 """
 
 from __future__ import annotations
@@ -13,8 +14,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-# An answer ends early once it has taken this long. So a batch always makes progress, however
-# costly its filters, and the proxy never takes a busy matcher for a dead one.
+# An answer ends early once it has taken this long. So the proxy hears from a matcher often, however
+# costly the filters, and never takes a busy matcher for a dead one.
 ANSWER_SECONDS_MAX = 0.25
 
 _FREE_STEPS = 64
@@ -26,21 +27,25 @@ T = TypeVar("T")
 
 
 class Budget(NamedTuple):
-    """For each org."""
+    """How much time each org may take."""
 
-    share_s: float = math.inf  # of one batch
-    limit_s: float = math.inf  # on one event
+    share_s: float = math.inf  # In one batch. Past this, the answer ends after the current event.
+    limit_s: float = math.inf  # On one event. Past this, the work is stopped with Overrun.
 
 
 class Overrun(Exception):
-    """Stops work that has passed its limit."""
+    """Raised from `Stopwatch.spend` when an org has passed its time limit."""
 
     def __init__(self, org: str) -> None:
         self.org = org
 
 
 class _Samples:
-    """The longest does not count: it may have been the collector's, or a stopped process's."""
+    """A sum of time samples that leaves out the longest.
+
+    That one may include a garbage collection, or a pause of the process, for which no org is to
+    blame.
+    """
 
     def __init__(self) -> None:
         self.counted_s = 0.0
@@ -58,14 +63,18 @@ class Account:
         self.org = org
         self.limit_s = limit_s
         self.in_batch = _Samples()
-        self.ahead_s = 0.0  # The part of it that was spent ahead, on other events than one at hand.
-        self.event = -1  # The next two are about this one.
+        # The part of `in_batch` that was spent on later events than the current.
+        self.ahead_s = 0.0
+        self.event = -1  # The event that `free_steps` and `on_event` are about.
         self.free_steps = 0
         self.on_event: _Samples | None = None
 
 
 class Stopwatch:
-    """A `pubsub_schemas.evaluator.Meter`. `start` readies it for a batch."""
+    """A `pubsub_schemas.evaluator.Meter` that charges one account at a time.
+
+    Call `start` before each batch.
+    """
 
     def __init__(self, clock_s: Callable[[], float]) -> None:
         self._clock_s = clock_s
@@ -78,11 +87,11 @@ class Stopwatch:
         self._publishers: dict[str, Account] = {}
         self._last_publisher: Account | None = None
         self._account: Account | None = None
-        self._steps_left = sys.maxsize  # until the clock is read
+        self._steps_left = sys.maxsize  # Until the clock is next read.
         self._timing = False
         self._read_s = 0.0
-        self.event = 0  # the number of the one at hand
-        self.is_up = False  # Whether the answer must end after it.
+        self.event = 0  # The number of the current event, which the caller keeps up to date.
+        self.must_end = False  # Whether the answer must end after the current event.
 
     def subscriber(self, org: str) -> Account:
         account = self._subscribers.get(org)
@@ -91,9 +100,11 @@ class Stopwatch:
         return account
 
     def switch_to_publisher(self, org: str) -> Account | None:
-        """It has no limit: to give up on a policy would be to lose the event in silence.
+        """Charges what follows to the org as a publisher. Returns the previous account.
 
-        A few steps are free every time, since the number of its readers is not its doing.
+        This account has no time limit, because abandoning a policy would lose the event silently.
+        Each switch brings a few free steps, because a publisher does not control how many readers
+        it has.
         """
         account = self._last_publisher
         if account is None or account.org != org:
@@ -104,7 +115,7 @@ class Stopwatch:
         return self.switch(account)
 
     def switch(self, account: Account | None) -> Account | None:
-        """Charges what follows to the account, or to nobody. Gives the one before."""
+        """Charges what follows to the account, or to nobody. Returns the previous account."""
         previous = self._account
         if account is previous:
             return previous
@@ -129,7 +140,10 @@ class Stopwatch:
             self._sample()
 
     def attempt(self, work: Callable[[], T], events: int) -> T | None:
-        """For work on many events at once. None if it took too long, and must be done singly."""
+        """Runs work that covers many events at once, under a short time limit.
+
+        Returns None if it took too long. The caller must then take the events one at a time.
+        """
         account = self._account
         assert account is not None
         trial = Account(account.org, _ATTEMPT_S)
@@ -145,13 +159,18 @@ class Stopwatch:
             account.ahead_s += (account.in_batch.counted_s - before_s) * (1 - 1 / max(events, 1))
 
     def check_deadline(self) -> None:
-        self.is_up |= self._clock_s() > self._deadline_s
+        self.must_end |= self._clock_s() > self._deadline_s
 
     def costly(self) -> tuple[str, ...]:
+        """Returns the orgs that, as subscribers, took more than their share of the batch."""
         return tuple(sorted(account.org for account in self._over_share(self._subscribers)))
 
     def policy_s(self) -> dict[str, float]:
-        """Without work done ahead, which would make the few events answered look costly."""
+        """Returns the time that policies took, for each publisher that passed its share.
+
+        Work done ahead for later events is left out. If the answer ends early, it would make the
+        few events that were answered look costly.
+        """
         over = self._over_share(self._publishers)
         return {account.org: account.in_batch.counted_s - account.ahead_s for account in over}
 
@@ -177,4 +196,4 @@ class Stopwatch:
         account.on_event.add(self._read_s - before_s)
         account.in_batch.add(self._read_s - before_s)
         if account.in_batch.counted_s > self._budget.share_s or self._read_s > self._deadline_s:
-            self.is_up = True
+            self.must_end = True

@@ -1,4 +1,4 @@
-"""The subscriptions that have a stream open, and the readers that they belong to."""
+"""The subscriptions that have a stream open, their readers, and which index each is kept in."""
 
 from __future__ import annotations
 
@@ -12,196 +12,228 @@ from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.paths import Key
 
-# What one org's filters may add to every event's search, in `Footprint.steps`. That is about what
-# a search costs by itself, and so what an annex costs an event that its org is granted.
+# The most that one tenant's filters may add to each search of an index that it shares, in
+# `Footprint.steps`. A search by itself costs about this much, so beyond it a tenant index is
+# cheaper.
 _SHARED_STEPS_MAX = 64
 
-Members = dict[Audience, set["Reader"]]
+Members = dict[Audience, set["ReaderState"]]
 
 
-class Party:
-    """An org, or one identity of it."""
+class Tenant:
+    """An org, or one identity in an org. Either can be given an index of its own."""
 
     def __init__(self, org: str) -> None:
-        self.org = org  # that pays for it
-        self.members: Members = {}  # its readers
-        self.filed = 0  # subscriptions that are in an index
-        self.footprint = Footprint()  # of what it has in an index that it shares
-        self.annex: Index[Subscription] | None = None  # With one, it has nothing there.
+        self.org = org  # The org that is charged for its time.
+        self.members: Members = {}  # Its readers, by audience.
+        self.indexed_count = 0  # How many of its subscriptions are in an index.
+        self.footprint = Footprint()  # The cost of its filters in the index that it shares.
+        # Its own. If set, it has nothing in a shared one.
+        self.index: Index[Subscription] | None = None
 
 
-class Reader(Subscriber):
+class ReaderState(Subscriber):
+    """A reader: all open streams of one identity that have the same groups and shard key.
+
+    The proxy numbers readers, and a matcher's answers name them, never single streams.
+    """
+
     def __init__(
-        self, number: int, identity: Identity, org: Party, person: Party, by: Key | None
+        self,
+        number: int,
+        identity: Identity,
+        org_tenant: Tenant,
+        identity_tenant: Tenant,
+        by: Key | None,
     ) -> None:
         super().__init__(identity)
-        self.org = org
-        self.person = person
+        self.org_tenant = org_tenant
+        self.identity_tenant = identity_tenant
         self.number = number
-        self.by = by  # what its streams are sharded by
+        self.by = by  # The key that its streams are sharded by.
         self.subscriptions: dict[bytes, Subscription] = {}
-        self.broad: dict[bytes, Subscription] = {}
-        self.latest_start = 0  # Past this, no subscription's own start needs reading.
+        self.unindexed: dict[
+            bytes, Subscription
+        ] = {}  # Those of `subscriptions` that are in no index.
+        self.latest_start = 0  # No subscription starts later, so later events skip that check.
 
 
-class Proviso:
+class ResidualFilter:
     """What is left to check once the index has found a subscription."""
 
-    def __init__(self, keys: frozenset[Key], residual: Filter, may_repeat: bool) -> None:
+    def __init__(self, keys: frozenset[Key], constraints: Filter, may_repeat: bool) -> None:
+        # Every key that the whole filter tests. All must be visible to the reader.
         self.keys = keys
-        self.residual = residual
-        self.may_repeat = may_repeat  # The index may find it more than once.
+        self.constraints = constraints  # Those that the index's terms do not express exactly.
+        # Whether the index may find the subscription twice for one event.
+        self.may_repeat = may_repeat
 
 
-# Most subscriptions test the same few paths and have no residual, so they can share one.
-_shared_proviso = lru_cache(maxsize=1024)(Proviso)
+# Most subscriptions test the same few paths and leave no constraints, so they share one object.
+_shared_residual = lru_cache(maxsize=1024)(ResidualFilter)
 
 
 class Subscription:
-    __slots__ = ("alternatives", "id", "proviso", "reader", "start")
+    __slots__ = ("alternatives", "id", "reader", "residual", "start")
 
     def __init__(
-        self, reader: Reader, name: bytes, proviso: Proviso, start: int, alternatives: Alternatives
+        self,
+        reader: ReaderState,
+        name: bytes,
+        residual: ResidualFilter,
+        start: int,
+        alternatives: Alternatives,
     ) -> None:
         # PyPy keeps the first three attributes in the object itself, and every hit reads these.
         self.reader = reader
         self.id = name
-        self.proviso = proviso
+        self.residual = residual
         self.start = start  # It yields only events after this position.
         self.alternatives = alternatives
 
 
 class Subscriptions:
-    """Filters that the index can narrow down are in `index`.
+    """Keeps each subscription in the shared `index`, in a tenant index, or unindexed.
 
-    No org can be charged for time in there, since that would tell it of events that it may not see.
-    So an org whose filters could slow the search has them all moved to an annex, an index of its
-    own, until it has none left. Its filters alone decide that, for the same reason. Colleagues may
-    not see the same either, so an identity that could slow its org's annex gets one of its own.
+    Time in the shared index is charged to nobody, since a charge would tell an org about events
+    that it may not see. So if an org's filters could slow that search, they are all moved to a
+    tenant index, where it does pay, until it has no filters left. The move depends on its filters
+    alone, never on events, for the same reason. Identities in one org may also see different
+    things, so one whose filters could slow its org's index gets an index of its own.
 
-    A broad one, such as `[]` or a lone `contains`, would be a candidate for every event. Those are
-    kept by audience instead, and cost nothing unless the publisher grants their reader something.
+    A filter such as `[]` or a lone `contains` would be a candidate for every event. Such filters
+    are unindexed: their readers are kept by audience, and cost nothing unless a publisher grants
+    them something.
     """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._readers: dict[int, Reader] = {}
-        self._parties: dict[str | Owner, Party] = {}
-        self._annexed: dict[Party, None] = {}
-        self._broad_readers: Members = {}
+        self._readers: dict[int, ReaderState] = {}
+        self._tenants: dict[str | Owner, Tenant] = {}
+        self._isolated: dict[Tenant, None] = {}
+        self._unindexed_readers: Members = {}
         self.index: Index[Subscription] = Index()
 
     @property
-    def broad_readers(self) -> Mapping[Audience, set[Reader]]:
-        """The members of each audience that have a broad subscription."""
-        return self._broad_readers
+    def unindexed_readers(self) -> Mapping[Audience, set[ReaderState]]:
+        """The readers in each audience that have an unindexed subscription."""
+        return self._unindexed_readers
 
     @property
-    def annexed(self) -> list[Party]:
-        return [party for party in self._annexed if party.annex and party.annex.size]
+    def isolated_tenants(self) -> list[Tenant]:
+        """The tenants that have an index of their own with something in it."""
+        return [tenant for tenant in self._isolated if tenant.index and tenant.index.size]
 
     def add_reader(self, number: int, identity: Identity, by: Key | None = None) -> None:
         self.remove_reader(number)
-        org, person = (
-            self._parties.setdefault(key, Party(identity.org))
+        org_tenant, identity_tenant = (
+            self._tenants.setdefault(key, Tenant(identity.org))
             for key in (identity.org, identity.owner)
         )
-        reader = self._readers[number] = Reader(number, identity, org, person, by)
-        _join(org.members, reader)
-        _join(person.members, reader)
+        reader = self._readers[number] = ReaderState(
+            number, identity, org_tenant, identity_tenant, by
+        )
+        _add_member(org_tenant.members, reader)
+        _add_member(identity_tenant.members, reader)
 
     def remove_reader(self, number: int) -> None:
         if reader := self._readers.pop(number, None):
             for name in list(reader.subscriptions):
                 self._remove(reader, name)
-            for key, party in ((reader.owner.org, reader.org), (reader.owner, reader.person)):
-                _leave(party.members, reader)
-                if not party.members:
-                    del self._parties[key]
+            for key, tenant in (
+                (reader.owner.org, reader.org_tenant),
+                (reader.owner, reader.identity_tenant),
+            ):
+                _remove_member(tenant.members, reader)
+                if not tenant.members:
+                    del self._tenants[key]
 
     def put(self, number: int, subscription_id: str, start: int, constraints: Filter) -> None:
         reader, name = self._readers[number], subscription_id.encode()
         self._remove(reader, name)
         planned = plan(constraints, self._catalog)
-        make = Proviso if planned.residual else _shared_proviso
-        proviso = make(
+        make = ResidualFilter if planned.residual else _shared_residual
+        residual = make(
             _shared(tested_keys(constraints)), planned.residual, len(planned.alternatives) > 1
         )
-        subscription = Subscription(reader, name, proviso, start, planned.alternatives)
+        subscription = Subscription(reader, name, residual, start, planned.alternatives)
         reader.subscriptions[name] = subscription
-        if not planned.is_broad():
-            self._file(subscription)
+        if not planned.is_unindexed():
+            self._index(subscription)
         else:
-            if not reader.broad:
-                _join(self._broad_readers, reader)
-            reader.broad[name] = subscription
+            if not reader.unindexed:
+                _add_member(self._unindexed_readers, reader)
+            reader.unindexed[name] = subscription
         reader.latest_start = max(reader.latest_start, start)
 
     def remove(self, number: int, subscription_id: str) -> None:
         self._remove(self._readers[number], subscription_id.encode())
 
-    def _remove(self, reader: Reader, name: bytes) -> None:
+    def _remove(self, reader: ReaderState, name: bytes) -> None:
         subscription = reader.subscriptions.pop(name, None)
         if subscription is None:
             return
-        if reader.broad.pop(name, None) is None:
-            self._unfile(subscription)
-        elif not reader.broad:
-            _leave(self._broad_readers, reader)
+        if reader.unindexed.pop(name, None) is None:
+            self._unindex(subscription)
+        elif not reader.unindexed:
+            _remove_member(self._unindexed_readers, reader)
 
-    def _place_of(self, reader: Reader) -> tuple[Index[Subscription], Party | None]:
-        """The index of its filters and, if others share that, the party whose part is limited."""
-        if reader.org.annex is None:
-            return self.index, reader.org
-        if reader.person.annex is None:
-            return reader.org.annex, reader.person
-        return reader.person.annex, None
+    def _index_of(self, reader: ReaderState) -> tuple[Index[Subscription], Tenant | None]:
+        """Returns the index for the reader's filters, and the tenant whose part of it is limited.
+
+        The tenant is None if the index is the identity's own.
+        """
+        if reader.org_tenant.index is None:
+            return self.index, reader.org_tenant
+        if reader.identity_tenant.index is None:
+            return reader.org_tenant.index, reader.identity_tenant
+        return reader.identity_tenant.index, None
 
     def _add(self, subscription: Subscription) -> None:
-        index, party = self._place_of(subscription.reader)
+        index, tenant = self._index_of(subscription.reader)
         index.add(subscription, subscription.alternatives)
-        if party is not None:
-            party.footprint.add(subscription.alternatives)
+        if tenant is not None:
+            tenant.footprint.add(subscription.alternatives)
 
-    def _file(self, subscription: Subscription) -> None:
+    def _index(self, subscription: Subscription) -> None:
         self._add(subscription)
-        subscription.reader.org.filed += 1
-        subscription.reader.person.filed += 1
+        subscription.reader.org_tenant.indexed_count += 1
+        subscription.reader.identity_tenant.indexed_count += 1
         self._move_if_too_large(subscription.reader)
 
-    def _unfile(self, subscription: Subscription) -> None:
+    def _unindex(self, subscription: Subscription) -> None:
         reader = subscription.reader
-        index, limited = self._place_of(reader)
+        index, limited = self._index_of(reader)
         index.remove(subscription, subscription.alternatives)
         if limited is not None:
             limited.footprint.remove(subscription.alternatives)
-        for party in (reader.org, reader.person):
-            party.filed -= 1
-            if not party.filed and party.annex is not None:
-                party.annex = None
-                del self._annexed[party]
+        for tenant in (reader.org_tenant, reader.identity_tenant):
+            tenant.indexed_count -= 1
+            if not tenant.indexed_count and tenant.index is not None:
+                tenant.index = None
+                del self._isolated[tenant]
 
-    def _move_if_too_large(self, member: Reader) -> None:
-        index, party = self._place_of(member)
-        if party is None or party.footprint.steps <= _SHARED_STEPS_MAX:
+    def _move_if_too_large(self, member: ReaderState) -> None:
+        index, tenant = self._index_of(member)
+        if tenant is None or tenant.footprint.steps <= _SHARED_STEPS_MAX:
             return
-        party.annex, party.footprint = Index(), Footprint()
-        self._annexed[party] = None
-        for reader in party.members[EVERYONE]:
+        tenant.index, tenant.footprint = Index(), Footprint()
+        self._isolated[tenant] = None
+        for reader in tenant.members[EVERYONE]:
             for name, subscription in reader.subscriptions.items():
-                if name not in reader.broad:
+                if name not in reader.unindexed:
                     index.remove(subscription, subscription.alternatives)
                     self._add(subscription)
-        for reader in party.members[EVERYONE]:
+        for reader in tenant.members[EVERYONE]:
             self._move_if_too_large(reader)
 
 
-def _join(members: Members, reader: Reader) -> None:
+def _add_member(members: Members, reader: ReaderState) -> None:
     for audience in reader.audiences:
         members.setdefault(audience, set()).add(reader)
 
 
-def _leave(members: Members, reader: Reader) -> None:
+def _remove_member(members: Members, reader: ReaderState) -> None:
     for audience in reader.audiences:
         members[audience].remove(reader)
         if not members[audience]:
@@ -210,4 +242,5 @@ def _leave(members: Members, reader: Reader) -> None:
 
 @lru_cache(maxsize=1024)
 def _shared(keys: frozenset[Key]) -> frozenset[Key]:
+    """Interns the set, so that equal sets take memory once."""
     return keys

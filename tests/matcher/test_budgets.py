@@ -58,7 +58,9 @@ def from_event(runs, done):
 
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize(("seed", "shared_steps"), [(0, 0), (1, 150), (2, math.inf)])
-def test_whatever_ends_an_answer_what_is_done_is_right(seed, shared_steps, monkeypatch):
+def test_an_answer_that_ends_early_is_right_for_the_events_it_covers(
+    seed, shared_steps, monkeypatch
+):
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", shared_steps)
     rng, world, endings = random.Random(seed), World(ticking(), by={SHOP: "a", 4: "b"}), set()
     budgets = itertools.cycle(itertools.product([0, 0.01, 0.1, math.inf], [0.01, 0, 1]))
@@ -142,7 +144,7 @@ def test_costly_work_is_charged_and_can_be_stopped(world, kind):
     assert (answer.events_done, answer.policy_s, charges(world)) == (3, {}, {})
 
 
-def test_an_annex_overruns_on_its_own_event_not_on_those_before(world):
+def test_a_tenant_index_overruns_on_its_own_event_not_on_those_before(world):
     world.grant("acme", "p", {"group": "*", "filter": [rule("n", "eq", 1)]})
     for i in range(9000):
         world.subscribe(SHOP, f"s{i}", [rule("n", "eq", 1)])
@@ -175,7 +177,7 @@ def test_policies_searched_for_many_events_at_once_are_not_charged_to_the_first(
     assert 0 < answer.policy_s["acme"] < 5 * TICK_S  # The search read the clock 200 times.
 
 
-def test_one_long_pause_convicts_nobody():
+def test_one_long_pause_is_charged_to_nobody():
     for pause_at in range(30):
         reads = itertools.count()
         world = World(lambda: 60 * (next(reads) >= pause_at))  # noqa: B023
@@ -218,7 +220,7 @@ def span(key, low, high):
 
 
 @pytest.mark.parametrize(
-    ("make", "annexed"),
+    ("make", "isolated"),
     [
         (lambda i: [rule("type", "eq", "position"), rule("id", "eq", i)], False),
         (lambda i: [rule("id", "in", [i, -i]), rule("n", "gt", 0)], False),
@@ -235,14 +237,20 @@ def span(key, low, high):
         (lambda i: [*(rule(key, "eq", 1) for key in "abcdefgh"), rule("id", "eq", i)], True),
     ],
 )
-def test_only_an_org_that_could_slow_the_shared_index_leaves_it(world, make, annexed):
+def test_only_an_org_that_could_slow_the_shared_index_leaves_it(world, make, isolated):
     held = world.engine.subscriptions
     for i in range(400):
         world.subscribe(SHOP, f"s{i}", make(i))
-    assert ([party.org for party in held.annexed], not held.index.size) == (
-        ["shop"] * annexed,
-        annexed,
+    assert ([tenant.org for tenant in held.isolated_tenants], not held.index.size) == (
+        ["shop"] * isolated,
+        isolated,
     )
-    [org] = {reader.org for reader in held._readers.values() if reader.org.org == "shop"}
+    [org] = {
+        reader.org_tenant for reader in held._readers.values() if reader.org_tenant.org == "shop"
+    }
     held.remove_reader(SHOP)
-    assert (list(held.annexed), held.index.is_empty(), org.footprint.steps) == ([], True, 0)
+    assert (list(held.isolated_tenants), held.index.is_empty(), org.footprint.steps) == (
+        [],
+        True,
+        0,
+    )

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from pubsub_matcher import engine as engine_module
-from pubsub_matcher import judge, subscriptions
+from pubsub_matcher import subscriptions, verifier
 from pubsub_policy.access import Subscriber, view_of
 from pubsub_schemas.filters import tested_keys as keys_of
 from pubsub_schemas.link import Run
@@ -16,16 +16,16 @@ from support.world import READERS, World, envelope_of, random_run
 
 
 @pytest.fixture(params=[0, 1, 2])
-def annexes(request, monkeypatch):
-    """Every org has one, some have, or none has."""
+def tenant_indexes(request, monkeypatch):
+    """Gives a tenant index to every org, to some, or to none."""
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", [0, 150, math.inf][request.param])
     return request.param
 
 
 @pytest.mark.parametrize("chunk_events", [7, 256])
-def test_the_engine_equals_the_plain_rules(annexes, chunk_events, monkeypatch):
+def test_the_engine_equals_the_plain_rules(tenant_indexes, chunk_events, monkeypatch):
     monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", chunk_events)
-    rng, hits = random.Random(annexes + chunk_events), 0
+    rng, hits = random.Random(tenant_indexes + chunk_events), 0
     keys = ["a", "a.b", "c", "$sender", "$publisher"]
     world = World(by=dict(zip(rng.sample(range(len(READERS)), 3), rng.sample(keys, 3))))
     for _ in range(3):
@@ -90,9 +90,9 @@ def test_changing_a_hidden_field_changes_nothing_that_is_received():
 
 
 def test_a_costly_constraint_runs_only_after_the_grant(monkeypatch):
-    world, evaluated, plain = World(), [], judge.matches
-    monkeypatch.setattr(judge, "matches", lambda *a: evaluated.append(1) or plain(*a))
-    world.subscribe(2, "broad", [rule("text", "contains", "x")])
+    world, evaluated, plain = World(), [], verifier.matches
+    monkeypatch.setattr(verifier, "matches", lambda *a: evaluated.append(1) or plain(*a))
+    world.subscribe(2, "unindexed", [rule("text", "contains", "x")])
     world.subscribe(2, "indexed", [rule("id", "eq", 1), rule("text", "contains", "x")])
     batch = [Run(1, 1, 0, "acme", "z", None)], [{"id": 1, "text": "x"}]
     world.grant("acme", "p", {"group": "org:port"})
@@ -104,7 +104,7 @@ def test_a_costly_constraint_runs_only_after_the_grant(monkeypatch):
     assert len(world.answered(*batch)) == len(evaluated) == 2
 
 
-@pytest.mark.usefixtures("annexes")
+@pytest.mark.usefixtures("tenant_indexes")
 @pytest.mark.parametrize("document", [[], [rule("n", "prefix", "é")]])
 @pytest.mark.parametrize("conversion", [{}, {"as": "lowercase"}])
 @pytest.mark.parametrize("ref", ["subscriber.org", "subscriber.id"])
@@ -120,7 +120,7 @@ def test_an_event_reaches_the_readers_that_it_names(ref, conversion, document):
     assert world.answered(*batch) == world.expected(*batch) != {}
 
 
-def test_an_event_is_cut_once_for_all_who_share_a_view():
+def test_an_event_is_projected_once_for_all_who_share_a_view():
     world = World()
     for reader in range(len(READERS)):
         world.grant("acme", f"p{reader}", {"group": "*", "fields": ["id"]})
@@ -138,7 +138,7 @@ def test_a_large_answer_ends_early_on_a_whole_event():
     assert [len(ids.split()) for ids in answer.hits[0].ids] == [100] * answer.events_done
 
 
-def test_so_does_a_slow_one():
+def test_a_slow_answer_ends_early():
     world = World(clock_s=itertools.count(step=0.1).__next__)
     world.subscribe(1, "costly", [rule("text", "contains", "x")])
     answer = world.engine.match([Run(500, 1, 0, "acme", "x", None)], [{"text": "x"}] * 500)

@@ -108,11 +108,11 @@ def many_equalities(rng):
 
 
 @pytest.mark.parametrize("make_filter", [thresholds, boxes])
-def test_so_do_crowds_of_ranges(make_filter):
+def test_many_overlapping_ranges_equal_the_plain_evaluator(make_filter):
     churn(random.Random(1), make_filter, numbers, rounds=5, adds=1200)
 
 
-def test_so_do_filters_deeper_than_the_tree():
+def test_filters_deeper_than_the_tree_equal_the_plain_evaluator():
     def event(rng):
         return {f"k{n}": int(rng.random() < 0.1) for n in range(12)}
 

@@ -66,7 +66,7 @@ def test_without_applies_only_to_a_live_batch(proxy):
     assert [hits.reader for hits in proxy.match([{}], readers=[0], without=[0]).hits] == [0]
 
 
-def test_what_follows_an_early_end_is_not_even_parsed(proxy):
+def test_a_batch_that_follows_an_answer_that_ended_early_is_not_parsed(proxy):
     proxy.reader(0, "shop", costly(10))
     assert proxy.match([LONG] * 3, share_s=0.002).events_done == 1
     assert proxy.match([{}], readers=[0], follows=True).events_done == 1

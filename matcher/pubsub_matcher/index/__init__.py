@@ -1,25 +1,26 @@
-"""Finds the filters that events may match, without looking at most of them.
+"""The filter index: finds the filters that events may match, without looking at most of them.
 
-`plans` reduces a filter to cheap `terms`. A tree of `node`s files each filter under its terms, in
-`tables` (equality, prefixes), a `grid` (bounded ranges, geofences) or `bitsets` (thresholds).
-What terms cannot express stays in the filter's residual, for the caller to evaluate.
+`plans` reduces a filter to cheap tests, its `terms`. A tree of `node`s stores each filter under its
+terms, in `tables` (equality, prefixes), a `grid` (bounded ranges, geofences) or `bitsets`
+(thresholds). What terms cannot express is the filter's residual, which the caller must evaluate.
 
-A search takes many events at once, and each structure runs over all that reach it. On PyPy a call
-to a function with a loop costs as much as a look-up, and this way such calls are made once a
-structure, not once an event. For the same reason the innermost loops are written out in place.
+A search takes many events at once, and each structure runs over all the events that reach it. On
+PyPy, calling a function that has a loop costs as much as a look-up, and this way such a call is
+made once for each structure, not once for each event. For the same reason the innermost loops are
+written out in place.
 """
 
 from __future__ import annotations
 
 from typing import Generic, TypeVar
 
-from pubsub_matcher.index.attributes import Catalog, Probe, readings_of
+from pubsub_matcher.index.attributes import Catalog, Probe, memo_of
 from pubsub_matcher.index.footprint import Footprint
 from pubsub_matcher.index.node import Node
 from pubsub_matcher.index.plans import Alternatives, plan
 from pubsub_schemas.evaluator import Meter
 
-__all__ = ["Alternatives", "Catalog", "Footprint", "Index", "Probe", "plan", "readings_of"]
+__all__ = ["Alternatives", "Catalog", "Footprint", "Index", "Probe", "memo_of", "plan"]
 
 E = TypeVar("E")
 P = TypeVar("P", bound=Probe)
@@ -27,18 +28,21 @@ P = TypeVar("P", bound=Probe)
 
 class _Unmetered:
     def spend(self, steps: int) -> None:
-        """The JIT makes nothing of a call to this."""
+        """Counts nothing. PyPy's JIT removes the call altogether."""
 
 
 _UNMETERED = _Unmetered()
 
 
 class Index(Generic[E]):
-    """An entry matches an event exactly when `search` finds it and its plan's residual holds."""
+    """Holds entries (subscriptions or policies), each under the terms of its filter.
+
+    An entry matches an event exactly when `search` finds it and its plan's residual holds.
+    """
 
     def __init__(self) -> None:
         self._root = Node(depth=0)
-        self.size = 0  # alternatives held, which bounds what one event can find
+        self.size = 0  # The number of alternatives held, which bounds what one event can find.
 
     def add(self, entry: E, alternatives: Alternatives) -> None:
         self.size += len(alternatives)
@@ -54,7 +58,10 @@ class Index(Generic[E]):
         return self._root.is_empty()
 
     def search(self, probes: list[P], meter: Meter = _UNMETERED) -> list[tuple[P, E]]:
-        """In no order. A pair repeats only for several alternatives, or if `probe.had_lists`."""
+        """Returns (probe, entry) pairs, in no order.
+
+        A pair can repeat only if the entry has several alternatives, or if `probe.had_lists`.
+        """
         found: list[tuple[P, E]] = []
         self._root.search(probes, found, meter)
         return found

@@ -1,7 +1,8 @@
-"""Reads from an event what the index asks about.
+"""Reads the values that the index needs from an event.
 
-A short path that meets no list is followed directly. Everything else goes through the plain
-evaluator, once an event, so that the two cannot disagree on what a path means.
+A short path that meets no list is followed directly, for speed. Every other path goes through the
+plain evaluator, once for each event, so the index and the evaluator cannot disagree on what a path
+means.
 """
 
 from __future__ import annotations
@@ -28,11 +29,12 @@ _NO_NUMBER = math.nan, math.nan
 
 
 class Probe:
-    """One event on its way through the index."""
+    """One event that is being looked up in an index."""
 
-    # Set on few probes. PyPy keeps four attributes in an object, and allocates again for more.
-    had_lists = False  # Whether it took several ways through the tree.
-    readings: dict[object, Any] | None = None
+    # These are class defaults because few probes set them. PyPy keeps four attributes in the object
+    # itself, and needs a second allocation for more.
+    had_lists = False  # Whether a list of values led it down several branches of the tree.
+    memo: dict[object, Any] | None = None
 
     def __init__(self, event: Event, envelope: Envelope) -> None:
         self.event = event
@@ -40,18 +42,18 @@ class Probe:
 
 
 Probes = Sequence[Probe]
-Found = list[tuple[Any, Any]]  # a probe, and an entry
+Found = list[tuple[Any, Any]]  # Search results: (probe, entry) pairs.
 
 
 class _Direct:
-    """Follows a path by recursion, which the JIT unrolls, as it would not a loop."""
+    """Follows a short path. It recurses because PyPy's JIT unrolls recursion, but not a loop."""
 
     def __init__(self, path: Path) -> None:
         self._name = path[0]
         self._rest = _Direct(path[1:]) if len(path) > 1 else None
 
     def read(self, node: Event) -> Any:
-        """The value, ABSENT, or SEVERAL if the evaluator must be asked."""
+        """Returns the value, ABSENT, or SEVERAL if it meets a list, which needs the evaluator."""
         value = node.get(self._name, ABSENT)
         if type(value) is list:
             return SEVERAL
@@ -61,6 +63,8 @@ class _Direct:
 
 
 class _Indirect:
+    """Stands in for `_Direct` where every read needs the evaluator."""
+
     def read(self, node: Event) -> Any:
         return SEVERAL
 
@@ -69,7 +73,7 @@ class _AtPath:
     def __init__(self, source: Source, meter: Meter) -> None:
         self._source = source
         self._meter = meter
-        self._path = _reader(source)
+        self._path = _path_reader(source)
         self.is_direct = isinstance(self._path, _Direct)
 
     def _values(self, probe: Probe) -> list[Any]:
@@ -80,7 +84,7 @@ class Attribute(_AtPath):
     """The values at a path, as keys for hash tables."""
 
     def key(self, probe: Probe) -> Hashable:
-        """The one value. If ABSENT there is none; if SEVERAL, ask `keys`."""
+        """Returns the only value, ABSENT if there is none, or SEVERAL: then call `keys`."""
         value = self._path.read(probe.event)
         if value is not SEVERAL:
             return equality_key(value)
@@ -90,10 +94,10 @@ class Attribute(_AtPath):
         return SEVERAL if keys else ABSENT
 
     def keys(self, probe: Probe) -> frozenset[Hashable]:
-        readings = readings_of(probe)
-        if self not in readings:
-            readings[self] = frozenset(map(equality_key, self._values(probe)))
-        keys: frozenset[Hashable] = readings[self]
+        memo = memo_of(probe)
+        if self not in memo:
+            memo[self] = frozenset(map(equality_key, self._values(probe)))
+        keys: frozenset[Hashable] = memo[self]
         self._meter.spend(len(keys))
         return keys
 
@@ -102,7 +106,7 @@ class Axis(_AtPath):
     """The numbers at a path."""
 
     def extent(self, probe: Probe) -> tuple[float, float]:
-        """The least and the greatest. With no number both are NaN, which fails every comparison.
+        """Returns the least and the greatest number, or NaNs, which fail every comparison.
 
         Some value is above a bound exactly when the greatest is, and below one exactly when the
         least is, so these two decide every range.
@@ -113,11 +117,11 @@ class Axis(_AtPath):
         return self._evaluated(probe) if value is SEVERAL else _NO_NUMBER
 
     def _evaluated(self, probe: Probe) -> tuple[float, float]:
-        readings = readings_of(probe)
-        if self not in readings:
+        memo = memo_of(probe)
+        if self not in memo:
             numbers = self._numbers(probe)
-            readings[self] = (float(min(numbers)), float(max(numbers))) if numbers else _NO_NUMBER
-        extent: tuple[float, float] = readings[self]
+            memo[self] = (float(min(numbers)), float(max(numbers))) if numbers else _NO_NUMBER
+        extent: tuple[float, float] = memo[self]
         return extent
 
     def _numbers(self, probe: Probe) -> list[float]:
@@ -135,7 +139,7 @@ class PointAxis(Axis):
         self._meter = meter
         self._coordinate = coordinate
         sources = (where.lon, where.lat) if isinstance(where, LatLon) else (None, None)
-        self._lon, self._lat = map(_reader, sources)
+        self._lon, self._lat = map(_path_reader, sources)
         self.is_direct = isinstance(self._lon, _Direct) and isinstance(self._lat, _Direct)
 
     def extent(self, probe: Probe) -> tuple[float, float]:
@@ -151,39 +155,42 @@ class PointAxis(Axis):
 
 
 class Catalog:
-    """One object for each attribute and axis in use, forgotten when the last filter on it is."""
+    """Interns attributes and axes, so that all filters on one path share one object.
+
+    An object is forgotten when the last filter that uses it is.
+    """
 
     def __init__(self, meter: Meter) -> None:
-        self._meter = meter  # It hears of every reading that is not direct.
+        self._meter = meter  # Charged for every read that goes through the evaluator.
         self._known: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
     def __len__(self) -> int:
         return len(self._known)
 
     def attribute(self, source: Source) -> Attribute:
-        return self._the(Attribute, source)
+        return self._interned(Attribute, source)
 
     def axis(self, source: Source) -> Axis:
-        return self._the(Axis, source)
+        return self._interned(Axis, source)
 
     def point_axis(self, where: Source | LatLon, coordinate: int) -> Axis:
-        return self._the(PointAxis, where, coordinate)
+        return self._interned(PointAxis, where, coordinate)
 
-    def _the(self, kind: Callable[..., T], *arguments: Any) -> T:
+    def _interned(self, kind: Callable[..., T], *arguments: Any) -> T:
         found: T | None = self._known.get((kind, arguments))
         if found is None:
             found = self._known[kind, arguments] = kind(*arguments, self._meter)
         return found
 
 
-def _reader(source: Source | None) -> _Direct | _Indirect:
+def _path_reader(source: Source | None) -> _Direct | _Indirect:
     if source is None or source.conversion is not None or isinstance(source.key, Meta):
         return _Indirect()
     return _Direct(source.key) if len(source.key) <= _DIRECT_NAMES_MAX else _Indirect()
 
 
-def readings_of(probe: Probe) -> dict[object, Any]:
-    """What has been worked out about the event, by whatever did it."""
-    if probe.readings is None:
-        probe.readings = {}
-    return probe.readings
+def memo_of(probe: Probe) -> dict[object, Any]:
+    """Returns the probe's cache of results, keyed by the object that computed each."""
+    if probe.memo is None:
+        probe.memo = {}
+    return probe.memo

@@ -1,12 +1,12 @@
-"""Bit vectors for thresholds, which no partition of space can separate.
+"""Bit vectors for one-sided thresholds, such as `speed > 80`, which a grid cannot separate.
 
-Postings are numbered within blocks. A block has a column for each axis and direction: its bounds
-in order and, for each place among them, the set of postings that a value there does not fail. A
-search is one bisection a column and the AND of those sets. Sets are words of 62 bits, which PyPy
-keeps unboxed.
+Postings are numbered within blocks. A block has a column for each axis and direction. A column
+holds its bounds in order and, for each gap between them, the set of postings that a value in that
+gap does not fail. A search bisects each column once and ANDs those sets. Sets are words of 62 bits,
+which PyPy keeps unboxed.
 
-A change touches one block. A removal clears a bit. An addition is scanned until scanning has
-cost about as much as rebuilding that block's columns.
+A change touches one block. A removal clears a bit. A new posting is scanned in each search, until
+scanning has cost about as much as rebuilding the block's columns would.
 """
 
 from __future__ import annotations
@@ -30,22 +30,22 @@ _BIT_NUMBERS = [next((n for n in range(_WORD_BITS) if 2**n % 67 == r), -1) for r
 class Bitsets:
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
-        self._homes: dict[Any, list[_Block]] = {}  # by entry, once for each of its postings
+        self._blocks_by_entry: dict[Any, list[_Block]] = {}  # A block for each posting.
 
     def is_empty(self) -> bool:
-        return not self._homes
+        return not self._blocks_by_entry
 
     def add(self, posting: Posting) -> None:
         if not self._blocks or self._blocks[-1].is_full():
             self._blocks.append(_Block())
         self._blocks[-1].add(posting)
-        self._homes.setdefault(posting.entry, []).append(self._blocks[-1])
+        self._blocks_by_entry.setdefault(posting.entry, []).append(self._blocks[-1])
 
     def remove(self, entry: Any) -> None:
-        homes = self._homes.pop(entry, [])
-        for block in homes:
+        blocks = self._blocks_by_entry.pop(entry, [])
+        for block in blocks:
             block.remove(entry)
-        for block in set(homes):
+        for block in set(blocks):
             if block.is_sparse():
                 self._dissolve(block)
 
@@ -54,9 +54,10 @@ class Bitsets:
             block.search(probes, found, meter)
 
     def _dissolve(self, block: _Block) -> None:
+        """Moves the postings of a mostly empty block into the newest blocks."""
         self._blocks.remove(block)
         for posting in block.postings():
-            self._homes[posting.entry].remove(block)
+            self._blocks_by_entry[posting.entry].remove(block)
             self.add(posting)
 
 
@@ -65,10 +66,10 @@ class _Block:
         self._slots: list[Posting | None] = []
         self._removed = 0
         self._columns: list[_Column] = []
-        self._built = 0  # slots that the columns cover
-        self._present: list[int] = []  # of those, the ones not removed since
-        self._exact = True  # whether the columns express every term of them
-        self._scanned = 0
+        self._built = 0  # How many slots the columns cover. Later slots are scanned.
+        self._present: list[int] = []  # A bit for each covered slot that still has its posting.
+        self._exact = True  # Whether the columns express every term of the covered postings.
+        self._scanned = 0  # Postings scanned since the last build, summed over events.
 
     def postings(self) -> list[Posting]:
         return [posting for posting in self._slots if posting is not None]
@@ -138,7 +139,7 @@ class _Block:
 
 
 class _Column:
-    """Lower bounds on an axis. Upper bounds are lower bounds on its negation."""
+    """A block's lower bounds on one axis. Upper bounds are stored as lower bounds on -axis."""
 
     def __init__(
         self, axis: Axis, negated: bool, pairs: list[tuple[float, int]], present: list[int]
@@ -158,7 +159,7 @@ class _Column:
             row[slot // _WORD_BITS] |= 1 << slot % _WORD_BITS
 
     def narrow(self, probes: Probes, passing: list[int], words: int) -> None:
-        """`passing` has that many words for each probe."""
+        """Clears the bit of each posting that a probe fails. `passing` has `words` a probe."""
         for i, probe in enumerate(probes):
             least, greatest = self._axis.extent(probe)
             value = -least if self._negated else greatest

@@ -1,12 +1,14 @@
-"""Estimates the most that some filters can add to the search for one event.
+"""Estimates the most that a set of filters can add to the index search for one event.
 
-Filters that ask the same questions, each for its own answers, have one form. An event without lists
-gives one set of answers, so it reaches only those of each form that want the same: one crowd. The
-estimate is the largest crowd of every form, plus the reading of every attribute. It is no more than
-a few dozen for any number of filters on one truck each, and as large as their number for
-thresholds, copies, or filters on as many paths.
+Filters that test the same attributes in the same way, each for its own values, have one *form*.
+Those of a form that also want the same values are one *bucket*. An event without lists has one
+value for each attribute, so it reaches only one bucket of each form. The estimate is therefore the
+largest bucket of every form, plus the cost of reading each attribute.
 
-It depends on these filters alone: not on events, nor on what else is in the index.
+Any number of filters on one truck each come to a few dozen steps at most. Thresholds, copies of one
+filter, and filters that each test another path cost as many steps as there are filters.
+
+The estimate depends on these filters alone: not on events, nor on what else is in the index.
 """
 
 from __future__ import annotations
@@ -21,78 +23,82 @@ from pubsub_matcher.index.grid import box_of, width
 from pubsub_matcher.index.plans import Alternatives
 from pubsub_matcher.index.terms import Among, Prefix, Range, Terms
 
-# The tree may meet a filter's terms in any order, and has a greatest depth. So it is sure to tell
-# filters apart cheaply only if they have few.
-_TELLING_TERMS_MAX = 4
+# The tree may meet a filter's terms in any order, and its depth is limited. So it is sure to tell
+# filters apart cheaply only if they have at most this many keyed terms.
+_KEYED_TERMS_MAX = 4
 _TERMS_PER_STEP = 4
 _INDIRECT_STEPS = 8
 
 
-class _Crowds:
-    """The filters of one form."""
+class _Buckets:
+    """The sizes of the buckets of one form."""
 
     def __init__(self, terms: Terms) -> None:
-        self.readers = {t.axis if isinstance(t, Range) else t.attribute for t in terms}
+        self.attributes = {t.axis if isinstance(t, Range) else t.attribute for t in terms}
         self.steps_each = 1 + len(terms) // _TERMS_PER_STEP
-        self.sizes: dict[int, int] = {}  # By hash, so keys made to collide count as a crowd.
-        self.largest = 0  # so far: it does not shrink
+        self.sizes: dict[int, int] = {}  # Keyed by hash, so values made to collide share a bucket.
+        self.largest = 0  # The largest size ever reached. Removals do not lower it.
 
 
 class Footprint:
     def __init__(self) -> None:
         self.steps = 0
-        self._forms: dict[Hashable, _Crowds] = {}
-        self._readers: Counter[Attribute | Axis] = Counter()  # how many forms use each
+        self._forms: dict[Hashable, _Buckets] = {}
+        self._attributes: Counter[Attribute | Axis] = Counter()  # How many forms use each.
 
     def add(self, alternatives: Alternatives) -> None:
         for terms in alternatives:
-            form, places = _classify(terms)
-            crowds = self._forms.get(form)
-            if crowds is None:
-                crowds = self._forms[form] = _Crowds(terms)
-                self.steps += sum(_steps(r) for r in crowds.readers if r not in self._readers)
-                self._readers.update(crowds.readers)
-            for place in places:
-                size = crowds.sizes[place] = crowds.sizes.get(place, 0) + 1
-                if size > crowds.largest:
-                    crowds.largest = size
-                    self.steps += crowds.steps_each
+            form, hashes = _classify(terms)
+            buckets = self._forms.get(form)
+            if buckets is None:
+                buckets = self._forms[form] = _Buckets(terms)
+                self.steps += sum(
+                    _steps(a) for a in buckets.attributes if a not in self._attributes
+                )
+                self._attributes.update(buckets.attributes)
+            for bucket in hashes:
+                size = buckets.sizes[bucket] = buckets.sizes.get(bucket, 0) + 1
+                if size > buckets.largest:
+                    buckets.largest = size
+                    self.steps += buckets.steps_each
 
     def remove(self, alternatives: Alternatives) -> None:
         for terms in alternatives:
-            form, places = _classify(terms)
-            crowds = self._forms[form]
-            for place in places:
-                if size := crowds.sizes.pop(place) - 1:
-                    crowds.sizes[place] = size
-            if not crowds.sizes:
+            form, hashes = _classify(terms)
+            buckets = self._forms[form]
+            for bucket in hashes:
+                if size := buckets.sizes.pop(bucket) - 1:
+                    buckets.sizes[bucket] = size
+            if not buckets.sizes:
                 del self._forms[form]
-                self._readers -= Counter(crowds.readers)
-                self.steps -= sum(_steps(r) for r in crowds.readers if r not in self._readers)
-                self.steps -= crowds.largest * crowds.steps_each
+                self._attributes -= Counter(buckets.attributes)
+                self.steps -= sum(
+                    _steps(a) for a in buckets.attributes if a not in self._attributes
+                )
+                self.steps -= buckets.largest * buckets.steps_each
 
 
 def _classify(terms: Terms) -> tuple[Hashable, list[int]]:
-    """The form, and the crowds of it that the filter is in."""
+    """Returns the filter's form, and the hashes of the buckets that the filter is in."""
     form: list[object] = []
-    answers: list[Collection[Hashable]] = []
+    values: list[Collection[Hashable]] = []
     for term in terms:
         if isinstance(term, Range):
             form.append(term.axis)
-        elif isinstance(term, Among) and not term.filed:
+        elif isinstance(term, Among) and not term.is_key:
             form += term.attribute, None
         else:
             form += term.attribute, len(term.text) if isinstance(term, Prefix) else 0
-            answers.append(term.keys)
+            values.append(term.keys)
     if box := box_of(terms):
-        # Boxes of about one size crowd if they start in the same square of about that size.
+        # Boxes of about one size share a bucket if they start in the same square of that size.
         x, y = (4.0 ** -(math.frexp(width(side))[1] // 2) for side in box)
         form += box[0].axis, x, box[1].axis, y
-        answers.append([(math.floor(box[0].low * x), math.floor(box[1].low * y))])
-    if len(answers) > _TELLING_TERMS_MAX:
+        values.append([(math.floor(box[0].low * x), math.floor(box[1].low * y))])
+    if len(values) > _KEYED_TERMS_MAX:
         return tuple(form), [0]
-    return tuple(form), [hash(each) for each in product(*answers)]
+    return tuple(form), [hash(each) for each in product(*values)]
 
 
-def _steps(reader: Attribute | Axis) -> int:
-    return 1 if reader.is_direct else _INDIRECT_STEPS
+def _steps(attribute: Attribute | Axis) -> int:
+    return 1 if attribute.is_direct else _INDIRECT_STEPS

@@ -1,9 +1,9 @@
-"""A hash grid for boxes: ranges that are bounded on two axes, or on one.
+"""A hash grid for boxes: filters with a bounded range on two axes, or on one.
 
 Each box goes to a layer whose cells are roughly its own size, and there into the few cells that it
-overlaps. A point is in one cell of each layer, so a search is one look-up a layer, and meets only
-boxes that lie near. A layer is made when a box fits no other: the grid needs no knowledge of the
-data, and never needs rebalancing.
+overlaps. A point is in one cell of each layer, so a search is one look-up for each layer, and meets
+only boxes that lie near. A layer is made when a box fits no other, so the grid needs no knowledge
+of the data, and never needs rebalancing.
 
 A cell keeps its boxes' corners side by side in one list of floats, so the boxes that miss the point
 cost no further reads from memory.
@@ -13,20 +13,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
-from pubsub_matcher.index.postings import Posting, scan
+from pubsub_matcher.index.postings import Posting, Subtree, scan
 from pubsub_matcher.index.terms import Range, Terms, without
 from pubsub_schemas.evaluator import Meter
-
-if TYPE_CHECKING:
-    from pubsub_matcher.index.node import Node
 
 # How many cells wide a box may be. Near the least, cells hold many boxes that miss; near the most,
 # a box is copied into many cells. A wide band between them keeps the layers few.
 _SPAN_MIN, _SPAN_NEW, _SPAN_MAX = 1 / 10, 1 / 3, 1.5
-_SPAN_NEAR_MIN = 0.097  # From here, a factor of 16 covers the band with room for rounding.
+_SPAN_NEAR_MIN = 0.097  # A little under _SPAN_MIN: 16 times this is a little over _SPAN_MAX.
 _CELL_BOXES_MAX = 256
 # Cells are numbered up to this in each direction, so that a cell's key fits a machine word.
 _CELL_MAX = float(2**40)
@@ -42,10 +39,10 @@ def box_of(terms: Terms) -> Box | None:
 
 
 class Grid:
-    def __init__(self, x: Axis, y: Axis, new_node: Callable[[], Node]) -> None:
+    def __init__(self, x: Axis, y: Axis, new_subtree: Callable[[], Subtree]) -> None:
         self._x = x
         self._y = y
-        self._new_node = new_node
+        self._new_subtree = new_subtree
         self._layers: dict[_Layer, None] = {}
         self._by_scales: dict[tuple[int, int], list[_Layer]] = {}
         self._layers_made = 0
@@ -68,8 +65,8 @@ class Grid:
             if len(cell.postings) < _CELL_BOXES_MAX:
                 cell.add(posting, box)
             else:
-                cell.crowd = cell.crowd or self._new_node()
-                cell.crowd.add(entry, terms)
+                cell.overflow = cell.overflow or self._new_subtree()
+                cell.overflow.add(entry, terms)
 
     def remove(self, entry: Any, terms: Terms, box: Box) -> None:
         for layer in self._suited(box):
@@ -84,27 +81,30 @@ class Grid:
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None:
         meter.spend(len(probes))
-        spots = []
+        event_boxes = []
         for probe in probes:
-            spot = _Spot(probe, self._x.extent(probe), self._y.extent(probe))
-            if spot.x_least <= spot.x_most and spot.y_least <= spot.y_most:  # Not NaN.
-                spots.append(spot)
+            where = _EventBox(probe, self._x.extent(probe), self._y.extent(probe))
+            if where.x_least <= where.x_most and where.y_least <= where.y_most:  # Not NaN.
+                event_boxes.append(where)
         for layer in self._layers:
-            meter.spend(len(spots))
-            _search_cells(layer.cells_under(spots), found, meter)
+            meter.spend(len(event_boxes))
+            _search_cells(layer.cells_under(event_boxes), found, meter)
 
     def _suited(self, box: Box) -> list[_Layer]:
-        """Looked up, not tried in turn: there may be as many layers as boxes."""
+        """Returns the layers whose cells suit the box's size.
+
+        They are looked up by scale, not tried in turn: there may be as many layers as boxes.
+        """
         x, y = map(_order, self._scales(box, _SPAN_NEAR_MIN))
         orders = ((x, y), (x + 1, y), (x, y + 1), (x + 1, y + 1))
         return [each for key in orders for each in self._by_scales.get(key, ()) if each.suits(box)]
 
     def _scales(self, box: Box, span: float) -> tuple[float, float]:
-        """Those at which the box is that many cells wide."""
+        """Returns the x and y scales at which the box is `span` cells wide."""
         return span / width(box[0]), 0.0 if self._x is self._y else span / width(box[1])
 
 
-class _Spot:
+class _EventBox:
     """Where an event is: a point or, if it has lists of numbers, the box around them."""
 
     def __init__(self, probe: Probe, x: tuple[float, float], y: tuple[float, float]) -> None:
@@ -114,34 +114,36 @@ class _Spot:
 
 
 class _Cell:
-    __slots__ = ("corners", "crowd", "postings")
+    __slots__ = ("corners", "overflow", "postings")
 
     def __init__(self) -> None:
         self.corners: list[float] = []  # Four for each posting.
         self.postings: list[Posting] = []
-        self.crowd: Node | None = None  # What did not fit: boxes that other terms must tell apart.
+        self.overflow: Subtree | None = (
+            None  # Boxes that did not fit, indexed by all of their terms.
+        )
 
     def add(self, posting: Posting, box: Box) -> None:
         self.corners += [box[0].low, box[0].high, box[1].low, box[1].high]
         self.postings.append(posting)
 
     def remove(self, entry: Any, terms: Terms) -> bool:
-        """Says whether the cell is empty now."""
+        """Removes the entry, and returns whether the cell is now empty."""
         for i in reversed(range(len(self.postings))):
             if self.postings[i].entry is entry:
                 del self.postings[i], self.corners[4 * i : 4 * i + 4]
-        if self.crowd is not None:
-            self.crowd.remove(entry, terms)
-            if self.crowd.is_empty():
-                self.crowd = None
-        return not self.postings and self.crowd is None
+        if self.overflow is not None:
+            self.overflow.remove(entry, terms)
+            if self.overflow.is_empty():
+                self.overflow = None
+        return not self.postings and self.overflow is None
 
 
 class _Layer:
     def __init__(self, number: int, x_scale: float, y_scale: float) -> None:
         self.number = number
         self.orders = _order(x_scale), _order(y_scale)
-        self._x_scale = x_scale  # cells a unit
+        self._x_scale = x_scale  # Cells for each unit of the axis.
         self._y_scale = y_scale
         self.cells: dict[int, _Cell] = {}
 
@@ -154,32 +156,32 @@ class _Layer:
         x, y = box
         return _keys(_span(x.low, x.high, self._x_scale), _span(y.low, y.high, self._y_scale))
 
-    def cells_under(self, spots: list[_Spot]) -> list[tuple[_Spot, _Cell]]:
+    def cells_under(self, event_boxes: list[_EventBox]) -> list[tuple[_EventBox, _Cell]]:
         pairs = []
-        for spot in spots:
-            if spot.x_least != spot.x_most or spot.y_least != spot.y_most:
-                pairs += self._cells_under_box(spot)
+        for where in event_boxes:
+            if where.x_least != where.x_most or where.y_least != where.y_most:
+                pairs += self._cells_under_box(where)
                 continue
-            column, row = _cell(spot.x_most * self._x_scale), _cell(spot.y_most * self._y_scale)
+            column, row = _cell(where.x_most * self._x_scale), _cell(where.y_most * self._y_scale)
             cell = self.cells.get(row * _ROW_STRIDE + column)
             if cell is not None:
-                pairs.append((spot, cell))
+                pairs.append((where, cell))
         return pairs
 
-    def _cells_under_box(self, spot: _Spot) -> list[tuple[_Spot, _Cell]]:
-        spot.probe.had_lists = True
-        columns = _span(spot.x_least, spot.x_most, self._x_scale)
-        rows = _span(spot.y_least, spot.y_most, self._y_scale)
+    def _cells_under_box(self, where: _EventBox) -> list[tuple[_EventBox, _Cell]]:
+        where.probe.had_lists = True
+        columns = _span(where.x_least, where.x_most, self._x_scale)
+        rows = _span(where.y_least, where.y_most, self._y_scale)
         keys = self.cells if len(columns) * len(rows) > len(self.cells) else _keys(columns, rows)
-        return [(spot, self.cells[key]) for key in keys if key in self.cells]
+        return [(where, self.cells[key]) for key in keys if key in self.cells]
 
 
-def _search_cells(pairs: list[tuple[_Spot, _Cell]], found: Found, meter: Meter) -> None:
+def _search_cells(pairs: list[tuple[_EventBox, _Cell]], found: Found, meter: Meter) -> None:
     inside = []
-    crowded: dict[Node, list[Probe]] = {}
-    for spot, cell in pairs:
+    overflowing: dict[Subtree, list[Probe]] = {}
+    for where, cell in pairs:
         corners = cell.corners
-        x_least, x_most, y_least, y_most = spot.x_least, spot.x_most, spot.y_least, spot.y_most
+        x_least, x_most, y_least, y_most = where.x_least, where.x_most, where.y_least, where.y_most
         i = len(corners)
         meter.spend(1 + (i >> 4))
         while i:
@@ -187,21 +189,21 @@ def _search_cells(pairs: list[tuple[_Spot, _Cell]], found: Found, meter: Meter) 
             # `&` has no branch for the processor to guess wrong, which `and` would have.
             across = (corners[i] <= x_most) & (x_least <= corners[i + 1])
             if across & (corners[i + 2] <= y_most) & (y_least <= corners[i + 3]):
-                inside.append((spot.probe, cell.postings[i >> 2]))
-        if cell.crowd is not None:
-            crowded.setdefault(cell.crowd, []).append(spot.probe)
+                inside.append((where.probe, cell.postings[i >> 2]))
+        if cell.overflow is not None:
+            overflowing.setdefault(cell.overflow, []).append(where.probe)
     scan(inside, found, meter)
-    for node, share in crowded.items():
-        node.search(share, found, meter)
+    for subtree, subset in overflowing.items():
+        subtree.search(subset, found, meter)
 
 
 def width(side: Range) -> float:
-    """Never so small that the box would lie beyond the last cell."""
+    """Returns the range's width, raised where needed to keep cell numbers under _CELL_MAX."""
     return max(side.high - side.low, abs(side.high) / _CELL_MAX * _SPAN_MAX, _WIDTH_MIN)
 
 
 def _order(scale: float) -> int:
-    """Of magnitude, to the base 16."""
+    """Returns the scale's order of magnitude, to the base 16."""
     return math.frexp(scale)[1] // 4
 
 

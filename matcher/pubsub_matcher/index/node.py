@@ -1,9 +1,9 @@
-"""The tree. It grows only where filters crowd, and so finds out by itself what tells them apart.
+"""A node of the index's tree. The tree grows only where there are many filters to tell apart.
 
-A node scans a handful of filters. When it has more, it opens a table on the attribute in which they
-differ most, and sends them down to be split again if they still crowd. A term that nearly all
-filters share, such as an event type, is picked last or not at all. Filters with only ranges left go
-to a grid or to bitsets.
+A node keeps a handful of filters in a chain, which it scans. When it has more, it opens a table on
+the attribute in which they differ most. Filters that share a value there go to a child node, to be
+split again. So a term that nearly all filters share, such as an event type, is picked last or not
+at all. Filters that have only ranges left go to a grid or to bitsets.
 
 Nothing points upwards: a removal follows the filter's terms down again.
 """
@@ -22,9 +22,9 @@ from pubsub_matcher.index.tables import EqualityTable, PrefixTable
 from pubsub_matcher.index.terms import Among, Keyed, Prefix, Range, Terms
 from pubsub_schemas.evaluator import Meter
 
-_DEPTH_MAX = 8  # Here only bitsets are left.
+_DEPTH_MAX = 8  # A node at this depth opens no table or grid, only bitsets.
 
-_TableKey = tuple[Attribute, bool]
+_TableKey = tuple[Attribute, bool]  # The attribute, and whether the table holds prefixes.
 
 
 class Node:
@@ -34,25 +34,25 @@ class Node:
         self._tables: dict[_TableKey, EqualityTable] = {}
         self._grids: dict[tuple[Axis, Axis], Grid] = {}
         self._bitsets: Bitsets | None = None
-        self.size = CHAIN_MAX  # A guide to crowding: it counts additions only.
+        self.size = CHAIN_MAX  # Only an estimate, for choosing a table: removals do not lower it.
 
     def is_empty(self) -> bool:
         return not (self._chain or self._tables or self._grids or self._bitsets)
 
     def add(self, entry: Any, terms: Terms) -> None:
         self.size += 1
-        if self._file(entry, terms):
+        if self._store(entry, terms):
             return
         self._chain = Posting(entry, terms, self._chain)
         if length(self._chain) > CHAIN_MAX:
             waiting, self._chain = list(links(self._chain)), None
             self._open_for([posting.terms for posting in waiting])
             for posting in waiting:
-                if not self._file(posting.entry, posting.terms):
+                if not self._store(posting.entry, posting.terms):
                     self._chain = Posting(posting.entry, posting.terms, self._chain)
 
     def remove(self, entry: Any, terms: Terms) -> None:
-        """Remove the entry from wherever these terms could have put it."""
+        """Removes the entry from every place where these terms could have put it."""
         self._chain = unlink(self._chain, entry)
         for term in self._keyed(terms):
             if table := self._tables.get(_table_key(term)):
@@ -78,12 +78,12 @@ class Node:
         if self._bitsets is not None:
             self._bitsets.search(probes, found, meter)
 
-    def _file(self, entry: Any, terms: Terms) -> bool:
-        """Put the entry in the open structure that suits it best, if one suits it."""
+    def _store(self, entry: Any, terms: Terms) -> bool:
+        """Puts the entry in the existing structure that suits it best. False if none does."""
         if keyed := self._keyed(terms):
             choices = [term for term in keyed if _table_key(term) in self._tables]
             if choices:
-                term = min(choices, key=lambda each: self._tables[_table_key(each)].crowding(each))
+                term = min(choices, key=lambda each: self._tables[_table_key(each)].occupancy(each))
                 self._tables[_table_key(term)].add(entry, terms, term)
             return bool(choices)
         if box := self._box(terms):
@@ -95,7 +95,7 @@ class Node:
         return self._bitsets is not None
 
     def _open_for(self, waiting: list[Terms]) -> None:
-        """Open a structure that will take at least one of the waiting filters."""
+        """Creates a table, a grid or bitsets that will take at least one of these filters."""
         seen: dict[_TableKey, set[Hashable]] = {}
         for terms in waiting:
             for term in self._keyed(terms):
@@ -110,11 +110,11 @@ class Node:
             self._bitsets = Bitsets()
 
     def _keyed(self, terms: Terms) -> list[Keyed]:
-        """The terms by which a table here could file the filter."""
+        """Returns the terms under which a table of this node could store the filter."""
         if self._depth >= _DEPTH_MAX:
             return []
         keyed = (term for term in terms if not isinstance(term, Range))
-        return [term for term in keyed if not isinstance(term, Among) or term.filed]
+        return [term for term in keyed if not isinstance(term, Among) or term.is_key]
 
     def _box(self, terms: Terms) -> Box | None:
         return box_of(terms) if self._depth < _DEPTH_MAX else None

@@ -1,9 +1,9 @@
-"""Reduces a filter to terms.
+"""Reduces a filter to the terms that the index can test, and a residual that it cannot.
 
 The result is a list of alternatives, each a list of terms: the filter can match only if all the
 terms of some alternative hold. A constraint that terms express exactly needs nothing more. Any
-other stays in the residual, and adds whatever terms it implies: a polygon its bounding box, a
-wildcard its first letters, an `or` the terms of its branches.
+other stays in the residual, and adds whatever terms it implies: a polygon adds its bounding box, a
+wildcard its first letters, and an `or` the terms of its branches.
 """
 
 from __future__ import annotations
@@ -29,9 +29,11 @@ from pubsub_schemas.filters import (
 from pubsub_schemas.geo import Box, enclosing
 from pubsub_schemas.paths import Meta, Path
 
-# Alternatives multiply. Past about this many, a further `or` is left to the residual alone.
+# Each `or` multiplies the alternatives. Past about this many, a further `or` adds no terms and is
+# checked only as part of the residual.
 _ALTERNATIVES_MAX = 16
-# So do the copies of a filter filed under several `in` lists. One list may be of any length.
+# A filter is stored once for each value of an `in` list, so several lists multiply its copies.
+# Lists after the longest are used as keys only while the copies stay within this.
 _COPIES_MAX = 16
 # Below this, rounding an event's integer to a float never carries it across a bound.
 _EXACT_FLOAT_MAX = 2**53 - 2
@@ -44,17 +46,18 @@ class Plan(NamedTuple):
     alternatives: Alternatives
     residual: Filter
 
-    def is_broad(self) -> bool:
-        """Whether an index would find the filter for every event."""
+    def is_unindexed(self) -> bool:
+        """Whether some alternative has no terms, so an index would return it for every event."""
         return () in self.alternatives
 
 
 def plan(constraints: Filter, catalog: Catalog) -> Plan:
-    alternatives = tuple(map(_tidy, _implied(constraints, (), catalog)))
+    alternatives = tuple(map(_normalize, _implied(constraints, (), catalog)))
     return Plan(alternatives, tuple([each for each in constraints if not _is_exact(each)]))
 
 
 def _is_exact(constraint: Constraint) -> bool:
+    """Whether the constraint's terms say all that it does, so it needs no residual."""
     if isinstance(constraint, Compare):
         return not isinstance(constraint.bound, str) and abs(constraint.bound) <= _EXACT_FLOAT_MAX
     if isinstance(constraint, Fits):
@@ -66,10 +69,11 @@ def _is_exact(constraint: Constraint) -> bool:
 
 
 def _implied(constraints: Filter, base: Path, catalog: Catalog) -> _Alternatives:
-    # A constraint with a choice that asks nothing asks nothing itself.
+    # A constraint is left out if one of its choices has no terms, since any event may then pass.
     offered = [each for c in constraints if all(each := _choices(c, base, catalog))]
     product: _Alternatives = [[]]
-    # Single choices first: they may be exact, so only the others can be left out.
+    # Constraints with one choice go first, and are always kept: an exact one is not in the
+    # residual, so nothing else would check it.
     for choices in sorted(offered, key=lambda each: len(each) > 1):
         if len(choices) <= 1 or _is_affordable(product, choices):
             product = [terms + more for terms in product for more in choices]
@@ -88,6 +92,7 @@ def _longest_list(terms: list[Term]) -> int:
 
 
 def _choices(constraint: Constraint, base: Path, catalog: Catalog) -> _Alternatives:
+    """Returns the constraint's alternatives: `[]` if it never holds, `[[]]` if it has no terms."""
     if isinstance(constraint, OneOf):
         attribute, keys = catalog.attribute(_rebase(constraint.source, base)), constraint.keys
         if len(keys) == 1:
@@ -137,8 +142,8 @@ def _rebase(source: Source, base: Path) -> Source:
     return Source(base + source.key, source.conversion)
 
 
-def _tidy(terms: list[Term]) -> Terms:
-    """One range an axis, and no more `in` lists filed than can be afforded."""
+def _normalize(terms: list[Term]) -> Terms:
+    """Merges the ranges on each axis, and marks the `in` lists that tables may use as keys."""
     ranges: dict[Axis, Range] = {}
     lists: list[Among] = []
     others: list[Term] = []
@@ -152,10 +157,10 @@ def _tidy(terms: list[Term]) -> Terms:
         else:
             low, high = max(term.low, other.low), min(term.high, other.high)
             ranges[term.axis] = Range(term.axis, low, high)
-    # A long list is taken to be of something with many values, such as ids.
+    # Longest first: a long list is probably of ids or the like, which tell filters apart best.
     lists.sort(key=lambda each: -len(each.keys))
     copies = 1
     for i, term in enumerate(lists):
         copies *= len(term.keys)
-        others.append(Among(term.attribute, term.keys, filed=i == 0 or copies <= _COPIES_MAX))
+        others.append(Among(term.attribute, term.keys, is_key=i == 0 or copies <= _COPIES_MAX))
     return (*others, *ranges.values())

@@ -1,15 +1,15 @@
-"""A filter's place in the index, and short chains of them that are simply scanned.
+"""Postings, each of which is one place of a filter in the index, and short chains of them.
 
-A chain is linked through the postings themselves. Most hold one or two, and a list would cost
-more memory than they do, and two more reads from it.
+A chain is a linked list of postings, and is searched by scanning it. Most chains hold one or two,
+for which a Python list would cost more memory than they do, and two more reads from it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
-from pubsub_matcher.index.attributes import Found, Probe
+from pubsub_matcher.index.attributes import Found, Probe, Probes
 from pubsub_matcher.index.terms import Terms
 from pubsub_schemas.evaluator import Meter
 
@@ -17,7 +17,7 @@ CHAIN_MAX = 6
 
 
 class Posting:
-    """An entry, with those of its terms that the way to this place has not yet shown to hold."""
+    """An entry, with those of its terms that the path from the root has not already checked."""
 
     __slots__ = ("entry", "next", "terms")
 
@@ -25,6 +25,20 @@ class Posting:
         self.entry = entry
         self.terms = terms
         self.next = following
+
+
+class Subtree(Protocol):
+    """Takes the filters of a chain or grid cell that has grown too long. `node.Node` is one."""
+
+    size: int
+
+    def is_empty(self) -> bool: ...
+
+    def add(self, entry: Any, terms: Terms) -> None: ...
+
+    def remove(self, entry: Any, terms: Terms) -> None: ...
+
+    def search(self, probes: Probes, found: Found, meter: Meter) -> None: ...
 
 
 def links(chain: Posting | None) -> Iterator[Posting]:
@@ -38,7 +52,7 @@ def length(chain: Posting | None) -> int:
 
 
 def unlink(chain: Posting | None, entry: Any) -> Posting | None:
-    """The chain without the entry."""
+    """Returns the chain without the entry's postings."""
     if chain is None:
         return None
     chain.next = unlink(chain.next, entry)
@@ -46,6 +60,7 @@ def unlink(chain: Posting | None, entry: Any) -> Posting | None:
 
 
 def scan(chains: list[tuple[Probe, Posting]], found: Found, meter: Meter) -> None:
+    """Tests each probe against each posting of its chain, and adds the matches to `found`."""
     posting: Posting | None
     for probe, posting in chains:
         while posting is not None:

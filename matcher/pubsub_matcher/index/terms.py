@@ -1,4 +1,4 @@
-"""The questions that the index can answer."""
+"""Terms: the cheap tests on one attribute that the index can evaluate by itself."""
 
 from __future__ import annotations
 
@@ -30,12 +30,14 @@ class Equal:
 class Among:
     """Some value is one of these."""
 
-    __slots__ = ("attribute", "filed", "keys")
+    __slots__ = ("attribute", "is_key", "keys")
 
-    def __init__(self, attribute: Attribute, keys: frozenset[Hashable], filed: bool = True) -> None:
+    def __init__(
+        self, attribute: Attribute, keys: frozenset[Hashable], is_key: bool = True
+    ) -> None:
         self.attribute = attribute
         self.keys = keys
-        self.filed = filed  # Whether a table may hold a copy of the filter under each key.
+        self.is_key = is_key  # Whether a table may hold a copy of the filter under each key.
 
     def holds(self, probe: Probe) -> bool:
         key = self.attribute.key(probe)
@@ -93,6 +95,7 @@ equal = lru_cache(maxsize=256)(Equal)
 
 
 def without(terms: Terms, *known: Term) -> Terms:
+    """Returns the terms other than `known`. Results with only equalities are interned."""
     rest = tuple([term for term in terms if term not in known])
     return _shared(rest) if all(type(term) is Equal for term in rest) else rest
 
