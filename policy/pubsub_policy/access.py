@@ -1,4 +1,7 @@
-"""The rules of access. Every delivery, and every explanation of one, is decided by these."""
+"""The plain definition of who gets which event, and which fields of it.
+
+Explanations call these functions, and seeded tests hold the matcher's faster engine to `delivery`.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,11 @@ from pubsub_schemas.paths import Event, Key, Meta
 
 
 class Envelope(NamedTuple):
-    """What the broker knows about an event."""
+    """What the broker knows about an event besides its content."""
 
     sender: Owner
     time_ns: int
-    to: frozenset[Audience] | None = None
+    to: frozenset[Audience] | None = None  # Set if the publisher named the recipients itself.
 
 
 class Subscriber:
@@ -35,14 +38,15 @@ def grants(policy: Policy, subscriber: Subscriber, envelope: Envelope, event: Ev
 
 
 def covers(policy: Policy, subscriber: Subscriber, envelope: Envelope) -> bool:
-    """All that `grants` asks, but for the policy's filter."""
+    """Whether the policy applies to this subscriber and envelope, leaving its filter aside."""
     return (
         envelope.to is None
         and policy.org == envelope.sender.org
         and policy.audience in subscriber.audiences
         and (policy.since_ns is None or envelope.time_ns >= policy.since_ns)
         and (policy.until_ns is None or envelope.time_ns < policy.until_ns)
-        # Even under `not`, where having no org would otherwise earn a grant.
+        # An anonymous subscriber never passes a policy that has a `ref`. Otherwise, under `not`,
+        # having no org would earn it a grant.
         and not (policy.has_ref and subscriber.anonymous)
     )
 
@@ -57,7 +61,7 @@ def sees_whole(subscriber: Subscriber, envelope: Envelope) -> bool:
 def view_of(
     policies: Iterable[Policy], subscriber: Subscriber, envelope: Envelope, event: Event
 ) -> View | None:
-    """What the subscriber may see of the event. None if it may not learn of the event at all."""
+    """Returns what the subscriber may see of the event. None if it may not learn of it at all."""
     if sees_whole(subscriber, envelope):
         return WHOLE
     views = [policy.view for policy in policies if grants(policy, subscriber, envelope, event)]
@@ -65,7 +69,11 @@ def view_of(
 
 
 def may_test(keys: Iterable[Key], view: View, subscriber: Subscriber, envelope: Envelope) -> bool:
-    """The rule against probing: a filter that tests anything hidden matches nothing."""
+    """Whether the subscriber may see all of these keys.
+
+    A filter that tests anything hidden matches nothing. Otherwise a subscriber could find out a
+    hidden value from which of its filters match.
+    """
     for key in keys:
         if isinstance(key, Meta):
             if key is Meta.SENDER and subscriber.owner.org != envelope.sender.org:
@@ -83,9 +91,10 @@ def delivery(
     event: Event,
     by: Key | None = None,
 ) -> Event | None:
-    """What one subscription gets of one event: the definition that the matcher must agree with.
+    """Returns what one subscription gets of one event, or None. The matcher must agree with this.
 
-    The key that a stream is sharded `by` is tested too: which shard gets an event tells of it.
+    The key that a stream is sharded `by` counts as tested, because which shard gets an event
+    reveals something of that key's value.
     """
     tested = tested_keys(constraints) | (set() if by is None else {by})
     view = view_of(policies, subscriber, envelope, event)

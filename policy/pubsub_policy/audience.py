@@ -1,8 +1,8 @@
-"""Whom a policy is for.
+"""Audiences: the sets of subscribers that a policy can be for.
 
-An audience is a `group` in its full spelling. A subscriber belongs to a few audiences, so finding
-its policies takes a few look-ups however many there are. Names hold no `/`, `:` or `*`, which is
-why no two spellings can collide.
+An audience is a policy's `group`, fully qualified, such as `acme/drivers`. A subscriber belongs to
+a few audiences, so finding its policies takes a few look-ups however many policies there are. Names
+hold no `/`, `:` or `*`, so no two audiences can be spelled alike.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ EVERYONE = Audience("*")
 
 
 def parse_audience(group: object, org: str, place: str = "group") -> Audience:
-    """`org` owns the policy: a bare group is one of its own."""
+    """Qualifies a policy's `group`. A bare name is a group of `org`, which owns the policy."""
     if not isinstance(group, str):
         raise _unknown_form(place)
     if group == EVERYONE:
@@ -37,7 +37,7 @@ def audience_of_one(owner: Owner) -> Audience:
 
 
 def audience_of_ref(ref: str, value: str) -> Audience:
-    """The subscribers for whom that `ref` has that value."""
+    """Returns the audience of the subscribers for whom that `ref` has that value."""
     return Audience(f"org:{value}" if ref == "subscriber.org" else f"user:{value}")
 
 

@@ -16,19 +16,20 @@ from pubsub_schemas.times import parse_time
 
 
 class Policy(NamedTuple):
-    org: str  # whose events it opens
+    org: str  # The org whose events it shares.
     audience: Audience
     filter: Filter
     view: View
     since_ns: int | None  # included
     until_ns: int | None  # not included
-    has_ref: bool
+    has_ref: bool  # Whether the filter compares a field with the subscriber's org or id.
 
 
 def normalize(document: Any, org: str, limits: Limits, place: str = "") -> dict[str, Any]:
-    """Check a policy in either form, and give it as an object with `group`, `filter` and `until`.
+    """Checks a policy, and returns it as an object with `group`, `filter` and `until`.
 
-    `since` stays absent if it was: whoever installs the policy fills it in.
+    `document` is such an object, or the paper's form: a list of constraints, one of which names the
+    group. `since` stays absent if it was, for whoever installs the policy to fill in.
     """
     return read_policy(document, org, limits, place)[0]
 
@@ -36,7 +37,7 @@ def normalize(document: Any, org: str, limits: Limits, place: str = "") -> dict[
 def read_policy(
     document: Any, org: str, limits: Limits, place: str = ""
 ) -> tuple[dict[str, Any], Policy]:
-    """What `normalize` gives, and the policy that it stands for."""
+    """Returns what `normalize` does, and also the parsed policy."""
     if isinstance(document, list):
         document = _from_paper_form(document, limits, place or "policy")
     optional = ["filter", "fields", "since", "until"]
@@ -46,7 +47,7 @@ def read_policy(
 
 
 def parse_policy(normal: dict[str, Any], org: str, limits: Limits, place: str = "") -> Policy:
-    """`normal` is what `normalize` gave."""
+    """Parses a document that `normalize` has returned."""
     audience = parse_audience(normal["group"], org, member(place, "group"))
     constraints = parse_filter(normal["filter"], limits, member(place, "filter"), refs=True)
     view = _view(normal["fields"], limits, member(place, "fields")) if "fields" in normal else WHOLE

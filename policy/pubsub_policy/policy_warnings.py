@@ -13,7 +13,8 @@ from pubsub_schemas.filters import AnyObject, Constraint, EqualsRef, Filter, Not
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.paths import Event, Meta, Path, values_at
 
-# Whether an outside CA or issuer may put members of an org into any group. None is any org.
+# Says whether an outside CA or issuer may put members of the given org into any group. The argument
+# None asks whether that is so for any org at all.
 MayStateAnyGroup = Callable[[Optional[str]], bool]
 
 # A path does not say whether `items.customer` leads through a list or an object. With no event to
@@ -33,9 +34,10 @@ def policy_warnings(
     may_state_any_group: MayStateAnyGroup = lambda _: False,
     event: Event | None = None,
 ) -> Iterator[DocumentWarning]:
-    """`document` is the policy as it was written, in either form. `list_warnings` takes `event`.
+    """Yields all warnings. `document` is the policy as it was written, in either form.
 
-    Those that tell of sharing too much come first, so that a cap on warnings never drops them.
+    Warnings about sharing too much come first, so that a cap on warnings never drops them. `event`
+    is an optional sample, for `list_warnings`.
     """
     if isinstance(document, list):
         index = next(i for i, item in enumerate(document) if item.get("key") == "group")
@@ -56,9 +58,10 @@ def policy_warnings(
 def list_warnings(
     policy: Policy, place: str, event: Event | None = None
 ) -> Iterator[DocumentWarning]:
-    """Warns if one element of a list earns a subscriber the sight of all the others.
+    """Warns if one element of a list grants a subscriber a view of all the other elements.
 
-    Given an event, the lists are those in which that event has several objects.
+    With a sample event, the lists are the paths at which it has several objects. Without one, they
+    are guessed from the names in the path.
     """
     exempt = set(filter(None, map(_list_that_is_all_own, policy.filter)))
     for path, under_any in _ref_paths(policy.filter):
@@ -82,7 +85,8 @@ def _group_warnings(
     if any(name != name.strip() for name in names if name != policy.org):
         problem = "a space at either end of a name is taken literally, as part of that name"
         yield DocumentWarning("odd_path", place, problem, "remove it")
-    # An org's own CA or issuer is the very one that should say who is in that org's groups.
+    # Only another org's group gets the warning. For the policy's own org, its CA or issuer is the
+    # very one that should say who is in its groups.
     is_others_group = not kind and len(names) == 2 and names[0] != policy.org
     if is_others_group and may_state_any_group(None if names[0] == "*" else names[0]):
         yield DocumentWarning(
@@ -107,9 +111,9 @@ def _period_warnings(policy: Policy) -> Iterator[DocumentWarning]:
 def _ref_paths(
     constraints: Filter, base: Path = (), under_any: Path = ()
 ) -> Iterator[tuple[Path, Path]]:
-    """The full path of each ref that picks events, and that of the outermost `any` around it.
+    """Yields the full path of each ref that selects events, and of the outermost `any` around it.
 
-    A ref under `not` keeps events from a subscriber, so it is passed over.
+    A ref under `not` keeps events from a subscriber, so it is skipped.
     """
     for constraint in constraints:
         if isinstance(constraint, Or):

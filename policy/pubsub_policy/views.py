@@ -8,12 +8,12 @@ from typing import Any, Optional
 
 from pubsub_schemas.paths import Event, Path
 
-# Names lead to what is shown of their values. None shows a value whole.
+# Each field name maps to the tree of what is shown under it. None shows the whole value.
 _Tree = Optional[dict[str, Any]]
 
 
 class View:
-    """The given paths, each with its whole subtree. The empty path shows everything."""
+    """Shows the given paths, each with all that lies under it. The empty path shows everything."""
 
     def __init__(self, fields: Iterable[Path]) -> None:
         self.fields = frozenset(fields)
@@ -51,6 +51,7 @@ class View:
         return True
 
     def cut(self, event: Event) -> Event:
+        """Returns the projected event: the event with only the fields that this view shows."""
         return event if self.whole else _cut(event, self._tree) or {}
 
 
@@ -71,9 +72,9 @@ def _union(views: frozenset[View]) -> View:
 
 
 def _cut(value: Any, tree: dict[str, Any]) -> Any:
-    """What is shown of a value on the way to a field, or None if nothing is.
+    """Projects a value that lies on the way to a shown field. Returns None if nothing is left.
 
-    An emptied object or list must go too: its presence would tell of hidden fields.
+    An object or list that ends up empty is dropped too: it would reveal that fields were hidden.
     """
     if isinstance(value, list):
         return [kept for element in value if (kept := _cut(element, tree))] or None
