@@ -1,7 +1,7 @@
-"""Accepts connections, and gives each a seat before its TLS handshake begins.
+"""Accepts connections, and counts each against the limit before its TLS handshake begins.
 
-The event loop's own server shows a connection only once the handshake is over, which is too late to
-bound those that never finish it.
+The event loop's own server reveals a connection only once the handshake is over, which is too late
+to limit those that never finish it.
 """
 
 from __future__ import annotations
@@ -19,16 +19,17 @@ from pubsub_proxy.net.connection import ClientProtocol
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.settings import NetSettings
 
-# A connection that is put out closes a few turns of the loop later, so few may come in each.
-_ACCEPTS_A_TURN = 16
-_OTHER_FILES = 256  # For those that are closing, the log and the matchers.
+# An evicted connection closes only a few iterations of the event loop later. Accepting few in each
+# iteration bounds the file descriptors that such connections hold meanwhile.
+_ACCEPTS_AT_ONCE = 16
+_OTHER_FILES = 256  # File descriptors for closing connections, the log and the matchers.
 _PAUSE_S = 0.1
 
 logger = logging.getLogger(__name__)
 
 
 def new_connection_limits(settings: NetSettings) -> ConnectionLimits:
-    """All the ports of a proxy share one."""
+    """Makes the one set of limits that all ports of a proxy share."""
     return ConnectionLimits(_within_file_limit(settings.max_connections))
 
 
@@ -63,25 +64,25 @@ class Acceptor:
             handshake.cancel()
 
     def _accept(self) -> None:
-        for _ in range(_ACCEPTS_A_TURN):
+        for _ in range(_ACCEPTS_AT_ONCE):
             try:
                 client, (address, *_) = self._listener.accept()
             except (BlockingIOError, ConnectionError):
                 return
-            except OSError:  # Out of files or memory. The listener stays readable meanwhile.
+            except OSError:  # Out of files or memory. Pause, as the listener stays readable.
                 self._loop.remove_reader(self._listener.fileno())
                 self._loop.call_later(_PAUSE_S, self.start)
                 return
-            handshake = self._loop.create_task(self._greet(client, address))
+            handshake = self._loop.create_task(self._handshake(client, address))
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
 
-    async def _greet(self, client: socket.socket, address: str) -> None:
+    async def _handshake(self, client: socket.socket, address: str) -> None:
         protocol = self._make_protocol()
         connection = protocol.connection
         connection.abort = partial(_shut_down, client)
         connection.connection_limits = self._connection_limits
-        self._connection_limits.arrive(connection, address)
+        self._connection_limits.add(connection, address)
         try:
             with suppress(OSError):
                 await self._loop.connect_accepted_socket(
@@ -91,12 +92,13 @@ class Acceptor:
                     ssl_handshake_timeout=self._handshake_timeout_s,
                 )
         finally:
-            if protocol.transport is None:  # So it will hear of no loss.
+            # The handshake failed, so `connection_lost` is never called.
+            if protocol.transport is None:
                 connection.lost()
 
 
 def _shut_down(client: socket.socket) -> None:
-    """The loop owns the socket, and closes it on reading its end."""
+    """Aborts a handshake. The event loop owns the socket, and closes it on reading EOF."""
     with suppress(OSError):
         client.shutdown(socket.SHUT_RDWR)
 

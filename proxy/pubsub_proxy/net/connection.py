@@ -1,4 +1,4 @@
-"""A client's connection, whatever protocol it speaks."""
+"""The state of a client's connection that does not depend on the protocol it speaks."""
 
 from __future__ import annotations
 
@@ -15,26 +15,35 @@ def _nothing() -> None:
 
 
 class Connection:
-    """One client's, from before its handshake until it is lost, through any upgrade."""
+    """Lasts from before the TLS handshake until the socket is lost, through any upgrade."""
 
     def __init__(self) -> None:
-        self.certificate: bytes | None = None
+        self.certificate: bytes | None = None  # The client's, as DER.
         self.abort: Callable[[], None] = _nothing
-        self.has_room: asyncio.Event | None = None
-        self.waiting_since_s: float | None = None  # None while it is our turn.
+        # The protocol clears this in `pause_writing`, and sets it in `resume_writing`.
+        self.has_room = asyncio.Event()
+        self.has_room.set()
+        # Since when the proxy has waited for the client. None during a response or a stream.
+        self.waiting_since_s: float | None = None
         self.connection_limits: ConnectionLimits | None = None
         self.admitted = self.is_lost = False
-        self.ending = asyncio.Event()  # It is lost, or the server is stopping.
+        self.ending = asyncio.Event()  # Set once the connection is lost, or the server is stopping.
         self._watchdog: asyncio.TimerHandle | None = None
 
     def admit(self) -> None:
-        """Keep it through any flood of strangers. Raises Unavailable if there is no room."""
+        """Counts it as authenticated, so that no flood of new connections can evict it.
+
+        Raises Unavailable if the limit is reached and no authenticated connection is idle.
+        """
         if self.connection_limits is not None:
             self.connection_limits.admit(self)
         self.admitted = True
 
     def watch(self, peer: socket.socket, timeout_s: float) -> None:
-        """Aborts once the client has had its turn, or its machine owed an answer, for that long."""
+        """Aborts the connection once the client has kept the proxy waiting for `timeout_s`.
+
+        That is either for a request or a close, or for its machine to acknowledge TCP segments.
+        """
         loop, since_s = asyncio.get_running_loop(), self.waiting_since_s
         waited_s = max(0 if since_s is None else loop.time() - since_s, liveness.unanswered_s(peer))
         if waited_s >= timeout_s:
@@ -45,14 +54,19 @@ class Connection:
     def lost(self) -> None:
         if self._watchdog is not None:
             self._watchdog.cancel()
-        self.abort = _nothing  # It holds the transport, and so TLS's buffers.
+        self.abort = _nothing  # The old value would keep the transport's TLS buffers alive.
         self.is_lost = True
+        self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()
         if self.connection_limits is not None:
-            self.connection_limits.leave(self)
+            self.connection_limits.remove(self)
 
     async def writable(self) -> None:
-        while self.has_room is not None and not self.has_room.is_set():
+        """Returns once a write can reach the transport without yielding, or on a lost connection.
+
+        It checks again after waking, because another task may have filled the socket first.
+        """
+        while not self.has_room.is_set():
             await self.has_room.wait()
 
 

@@ -1,8 +1,9 @@
 """Tells a client whose machine has vanished from one that has only stopped reading.
 
-A websocket's ping cannot, since a stopped program sends no pong. Nor can TCP_USER_TIMEOUT, which
-also ends a connection whose window stays shut. But a machine that is there acknowledges data, and
-probes of a shut window, whatever its programs do. Linux reports on both.
+A websocket ping cannot tell them apart, since a paused program sends no pong. Nor can
+TCP_USER_TIMEOUT, which also ends a connection whose receive window stays at zero. But a machine
+that is still there acknowledges data and zero-window probes, whatever its programs do, and Linux
+reports on both in TCP_INFO.
 """
 
 from __future__ import annotations
@@ -11,15 +12,18 @@ import socket
 import struct
 import sys
 
-# Of `struct tcp_info`: tcpi_retransmits, tcpi_probes and tcpi_last_ack_recv. The first two count
-# the tries since the last that was answered.
+# Three fields of `struct tcp_info`: tcpi_retransmits, tcpi_probes and tcpi_last_ack_recv. The first
+# two count the tries since the last one that was acknowledged.
 _INFO = struct.Struct("=2xBB52xI")
-# Probes of a shut window come up to two minutes apart, so the loss of one must not count.
+# Zero-window probes come up to two minutes apart, so losing one must not end a connection.
 _TRIES_MIN = 3
 
 
 def unanswered_s(peer: socket.socket) -> float:
-    """How long its machine has been silent. 0 if it owes no answer, or the kernel does not say."""
+    """Returns how long the peer's machine has been silent while it owes an acknowledgement.
+
+    Returns 0 if it owes none, or if the kernel does not say.
+    """
     if sys.platform != "linux":
         return 0
     try:

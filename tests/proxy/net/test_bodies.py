@@ -18,9 +18,9 @@ def fill(budget, org):
 def test_an_org_leaves_as_much_as_it_takes_and_busy_orgs_even_out():
     budget = BodyBudget(120)
     assert [fill(budget, org) for org in "ab"] == [60, 30]
-    budget.give_back("a", 30)
+    budget.release("a", 30)
     assert fill(budget, "b") == 15
-    budget.give_back("b", 5)
+    budget.release("b", 5)
     assert fill(budget, "a") == 10
 
 
@@ -30,5 +30,5 @@ def test_an_orgs_only_request_may_have_all_that_is_free():
     budget.take("a", 4, already=6)
     with pytest.raises(Unavailable):
         budget.take("b", 1, already=0)
-    budget.give_back("a", 10)
+    budget.release("a", 10)
     assert fill(budget, "a") == 5

@@ -4,51 +4,56 @@ from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_schemas.errors import Unavailable
 
 
-class Guest:
-    def __init__(self, connection_limits, address="here", *, member=False, waiting_since_s=None):
-        self.out = False
+class FakeConnection:
+    def __init__(
+        self, connection_limits, address="here", *, authenticated=False, waiting_since_s=None
+    ):
+        self.evicted = False
         self.waiting_since_s = waiting_since_s
-        connection_limits.arrive(self, address)
-        if member:
+        connection_limits.add(self, address)
+        if authenticated:
             connection_limits.admit(self)
 
     def abort(self):
-        self.out = True
+        self.evicted = True
 
 
-def out(guests):
-    return [number for number, guest in enumerate(guests) if guest.out]
+def evicted(connections):
+    return [number for number, connection in enumerate(connections) if connection.evicted]
 
 
-def test_strangers_displace_the_oldest_from_the_busiest_address_and_no_member():
+def test_a_flood_evicts_the_oldest_from_the_busiest_address_and_nobody_authenticated():
     connection_limits = ConnectionLimits(8)
     others = [
-        Guest(connection_limits, member=True, waiting_since_s=0),
-        Guest(connection_limits, "elsewhere"),
+        FakeConnection(connection_limits, authenticated=True, waiting_since_s=0),
+        FakeConnection(connection_limits, "elsewhere"),
     ]
-    flood = [Guest(connection_limits) for _ in range(10)]
-    assert (out(others), out(flood)) == ([], list(range(7)))
+    flood = [FakeConnection(connection_limits) for _ in range(10)]
+    assert (evicted(others), evicted(flood)) == ([], list(range(7)))
 
 
-def test_a_member_displaces_the_longest_idle_and_never_a_busy_one():
+def test_an_authenticated_connection_evicts_the_longest_idle_and_never_a_busy_one():
     connection_limits = ConnectionLimits(8)
-    members = [Guest(connection_limits, member=True, waiting_since_s=s) for s in (None, 3, 1, 2)]
-    Guest(connection_limits, member=True)
-    assert out(members) == [2]
-    members[3].waiting_since_s = 4
-    Guest(connection_limits, member=True)
-    assert out(members) == [1, 2]
-    members[3].waiting_since_s = None
+    authenticated = [
+        FakeConnection(connection_limits, authenticated=True, waiting_since_s=s)
+        for s in (None, 3, 1, 2)
+    ]
+    FakeConnection(connection_limits, authenticated=True)
+    assert evicted(authenticated) == [2]
+    authenticated[3].waiting_since_s = 4
+    FakeConnection(connection_limits, authenticated=True)
+    assert evicted(authenticated) == [1, 2]
+    authenticated[3].waiting_since_s = None
     with pytest.raises(Unavailable):
-        Guest(connection_limits, member=True)
-    connection_limits.leave(members[0])
-    Guest(connection_limits, member=True)
-    assert out(members) == [1, 2]
+        FakeConnection(connection_limits, authenticated=True)
+    connection_limits.remove(authenticated[0])
+    FakeConnection(connection_limits, authenticated=True)
+    assert evicted(authenticated) == [1, 2]
 
 
-def test_a_guest_that_left_before_its_request_was_read_takes_no_seat():
+def test_a_connection_that_closed_before_its_request_was_read_is_not_counted():
     connection_limits = ConnectionLimits(2)
-    gone = Guest(connection_limits)
-    connection_limits.leave(gone)
+    gone = FakeConnection(connection_limits)
+    connection_limits.remove(gone)
     connection_limits.admit(gone)
-    assert out([Guest(connection_limits, member=True)]) == []
+    assert evicted([FakeConnection(connection_limits, authenticated=True)]) == []

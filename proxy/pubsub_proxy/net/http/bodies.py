@@ -14,8 +14,8 @@ from pubsub_schemas.limits import KIB, MIB
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _BUDGET_BYTES = 256 * MIB
-# Less than this takes less time than handing it to a thread.
-_INLINE_PACKED_BYTES, _INLINE_BYTES = 16 * KIB, 128 * KIB
+# Inflating less than this takes less time than handing the work to a thread would.
+_INLINE_COMPRESSED_BYTES, _INLINE_BYTES = 16 * KIB, 128 * KIB
 
 
 class ClientLeft(Exception):
@@ -23,11 +23,13 @@ class ClientLeft(Exception):
 
 
 class BodyBudget:
-    """Bytes of the bodies whose requests are not yet answered.
+    """Bounds the memory held by the bodies of all requests that are not yet answered.
 
-    An org's share is as much as is still free: half of all for one busy org, a third each for two,
-    and so on, which always leaves room for the next. Overflow: 429 for an org over its share, which
-    its only request never is, and 503 if nothing is free.
+    An org may hold as much as is still free: half of the budget if one org is busy, a third each if
+    two are, and so on. That always leaves room for another org.
+
+    Overflow: an org over its share gets 429, unless this is its only request. If nothing is free,
+    the request gets 503.
     """
 
     def __init__(self, bytes_max: int = _BUDGET_BYTES) -> None:
@@ -36,7 +38,7 @@ class BodyBudget:
         self._inflating = FairSemaphore()
 
     def take(self, org: str, size: int, already: int) -> None:
-        """`size` more bytes, for a request that has taken `already`."""
+        """Reserves `size` more bytes for a request that has reserved `already`."""
         free, held = self._free - size, self._held.get(org, 0)
         if held + size > free:
             if held > already:
@@ -46,14 +48,14 @@ class BodyBudget:
                 raise Unavailable("too many requests are under way", "try again", code="overloaded")
         self._free, self._held[org] = free, held + size
 
-    def give_back(self, org: str, size: int) -> None:
+    def release(self, org: str, size: int) -> None:
         self._free += size
         if left := self._held.pop(org) - size:
             self._held[org] = left
 
-    async def inflate(self, org: str, packed: bytes, bytes_max: int) -> bytes:
+    async def inflate(self, org: str, compressed: bytes, bytes_max: int) -> bytes:
         async with self._inflating.take(org):
-            return await asyncio.to_thread(_gunzip, packed, bytes_max)
+            return await asyncio.to_thread(_gunzip, compressed, bytes_max)
 
 
 class Body:
@@ -80,28 +82,28 @@ class Body:
             if message["type"] != "http.request":
                 raise ClientLeft
             chunks.append(message["body"])
-            self._hold(self._held + len(chunks[-1]))
+            self._reserve(self._held + len(chunks[-1]))
             more = message["more_body"]
         body = b"".join(chunks)
         # No JSON starts with gzip's magic number, so a forgotten header does no harm.
         if encoding != b"identity" or (is_json and body.startswith(_GZIP_MAGIC)):
             body = await self._inflate(body)
-            self._hold(len(body))
+            self._reserve(len(body))
         return body
 
     def release(self) -> None:
         if self._held:
-            self._budget.give_back(self._org, self._held)
+            self._budget.release(self._org, self._held)
             self._held = 0
 
-    async def _inflate(self, packed: bytes) -> bytes:
-        if len(packed) <= _INLINE_PACKED_BYTES:
-            body = _gunzip(packed, _INLINE_BYTES + 1)
+    async def _inflate(self, compressed: bytes) -> bytes:
+        if len(compressed) <= _INLINE_COMPRESSED_BYTES:
+            body = _gunzip(compressed, _INLINE_BYTES + 1)
             if len(body) <= _INLINE_BYTES:
                 return body
-        return await self._budget.inflate(self._org, packed, self._bytes_max + 1)
+        return await self._budget.inflate(self._org, compressed, self._bytes_max + 1)
 
-    def _hold(self, size: int) -> None:
+    def _reserve(self, size: int) -> None:
         if size > self._bytes_max:
             raise self._too_large()
         if size > self._held:
@@ -113,9 +115,9 @@ class Body:
         return TooLarge(problem, "send it in several requests", field="body")
 
 
-def _gunzip(packed: bytes, bytes_max: int) -> bytes:
+def _gunzip(compressed: bytes, bytes_max: int) -> bytes:
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
+        with gzip.GzipFile(fileobj=io.BytesIO(compressed)) as file:
             return file.read(bytes_max)
     except (OSError, EOFError, zlib.error):
         fix = "compress it again, or leave out Content-Encoding"

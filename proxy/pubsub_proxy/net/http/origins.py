@@ -1,7 +1,8 @@
-"""Which web pages may call the broker.
+"""Decides which web pages may call the broker, and gives the CORS headers for them.
 
 A browser presents a client certificate whichever page makes the request, so a request from a
-foreign page must be refused outright. Withholding CORS headers would only hide its answer.
+foreign page must be refused outright. Withholding CORS headers would only hide the response, after
+the request had taken effect.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ class Origins:
             self._allowed.add(_without_default_port(origin.encode()))
 
     def cors_headers(self, headers: dict[bytes, bytes]) -> Headers:
-        """Those that the answer needs. Raises Forbidden for a foreign origin."""
+        """Returns the CORS headers for the response. Raises Forbidden for a foreign origin."""
         origin = headers.get(b"origin")
         if origin is None:
             return []
@@ -55,7 +56,7 @@ class Origins:
 
 
 def preflight_headers(headers: dict[bytes, bytes]) -> Headers:
-    """An allowed origin may send any header: a CloudEvent's have names of its own choosing."""
+    """Allows any header asked for, since a CloudEvent may have `ce-` headers of any name."""
     if wanted := headers.get(b"access-control-request-headers"):
         return [*PREFLIGHT_HEADERS, (b"access-control-allow-headers", wanted)]
     return PREFLIGHT_HEADERS

@@ -1,7 +1,8 @@
-"""uvicorn's HTTP protocol, with what ASGI does not carry.
+"""Extends uvicorn's HTTP protocol with what the broker needs and ASGI does not carry.
 
-That is the client's certificate, whether the socket can take more, and bounds on a request's head
-and on the time that a client may keep us waiting, none of which uvicorn has.
+It gives the application a `Connection`, which has the client's certificate and says whether the
+socket can take more. It also bounds a request's head, and the time that a client may keep the proxy
+waiting, neither of which uvicorn does.
 """
 
 from __future__ import annotations
@@ -17,21 +18,24 @@ from pubsub_proxy.net.http.replies import problem
 from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
 from pubsub_schemas.limits import KIB
 
-STATE_KEY = "connection"  # in the scope's `state`
+STATE_KEY = "connection"  # Where an ASGI scope's `state` holds the Connection.
 
 HEAD_BYTES_MAX = 64 * KIB
-# A tiny header or request takes far more memory than it has bytes, so they are counted.
+# A tiny header or request takes far more memory than it has bytes, so their numbers are limited.
 _HEADERS_MAX = 128
 _PIPELINED_MAX = 32
 _CONTINUE = b"HTTP/1.1 100 "
 
 
 class _Stop(Exception):
-    """Keeps the parser from going on through the data in hand."""
+    """Raised from a parser callback, to stop the parser going through the rest of the data."""
 
 
 class _HeadJoiner:
-    """Writes an answer's head together with its body: one TLS record and system call, not two."""
+    """Wraps a transport, and holds back a response's head to write it together with the body.
+
+    That takes one TLS record and one system call, where uvicorn alone would take two.
+    """
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
@@ -54,8 +58,11 @@ class _HeadJoiner:
         self._transport.close()
 
 
-def skip_goodbye(transport: asyncio.Transport) -> None:
-    """For a server that is stopping. An idle client reads nothing, so it would never answer."""
+def skip_tls_shutdown(transport: asyncio.Transport) -> None:
+    """Aborts a closing transport that has nothing left to write. For a server that is stopping.
+
+    Closing waits for the client's TLS close_notify, which an idle client would never send.
+    """
     if transport.is_closing() and not transport.get_write_buffer_size():
         transport.abort()
 
@@ -77,17 +84,24 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
         super().connection_made(transport)
         self.connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
         self.connection.abort = transport.abort
-        self.connection.has_room = self.flow._is_writable_event
         self.connection.waiting_since_s = self.loop.time()
         self._joiner = _HeadJoiner(transport)
-        self._unparsed_bytes = 0  # The parser keeps headers and trailers until they end.
+        self._unparsed_bytes = 0  # The parser buffers headers and trailers until they end.
         self.connection.watch(transport.get_extra_info("socket"), self.request_timeout_s)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        # After a reset uvicorn leaves this timer running, and it holds TLS's buffers.
-        self._unset_keepalive_if_required()
         self.connection.lost()
-        super().connection_lost(exc)
+        # uvicorn cancels its keep-alive timer only if there was no error. After a reset the timer
+        # would keep the TLS buffers alive until it fired, so the error is not passed on.
+        super().connection_lost(None)
+
+    def pause_writing(self) -> None:
+        self.connection.has_room.clear()
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self.connection.has_room.set()
+        super().resume_writing()
 
     def handle_websocket_upgrade(self) -> None:
         self.connection.waiting_since_s = None
@@ -110,15 +124,15 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
             self._refuse_headers()
             raise _Stop
         if len(self.pipeline) >= _PIPELINED_MAX:
-            self.transport.abort()  # A refusal would pass for the answer to an earlier request.
+            self.transport.abort()  # A 4xx would be taken for the answer to an earlier request.
             raise _Stop
         if self.parser.should_upgrade() and self.parser.get_method() != b"GET":
-            # The parser takes all that follows for the new protocol, so the body would be lost.
+            # The parser takes all that follows for the new protocol, so a body would be lost.
             self._refuse(Invalid("Upgrade", "only a GET may have this header", "leave it out"))
             raise _Stop
-        self.scope["headers"] = self.headers.copy()  # uvicorn goes on to add any trailers.
+        self.scope["headers"] = self.headers.copy()  # uvicorn adds any trailers to its own list.
         super().on_headers_complete()
-        if self.cycle is not None:
+        if self.cycle is not None:  # uvicorn writes the response through this attribute.
             self.cycle.transport = self._joiner  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
@@ -139,14 +153,14 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
     def shutdown(self) -> None:
         super().shutdown()
         self.connection.ending.set()
-        skip_goodbye(self.transport)
+        skip_tls_shutdown(self.transport)
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
 
     def _refuse_headers(self) -> None:
         if self.headers:
-            del self.headers[_HEADERS_MAX:]  # Saying goodbye can take a while.
+            del self.headers[_HEADERS_MAX:]  # Free them now, as closing TLS can take a while.
         self._refuse(TooLarge("they are too long or too many", "send less", field="headers"))
 
     def _refuse(self, error: BrokerError) -> None:

@@ -17,7 +17,8 @@ Send = Callable[[Message], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
 _PARAMETERS_MAX = 1024
-# Two of these in one request could be read in two ways, as could two of a CloudEvent's.
+# Headers that may appear only once, since two could be read in two ways. The same holds for a
+# CloudEvent's `ce-` headers.
 _SINGLE = (
     b"authorization",
     b"content-encoding",
@@ -42,7 +43,11 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
 
 
 def check_path(scope: Scope) -> None:
-    """uvicorn replaces what is not UTF-8, so a block would be put on another name than meant."""
+    """Refuses a path that is not UTF-8.
+
+    uvicorn would replace the invalid bytes, and the request would act on another name than was
+    meant.
+    """
     try:
         unquote_to_bytes(scope["raw_path"]).decode()
     except UnicodeDecodeError:
@@ -50,7 +55,10 @@ def check_path(scope: Scope) -> None:
 
 
 class Query:
-    """An unknown parameter is refused: were `?too=` ignored, the wrong people would get events."""
+    """A request's query parameters.
+
+    An unknown one is refused: if a mistyped `?to=` were ignored, the wrong people would get events.
+    """
 
     def __init__(self, scope: Scope, known: Collection[str]) -> None:
         self._values: dict[str, list[str]] = {}

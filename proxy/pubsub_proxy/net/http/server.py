@@ -1,4 +1,4 @@
-"""Serves the application over TLS."""
+"""Runs an ASGI application on uvicorn, over TLS, with the proxy's own acceptor and protocols."""
 
 from __future__ import annotations
 
@@ -82,7 +82,8 @@ class Server(uvicorn.Server):
                 access_log=False,
                 ws=WebSocketProtocol,
                 ws_max_size=_CLIENT_FRAME_BYTES_MAX,
-                # A ping would cut off a reader that pauses. See tcp.py.
+                # A ping would cut off a reader that has only paused. net/liveness.py finds dead
+                # peers.
                 ws_ping_interval=None,
                 # Compressed sizes would tell the network about the content.
                 ws_per_message_deflate=False,
@@ -90,7 +91,7 @@ class Server(uvicorn.Server):
         )
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Signals belong to whoever runs the proxy."""
+        """Leaves signals alone: the code that runs the proxy handles them."""
         return nullcontext()
 
     async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:

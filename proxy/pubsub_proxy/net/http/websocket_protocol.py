@@ -12,30 +12,40 @@ from websockets import http11
 from websockets.datastructures import Headers
 from websockets.frames import Frame
 
-from pubsub_proxy.net.http.protocol import HEAD_BYTES_MAX, STATE_KEY, skip_goodbye
+from pubsub_proxy.net.connection import Connection
+from pubsub_proxy.net.http.protocol import HEAD_BYTES_MAX, STATE_KEY, skip_tls_shutdown
 from pubsub_proxy.net.http.replies import problem
 from pubsub_schemas.errors import BrokerError, Invalid, Unavailable
 
-_FRAGMENTS_MAX = 1024  # A tiny one takes far more memory than it has bytes.
+_FRAGMENTS_MAX = 1024  # A tiny fragment takes far more memory than it has bytes.
 _UNREAD_PONGS_MAX = 10_000
 
-# Its default of 8 KiB would refuse a stream to a token that every other route takes.
+# The library's default of 8 KiB would refuse a long token that every other route accepts.
 http11.MAX_LINE_LENGTH = HEAD_BYTES_MAX
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.app_state[STATE_KEY].has_room = self.writable
+        self.connection: Connection = self.app_state[STATE_KEY]
         self._unread_pongs = 0
+        # Neither uvicorn nor websockets has a hook for the body of a refused handshake.
         self.conn.reject = _reject  # type: ignore[method-assign]
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.app_state[STATE_KEY].lost()
+        self.connection.lost()
         super().connection_lost(exc)
 
-    # TLS's goodbye takes a round trip, or far longer. Meanwhile uvicorn takes the websocket for
-    # open, and both of these would fail on it.
+    def pause_writing(self) -> None:
+        self.connection.has_room.clear()
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self.connection.has_room.set()
+        super().resume_writing()
+
+    # Closing TLS takes a round trip, or far longer. Meanwhile uvicorn still treats the websocket as
+    # open, and its `send` and `shutdown` would fail on the closing transport.
 
     async def send(self, message: Any) -> None:
         if self.transport.is_closing():
@@ -44,19 +54,19 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
 
     def shutdown(self) -> None:
         if self.transport.is_closing():
-            skip_goodbye(self.transport)
+            skip_tls_shutdown(self.transport)
         else:
             super().shutdown()
 
     def on_task_complete(self, task: asyncio.Task[None]) -> None:
-        # All that is left is the client's goodbye.
-        self.app_state[STATE_KEY].waiting_since_s = self.loop.time()
+        # The application has finished, so from now on the proxy waits for the client to close.
+        self.connection.waiting_since_s = self.loop.time()
         super().on_task_complete(task)
 
     def send_receive_event_to_app(self) -> None:
         try:
             b"".join(self.frames).decode()
-        except UnicodeDecodeError:  # uvicorn would log it, as if the fault were the server's.
+        except UnicodeDecodeError:  # uvicorn would log invalid text as a fault of the server.
             self.curr_msg_data_type = "bytes"
         super().send_receive_event_to_app()
 
@@ -68,7 +78,7 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
 
     def handle_ping(self) -> None:
         # Pongs are written however full the socket is, so they need a bound of their own.
-        self._unread_pongs = 0 if self.writable.is_set() else self._unread_pongs + 1
+        self._unread_pongs = 0 if self.connection.has_room.is_set() else self._unread_pongs + 1
         if self._unread_pongs > _UNREAD_PONGS_MAX:
             self.transport.abort()
         else:
@@ -76,7 +86,7 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
 
 
 def _reject(status: int | HTTPStatus, text: str) -> http11.Response:
-    """The libraries' own refusals, which are plain text and quote the request."""
+    """Replaces the libraries' own refusals, which are plain text and quote the request."""
     error: BrokerError
     if status == HTTPStatus.INTERNAL_SERVER_ERROR:  # For a handshake that a shutdown cuts short.
         error = Unavailable("the broker is stopping", "try again")
