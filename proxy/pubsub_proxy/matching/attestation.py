@@ -1,4 +1,4 @@
-"""Admits a matcher only if its quote shows the measured code at the other end of the link."""
+"""Attests matchers: checks by an SGX quote that the expected code is at the link's other end."""
 
 from __future__ import annotations
 
@@ -11,19 +11,22 @@ from pubsub_schemas import enclaves
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.link import LinkError
 
-# It is given the quote and the matcher's certificate, and raises LinkError.
-Admission = Callable[[bytes, bytes], Awaitable[None]]
+# Takes a matcher's quote and its certificate, and raises LinkError unless the quote is good.
+Attest = Callable[[bytes, bytes], Awaitable[None]]
 
 
-def admission(settings: EnclaveSettings) -> Admission | None:
-    """None where the link's certificate is enough: natively, and where a CAS gives it out."""
+def matcher_attestation(settings: EnclaveSettings) -> Attest | None:
+    """Returns the check, or None if the matcher's TLS certificate is proof enough.
+
+    That is so natively, and under SCONE, whose CAS gives the certificate only to attested code.
+    """
     if not settings.matcher_mrenclave:
         if settings.runtime == enclaves.GRAMINE and enclaves.in_enclave(settings.runtime):
             problem = "an enclave may show events only to attested matchers"
             raise InvalidSetting("matcher_mrenclave", problem, "put theirs in config.toml")
         return None
 
-    # Only now, since most proxies need neither the client nor dcap-qvl.
+    # Imported here, since most proxies need neither the client package nor dcap-qvl.
     from pubsub_sgx import Attestation, AttestationError, InputError
     from pubsub_sgx.internal.quotes import verify_quote
 
@@ -40,7 +43,7 @@ def admission(settings: EnclaveSettings) -> Admission | None:
         names = "matcher_mrenclave, accept_tcb, pccs_ca"
         raise InvalidSetting(names, "one is wrong", str(error)) from None
 
-    async def admit(quote: bytes, certificate: bytes) -> None:
+    async def attest(quote: bytes, certificate: bytes) -> None:
         if not quote:
             raise LinkError("it gave no quote; run it under Gramine, with SGX")
         report_data = enclaves.matcher_report_data(certificate)
@@ -49,4 +52,4 @@ def admission(settings: EnclaveSettings) -> Admission | None:
         except AttestationError as error:
             raise LinkError(error.detail) from None
 
-    return admit
+    return attest

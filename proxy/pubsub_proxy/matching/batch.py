@@ -1,4 +1,4 @@
-"""A stretch of the log, cut to size for the matchers."""
+"""Cuts a stretch of the log into a batch of events that is small enough for the matchers."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ class MatchBatch:
     ) -> None:
         self.after = self.end = after
         self.events: list[bytes] = []
-        self.positions: list[int] = []  # of each event
-        self.run_numbers: list[int] = []  # of each event
+        self.positions: list[int] = []  # Each event's position in the log.
+        self.run_numbers: list[int] = []  # Each event's index into `runs`.
         self.runs: list[Run] = []
-        self.digests: list[bytes] = []  # of each run's record
+        self.digests: list[bytes] = []  # The digest of each run's log record.
         self._events_max = events_max
         self._rewinds = rewinds
         self._bytes_free = _BYTES_MAX
@@ -37,13 +37,13 @@ class MatchBatch:
             self.end = position_of(record.number)
 
     def end_after(self, count: int) -> int:
-        """The position reached once that many of its events are done."""
+        """Returns the log position that is reached once its first `count` events are matched."""
         if count == len(self.events):
             return self.end
         return self.positions[count - 1] if count else self.after
 
     def _take_record(self, record: Record) -> bool:
-        """Whether all of it fitted."""
+        """Adds as many of the record's events as fit. Returns whether all did."""
         base = position_of(record.number, 0)
         first = max(0, self.after - base)
         events = self._fitting(record.events, first)
@@ -69,7 +69,7 @@ class MatchBatch:
         return last >= len(record.events)
 
     def _fitting(self, events: list[bytes], start: int) -> list[bytes]:
-        """The event that passes the limit on bytes is the last to be taken."""
+        """Returns the events from `start` that fit. The last may pass the limit on bytes."""
         if self._bytes_free < 0:
             return []
         events = events[start : start + self._events_max - len(self.events)]

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pubsub_proxy.base.addresses import Address
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.matching import messages
-from pubsub_proxy.matching.attestation import Admission
+from pubsub_proxy.matching.attestation import Attest
 from pubsub_schemas import link
 from pubsub_schemas.limits import KIB, MIB
 
 _BACKLOG_BYTES_MAX = 128 * MIB
-_SEND_BYTES = 256  # About what holding one costs.
-# A matcher that takes frames this large is alive, though a long reload keeps it from answering.
+_SEND_BYTES = 256  # About the memory that one entry of the backlog takes, beside its frames.
+# A matcher that reads a frame this large counts as alive, even while a long reload keeps it from
+# answering.
 _PROGRESS_BYTES = 128 * KIB
 _RETRY_MIN_S, _RETRY_MAX_S = 0.05, 1.0
 
@@ -27,14 +29,14 @@ logger = logging.getLogger(__name__)
 
 
 class Lost(Enum):
-    """In place of an answer: what the matcher was doing when the connection ended."""
+    """Given in place of an answer: how far the matcher had got when the connection ended."""
 
-    AT_WORK = auto()
+    WHILE_MATCHING = auto()
     BEFORE_STARTING = auto()
 
 
 Listener = Callable[[link.Answer | Lost], object]
-_Attend = Callable[[], Coroutine[Any, Any, NoReturn]]
+_WhileConnected = Callable[[], Coroutine[Any, Any, NoReturn]]
 
 
 def tls_context(trust: Path, certificate: Path) -> ssl.SSLContext:
@@ -46,10 +48,10 @@ def tls_context(trust: Path, certificate: Path) -> ssl.SSLContext:
 
 
 class MatcherLink:
-    """Messages reach the matcher in the order given. While it is away they are dropped.
+    """Messages reach the matcher in the order given. While it is disconnected they are dropped.
 
-    Overflow: a matcher that lets _BACKLOG_BYTES_MAX pile up is disconnected. Either way nothing
-    is lost, since a new connection starts with all that the matcher needs.
+    Overflow: a matcher that lets _BACKLOG_BYTES_MAX pile up is disconnected. Nothing is lost in
+    either case, since each new connection begins by sending all the state that the matcher needs.
     """
 
     def __init__(
@@ -57,22 +59,23 @@ class MatcherLink:
         name: str,
         address: Address,
         tls: ssl.SSLContext,
-        admit: Admission | None,
+        attest: Attest | None,
         timeout_s: float,
     ) -> None:
         self.name = name
         self.address = address
         self.interpreter: str | None = None
-        self.busy_s = 0.0  # All the time that the matcher has said it worked for this proxy.
+        self.busy_s = 0.0  # The total time that the matcher has reported working for this proxy.
         self._tls = tls
-        self._admit = admit
+        self._attest = attest
         self._timeout_s = timeout_s
         self._writer: asyncio.StreamWriter | None = None
         self._backlog: deque[tuple[Iterable[bytes], int]] = deque()
         self._backlog_bytes = 0
         self._has_backlog = asyncio.Event()
-        self._questions: deque[Listener] = deque()
+        self._listeners: deque[Listener] = deque()  # One for each unanswered `match`, oldest first.
         self._silent_s = 0
+        self._has_failed = False
 
     @property
     def connected(self) -> bool:
@@ -82,7 +85,10 @@ class MatcherLink:
         self.send_lazily([frame], len(frame))
 
     def send_lazily(self, frames: Iterable[bytes], held_bytes: int) -> None:
-        """The frames are drawn only as the matcher takes them. Until then they hold that much."""
+        """Queues frames that are produced only as the matcher reads them.
+
+        `held_bytes` is the memory that they keep alive until then.
+        """
         if self._writer is None:
             return
         if self._backlog_bytes > _BACKLOG_BYTES_MAX:
@@ -99,35 +105,44 @@ class MatcherLink:
         await answered.wait()
 
     def ask(self, frame: bytes, listener: Listener) -> None:
-        """Send a `match`. The listener is called once, when its answer comes or cannot."""
+        """Sends a `match`. The listener is called once, with the answer or with `Lost`."""
         if self.connected:
-            self._questions.append(listener)
+            self._listeners.append(listener)
             self.send(frame)
         else:
             listener(Lost.BEFORE_STARTING)
 
     async def run(
-        self, on_connect: Callable[[], None], attend: _Attend, on_hang: Callable[[], None] | None
+        self,
+        on_connect: Callable[[], None],
+        while_connected: _WhileConnected,
+        on_hang: Callable[[], None] | None,
     ) -> NoReturn:
-        """`on_connect` sends a connection's first messages, and `attend` runs while it lasts."""
-        retry_s, reported = _RETRY_MIN_S, False
-        while True:
+        """`on_connect` sends a connection's first messages. `on_hang` is called on a time-out."""
+
+        async def connect() -> None:
+            """Returns when a connection that worked has ended, which resets the back-off."""
             try:
-                await self._converse(on_connect, attend)
+                await self._serve(on_connect, while_connected)
             except* (OSError, EOFError, link.LinkError) as errors:
                 if on_hang is not None and errors.subgroup(TimeoutError):
                     on_hang()
-                if self.connected:
-                    retry_s, reported = _RETRY_MIN_S, False
-                if not reported:
+                if self.connected or not self._has_failed:  # One warning for each outage.
                     logger.warning("%s is out of reach (%s)", self.name, _brief(errors))
-                reported = True
             finally:
+                was_connected = self.connected
                 self._disconnect()
-            await asyncio.sleep(retry_s)
-            retry_s = min(2 * retry_s, _RETRY_MAX_S)
+            self._has_failed = True
+            if not was_connected:
+                raise ConnectionError
 
-    async def _converse(self, on_connect: Callable[[], None], attend: _Attend) -> None:
+        while True:
+            await retry(connect, ConnectionError, pause_s=_RETRY_MIN_S, pause_max_s=_RETRY_MAX_S)
+            await asyncio.sleep(_RETRY_MIN_S)
+
+    async def _serve(
+        self, on_connect: Callable[[], None], while_connected: _WhileConnected
+    ) -> None:
         async with asyncio.timeout(self._timeout_s):
             reader, writer = await asyncio.open_connection(
                 *self.address, ssl=self._tls, server_hostname=link.MATCHER_NAME, limit=MIB
@@ -137,15 +152,15 @@ class MatcherLink:
                 hello, quote = await _read_frame(reader)
             if hello.get("version") != link.VERSION:
                 raise link.LinkError("it runs another release; upgrade proxy and matchers together")
-            if self._admit is not None:
+            if self._attest is not None:
                 tls = writer.get_extra_info("ssl_object")
-                await self._admit(quote, tls.getpeercert(binary_form=True))
+                await self._attest(quote, tls.getpeercert(binary_form=True))
             self._writer, self.interpreter = writer, str(hello.get("interpreter"))
             on_connect()
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._write(writer))
                 tasks.create_task(self._watch())
-                tasks.create_task(attend())
+                tasks.create_task(while_connected())
                 await self._read(reader)
         finally:
             writer.transport.abort()
@@ -168,17 +183,18 @@ class MatcherLink:
     async def _read(self, reader: asyncio.StreamReader) -> NoReturn:
         while True:
             answer = link.decode_answer(*await _read_frame(reader))
-            if not self._questions:
+            if not self._listeners:
                 raise link.LinkError("it answered without being asked")
             self._silent_s = 0
             self.busy_s += answer.busy_s
-            self._questions.popleft()(answer)
+            self._listeners.popleft()(answer)
 
     async def _watch(self) -> NoReturn:
+        """Pings an idle matcher, and raises TimeoutError if it owes an answer for too long."""
         self._silent_s = 0
         while self._silent_s <= self._timeout_s:
             await asyncio.sleep(1)
-            if self._questions:
+            if self._listeners:
                 self._silent_s += 1
             else:
                 self.ask(messages.PING, lambda _: None)
@@ -188,9 +204,9 @@ class MatcherLink:
         self._writer = None
         self._backlog.clear()
         self._backlog_bytes = 0
-        lost = Lost.AT_WORK
-        while self._questions:
-            self._questions.popleft()(lost)
+        lost = Lost.WHILE_MATCHING
+        while self._listeners:
+            self._listeners.popleft()(lost)
             lost = Lost.BEFORE_STARTING
 
 

@@ -1,7 +1,8 @@
 """Decides which matchers are in the pool, and keeps a link to each.
 
-Those with an address come from the settings, and from what operators have since written to the log,
-so every proxy follows. Those that `serve` starts are its own, and last as long as it does.
+Remote matchers come from the settings, and from changes that operators have written to the log, so
+all proxies agree on them. Matchers that `serve` launches belong to this proxy alone, and end with
+it.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from pubsub_proxy.base.addresses import Address
-from pubsub_proxy.matching.attestation import admission
+from pubsub_proxy.matching.attestation import matcher_attestation
 from pubsub_proxy.matching.link import MatcherLink
 from pubsub_proxy.matching.pool import Member, Pool
 from pubsub_proxy.matching.scaling import Scaler
@@ -24,7 +25,9 @@ from pubsub_proxy.matching.sync import MatcherSync
 from pubsub_proxy.state.model import MatcherState
 from pubsub_proxy.state.state import State
 
-_FAILOVER_S = 5  # Long enough for a restart, which is cheaper than two moves.
+# How long a disconnected matcher keeps its partitions. This is long enough for a restart, which is
+# cheaper than moving them away and back.
+_FAILOVER_S = 5
 _PERIOD_S = 0.1
 
 logger = logging.getLogger(__name__)
@@ -37,10 +40,10 @@ class Process(Protocol):
     address: Address
 
     async def run(self) -> NoReturn:
-        """Keeps it running. Cancelling this ends it."""
+        """Runs the process, and restarts it when it exits. Cancelling this ends it."""
 
     def kill(self) -> None:
-        """For one that hangs. It is started again."""
+        """Kills a process that hangs. `run` then starts it again."""
 
 
 Launcher = Callable[[], Process]
@@ -61,28 +64,30 @@ class Membership:
         self._pool = pool
         self._sync = sync
         self._tls = tls
-        self._admit = admission(settings)
+        self._attest = matcher_attestation(settings)
         self._launch = launch
         self._tasks = asyncio.TaskGroup()
         self._running: dict[str, list[asyncio.Task[NoReturn]]] = {}
         self._last_seen_s: dict[str, float] = {}
-        self.own: dict[str, MatcherState] = {}  # Those that it started, oldest first.
+        self.own: dict[str, MatcherState] = {}  # Matchers that this proxy launched, oldest first.
 
     @property
     def can_launch(self) -> bool:
         return self._launch is not None
 
     def standings(self) -> dict[str, MatcherState]:
+        """Returns the state that each matcher should be in. The log overrides the settings."""
         listed = dict.fromkeys(self._listed(), MatcherState.ACTIVE)
         standings = {**listed, **self._state.matchers, **self.own}
-        # The settings may have changed since, and left only matchers that were removed.
+        # If the settings have changed, the log may have removed every matcher that they now list.
+        # Use the listed ones anyway, so that the pool is never empty.
         return standings if MatcherState.ACTIVE in standings.values() else standings | listed
 
     def launch(self) -> str:
         assert self._launch is not None
         process = self._launch()
         self.own[process.name] = MatcherState.ACTIVE
-        self._enlist(process.name, process.address, process)
+        self._add(process.name, process.address, process)
         return process.name
 
     async def run(self) -> NoReturn:
@@ -97,13 +102,13 @@ class Membership:
                 await asyncio.sleep(_PERIOD_S)
 
     def review(self) -> None:
-        """Brings the pool into line with the standings, and with who can be reached."""
+        """Adds and removes matchers by `standings`, and gives partitions to reachable ones."""
         if self.can_launch and MatcherState.ACTIVE not in self.standings().values():
             self.launch()
         standings, now_s = self.standings(), time.monotonic()
         for name, state in standings.items():
             if name not in self._pool.members and state is not MatcherState.LEAVING:
-                self._enlist(name, Address.parse(name, "matcher"), None)
+                self._add(name, Address.parse(name, "matcher"), None)
         for name, member in list(self._pool.members.items()):
             member.state = standings.get(name, MatcherState.LEAVING)
             if member.link.connected:
@@ -113,14 +118,14 @@ class Membership:
         self._pool.place_on(frozenset(present or active))
         for name, member in list(self._pool.members.items()):
             if member.state is MatcherState.LEAVING and not member.held:
-                self._dismiss(name)
+                self._remove(name)
 
     def _listed(self) -> Iterator[str]:
         for text in () if self.can_launch else self._settings.matcher_addresses:
             yield str(Address.parse(text, "matcher_addresses"))
 
-    def _enlist(self, name: str, address: Address, process: Process | None) -> None:
-        link = MatcherLink(name, address, self._tls, self._admit, self._settings.matcher_timeout_s)
+    def _add(self, name: str, address: Address, process: Process | None) -> None:
+        link = MatcherLink(name, address, self._tls, self._attest, self._settings.matcher_timeout_s)
         member = self._pool.members[name] = Member(link)
         self._last_seen_s[name] = time.monotonic()
         bootstrap, rebalance = (
@@ -132,7 +137,7 @@ class Membership:
             work.append(process.run())
         self._running[name] = [self._tasks.create_task(each) for each in work]
 
-    def _dismiss(self, name: str) -> None:
+    def _remove(self, name: str) -> None:
         for task in self._running.pop(name):
             task.cancel()
         del self._pool.members[name], self._last_seen_s[name]
@@ -146,7 +151,8 @@ class Membership:
             before, started_s = [link.busy_s for link in links], time.monotonic()
             was_settled = all(member.is_settled for member in self._pool)
             await asyncio.sleep(self._settings.scale_after_s)
-            # Moving partitions is work too, but says nothing of the load.
+            # Moving partitions keeps matchers busy too, so such a period says nothing about the
+            # load.
             if not was_settled or any(self.own.get(n) is not MatcherState.ACTIVE for n in names):
                 continue
             period_s = time.monotonic() - started_s

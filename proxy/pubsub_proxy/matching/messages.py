@@ -16,7 +16,7 @@ _BODY_BYTES = 256 * KIB
 
 
 class Terms(NamedTuple):
-    """Whom a batch is matched for, and how much time an org may take."""
+    """The options of a `match`: which readers it is for, and how much time an org may take."""
 
     readers: list[int] | None = None
     without: Sequence[int] = ()
@@ -61,7 +61,7 @@ def revoke(org: str, policy_id: str) -> bytes:
 
 
 def bodies(rows: Iterable[object]) -> Iterator[bytes]:
-    """Bodies of a moderate size, with a row a line, which hold all the rows between them."""
+    """Yields the rows as JSON lines, split into frame bodies of about _BODY_BYTES."""
     lines, size = [], 0
     for row in rows:
         lines.append(orjson.dumps(row))

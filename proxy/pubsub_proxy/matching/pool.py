@@ -1,8 +1,9 @@
-"""The matchers in use: which partitions each has, and how a batch is put to them all.
+"""The matchers in use: which partitions each has, and how a batch is sent to them all.
 
-A matcher answers for all that it holds, and a batch is done once the answers cover every partition.
-That one rule gives replicas, where the first answer counts, and moves without a pause: a partition
-is loaded into its new matcher before the old one drops it, and meanwhile both name the same ids.
+A matcher answers for every subscription that it holds, and a batch is done once the answers cover
+every partition. That one rule gives replicas, where the first answer counts. It also lets a
+partition move without a pause: the new matcher loads it before the old one unloads it, and
+meanwhile both name the same subscriptions, which the proxy merges.
 """
 
 from __future__ import annotations
@@ -20,24 +21,30 @@ from pubsub_schemas.link import Answer
 
 
 class Member:
+    """One matcher of the pool, and its partitions."""
+
     def __init__(self, link: MatcherLink) -> None:
         self.link = link
         self.state = MatcherState.ACTIVE
-        self.wanted: Partitions = 0
-        self.held: Partitions = 0  # It is sent every change to these,
-        self.serving: Partitions = 0  # and has all of these.
-        self.shedding: Partitions = 0  # It may still have some subscriptions of these.
+        self.wanted: Partitions = 0  # Placement assigns it these.
+        # It is sent every change to these, and may still be loading them.
+        self.held: Partitions = 0
+        self.serving: Partitions = 0  # It has fully loaded these, so its answers cover them.
+        # It is dropping these, and may still have some subscriptions.
+        self.unloading: Partitions = 0
         self.changed = asyncio.Event()
 
     @property
     def is_settled(self) -> bool:
-        return self.wanted == self.held == self.serving and not self.shedding
+        return self.wanted == self.held == self.serving and not self.unloading
 
 
 class Outcome(NamedTuple):
+    """The result of sending one batch to the pool."""
+
     answers: list[Answer]  # Empty if the batch must be sent again.
-    may_repeat: bool = False  # Two answers may name the same subscription.
-    killed: bool = False  # A matcher was lost while at work on this batch.
+    may_repeat: bool = False  # Whether two answers may name the same subscription.
+    killed: bool = False  # Whether a matcher was lost while it was matching this batch.
 
 
 class Pool:
@@ -47,7 +54,7 @@ class Pool:
         self._replicas = replicas
         self._placed: frozenset[str] = frozenset()
         self.members: dict[str, Member] = {}
-        self.ready = False  # Every partition is being served.
+        self.ready = False  # Whether every partition is being served.
         self.listeners: list[Callable[[], None]] = []
 
     def __iter__(self) -> Iterator[Member]:
@@ -65,14 +72,14 @@ class Pool:
         return placement.holders(partition, self._placed, 1)[0]
 
     def surplus(self, member: Member) -> Partitions:
-        """What it can drop, because all that should have it do."""
+        """Returns the partitions that the member can unload, as their new holders serve them."""
         spare = member.held & ~member.wanted
         for other in self:
             spare &= ~(other.wanted & ~other.serving)
         return spare
 
     def review(self) -> None:
-        """Call it after a change to what any member serves."""
+        """Updates `ready` and tells the listeners. Call it after any member's partitions change."""
         served = 0
         for member in self:
             served |= member.serving
@@ -86,22 +93,24 @@ class Pool:
             member.link.send(frame)
 
     def ping(self) -> asyncio.Future[Outcome]:
-        """Done once enough matchers have dealt with all that was sent before, or are gone."""
+        """Resolves once matchers for all partitions have handled all that was sent, or are lost."""
         return self.ask(messages.PING)
 
     def ask(self, frame: bytes) -> asyncio.Future[Outcome]:
         asked = [member for member in self if member.serving]
-        tally = _Tally(self.everything, len(asked))
+        collector = _Collector(self.everything, len(asked))
         seen = 0
         for member in asked:
-            has = member.held | member.shedding
-            tally.may_repeat |= bool(seen & has)
+            has = member.held | member.unloading
+            collector.may_repeat |= bool(seen & has)
             seen |= has
-            member.link.ask(frame, partial(tally.count, member.serving))
-        return tally.outcome
+            member.link.ask(frame, partial(collector.count, member.serving))
+        return collector.outcome
 
 
-class _Tally:
+class _Collector:
+    """Collects the answers to one batch until they cover every partition, or no more can come."""
+
     def __init__(self, needed: Partitions, asked: int) -> None:
         self.outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self.may_repeat = False
@@ -117,7 +126,7 @@ class _Tally:
             return
         self._awaited -= 1
         if isinstance(reply, Lost):
-            self._killed |= reply is Lost.AT_WORK
+            self._killed |= reply is Lost.WHILE_MATCHING
         elif self._needed & serving:
             self._needed &= ~serving
             self._answers.append(reply)

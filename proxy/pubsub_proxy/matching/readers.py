@@ -1,4 +1,8 @@
-"""Groups the open streams by what they can see. Matchers know readers, never streams."""
+"""Groups open streams into readers, which are all that matchers know of them.
+
+Streams of one identity, with the same groups and shard key, may see exactly the same events. So
+they are matched once, as one reader.
+"""
 
 from __future__ import annotations
 
@@ -11,15 +15,15 @@ from pubsub_policy.audience import audiences_of
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.shards import Shard
 
-_Kind = tuple[frozenset[str], str | None]
+_ReaderKey = tuple[frozenset[str], str | None]
 
 
 class OpenStream(Protocol):
-    """What the matchers' state depends on, of a stream."""
+    """What this layer needs of a `delivery.Stream`."""
 
     identity: Identity
     org: str
-    subscription_id: str | None  # None if it carries all of its owner's.
+    subscription_id: str | None  # None if it carries all of its owner's subscriptions.
     shard: Shard | None
 
 
@@ -34,17 +38,18 @@ class Reader(Generic[S]):
         self.identity = stream.identity
         self.owner = stream.identity.owner
         self.audiences = audiences_of(stream.identity)
-        self.by = _kind(stream)[1]
+        self.by = _reader_key(stream)[1]
         self.of_all: set[S] = set()  # Streams that carry all of the owner's subscriptions.
-        self.of_one: dict[str, set[S]] = {}
+        self.of_one: dict[str, set[S]] = {}  # Streams that carry one subscription, by its id.
         self.stream_count = 0
+        # Sends matchers the subscriptions for `of_all`.
         self.loading: asyncio.Task[None] | None = None
 
     def carries(self, subscription_id: str) -> bool:
         return bool(self.of_all) or subscription_id in self.of_one
 
     def streams(self, ids: Iterable[str] | None = None) -> list[S]:
-        """Those that carry any of these subscriptions; by default, all."""
+        """Returns the streams that carry any of these subscriptions; by default, all streams."""
         single = (self.of_one.get(each, ()) for each in (self.of_one if ids is None else ids))
         return [*self.of_all, *itertools.chain.from_iterable(single)]
 
@@ -52,7 +57,7 @@ class Reader(Generic[S]):
 class Readers(Generic[S]):
     def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._by_owner: dict[Owner, dict[_Kind, Reader[S]]] = {}
+        self._by_owner: dict[Owner, dict[_ReaderKey, Reader[S]]] = {}
         self.by_number: dict[int, Reader[S]] = {}
         self.by_stream: dict[S, Reader[S]] = {}
         self.by_org: dict[str, set[S]] = {}
@@ -65,9 +70,9 @@ class Readers(Generic[S]):
 
     def add(self, stream: S) -> Reader[S]:
         readers = self._by_owner.setdefault(stream.identity.owner, {})
-        reader = readers.get(_kind(stream))
+        reader = readers.get(_reader_key(stream))
         if reader is None:
-            reader = readers[_kind(stream)] = Reader(next(self._numbers), stream)
+            reader = readers[_reader_key(stream)] = Reader(next(self._numbers), stream)
             self.by_number[reader.number] = reader
         if stream.subscription_id is None:
             reader.of_all.add(stream)
@@ -87,13 +92,13 @@ class Readers(Generic[S]):
         _discard(self.by_org, stream.org, stream)
         reader.stream_count -= 1
         if not reader.stream_count:
-            del self.by_number[reader.number], self._by_owner[reader.owner][_kind(stream)]
+            del self.by_number[reader.number], self._by_owner[reader.owner][_reader_key(stream)]
             if not self._by_owner[reader.owner]:
                 del self._by_owner[reader.owner]
         return reader
 
 
-def _kind(stream: OpenStream) -> _Kind:
+def _reader_key(stream: OpenStream) -> _ReaderKey:
     return stream.identity.groups, stream.shard.by if stream.shard else None
 
 

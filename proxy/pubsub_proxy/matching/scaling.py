@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-_BUSY = 0.7
-# With one fewer, the rest must still be far from busy, or the count would swing to and fro.
+_BUSY = 0.7  # Add a matcher above this mean load.
+# Remove a matcher only if the rest would stay under this load. It is far below _BUSY, so that the
+# count does not oscillate.
 _IDLE = 0.35
 _IDLE_PERIODS = 3
 
@@ -15,7 +16,10 @@ class Scaler:
         self._idle_periods = 0
 
     def step(self, loads: list[float]) -> int:
-        """1 to add a matcher, -1 to remove one, or 0. A load is the part of a period spent busy."""
+        """Returns 1 to add a matcher, -1 to remove one, or 0.
+
+        Each load is the fraction of the last period that one matcher spent busy.
+        """
         count, total = len(loads), sum(loads)
         self._idle_periods = self._idle_periods + 1 if total < _IDLE * (count - 1) else 0
         if count < self._fewest or (count < self._most and total > _BUSY * count):

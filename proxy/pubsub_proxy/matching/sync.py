@@ -1,7 +1,7 @@
-"""Keeps the matchers' copy of the state in step: all policies, and what open streams carry.
+"""Keeps each matcher's copy of the state current: all policies, and streamed subscriptions.
 
-Changes are sent as they happen. Large loads go in steps, between which batches pass, and each step
-reads the state anew. So neither can undo the other.
+Changes are sent as they happen. A large load is sent in steps, so that batches can be matched in
+between. Each step reads the current state, so it can never overwrite a change with older data.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from pubsub_proxy.matching.readers import Reader, Readers, S
 from pubsub_proxy.state.model import PolicyChanged, SubscriptionsChanged
 from pubsub_proxy.state.state import State
 
-_STEP = 500
+_STEP = 500  # Subscriptions sent before waiting for the matcher to catch up.
 
 
 class MatcherSync(Generic[S]):
@@ -27,7 +27,11 @@ class MatcherSync(Generic[S]):
         self.readers = Readers[S]()
 
     def attach(self, stream: S) -> asyncio.Task[None] | None:
-        """Once the returned task is done, any batch sent is matched for this stream too."""
+        """Has the matchers load the stream's subscriptions.
+
+        Returns a task if that takes several steps. Once it is done, every batch is matched for this
+        stream too.
+        """
         reader, only = self.readers.add(stream), stream.subscription_id
         if reader.stream_count == 1:
             self._pool.broadcast(messages.reader(reader))
@@ -45,7 +49,8 @@ class MatcherSync(Generic[S]):
         if not reader.of_all and reader.loading is not None:
             reader.loading.cancel()
             reader.loading = None
-            self._pool.broadcast(messages.reader(reader))  # Empties it.
+            # Replacing a reader drops its subscriptions.
+            self._pool.broadcast(messages.reader(reader))
             self._send(reader, list(reader.of_one))
         if not reader.stream_count:
             self._pool.broadcast(messages.forget(reader.number))
@@ -62,7 +67,10 @@ class MatcherSync(Generic[S]):
             self._send(reader, list(filter(reader.carries, ids)))
 
     def bootstrap(self, member: Member) -> None:
-        """Send a matcher that has just connected all but the subscriptions."""
+        """Sends the policies and readers to a matcher that has just connected.
+
+        Its subscriptions follow from `rebalance`.
+        """
         member.link.send_lazily(messages.grant(self._state.all_policies()), 0)
         member.link.send_lazily(map(messages.reader, list(self.readers.by_number.values())), 0)
 
@@ -74,11 +82,11 @@ class MatcherSync(Generic[S]):
                 if missing := member.wanted & ~member.held:
                     await self._load(member, missing)
                 elif surplus := self._pool.surplus(member):
-                    await self._shed(member, surplus)
+                    await self._unload(member, surplus)
                 else:
                     await member.changed.wait()
         finally:
-            member.held = member.serving = member.shedding = 0
+            member.held = member.serving = member.unloading = 0
             self._pool.review()
 
     async def _load(self, member: Member, partitions: Partitions) -> None:
@@ -88,19 +96,19 @@ class MatcherSync(Generic[S]):
         member.serving |= partitions
         self._pool.review()
 
-    async def _shed(self, member: Member, partitions: Partitions) -> None:
+    async def _unload(self, member: Member, partitions: Partitions) -> None:
         member.held &= ~partitions
         member.serving &= ~partitions
-        member.shedding = partitions
+        member.unloading = partitions
         async for reader, ids in self._steps(member, partitions):
             self._send_to(member, reader, [], ids)
-        member.shedding = 0
+        member.unloading = 0
         self._pool.review()
 
     async def _steps(
         self, member: Member, partitions: Partitions
     ) -> AsyncIterator[tuple[Reader[S], list[str]]]:
-        """The subscriptions of those partitions, as fast as the matcher deals with them."""
+        """Yields the subscriptions of those partitions in steps, at the matcher's own pace."""
         unpaced = 0
         for reader in list(self.readers.by_number.values()):
             ids = list(self._state.subscriptions(reader.owner) if reader.of_all else reader.of_one)
@@ -121,14 +129,16 @@ class MatcherSync(Generic[S]):
             self._send(reader, ids[start : start + _STEP])
 
     def _send(self, reader: Reader[S], ids: list[str]) -> None:
-        """Tells the matchers how these subscriptions now stand."""
+        """Sends each matcher the current state of those subscriptions that concern it."""
         for member in self._pool:
             held = self._among(member.held, reader, ids)
-            self._send_to(member, reader, held, self._among(member.shedding, reader, ids))
+            self._send_to(member, reader, held, self._among(member.unloading, reader, ids))
 
-    def _send_to(self, member: Member, reader: Reader[S], held: list[str], shed: list[str]) -> None:
+    def _send_to(
+        self, member: Member, reader: Reader[S], held: list[str], unloading: list[str]
+    ) -> None:
         table = self._state.subscriptions(reader.owner)
-        present, absent = [], list(shed)
+        present, absent = [], list(unloading)
         for each in held:
             if reader.carries(each) and (subscription := table.get(each)):
                 present.append(subscription)
