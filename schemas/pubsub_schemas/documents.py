@@ -1,4 +1,7 @@
-"""Checks shared by everything that reads a JSON object from a user."""
+"""Checks shared by everything that reads a JSON object from a user.
+
+A `place` is where a value lies in the request, such as `filter[0].op`. Errors name it.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,12 @@ _PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,31}")
 
 
 def member(place: str, name: str) -> str:
-    """The place of a member. `place` is empty at the top of a request body."""
+    """Returns the place of an object's member. `place` is empty at the top of a request body."""
     return f"{place}.{name}" if place else name
 
 
 def quotable(name: str) -> str:
-    """A mistyped field name is worth showing; anything longer or stranger may be data."""
+    """Returns the name if an error may quote it. A long or odd one may be a user's data."""
     return name if _PLAIN_WORD.fullmatch(name) else "(unprintable)"
 
 
@@ -28,7 +31,7 @@ def check_object(
     optional: Sequence[str] = (),
     error: type[Invalid] = Invalid,
 ) -> dict[str, Any]:
-    """An object with the required fields and no unknown one: a typo is never skipped."""
+    """Requires an object with all the required fields and no unknown one, so typos are caught."""
     if not isinstance(value, dict):
         names = ", ".join([*required, *optional])
         raise error(place or "body", "this is not an object", f"give one, with the fields {names}")
@@ -43,10 +46,10 @@ def check_object(
 
 
 def take_answer_fields(document: object, informative: Sequence[str] = ()) -> object:
-    """Removes what the broker adds to an item in an answer, so that the answer can be put back.
+    """Removes the fields that only responses have, so that an item can be read, edited and PUT.
 
-    Gives its `etag`, which is a precondition of the write, or None. Its `warnings`, and the fields
-    named as `informative`, mean nothing in a request.
+    Returns its `etag`, which is a precondition of the write, or None. Its `warnings`, and the
+    fields named as `informative`, mean nothing in a request.
     """
     if not isinstance(document, dict):
         return None

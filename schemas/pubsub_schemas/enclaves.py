@@ -1,7 +1,7 @@
-"""Whether this process is in an SGX enclave.
+"""Says whether this process is in an SGX enclave, and gets quotes from Gramine.
 
-The answer guards against mistakes, and decides what the process says about itself. It protects no
-key: a host can lie to a native process, but a native process is never given the keys.
+The check guards against mistakes, and decides what the process says about itself. No key depends on
+it: a host can lie to a native process, but a native process is never given the keys.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ SGX_DEVICES = "/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx"
 REPORT_DATA_BYTES = 64
 
 _GRAMINE_FILES = Path("/dev/attestation")
-_GRAMINE_TURN = threading.Lock()
+_QUOTE_LOCK = threading.Lock()
 # A function that SCONE's C library exports from 5.9 on. Its documentation has both spellings.
 _SCONE_SYMBOLS = "scone_get_secret_version", "get_scone_secret_version"
 
@@ -33,7 +33,7 @@ def in_enclave(runtime: str) -> bool:
 
 
 def under_gramine() -> bool:
-    """With SGX or without."""
+    """Whether Gramine runs this process, with SGX or without."""
     return _GRAMINE_FILES.is_dir()
 
 
@@ -51,9 +51,9 @@ def describe(runtime: str) -> str:
 
 
 def gramine_quote(report_data: bytes) -> bytes:
-    """Raises OSError."""
+    """Returns an SGX quote over the report data. Raises OSError if the platform gives none."""
     padded = report_data.ljust(REPORT_DATA_BYTES, b"\0")
-    with _GRAMINE_TURN:
+    with _QUOTE_LOCK:
         (_GRAMINE_FILES / "user_report_data").write_bytes(padded)
         return (_GRAMINE_FILES / "quote").read_bytes()
 
@@ -63,13 +63,19 @@ def proxy_report_data(certificate_der: bytes, settings_digest: bytes) -> bytes:
 
 
 def matcher_report_data(certificate_der: bytes) -> bytes:
-    """Its key is provisioned: the standard library cannot make one. Nor can a quote name the
-    connection instead, since PyPy and CPython disagree on `tls-unique`."""
+    """Returns what a matcher's quote vouches for: the hash of its link certificate.
+
+    The matcher is given that certificate's key, since the standard library cannot generate one. A
+    quote cannot name the TLS connection instead, because PyPy and CPython disagree on `tls-unique`.
+    """
     return hashlib.sha256(certificate_der).digest()
 
 
 def _under_scone_on_sgx() -> bool:
-    """SCONE has no call that tells hardware from simulation. CAS does, before it gives any key."""
+    """A best guess, since SCONE has no call that tells hardware from simulation.
+
+    SCONE's CAS does tell them apart, before it gives out any key.
+    """
     import ctypes  # Only here, since no other run needs it.
 
     has_sgx = any(Path(device).exists() for device in SGX_DEVICES)

@@ -11,7 +11,7 @@ from pathlib import PurePath
 
 
 class BrokerError(Exception):
-    """A refusal. A subclass gives its HTTP status and its usual code."""
+    """An error to report to a client. A subclass sets the HTTP status and the default code."""
 
     status = 500
     code = "internal_error"
@@ -122,7 +122,7 @@ class Unavailable(BrokerError):
 
 
 def describe_bug(error: BaseException) -> str:
-    """The type and place of an unexpected error. Its message could quote a user's data."""
+    """Returns an unexpected error's type and stack, but not its text, which could quote data."""
     frames = reversed(traceback.extract_tb(error.__traceback__)[-6:])
     places = (f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
     return f"{type(error).__name__} at {' < '.join(places)}"

@@ -26,13 +26,13 @@ from pubsub_schemas.paths import Event, Meta, Path, values_at
 from pubsub_schemas.substrings import find
 from pubsub_schemas.values import convert_all, equality_key, is_number
 
-MANY_STEPS = 2**20  # Stands for work whose size is not known before it is done.
+MANY_STEPS = 2**20  # Charged for work of unknown size, so that a meter always times it.
 CHARS_PER_STEP = 32
 
 
 class Meter(Protocol):
     def spend(self, steps: int) -> None:
-        """Hears of work before it is done, and may raise to stop it. A step is about a look-up."""
+        """Called before work is done, and may raise to stop it. A step is about one look-up."""
 
 
 class Parties(NamedTuple):
@@ -103,23 +103,23 @@ def values(source: Source, event: Event, sender: Owner, meter: Meter | None = No
 def points(
     where: Source | LatLon, event: Event, sender: Owner, meter: Meter | None = None
 ) -> list[Point]:
-    """The places on Earth that the event gives. Trackers send latitude 91 for "unknown"."""
+    """Returns the event's valid points. Others, like latitude 91 for "unknown", are dropped."""
     if isinstance(where, LatLon):
         lons = values(where.lon, event, sender, meter)
         lats = values(where.lat, event, sender, meter)
-        return _places(lons[0], lats[0]) if len(lons) == len(lats) == 1 else []
+        return _valid_points(lons[0], lats[0]) if len(lons) == len(lats) == 1 else []
     found = []
     for value in values(Source(where.key), event, sender, meter):
         if (coordinates := point_coordinates(value)) is not None:
             if meter is not None and where.conversion is not None:
                 meter.spend(MANY_STEPS)
             pair = convert_all(coordinates[:2], where.conversion)
-            found += _places(*pair) if len(pair) == 2 else []
+            found += _valid_points(*pair) if len(pair) == 2 else []
     return found
 
 
 def point_coordinates(value: object) -> list[Any] | None:
-    """Of a GeoJSON Point, or of a Feature whose geometry is one. They are not checked."""
+    """Returns the unchecked coordinates of a GeoJSON Point, or of a Feature that has one."""
     if isinstance(value, dict) and value.get("type") == "Feature":
         value = value.get("geometry")
     if isinstance(value, dict) and value.get("type") == "Point":
@@ -149,10 +149,10 @@ def _is_in(shape: Shape, point: Point, meter: Meter | None) -> bool:
     return shape.contains(*point)
 
 
-def _places(lon: Any, lat: Any) -> list[Point]:
+def _valid_points(lon: Any, lat: Any) -> list[Point]:
     if not (is_number(lon) and is_number(lat) and abs(lon) <= 180 and abs(lat) <= 90):
         return []
-    if abs(lon) == 180:  # One meridian, two names.
+    if abs(lon) == 180:  # 180 and -180 are the same meridian, and a shape may use either.
         return [(180.0, float(lat)), (-180.0, float(lat))]
     return [(float(lon), float(lat))]
 
@@ -162,7 +162,7 @@ def same_kind(value: object, bound: object) -> bool:
 
 
 def _fits(text: str, parts: tuple[str, ...], meter: Meter | None) -> bool:
-    """Taking each part at its first place is never wrong, so there is no backtracking."""
+    """Matches a wildcard. Each part's earliest occurrence is best, so it never backtracks."""
     if len(parts) == 1:
         return text == parts[0]
     start, end = len(parts[0]), len(text) - len(parts[-1])

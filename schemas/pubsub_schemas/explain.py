@@ -36,7 +36,7 @@ _REASONS: dict[type, tuple[str, str]] = {
 
 
 def explain(constraints: Filter, event: Event, parties: Parties) -> list[dict[str, Any]]:
-    """One entry a constraint, in order."""
+    """Returns one entry for each constraint, in order."""
     return [_explain(constraint, event, parties) for constraint in constraints]
 
 
@@ -57,7 +57,7 @@ def _explain(constraint: Constraint, event: Event, parties: Parties) -> dict[str
 
 
 def _obstacle(constraint: Constraint, event: Event, parties: Parties) -> str | None:
-    """What kept the values from being compared at all, which is what people fail to see."""
+    """Says what kept the values from being compared at all, such as a wrong type, if anything."""
     if isinstance(constraint, Within):
         if points(constraint.point, event, parties.sender):
             return None

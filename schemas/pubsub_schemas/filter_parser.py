@@ -49,7 +49,7 @@ _DEFAULT_LIMITS = Limits()
 def parse_filter(
     document: Any, limits: Limits = _DEFAULT_LIMITS, place: str = "filter", *, refs: bool = False
 ) -> Filter:
-    """`place` starts the name of a faulty field. Only policies may have `refs`."""
+    """Errors name their field starting from `place`. `refs` allows `ref`, which is for policies."""
     return _Parser(limits, refs).filter(document, place, level=1)
 
 
@@ -82,7 +82,7 @@ class _Parser:
         if level > self._limits.max_filter_levels:
             levels = self._limits.max_filter_levels
             raise InvalidFilter(place, f"over {levels} levels", "nest or, not and any less deeply")
-        # An empty branch counts as one, or an `or` could have any number of them.
+        # An empty branch counts as one constraint. Otherwise an `or` could have any number of them.
         self._constraints += max(1, len(document))
         if self._constraints > self._limits.max_constraints:
             raise InvalidFilter(

@@ -40,7 +40,7 @@ class DocumentWarning(NamedTuple):
 
 
 def warnings_field(warnings: Iterable[DocumentWarning]) -> dict[str, Any]:
-    """What an answer gains: the first warnings, or no field at all if there are none."""
+    """Returns the `warnings` field to merge into a response, or nothing if there are none."""
     first = [each.to_json() for each in islice(warnings, WARNINGS_MAX)]
     return {"warnings": first} if first else {}
 
@@ -67,7 +67,7 @@ def filter_warnings(
 
 
 def path_warnings(path: str, place: str) -> Iterator[DocumentWarning]:
-    """A character after a backslash is literal on purpose, and gives no warning."""
+    """Warns of syntax that a path takes literally. An escaped character gives no warning."""
     if not _SUSPECT.search(path):
         return
     unescaped = _ESCAPED.sub("_", path)

@@ -52,7 +52,7 @@ class Compare:
 
 @dataclass(frozen=True)
 class Fits:
-    """`wildcard`, as the text between its stars. So are `prefix`, `suffix` and `contains`."""
+    """`wildcard`, as the texts between its stars. Also `prefix`, `suffix` and `contains`."""
 
     source: Source
     parts: tuple[str, ...]
@@ -99,7 +99,7 @@ Filter = tuple[Constraint, ...]
 
 
 def leaves(constraints: Filter, base: Path = ()) -> Iterator[tuple[Path, Constraint]]:
-    """Every constraint that holds no other, with the path that its keys are relative to."""
+    """Yields each constraint that contains no other, with the path that its keys start from."""
     for constraint in constraints:
         if isinstance(constraint, Or):
             for branch in constraint.branches:
@@ -117,7 +117,7 @@ def leaves(constraints: Filter, base: Path = ()) -> Iterator[tuple[Path, Constra
 
 
 def tested_keys(constraints: Filter) -> frozenset[Key]:
-    """Every key that the filter looks at, as seen from the top of the event."""
+    """Returns every key that the filter tests, as a path from the top of the event."""
     return frozenset(
         key if isinstance(key, Meta) else base + key
         for base, leaf in leaves(constraints)

@@ -1,8 +1,8 @@
-"""Shapes on the Earth, in degrees. Every shape includes its edge.
+"""Shapes on the Earth, in degrees, and whether a point is in one. A shape includes its edge.
 
 A country's outline has tens of thousands of points, so an area is kept as a tree of bounding boxes:
-over its polygons, over each polygon's holes, and over runs of each ring's edges. A test opens only
-the boxes that hold the point. That takes logarithmic time unless many of the boxes overlap.
+over its polygons, over each polygon's holes, and over runs of each ring's edges. A test descends
+only into boxes that hold the point. That takes logarithmic time unless many of the boxes overlap.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ EARTH_RADIUS_M = 6_371_008.8
 _EDGE_DEGREES = 1e-12
 # Widens a circle's bounds by far more than the rounding of the distance formula: about 1 m.
 _BOUNDS_MARGIN_DEGREES = 1e-5
-# The members of a group, and the edges of a run, that are tested one by one.
+# Up to this many members of a group, or edges of a run, are tested one by one. More are split.
 _GROUP_MEMBERS_MAX = 8
 _RUN_EDGES_MAX = 16
 
 _OUTSIDE, _ON_EDGE, _INSIDE = range(3)
 
-# Is told how many boxes or edges are about to be tested, and may raise to stop that.
+# Called with the number of boxes or edges about to be tested. It may raise to stop the test.
 Spend = Callable[[int], None]
 Point = tuple[float, float]  # longitude, latitude
 Ring = tuple[Point, ...]

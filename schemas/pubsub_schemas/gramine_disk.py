@@ -18,7 +18,7 @@ _JOURNALS_BYTES = 512 * KIB  # For two open files. A journal holds up to about 5
 
 
 def has_room_for(growth_bytes: int, scratch: Path) -> bool:
-    """Even a write that makes no file longer needs room, for the journals."""
+    """Whether files can grow by that much. Even for 0, Gramine's journals need room."""
     try:
         scratch.unlink(missing_ok=True)  # A crash may have left one that does not open.
         with scratch.open("wb") as file:

@@ -1,4 +1,4 @@
-"""Who is calling."""
+"""Identities: a caller's org, name, groups and roles, and the rules for those names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ NAME_BYTES_MAX = 255
 
 
 class Owner(NamedTuple):
-    """What things are owned by. It outlives any one credential."""
+    """An org and a name, which own subscriptions and consumers whatever credential is used."""
 
     org: str
     name: str
@@ -44,7 +44,7 @@ ANONYMOUS = Identity("", "", roles=frozenset({"subscribe"}))
 
 
 def check_name(name: object, field: str, error: type[Invalid] = Invalid) -> str:
-    """The name of an org, an identity or a group."""
+    """Checks the name of an org, an identity or a group."""
     if not isinstance(name, str) or not name:
         raise error(field, "a name is missing or is not text", "give a non-empty string")
     if any(c in "/:*" or unicodedata.category(c) in ("Cc", "Cs") for c in name):

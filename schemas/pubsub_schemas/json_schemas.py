@@ -1,6 +1,7 @@
 """JSON Schemas (draft 2020-12) of what users send, for editors and code generators.
 
-The parsers have the last word: they also check limits, paths, times and closed rings.
+The broker itself validates with its parsers, which also check limits, paths, times and closed
+rings.
 """
 
 from __future__ import annotations

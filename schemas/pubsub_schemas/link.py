@@ -42,12 +42,13 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 VERSION = 1
-# The name in every matcher's certificate. Which matcher answers is a matter of speed, not of trust.
+# The name in every matcher's certificate. All matchers are equally trusted, so they share one.
 MATCHER_NAME = "matcher.pubsub-sgx.internal"
 
 PREFIX = struct.Struct(">II")
 FRAME_BYTES_MAX = 512 * 1024 * 1024
-# Enough for PyPy's parser to learn their keys, and few enough to be matched while in the cache.
+# Enough events for PyPy's JSON parser to reuse their keys, and few enough to be matched while they
+# are still in the processor's cache.
 _EVENTS_A_LINE = 256
 
 WHOLE = -1  # In `Hits.views`: the event as it was published.
@@ -61,7 +62,7 @@ class Run(NamedTuple):
     """Events that follow one another in the log and came in one request."""
 
     length: int
-    position: int  # of the first; each later one adds 1
+    position: int  # The first event's position in the log. Each later event adds 1.
     time_ns: int
     org: str
     name: str
@@ -79,22 +80,23 @@ class Hits(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A matcher stops early when its answer grows large or slow, or an org passes its budget.
+    """A matcher's answer to one batch.
 
-    The batch must then be sent again from `events_done`, and hits at or past that be ignored. An
-    org is charged only for work on what it may see, and never for a single long pause.
+    It ends early if it grows large or slow, or if an org passes its time budget. The proxy must
+    then ignore hits at or past `events_done`, and send the batch again from there. An org is
+    charged only for work on what it may see, and never for a single long pause.
     """
 
     events_done: int
     hits: list[Hits]
-    cuts: list[bytes]  # events cut down to a view, as JSON
-    busy_s: float = 0.0  # spent on this message, and on all since the last answer
-    # Orgs whose subscriptions took over `share_s`. The answer ends after the event at hand.
+    cuts: list[bytes]  # Projected events: events reduced to the fields of a view, as JSON.
+    busy_s: float = 0.0  # Time spent on this message, and on all others since the last answer.
+    # Orgs whose subscriptions took over `share_s`. The answer ends after the event that passed it.
     costly: Sequence[str] = ()
     # Orgs whose subscriptions were stopped at `limit_s`. The answer ends before that event.
     overran: Sequence[str] = ()
-    # The time of each org whose policies took over `share_s`. Policies are never stopped, but
-    # the answer ends after the event at hand.
+    # The time of each org whose policies took over `share_s`. Policies are never stopped, but the
+    # answer ends after the event that passed it.
     policy_s: Mapping[str, float] = MappingProxyType({})
 
 
@@ -130,12 +132,12 @@ def events_body(events: list[bytes]) -> bytes:
 
 
 def rows(body: bytes) -> Iterator[Any]:
-    """One at a time, so that each is garbage before it outlives PyPy's nursery."""
+    """Parses lines one at a time, so that each is freed while still in PyPy's nursery."""
     return map(json.loads, body.split(b"\n"))
 
 
 def encode_answer(answer: Answer) -> bytes:
-    """Cuts and ids travel as lines of the body, so the proxy forwards them without parsing."""
+    """Projected events and ids go as lines of the body, so the proxy need not parse them."""
     lines = list(answer.cuts)
     for hits in answer.hits:
         lines.extend(hits.ids)

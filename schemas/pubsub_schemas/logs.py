@@ -1,4 +1,4 @@
-"""What a proxy or a matcher says on standard error: a line for each record, as text or as JSON."""
+"""Logging for a proxy or a matcher: one line on standard error for each record, as text or JSON."""
 
 from __future__ import annotations
 
@@ -46,11 +46,11 @@ def _message(record: logging.LogRecord) -> str:
 
 
 def _first_line(text: str) -> str:
-    """On further lines the event loop shows the objects involved, which can hold a user's data."""
+    """Drops later lines, where asyncio prints the objects involved, which can hold users' data."""
     return text.partition("\n")[0]
 
 
 def _bug(record: logging.LogRecord) -> str | None:
-    """Libraries log exceptions whole, and an exception's text can quote a user's data."""
+    """Describes the record's exception without its text, which can quote a user's data."""
     error = record.exc_info[1] if record.exc_info else None
     return None if error is None else describe_bug(error)

@@ -16,7 +16,8 @@ from pubsub_schemas.limits import Limits
 ID_GRAMMAR = r"[A-Za-z0-9._~-]{1,128}"
 STARTS = ("now", "earliest")
 TTL_MAX_S = 10**9
-INFORMATIVE_FIELDS = ("stream", "partition", "matcher")  # An answer has them.
+# Responses have these. Requests ignore them.
+INFORMATIVE_FIELDS = ("stream", "partition", "matcher")
 
 _ID = re.compile(ID_GRAMMAR)
 
@@ -37,7 +38,7 @@ def check_id(value: object, place: str) -> str:
 
 
 def parse_subscription(document: Any, limits: Limits) -> SubscriptionRequest:
-    """A bare filter, or an object around one."""
+    """Parses a bare filter, or an object with `filter` and options."""
     if isinstance(document, list):
         document = {"filter": document}
     return _subscription(document, limits, "", ["start", "ttl_s"])

@@ -59,7 +59,7 @@ class ShapeParser:
         return Circle(*self._point(val["center"], f"{place}.center"), radius_m)
 
     def _polygons(self, val: Any, place: str) -> Iterator[Polygon]:
-        """Those of any GeoJSON object. Features and collections may have members of their own."""
+        """Yields the polygons of any GeoJSON object. Extra members of a Feature are ignored."""
         if not isinstance(val, dict):
             raise InvalidFilter(place, "there is no geometry here", "give a GeoJSON Polygon")
         _check_crs(val.get("crs"), f"{place}.crs")

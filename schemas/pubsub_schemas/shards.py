@@ -44,25 +44,29 @@ def parse_shard(shard: str | None, by: str | None, limits: Limits) -> Shard | No
 
 
 def shard_key(values: list[Any]) -> int:
-    """The hash of an event's values at `by`, in any order. A missing key has no values.
+    """Hashes an event's values at `by`, in any order. A missing key has no values.
 
-    Consumers' stored positions rest on it, so it is the same in every release.
+    Consumers' stored positions depend on which shard gets an event, so this must never change.
     """
-    text = _spell(values[0]) if len(values) == 1 else ",".join(sorted(set(map(_spell, values))))
+    text = (
+        _canonical(values[0])
+        if len(values) == 1
+        else ",".join(sorted(set(map(_canonical, values))))
+    )
     data = text.encode() or b"\0"
     # The last byte is added, not mixed in. So truck-1 to truck-9 go round the shards in turn,
     # where chance would often leave one of a few workers idle.
     return (zlib.crc32(data[:-1]) * _MIXER >> 31) + data[-1]
 
 
-def _spell(value: Any) -> str:
-    """The same for values that filters call equal."""
+def _canonical(value: Any) -> str:
+    """Returns canonical text for a value, which is the same for values that filters call equal."""
     if isinstance(value, str):
         return f'"{value}'
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else "{}/{}".format(*value.as_integer_ratio())
     if isinstance(value, list):
-        return "[" + ",".join(map(_spell, value))
+        return "[" + ",".join(map(_canonical, value))
     if isinstance(value, dict):
-        return "{" + ",".join([f"{name}:{_spell(value[name])}" for name in sorted(value)])
+        return "{" + ",".join([f"{name}:{_canonical(value[name])}" for name in sorted(value)])
     return str(value)

@@ -1,7 +1,8 @@
-"""JSON with exactly one meaning.
+"""Parses JSON strictly, so that a text has exactly one meaning.
 
 Parsers disagree on repeated keys, NaN, numbers past float64's range and half surrogate pairs. A
-policy must judge the very event that a subscriber's parser will see, so all of these are refused.
+policy must be checked against the very event that a subscriber's parser will see, so all of these
+are refused.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ _TOKEN = re.compile(
 
 
 class _Refused(Exception):
-    """The parser's hooks know no position, so `_locate` finds the fault again."""
+    """Raised by the parser's hooks. They know no position, so `_locate` then finds it."""
 
 
 def decode_text(data: bytes) -> str:

@@ -1,7 +1,7 @@
-"""Finds one text in another, in time that follows the sum of their lengths on every interpreter.
+"""Substring search that takes linear time on every interpreter.
 
-On PyPy `str.find` can take their product: 6 s for 20,000 characters in 500,000, in one call that
-nothing can interrupt. CPython's has been linear since 3.10.
+On PyPy, `str.find` can take time in proportion to the product of the two lengths: 6 s for 20,000
+characters in 500,000, in one call that nothing can interrupt. CPython's has been linear since 3.10.
 """
 
 from __future__ import annotations

@@ -18,7 +18,8 @@ NUMBER_GRAMMAR = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
 _NUMBER = re.compile(NUMBER_GRAMMAR)
 _INTEGER_CHARS_MAX = len(str(-int(sys.float_info.max)))
-# Python hashes numbers modulo 2**61 - 1. With larger ones, anyone could make a set take seconds.
+# Python hashes numbers modulo 2**61 - 1. With larger ones, a user could choose values that all
+# collide, and make building a set take seconds.
 _PLAIN_NUMBER_MAX = 2**61 - 1
 _TRUE, _FALSE, _OBJECT = object(), object(), object()
 
@@ -35,9 +36,10 @@ def is_scalar(value: object) -> bool:
 
 
 def equality_key(value: Any) -> Hashable:
-    """Equal for two values exactly when filters call them equal: Python has `True == 1`.
+    """Returns a key that is equal for two values exactly when filters call them equal.
 
-    A very large number gives its digits, as bytes.
+    The value itself will not do, since Python has `True == 1`. A very large number's key is its
+    digits, as bytes.
     """
     if type(value) is bool:
         return _TRUE if value else _FALSE

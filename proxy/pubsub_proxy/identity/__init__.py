@@ -1,1 +1,1 @@
-"""Credentials: certificates, bearer tokens and tickets."""
+"""Authentication: turns a certificate, a bearer token or a ticket into an identity."""

@@ -1,4 +1,4 @@
-"""Reads the `ca` of an outside issuer or CA: certificates in the settings, or in a file."""
+"""Reads trust anchors: the certificates that the `ca` of an outside issuer or CA names."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def read_anchors(value: str, place: str, settings: IdentitySettings) -> list[x50
 
 
 def add_anchors(tls: ssl.SSLContext, anchors: Iterable[x509.Certificate]) -> None:
-    """Each is trusted as it stands, so an intermediate CA needs no root beside it."""
+    """Trusts each certificate directly, so an intermediate CA needs no root beside it."""
     for anchor in anchors:
         tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         tls.load_verify_locations(cadata=anchor.public_bytes(Encoding.DER))

@@ -23,11 +23,11 @@ from pubsub_proxy.identity.trust import Trust
 from pubsub_schemas.limits import KIB
 
 _CACHED_CREDENTIALS = 4096
-_CACHED_BYTES_MAX = 8 * KIB  # Of each, since outside issuers choose their size.
+_CACHED_BYTES_MAX = 8 * KIB  # Longer credentials are not cached: outside issuers choose the size.
 
 
 class _Cache:
-    """Verifying a signature costs more than all the rest of a small publish.
+    """Caches verified credentials, since a signature costs more than the rest of a small publish.
 
     Refusals are not cached.
     """
@@ -62,7 +62,7 @@ class Authenticator:
         }
 
     async def watch(self) -> None:
-        """Follows the broker's certificates and the issuers' keys, for ever."""
+        """Keeps the broker's certificates and the issuers' keys up to date, for ever."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.trust.watch())
             for source in self._issuers.values():
@@ -75,7 +75,7 @@ class Authenticator:
         authorization: bytes | None,
         certificate: bytes | None,
     ) -> Credential:
-        """The first that is given decides. A bad one never falls back on the next."""
+        """Uses the ticket, else the token, else the certificate. A bad one is never skipped."""
         if ticket is not None:
             credential = self.tickets.read(ticket, now_s)
         elif authorization is not None:

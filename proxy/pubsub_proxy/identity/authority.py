@@ -63,7 +63,7 @@ def new_authority(name: str, now_s: float) -> Certified:
 def sign_client(
     authority: Certified, subject: x509.Name, now_s: float, valid_for_s: float | None
 ) -> Certified:
-    """The certificate cannot pass for a server's, whatever name it has."""
+    """Signs a certificate for client use only, so that no name lets it pass for a server's."""
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
     return _sign(authority, subject, [usage], now_s, valid_for_s)
 
@@ -87,10 +87,10 @@ def alternative_names(names: Iterable[str]) -> x509.SubjectAlternativeName:
 
 
 def issued_at_s(certificate: x509.Certificate) -> float:
-    """When it was signed, which decides whether it predates a block.
+    """Returns when the certificate was signed, which decides whether it predates a block.
 
-    The start of validity is backdated and counts whole seconds, so our serial numbers carry the
-    exact time. For a serial number of any other making, the start of validity has to do.
+    The start of validity is backdated and counts whole seconds, so the broker puts the exact time
+    in its serial numbers. For another CA's certificate, the start of validity is the best there is.
     """
     start_s = certificate.not_valid_before_utc.timestamp()
     signed_s = (certificate.serial_number >> _SERIAL_RANDOM_BITS) / 1e6
@@ -99,9 +99,10 @@ def issued_at_s(certificate: x509.Certificate) -> float:
 
 
 def _validity(now_s: float, valid_for_s: float | None) -> Validity:
-    """None is for CAs and the matcher link, which must be valid even if the clock is wrong now.
+    """`valid_for_s` is None for CAs and the matcher link, which are valid from 1970 on.
 
-    Their certificates are copied to other machines, so the broker could not replace them later.
+    Those must work even if the clock is wrong at signing: they are copied to other machines, so the
+    broker could not replace them later.
     """
     if valid_for_s is None:
         return Validity(0, max(now_s, EARLIEST_PLAUSIBLE_S) + AUTHORITY_LIFETIME_S)
@@ -115,7 +116,7 @@ def _sign(
     now_s: float,
     valid_for_s: float | None,
 ) -> Certified:
-    """With no authority, the result is one, and signs itself."""
+    """Makes a key and its certificate. With no `authority`, the result is a self-signed CA."""
     key, is_authority = new_key(), authority is None
     signer = authority.key if authority else key
     start_s, end_s = _validity(now_s, valid_for_s)

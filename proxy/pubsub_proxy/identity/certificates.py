@@ -49,10 +49,11 @@ def subject_of(identity: Identity) -> x509.Name:
 
 
 def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
-    """TLS has shown that the caller holds the certificate's key. This reads who it is for.
+    """Reads whom a certificate is for. TLS has already shown that the caller holds its key.
 
-    The CA whose key signed this very certificate decides. A chain or a name shows nothing, since
-    one trusted CA can make an intermediate with any name, even with another CA's key.
+    The CA whose key signed this very certificate decides how it is read. A chain or an issuer's
+    name proves nothing, since one trusted CA can make an intermediate with any name, even with
+    another CA's key.
     """
     try:
         certificate = x509.load_der_x509_certificate(der)

@@ -10,7 +10,7 @@ from pubsub_proxy.identity.mapping import Sources
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.paths import Path, values_at
 
-# Each is one string with spaces between its values: `scope` by RFC 9068, and `scp` from Entra ID.
+# Claims that are one string of space-separated values: RFC 9068's `scope`, and Entra ID's `scp`.
 _SCOPES = ("scope",), ("scp",)
 
 # Claims that users can often set to anything, each with the claims by which an issuer confirms it.
@@ -56,11 +56,12 @@ def _values(claims: dict[str, Any], path: Path) -> list[str]:
 
 
 def _texts(claims: dict[str, Any], path: Path) -> list[str]:
-    """An object stands for its keys, as in Keycloak's claim `organization`."""
+    """Returns a claim's values. An object stands for its keys, as in Keycloak's `organization`."""
     texts: list[str] = []
     for value in values_at(claims, path):
         if isinstance(value, dict):
             texts += value
         else:
-            texts.append(str(value) if type(value) in (str, int) else "")  # "" names nothing.
+            # "" is never a valid name.
+            texts.append(str(value) if type(value) in (str, int) else "")
     return texts

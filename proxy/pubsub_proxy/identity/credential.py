@@ -1,4 +1,4 @@
-"""An identity as one certificate, token or ticket proves it."""
+"""A credential: an identity, and the period for which a certificate, token or ticket proves it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Credential:
     valid_from_s: float = 0
 
     def check_current(self, now_s: float) -> None:
-        """A refusal gives the broker's time, since a wrong clock may be the cause."""
+        """Raises unless it is valid now. The error gives the broker's time, which may be wrong."""
         if now_s < self.valid_from_s:
             raise invalid_credential(
                 f"the credential is not valid yet (the broker's clock says {format_time(now_s)})",

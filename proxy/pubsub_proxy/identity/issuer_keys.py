@@ -1,4 +1,4 @@
-"""Fetches an issuer's public keys, and keeps them for as long as no newer ones can be had."""
+"""Fetches an OpenID Connect issuer's public keys, and keeps the last ones if a fetch fails."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from pubsub_schemas.errors import InvalidJson, Unavailable, describe_bug
 from pubsub_schemas.limits import KIB
 
 REFRESH_S = 300
-PAUSE_S = 1  # Between fetches, however many tokens ask for one.
+PAUSE_S = 1  # The least time between fetches, however many tokens ask for one.
 TIMEOUT_S = 10  # For each document.
 WAITING_MAX = 256
 
@@ -31,8 +31,8 @@ _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-A
 logger = logging.getLogger(__name__)
 
 
-class _Fault(Exception):
-    """Its text goes to the log, so it quotes nothing that the issuer sent."""
+class _FetchFailed(Exception):
+    """A fetch failed. The text is logged, so it must quote nothing that the issuer sent."""
 
 
 class IssuerKeys:
@@ -48,7 +48,7 @@ class IssuerKeys:
         self._wanted = asyncio.Event()
 
     async def refresh(self) -> None:
-        """Returns with keys that were fetched after the call, so that a refusal can be final."""
+        """Waits for a fetch that starts after this call. A key still unknown can be refused."""
         if len(self._waiting) < WAITING_MAX:
             self._waiting.append(fetched := asyncio.get_running_loop().create_future())
             self._wanted.set()
@@ -97,7 +97,7 @@ async def _fetch_keys(issuer: Issuer) -> list[Any]:
         url = issuer.jwks_url or await _discover(transport, issuer)
         listed = (await _get(transport, url, "key set")).get("keys")
     if not isinstance(listed, list) or len(listed) > _KEYS_MAX:
-        raise _Fault(f"its key set is not a list of up to {_KEYS_MAX} keys")
+        raise _FetchFailed(f"its key set is not a list of up to {_KEYS_MAX} keys")
     return listed
 
 
@@ -105,17 +105,20 @@ async def _discover(transport: httpx.AsyncHTTPTransport, issuer: Issuer) -> http
     own = httpx.URL(issuer.url.rstrip("/") + "/.well-known/openid-configuration")
     document = await _get(transport, own, "discovery document")
     if document.get("issuer") != issuer.url:
-        raise _Fault("its discovery document names another issuer; `url` must be just the same")
+        raise _FetchFailed(
+            "its discovery document names another issuer; `url` must be just the same"
+        )
     # An issuer is trusted for identities, not to send the broker to other machines.
     with suppress(httpx.InvalidURL):
         url = httpx.URL(str(document.get("jwks_uri")))
         if (url.scheme, url.netloc) == (own.scheme, own.netloc):
             return url
-    raise _Fault("its jwks_uri is missing or is on another origin; set `jwks_url`")
+    raise _FetchFailed("its jwks_uri is missing or is on another origin; set `jwks_url`")
 
 
 async def _get(transport: httpx.AsyncHTTPTransport, url: httpx.URL, what: str) -> dict[str, Any]:
-    # TCP and TLS each get this long. Cut off from outside, a handshake would leave its socket open.
+    # TCP and TLS each get this long, so both end before the overall timeout. If that cancelled a
+    # handshake, its socket would be left open.
     extensions = {"timeout": {"connect": 0.4 * TIMEOUT_S}}
     request, content = httpx.Request("GET", url, headers=_HEADERS, extensions=extensions), b""
     async with (
@@ -123,15 +126,15 @@ async def _get(transport: httpx.AsyncHTTPTransport, url: httpx.URL, what: str) -
         aclosing(await transport.handle_async_request(request)) as answer,
     ):
         if answer.status_code != httpx.codes.OK:
-            raise _Fault(f"the request for its {what} got status {answer.status_code}")
+            raise _FetchFailed(f"the request for its {what} got status {answer.status_code}")
         async for chunk in answer.aiter_raw():
             content += chunk
             if len(content) > _DOCUMENT_BYTES_MAX:
-                raise _Fault(f"its {what} has over {_DOCUMENT_BYTES_MAX} bytes")
+                raise _FetchFailed(f"its {what} has over {_DOCUMENT_BYTES_MAX} bytes")
     with suppress(InvalidJson):
         if isinstance(document := strict_json.loads(content), dict):
             return document
-    raise _Fault(f"its {what} is not a JSON object")
+    raise _FetchFailed(f"its {what} is not a JSON object")
 
 
 def _describe(error: Exception) -> str:
@@ -144,4 +147,4 @@ def _describe(error: Exception) -> str:
         return "it gave no whole answer in time"
     if isinstance(error, httpx.TransportError):
         return f"it cannot be reached ({type(error).__name__})"
-    return str(error) if isinstance(error, _Fault) else describe_bug(error)
+    return str(error) if isinstance(error, _FetchFailed) else describe_bug(error)

@@ -1,7 +1,7 @@
-"""Identities in the tokens of an OpenID Connect issuer.
+"""Verifies the tokens of an OpenID Connect issuer.
 
-A token picks among the issuers of the settings, and among that issuer's keys. Nothing else in it,
-such as `jku`, `x5u` or `jwk`, is ever followed or used.
+A token can only select among the configured issuers, and among that issuer's published keys.
+Headers that point to other keys, such as `jku`, `x5u` and `jwk`, are never used.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from pubsub_schemas.values import is_number
 
 Keys = dict[tuple[str | None, str], jwt.PyJWK]  # By key id and algorithm.
 
-_CLOCK_SKEW_S = 60  # For an issuer whose clock is ahead. Expiry gets none.
+_CLOCK_SKEW_S = 60  # Allowed for `iat` and `nbf`, if an issuer's clock is ahead. Not for `exp`.
 _TIME_MAX_S = 2**40
 _RSA_BITS = range(2048, 8192 + 1)
 _CURVES = {"ES256": "secp256r1", "ES384": "secp384r1", "ES512": "secp521r1"}
@@ -28,7 +28,7 @@ _NOT_FOR_ACCESS = ("ID", "Refresh", "Offline", "Logout")  # Keycloak's claim `ty
 
 
 class UnknownKey(Exception):
-    """The issuer may have a new key, which would decide."""
+    """The token may be signed with a key that is not yet fetched, so it cannot be refused yet."""
 
     def __init__(self, issuer_url: str) -> None:
         self.issuer_url = issuer_url
@@ -43,7 +43,7 @@ def claimed_issuer(token: bytes) -> str | None:
 
 
 def usable_keys(listed: list[Any], algorithms: tuple[str, ...]) -> Keys:
-    """A set may hold keys for other ends, such as Keycloak's for encryption. Those are left out."""
+    """Returns the keys that can verify tokens, skipping others, such as those for encryption."""
     keys: Keys = {}
     for algorithm in algorithms:
         found = list(_keys_for(listed, algorithm))

@@ -21,7 +21,7 @@ from pubsub_schemas.filter_parser import check_key
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.paths import Meta, Path
 
-# None with a shared secret: an issuer's keys are public.
+# Asymmetric algorithms only. An issuer's keys are public, so with HMAC anyone could sign.
 ALGORITHMS = (
     *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
     "EdDSA",
@@ -33,15 +33,15 @@ _OPTIONAL = ("algorithms", "assume_verified", "ca", "jwks_url", *mapping.OPTIONA
 
 @dataclass(frozen=True)
 class Issuer:
-    place: str  # Logs say this, since a URL may name a tenant.
+    place: str  # Such as `issuers[0]`. Logs show this, since a URL may name a tenant.
     url: str
     audience: str
     algorithms: tuple[str, ...]
     jwks_url: httpx.URL | None
-    cas: list[x509.Certificate]  # Those of `ca`. With none, `tls` trusts the system's.
+    cas: list[x509.Certificate]  # From `ca`. If empty, `tls` trusts the system's CAs.
     tls: ssl.SSLContext
     mapping: mapping.Mapping[Path]
-    assume_verified: bool  # An email or phone number counts unless the token says it is unverified.
+    assume_verified: bool  # Accept an email or phone number unless the token calls it unverified.
 
 
 def parse_issuers(settings: IdentitySettings) -> list[Issuer]:
@@ -65,7 +65,8 @@ def _parse(table: dict[str, Any], place: str, settings: IdentitySettings) -> Iss
     if not isinstance(assume_verified := table.get("assume_verified", False), bool):
         problem, fix = "this is not a boolean", "write true or false, without quotes"
         raise InvalidSetting(f"{place}.assume_verified", problem, fix)
-    # Roles of the broker's own client in Keycloak. A realm's `admin` was not meant for the broker.
+    # By default, Keycloak's roles for the broker's own client. Realm roles are not used, because a
+    # realm's `admin` was not meant for the broker.
     roles = "resource_access", audience, "roles"
     defaults = mapping.Sources[Path](("org",), ("sub",), ("groups",), roles)
     cas = _cas(table, place, settings)
@@ -90,7 +91,7 @@ def _url(table: dict[str, Any], name: str, place: str, settings: IdentitySetting
         is_plain = False
     if not is_plain or not 0 <= (url.port or 0) <= PORT_MAX:
         raise InvalidSetting(f"{place}.{name}", "this is not a URL", "write https://HOST/PATH")
-    # To an enclave, loopback is the host.
+    # Plain HTTP on loopback is safe only natively: an enclave's loopback is the untrusted host's.
     is_local = settings.runtime == enclaves.NATIVE and _is_loopback(url.host)
     if url.scheme != "https" and not (url.scheme == "http" and is_local):
         problem = "anyone on the way could swap the issuer's keys"
@@ -115,7 +116,7 @@ def _cas(table: dict[str, Any], place: str, settings: IdentitySettings) -> list[
 
 
 def _tls(cas: list[x509.Certificate]) -> ssl.SSLContext:
-    # Not `create_default_context`, which writes session keys to wherever a variable says.
+    # Not `create_default_context`, which writes session keys to wherever SSLKEYLOGFILE says.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if cas:
         add_anchors(tls, cas)

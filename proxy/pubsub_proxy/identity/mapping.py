@@ -1,4 +1,7 @@
-"""Turns what an outside issuer or CA says of a caller into an identity, within its rights."""
+"""Maps what an outside issuer or CA states about a caller to an identity.
+
+The result has only the orgs, roles and groups that the settings trust that issuer or CA to give.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +21,11 @@ REQUIRED = ("orgs", "roles")
 OPTIONAL = ("groups", *_SOURCE_FIELDS)
 
 _ANYONE = "*"
-# `%` is among them, so that two names never become one.
+# Characters that names may not hold are percent-encoded. So is `%`, so that two different names
+# never become one.
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/:*"}
 
-_Grants = dict[str, frozenset[str]]  # Each org, role or group, with the values that lead to it.
+_Grants = dict[str, frozenset[str]]  # Each org, role or group, with the stated values that give it.
 
 
 class Sources(NamedTuple, Generic[Source]):
@@ -37,7 +41,7 @@ class Mapping(Generic[Source]):
     orgs: _Grants
     roles: _Grants
     groups: _Grants | None  # None if a credential gets whatever groups it states.
-    implied_org: str | None  # That of a credential which states none.
+    implied_org: str | None  # The org of a credential that states none.
     role_prefix: str
 
     def identity(self, stated: Sources[list[str]]) -> Identity:
@@ -116,7 +120,7 @@ def _grants(value: Any, place: str, prefix: str) -> _Grants:
 
 
 def _group_grants(value: Any, place: str) -> _Grants:
-    """Unlike `orgs` and `roles`, this may be empty: the entry then gives no group at all."""
+    """Parses `groups`. Unlike `orgs` and `roles` it may be empty, and then gives no group."""
     grants = {} if value in ([], {}) else _grants(value, place, "")
     for group in grants:
         check_name(group, place, InvalidSetting)
@@ -135,7 +139,7 @@ def _granted(grants: _Grants, stated: Iterable[str]) -> frozenset[str]:
 
 
 def _group_name(stated: str) -> str:
-    """Keycloak writes a group as a path, such as `/ops`."""
+    """Makes a group's name from a stated one. Keycloak writes groups as paths, such as `/ops`."""
     return stated.removeprefix("/").translate(_ESCAPES)
 
 

@@ -1,4 +1,4 @@
-"""Companies' own CAs, from the setting `client_cas`."""
+"""Reads the setting `client_cas`: companies' own CAs, and how their certificates are mapped."""
 
 from __future__ import annotations
 
@@ -70,13 +70,13 @@ def check_apart(own: list[x509.Certificate], outside: list[OutsideCa]) -> None:
     for place, certificates, _ in outside:
         for certificate in certificates:
             for other_place, other in earlier:
-                if problem := _likeness(certificate, other):
+                if problem := _clash(certificate, other):
                     problem = f"a CA here {problem} as one of {other_place}"
                     raise InvalidSetting(f"{place}.ca", problem, "list only one of the two")
         earlier += [(place, certificate) for certificate in certificates]
 
 
-def _likeness(one: x509.Certificate, other: x509.Certificate) -> str | None:
+def _clash(one: x509.Certificate, other: x509.Certificate) -> str | None:
     if one.public_key() == other.public_key():
         return "has the same key"
     if _folded(one.subject) != _folded(other.subject):

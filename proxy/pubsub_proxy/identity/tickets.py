@@ -23,7 +23,7 @@ class Tickets:
         self.use_keys(keys)
 
     def use_keys(self, keys: list[bytes]) -> None:
-        """The first makes tickets, and all read them."""
+        """The first key encrypts new tickets. All of the keys decrypt."""
         self._cipher = MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in keys])
 
     def issue(self, credential: Credential, now_s: float) -> str:

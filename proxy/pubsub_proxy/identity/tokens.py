@@ -22,7 +22,7 @@ def sign_token(
         "iss": ISSUER,
         "aud": AUDIENCE,
         "iat": now_s,  # With its fraction, which decides whether the token predates a block.
-        # Without it, a token from a clock that is ahead would work at once, last far longer than
+        # Without `nbf`, a token from a clock that is ahead would work at once, last far longer than
         # was meant, and count as newer than any block.
         "nbf": now_s - CLOCK_SKEW_S,
         "exp": now_s + valid_for_s,

@@ -1,4 +1,4 @@
-"""The server's certificate and the CAs of its clients, as their files now stand."""
+"""Loads the server's certificate and the clients' CAs, and reloads them when the files change."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from pubsub_schemas.errors import InvalidSetting
 
 _PERIOD_S = 1
 
-MakeTls = Callable[[Path, Path], ssl.SSLContext]  # From the files of the CAs and the certificate.
+MakeTls = Callable[[Path, Path], ssl.SSLContext]  # Takes the CAs' file and the certificate's.
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class _Loaded(NamedTuple):
     signers: list[Signer]
     server_certificate: x509.Certificate
     tls: ssl.SSLContext
-    validities: list[tuple[str, Validity]]  # Each with what the log calls the certificate.
+    validities: list[tuple[str, Validity]]  # Each with its description, for warnings.
 
 
 class Trust:
@@ -55,17 +55,18 @@ class Trust:
         self._outside = outside
         self._make_tls = make_tls
         self._loaded = self._load(None)
-        self.tls = self._loaded.tls  # It hands each handshake on to the latest.
-        self.listeners: list[Callable[[], None]] = []  # Each hears of every change.
+        # The listener keeps this one. `_adopt` redirects its handshakes.
+        self.tls = self._loaded.tls
+        self.listeners: list[Callable[[], None]] = []  # Called after each reload.
 
     @property
     def client_cas(self) -> list[x509.Certificate]:
-        """The broker's own."""
+        """The broker's own CAs, without those of the setting `client_cas`."""
         return self._loaded.client_cas
 
     @property
     def signers(self) -> list[Signer]:
-        """A connection may outlast the CA that admitted it, so each request is held to these."""
+        """The CAs trusted now. Every request is checked, as a connection may outlast its CA."""
         return self._loaded.signers
 
     @property
@@ -73,7 +74,7 @@ class Trust:
         return self._loaded.server_certificate
 
     async def watch(self) -> NoReturn:
-        """A file that is wrong, or is half way through being copied, changes nothing."""
+        """Polls the files. One that is invalid, or only half copied, changes nothing."""
         logged: set[str] = set()
         while True:
             await asyncio.sleep(_PERIOD_S)
@@ -88,7 +89,7 @@ class Trust:
             logged = warnings
 
     def _date_warnings(self, now_s: float) -> Iterator[str]:
-        """For certificates that the proxy cannot renew, and for which its clients are refused."""
+        """Warns of certificates that are out of date, which the proxy cannot renew by itself."""
         for what, validity in self._loaded.validities:
             if problem := validity.problem(now_s):
                 yield f"{what} {problem}; check the clock, then run `pubsub-sgx doctor`"
@@ -154,6 +155,6 @@ def _read(path: Path) -> bytes:
 def _must_hold(path: Path, content: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError):  # OpenSSL's errors are among the latter.
+    except (ValueError, OSError):  # ssl.SSLError is an OSError.
         fix = f"put {content} in it, as PEM"
         raise InvalidSetting(str(path), "it cannot be used", fix) from None

@@ -1,4 +1,4 @@
-"""When certificates are valid, and how far the clock that dates them is believed."""
+"""Certificates' periods of validity, and the allowances made for wrong clocks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-# What the broker signs is valid from this long before, for machines whose clocks are behind.
+# What the broker signs is backdated by this much, for machines whose clocks are behind.
 CLOCK_SKEW_S = 300
 
 # No correct clock shows an earlier time. One that has lost its battery shows 1970 or 2000.
@@ -24,14 +24,14 @@ class Validity(NamedTuple):
 
     @classmethod
     def of(cls, *certificates: x509.Certificate) -> Validity:
-        """Several are one CA's, before and after a renewal, and so count together."""
+        """Spans all the certificates, which must be one CA's, from before and after a renewal."""
         return cls(
             min(each.not_valid_before_utc for each in certificates).timestamp(),
             max(each.not_valid_after_utc for each in certificates).timestamp(),
         )
 
     def problem(self, now_s: float) -> str | None:
-        """Why it is not valid at that time, as the predicate of a sentence."""
+        """Says why it is not valid at that time, in words that follow a subject. None if it is."""
         if now_s < self.start_s:
             return f"is not valid until {format_time(self.start_s)}"
         if now_s >= self.end_s:
@@ -40,7 +40,7 @@ class Validity(NamedTuple):
 
 
 def validities(certificates: Iterable[x509.Certificate]) -> list[tuple[x509.Name, Validity]]:
-    """One for each subject and key, since a CA that was renewed may be listed twice."""
+    """Returns one period for each subject and key, since a renewed CA may be listed twice."""
     renewals: dict[tuple[x509.Name, bytes], list[x509.Certificate]] = defaultdict(list)
     for each in certificates:
         renewals[each.subject, _key_of(each)].append(each)
