@@ -38,9 +38,13 @@ class _Refused(Exception):
     """Raised by the parser's hooks. They know no position, so `_locate` then finds it."""
 
 
+def encoding_of(start: bytes) -> str:
+    """Returns the encoding that the byte-order mark at the start of a text names, or else UTF-8."""
+    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8")
+
+
 def decode_text(data: bytes) -> str:
-    """UTF-8, or what a byte-order mark says."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    encoding = encoding_of(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
