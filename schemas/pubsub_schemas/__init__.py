@@ -1,1 +1,1 @@
-"""What messages mean: paths, filters, limits, errors and link frames. Internal."""
+"""Definitions that all parts share: paths, filters, limits, errors and link frames. Internal."""

@@ -17,7 +17,7 @@ from pubsub_schemas.errors import InvalidSetting
 NATIVE, SCONE, GRAMINE = RUNTIMES = "native", "scone", "gramine"
 SGX_DEVICES = "/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx"
 
-REPORT_DATA_BYTES = 64
+_REPORT_DATA_BYTES = 64
 
 _GRAMINE_FILES = Path("/dev/attestation")
 _QUOTE_LOCK = threading.Lock()
@@ -52,7 +52,7 @@ def describe(runtime: str) -> str:
 
 def gramine_quote(report_data: bytes) -> bytes:
     """Returns an SGX quote over the report data. Raises OSError if the platform gives none."""
-    padded = report_data.ljust(REPORT_DATA_BYTES, b"\0")
+    padded = report_data.ljust(_REPORT_DATA_BYTES, b"\0")
     with _QUOTE_LOCK:
         (_GRAMINE_FILES / "user_report_data").write_bytes(padded)
         return (_GRAMINE_FILES / "quote").read_bytes()

@@ -142,7 +142,7 @@ def test_a_ref_grants_an_anonymous_subscriber_nothing_even_negated():
         (["a\\.b"], {"a.b": 1, "a": {"b": 2}}, {"a.b": 1}),
     ],
 )
-def test_cuts(fields, event, shown):
+def test_a_view_projects_an_event(fields, event, shown):
     assert gets({"group": "*", "fields": fields}, event) == shown
 
 

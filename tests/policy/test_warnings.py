@@ -43,7 +43,7 @@ def test_an_odd_path_warns_in_a_filter_and_in_fields(path):
 
 
 @pytest.mark.parametrize("path", ORDINARY)
-def test_an_ordinary_or_escaped_path_does_not(path):
+def test_an_ordinary_or_escaped_path_gives_no_warning(path):
     assert of_filter([rule(path, "exists", True)]) == []
 
 

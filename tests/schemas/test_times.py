@@ -42,5 +42,5 @@ def test_times_as_systems_write_them(text, utc):
         *("2026-03-02T10:30:00 01:00", "2026-03-02 10:30 CET", "31.01.2026", "2026-03-02#10:30"),
     ],
 )
-def test_what_is_no_time(text):
+def test_other_text_is_not_a_time(text):
     assert parse_time(text) is None

@@ -64,7 +64,7 @@ def test_a_certificate_that_could_be_misread_is_refused(subject):
         {"roles": "grant"},
     ],
 )
-def test_so_is_a_token(change):
+def test_a_token_that_could_be_misread_is_refused(change):
     assert read_token(KEY.public_key(), jwt.encode(CLAIMS, KEY, "ES256").encode())
     claims = {name: value for name, value in {**CLAIMS, **change}.items() if value is not None}
     with pytest.raises(Unauthenticated):

@@ -394,7 +394,7 @@ def test_keys_come_only_from_a_server_that_the_ca_vouches_for(own_sso, sso, capl
     assert (own_sso.requests, "check `ca`" in caplog.text) == ([], True)
 
 
-def test_a_crowd_shares_one_fetch_and_is_bounded(own_sso):
+def test_waiting_requests_share_one_fetch_and_are_bounded(own_sso):
     async def run():
         async with watched(own_sso) as source:
             await source.refresh()
@@ -406,7 +406,7 @@ def test_a_crowd_shares_one_fetch_and_is_bounded(own_sso):
     assert own_sso.requests == [DISCOVERY, KEY_SET]
 
 
-def test_a_withdrawn_key_goes_although_no_token_asks(own_sso, monkeypatch):
+def test_a_withdrawn_key_is_dropped_without_a_token_prompting_a_fetch(own_sso, monkeypatch):
     monkeypatch.setattr(issuer_keys, "REFRESH_S", 0.2)
 
     async def run():
