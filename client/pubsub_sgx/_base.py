@@ -1,4 +1,4 @@
-"""What the blocking and the asyncio client have in common. What they decide is in `_core`."""
+"""Base classes of the blocking and the asyncio client and stream: the parts that do no I/O."""
 
 import math
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
     def publisher(
         self, *, to: Groups = None, linger_s: float = _network.LINGER_S, flatten: bool = False
     ) -> PublisherT:
-        """Gather single events into requests, each sent when full or `linger_s` old."""
+        """A batching publisher: it sends a request when that is full, or `linger_s` old."""
         outbox = Outbox(self._api.batch_bytes, linger_s)
         return self._publisher(outbox, events_target(to), flat.encoder(flatten))
 
@@ -87,10 +87,10 @@ class BaseStream:
 
     @property
     def standby(self) -> bool:
-        """Whether another stream of this consumer is being served. Reading waits for its turn."""
+        """Whether another stream of this consumer is being served. A read waits until that ends."""
         return self._feed.standby
 
     @property
     def cursor(self) -> str | None:
-        """The place after all that was handed out so far: the `after` with which to resume."""
+        """The position after the last event returned so far. Pass it as `after` to resume."""
         return self._feed.cursor

@@ -42,7 +42,7 @@ class RefusedError(PubSubError):
 class UnavailableError(PubSubError):
     """No trusted broker gave a usable answer in the time allowed.
 
-    If the broker kept asking for patience, `code` says why, as `over_rate` or `log_full` do. It is
+    If the broker kept asking for a retry, `code` says why, such as `over_rate` or `log_full`. It is
     `outcome_unknown` for a conditional write that may have been made, and then overwritten.
     """
 
@@ -74,8 +74,8 @@ class AttestationError(PubSubError):
 class GapError(PubSubError):
     """The stream skips events, up to `cursor`. It stays open: read it again to go on from there.
 
-    `reason` is "retention" if they left the log unread, or "unmatchable" for one event that no
-    matcher survived.
+    `reason` is "retention" if they left the log unread, or "unmatchable" for one event that
+    crashed every matcher that tried it.
     """
 
     cursor: str

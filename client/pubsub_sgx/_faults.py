@@ -1,4 +1,7 @@
-"""Puts a fault of the network in our own words: the libraries' may quote what was sent."""
+"""Turns the exceptions of httpx, websockets and ssl into `Failure` values.
+
+The libraries' own messages are not passed on, since they may quote a token or an event.
+"""
 
 import socket
 import ssl
@@ -12,6 +15,7 @@ UNTRUSTED = "untrusted"
 
 
 def failure_of(error: Exception, *, sent: bool) -> Failure:
+    """`sent` is whether the request may have reached the broker."""
     for cause in _causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             reason = (

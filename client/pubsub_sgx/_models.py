@@ -1,4 +1,4 @@
-"""What the client takes and returns."""
+"""The types of the client's arguments and results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Event:
     """One delivered event."""
 
     cursor: str
-    """Its id, and the place to resume after it."""
+    """Its id, which is also the position from which to resume after it."""
     subscriptions: list[str]
     """The ids of the stream's subscriptions that it matched."""
     publisher: str
@@ -29,15 +29,15 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """The broker's word that events are on disk."""
+    """The broker's confirmation that events are on disk."""
 
     accepted: int
     cursor: str | None
-    """The place after the last of them, or None if there were none."""
+    """The position after the last of them, or None if there were none."""
 
 
 class DocumentWarning(TypedDict):
-    """A place where a filter or policy was accepted, but can hardly mean what it says."""
+    """A part of a filter or policy that the broker accepted, but that is probably a mistake."""
 
     code: str
     field: str

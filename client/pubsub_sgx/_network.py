@@ -1,4 +1,8 @@
-"""How both I/O layers set up httpx and websockets, and read their exceptions."""
+"""Connection set-up that the blocking and the asyncio client share.
+
+It builds the TLS context and the options for httpx and websockets, adds the credential, runs
+attestation when it is due, and turns the libraries' exceptions into outcomes of `_core.steps`.
+"""
 
 import logging
 import os
@@ -15,12 +19,12 @@ from websockets.frames import CloseCode
 
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._attestation.trust import AttestedTrust
-from pubsub_sgx._blocking.websocket import WebSocket
 from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.steps import Answer, Closed, Connect, Failure, Request, Step
 from pubsub_sgx._errors import AttestationError, InputError
 from pubsub_sgx._faults import UNTRUSTED, failure_of
 from pubsub_sgx._tokens import TokenFunction, TokenSource, bearer
+from pubsub_sgx._websocket import WebSocket
 
 FilePath = str | os.PathLike[str]
 Certificate = FilePath | tuple[FilePath, FilePath]
@@ -35,7 +39,7 @@ HTTP_ERRORS = (httpx.RequestError, OSError)
 SOCKET_ERRORS = (WebSocketException, OSError, EOFError)
 
 # The broker keeps an idempotency key this long. A later retry could store its events twice.
-_KEY_LIFE_S = 600
+_IDEMPOTENCY_WINDOW_S = 600
 # Room for one event with the longest ids of all 250,000 subscriptions that an identity may have.
 _FRAME_BYTES_MAX = 64 << 20
 
@@ -46,7 +50,7 @@ _socket_logger.setLevel(logging.INFO)
 
 class _DirectConnect(connect):
     def process_redirect(self, exc: Exception) -> Exception:
-        """Follow none, or the credential would go to a host that the caller did not name."""
+        """Follow no redirect, or the credential would go to a host that the caller did not name."""
         return exc
 
 
@@ -66,10 +70,10 @@ class Network:
     ) -> None:
         if cert is not None and token is not None:
             raise InputError("give a certificate or a token, not both")
-        if not (timeout_s > 0 and 0 <= retry_for_s <= _KEY_LIFE_S - 2 * timeout_s):
+        if not (timeout_s > 0 and 0 <= retry_for_s <= _IDEMPOTENCY_WINDOW_S - 2 * timeout_s):
             raise InputError(
                 f"the timeout must be positive, and twice it plus the retry time at most "
-                f"{_KEY_LIFE_S} s, for which the broker recognises a repeated request"
+                f"{_IDEMPOTENCY_WINDOW_S} s, for which the broker recognises a repeated request"
             )
         self._url = _base_url(url)
         self._headers: dict[str, str] = {}
@@ -111,13 +115,17 @@ class Network:
         return self._attested is not None and self._attested.is_due
 
     def attest(self) -> Failure | None:
-        """It blocks. Skipping it gains nothing: TLS trusts only what it has passed."""
+        """Attest the broker, which blocks. Returns None if it passed.
+
+        A caller that skips this cannot connect, since TLS trusts only attested certificates.
+        """
         assert self._attested is not None
         try:
             self._attested.attest_if_due()
         except AttestationError as error:
-            may_pass = error.code == "no_collateral"
-            return Failure(str(error), False, code=error.code, error=None if may_pass else error)
+            is_transient = error.code == "no_collateral"
+            final = None if is_transient else error
+            return Failure(str(error), sent=False, code=error.code, error=final)
         except HTTP_ERRORS as error:
             return failure_of(error, sent=False)
         return None
@@ -165,10 +173,12 @@ class Network:
             proxy=None,
             # Compressed sizes would tell an observer about the content.
             compression=None,
-            # A slow reader would find the pong behind its backlog, and hang up on a good link.
+            # A pong queues behind a slow reader's unread frames, so pings would time out on a
+            # healthy connection.
             ping_interval=None,
             open_timeout=self.timeout_s,
-            # The reply to a close also waits behind the backlog, and only acks depend on it.
+            # The reply to a close queues there too. Only a last ack needs that reply, and the
+            # stream then sets a longer timeout.
             close_timeout=0.25,
             max_size=_FRAME_BYTES_MAX,
             max_queue=8,

@@ -1,4 +1,4 @@
-"""Bearer tokens, and calls to the function that gives them. `_core.renewal` decides when."""
+"""Checks bearer tokens, and calls the user's token function when `_core.renewal` asks for one."""
 
 import asyncio
 import inspect
@@ -32,9 +32,9 @@ class TokenSource:
     function, and the others wait for its token.
     """
 
-    def __init__(self, function: TokenFunction, patience_s: float) -> None:
+    def __init__(self, function: TokenFunction, retry_for_s: float) -> None:
         self._function = function
-        self._renewal = Renewal(patience_s, time.monotonic)
+        self._renewal = Renewal(retry_for_s, time.monotonic)
         # Reentrant, since a signal handler may use the client in the thread that holds the lock.
         self._thread_lock = threading.RLock()
         self._task_lock = asyncio.Lock()
@@ -88,7 +88,7 @@ class TokenSource:
 def _failed(cause: Exception) -> InputError:
     if isinstance(cause, InputError):
         return cause
-    # Its message is left out, since this one is logged, and that one may quote a secret.
+    # This message is logged, so it leaves out the cause's, which may quote a secret.
     error = InputError(f"the token function raised {type(cause).__name__}")
     error.__cause__ = cause
     return error

@@ -24,7 +24,7 @@ def targets(script):
 
 def close(script, feed):
     feed.closed = True
-    script.run(feed.finish(for_good=True))
+    script.run(feed.finish(final=True))
 
 
 def test_a_consumer_comes_back_to_the_brokers_position_and_repeats_its_last_ack():

@@ -1,1 +1,1 @@
-"""The asyncio I/O layer. `_blocking` mirrors it; what they decide is in `_core`."""
+"""The asyncio I/O layer, which performs the steps that `_core` yields. `_blocking` mirrors it."""

@@ -1,4 +1,4 @@
-"""Carries out the API's operations with httpx, on the event loop."""
+"""`AsyncClient`: runs the operations of `_core.api` over httpx, on the event loop."""
 
 import asyncio
 import functools

@@ -1,4 +1,4 @@
-"""Empties an outbox from a task of its own."""
+"""`AsyncPublisher`: batches single events, and sends the batches from a background task."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Self
 
-from pubsub_sgx._core.batch import Batch, Outbox
+from pubsub_sgx._core.batch import EventBatch, Outbox
 from pubsub_sgx._models import Document
 
 
@@ -16,7 +16,7 @@ class AsyncPublisher:
     def __init__(
         self,
         outbox: Outbox,
-        send: Callable[[Batch], Awaitable[object]],
+        send: Callable[[EventBatch], Awaitable[object]],
         encode: Callable[[object], bytes],
     ) -> None:
         self._outbox = outbox
@@ -57,7 +57,7 @@ class AsyncPublisher:
     async def flush(self) -> None:
         """Return once every event queued so far is on disk."""
         count = self._outbox.taken
-        self._outbox.hurry()
+        self._outbox.send_now()
         self._notify()
         while not self._outbox.settled(count):
             await self._changed.wait()
@@ -76,7 +76,7 @@ class AsyncPublisher:
             self._outbox.fail(error)
             self._notify()
 
-    async def _next_batch(self) -> Batch | None:
+    async def _next_batch(self) -> EventBatch | None:
         while (wait_s := self._outbox.wait_s(time.monotonic())) != 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait_s):

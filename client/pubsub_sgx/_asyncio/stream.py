@@ -1,4 +1,4 @@
-"""Carries out a feed's steps on a websocket, in the task that reads."""
+"""`AsyncStream`: performs the steps of `_core.feed` on a websocket, in the task that reads."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -32,7 +32,7 @@ class AsyncStream(BaseStream):
         super().__init__(feed, network)
         self._connection = AsyncExitStack()
         self._socket: ClientConnection
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._reader_wait: asyncio.Timeout | None = None
 
     async def __aenter__(self) -> Self:
@@ -44,11 +44,11 @@ class AsyncStream(BaseStream):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._close(for_good=True)
+        await self._close(final=True)
 
     async def close(self) -> None:
         """End the stream, and with it any loop that is reading. Any task may call this."""
-        await self._close(for_good=False)
+        await self._close(final=False)
 
     async def ack(self, cursor: str | None = None) -> None:
         """Tell the broker that all up to `cursor` is handled. See `Stream.ack`."""
@@ -76,22 +76,22 @@ class AsyncStream(BaseStream):
             yield events
 
     async def _read(self, steps: Steps[None]) -> None:
-        async with self._turn:
+        async with self._lock:
             try:
-                # It has no deadline until `_close` gives it one.
+                # A timeout without a deadline, which `_close` expires to interrupt this read.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._reader_wait:
                         await run_async(steps, self._perform)
             finally:
                 self._reader_wait = None
 
-    async def _close(self, *, for_good: bool) -> None:
+    async def _close(self, *, final: bool) -> None:
         self._feed.closed = True
         if self._reader_wait is not None and not self._reader_wait.expired():
             self._reader_wait.reschedule(0)
-        async with self._turn:
+        async with self._lock:
             try:
-                await run_async(self._feed.finish(for_good=for_good), self._perform)
+                await run_async(self._feed.finish(final=final), self._perform)
             finally:
                 await self._perform(Disconnect())
 
@@ -134,7 +134,8 @@ class AsyncStream(BaseStream):
         self._socket.close_timeout = self._network.timeout_s
         closing = asyncio.create_task(self._socket.close())
         try:
-            # The socket is not read while frames are queued, and the reply comes after them.
+            # websockets stops reading the socket while its queue of frames is full, and the reply
+            # to our close comes after those frames. So they are read and dropped.
             while True:
                 await self._socket.recv(decode=False)
         finally:

@@ -1,4 +1,6 @@
-"""Gets what Intel says of a platform. Intel signs it, so its source need not be trusted.
+"""Fetches and caches DCAP collateral: the revocation lists and TCB levels for checking a quote.
+
+Intel signs it, so its source, a PCCS or a file, need not be trusted.
 
 dcap-qvl can fetch it too, but needs the system's CAs, which an enclave lacks, and leaves a thread
 behind that can crash the interpreter as it exits.
@@ -20,12 +22,13 @@ from pubsub_sgx._attestation.expectations import Attestation
 from pubsub_sgx._errors import AttestationError
 from pubsub_sgx._faults import certificate_fault
 
-# Intel's own service lacks the route by which a PCCS gives this.
+# A PCCS serves the root CA's revocation list at /rootcacrl. Intel's own service does not.
 _INTEL_ROOT_CRL = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der"
 _ROUTES = "/sgx/certification/v4"
 _BYTES_MAX = 4 << 20
 _TIMEOUT_S = 15
-# A proxy asks for every connection to a matcher, and a refused one is dialled once a second.
+# A proxy needs collateral for each connection to a matcher, and redials a refused matcher once a
+# second. Without a cache, each of those would be a call to Intel.
 _CACHE_S = 3600
 _CACHE_ENTRIES_MAX = 256
 

@@ -1,4 +1,4 @@
-"""What an attestation yields, and the one request that it makes."""
+"""What attestation under Gramine and under SCONE share: its result, and its one HTTP request."""
 
 import ssl
 from contextlib import suppress

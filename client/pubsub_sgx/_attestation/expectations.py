@@ -1,4 +1,4 @@
-"""What a caller demands of an enclave."""
+"""`Attestation` and `CasAttestation`, with which a caller says which enclave to expect."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pubsub_sgx._errors import InputError
 
-# Intel's words for a platform that is neither up to date nor revoked.
+# Intel's TCB statuses for a platform that is neither up to date nor revoked.
 DEGRADED_TCB = (
     "SWHardeningNeeded",
     "ConfigurationNeeded",
@@ -17,7 +17,7 @@ DEGRADED_TCB = (
 )
 
 _DIGEST = re.compile(r"[0-9a-fA-F]{64}")
-# None may start with a dash or an at sign, which SCONE's command would take for its own.
+# None may start with a dash or an at sign, which SCONE's command would read as an option.
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.~/-]*")
 _CAS = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?")
 

@@ -1,4 +1,8 @@
-"""Checks a DCAP quote. dcap-qvl checks the signatures up to Intel's root; we, what is signed."""
+"""Verifies an SGX DCAP quote.
+
+dcap-qvl checks the signatures, up to Intel's root CA. This module checks what was signed: the
+measurement, debug mode, the platform's TCB status and the report data.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +14,8 @@ from pubsub_sgx._errors import AttestationError
 
 _REPORT_DATA_BYTES = 64
 _UP_TO_DATE = "UpToDate"
-# dcap-qvl's last check, made once every signature has held. Python cannot turn it off.
+# dcap-qvl refuses a debug enclave, and its Python API has no option to allow one. It makes that
+# check last, so this message means that every signature was valid.
 _DEBUG_REFUSAL = "Verification failed: Debug mode is enabled"
 
 

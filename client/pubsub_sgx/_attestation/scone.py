@@ -1,4 +1,7 @@
-"""Takes a broker's CA from an attested CAS, which gives that CA's keys to attested enclaves alone.
+"""Attests a broker under SCONE, by way of its CAS (configuration and attestation service).
+
+The CAS gives the keys under the broker's CA only to enclaves that it has attested. So the client
+attests the CAS, fetches that CA's certificate from it, and trusts nothing else.
 
 Only SCONE's own command can attest a CAS. It then vouches for the certificate by which the
 CAS's REST API is checked.
@@ -18,7 +21,7 @@ from pubsub_sgx._attestation.expectations import CasAttestation
 from pubsub_sgx._errors import AttestationError
 
 _SECRET = "server-ca"
-_DEBUG_SUFFIX = "-debug"  # `enclave session` demands it of the development profile.
+_DEBUG_SUFFIX = "-debug"  # `enclave session` requires it in a development session's name.
 _CAS_NAME = "cas"  # In the certificate of every CAS, whatever its address.
 _REST_PORT = 8081
 _COMMAND_TIMEOUT_S = 120

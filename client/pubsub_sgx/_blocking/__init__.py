@@ -1,1 +1,1 @@
-"""The blocking I/O layer. `_asyncio` mirrors it; what they decide is in `_core`."""
+"""The blocking I/O layer, which performs the steps that `_core` yields. `_asyncio` mirrors it."""

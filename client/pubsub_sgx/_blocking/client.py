@@ -1,4 +1,4 @@
-"""Carries out the API's operations with httpx."""
+"""`Client`: runs the operations of `_core.api` over httpx, blocking."""
 
 import functools
 import time
@@ -52,8 +52,9 @@ class Client(BaseClient[Stream, Publisher]):
     `ca` is the PEM file to trust, in place of the system's. `cert` is a PEM file with certificate
     and key, or the two paths; `token` is a bearer token, or a function that gives one, which is
     called again when the broker refuses the last. A try may wait `timeout_s` for the network, and
-    a request that fails in passing is tried again for `retry_for_s`. A request carries up to
-    `batch_bytes` of events. With `attest`, nothing is sent but to that enclave.
+    a request that meets a transient fault is retried for `retry_for_s`. A request carries up to
+    `batch_bytes` of events. With `attest`, it sends only to a broker that proves to be that
+    enclave.
     """
 
     def __enter__(self) -> Self:

@@ -1,23 +1,26 @@
-"""Empties an outbox from a thread of its own."""
+"""`Publisher`: batches single events, and sends the batches from a background thread."""
 
 import threading
 import time
 from collections.abc import Callable
 from typing import Self
 
-from pubsub_sgx._core.batch import Batch, Outbox
+from pubsub_sgx._core.batch import EventBatch, Outbox
 from pubsub_sgx._models import Document
 
 
 class Publisher:
     """Sends events in order from a background thread. Leaving the block stores what is left.
 
-    If a request fails for good, nothing later is sent, and every call from then on raises its
-    error, as does leaving the block. Threads may share a publisher.
+    If a request fails and cannot be retried, nothing later is sent, and every call from then on
+    raises its error, as does leaving the block. Threads may share a publisher.
     """
 
     def __init__(
-        self, outbox: Outbox, send: Callable[[Batch], object], encode: Callable[[object], bytes]
+        self,
+        outbox: Outbox,
+        send: Callable[[EventBatch], object],
+        encode: Callable[[object], bytes],
     ) -> None:
         self._outbox = outbox
         self._send = send
@@ -58,7 +61,7 @@ class Publisher:
         """Return once every event queued so far is on disk."""
         with self._changed:
             count = self._outbox.taken
-            self._outbox.hurry()
+            self._outbox.send_now()
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._outbox.settled(count))
 
@@ -74,7 +77,7 @@ class Publisher:
                 self._outbox.fail(error)
                 self._changed.notify_all()
 
-    def _next_batch(self) -> Batch | None:
+    def _next_batch(self) -> EventBatch | None:
         with self._changed:
             while (wait_s := self._outbox.wait_s(time.monotonic())) != 0:
                 self._changed.wait(wait_s)

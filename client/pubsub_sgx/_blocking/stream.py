@@ -1,4 +1,4 @@
-"""Carries out a feed's steps on a websocket, in the thread that reads."""
+"""`Stream`: performs the steps of `_core.feed` on a websocket, in the thread that reads."""
 
 import threading
 import time
@@ -7,7 +7,6 @@ from typing import Self
 
 from pubsub_sgx import _network
 from pubsub_sgx._base import BaseStream
-from pubsub_sgx._blocking.websocket import WebSocket
 from pubsub_sgx._core.feed import Feed
 from pubsub_sgx._core.steps import (
     Connect,
@@ -23,6 +22,7 @@ from pubsub_sgx._core.steps import (
 from pubsub_sgx._errors import GapError
 from pubsub_sgx._models import Event
 from pubsub_sgx._network import Network
+from pubsub_sgx._websocket import WebSocket
 
 # A waiting reader looks this often for an ack or a close from another thread.
 _WAKE_S = 0.1
@@ -38,8 +38,9 @@ class Stream(BaseStream):
     def __init__(self, feed: Feed, network: Network) -> None:
         super().__init__(feed, network)
         self._socket: WebSocket | None = None
-        # A signal handler gets the lock of the thread that it interrupts, and so checks `_busy`.
-        self._turn = threading.RLock()
+        # Reentrant, so that a signal handler that calls `ack` or `close` cannot deadlock the thread
+        # that it interrupts. `_busy` tells such a call to leave the socket alone.
+        self._lock = threading.RLock()
         self._busy = False
 
     def __enter__(self) -> Self:
@@ -51,24 +52,24 @@ class Stream(BaseStream):
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._close(for_good=True)
+        self._close(final=True)
 
     def close(self) -> None:
         """End the stream, and with it any loop that is reading. Any thread may call this."""
-        self._close(for_good=False)
+        self._close(final=False)
 
     def ack(self, cursor: str | None = None) -> None:
         """Tell the broker that all up to `cursor` is handled; by default, all handed out so far.
 
-        Any thread may call this. It waits for no reply: leaving the block makes sure of the last.
+        Any thread may call this. It waits for no reply; leaving the block confirms the last ack.
         """
         self._feed.ack(cursor)
-        if self._turn.acquire(blocking=False):  # If not, the reader sends it.
+        if self._lock.acquire(blocking=False):  # If not, the reader sends it.
             try:
                 if not self._busy:
                     self._run(self._feed.send_ack())
             finally:
-                self._turn.release()
+                self._lock.release()
 
     def __iter__(self) -> Self:
         return self
@@ -90,14 +91,14 @@ class Stream(BaseStream):
         while events := self.receive():
             yield events
 
-    def _close(self, *, for_good: bool) -> None:
+    def _close(self, *, final: bool) -> None:
         self._feed.closed = True
-        with self._turn:
+        with self._lock:
             if not self._busy:
-                self._run(self._feed.finish(for_good=for_good))
+                self._run(self._feed.finish(final=final))
 
     def _run(self, steps: Steps[None]) -> None:
-        with self._turn:
+        with self._lock:
             try:
                 self._busy = True
                 run(steps, self._perform)

@@ -1,1 +1,1 @@
-"""Everything that the client decides, with no socket and no clock of its own."""
+"""The client's logic, free of I/O: requests, retries, batching and the state of a stream."""

@@ -1,4 +1,8 @@
-"""The HTTP API as operations. Each is written once here, and both clients expose it."""
+"""The broker's HTTP API, as generators of I/O steps (see `steps`).
+
+Each operation is written once here. `Client` and `AsyncClient` expose it as a method, with the
+same signature and docstring.
+"""
 
 import hashlib
 import secrets
@@ -11,7 +15,7 @@ from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from pubsub_sgx._core import codec, conditions, flat
-from pubsub_sgx._core.batch import Batch, split
+from pubsub_sgx._core.batch import EventBatch, split
 from pubsub_sgx._core.retry import Backoff, logger, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
 from pubsub_sgx._errors import InputError, PubSubError, UnavailableError
@@ -32,7 +36,7 @@ T = TypeVar("T")
 
 
 class Pages(Generic[T]):
-    """The way through one of the API's lists."""
+    """Fetches one of the API's paginated lists, a page at a time."""
 
     def __init__(self, call: Callable[[str, str], Steps[dict[str, Any]]], collection: str) -> None:
         self._call = call
@@ -49,6 +53,8 @@ class Pages(Generic[T]):
 
 @dataclass(frozen=True)
 class Api:
+    """`proved` returns the facts of the latest attestation."""
+
     url: str
     anonymous: bool
     retry_for_s: float
@@ -89,7 +95,7 @@ class Api:
             raise
         return Receipt(stored, cursor)
 
-    def send_batch(self, batch: Batch, target: str, key: str | None = None) -> Steps[str]:
+    def send_batch(self, batch: EventBatch, target: str, key: str | None = None) -> Steps[str]:
         headers = {"Idempotency-Key": key or _new_id(), "Content-Type": "application/x-ndjson"}
         request = Request("POST", target, batch.body(), headers)
         answer = yield from self._exchange(request, events=len(batch.events))
@@ -111,7 +117,7 @@ class Api:
         if not self.anonymous:
             request = Request("PUT", _item(_SUBSCRIPTIONS, _new_id()), body)
             return cast(Subscription, (yield from self._exchange(request)))
-        # Only the broker may draw an anonymous id, so a repeat would make a second subscription.
+        # The broker chooses the id for an anonymous caller, so a retry would make a second one.
         request = Request("POST", _SUBSCRIPTIONS, body)
         return cast(Subscription, (yield from self._exchange(request, repeatable=False)))
 
@@ -245,7 +251,7 @@ class Api:
         return (yield from self._call("GET", "/v1/cluster"))
 
     def add_matcher(self, address: str | None = None) -> Steps[dict[str, Any]]:
-        """Put the matcher at HOST:PORT to work or, with no address, have `serve` start one."""
+        """Add the matcher at HOST:PORT or, with no address, have `serve` start one."""
         body = codec.encode({} if address is None else {"address": address})
         request = Request("POST", _MATCHERS, body, work_s=_MOVE_S)
         # With no address, a repeat would start a second one.
@@ -298,9 +304,10 @@ class Api:
         headers: dict[str, str],
         is_as_sent: Callable[[dict[str, Any], Any], bool],
     ) -> Steps[dict[str, Any]]:
-        """A write that succeeded and lost its answer fails its own precondition when it is retried.
+        """PUT a document, and find out what happened to a conditional write whose answer was lost.
 
-        So if the outcome is unknown, the item is read, and the write counts as made if it is there.
+        If such a write succeeded, its retry fails the precondition. So the item is then read, and
+        the write counts as made if the item equals what was sent.
         """
         body = codec.encode(document)
         is_edit = "If-Match" in headers or (isinstance(document, Mapping) and "etag" in document)
@@ -344,7 +351,7 @@ class Api:
                         )
                 in_doubt = in_doubt or may_have_applied(outcome)
                 if in_doubt and not repeatable:
-                    backoff.renew(patience_s=0)
+                    backoff.reset_deadline(retry_for_s=0)
                 yield Sleep(backoff.pause_s(outcome, self.clock()))
         except PubSubError as error:
             error.in_doubt = events if in_doubt else 0

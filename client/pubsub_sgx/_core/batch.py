@@ -1,4 +1,4 @@
-"""Events gathered into requests."""
+"""Splits events into requests of bounded size, and holds the queue of a batching publisher."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -9,7 +9,7 @@ from pubsub_sgx._errors import InputError, PubSubError
 _EVENTS_MAX = 10_000
 
 
-class Batch:
+class EventBatch:
     """The encoded events of one request. An event over `bytes_max` travels alone."""
 
     def __init__(self, bytes_max: int) -> None:
@@ -31,8 +31,8 @@ class Batch:
 
 def split(
     events: Iterable[object], bytes_max: int, encode: Callable[[object], bytes] = codec.encode_event
-) -> Iterator[Batch]:
-    batch = Batch(bytes_max)
+) -> Iterator[EventBatch]:
+    batch = EventBatch(bytes_max)
     for number, event in enumerate(events, start=1):
         try:
             encoded = encode(event)
@@ -40,7 +40,7 @@ def split(
             raise InputError(f"event {number}: {error}") from None
         if not batch.offer(encoded):
             yield batch
-            batch = Batch(bytes_max)
+            batch = EventBatch(bytes_max)
             batch.offer(encoded)
     if batch.events:
         yield batch
@@ -58,7 +58,7 @@ class Outbox:
             raise InputError("linger_s must be from 0 to 3600")
         self._bytes_max = bytes_max
         self._linger_s = linger_s
-        self._batch = Batch(bytes_max)
+        self._batch = EventBatch(bytes_max)
         self._due_at_s = 0.0
         self.taken = 0
         self.stored = 0
@@ -70,7 +70,7 @@ class Outbox:
         if not self.open:
             raise RuntimeError("use the publisher inside its `with` block")
         if not self._batch.offer(event):
-            self.hurry()
+            self.send_now()
             return False
         if self.just_started:
             self._due_at_s = now_s + self._linger_s
@@ -79,15 +79,15 @@ class Outbox:
 
     @property
     def just_started(self) -> bool:
-        """Whether the last event began a batch, which the sender must be told of."""
+        """Whether the last event began a batch, so that the sender must wake to time `linger_s`."""
         return len(self._batch.events) == 1
 
-    def hurry(self) -> None:
+    def send_now(self) -> None:
         self._due_at_s = float("-inf")
 
     def close(self) -> None:
         self.open = False
-        self.hurry()
+        self.send_now()
 
     def wait_s(self, now_s: float) -> float | None:
         """How long the sender waits before it calls `take`. None means until something changes."""
@@ -95,9 +95,9 @@ class Outbox:
             return None
         return max(0.0, self._due_at_s - now_s)
 
-    def take(self) -> Batch | None:
+    def take(self) -> EventBatch | None:
         """The batch to send, or None if the publisher is closed and nothing is left."""
-        batch, self._batch = self._batch, Batch(self._bytes_max)
+        batch, self._batch = self._batch, EventBatch(self._bytes_max)
         return batch if batch.events else None
 
     def settled(self, count: int) -> bool:

@@ -61,19 +61,23 @@ class Source:
     def follows_acks(self) -> bool:
         """Whether each connection starts from the broker's position, not from our own cursor.
 
-        While a consumer is away another may take over and move on, for days. But one that was
-        given `after` may be reading behind that position, and would skip events by jumping to it.
+        While this stream is disconnected, a standby may take over and advance that position, which
+        makes our cursor stale. But a stream that was given `after` may be replaying events from
+        before that position, and would skip them by jumping to it.
         """
         return self.consumer is not None and self.after is None
 
 
 class Feed:
-    """Gives each event exactly once, or a consumer at least once, over any number of connections.
+    """The state machine behind `Stream` and `AsyncStream`, over any number of connections.
 
-    The socket is read only when no event is pending, so `cursor` is always both the last place
-    handed out and the right place to reconnect from. All state lives here, none in a generator:
-    an operation may be abandoned at any step, as when a task is cancelled. One operation reads at
-    a time. A `Receive` or `Sleep` may end early, to let it see a new ack or that it is `closed`.
+    It gives each event exactly once, or to a consumer at least once.
+
+    The socket is read only when no event is pending, so `cursor` is always both the position of
+    the last event returned and the position to reconnect from. All state lives here, none in a
+    generator: an operation may be abandoned at any step, as when a task is cancelled. One
+    operation reads at a time. The I/O layer may end a `Receive` or `Sleep` early, so that the
+    operation notices a new ack, or that the feed is `closed`.
     """
 
     def __init__(
@@ -98,10 +102,11 @@ class Feed:
         self._opened = False
         self._finished = False
         self._connected = False
-        self._active = False  # This connection has had its `ready`.
-        # Whether a consumer reconnects from its own cursor, as it does when its token may have
-        # expired. Acks sent after the broker closed are lost, so its position would repeat events.
-        self._continues = False
+        self._active = False  # This connection has had its `ready` frame.
+        # Whether a consumer's next connection starts from our cursor after all. It does when the
+        # token may have expired: acks sent after the broker closed are lost, so starting from the
+        # broker's position would repeat events at every expiry.
+        self._from_own_cursor = False
         self._connect_at_s = -math.inf
         self._heard_at_s = 0.0
         self._error: PubSubError | None = None
@@ -145,35 +150,36 @@ class Feed:
         self._acks.latest = self.cursor if cursor is None else cursor
 
     def send_ack(self) -> Steps[None]:
-        """If this fails, the next read finds the link broken, and the next one carries the ack."""
+        """Send the latest ack, if it is new. If that fails, the next connection sends it again."""
         latest = self._acks.latest
         if self._active and latest is not None and latest != self._acks.sent:
             self._acks.sent = latest
             yield Send(frames.ack(latest))
 
     def hang_up(self) -> Steps[None]:
-        """End this connection, making sure of the last ack if it can still carry one."""
+        """End this connection. If it is still active, first have the last ack confirmed."""
         latest, active = self._acks.latest, self._active
         self._connected = self._active = False
         if active and latest is not None and latest != self._acks.confirmed:
             yield Send(frames.ack(latest))
             outcome: Closed | Failure = yield HangUp()
-            if frames.is_echo(outcome):
+            if frames.is_close_reply(outcome):
                 self._acks.confirmed = latest
         yield Disconnect()
 
-    def finish(self, *, for_good: bool) -> Steps[None]:
-        """Let go of the connection, once `closed` is set.
+    def finish(self, *, final: bool) -> Steps[None]:
+        """Release the connection, once `closed` is set.
 
-        Until it is `for_good`, a reader that was busy may still acknowledge what it was handling.
+        `close()` is not `final`: a reader that was busy may still acknowledge what it was handling.
+        Leaving the `with` block is.
         """
-        self._finished |= for_good
+        self._finished |= final
         yield from self.hang_up()
         acks = self._acks
         # A standby's old ack is of no use: the stream that took over began without it.
         if acks.latest == acks.confirmed or self.standby or self._error is not None:
             return
-        # A link can die unseen while the caller is busy, so the ack gets a fresh one, once.
+        # The connection may have died while the caller was busy. Try the ack once on a new one.
         if (yield Connect(self._target())) is None:
             first: bytes | Closed | Failure | None = None
             deadline_s = self._api.clock() + self._silence_s
@@ -197,7 +203,7 @@ class Feed:
             raise self._error
 
     def _connect(self, wait_max_s: float) -> Steps[None]:
-        # Before the pause: until the broker sees the old link end, no standby can take over.
+        # Disconnect before the pause, since no standby can take over while the connection is open.
         yield Disconnect()
         pause_s = self._connect_at_s - self._api.clock()
         if pause_s > 0:
@@ -208,20 +214,21 @@ class Feed:
             self._connected = True
             self._heard_at_s = self._api.clock()
         elif not self.closed:
-            # Its status is 503, but no wait mends a damaged record, and a stream may wait for ever.
+            # A damaged log answers 503, which a stream would retry for ever, and to no avail.
             if isinstance(outcome, Answer) and refusal(outcome).code == frames.LOG_DAMAGED:
                 raise refusal(outcome)
             self._lost(outcome)
 
     def _target(self) -> str:
-        if self.cursor is None or (self._source.follows_acks and not self._continues):
+        if self.cursor is None or (self._source.follows_acks and not self._from_own_cursor):
             return self._source.target(self._source.after)
         return self._source.target(self.cursor)
 
     def _receive(self, wait_max_s: float) -> Steps[None]:
         yield from self.send_ack()
         silent_at_s = self._heard_at_s + self._silence_s
-        # A reader that was long away still looks at the socket before it calls the link dead.
+        # After a long pause of the caller's, frames may be waiting. So the socket is always read
+        # for a moment before the connection counts as silent.
         wait_s = max(silent_at_s - self._api.clock(), self._silence_s / 10)
         outcome: bytes | Closed | Failure | None = yield Receive(min(wait_s, wait_max_s))
         if self.closed:
@@ -242,18 +249,20 @@ class Feed:
         self._connected = self._active = False
         if closed.code == frames.CREDENTIAL_ENDED and self._renews_token:
             # An expiry is routine, not an outage. If it was a block, the next handshake says so.
-            self._continues = was_active
+            self._from_own_cursor = was_active
             self._connect_at_s = self._api.clock() + self._backoff.next_delay_s()
         else:
-            self._lost(frames.passing_failure(closed))
+            self._lost(frames.transient_failure(closed))
 
     def _lost(self, outcome: Answer | Failure) -> None:
         if self._active:
             # A reader that is far behind never sees the close for an expiry: the broker gives up
             # waiting for room on the socket, and drops the connection.
-            self._continues = self._renews_token
+            self._from_own_cursor = self._renews_token
         elif not (isinstance(outcome, Failure) and outcome.code == TOKEN_LATE):
-            self._continues = False  # During an outage, another stream may move the position on.
+            self._from_own_cursor = (
+                False  # During an outage, another stream may move the position on.
+            )
         self._connected = self._active = False
         now_s = self._api.clock()
         self._connect_at_s = now_s + self._backoff.pause_s(outcome, now_s)
@@ -262,23 +271,24 @@ class Feed:
         match frame.kind:
             case "standby":
                 self._opened = self.standby = True
-                if self._continues and self._source.follows_acks:
+                if self._from_own_cursor and self._source.follows_acks:
                     # Another stream took over and will pass our cursor: connect again without it.
                     self._connected = False
-                self._continues = False
-                self._backoff.renew(self._reconnect_for_s)
+                self._from_own_cursor = False
+                self._backoff.reset_deadline(self._reconnect_for_s)
             case "ready":
                 self._opened, self._active, self.standby = True, True, False
-                self._backoff.renew(self._reconnect_for_s)
-                self._acks.sent, self._continues = None, False
+                self._backoff.reset_deadline(self._reconnect_for_s)
+                self._acks.sent, self._from_own_cursor = None, False
                 if self.cursor is None or self._source.follows_acks:
                     self.cursor = frame.cursor
             case "events" | "position" | "gap":
-                # Not on `ready`: a broker that accepts and at once closes must see pauses grow.
-                self._backoff.relax()
-                self._move_on(frame)
+                # Not reset on `ready`, or a broker that accepts and then closes would be
+                # reconnected to without any backoff.
+                self._backoff.reset_delay()
+                self._advance_cursor(frame)
 
-    def _move_on(self, frame: Frame) -> None:
+    def _advance_cursor(self, frame: Frame) -> None:
         self._frame_cursor = frame.cursor
         if frame.events:
             self._acks.expect(frame.events[-1].cursor, frame.cursor)
@@ -289,5 +299,5 @@ class Feed:
             raise GapError(frame.cursor, frame.reason)
         else:
             if self._source.consumer is not None:
-                self._acks.pass_over(self.cursor, frame.cursor, self._heard_at_s)
+                self._acks.ack_heartbeat(self.cursor, frame.cursor, self._heard_at_s)
             self.cursor = frame.cursor

@@ -1,4 +1,4 @@
-"""What is said on a stream's websocket."""
+"""Parses and builds the frames of a stream's websocket, and interprets its close codes."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -64,13 +64,13 @@ def ack(cursor: str) -> bytes:
     return codec.encode({"type": "ack", "cursor": cursor})
 
 
-def is_echo(outcome: Closed | Failure) -> bool:
+def is_close_reply(outcome: Closed | Failure) -> bool:
     """Whether the broker answered our close, and so has read all that came before it."""
     return isinstance(outcome, Closed) and outcome.code == _NORMAL_CLOSE
 
 
-def passing_failure(closed: Closed) -> Failure:
-    """Describe a close that reconnecting may mend, and raise for one that it cannot."""
+def transient_failure(closed: Closed) -> Failure:
+    """The `Failure` for a close that calls for reconnecting. Raises for a final close code."""
     if closed.code in _FINAL_CLOSES:
         raise RefusedError(closed.code, *_FINAL_CLOSES[closed.code])
     if closed.code == _OVER_BUDGET:

@@ -20,17 +20,18 @@ class Renewal:
     A 401 means that nothing was done, so any request may be repeated after it.
 
     A new token may be late: the function's cache may go by a slower clock, a file may be half
-    written, or the issuer may be away. For `patience_s`, that is reported as a passing `Failure`,
-    which callers retry as they do an outage. After that it is final, even for a stream that would
-    reconnect for ever. Any other refusal of a new token, such as a block, is final at once.
+    written, or the issuer may be away. For `retry_for_s`, that is reported as a transient
+    `Failure`, which callers retry as they do an outage. After that it is final, even for a stream
+    that would reconnect for ever. Any other refusal of a new token, such as a block, is final at
+    once.
     """
 
-    def __init__(self, patience_s: float, clock: Clock) -> None:
-        self._patience_s = patience_s
+    def __init__(self, retry_for_s: float, clock: Clock) -> None:
+        self._patience_s = retry_for_s
         self._clock = clock
         self._late_since_s: float | None = None
         self.authorization: str | None = None
-        """The header's value. `FetchToken` sets it."""
+        """The value of the Authorization header. The I/O layer sets it for a `FetchToken` step."""
 
     def send(self, step: Request | Connect) -> Steps[Outcome]:
         """Gives the step's outcome, having sent it at most twice."""
@@ -38,7 +39,7 @@ class Renewal:
         if (used := self.authorization) is not None:
             outcome = yield _authorized(step, used)
             if not _is_unauthorized(outcome):
-                return self._judge(outcome)
+                return self._check_expiry(outcome)
         error: InputError | None = yield FetchToken(replacing=used)
         if error is not None:
             # A function that has never given a token is more likely wrong than late.
@@ -46,9 +47,9 @@ class Renewal:
             return _late(str(error)) if is_late else Failure(str(error), sent=False, error=error)
         if self.authorization is not None and self.authorization != used:
             outcome = yield _authorized(step, self.authorization)
-        return self._judge(outcome)
+        return self._check_expiry(outcome)
 
-    def _judge(self, outcome: Outcome) -> Outcome:
+    def _check_expiry(self, outcome: Outcome) -> Outcome:
         if _is_unauthorized(outcome):
             if refusal(outcome).code == "credential_expired" and self._may_wait():
                 return _late("the token has expired, and there is no new one yet")

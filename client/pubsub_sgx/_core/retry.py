@@ -1,4 +1,4 @@
-"""Which outcomes deserve another try, and when."""
+"""The retry policy: which outcomes are transient, and how long to back off."""
 
 import logging
 import math
@@ -14,17 +14,17 @@ logger = logging.getLogger("pubsub_sgx")
 logger.addHandler(logging.NullHandler())
 
 # 502 and 504 come from a load balancer whose broker is restarting.
-_PASSING_STATUSES = frozenset({429, 502, 503, 504})
+_TRANSIENT_STATUSES = frozenset({429, 502, 503, 504})
 _DELAY_FIRST_S = 0.05
 _DELAY_MAX_S = 3.0
 
 
 class Backoff:
-    """The pauses between tries: doubling, with jitter, for `patience_s` after the first failure."""
+    """Exponential backoff with jitter, which gives up `retry_for_s` after the first failure."""
 
-    def __init__(self, url: str, patience_s: float) -> None:
+    def __init__(self, url: str, retry_for_s: float) -> None:
         self._url = url
-        self._patience_s = patience_s
+        self._patience_s = retry_for_s
         self._deadline_s: float | None = None
         self._delay_s = _DELAY_FIRST_S
 
@@ -33,8 +33,8 @@ class Backoff:
         asked_s = 0.0
         if isinstance(outcome, Answer):
             refused = refusal(outcome)
-            # A quota on what is stored does not pass until the caller deletes something.
-            if outcome.status not in _PASSING_STATUSES or refused.code == "over_quota":
+            # `over_quota` is a 429, but it lasts until the caller deletes something.
+            if outcome.status not in _TRANSIENT_STATUSES or refused.code == "over_quota":
                 raise refused
             reason, asked_s = refused.detail, _seconds(outcome.retry_after)
             code: str | None = refused.code
@@ -62,12 +62,12 @@ class Backoff:
         self._delay_s = min(self._delay_s * 2, _DELAY_MAX_S)
         return delay_s
 
-    def renew(self, patience_s: float) -> None:
-        """Start the patience afresh at the next failure. The pauses stay as long as they were."""
-        self._patience_s = patience_s
+    def reset_deadline(self, retry_for_s: float) -> None:
+        """Count `retry_for_s` from the next failure. The delay stays as long as it has grown."""
+        self._patience_s = retry_for_s
         self._deadline_s = None
 
-    def relax(self) -> None:
+    def reset_delay(self) -> None:
         self._delay_s = _DELAY_FIRST_S
 
 

@@ -1,4 +1,4 @@
-"""The language between the core and the two I/O layers.
+"""The I/O steps that the core asks for, their outcomes, and the loops that run them.
 
 An operation is a generator. It yields a step, an I/O layer carries that out and sends back the
 outcome, and so on until the operation returns. A network fault comes back as a value: the
@@ -23,7 +23,7 @@ class Request:
     body: bytes | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     work_s: float = 0
-    """How long the broker may work on it, which is waited beyond the client's timeout."""
+    """How long the broker may work on it. This is added to the client's timeout."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class Send:
 
 @dataclass(frozen=True, slots=True)
 class HangUp:
-    """Send a close, and skip frames until the broker's. Outcome: `Closed` or `Failure`."""
+    """Send a close, and skip frames up to the broker's. Outcome: `Closed` or `Failure`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,7 @@ class Failure:
     permanent: bool = False
     code: str | None = None
     error: PubSubError | None = None
-    """What to raise for it at once."""
+    """If set, this is raised at once, with no retry."""
 
 
 Step = Request | Connect | FetchToken | Receive | Send | HangUp | Disconnect | Sleep

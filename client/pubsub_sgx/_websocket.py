@@ -21,7 +21,7 @@ from websockets.protocol import State
 from websockets.uri import parse_uri
 
 _READ_BYTES = 1 << 16
-# Nothing depends on a pong, or on a close whose reply is not awaited.
+# For pongs, and for a close whose reply is not awaited. Losing either does no harm.
 _SEND_TIMEOUT_S = 0.25
 
 
