@@ -34,7 +34,7 @@ export class Accounts {
   }
 }
 
-/** Takes the tokens out of a link that ends in `#token=…`, a part that is never sent to a server. */
+/** Removes and returns the tokens in the URL's `#token=…`, which no browser sends to a server. */
 export function takeLinkedTokens() {
   const tokens = new URLSearchParams(location.hash.slice(1)).getAll("token");
   if (tokens.length) history.replaceState(null, "", location.pathname);

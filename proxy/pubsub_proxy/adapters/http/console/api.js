@@ -11,7 +11,7 @@ export class Refusal extends Error {
     this.status = status;
   }
 
-  get isPassing() {
+  get isTransient() {
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
@@ -20,7 +20,7 @@ export class Api {
   #headers;
   #onRejected;
 
-  /** `onRejected` is told when the broker no longer accepts the token. */
+  /** `onRejected` is called when the broker no longer accepts the token. */
   constructor(token, onRejected = () => {}) {
     this.#headers = token ? { Authorization: `Bearer ${token}` } : {};
     this.#onRejected = onRejected;
@@ -31,7 +31,7 @@ export class Api {
     return text ? parse(text) : null;
   }
 
-  /** With `headOnly`, an answer that succeeds is not read. */
+  /** With `headOnly`, the body of a successful response is not read. */
   async text(method, path, body, { headOnly = false, headers = {} } = {}) {
     let answer, text;
     try {
@@ -40,7 +40,7 @@ export class Api {
         headers: { ...this.#headers, ...headers },
         body: JSON.stringify(body),
         cache: "no-store",
-        keepalive: method === "DELETE", // It tidies up, also while the tab closes.
+        keepalive: method === "DELETE", // So that cleanup outlives a closing tab.
         signal: AbortSignal.timeout(TIMEOUT_MS),
       });
       text = await (headOnly && answer.ok ? answer.body.cancel() : answer.text());
@@ -59,10 +59,10 @@ export class Api {
 }
 
 /**
- * A function that runs `ask` once calls to it have paused, and gives `show` the outcome as
- * (answer, error). The answer to a question that has since changed is dropped.
+ * Returns a function that runs `ask` once calls to it have paused, and then calls
+ * `show(answer, error)`. If it is called again meanwhile, the older answer is dropped.
  */
-export function latestOnly(ask, show, pauseMs = 150) {
+export function debounced(ask, show, pauseMs = 150) {
   let latest;
   return () => {
     clearTimeout(latest);

@@ -1,4 +1,4 @@
-// Constraints as people read and type them. The broker alone decides what they mean.
+// Converts constraints to and from the text that people read and type. Only the broker evaluates.
 
 import { isObject, parseTyped } from "./json.js";
 
@@ -25,7 +25,7 @@ const ALMOST_NUMBER = /^[-+−]?[\d.,]+$/;
 const ITEM = /\s*"(?:[^"\\]|\\.)*"\s*|[^,]+/g;
 const REFS = ["subscriber.org", "subscriber.id"];
 
-/** A value is what JSON would read it as, and otherwise text: 7 is a number, 007 and "7" are not. */
+/** A value is read as JSON if it can be, else as text: 7 is a number, 007 and "7" are not. */
 export function typedConstraint(key, op, text, { refs = false } = {}) {
   if (!key) throw new Error("name a field");
   if (op === "exists") {
@@ -45,7 +45,7 @@ export function typedConstraint(key, op, text, { refs = false } = {}) {
   return { key, op, val };
 }
 
-/** One line for a constraint. That of `or` and `not` heads the filters inside it. */
+/** A constraint as one line. For `or` and `not`, it is a heading for the filters inside. */
 export function describe(constraint) {
   if (Array.isArray(constraint?.or)) return "one of";
   if (Array.isArray(constraint?.not)) return "not";

@@ -1,4 +1,4 @@
-// The latest events, newest first, with a column for each path.
+// A table of the latest events, newest first, with a column for each path.
 
 import { html } from "./dom.js";
 import { isNumber } from "./json.js";
@@ -23,7 +23,7 @@ export class EventTable {
     table.append(this.#head, this.#body);
   }
 
-  /** Says whether the columns changed. */
+  /** Returns whether the columns changed. */
   show(events) {
     const shown = events.slice(-ROWS_MAX);
     const present = new Set(
@@ -68,7 +68,7 @@ export class EventTable {
     );
   }
 
-  /** An event of another kind than the columns in sight would look empty, so it is shown whole. */
+  /** An event with none of the leading columns would look empty, so it is shown as JSON. */
   #cells({ fields, data }) {
     if (this.paths.slice(0, LEADING_COLUMNS).some((path) => fields.has(path))) {
       return this.paths.map((path) => valueCell(fields.get(path)));

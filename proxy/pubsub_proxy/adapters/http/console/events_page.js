@@ -1,8 +1,8 @@
-// Write a filter, see why a sample does or does not match it, and watch what it brings.
+// The Events page: edit a filter, see why a sample matches it or not, and watch its stream.
 
-import { latestOnly } from "./api.js";
+import { debounced } from "./api.js";
 import { isFenceOn } from "./constraints.js";
-import { counted, fromTemplate, legible, say } from "./dom.js";
+import { counted, escapeInvisible, fromTemplate, setText } from "./dom.js";
 import { EventTable } from "./event_table.js";
 import { follow } from "./feed.js";
 import { FilterEditor } from "./filter_editor.js";
@@ -31,7 +31,7 @@ export function eventsPage(context) {
   let isStale = false;
   let isTyped = false;
 
-  const explain = latestOnly(
+  const explain = debounced(
     async () => {
       if (!context.sample.trim()) return null;
       const event = parseTyped(context.sample, "sample event");
@@ -40,21 +40,21 @@ export function eventsPage(context) {
     (answer, error) => {
       editor.explain(answer?.constraints ?? []);
       if (answer) showWarnings(ui.warnings, answer);
-      say(ui.explainError, error?.message ?? "");
-      if (!answer) say(ui.verdict, "");
-      else if (answer.matches) say(ui.verdict, "The sample matches", "good");
-      else say(ui.verdict, "The sample does not match", "bad");
+      setText(ui.explainError, error?.message ?? "");
+      if (!answer) setText(ui.verdict, "");
+      else if (answer.matches) setText(ui.verdict, "The sample matches", "good");
+      else setText(ui.verdict, "The sample does not match", "bad");
     },
   );
 
   function pick(event) {
     const lines = JSON.stringify(event.data, null, 2).split("\n");
-    context.sample = ui.sample.value = lines.map(legible).join("\n");
+    context.sample = ui.sample.value = lines.map(escapeInvisible).join("\n");
     explain();
   }
 
   function onFilter() {
-    say(ui.verdict, "");
+    setText(ui.verdict, "");
     showWarnings(ui.warnings, null);
     explain();
     watch();
@@ -71,11 +71,11 @@ export function eventsPage(context) {
     recent = new Recent();
     plot.restart(editor.filter);
     pause(false);
-    say(ui.notice, "");
+    setText(ui.notice, "");
     const listener = {
-      state: (name) => say(ui.state, ...STATES[name]),
+      state: (name) => setText(ui.state, ...STATES[name]),
       subscribed: (answer) => showWarnings(ui.warnings, answer),
-      gap: () => say(ui.notice, "Some events are missing: the broker dropped them unread."),
+      gap: () => setText(ui.notice, "Some events are missing: the broker dropped them unread."),
       events(events) {
         recent.add(events);
         if (!context.sample && !isTyped) pick(events[0]);
@@ -88,19 +88,19 @@ export function eventsPage(context) {
     watched.catch((error) => {
       if (mine.aborted) return;
       listener.state("stopped");
-      say(ui.notice, error.message);
+      setText(ui.notice, error.message);
     });
   }
 
   function pause(paused) {
     isPaused = paused;
-    say(ui.pause, paused ? "Resume" : "Pause");
+    setText(ui.pause, paused ? "Resume" : "Pause");
     draw();
   }
 
   function draw() {
     isStale = false;
-    say(ui.count, `${counted(recent.count, "event")} received`);
+    setText(ui.count, `${counted(recent.count, "event")} received`);
     if (isPaused) return;
     ui.nothing.hidden = recent.count > 0;
     if (table.show(recent.events) && recent.count) editor.suggest(table.paths);

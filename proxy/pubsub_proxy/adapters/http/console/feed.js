@@ -1,10 +1,10 @@
-// A subscription that lasts as long as it is watched, and its stream, resumed by cursor.
+// Creates a temporary subscription and reads its stream, which it resumes after a lost connection.
 
 import { parse } from "./json.js";
 
-// Removes the subscription of a tab that died. It is also the longest outage that a feed survives.
+// The broker then deletes a dead tab's subscription. So no longer outage can be resumed from.
 const TTL_S = 300;
-// The broker sends a frame at least every 10 s.
+// The broker sends a frame at least every 10 s, so this much silence means a dead connection.
 const SILENCE_MS = 30_000;
 const RETRY_MS_MIN = 250;
 const RETRY_MS_MAX = 5000;
@@ -45,14 +45,14 @@ export async function follow(api, { filter, start }, listener, signal) {
       // A browser hides why a websocket was refused. The same stream over HTTP says why.
       await api.text("GET", `/v1/stream?${query()}`, undefined, { headOnly: true });
     } catch (error) {
-      if (!error.isPassing) throw error;
+      if (!error.isTransient) throw error;
     }
     await new Promise((resolve) => setTimeout(resolve, retryMs * (0.5 + Math.random())));
     retryMs = Math.min(2 * retryMs, RETRY_MS_MAX);
   }
 }
 
-/** Reads one connection to its end, and gives its close code and reason if it had any. */
+/** Reads one connection to its end, and returns its close code and reason if it had any. */
 function read(query, onFrame, signal) {
   if (signal.aborted) return {};
   return new Promise((resolve, reject) => {

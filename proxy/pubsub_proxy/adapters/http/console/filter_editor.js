@@ -1,7 +1,7 @@
 // Edits a filter, a constraint at a time or as JSON, and shows why each holds or does not.
 
 import { OPERATORS, describe, typedConstraint } from "./constraints.js";
-import { fromTemplate, html, legible, say } from "./dom.js";
+import { escapeInvisible, fromTemplate, html, setText } from "./dom.js";
 import { parseTyped } from "./json.js";
 
 let editors = 0;
@@ -38,11 +38,11 @@ export class FilterEditor {
     this.#filter = filter;
     this.#ui.key.value = this.#ui.value.value = "";
     this.#showJson(false);
-    say(this.#ui.error, "");
+    setText(this.#ui.error, "");
     this.explain([]);
   }
 
-  /** The filter with whatever is typed but not yet applied, which must not be silently left out. */
+  /** Applies whatever is typed but not yet added, so that it is not lost, and returns the filter. */
   finish() {
     if (!this.#ui.json.hidden) this.#toggle();
     else if (this.#ui.key.value || this.#ui.value.value) this.#add();
@@ -53,10 +53,10 @@ export class FilterEditor {
     this.#ui.keys.replaceChildren(...paths.map((value) => html("option", { value })));
   }
 
-  /** Takes the broker's entry for each constraint. */
+  /** Redraws the constraints, each with its entry of the `constraints` from /v1/explain. */
   explain(entries) {
     const items = this.#filter.map((constraint, index) => {
-      const label = legible(`Remove ${describe(constraint)}`);
+      const label = escapeInvisible(`Remove ${describe(constraint)}`);
       const click = () => this.#change(this.#filter.toSpliced(index, 1));
       const remove = html(
         "button",
@@ -80,7 +80,7 @@ export class FilterEditor {
 
   #toggle() {
     if (this.#ui.json.hidden) {
-      const lines = this.#filter.map((constraint) => legible(JSON.stringify(constraint)));
+      const lines = this.#filter.map((constraint) => escapeInvisible(JSON.stringify(constraint)));
       this.#ui.json.value = `[${lines.join(",\n ")}]`;
       return this.#showJson(true);
     }
@@ -91,7 +91,7 @@ export class FilterEditor {
   #showJson(shown) {
     this.#ui.json.hidden = !shown;
     this.#ui.builder.hidden = shown;
-    say(this.#ui.toggle, shown ? "Apply" : "Edit as JSON");
+    setText(this.#ui.toggle, shown ? "Apply" : "Edit as JSON");
   }
 
   #change(filter) {
@@ -103,7 +103,7 @@ export class FilterEditor {
     try {
       action();
     } catch (error) {
-      say(this.#ui.error, error.message);
+      setText(this.#ui.error, error.message);
     }
   }
 }

@@ -1,7 +1,7 @@
-// JSON with the broker's meaning: integers are exact at any size, and no key is repeated.
+// Reads JSON as the broker does: integers are exact at any size, and a repeated key is refused.
 
 const LONG_INTEGER = /\d{16}/;
-// Every path repeats its prefix, so a long one over many members would fill the memory.
+// `leaves` stops descending here. Each path repeats its prefix, so long ones could fill the memory.
 const PREFIX_CHARS_MAX = 200;
 const TOKEN = /("(?:[^"\\]|\\.)*")(\s*:)?|[{}]/g;
 
@@ -37,7 +37,7 @@ export function isObject(value) {
   return typeof value === "object" && value !== null && !Array.isArray(value) && !isNumber(value);
 }
 
-/** The first `countMax` values that are not objects with members, by path as a filter writes it. */
+/** The event's first `countMax` leaf values, in a Map by path as a filter would write it. */
 export function leaves(event, countMax = Infinity) {
   const found = new Map();
   const visit = (object, prefix) => {

@@ -1,8 +1,8 @@
-// Signs in, and shows the pages that the identity's roles allow.
+// The console's entry point: signs in, and shows the pages that the identity's roles allow.
 
 import { Accounts, takeLinkedTokens } from "./accounts.js";
 import { Api } from "./api.js";
-import { html, refsOf, say } from "./dom.js";
+import { html, refsOf, setText } from "./dom.js";
 import { eventsPage } from "./events_page.js";
 import { operationsPage } from "./operations_page.js";
 import { policiesPage } from "./policies_page.js";
@@ -15,13 +15,13 @@ const PAGES = [
 
 const ui = refsOf(document.body);
 const accounts = new Accounts();
-let ending = new AbortController();
+let session = new AbortController();
 let pages = [];
 
-/** Starts afresh, so that nothing that one identity saw is left for the next. */
-function enter(problem = "") {
-  ending.abort();
-  const { signal } = (ending = new AbortController());
+/** Rebuilds all pages, so that nothing that one identity saw is left for the next. */
+function startSession(problem = "") {
+  session.abort();
+  const { signal } = (session = new AbortController());
   const account = problem ? undefined : accounts.all[0];
   pages = account ? makePages(account, signal) : [];
   ui.pages.replaceChildren(...pages.map((page) => page.root));
@@ -41,9 +41,9 @@ function makePages(account, signal) {
   const api = new Api(account.token, (refusal) => {
     if (signal.aborted) return;
     accounts.remove(account);
-    enter(refusal.message);
+    startSession(refusal.message);
   });
-  // `sample` is the text of the event that the pages reason about.
+  // `sample` is the JSON text of the example event, which the Events and Policies pages share.
   const context = { api, org: account.org, roles: account.roles, signal, sample: "" };
   return PAGES.filter(({ roles }) => roles.some((role) => account.roles.includes(role))).map(
     ({ id, title, make }) => ({ id, tab: html("a", { href: `#${id}` }, title), ...make(context) }),
@@ -64,23 +64,26 @@ function showSignIn(shown, problem = "") {
   ui.pages.hidden = ui.tabs.hidden = ui.account.hidden = shown;
   ui.cancel.hidden = !accounts.all.length;
   ui.token.value = "";
-  say(ui.signInError, problem);
+  setText(ui.signInError, problem);
   if (shown) ui.token.focus();
 }
 
 async function signIn(tokens) {
   try {
     for (const token of tokens.toReversed()) await accounts.add(token);
-    enter();
+    startSession();
   } catch (error) {
-    enter(error.message);
+    startSession(error.message);
   }
 }
 
 async function showRuntime() {
   const { enclave } = await new Api().json("GET", "/v1/attestation");
-  // A page cannot vouch for the server that sent it.
-  say(ui.runtime, enclave ? "Claims an enclave; not verified here" : "Native, not in an enclave");
+  // This script came from the same server, so it cannot verify the claim.
+  setText(
+    ui.runtime,
+    enclave ? "Claims an enclave; not verified here" : "Native, not in an enclave",
+  );
   ui.runtime.hidden = false;
 }
 
@@ -89,22 +92,22 @@ ui.signIn.addEventListener("submit", (event) => {
   signIn([ui.token.value]);
 });
 ui.add.addEventListener("click", () => showSignIn(true));
-ui.cancel.addEventListener("click", () => (pages.length ? showSignIn(false) : enter()));
+ui.cancel.addEventListener("click", () => (pages.length ? showSignIn(false) : startSession()));
 ui.signOut.addEventListener("click", () => {
   accounts.clear();
-  enter();
+  startSession();
 });
 ui.who.addEventListener("change", () => {
   accounts.use(accounts.all.find(({ id }) => id === ui.who.value));
-  enter();
+  startSession();
 });
 addEventListener("hashchange", () => {
   const tokens = takeLinkedTokens();
   if (tokens.length) signIn(tokens);
   else showPage();
 });
-addEventListener("pagehide", () => ending.abort());
-addEventListener("pageshow", (event) => event.persisted && enter());
+addEventListener("pagehide", () => session.abort());
+addEventListener("pageshow", (event) => event.persisted && startSession());
 
 signIn(takeLinkedTokens());
-showRuntime().catch(() => {}); // The pages report a broker that is away.
+showRuntime().catch(() => {}); // The pages themselves report an unreachable broker.

@@ -22,7 +22,7 @@ export class Reading {
     return Math.max(0, ...this.#picked(name).map(([, value]) => value));
   }
 
-  /** A second, since `earlier`; NaN without one. A counter that fell has started again from 0. */
+  /** The rise per second since `earlier`, or NaN without one. A counter that fell was reset. */
   rate(earlier, name, label) {
     if (!earlier) return NaN;
     const rises = this.#picked(name, label).map(([labels, value]) => {

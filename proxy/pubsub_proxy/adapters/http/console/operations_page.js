@@ -1,6 +1,6 @@
-// Rates, lag and matchers, for operators.
+// The Operations page: rates, lag and matchers, polled from /metrics and /v1/cluster.
 
-import { counted, fromTemplate, html, say } from "./dom.js";
+import { counted, fromTemplate, html, setText } from "./dom.js";
 import { Reading } from "./metrics.js";
 import { Tile } from "./tile.js";
 
@@ -75,17 +75,20 @@ export function operationsPage({ api, signal }) {
   async function update() {
     const now = new Reading(await api.text("GET", "/metrics"), performance.now() / 1000);
     for (const { tile, measure } of tiles) tile.add(...measure(now, before));
-    // The metrics answer while the log is out of reach, and this does not.
+    // Unlike /metrics, this fails while the log is unreachable. The tiles are still updated then.
     const problem = await api.json("GET", "/v1/cluster").then(
       (cluster) => showCluster(cluster, now),
       (error) => error.message,
     );
-    say(ui.error, problem ?? "");
+    setText(ui.error, problem ?? "");
     before = now;
   }
 
   function showCluster({ partitions, replicas, matchers }, now) {
-    say(ui.layout, `${counted(partitions, "partition")}, ${counted(replicas, "replica")} of each`);
+    setText(
+      ui.layout,
+      `${counted(partitions, "partition")}, ${counted(replicas, "replica")} of each`,
+    );
     const headings = ["Name", "State", "Address", "Interpreter", "Partitions", "Busy"];
     const rows = matchers.map((matcher) => {
       const busy = now.rate(
@@ -117,7 +120,7 @@ export function operationsPage({ api, signal }) {
   async function poll() {
     while (!signal.aborted) {
       await update().catch((error) => {
-        say(ui.error, error.message);
+        setText(ui.error, error.message);
         for (const { tile } of tiles) tile.add(NaN);
       });
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));

@@ -1,7 +1,7 @@
 // Plots the events that have coordinates, with the filter's geofences, and lets one be drawn.
 
 import { isFenceOn } from "./constraints.js";
-import { html, say } from "./dom.js";
+import { html, setText } from "./dom.js";
 import * as layers from "./plot_layers.js";
 import { HINTS, PlotTools } from "./plot_tools.js";
 import { findSource, positionOf, trackCandidates, trailsOf } from "./positions.js";
@@ -15,10 +15,10 @@ export class Plot {
   #source = null;
   #events = [];
   #trails = [];
-  #shadows = [];
+  #previousTrails = [];
   #filter = [];
-  /** Until the user takes the view over, it widens to keep everything in sight. */
-  #follows = true;
+  /** The view widens to keep everything in sight, until the user pans, zooms or draws. */
+  #autoFits = true;
   #isFitted = false;
 
   /** `onFence` gets a `within` constraint for each shape that is drawn. */
@@ -47,7 +47,7 @@ export class Plot {
     ui.trackBy.addEventListener("change", () => this.show(this.#events));
     new ResizeObserver(([{ contentRect }]) => {
       Object.assign(this.#view, { width: contentRect.width, height: contentRect.height });
-      if (this.#follows) this.#refit();
+      if (this.#autoFits) this.#refit();
       else this.#draw();
     }).observe(ui.svg.parentElement);
     this.#choose("move");
@@ -55,14 +55,14 @@ export class Plot {
 
   restart(filter) {
     this.#filter = filter;
-    // A narrower filter leaves the wider picture in place.
-    if (this.#trails.length >= this.#shadows.length) this.#shadows = this.#trails;
+    // Keep the fullest earlier picture as a backdrop, so that a narrower filter has some context.
+    if (this.#trails.length >= this.#previousTrails.length) this.#previousTrails = this.#trails;
   }
 
   show(events) {
     this.#events = [...events];
     if (!this.#source || !events.some(({ fields }) => positionOf(fields, this.#source))) {
-      this.#adopt(events.findLast(({ fields }) => findSource(fields))?.fields);
+      this.#takeSourceFrom(events.findLast(({ fields }) => findSource(fields))?.fields);
     }
     if (!this.#source) return;
     this.#trails = trailsOf(events, this.#source, this.#ui.trackBy.value);
@@ -73,7 +73,7 @@ export class Plot {
     return this.#filter.filter((each) => isFenceOn(each, this.#source?.key)).map(({ val }) => val);
   }
 
-  #adopt(fields) {
+  #takeSourceFrom(fields) {
     if (!fields) return;
     this.#source = findSource(fields);
     const options = trackCandidates(fields).map((value) => html("option", { value }, value));
@@ -83,27 +83,27 @@ export class Plot {
 
   #choose(tool) {
     this.#tools.choose(tool);
-    if (tool !== "move") this.#follows = false;
+    if (tool !== "move") this.#autoFits = false;
     for (const button of this.#ui.tools.children)
       button.ariaPressed = String(button.value === tool);
     this.#ui.svg.dataset.tool = tool;
-    say(this.#ui.plotHint, HINTS[tool]);
+    setText(this.#ui.plotHint, HINTS[tool]);
     this.#draw();
   }
 
   #moved() {
-    this.#follows = false;
+    this.#autoFits = false;
     this.#draw();
   }
 
   #refit() {
-    this.#follows = true;
+    this.#autoFits = true;
     this.#isFitted = false;
     this.#draw();
   }
 
   #keepInSight() {
-    const trails = [...this.#trails, ...this.#shadows];
+    const trails = [...this.#trails, ...this.#previousTrails];
     const positions = [
       ...trails.flatMap(({ points }) => points),
       ...this.#fences.flatMap(ringsOf).flat(),
@@ -117,11 +117,11 @@ export class Plot {
   #draw() {
     const view = this.#view;
     if (!view.width) return;
-    if (this.#follows) this.#keepInSight();
+    if (this.#autoFits) this.#keepInSight();
     const { draft } = this.#tools;
     this.#ui.svg.replaceChildren(
       layers.graticule(view),
-      layers.shadows(view, this.#shadows),
+      layers.previousTrails(view, this.#previousTrails),
       ...this.#fences.map((shape) => layers.fence(view, shape, "fence")),
       layers.movers(view, this.#trails),
       ...(draft ? [layers.fence(view, draft, "fence draft")] : []),

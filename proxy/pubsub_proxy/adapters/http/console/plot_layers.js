@@ -1,4 +1,4 @@
-// What a plot is drawn from. Each function gives SVG elements for a viewport.
+// The layers of the plot. Each exported function returns one, as SVG for a given viewport.
 
 import { svg } from "./dom.js";
 import { ringsOf } from "./shapes.js";
@@ -55,14 +55,15 @@ export function fence(view, shape, kind) {
   });
 }
 
-/** Where things were before the filter changed. With no map beneath, they give the bearings. */
-export function shadows(view, trails) {
+/** The trails from before the filter changed. With no map beneath, they help to orient. */
+export function previousTrails(view, trails) {
   return svg("path", {
     class: "shadows",
     d: trails.map(({ points }) => `${line(view, points)}h0`).join(""),
   });
 }
 
+/** Each trail, with a dot and a label at its latest position. */
 export function movers(view, trails) {
   const taken = [];
   const drawn = trails.map(({ name, points }) => {
@@ -71,7 +72,7 @@ export function movers(view, trails) {
     const parts = [svg("circle", { cx: x, cy: y, r: isProminent ? 5 : 3 })];
     if (points.length > 1) parts.unshift(svg("path", { d: line(view, points) }));
     const label = name?.slice(0, LABEL_CHARS_MAX);
-    if (isProminent && claim(taken, x, y, label.length * LABEL_CHAR_PX)) {
+    if (isProminent && reserveLabel(taken, x, y, label.length * LABEL_CHAR_PX)) {
       parts.push(svg("text", { x: x + 9, y: y + 4 }, label));
     }
     return svg("g", { class: `mover colour-${colourOf(name ?? "")}` }, ...parts);
@@ -83,8 +84,8 @@ function line(view, points) {
   return `M${points.map((at) => view.toPixel(at).map((px) => px.toFixed(1))).join("L")}`;
 }
 
-/** Takes the room for a label, unless another has it. */
-function claim(taken, x, y, width) {
+/** Adds a label's box to `taken` unless it overlaps one there. Truthy if it was added. */
+function reserveLabel(taken, x, y, width) {
   const overlaps = (other) =>
     Math.abs(other.y - y) < LABEL_HEIGHT_PX && x < other.x + other.width && other.x < x + width;
   return !taken.some(overlaps) && taken.push({ x, y, width });

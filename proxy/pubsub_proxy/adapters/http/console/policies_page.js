@@ -1,6 +1,6 @@
-// Lists the org's policies, beside the form that edits one and the preview of their effect.
+// The Policies page: the org's policies, a form to edit one, and a preview of their effect.
 
-import { counted, fromTemplate, html, say } from "./dom.js";
+import { counted, fromTemplate, html, setText } from "./dom.js";
 import { PolicyForm, describeGroup } from "./policy_form.js";
 import { partnerPreview } from "./preview.js";
 
@@ -26,10 +26,10 @@ export function policiesPage(context) {
       const page = await context.api.json("GET", `/v1/policies?${query}`);
       policies = [...(after ? policies.filter(({ id }) => id <= after) : []), ...page.items];
       next = page.next;
-      say(ui.listError, "");
+      setText(ui.listError, "");
       showList();
     } catch (error) {
-      say(ui.listError, error.message);
+      setText(ui.listError, error.message);
     }
   }
 

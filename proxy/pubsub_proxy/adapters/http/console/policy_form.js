@@ -1,6 +1,6 @@
-// Creates, changes and deletes one policy.
+// The form that creates, changes and deletes one policy.
 
-import { html, say } from "./dom.js";
+import { html, setText } from "./dom.js";
 import { FilterEditor } from "./filter_editor.js";
 import { showWarnings } from "./warnings.js";
 
@@ -60,22 +60,22 @@ export class PolicyForm {
     ];
     ui.since.replaceChildren(...choices.map(([value, label]) => html("option", { value }, label)));
     ui.inputs.disabled = Boolean(policy?.id.startsWith(LISTED_PREFIX));
-    say(ui.title, policy ? `Policy ${policy.id}` : "New policy");
-    say(ui.error, "");
+    setText(ui.title, policy ? `Policy ${policy.id}` : "New policy");
+    setText(ui.error, "");
     showWarnings(ui.warnings, policy);
     this.#edited();
-    say(ui.saved, ui.inputs.disabled ? "From the broker's settings" : "");
+    setText(ui.saved, ui.inputs.disabled ? "From the broker's settings" : "");
   }
 
   #edited() {
     const ui = this.#ui;
     ui.fields.hidden = ui.showing.value === "all";
     const group = this.#group();
-    say(
+    setText(
       ui.audience,
       group ? describeGroup(group) : "Write org:ORG, ORG/GROUP, */GROUP, GROUP, user:ORG/NAME or *",
     );
-    say(ui.saved, "Not saved", "wait");
+    setText(ui.saved, "Not saved", "wait");
   }
 
   async #save() {
@@ -87,11 +87,11 @@ export class PolicyForm {
     if (ui.until.value.trim()) policy.until = ui.until.value.trim();
     const stored = await this.#write("PUT", `${path}?with_etag=true`, policy);
     this.open(stored);
-    if (stored.warnings) say(ui.saved, "Saved, with warnings", "wait");
-    else say(ui.saved, "Saved", "good");
+    if (stored.warnings) setText(ui.saved, "Saved, with warnings", "wait");
+    else setText(ui.saved, "Saved", "good");
   }
 
-  /** A name may end in a space, and is then another's than the same name without. */
+  /** A stored group is not trimmed: a name may end in a space, and is then a different name. */
   #group() {
     const typed = this.#ui.group.value;
     return typed === this.#policy?.group ? typed : typed.trim();
@@ -99,7 +99,7 @@ export class PolicyForm {
 
   #fields() {
     const stored = this.#policy?.fields;
-    // A path may hold spaces and line breaks of its own, which only an edit should disturb.
+    // A stored path may hold spaces or line breaks, so an unedited list is not split again.
     if (stored?.join("\n") === this.#ui.fields.value) return stored;
     const paths = this.#ui.fields.value
       .split("\n")
@@ -109,7 +109,7 @@ export class PolicyForm {
     return paths;
   }
 
-  /** A form that was opened long ago must not bring back what a colleague has since withdrawn. */
+  /** A conditional write, so that a stale form cannot restore what a colleague has revoked. */
   async #write(method, path, body) {
     const opened = this.#policy;
     const condition = opened ? { "If-Match": opened.etag } : { "If-None-Match": "*" };
@@ -128,14 +128,14 @@ export class PolicyForm {
   async #remove() {
     await this.#write("DELETE", pathOf(this.id));
     this.open(null);
-    say(this.#ui.saved, "Deleted", "good");
+    setText(this.#ui.saved, "Deleted", "good");
   }
 
   async #attempt(action) {
     try {
       await action();
     } catch (error) {
-      say(this.#ui.error, error.message);
+      setText(this.#ui.error, error.message);
     }
     this.#onStored();
   }

@@ -1,14 +1,14 @@
 // Shows what a given partner would get of an event, under the policies that are saved.
 
-import { latestOnly } from "./api.js";
-import { html, say } from "./dom.js";
+import { debounced } from "./api.js";
+import { html, setText } from "./dom.js";
 import { valueCell } from "./event_table.js";
 import { isObject, leaves, parseTyped } from "./json.js";
 import { parseGroup } from "./policy_form.js";
 import { showWarnings } from "./warnings.js";
 
 export function partnerPreview(ui, context) {
-  const refresh = latestOnly(ask, show);
+  const refresh = debounced(ask, show);
 
   async function ask() {
     const [org, name] = [ui.org.value.trim(), ui.name.value.trim()];
@@ -26,22 +26,22 @@ export function partnerPreview(ui, context) {
   }
 
   function show(answer, error) {
-    say(ui.previewError, error?.message ?? "");
+    setText(ui.previewError, error?.message ?? "");
     showWarnings(ui.previewWarnings, answer);
     ui.view.replaceChildren(...(answer ? [html("tbody", {}, ...rows(answer))] : []));
     if (!answer) {
-      say(ui.outcome, "");
-      say(ui.reason, error ? "" : "Name an org and give an event. Nothing is published.");
+      setText(ui.outcome, "");
+      setText(ui.reason, error ? "" : "Name an org and give an event. Nothing is published.");
     } else if (answer.delivered) {
-      say(ui.outcome, "Gets it", "good");
+      setText(ui.outcome, "Gets it", "good");
       const { policies } = answer;
-      say(
+      setText(
         ui.reason,
         policies.length ? `Granted by: ${policies.join(", ")}` : "It is their own event.",
       );
     } else {
-      say(ui.outcome, "Gets nothing", "bad");
-      say(ui.reason, "No saved policy grants them this event.");
+      setText(ui.outcome, "Gets nothing", "bad");
+      setText(ui.reason, "No saved policy grants them this event.");
     }
   }
 
@@ -53,7 +53,7 @@ export function partnerPreview(ui, context) {
   return {
     refresh,
 
-    /** Fills in someone whom the group covers, as far as it says who that is. */
+    /** Fills the form with a subscriber whom a policy's `group` covers. */
     suggest(text) {
       const { org = context.org, name = "", group = "" } = parseGroup(text);
       if (org !== "*") ui.org.value = org;
@@ -62,7 +62,7 @@ export function partnerPreview(ui, context) {
       refresh();
     },
 
-    /** Takes over the sample of the other pages, and gives its paths. */
+    /** Shows the sample event that the pages share, and returns its paths. */
     takeSample() {
       ui.event.value = context.sample;
       refresh();
@@ -70,7 +70,7 @@ export function partnerPreview(ui, context) {
         const event = parseTyped(context.sample, "event");
         return isObject(event) ? [...leaves(event).keys()] : [];
       } catch {
-        return []; // The refresh reports it.
+        return []; // `refresh` shows the error.
       }
     },
   };
@@ -80,7 +80,7 @@ function rows({ event, view }) {
   const shown = leaves(view ?? {});
   return [...leaves(event)].map(([path, value]) => {
     const isCut = JSON.stringify(shown.get(path)) !== JSON.stringify(value);
-    const fate = !shown.has(path) ? "hidden" : isCut ? "in part" : "shown";
+    const visibility = !shown.has(path) ? "hidden" : isCut ? "in part" : "shown";
     return html(
       "tr",
       { class: shown.has(path) ? "" : "withheld" },
@@ -89,7 +89,7 @@ function rows({ event, view }) {
       html(
         "td",
         {},
-        html("span", { class: "badge", "data-tone": shown.has(path) ? "good" : "" }, fate),
+        html("span", { class: "badge", "data-tone": shown.has(path) ? "good" : "" }, visibility),
       ),
     );
   });

@@ -1,4 +1,4 @@
-// The latest events of a stream. Overflow: the oldest are forgotten, but stay counted.
+// The latest events of a stream. Overflow: the oldest are dropped, but stay in `count`.
 
 import { leaves } from "./json.js";
 

@@ -1,4 +1,4 @@
-// The shapes of `within`: made from drawn corners, and as rings of [lon, lat] to draw.
+// Makes the shapes of `within` from drawn points, and turns any shape into rings for drawing.
 
 import { METRES_PER_DEGREE } from "./viewport.js";
 
@@ -26,7 +26,7 @@ export function polygon(corners) {
   return { type: "Polygon", coordinates: [[...corners, corners[0]]] };
 }
 
-/** None for a shape that is malformed, which the broker will refuse and explain. */
+/** Rings of [lon, lat]. A malformed shape has none; the broker will refuse it, and say why. */
 export function ringsOf(shape) {
   try {
     const rings = anyRings(shape);

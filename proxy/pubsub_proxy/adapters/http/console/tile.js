@@ -1,6 +1,6 @@
-// One figure, with its recent course.
+// A tile of the Operations page: one figure, with a sparkline of its recent values.
 
-import { html, say, svg } from "./dom.js";
+import { html, setText, svg } from "./dom.js";
 
 const POINTS_MAX = 60;
 const POINTS_MIN = 10;
@@ -32,8 +32,8 @@ export class Tile {
 
   /** NaN stands for a figure that is not known. */
   add(value, note = "") {
-    say(this.#note, note);
-    say(this.#figure, Number.isFinite(value) ? this.#format(value) : "–");
+    setText(this.#note, note);
+    setText(this.#figure, Number.isFinite(value) ? this.#format(value) : "–");
     if (!Number.isFinite(value)) return;
     const values = (this.#values = [...this.#values, value].slice(-POINTS_MAX));
     const peak = Math.max(...values);
@@ -44,6 +44,6 @@ export class Tile {
     );
     this.#trend.setAttribute("d", `M${points.join("L")}`);
     this.#area.setAttribute("d", `M${left},100L${points.join("L")}V100Z`);
-    say(this.#peak, `peak ${this.#format(peak)}`);
+    setText(this.#peak, `peak ${this.#format(peak)}`);
   }
 }

@@ -10,14 +10,15 @@ const SCALE_MAX = 5e6;
 export class Viewport {
   width = 0;
   height = 0;
-  /** Pixels a degree of latitude. */
+  /** Pixels per degree of latitude. */
   scale = 1;
   #center = [0, 0];
-  #squeeze = 1;
+  /** The length of a degree of longitude, in degrees of latitude. */
+  #lonFactor = 1;
 
   toPixel([lon, lat]) {
     return [
-      this.width / 2 + (lon - this.#center[0]) * this.scale * this.#squeeze,
+      this.width / 2 + (lon - this.#center[0]) * this.scale * this.#lonFactor,
       this.height / 2 - (lat - this.#center[1]) * this.scale,
     ];
   }
@@ -27,7 +28,7 @@ export class Viewport {
     return [clamp(lon, -180, 180), clamp(lat, -90, 90)];
   }
 
-  /** To about a pixel, so that a drawn fence has no more digits than were meant. */
+  /** Rounded to about a pixel, so that a drawn fence has no more digits than were meant. */
   toRoundDegrees(pixel) {
     const digits = Math.max(0, Math.ceil(Math.log10(this.scale)));
     return this.toDegrees(pixel).map((degrees) => +degrees.toFixed(digits));
@@ -47,9 +48,9 @@ export class Viewport {
       ),
     );
     this.#center = [(west + east) / 2, (south + north) / 2];
-    this.#squeeze = Math.max(0.1, Math.cos((this.#center[1] * Math.PI) / 180));
+    this.#lonFactor = Math.max(0.1, Math.cos((this.#center[1] * Math.PI) / 180));
     const across =
-      (this.width - 2 * MARGIN_PX) / Math.max(east - west, SPAN_MIN_DEGREES) / this.#squeeze;
+      (this.width - 2 * MARGIN_PX) / Math.max(east - west, SPAN_MIN_DEGREES) / this.#lonFactor;
     const down = (this.height - 2 * MARGIN_PX) / Math.max(north - south, SPAN_MIN_DEGREES);
     this.scale = clamp(Math.min(across, down), SCALE_MIN, SCALE_MAX);
   }
@@ -67,7 +68,7 @@ export class Viewport {
 
   #unbounded([x, y]) {
     return [
-      this.#center[0] + (x - this.width / 2) / this.scale / this.#squeeze,
+      this.#center[0] + (x - this.width / 2) / this.scale / this.#lonFactor,
       this.#center[1] - (y - this.height / 2) / this.scale,
     ];
   }
