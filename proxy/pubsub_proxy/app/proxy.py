@@ -16,6 +16,7 @@ from pubsub_proxy.adapters.selis.service import Listeners, Selis
 from pubsub_proxy.app.metrics.exporter import Exporter
 from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
 from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.base.waiting import unless
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.outside_cas import parse_client_cas
@@ -38,7 +39,7 @@ from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
 
-# Events are stored without matchers, so the proxy does not wait for them for ever.
+# A proxy can store events with no matcher, so after this long it starts serving without them.
 _MATCHERS_WAIT_S = 10
 _RESTORE_ATTEMPTS = 3
 _LEAVE_TIMEOUT_S = 1
@@ -47,7 +48,7 @@ logger = logging.getLogger(__name__)
 
 
 class Proxy:
-    """With `launch` it starts matchers of its own. Without, it uses `matcher_addresses`."""
+    """One proxy process. It starts its matchers with `launch`, or else uses `matcher_addresses`."""
 
     def __init__(self, settings: Settings, launch: Launcher | None = None) -> None:
         self._settings = settings
@@ -68,39 +69,39 @@ class Proxy:
         on_ready: Callable[[Broker, int], None],
         stop: asyncio.Event,
     ) -> None:
-        """Serve until `stop` is set. `on_ready` is given the port."""
+        """Serves until `stop` is set. `on_ready` is called once, with the broker and its port."""
         log_id = self._vault.log_keys().log_id
-        # Enclaves on a shared log may share a vault, and so must not write to it.
+        # Only a native proxy keeps a high-water mark for a shared log. Enclaves may share one
+        # vault, so they must not write to it.
         is_native = self._vault.runtime == NATIVE
         opening = open_store(self._settings, self._vault.log, log_id, marks_shared_log=is_native)
         store = await unless(stop, opening)
         if store is None:
             return
         async with aclosing(store):
-            restore = partial(
-                retry_at_start, partial(self._restore, store), _impatience(store, stop)
-            )
-            broker = await restore()
+            broker = await self._restore(store, stop)
             with listen() as listener, self._selis.listen() as selis:
                 await self._serve(broker, listener, selis, on_ready, stop)
                 while not stop.is_set():
                     logger.warning("the log was trimmed past this proxy; reading its checkpoint")
-                    await self._serve(await restore(), listener, selis, None, stop)
+                    await self._serve(await self._restore(store, stop), listener, selis, None, stop)
 
     def _follow_keys(self, keys: LogKeys) -> None:
         self._authenticator.tickets.use_keys(keys.ticket_keys())
 
-    async def _restore(self, store: Store, attempts: int = _RESTORE_ATTEMPTS) -> Broker:
-        log = Log(store, self._vault.log_keys())
-        broker = Broker(self._settings, log, self._link_tls, self._launch)
-        try:
+    async def _restore(self, store: Store, stop: asyncio.Event) -> Broker:
+        """A new broker, with its state read from the log."""
+
+        async def attempt() -> Broker:
+            log = Log(store, self._vault.log_keys())
+            broker = Broker(self._settings, log, self._link_tls, self._launch)
             await broker.log_writer.restore()
-        except RecordMissing:
-            # Another proxy may have trimmed the log since the checkpoint was read.
-            if attempts == 1 or not store.shared:
-                raise
-            return await self._restore(store, attempts - 1)
-        return broker
+            return broker
+
+        # Another proxy may trim a shared log between our reads of the checkpoint and the records.
+        attempts_max = _RESTORE_ATTEMPTS if store.shared else 1
+        restore = partial(retry, attempt, RecordMissing, attempts_max=attempts_max)
+        return await retry_at_start(restore, _gives_up(store, stop))
 
     async def _serve(
         self,
@@ -110,7 +111,7 @@ class Proxy:
         on_ready: Callable[[Broker, int], None] | None,
         stop: asyncio.Event,
     ) -> None:
-        """Until `stop` is set, or the broker has fallen behind retention."""
+        """Serves until `stop` is set, or another proxy has trimmed records that this one needs."""
         tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
         exporter = Exporter(broker, connection_limits, self._worker_file)
         loop = asyncio.get_running_loop()
@@ -123,9 +124,9 @@ class Proxy:
             jobs = broker.run(), exporter.run(), keys, self._authenticator.watch(), stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
-            with suppress(RecordMissing):  # It has fallen behind, and ends at once.
+            with suppress(RecordMissing):  # The writer has set `ending`, so serving ends at once.
                 install = partial(broker.install_listed, self._listed)
-                await retry_at_start(install, _impatience(broker.log.store, stop))
+                await retry_at_start(install, _gives_up(broker.log.store, stop))
             await _wait_for_matchers(broker, ending)
             if on_ready is not None and not stop.is_set():
                 on_ready(broker, listener.getsockname()[1])
@@ -143,8 +144,8 @@ class Proxy:
                 task.cancel()
 
 
-def _impatience(store: Store, stop: asyncio.Event) -> Callable[[], bool]:
-    """Only a shared log comes back by itself."""
+def _gives_up(store: Store, stop: asyncio.Event) -> Callable[[], bool]:
+    """Whether to stop waiting for the log. Only a shared one can recover while the proxy waits."""
     return lambda: stop.is_set() or not store.shared
 
 
@@ -156,6 +157,7 @@ async def _wait_for_matchers(broker: Broker, stop: asyncio.Event) -> None:
 
 
 def listed_policies(settings: Settings) -> list[tuple[str, dict[str, Any]]]:
+    """The policies that the settings list, validated, each with its org."""
     listed = []
     for i, document in enumerate(settings.policies):
         org = check_name(document.get("org"), f"policies[{i}].org", InvalidPolicy)

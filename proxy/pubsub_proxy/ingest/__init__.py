@@ -1,1 +1,1 @@
-"""The way in: from a publisher's bytes to a record of the log, whatever the protocol."""
+"""Publishing, whatever the protocol: from a request's bytes to a record in the log."""

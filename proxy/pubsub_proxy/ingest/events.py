@@ -1,8 +1,8 @@
-"""Reads the events of a publish request, and writes each again as compact JSON.
+"""Parses the events of a publish request, and rewrites each as one line of compact JSON.
 
 orjson is several times as fast as the strict parser, but keeps the last of a repeated key and turns
 integers past 64 bits into floats, both silently. So its result is used only where neither can have
-happened. All else, and every fault of syntax, goes to the strict parser.
+happened. Any other body, and any with a syntax error, goes to the strict parser.
 """
 
 from __future__ import annotations
@@ -18,9 +18,12 @@ from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidEvent, TooLarge
 from pubsub_schemas.limits import Limits
 
+# A table that turns every digit into 0 and all else into NUL, so that one search finds a long run.
 _DIGITS_ONLY = bytes(ord("0") if chr(byte) in "0123456789" else 0 for byte in range(256))
-_LONG_INTEGER = b"0" * 19  # The shortest that may not fit.
-_ESCAPED_COLON = b"\\u003"  # Or one of its neighbours, which does no harm.
+_LONG_INTEGER = b"0" * 19  # The fewest digits that may not fit in 64 bits.
+# `_parse_fast` counts colons, and would miss an escaped one. This prefix of \u003a and \u003A also
+# matches a few other escapes, which only sends them to the strict parser.
+_ESCAPED_COLON = b"\\u003"
 # To write a list or an object, orjson reserves about 256 bytes for each member, and it crashes if
 # it cannot have them. A body with more commas than this may hold one that is too long for it.
 _COMMAS_MAX = 256 * 1024
@@ -46,6 +49,7 @@ def parse_events(body: bytes, limits: Limits) -> Events:
 
 
 def _parse_fast(body: bytes, nesting_max: int) -> Events | None:
+    """None if the strict parser must decide."""
     if _ESCAPED_COLON in body or _LONG_INTEGER in body.translate(_DIGITS_ONLY):
         return None
     try:
@@ -59,6 +63,7 @@ def _parse_fast(body: bytes, nesting_max: int) -> Events | None:
     # A repeated key is dropped along with its colon, and nothing else adds or drops one.
     if written.count(b":") != body.count(b":"):
         return None
+    # Depth is costly to measure, so it is measured only where there are enough brackets.
     if written.count(b"{") + written.count(b"[") - events.total >= nesting_max:
         for event, line in zip(values, io.BytesIO(written), strict=True):
             may_be_deep = line.count(b"{") + line.count(b"[") > nesting_max
@@ -74,7 +79,8 @@ def _load(body: bytes) -> list[Any] | None:
         values = [orjson.loads(line) for line in body.splitlines() if line]
         return values if set(map(type, values)) == {dict} else None
     values = value if isinstance(value, list) else [value]
-    if not set(map(type, values)) <= {dict}:  # The strict parser may take seconds to come to it.
+    # Refused here, since the strict parser could take seconds to reach the same conclusion.
+    if not set(map(type, values)) <= {dict}:
         raise _not_an_object(next(i for i, each in enumerate(values, 1) if type(each) is not dict))
     return values
 
@@ -103,7 +109,7 @@ def _strict_line(value: Any) -> bytes:
 
 
 def _join(lines: Iterable[bytes]) -> Events:
-    """Only one line is held at a time: each that orjson writes takes 4 KiB or more."""
+    """Not `bytes.join`, which would hold all lines at once: orjson allocates 4 KiB or more each."""
     written = io.BytesIO()
     written.writelines(lines)
     joined = written.getvalue()

@@ -1,4 +1,4 @@
-"""The settings of the broker, apart from its ports and where its log is."""
+"""The settings that the service and the layers below it read, apart from the log's store."""
 
 from __future__ import annotations
 

@@ -19,14 +19,15 @@ from pubsub_schemas.errors import InvalidEvent, InvalidJson
 
 _PREFIX = b"ce-"
 _REQUIRED = ("specversion", "id", "source", "type")
-_SIGNS = frozenset(_PREFIX + name.encode() for name in _REQUIRED)
+_REQUIRED_HEADERS = frozenset(_PREFIX + name.encode() for name in _REQUIRED)
 _NAME = re.compile(r"[a-z0-9]+")
-_CURLS_DEFAULT = "application/x-www-form-urlencoded"  # It says nothing of the body.
+# `curl -d` sends this type whatever the body is, so it counts as no type.
+_CURL_DEFAULT_TYPE = "application/x-www-form-urlencoded"
 
 
 def attributes_of(headers: dict[bytes, bytes]) -> dict[str, str] | None:
-    """None if the request is not in binary mode."""
-    if _SIGNS.isdisjoint(headers):
+    """The CloudEvent's attributes, or None if the request is not in binary mode."""
+    if _REQUIRED_HEADERS.isdisjoint(headers):
         return None
     content_type = headers.get(b"content-type", b"").decode("latin-1")
     if content_type.lower().startswith("application/cloudevents"):
@@ -36,7 +37,7 @@ def attributes_of(headers: dict[bytes, bytes]) -> dict[str, str] | None:
         if not attributes.get(name):
             fix = "add it, or send no ce- headers"
             raise InvalidEvent(f"ce-{name}", "a CloudEvent needs this header", fix)
-    stated = content_type not in ("", _CURLS_DEFAULT)
+    stated = content_type not in ("", _CURL_DEFAULT_TYPE)
     if stated and attributes.setdefault("datacontenttype", content_type) != content_type:
         raise InvalidEvent("ce-datacontenttype", "it differs from Content-Type", "leave it out")
     return attributes
@@ -44,7 +45,7 @@ def attributes_of(headers: dict[bytes, bytes]) -> dict[str, str] | None:
 
 def structured(attributes: dict[str, str], body: bytes, nesting_max: int) -> bytes:
     data = _data(body, attributes.get("datacontenttype"), nesting_max - 1)
-    # Sorted, so that a repeat is the same request in whichever order its headers come.
+    # Sorted, so that a retry matches its idempotency key in whichever order its headers come.
     return strict_json.dumps(dict(sorted(attributes.items())) | data).encode()
 
 
@@ -77,7 +78,7 @@ def _data(body: bytes, content_type: str | None, nesting_max: int) -> dict[str, 
         try:
             return {"data": strict_json.loads(body, nesting_max)}
         except InvalidJson as error:
-            # The JavaScript SDK calls even text and bytes JSON, unless it is given another type.
+            # The JavaScript SDK labels even text and bytes as JSON, unless it is given a type.
             raise _not_json(error, "its Content-Type says so") from None
     is_text = media_type.startswith("text/") or media_type.endswith(("/xml", "+xml"))
     if is_text and options.get("charset", "utf-8") in ("utf-8", "us-ascii"):
@@ -92,7 +93,7 @@ def _untyped_data(body: bytes, nesting_max: int) -> dict[str, Any]:
     except InvalidJson as error:
         data = _text_or_bytes(body)
         # Faulty JSON is refused. Stored as text, its fields would silently escape every filter.
-        # Binary data starts with a bracket by chance, so it takes more to be mistaken for JSON.
+        # Binary data may start with a bracket by chance, so it needs a longer prefix to count.
         openings = (b"{", b"[") if "data" in data else (b'{"', b'[{"')
         if body.removeprefix(codecs.BOM_UTF8).lstrip().startswith(openings):
             raise _not_json(error, "it has no Content-Type and starts as JSON does") from None
@@ -111,7 +112,7 @@ def _bytes(body: bytes) -> dict[str, Any]:
 
 
 def _not_json(error: InvalidJson, reason: str) -> InvalidJson:
-    """The parser's complaint, with why the data was given to the parser and how to avoid that."""
+    """Adds to the parser's error why the data was read as JSON, and how to avoid that."""
     place = error.field or "body"
     complaint = error.detail.removeprefix(f"{place}: ")
     problem = f"the CloudEvent's data was read as JSON, since {reason}: {complaint}"

@@ -1,7 +1,8 @@
 """Turns a SELIS publication into an event, and back.
 
-A typed publication becomes a flat event, so that filters and policies read it like any other. Its
-list goes along as one more member, which a policy with `fields` cuts away like any other.
+A typed publication, which is a list of keys with values and types, becomes a flat event, so that
+filters and policies read it like any other. The original list is kept as the member `$publication`,
+so that SELIS subscribers get it as it was sent. A policy with `fields` hides it like any member.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidEvent
 
 _LIST = "$publication"
-_LIST_MARK = f'"{_LIST}":'.encode()
+_LIST_KEY_JSON = f'"{_LIST}":'.encode()
 
 
 def event_of(body: bytes) -> bytes:
@@ -30,14 +31,18 @@ def event_of(body: bytes) -> bytes:
 
 
 def line_of(data: bytes) -> bytes:
-    """In ASCII, since the Java client reads in whichever charset is its machine's."""
-    if data.isascii() and _LIST_MARK not in data:
+    """An event as a SELIS line. It is ASCII, since the Java client reads in its default charset."""
+    if data.isascii() and _LIST_KEY_JSON not in data:
         return data + b"\n"
     return json.dumps(_as_published(json.loads(data)), separators=(",", ":")).encode() + b"\n"
 
 
 def _as_published(event: dict[str, Any]) -> Any:
-    """Anyone can publish such a list, so it counts only if it says just what was matched."""
+    """The event's original list, if it has one, and otherwise the event.
+
+    Any publisher can write a `$publication` member. So the list is used only if it flattens to this
+    very event, which is what filters and policies have tested.
+    """
     if isinstance(members := event.get(_LIST), list):
         with suppress(InvalidEvent):
             if json.dumps(_flatten(members), sort_keys=True) == json.dumps(event, sort_keys=True):

@@ -1,4 +1,4 @@
-"""Opens the three SELIS ports, and serves them."""
+"""Opens and serves the three SELIS ports: REST, a socket of lines, and a websocket."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from pubsub_schemas.identity import Owner, check_name
 
 _RESTART = 1012, "the broker is stopping"
 _STOP_TIMEOUT_S = 2
-# Nothing but publications may be sent, so only TCP can find that a quiet client is gone.
+# The protocol has no heartbeat, so only TCP keepalive can find that an idle client is gone.
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 logger = logging.getLogger(__name__)
@@ -47,14 +47,14 @@ class Selis:
 
     @contextmanager
     def listen(self) -> Iterator[Listeners | None]:
-        """None unless the settings turn SELIS on."""
+        """Yields None unless the settings turn SELIS on."""
         if not self.ports:
             yield None
             return
         with ExitStack() as stack:
             addresses = (Address(self._settings.host, port) for port in self.ports)
             listeners = Listeners(*(stack.enter_context(server.listen(a)) for a in addresses))
-            _tune(listeners)
+            _set_socket_options(listeners)
             ports = (each.getsockname()[1] for each in listeners)
             logger.info("SELIS ports: %d (REST), %d (lines), %d (websocket)", *ports)
             if self._publisher is not None:
@@ -112,14 +112,14 @@ async def _end_all(attended: dict[asyncio.Task[None], Channel]) -> None:
             task.cancel()
 
 
-def _tune(listeners: Listeners) -> None:
-    """Accepted sockets inherit these."""
+def _set_socket_options(listeners: Listeners) -> None:
+    """Sets options on the listeners, which the sockets that they accept inherit."""
     for listener in (listeners.lines, listeners.websocket):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEPALIVE.items():
             if hasattr(socket, name):
                 listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    # Close with a reset. The Java client reports that; at an orderly end it spins in silence.
+    # Close with a TCP reset, which the Java client reports. After a FIN it busy-loops for ever.
     listeners.lines.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
@@ -132,7 +132,7 @@ def _ports(settings: SelisSettings) -> list[int]:
     if settings.workers > 1:
         fix = "serve them from a proxy of their own, on the same log"
         raise InvalidSetting("selis_port", "workers do not share the SELIS ports", fix)
-    ports = [first]
+    ports = [first]  # The others follow it by default. If it is 0, the kernel picks all three.
     for offset, given in enumerate(others, 1):
         ports.append(given if given is not None else first and first + offset)
     if max(ports) > PORT_MAX:

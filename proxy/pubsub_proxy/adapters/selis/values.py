@@ -13,7 +13,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def typed_value(item: dict[str, Any], place: str, error: type[Invalid]) -> Scalar:
-    """Of a rule, or of one member of a typed publication. With no type it stands as it is."""
+    """The `val` of a rule or of a publication's member, converted to its `type` if it has one."""
     val, kind = item["val"], item.get("type")
     if not isinstance(val, Scalar):
         raise error(f"{place}.val", "this is not a value", "give a string, number or boolean")

@@ -1,1 +1,1 @@
-"""What a proxy tells its operators in numbers. No name or label comes from a tenant."""
+"""The proxy's Prometheus metrics. No name or label in them comes from a tenant."""

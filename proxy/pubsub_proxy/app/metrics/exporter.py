@@ -37,16 +37,17 @@ class Exporter:
         self.replies = ReplyCounts()  # The main port counts into this.
 
     async def scrape(self) -> bytes:
-        """In Prometheus's text format. It works while the log and the matchers do not."""
+        """The metrics in Prometheus's text format, even while the log or the matchers are down."""
         found = await self._measure()
         if self._worker_file is not None:
-            # Posted first, so that a later scrape through another worker never shows less.
+            # Posted before it is served, or a later scrape through another worker could show one
+            # of this worker's counters going down.
             self._worker_file.post(_report(found))
             found = _merge(self._worker_file.reports())
         return generate_latest(_Collected([*found, *families.of_log(self._broker)]))
 
     async def run(self) -> None:
-        """Keeps this worker's report fresh."""
+        """Posts this worker's metrics every second, for scrapes that reach another worker."""
         is_failing = False
         while self._worker_file is not None:
             try:
@@ -75,6 +76,8 @@ class Exporter:
 
 
 class _Collected:
+    """Finished metrics, in the shape of the registry that `generate_latest` takes."""
+
     def __init__(self, found: list[Metric]) -> None:
         self._found = found
 
@@ -84,11 +87,15 @@ class _Collected:
 
 def _report(found: list[Metric]) -> bytes:
     rows = [(m.name, m.documentation, m.type, [s[:3] for s in m.samples]) for m in found]
-    return json.dumps([time.monotonic(), rows]).encode()  # orjson has no NaN.
+    return json.dumps([time.monotonic(), rows]).encode()  # orjson would write NaN as null.
 
 
 def _merge(reports: dict[int, bytes]) -> list[Metric]:
-    """Not added up: a sum would fall when one worker restarts, and pass for a restart of all."""
+    """All workers' metrics, each sample with a `worker` label.
+
+    They are not summed: a sum would fall when one worker restarts, which Prometheus would take for
+    a reset of the whole counter.
+    """
     merged: dict[str, Metric] = {}
     ages_s = {}
     for slot, report in reports.items():

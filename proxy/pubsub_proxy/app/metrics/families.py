@@ -1,4 +1,4 @@
-"""Every metric, read off the broker when it is asked for. docs/monitoring.md lists them."""
+"""Every metric, computed from the broker at each scrape. docs/monitoring.md lists them."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ from pubsub_schemas.times import SECOND_NS
 
 PREFIX = "pubsub_sgx_"
 
-_Values = float | Mapping[Any, float]  # With labels: by their value, or by a tuple of several.
+# One number, or a number for each label value. With several labels, the keys are tuples.
+_Values = float | Mapping[Any, float]
 
 
 def of_log(broker: Broker) -> Iterator[Metric]:
-    """The same in every process that has read the log to its end."""
+    """Metrics of the log. All processes agree on them, so they get no `worker` label."""
     state, retention = broker.state, broker.state.retention
     yield _counter("log_records", "Records ever written to the log", broker.log.head_number)
     yield gauge("log_bytes", "Size of the retained log", retention.size + retention.loose_bytes)
@@ -88,7 +89,7 @@ def _requests(replies: ReplyCounts, ingest: IngestCounts) -> Iterator[Metric]:
 
 def _streams(broker: Broker, lag: Lag) -> Iterator[Metric]:
     router = broker.router
-    # Each series starts at 0, or `increase` would miss its first step.
+    # Each series starts at 0, or PromQL's `increase` would miss its first step.
     states = Counter(live=0, catching_up=0, standby=0)
     states.update(
         "standby" if each.is_standby else "live" if router.is_live(each) else "catching_up"

@@ -18,8 +18,8 @@ _READ_TIMEOUT_S = 1
 
 
 class Lag(NamedTuple):
-    matching_s: float  # of the live lane, which waits for no reader
-    stream_s: float  # of the stream that is furthest behind
+    matching_s: float  # Of matching for live streams, which no slow reader can hold back.
+    stream_s: float  # Of the stream that is furthest behind
 
 
 async def measure_lag(broker: Broker) -> Lag:
@@ -37,7 +37,7 @@ async def measure_lag(broker: Broker) -> Lag:
 
 
 async def _age_s(log: Log, after: int, head: int) -> float:
-    """NaN if the log cannot say."""
+    """The age of the first record past the position `after`. NaN if it cannot be read."""
     after = max(after, log.start.position)
     if after >= head:
         return 0

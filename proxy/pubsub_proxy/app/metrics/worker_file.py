@@ -1,9 +1,9 @@
-"""Where the workers of one proxy post their numbers, since a scrape reaches only one of them.
+"""A file in which one proxy's workers share their metrics, since a scrape reaches only one of them.
 
-It is a file with no name, opened before the fork, with a slot for each worker. A worker takes the
-first slot whose lock is free. The kernel frees that when the worker dies, so its successor goes on
-under the same number. Readers take no lock, which a stopped worker could hold for ever; a checksum
-shows them a report that was half written.
+The file has no name, is opened before the fork, and has a slot for each worker. A worker takes the
+first slot whose lock is free. The kernel frees the lock when the worker dies, so its replacement
+gets the same slot, and so the same `worker` label. Readers take no lock, since a stopped worker
+could hold one for ever. A checksum tells them when they have read a half-written report.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import zlib
 
 from pubsub_schemas.limits import MIB
 
-_SLOT_BYTES = 1 * MIB  # Many times the longest report. What is not written takes no room.
+_SLOT_BYTES = 1 * MIB  # Many times the longest report. The file is sparse.
 _HEAD = struct.Struct("!II")  # The report's length and checksum.
 _READ_ATTEMPTS = 3
 
@@ -36,7 +36,7 @@ class WorkerMetricsFile:
         os.pwrite(self._file, head + report, self._slot * _SLOT_BYTES)
 
     def reports(self) -> dict[int, bytes]:
-        """The latest in each slot."""
+        """The latest report in each slot."""
         offsets = range(0, os.fstat(self._file).st_size, _SLOT_BYTES)
         return {slot: report for slot, at in enumerate(offsets) if (report := self._read(at))}
 

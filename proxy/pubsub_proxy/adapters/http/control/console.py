@@ -1,4 +1,4 @@
-"""/console/: the console's files. They hold no data, so they need no credential."""
+"""/console/: the console's static files. They hold no tenant's data, so they need no credential."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ _TYPES = {
     ".png": "image/png",
     ".woff2": "font/woff2",
 }
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'",
     *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "font", "connect")),
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",  # No text can become markup.
+    "require-trusted-types-for 'script'",  # So that no string can become markup.
 )
 _HEADERS = {
     "Cache-Control": "no-cache",
-    "Content-Security-Policy": "; ".join(_POLICY),
+    "Content-Security-Policy": "; ".join(_CONTENT_SECURITY_POLICY),
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     # With `no-referrer`, a browser may send the page's own requests with `Origin: null`.
@@ -51,7 +51,7 @@ _FILES = {
 
 @routes.get("/")
 @routes.get("/console")
-def lead_to_console() -> Response:
+def redirect_to_console() -> Response:
     return Response(status=302, headers={"Location": PREFIX})
 
 

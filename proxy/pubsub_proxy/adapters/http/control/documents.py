@@ -1,4 +1,4 @@
-"""/openapi.json and /asyncapi.json."""
+"""/openapi.json and /asyncapi.json: the API's description of itself, for tools."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ routes = Blueprint("documents", __name__)
 
 @routes.get("/openapi.json")
 def show_openapi() -> Response:
-    return answer(_written_openapi())
+    return answer(_serialized_openapi())
 
 
 @routes.get("/asyncapi.json")
@@ -25,5 +25,5 @@ def show_asyncapi() -> Response:
 
 
 @cache
-def _written_openapi() -> orjson.Fragment:
+def _serialized_openapi() -> orjson.Fragment:
     return orjson.Fragment(orjson.dumps(openapi()))

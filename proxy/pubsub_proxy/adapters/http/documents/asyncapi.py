@@ -1,4 +1,4 @@
-"""/asyncapi.json, in AsyncAPI 3.0. Its actions are the broker's, not a client's."""
+"""Builds /asyncapi.json, in AsyncAPI 3.0. `send` and `receive` are as seen from the broker."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CLOSE_CODES = (
     "credential has expired or is blocked; 4404, the subscription is gone; 4429, the org is over "
     "its matching budget; 4500, the next record of the log is damaged."
 )
-_EITHER_WAY = ("ready", "events", "position", "gap")
+_COMMON_FRAMES = ("ready", "events", "position", "gap")
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
     "certificate": {"type": "X509"},
@@ -32,21 +32,21 @@ def asyncapi(host: str) -> dict[str, Any]:
         "servers": {protocol: _server(protocol, host) for protocol in ("wss", "https")},
         "channels": {
             "websocket": {
-                **_channel("wss", *_EITHER_WAY, "standby", "ack"),
+                **_channel("wss", *_COMMON_FRAMES, "standby", "ack"),
                 "description": f"Each text frame is one message. {_CLOSE_CODES}",
                 "bindings": {"ws": {"method": "GET", "query": _query()}},
             },
             "sse": {
-                **_channel("https", *_EITHER_WAY, "close"),
+                **_channel("https", *_COMMON_FRAMES, "close"),
                 "description": "Server-sent events: `data` is one message, and `id` its cursor. "
                 f"The header Last-Event-ID goes before `after`. {_CLOSE_CODES}",
             },
         },
         "operations": {
-            "sendFrames": _operation("send", "websocket", *_EITHER_WAY, "standby"),
+            "sendFrames": _operation("send", "websocket", *_COMMON_FRAMES, "standby"),
             "receiveAcks": _operation("receive", "websocket", "ack"),
             "sendServerSentEvents": {
-                **_operation("send", "sse", *_EITHER_WAY, "close"),
+                **_operation("send", "sse", *_COMMON_FRAMES, "close"),
                 "bindings": {"http": {"method": "GET", "query": _query(without="consumer")}},
             },
         },

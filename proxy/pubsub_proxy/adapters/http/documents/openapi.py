@@ -1,4 +1,4 @@
-"""/openapi.json, in OpenAPI 3.1."""
+"""Builds /openapi.json, in OpenAPI 3.1, from the list of operations and their schemas."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ _SECURITY = {
 def openapi() -> Document:
     paths: dict[str, Document] = {}
     for operation in OPERATIONS:
-        method, path = operation.line.split()
+        method, path = operation.request_line.split()
         paths.setdefault(path, {})[method.lower()] = _operation(operation, path)
     return {
         "openapi": "3.1.0",
@@ -134,7 +134,7 @@ def _refusal(status: int) -> Document:
 
 
 def _request_schemas() -> dict[str, Schema]:
-    """What `pubsub-sgx schema` prints, with each definition as a component of its own."""
+    """The schemas that `pubsub-sgx schema` prints, with their `$defs` moved into components."""
     found: dict[str, Schema] = {}
     for name in json_schemas.NAMES:
         text = json.dumps(json_schemas.json_schema(name))

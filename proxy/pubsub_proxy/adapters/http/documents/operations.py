@@ -1,4 +1,4 @@
-"""Every route of the API. A test holds this list to the routes that are served."""
+"""Every route of the API, for OpenAPI. A test checks this list against the routes being served."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ from pubsub_schemas.identity import NAME_BYTES_MAX
 from pubsub_schemas.json_schemas import Schema
 from pubsub_schemas.requests import ID_GRAMMAR
 
-Parameters = Mapping[str, tuple[Schema, str]]  # Each with what it means.
+Parameters = Mapping[str, tuple[Schema, str]]  # By name: a schema and a description.
 
 PUBLIC, ANYONE = "public", "anyone"
 _NONE: Parameters = {}
 
 
 class Operation(NamedTuple):
-    line: str  # The method and the path.
+    request_line: str  # The method and the path.
     name: str
     needs: str  # A role, PUBLIC, or ANYONE with a credential.
     summary: str
@@ -92,8 +92,8 @@ _MATCHER = "/v1/cluster/matchers/{matcher}"
 
 
 def _conditional(operation: Operation, *, gives_item: bool = True) -> Operation:
-    """The operation, as one on an item that has an ETag."""
-    not_modified = (304,) if operation.line.startswith("GET") else ()
+    """Adds the headers, statuses and query parameter of a route whose item has an ETag."""
+    not_modified = (304,) if operation.request_line.startswith("GET") else ()
     return operation._replace(
         statuses=(*operation.statuses, *not_modified, 412),
         headers=_CONDITIONS,

@@ -1,4 +1,4 @@
-"""JSON Schemas of what the broker sends. Those of what it takes are in `pubsub_schemas`."""
+"""JSON Schemas of responses and stream frames. Those of requests are in `pubsub_schemas`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def text_like(grammar: str) -> Schema:
 
 
 def info(title: str, description: str) -> dict[str, Any]:
-    """The version is the API's, as in /v1/. Strangers need not know the release."""
+    """The version is the API's, as in /v1/: a public document should not name the release."""
     return {"title": title, "version": "1", "description": description}
 
 
@@ -33,7 +33,7 @@ def ref(name: str) -> Schema:
 
 
 def record(optional: Schema | None = None, /, **required: Schema) -> Schema:
-    """It is left open, since a later release may add fields."""
+    """An object's schema. It allows other fields, since a later release may add some."""
     properties = {**required, **(optional or {})}
     return {"type": "object", "properties": properties, "required": list(required)}
 
