@@ -25,7 +25,7 @@ x-matcher: &matcher
   networks: [inner]
 
 services:
-  # Fills an empty volume. The other roles get copies of what they need, and no sight of the rest.
+  # Fills an empty volume. The other roles get copies of what they need, and cannot read the rest.
   keys:
     <<: *confined
     image: pubsub-sgx-proxy

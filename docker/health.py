@@ -1,6 +1,6 @@
 """The images' health check: `health.py proxy|matcher PORT`, or `health.py pipeline FOLDER`.
 
-It needs no key, and no package.
+It uses only the standard library, and needs none of the broker's keys.
 """
 
 from __future__ import annotations
@@ -11,14 +11,15 @@ import time
 from pathlib import Path
 
 TIMEOUT_S = 4
-CHECKPOINT_AGE_MAX_S = 120  # Even an idle worker writes one several times in that.
+CHECKPOINT_AGE_MAX_S = 120  # Even an idle worker writes several checkpoints in this time.
 
 
 def check_proxy(port: int) -> None:
-    import http.client  # Only here: loading TLS would be most of a matcher's check.
+    import http.client  # Imported here, since loading TLS would be most of a matcher's check.
     import ssl
 
-    # Nothing secret is sent, and under SCONE no process outside the enclave has the CA.
+    # The certificate is not verified: nothing secret is sent, and under SCONE no process outside
+    # the enclave has the CA.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     connection = http.client.HTTPSConnection("127.0.0.1", port, timeout=TIMEOUT_S, context=context)
@@ -29,7 +30,10 @@ def check_proxy(port: int) -> None:
 
 
 def check_matcher(port: int) -> None:
-    """The kernel accepts connections even for a process that hangs. Only the process hangs up."""
+    """Connect, send EOF, and wait for the matcher to close the connection.
+
+    To connect is not enough, since the kernel accepts connections even for a process that is stuck.
+    """
     with socket.create_connection(("127.0.0.1", port), TIMEOUT_S) as connection:
         connection.shutdown(socket.SHUT_WR)
         connection.recv(1)

@@ -49,5 +49,5 @@ RUN --mount=type=secret,id=signer,required=true \
 FROM unsigned
 ARG INTERPRETER
 COPY --from=signer /usr/bin/${INTERPRETER}-scone /usr/bin/
-# The default falls back on simulation.
+# SCONE's default mode falls back on simulation where there is no SGX.
 ENV SCONE_MODE=hw

@@ -31,13 +31,13 @@ work=$(mktemp -d)
 containers=()
 trap 'rm -rf "$work"; ((${#containers[@]} == 0)) || docker rm -fv "${containers[@]}" >/dev/null' EXIT
 
-# A changed signing key would not invalidate a cached layer.
+# The signing stage is never cached, since a changed signing key would not invalidate its layer.
 docker build --no-cache --iidfile "$work/signed" --secret "id=signer,src=$signing_key" \
     --build-arg "NATIVE_IMAGE=pubsub-sgx-$role" --build-arg "TOOLS_IMAGE=$SCONE_TOOLS_IMAGE" \
     --build-arg "INTERPRETER=$interpreter" --build-arg "HEAP=${SCONE_HEAP:-2G}" \
     --build-arg "SIGNER_FLAGS=$flags" "$here"
 
-# Not in the build, whose cache would keep the key.
+# The files are protected outside the build, since its cache would keep the protection key.
 signed=$(docker create --entrypoint "/usr/bin/$interpreter-scone" "$(<"$work/signed")")
 containers+=("$signed")
 tools=$(docker create -i --entrypoint sh "$SCONE_TOOLS_IMAGE" -c "$(<"$here/protect.sh")")

@@ -1,4 +1,4 @@
-"""`attest`, which checks a broker's enclave, and the digest that it can pin."""
+"""`attest`, which checks a broker's enclave, and `enclave digest`, which hashes its settings."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ def attest(settings: Settings, save: Path | None) -> None:
     credential, and prints what was proved. The exit status is 1 unless every check holds.
     """
     try:
-        if (demanded := demanded_enclave(settings)) is None:
+        if (expected := demanded_enclave(settings)) is None:
             raise click.UsageError("say what to expect: --mrenclave, or --cas")
         url, ca = broker_url(settings), trusted_ca(settings)
-        with Client(url, ca=ca, retry_for_s=0, attest=demanded) as client:
+        with Client(url, ca=ca, retry_for_s=0, attest=expected) as client:
             proved = client.attestation()
     except PubSubError as error:
         raise failure(str(error)) from None

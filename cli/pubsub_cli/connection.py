@@ -18,6 +18,8 @@ Connect = Callable[..., Client]
 
 
 class _StatusHandler(logging.Handler):
+    """Shows the client's warnings, such as those about retries, on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         status(record.getMessage())
 
@@ -78,7 +80,10 @@ def bearer_token(settings: Settings) -> str | Callable[[], str] | None:
 
 
 def demanded_enclave(settings: Settings) -> Attestation | CasAttestation | None:
-    """Half a demand is an error, since to ignore it would send data to anyone."""
+    """The enclave that the settings say the broker must be, or None if they name none.
+
+    Incomplete settings raise InputError: to ignore them would send data to an unattested broker.
+    """
     of_cas = settings.cas, settings.cas_key, settings.cas_session
     if any(of_cas) or settings.cas_ca_key or settings.cas_session_file:
         if settings.mrenclave or settings.settings_digest:

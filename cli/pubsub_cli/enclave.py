@@ -90,7 +90,7 @@ def pipeline_session(
         raise failure("this needs more packages; pip install 'pubsub-sgx[pipelines]'") from None
 
     definition = read_definition(file)
-    Plan(definition)  # A mistake is easier to mend here than on the host.
+    Plan(definition)  # Validates it now, rather than when the enclave starts on the host.
     parse_shard(shard, shard and "any", settings)
     flags = [f"--{flag}={value}" for flag, value in (("shard", shard), ("memory", memory)) if value]
     job = Job(definition, flags, *read_connection(settings))
@@ -98,7 +98,10 @@ def pipeline_session(
 
 
 def _save(document: Fields, folder: Path) -> None:
-    """Not to standard output: a session holds its images' file keys, and perhaps a credential."""
+    """Write the session to a private file, and print its path.
+
+    The session itself is not printed, since it holds its images' file keys, and maybe a credential.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"session-{document['name'].replace('/', '+')}.yml"
     write_file(path, to_yaml(document).encode())

@@ -1,4 +1,4 @@
-"""Says what stopped a command, in one line that holds nothing of a tenant's."""
+"""Turns the exception that stopped a command into one line, which holds no tenant's data."""
 
 import click
 

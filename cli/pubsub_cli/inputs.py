@@ -1,4 +1,4 @@
-"""Where a command reads its input, and what it can be told about it."""
+"""The input file of a command, and the flags that say how to read it, such as --delimiter."""
 
 import dataclasses
 import functools
@@ -76,7 +76,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def with_flag(error: InvalidFile) -> str:
-    """The message, and the flag of `with_file_options` that settles it."""
+    """The message, followed by the flag of `with_file_options` that would fix it."""
     flag = _REPEATED_FLAGS.get(error.option or "", error.option)
     return f"{error} (--{flag.replace('_', '-')})" if flag else str(error)
 

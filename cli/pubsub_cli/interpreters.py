@@ -29,8 +29,8 @@ _PROBE_TIMEOUT_S = 20
 # Our packages go after the standard library, so nothing installed beside them can shadow it.
 _START = "import sys; sys.path += {roots!r}; from pubsub_matcher.__main__ import main; main()"
 PYPY_TUNING = {
-    # By default it follows the processor's largest cache, which on a server is shared and can be
-    # hundreds of megabytes. Few events outlive this one, and it is quick to collect.
+    # PyPy sizes its nursery by the processor's largest cache, which on a server is shared and can
+    # be hundreds of megabytes. Few events outlive a nursery of 8 MB, and it is quick to collect.
     "PYPY_GC_NURSERY": "8MB",
     # A major collection walks every subscription. Small steps spread it over many batches.
     "PYPY_GC_INCREMENT_STEP": "1MB",
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 def find_pypy(setting: str | None) -> str | None:
-    """The setting, else a PyPy on PATH or in .tools/."""
+    """The interpreter that the setting `pypy` names, else a usable PyPy on PATH or in .tools/."""
     if setting is not None:
         found = shutil.which(setting)
         if found is None or not _runs_matchers(found):

@@ -95,7 +95,7 @@ def issue(
 
 
 def _read_names(file: IO[bytes], org: str | None, *, as_token: bool) -> list[Identity]:
-    """All are checked before any is issued."""
+    """The identities in a --names file. It is checked whole, so a bad line issues nothing."""
     content = file.read(_NAMES_BYTES_MAX + 1)
     if len(content) > _NAMES_BYTES_MAX:
         raise Invalid("--names", f"the file is over {_NAMES_BYTES_MAX} bytes", "split it")
@@ -111,7 +111,7 @@ def _read_names(file: IO[bytes], org: str | None, *, as_token: bool) -> list[Ide
             identity = _identity(own_org, name, as_token=as_token)
         except Invalid as error:
             raise click.ClickException(f"{place}: {error}") from None
-        # Two devices of one name could not be blocked apart.
+        # Blocks go by name, so two devices that shared one could only be blocked together.
         if (first := lines.setdefault(identity, number)) != number:
             raise Invalid(place, f"this repeats line {first}", "list each once")
     if not lines:
@@ -122,7 +122,7 @@ def _read_names(file: IO[bytes], org: str | None, *, as_token: bool) -> list[Ide
 def _identity(org: str, name: str, *, as_token: bool) -> Identity:
     identity = check_identity(org, name, ())
     if not as_token:
-        subject_of(identity)  # A certificate has less room for a name.
+        subject_of(identity)  # Raises if the name is too long for a certificate's subject.
     return identity
 
 

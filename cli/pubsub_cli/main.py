@@ -1,4 +1,4 @@
-"""The `pubsub-sgx` command."""
+"""The entry point of `pubsub-sgx`: it finds the subcommand, and reports its errors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import click
 
 from pubsub_cli.faults import describe
 
-# Each is loaded only when it is run: the broker's imports would slow every client command.
+# The module of each command, in the order of --help. A module is imported only when its command
+# runs, since the broker's imports would slow every client command.
 _MODULES = {
     "demo": "demo",
     "serve": "serve",

@@ -1,4 +1,8 @@
-"""Writes what others sent, so that it can neither drive a terminal nor split a line."""
+"""What commands print: NDJSON, findings, status lines and errors.
+
+Much of that text comes from other parties. All of it is escaped, so that it can neither control
+the terminal nor split a line.
+"""
 
 import json
 import os
@@ -15,6 +19,8 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-
 
 
 class Finding(NamedTuple):
+    """One line of a report. `doctor` finds a FAULT, and `diagnose` a CAUSE of missing events."""
+
     level: Literal["ok", "note", "FAULT", "CAUSE"]
     text: str
     fix: str = ""
@@ -65,7 +71,7 @@ def counted(count: int, noun: str) -> str:
 def _json_line(value: object) -> bytes:
     try:
         line = orjson.dumps(value)
-    except orjson.JSONEncodeError:  # It has no integers past 64 bits.
+    except orjson.JSONEncodeError:  # orjson refuses integers past 64 bits.
         line = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
     if not line.isascii() or b"\x7f" in line:
         line = _escape(line.decode()).encode()

@@ -1,4 +1,4 @@
-"""What a long-running role needs of its process: a log that leaks nothing, and room to work."""
+"""Sets up the process of a proxy or matcher: logging, garbage collection, malloc, open files."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ _M_ARENA_MAX = -8  # From glibc's malloc.h.
 def prepare_process(json_logs: bool = False) -> None:
     logs.start(json_logs)
 
-    # The default looks for cycles every 700 objects, and so keeps promoting the requests under way
-    # until it walks every subscription, which is a pause that each stream feels.
+    # By default the collector runs every 700 allocations. The objects of requests in progress then
+    # survive into the oldest generation, which triggers full collections. Each of those walks every
+    # subscription, and pauses every stream.
     gc.set_threshold(50_000)
 
     # glibc gives each thread a heap of its own, which stays as large as the largest body that the
-    # thread has parsed. One heap serves as well, since Python's threads take turns anyway.
+    # thread has parsed. One heap serves as well, since the GIL lets one thread run at a time.
     if sys.platform == "linux":
         with suppress(AttributeError, OSError):  # Another C library.
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -12,11 +12,11 @@ from pubsub_cli.output import counted
 
 @contextmanager
 def progress_bar(file: IO[bytes], count: Callable[[], int]) -> Iterator[None]:
-    """Shows how far into the file the reader is, and the count of events. A pipe has no length."""
+    """Shows the count of events and, unless the file is a pipe, how much of it was read."""
     if sys.stderr is None or not sys.stderr.isatty() or file.isatty():
         yield
         return
-    from rich import progress  # Only now, since it is slow to load.
+    from rich import progress  # Imported here, since it is slow to load.
     from rich.console import Console, RenderableType
 
     descriptor = file.fileno()

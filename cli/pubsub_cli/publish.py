@@ -11,8 +11,8 @@ import click
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, with_file_options, with_flag
 from pubsub_cli.output import counted, failure, print_json_lines, status
+from pubsub_cli.pacing import Rate, Replay
 from pubsub_cli.progress import progress_bar
-from pubsub_cli.timetable import Rate, Replay
 from pubsub_files.errors import InvalidFile
 from pubsub_files.events import Events, Place, read_events
 from pubsub_files.options import Options
@@ -84,12 +84,12 @@ def publish(
     The input is JSON, NDJSON, CSV or TSV, which may be gzipped, or an Excel workbook or Parquet.
     Events are stored in order, up to the first fault.
     """
-    timetable = _replay(replay, speed)
+    replayer = _replay(replay, speed)
     if file.isatty():
         status("Type one JSON object a line; end with Ctrl-D.")
     events = read_events(file, file_options, _warn)
-    if rate or timetable:
-        events = _paced(events, Rate(rate) if rate else None, timetable, wait=not dry_run)
+    if rate or replayer:
+        events = _paced(events, Rate(rate) if rate else None, replayer, wait=not dry_run)
     if flatten:
         events = _flattened(events)
     if dry_run:
@@ -102,8 +102,8 @@ def publish(
     click.echo(f"Published {counted(publisher.stored, 'event')}.")
 
 
-def _warn(doubt: InvalidFile) -> None:
-    status(f"Warning: {with_flag(doubt)}.")
+def _warn(warning: InvalidFile) -> None:
+    status(f"Warning: {with_flag(warning)}.")
 
 
 def _replay(key: str | None, speed: float | None) -> Replay | None:
@@ -164,7 +164,7 @@ def _publish_all(events: Events, publisher: Publisher) -> None:
 def _explain(error: PubSubError, unconfirmed: list[Place]) -> str:
     """Restate the failure of a request in terms of the input."""
     problem = str(error)
-    # The broker counts within one request, which starts at the first unconfirmed one.
+    # The broker numbers events within one request, which starts at the first unconfirmed event.
     found = _EVENT_FIELD.match(error.field or "") if isinstance(error, RefusedError) else None
     if found and 0 < int(found[1]) <= len(unconfirmed):
         problem = problem.replace(found[0], str(unconfirmed[int(found[1]) - 1]), 1)

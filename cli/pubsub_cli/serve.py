@@ -27,7 +27,7 @@ from pubsub_proxy.service.broker import Broker
 from pubsub_schemas import enclaves
 from pubsub_schemas.errors import InvalidSetting
 
-_OF_ENCLAVES = [field.name for field in fields(EnclaveSettings)]
+_ENCLAVE_SETTINGS = [field.name for field in fields(EnclaveSettings)]
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def _all_but(*names: str) -> list[str]:
 
 
 @click.command()
-@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers", *_OF_ENCLAVES))
+@with_settings(*_all_but("matcher_addresses", "matcher_listen", "workers", *_ENCLAVE_SETTINGS))
 def serve(settings: Settings) -> None:
     """Run a broker: the proxy and its matchers.
 
@@ -68,10 +68,11 @@ def proxy(settings: Settings) -> None:
     if settings.workers == 1:
         _run(Proxy(settings), settings, _listener(settings))
         return
-    from pubsub_cli.workers import run_workers  # Only now, since it loads gunicorn.
+    from pubsub_cli.workers import run_workers  # Imported here, since it loads gunicorn.
 
-    each = Proxy(settings)  # Checks the settings once. Only `run` opens the log, after the fork.
-    run_workers(settings, lambda listener: _run(each, settings, lambda: listener))
+    # The constructor checks the settings, once for all workers. Each opens the log after the fork.
+    forked = Proxy(settings)
+    run_workers(settings, lambda listener: _run(forked, settings, lambda: listener))
 
 
 def _prepare(settings: Settings) -> Folder:

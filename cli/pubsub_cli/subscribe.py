@@ -97,7 +97,8 @@ def subscribe(
             made = client.create_subscription(wanted or [], start=start, ttl_s=_TEMPORARY_TTL_S)
             cleanup.callback(_remove, connect, made["id"])
             show_warnings(made.get("warnings", []))
-            # Its cursor may be used with another subscription, so it must not lie in the past.
+            # The cursor that is printed on exit will resume with a new temporary subscription. One
+            # from before this subscription's start would then replay older events.
             after = after or ("now" if start == "now" else None)
             stream = client.stream(made["id"], after=after, shard=shard, by=by)
         else:
@@ -155,13 +156,13 @@ class _Printer:
 
 
 def _remove(connect: Connect, subscription_id: str) -> None:
-    # Nobody should wait to quit. If the broker is away, the ttl removes the subscription.
+    # One short try, so that quitting is quick. If it fails, the TTL removes the subscription.
     with suppress(PubSubError), connect(timeout_s=3, retry_for_s=0) as client:
         client.delete_subscription(subscription_id)
 
 
 def _create_if_missing(client: Client, subscription_id: str, start: Start) -> None:
-    """An empty filter must never replace another, since that would widen it to everything."""
+    """Create it with an empty filter. That must not replace a filter, as it matches everything."""
     if _exists(client, subscription_id):
         return
     try:
@@ -187,7 +188,7 @@ def _envelope(event: Event) -> dict[str, Any]:
 
 
 def _output_closed() -> bool:
-    """Whether the reader has gone. On a quiet stream, no write would fail and say so."""
+    """Whether standard output's reader has exited. On an idle stream no write would show it."""
     poller = select.poll()
     poller.register(sys.stdout, select.POLLERR | select.POLLHUP)
     return any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poller.poll(0))

@@ -1,4 +1,4 @@
-"""Keeps a matcher's process running."""
+"""Starts a matcher's process for `serve`, and restarts it whenever it ends."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class SupervisedMatcher:
                 self._process.kill()
 
     async def run(self) -> NoReturn:
-        """Cancelling this ends the process."""
+        """Keep the process running, with a growing pause if it dies at once. Cancel to end it."""
         pause_s = _RESTART_MIN_S
         with self._listener:
             while True:
@@ -53,7 +53,7 @@ class SupervisedMatcher:
             stdin=asyncio.subprocess.PIPE,  # The matcher exits when this closes.
             env=matcher_environment(),
             pass_fds=[self._listener.fileno()],
-            start_new_session=True,  # Ctrl-C is for the broker, which then stops in order.
+            start_new_session=True,  # So Ctrl-C reaches only the broker, for an orderly stop.
         )
         logger.info("%s started as process %d", self.name, process.pid)
         try:

@@ -10,7 +10,7 @@ from pubsub_schemas.errors import InvalidJson, InvalidSetting
 from pubsub_schemas.limits import MIB
 
 _FILE_BYTES_MAX = 16 * MIB
-_TOML_HABITS = (
+_COMMON_MISTAKES = (
     ("\r", "end the lines with LF or CRLF"),
     ("```", "remove the Markdown fence"),
     ("\u00a0", "replace the no-break space with a plain one"),
@@ -35,7 +35,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _toml_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """tomllib names the place. These causes are hard to see there."""
+    """The fix for a common mistake in the line that tomllib names, which is hard to see there."""
     found = re.search(r"at line (\d+)", str(error))
     line = re.split(r"\r?\n", text)[int(found[1]) - 1 if found else -1]
-    return next((fix for mark, fix in _TOML_HABITS if mark in line), "correct the TOML there")
+    return next((fix for mark, fix in _COMMON_MISTAKES if mark in line), "correct the TOML there")

@@ -41,7 +41,7 @@ _ITEM = re.compile(rf"\s*((?:{_QUOTED})(?=\s*(?:,|\Z))|[^,]*)\s*(,?)", re.DOTALL
 _ANOTHER_CONSTRAINT = re.compile(r"[<>]|=(?!=*\Z)|&&|\|\||\s(?:and|or)\s", re.IGNORECASE)
 _STARTS_AS_NUMBER = re.compile(r"[-+−]?[.,]?\d")
 _STARTS_AS_TIME = re.compile(r"\d{4}-\d\d|\d\d:\d\d|\d{8}[Tt ]\d{4}")
-_NOT_UTF8 = re.compile("[\ud800-\udfff]")  # How Python keeps such bytes of an argument.
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")  # Python gives invalid bytes in argv as surrogates.
 _CIRCLE = re.compile(r"(\S+?)\s*(k?m)\s+of\s+(.+)", re.IGNORECASE)
 _LONGITUDE_NAME = re.compile(r"(?:\A|[._])(?:lon|lng|long|longitude)\Z", re.IGNORECASE)
 
@@ -58,7 +58,7 @@ def parse_typed_filter(arguments: Iterable[str]) -> list[dict[str, Any]]:
             constraints += _argument(argument.strip())
         except _Unclear as unclear:
             raise InvalidFilter(f"constraint {number}", *unclear.args) from None
-    # The limits are the broker's to set.
+    # This checks only the form. The broker applies its own limits.
     parse_filter(constraints, UNLIMITED)
     return constraints
 
@@ -176,7 +176,7 @@ def _shape(text: str) -> Any:
 
 
 def _shape_in_file(path: Path) -> Any:
-    """Linux allows one argument 128 KiB, which few real outlines fit in."""
+    """For `within @FILE`. Linux limits an argument to 128 KiB, too little for most real shapes."""
     try:
         with path.open("rb") as file:
             shapes = [shape for shape, _ in islice(read_values(file), 2)]

@@ -1,7 +1,7 @@
 """`proxy --workers N`: whole proxies on one port, forked and kept alive by gunicorn.
 
-The parent opens no log and starts no thread. So each worker draws its own writer id, and with it
-its own key, and two can never seal with the same nonce.
+The parent opens no log and starts no thread. So each worker generates its own random writer id,
+from which its sealing key is derived, and no two workers can use the same key and nonce.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ class _Worker(Worker):
     app: _Application
 
     def init_signals(self) -> None:
-        """The proxy sets its own handlers. Until it has, there is nothing to save."""
+        """Use the default handlers until the proxy sets its own: there is no state to save yet."""
         for number in self.SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGQUIT, lambda *_: _stop())  # Gunicorn passes Ctrl-C on as this.
@@ -110,7 +110,7 @@ class _Worker(Worker):
             error = first_cause(failure)
         logger.error("a worker stops: %s", describe(error))
         if isinstance(error, BrokerError) and not isinstance(error, StoreFailed):
-            sys.exit(Arbiter.WORKER_BOOT_ERROR)  # Another would fare no better, so this ends all.
+            sys.exit(Arbiter.WORKER_BOOT_ERROR)  # A restart would fail too, so stop all workers.
         time.sleep(_RESTART_S)
         sys.exit(1)
 

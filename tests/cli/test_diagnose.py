@@ -38,7 +38,7 @@ def causes(findings):
 def own_findings(tenant, *constraints, subscription=None, consumer=None, wait_s=WAIT_S):
     wanted = parse_typed_filter(constraints) if constraints else []
     evidence = probe(tenant.client(), wanted, subscription, consumer, wait_s)
-    return list(as_subscriber.judge(Identity(tenant.org, "ann"), evidence))
+    return list(as_subscriber.diagnose(Identity(tenant.org, "ann"), evidence))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def policy_findings(policies, *constraints, event=TRUCK):
     case = as_publisher.Case(
         Owner("acme", "a"), subscriber, written, parsed, event, parse_time(NOW)
     )
-    return list(as_publisher.judge(case, documents))
+    return list(as_publisher.diagnose(case, documents))
 
 
 @pytest.mark.parametrize(

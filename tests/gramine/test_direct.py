@@ -9,7 +9,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from pubsub_cli.demo import stage, story
+from pubsub_cli.demo import runner, story
 from pubsub_proxy.keys.folder import Folder
 from support.broker import problem, wait_until
 from support.gramine import DirectProxy, direct_matcher, make
@@ -32,7 +32,7 @@ def test_the_whole_demo(place, matchers):
     with DirectProxy(place, *matchers) as proxy:
         assert "not in an enclave" in proxy.ready_line
         assert proxy.caller_with(None).ok("GET", "/v1/attestation") == {"enclave": False}
-        outcome = stage.perform(stage.Broker(proxy.url, Folder(proxy.dir)))
+        outcome = runner.run_story(runner.Broker(proxy.url, Folder(proxy.dir)))
     assert [name.split()[0] for name in outcome.interpreters] == ["PyPy", "PyPy"]
     assert any(outcome.received.values())
     assert story.wrongly_served(outcome.received) == []

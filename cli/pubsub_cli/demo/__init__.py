@@ -9,8 +9,8 @@ import click
 from rich.console import Console
 
 from pubsub_cli.demo import report, story
-from pubsub_cli.demo.stage import Broker, install_policies, perform, running_broker
-from pubsub_cli.demo.web import keep_moving, make_entrances
+from pubsub_cli.demo.runner import Broker, install_policies, run_story, running_broker
+from pubsub_cli.demo.web import keep_moving, make_sign_ins
 from pubsub_cli.output import failure
 from pubsub_sgx import PubSubError
 
@@ -31,7 +31,7 @@ def demo(web: bool) -> None:
             if web:
                 _show_in_console(broker, Path(temporary), console)
                 return
-            outcome = perform(broker)
+            outcome = run_story(broker)
     except PubSubError as error:
         raise failure(str(error)) from None
     console.print(report.results(outcome))
@@ -44,5 +44,5 @@ def _show_in_console(broker: Broker, temporary: Path, console: Console) -> None:
     with broker.client(story.FORWARDER) as forwarder, suppress(KeyboardInterrupt):
         install_policies(forwarder)
         # A link must not be broken over lines.
-        console.print(report.invitation(make_entrances(broker, temporary)), soft_wrap=True)
+        console.print(report.invitation(make_sign_ins(broker, temporary)), soft_wrap=True)
         keep_moving(broker, forwarder)

@@ -1,4 +1,4 @@
-"""The story's trucks and some more, driving to and fro for as long as anyone watches."""
+"""Endless position reports for `demo --web`, from trucks that drive their routes to and fro."""
 
 import itertools
 import math
@@ -46,7 +46,7 @@ _TRUCKS = [
 ]
 
 
-def moments() -> Iterator[list[Json]]:
+def rounds() -> Iterator[list[Json]]:
     """One report from every truck, without end."""
     return map(list, zip(*map(_reports, _TRUCKS), strict=True))
 

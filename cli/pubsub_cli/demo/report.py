@@ -1,4 +1,4 @@
-"""Tells the story, and lays out what arrived."""
+"""The demo's output: its introduction, and tables of what each party received."""
 
 from collections.abc import Iterable
 
@@ -8,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pubsub_cli.demo import story
-from pubsub_cli.demo.stage import Outcome
-from pubsub_cli.demo.web import Entrances
+from pubsub_cli.demo.runner import Outcome
+from pubsub_cli.demo.web import SignIns
 from pubsub_cli.output import counted
 from pubsub_schemas import strict_json
 
@@ -36,15 +36,15 @@ def results(outcome: Outcome) -> RenderableType:
     )
 
 
-def invitation(entrances: Entrances) -> RenderableType:
+def invitation(sign_ins: SignIns) -> RenderableType:
     return Group(
         "The fleet is moving, on a broker that runs natively, not in an enclave.",
         "",
         Text("Open this in a browser, to switch between all the parties and the operator:", "bold"),
-        entrances.page.as_uri(),
+        sign_ins.page.as_uri(),
         "",
         Text("Or this, to be the dispatcher alone:", "bold"),
-        entrances.link,
+        sign_ins.link,
         "",
         "The browser will warn you, since the certificate is from a CA made for this demo.",
         "Ctrl-C ends the demo, and removes all of it.",

@@ -120,5 +120,5 @@ PARTIES = [
 
 
 def wrongly_served(received: Mapping[str, list[Json]]) -> list[str]:
-    """The parties who got more than their due, or less, or got it out of order."""
+    """The parties who got more or less than the policies allow, or got it out of order."""
     return [party.title for party in PARTIES if received[party.title] != party.due()]

@@ -1,4 +1,4 @@
-"""Keeps the fleet moving on a broker, and opens the way into its console."""
+"""`demo --web`: publishes positions without end, and makes links that sign in to the console."""
 
 import html
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pubsub_cli.demo import fleet, story
-from pubsub_cli.demo.stage import CREDENTIAL_LIFE_S, Broker, listen
+from pubsub_cli.demo.runner import CREDENTIAL_LIFE_S, Broker, listen
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import Client
 
@@ -16,27 +16,27 @@ _STEP_S = 0.4
 _READ_S = 0.02
 
 
-class Entrances(NamedTuple):
+class SignIns(NamedTuple):
     link: str
     """Signs in as the dispatcher."""
     page: Path
     """Signs in as every party. As a link, that would fill a terminal."""
 
 
-def make_entrances(broker: Broker, folder: Path) -> Entrances:
+def make_sign_ins(broker: Broker, folder: Path) -> SignIns:
     dispatcher, *others = (party.identity for party in story.PARTIES)
     dispatcher = replace(dispatcher, roles=dispatcher.roles | {"grant"})
     everyone = html.escape(_link(broker, dispatcher, *others, story.OPERATOR))
     page = folder / "console.html"
     page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0; url={everyone}">\n')
-    return Entrances(_link(broker, dispatcher), page)
+    return SignIns(_link(broker, dispatcher), page)
 
 
 def keep_moving(broker: Broker, forwarder: Client) -> None:
-    """The parties read along, as in the story, which gives the operator deliveries to watch."""
+    """Publish for ever. The parties read too, so that the operator's page shows deliveries."""
     with ExitStack() as stack:
         streams = [stream for _, _, stream in listen(broker, stack)]
-        for reports in fleet.moments():
+        for reports in fleet.rounds():
             forwarder.publish(reports)
             for stream in streams:
                 while stream.receive(timeout_s=_READ_S):

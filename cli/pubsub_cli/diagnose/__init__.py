@@ -86,15 +86,17 @@ def _own_subscription(
     wait_s: float,
 ) -> Iterator[Finding]:
     caller = _caller(client)
-    yield (standing := _standing(caller, "subscribe"))
-    if standing.level == "CAUSE":
+    yield (role_check := _check_role(caller, "subscribe"))
+    if role_check.level == "CAUSE":
         return
     try:
         client.wait_until_ready()
     except UnavailableError as error:
         yield Finding("CAUSE", f"The broker cannot deliver now: {error}", "tell its operator")
         return
-    yield from as_subscriber.judge(caller, probe(client, wanted, subscription_id, consumer, wait_s))
+    yield from as_subscriber.diagnose(
+        caller, probe(client, wanted, subscription_id, consumer, wait_s)
+    )
 
 
 def _own_policies(
@@ -102,11 +104,11 @@ def _own_policies(
 ) -> Iterator[Finding]:
     constraints = parse_filter(wanted, UNLIMITED)
     caller = _caller(client)
-    yield (standing := _standing(caller, "grant"))
-    if standing.level == "CAUSE":
+    yield (role_check := _check_role(caller, "grant"))
+    if role_check.level == "CAUSE":
         return
     case = as_publisher.Case(caller.owner, subscriber, wanted, constraints, event, time.time_ns())
-    yield from as_publisher.judge(case, client.list_policies())
+    yield from as_publisher.diagnose(case, client.list_policies())
 
 
 def _caller(client: Client) -> Identity:
@@ -114,7 +116,7 @@ def _caller(client: Client) -> Identity:
     return check_identity(who["org"], who["name"], who["groups"], who["roles"])
 
 
-def _standing(caller: Identity, role: str) -> Finding:
+def _check_role(caller: Identity, role: str) -> Finding:
     groups = f"in the groups {', '.join(sorted(caller.groups))}" if caller.groups else "in no group"
     if role in caller.roles:
         return Finding("ok", f"You are {caller.owner.id}, {groups}")

@@ -1,4 +1,7 @@
-"""What an org's policies give one subscriber, by the very rules that decide deliveries."""
+"""`diagnose --subscriber`: what an org's policies give one subscriber.
+
+It evaluates them locally, with the same code that decides deliveries in a matcher.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -19,13 +22,13 @@ from pubsub_schemas.paths import Event
 from pubsub_schemas.strict_json import dumps
 from pubsub_sgx import Policy as Document
 
-ANY_NAME = "*"  # A member of an org whom no policy names: no one's name has a star.
+ANY_NAME = "*"  # Stands for a member of the org whom no policy names. No real name has a star.
 _NEAR_MISSES_MAX = 5
 _CLOCKS_APART_NS = 5 * 10**9
 
 
 class Case(NamedTuple):
-    """As if the publisher sent the event now."""
+    """What to evaluate: would the subscriber get this event, if the publisher sent it now?"""
 
     publisher: Owner
     subscriber: Identity
@@ -39,7 +42,7 @@ class Case(NamedTuple):
         return Parties(self.publisher, self.subscriber.owner)
 
 
-def judge(case: Case, documents: Iterable[Document]) -> Iterator[Finding]:
+def diagnose(case: Case, documents: Iterable[Document]) -> Iterator[Finding]:
     subscriber = access.Subscriber(case.subscriber)
     envelope = access.Envelope(case.publisher, case.now_ns)
     view: View | None = WHOLE
@@ -77,13 +80,13 @@ def _grants(
         fix = f"put one, such as {dumps({'group': group})}, with `pubsub-sgx policy put`"
         near = [each for d, policy in policies for each in _near_miss(case, d, policy)]
         return [Finding("CAUSE", text, fix), *near[:_NEAR_MISSES_MAX]], None
-    judged = [(document, policy, _obstacle(case, document, policy)) for document, policy in own]
-    views = [policy.view for _, policy, obstacle in judged if obstacle is None]
+    evaluated = [(document, policy, _obstacle(case, document, policy)) for document, policy in own]
+    views = [policy.view for _, policy, obstacle in evaluated if obstacle is None]
     findings: list[Finding] = []
-    for document, policy, obstacle in judged:
+    for document, policy, obstacle in evaluated:
         if obstacle is None:
             findings += _granted(document)
-        else:  # It is the cause only if no other policy steps in.
+        else:  # It is the cause only if no other policy grants the event.
             findings.append(obstacle._replace(level="note") if views else obstacle)
         warnings = policy_warnings(document, policy, event=case.event)
         findings += warned(warnings, f"Policy {document['id']}")
@@ -91,6 +94,7 @@ def _grants(
 
 
 def _obstacle(case: Case, document: Document, policy: Policy) -> Finding | None:
+    """Why a policy that covers the subscriber does not grant the event, or None if it does."""
     name = f"Policy {document['id']}"
     if policy.until_ns is not None and policy.until_ns <= case.now_ns:
         return Finding("CAUSE", f"{name} ended at {document['until']}", "move or remove `until`")
@@ -125,6 +129,7 @@ def _granted(document: Document) -> Iterator[Finding]:
 
 
 def _near_miss(case: Case, document: Document, policy: Policy) -> Iterator[Finding]:
+    """A note if the policy was probably meant to cover the subscriber, but does not."""
     who, group = case.subscriber, document["group"]
     text = f"Policy {document['id']} is for {group}"
     audiences = access.Subscriber(who).audiences

@@ -1,4 +1,7 @@
-"""What the evidence means for a subscriber. An absent field and a hidden one look the same here."""
+"""`diagnose` for a subscriber: turns what `probe` saw into findings.
+
+A subscriber cannot tell an absent field from one that a policy hides, so neither can this.
+"""
 
 import difflib
 import shlex
@@ -20,7 +23,7 @@ from pubsub_sgx import Event
 _PATHS_MAX = 10_000
 
 
-def judge(me: Identity, evidence: Evidence) -> Iterator[Finding]:
+def diagnose(me: Identity, evidence: Evidence) -> Iterator[Finding]:
     constraints = parse_filter(evidence.filter, UNLIMITED)
     yield from warned(filter_warnings(evidence.filter, constraints), "The filter")
     if evidence.is_taken:
@@ -60,12 +63,13 @@ def _filter(me: Identity, written: list[Any], events: list[Event], kind: str) ->
     cases = [(e.data, Parties(Owner(e.publisher, e.sender or ""), me.owner)) for e in events]
     matching = [e for e, case in zip(events, cases, strict=True) if matches(constraints, *case)]
     if unseen := [key for key in tested if not any(_has(event, key) for event in events)]:
-        text = f"None has {spell(unseen)}: absent, or hidden from you{_likely(unseen, events)}"
+        text = f"None has {spell(unseen)}: absent, or hidden from you{_suggestion(unseen, events)}"
         yield Finding("CAUSE", text, f"test only what you may see, or {_ask_publisher(me)}")
     elif matching:
-        # The broker withheld it, so it tests more than the view. A value is in view if it came.
-        doubted = [key for key in tested if not _has_value(matching[0], key)]
-        text = f"You may not test all of {spell(doubted or tested)}, so the filter matches nothing"
+        # The event matches here, yet the broker withheld it, so the filter tests a hidden field.
+        # Keys whose values arrived are not hidden, which leaves the others as suspects.
+        suspects = [key for key in tested if not _has_value(matching[0], key)]
+        text = f"You may not test all of {spell(suspects or tested)}, so the filter matches nothing"
         yield Finding("CAUSE", text, f"test only what you may see, or {_ask_publisher(me)}")
     elif missed := list(misses(written, constraints, cases)):
         yield from missed
@@ -80,14 +84,15 @@ def _has(event: Event, key: Key) -> bool:
 
 
 def _has_value(event: Event, key: Key) -> bool:
-    """An object may be there only as the parent of a field."""
+    """Like `_has`, but an object does not count: it may be only the parent of a visible field."""
     is_parent = not isinstance(key, Meta) and any(
         type(v) is dict for v in values_at(event.data, key)
     )
     return _has(event, key) and not is_parent
 
 
-def _likely(unseen: list[Key], events: list[Event]) -> str:
+def _suggestion(unseen: list[Key], events: list[Event]) -> str:
+    """A sentence that suggests paths of the events that are spelt like these keys, if any are."""
     paths: dict[str, None] = {}
     for event in events:
         if len(paths) < _PATHS_MAX:

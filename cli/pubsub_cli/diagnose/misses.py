@@ -1,4 +1,4 @@
-"""Says which constraints of a filter some events miss, and why."""
+"""Findings about a filter: the constraints that no sampled event meets, and its warnings."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,13 +25,14 @@ def misses(
     for document, own in zip(written, zip(*verdicts, strict=True), strict=True):
         if not any(verdict["holds"] for verdict in own):
             reasons = Counter(_reason(verdict) for verdict in own)
-            # A stream has events of many kinds. Those with the path say more than the rest.
-            telling = sorted(reasons, key=lambda each: (each == _ABSENT, -reasons[each]))
-            yield Finding("CAUSE", f"{_quoted(document)} fails: {telling[0]}")
+            # A stream mixes kinds of event, so many lack the path. Prefer the commonest reason
+            # among those that have it.
+            ranked = sorted(reasons, key=lambda each: (each == _ABSENT, -reasons[each]))
+            yield Finding("CAUSE", f"{_quoted(document)} fails: {ranked[0]}")
 
 
 def warned(warnings: Iterable[DocumentWarning], subject: str) -> Iterator[Finding]:
-    """They are notes, since a filter or policy may mean just what it says."""
+    """Warnings as notes, not causes, since a filter or policy may mean just what it says."""
     for code, field, problem, fix in islice(warnings, WARNINGS_MAX):
         yield Finding("note", f"{subject} has a warning ({code}): {field}: {problem}", fix)
 

@@ -1,4 +1,7 @@
-"""Looks at what a subscriber can read, through streams that move none of its positions."""
+"""Samples what a subscriber can read, to find the step at which its events are lost.
+
+It opens five streams, each narrower than the one before, and acknowledges nothing on any.
+"""
 
 import time
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _POLL_S = 0.02
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each `Event | None` is the first that came within `wait_s`."""
+    """What the streams gave. Each `Event | None` is the first that came within `wait_s`."""
 
     wait_s: float
     filter: list[Any]
@@ -83,7 +86,8 @@ def probe(
             _Tap(opened(subscription_id, acknowledged)),
         )
         _listen(taps, wait_s)
-        # An event that reached one at the last moment must not seem to have missed the next.
+        # An event may have reached a wider stream just before the deadline. Give the narrower ones
+        # time to get it too, or it would seem to have been filtered out.
         if not due.events and any(tap.events for tap in taps):
             for tap in (retained, subscribed, due):
                 _listen([tap], wait_s / 5)
@@ -102,7 +106,7 @@ def probe(
 
 
 def _listen(taps: Sequence[_Tap], duration_s: float) -> None:
-    """Until the last has what it wants."""
+    """Poll all the taps, until the last one is full or the time is up."""
     deadline_s = time.monotonic() + duration_s
     while not taps[-1].is_full and time.monotonic() < deadline_s:
         for tap in taps:

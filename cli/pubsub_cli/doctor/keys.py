@@ -48,7 +48,7 @@ def _permissions(folder: Folder, private: list[Path]) -> Iterator[Finding]:
 
 
 def _readable(folder: Folder, server_cert: Path | None) -> Iterator[Finding]:
-    """Each is read by the function with which a proxy reads it."""
+    """Faults in the key files, found by reading each one as a proxy does."""
     reads: list[Callable[[], object]] = [folder.log_keys, folder.public_token_key]
     if server_cert is None:
         reads.append(folder.current_server_certificate)
@@ -77,7 +77,7 @@ def _how_to_replace(path: Path, folder: Folder) -> str:
 
 
 def _server_dated_ahead(folder: Folder, now_s: float) -> Iterator[Finding]:
-    """Its end is no concern, since a proxy renews it in time."""
+    """A server certificate that is not valid yet. Expiry is no fault, as a proxy renews it."""
     if _is_dated_ahead(folder.server, now_s):
         validity = Validity.of(*_certificates_in(folder.server))
         fix = "start the proxy, which then renews it"
@@ -85,7 +85,7 @@ def _server_dated_ahead(folder: Folder, now_s: float) -> Iterator[Finding]:
 
 
 def _credentials_dated_ahead(folder: Folder, now_s: float) -> Iterator[Finding]:
-    """Their ends are no concern either, since the files of expired credentials are kept."""
+    """Issued certificates that are not valid yet. Expired ones are normal: their files stay."""
     issued = sorted(folder.identities.glob("*.pem"))
     if early := [path for path in issued if _is_dated_ahead(path, now_s)]:
         text = f"Not valid yet: {counted(len(early), 'issued certificate')}, such as {early[0]}"

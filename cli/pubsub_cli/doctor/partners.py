@@ -40,7 +40,7 @@ def check_issuers(settings: Settings, now_s: float) -> Iterator[Finding]:
         return
     for issuer in issuers:
         dates = _dates(issuer.place, issuer.cas, now_s)
-        # Its HTTPS needs only one of these CAs, and a bundle often holds some that have expired.
+        # The issuer's HTTPS needs only one of these CAs, and a bundle often has expired ones.
         if any(validity.problem(now_s) is None for _, validity in validities(issuer.cas)):
             dates = [each._replace(level="note") for each in dates]
         yield from dates or [Finding("ok", f"{issuer.place} is well-formed; it was not contacted")]

@@ -30,7 +30,10 @@ _LISTEN = {"host": "0.0.0.0", "port": 8443}
 
 @dataclass(frozen=True, repr=False)
 class Deployment:
-    """No text in it holds a dollar sign, but for that in `settings`."""
+    """What a broker's session is made from.
+
+    Only `settings` may hold a dollar sign, which SCONE would expand and `inert_toml` escapes.
+    """
 
     settings: Fields
     files: dict[str, str]  # Those that settings name, by their place in CONFIG_DIR.
@@ -54,7 +57,7 @@ def broker_session(
     for i, address in enumerate(deployment.matchers):
         command = _matcher_command(address, deployment.settings.get("require_enclave", False))
         services.append(service(matcher_name(i), "matcher", matcher, command, PYPY_TUNING))
-    # Proxies on NATS keep nothing, and so can be many.
+    # A proxy whose log is on NATS stores nothing. Without a volume, several can run at once.
     volume = None if "log" in deployment.settings else "log"
     images = [
         image("proxy", _proxy_files(deployment), volume),
@@ -75,7 +78,10 @@ def _matcher_command(address: Address, require_enclave: bool) -> list[str]:
 
 
 def _listening_host(host: str) -> str:
-    """Any address but a loopback one may be a container's outer address, which it cannot bind."""
+    """The address to bind: a wildcard, unless `host` is loopback.
+
+    `host` is what the proxy dials. It may be a container's outer address, which cannot be bound.
+    """
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -132,7 +138,7 @@ def _secrets(deployment: Deployment) -> list[Fields]:
 
 
 def _certified(name: str, kind: str, **fields: Any) -> list[Fields]:
-    """The key is a secret of its own, so exporting the certificate does not export it."""
+    """A certificate and its key, as two secrets, so that exporting the first keeps the second."""
     key = {"name": f"{name}-key", "kind": "private-key", "key_type": "P-256", "migrate": True}
     subject = {"private_key": key["name"], "common_name": f"PubSub-SGX {name}"}
     return [key, {"name": name, "kind": kind, **subject, **fields}]

@@ -62,7 +62,7 @@ def read_deployment(folder: Folder, matchers: int | None) -> Deployment:
     if settings.matcher_mrenclave:
         problem = "under SCONE, CAS attests the matchers"
         raise InvalidSetting("matcher_mrenclave", problem, "unset this")
-    # A mistake is easier to mend here than on the host.
+    # Validate the settings now, rather than when the enclave starts on the host.
     for check in (check_for_enclave, listed_policies, parse_issuers, parse_client_cas):
         check(replace(settings, runtime=SCONE))
     trusted, files = _trusted_settings(folder.config, settings)
@@ -100,7 +100,10 @@ def read_connection(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]
 
 
 def _trusted_settings(config: Path, settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
-    """A file that a setting names goes into the session too, or the host could choose it."""
+    """The settings for the session, and the files that they name.
+
+    Those files go into the session too, since the host could otherwise choose their content.
+    """
     trusted, files = {}, {}
     for name, value in read_toml(config).items():
         if name not in BROKER_SETTINGS or name in _LEFT_OUT:

@@ -1,4 +1,4 @@
-"""What all our sessions share, in SCONE's session language. Nothing here touches a file.
+"""Builds the parts of SCONE's session language that the broker's and a worker's sessions share.
 
 CAS keeps a secret over an update only while its name and kind stay the same, and forgets one that
 an update leaves out. Renaming a secret in any session would destroy what running enclaves sealed.
@@ -14,7 +14,8 @@ from pubsub_schemas.errors import Invalid
 
 PRODUCTION, DEVELOPMENT = "production", "development"
 
-# As docker/ and scone/ lay the images out. With -S, no file on the path is run unasked.
+# The paths are those of the images in docker/ and scone/. -S skips `site`, which would run any .pth
+# file or sitecustomize module that it finds.
 CONFIG_DIR = "/run/pubsub-sgx"
 DATA_DIR = "/var/lib/pubsub-sgx"
 PUBSUB_SGX = "/usr/bin/python3-scone", "-S", "-B", "-m", "pubsub_cli"

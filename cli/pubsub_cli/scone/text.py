@@ -1,4 +1,4 @@
-"""Keeps users' text mere text on its way through a session.
+"""Escapes users' text for a session, and writes the session as YAML.
 
 Three programs read it: the SCONE command line replaces `$NAME`, a YAML parser guesses types, and
 CAS replaces `$$SCONE::NAME$$` with a secret. So no dollar sign of a user's may reach a session.
@@ -24,7 +24,7 @@ def inert_toml(document: Mapping[str, Any]) -> str:
 
 
 def inert_file(content: bytes, place: str) -> str:
-    """For formats that have no escapes."""
+    """The content as text, for a format without escapes such as PEM. Refuses a dollar sign."""
     if not content.isascii() or b"$" in content or b"\0" in content:
         problem = "a session can carry only ASCII text with no dollar sign"
         raise InvalidSetting(place, problem, "remove the file's comments")

@@ -1,4 +1,4 @@
-"""The session of one pipeline's worker. It is a tenant's own, apart from the broker's."""
+"""The session of one pipeline's worker. It belongs to the tenant, not to the broker's owner."""
 
 from __future__ import annotations
 

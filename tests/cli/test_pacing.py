@@ -1,6 +1,6 @@
 import pytest
 
-from pubsub_cli.timetable import Rate, Replay
+from pubsub_cli.pacing import Rate, Replay
 from pubsub_files.errors import InvalidFile
 
 

@@ -1,4 +1,4 @@
-"""When each event of a file is due: at a set rate, or as its own times say."""
+"""Computes when `publish` sends each event: at a fixed --rate, or as in the past with --replay."""
 
 from typing import Any
 
@@ -7,13 +7,16 @@ from pubsub_schemas.paths import Path, split_escaped, values_at
 from pubsub_schemas.times import SECOND_NS, parse_time
 from pubsub_schemas.values import as_number
 
-# After a pause in the input, no more than this is made up for, so that no burst follows.
+# After a pause in the input, the schedule catches up by at most this, so that no burst follows.
 _CATCH_UP_S = 0.05
-# The year 5138 in seconds, and 1973 in milliseconds. The same holds for each finer unit.
+# Tells the unit of a Unix time: as seconds this is the year 5138, and as milliseconds 1973. So a
+# larger number is taken to be in the next finer unit.
 _EPOCH_MAX = 1e11
 
 
 class Rate:
+    """Spaces events evenly, at `per_s` a second."""
+
     def __init__(self, per_s: float) -> None:
         self._interval_s = 1 / per_s
         self._next_s: float | None = None

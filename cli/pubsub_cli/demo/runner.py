@@ -1,4 +1,4 @@
-"""Starts a broker, and plays the story through it as its users would."""
+"""Starts the demo's broker, and runs the story against it through the public client."""
 
 import os
 import re
@@ -19,10 +19,10 @@ from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import Client, Stream
 
-# They are worth nothing once the demo ends, and `--web` may be left running.
+# Long, since `--web` may be left running. The credentials' CA is deleted when the demo ends.
 CREDENTIAL_LIFE_S = 30 * 24 * 3600
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 _STOP_S = 10
 _URL = re.compile(r"https://\S+:\d+")
 
@@ -83,7 +83,7 @@ def listen(broker: Broker, stack: ExitStack) -> list[tuple[story.Party, Client, 
     return listeners
 
 
-def perform(broker: Broker) -> Outcome:
+def run_story(broker: Broker) -> Outcome:
     with ExitStack() as stack:
         forwarder = stack.enter_context(broker.client(story.FORWARDER))
         install_policies(forwarder)
@@ -93,28 +93,28 @@ def perform(broker: Broker) -> Outcome:
         received = {}
         for party, client, stream in listeners:
             # A stream is in log order, and anyone sees their own events. So once a party has its
-            # own last word back, it has had all that it will ever get of the fleet's events.
-            last_word = {"last_word": party.title}
-            client.publish(last_word)
-            received[party.title] = _read_until(stream, last_word)
+            # own end marker back, it has had all that it will ever get of the fleet's events.
+            end_marker = {"end_marker": party.title}
+            client.publish(end_marker)
+            received[party.title] = _read_until(stream, end_marker)
 
         matchers = stack.enter_context(broker.client(story.OPERATOR)).cluster()["matchers"]
     return Outcome(broker.url, [each["interpreter"] for each in matchers], published, received)
 
 
-def _read_until(stream: Stream, last_word: Json) -> list[Json]:
-    deadline_s = time.monotonic() + _PATIENCE_S
+def _read_until(stream: Stream, end_marker: Json) -> list[Json]:
+    deadline_s = time.monotonic() + _TIMEOUT_S
     received: list[Json] = []
-    while last_word not in received:
+    while end_marker not in received:
         if time.monotonic() > deadline_s:
-            raise failure(f"the broker did not finish delivering within {_PATIENCE_S} s")
+            raise failure(f"the broker did not finish delivering within {_TIMEOUT_S} s")
         received += [event.data for event in stream.receive(timeout_s=1)]
-    received.remove(last_word)
+    received.remove(end_marker)
     return received
 
 
 def _environment() -> dict[str, str]:
-    """Settings meant for the user's own broker must not reach this one, but for where PyPy is."""
+    """The environment without the settings of the user's own broker, except for `pypy`."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -124,7 +124,7 @@ def _environment() -> dict[str, str]:
 
 def _announced_url(serve: "subprocess.Popen[bytes]", log_path: Path) -> str:
     assert serve.stdout is not None
-    readable, _, _ = select.select([serve.stdout], [], [], _PATIENCE_S)
+    readable, _, _ = select.select([serve.stdout], [], [], _TIMEOUT_S)
     if readable and (found := _URL.search(serve.stdout.readline().decode(errors="replace"))):
         return found[0]
     logged = log_path.read_text(errors="replace").splitlines() or ["it logged nothing"]
