@@ -25,7 +25,7 @@ from pubsub_loadgen.engine.measure import Runtime
 from pubsub_loadgen.peers import experiments as peer_experiments
 from pubsub_loadgen.report import machine, plots, tables
 from pubsub_loadgen.report.result import Result
-from pubsub_loadgen.report.suite import Record
+from pubsub_loadgen.report.suite import SuiteReport
 from pubsub_schemas.errors import Invalid
 
 _ENGINE_EXPERIMENTS = {"peers": peer_experiments.peers, **engine_experiments.EXPERIMENTS}
@@ -85,7 +85,7 @@ def engine(folder: Path, as_json: bool, pypy: str | None) -> None:
 @_json_option
 @_pypy_option
 def peers(folder: Path, as_json: bool, pypy: str | None) -> None:
-    """Race event-ruler and Quamina against the matcher, on the files in DIR.
+    """Compare the matcher with event-ruler and Quamina, on the files in DIR.
 
     event-ruler needs a JDK and Maven, and Quamina needs Go. A peer without them is skipped.
     """
@@ -116,22 +116,22 @@ def run_all(
         out.mkdir(parents=True, exist_ok=True)
     runtime = _runtime(pypy)
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    record = Record(machine.describe(runtime.interpreter), now, quick)
+    report = SuiteReport(machine.describe(runtime.interpreter), now, quick)
 
     def show(markdown: str) -> None:
         if not as_json:
             click.echo(markdown + "\n")
 
-    show(record.opening())
+    show(report.opening())
     for name in dict.fromkeys(only or _NAMES):
         status(f"Running {name}")
-        record.run(name, _experiment(name, runtime))
-        show(record.section(name))
+        report.run(name, _experiment(name, runtime))
+        show(report.section(name))
         if out is not None:
-            record.save(out)  # Each time, so that an interrupted run keeps what it had.
-    click.echo(record.as_json() if as_json else record.closing())
-    if record.failures:
-        raise failure("; ".join(f"{name}: {why}" for name, why in record.failures.items()))
+            report.save(out)  # After each experiment, so that an interrupted run keeps its results.
+    click.echo(report.as_json() if as_json else report.closing())
+    if report.failures:
+        raise failure("; ".join(f"{name}: {why}" for name, why in report.failures.items()))
 
 
 for command in (bench_broker.broker, bench_broker.wrk_script, bench_broker.goreplay):

@@ -1,4 +1,4 @@
-"""`bench broker`, and the files with which other tools load a broker."""
+"""`bench broker`, and the commands that write load-test inputs for wrk and GoReplay."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pubsub_cli.output import status
 from pubsub_loadgen import dataset, workloads, wrk
 from pubsub_loadgen.broker.driver import Load, Result
 from pubsub_loadgen.broker.errors import run
-from pubsub_loadgen.broker.tape import BATCH_MAX
+from pubsub_loadgen.broker.request_source import BATCH_MAX
 from pubsub_loadgen.broker.whole_path import whole_path
 from pubsub_loadgen.goreplay import records
 from pubsub_loadgen.report.result import Cell
@@ -36,7 +36,7 @@ _LATENCIES = {
 
 
 class _Number(click.FloatRange):
-    """click's ranges let NaN through."""
+    """A FloatRange that also rejects NaN, which click's own range check lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)

@@ -1,4 +1,4 @@
-"""Filters and events as compact JSON, and the folder of two files that holds them."""
+"""A benchmark's filters and events as compact JSON: generated, written to files, or validated."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Dataset(NamedTuple):
 
 
 def generate(name: str, subscriptions: int, events: int = 20_000, seed: int = 1) -> Dataset:
-    """What `workloads.generate` gives, without holding it all as objects."""
+    """The same workload as `workloads.generate`, serialised as it is drawn to save memory."""
     draw_filter, draw_event = workloads.sources(name, subscriptions, seed)
     return Dataset(
         [compact(draw_filter()) for _ in range(subscriptions)],
@@ -40,9 +40,9 @@ def generate(name: str, subscriptions: int, events: int = 20_000, seed: int = 1)
 
 def compact(value: object) -> bytes:
     try:
-        # A copy, because orjson's result may keep its whole working buffer.
+        # Copy the result, because orjson's own may keep its whole working buffer allocated.
         return bytes(memoryview(orjson.dumps(value)))
-    except orjson.JSONEncodeError:  # It has no integers past 64 bits.
+    except orjson.JSONEncodeError:  # orjson cannot write integers beyond 64 bits.
         return strict_json.dumps(value).encode()
 
 
@@ -58,12 +58,12 @@ def write_lines(lines: Iterable[bytes], path: Path) -> None:
 
 
 def check_filters(values: Values) -> list[bytes]:
-    """Takes bare filters, and subscriptions as the broker lists them: objects with `filter`."""
+    """Validates and serialises filters, given bare or as objects that have a `filter` member."""
     return _bounded(_filters(values), "filter")
 
 
 def check_events(values: Values) -> list[bytes]:
-    """Takes what the broker would: objects, or arrays of them."""
+    """Validates and serialises events, given as objects or arrays of objects, as for the broker."""
     return _bounded(_events(values), "event")
 
 
@@ -94,6 +94,7 @@ def _events(values: Values) -> Iterator[tuple[bytes, int]]:
 
 
 def _bounded(texts: Iterator[tuple[bytes, int]], noun: str) -> list[bytes]:
+    """Collects the texts. Raises Invalid if there are none, or if they exceed FILE_BYTES_MAX."""
     kept, size = [], 0
     for text, line in texts:
         size += len(text) + 1

@@ -28,8 +28,8 @@ local function read_events(path)
   return events
 end
 
--- Each thread runs init, request and response in an interpreter of its own. setup and done run in
--- yet another, which reaches only the threads' globals. Each count is a global of its own, because
+-- wrk runs each thread's init, request and response in a separate Lua state. setup and done run in
+-- another, which can read only the threads' globals. Each count is a global of its own, because
 -- wrk2 swaps the keys and values of a table that it copies across.
 
 local threads = {}

@@ -1,6 +1,6 @@
-"""What a matcher must answer, found by trying every policy and every filter in turn.
+"""A plain scan: the reference that a matcher is checked against. It tries every filter in turn.
 
-It takes the same messages as a matcher, and uses nothing of the matcher's.
+It takes the same link messages as a matcher, but shares none of the matcher's code.
 """
 
 from __future__ import annotations
@@ -19,13 +19,15 @@ from pubsub_schemas.paths import Event
 
 
 class Delivery(NamedTuple):
+    """What one reader gets for one event: the matching subscriptions, and the visible fields."""
+
     reader: int
-    ids: list[str]  # sorted
+    ids: list[str]  # Sorted.
     shown: Event
 
 
 class PlainScan:
-    """Every subscription is taken to be older than every event."""
+    """Ignores start positions: every subscription is taken to be older than every event."""
 
     def __init__(self) -> None:
         self._readers: dict[int, tuple[Subscriber, dict[str, Filter]]] = {}
@@ -51,7 +53,7 @@ class PlainScan:
             raise ValueError(f"a plain scan takes no `{kind}` message")
 
     def deliveries(self, event: Event, envelope: Envelope) -> list[Delivery]:
-        """In the order of the readers' numbers."""
+        """The event's deliveries, sorted by reader number."""
         found = []
         for number in sorted(self._readers):
             subscriber, filters = self._readers[number]

@@ -1,4 +1,4 @@
-"""Seeded filters and events to measure with.
+"""The benchmark workloads: seeded generators of filters and events.
 
 | Name       | Each filter                                                                  |
 |------------|------------------------------------------------------------------------------|
@@ -30,7 +30,7 @@ _WIDE_MATCHES = 4
 
 _STATUSES = ("moving", "idle", "loading", "customs", "delivered")
 _SOUTH, _NORTH, _WEST, _EAST = 36, 60, -10, 30
-_BOX_DEGREES_MIN = 1e-4  # Rounding must not flatten a box.
+_BOX_DEGREES_MIN = 1e-4  # So that rounding cannot give a box a width of zero.
 _TRUCKS_PER_CARRIER = 10
 _OWNER_CODE, _SERIAL_DIGITS = "MSKU", 7
 _FIRST_TIME_MS = 1_790_000_000_000
@@ -46,7 +46,10 @@ def generate(
 
 
 def sources(name: str, size: int, seed: int) -> tuple[Callable[[], Filter], Callable[[], Event]]:
-    """Endless filters and events for `size` subscriptions, for those who cannot hold them all."""
+    """Functions that draw one filter and one event, for callers that cannot hold a whole workload.
+
+    `size` is the intended number of subscriptions, which decides how narrow each filter is.
+    """
     if size < 1:
         raise ValueError("a workload needs at least one subscription")
     sensors, trucks = _Sensors(Random(seed), size), _Trucks(Random(seed), size)
@@ -54,7 +57,7 @@ def sources(name: str, size: int, seed: int) -> tuple[Callable[[], Filter], Call
         "wide": (sensors.thresholds, sensors.readings),
         "tracking": (trucks.one_truck, trucks.position),
         "geofence": (trucks.box, trucks.position),
-        "fleet": (trucks.any_interest, trucks.position),
+        "fleet": (trucks.mixed_filter, trucks.position),
     }[name]
 
 
@@ -65,7 +68,8 @@ def _where(*constraints: tuple[str, str, object]) -> Filter:
 class _Sensors:
     def __init__(self, random: Random, size: int) -> None:
         self._random = random
-        # Nearly every threshold holds, so giving up on a filter at its first miss gains little.
+        # Each threshold holds for nearly every event, so an engine gains little by abandoning a
+        # filter at its first failed constraint.
         chance_to_hold = min(1, _WIDE_MATCHES / size) ** (1 / len(_READINGS))
         self._margin_max = 2 * _READING_MAX * (1 - chance_to_hold)
 
@@ -112,13 +116,13 @@ class _Trucks:
         share = math.sqrt(1 / self._size) * self._random.lognormvariate(0, 0.6)
         return self._span("lat", _SOUTH, _NORTH, share) + self._span("lon", _WEST, _EAST, share)
 
-    def any_interest(self) -> Filter:
-        lot = self._random.random()
-        if lot < 0.55:
+    def mixed_filter(self) -> Filter:
+        draw = self._random.random()
+        if draw < 0.55:
             return self.one_truck()
-        if lot < 0.80:
+        if draw < 0.80:
             return _where(("type", "eq", "position")) + self.box()
-        if lot < 0.95:
+        if draw < 0.95:
             carrier = self._carrier()
             return _where(
                 ("carrier", "eq", carrier), ("temp", "gt", self._random.randrange(-5, 10))

@@ -8,7 +8,7 @@ from pubsub_cli import bench as commands
 from pubsub_loadgen import workloads
 from pubsub_loadgen.engine import measure, single
 from pubsub_loadgen.engine.errors import WrongAnswer
-from pubsub_loadgen.engine.race import QUICK
+from pubsub_loadgen.engine.timing import QUICK
 
 COLD = '[{"key": "cargo.temp", "op": "lt", "val": 0}]'
 HUGE = '{"id": "huge", "filter": [{"key": "n", "op": "eq", "val": 18446744073709551617}]}'
@@ -70,7 +70,7 @@ def test_engine_names_the_interpreter_that_ran(folder):
 
 @pytest.mark.processes
 def test_engine_fails_when_the_matcher_is_wrong(folder, monkeypatch):
-    monkeypatch.setattr(measure, "_START", FAULT + measure._START)
+    monkeypatch.setattr(measure, "_BOOTSTRAP", FAULT + measure._BOOTSTRAP)
     ran = bench("engine", folder, "--json", "--pypy", sys.executable)
     assert (ran.exit_code, ran.stdout) == (1, "")
     assert "differs from a plain scan: it missed subscription 1" in ran.stderr

@@ -10,12 +10,12 @@ from pubsub_loadgen.engine import experiments
 from pubsub_loadgen.engine.case import Case, Churn
 from pubsub_loadgen.engine.errors import BenchError, WrongAnswer
 from pubsub_loadgen.engine.measure import Runtime, check, measure
-from pubsub_loadgen.engine.race import Effort
+from pubsub_loadgen.engine.timing import TimeBudget
 from pubsub_loadgen.report import tables
 from pubsub_loadgen.scan import Delivery
 
 RUNTIME = Runtime(sys.executable, os.environ)
-BRIEF = Effort(cold_sweep_s=9, warm_sweep_s=9, warm_rounds=0, rounds=3, pass_s=0.005, scan_s=9)
+BRIEF = TimeBudget(cold_sweep_s=9, warm_sweep_s=9, warm_rounds=0, rounds=3, pass_s=0.005, scan_s=9)
 
 
 @pytest.mark.processes

@@ -7,12 +7,12 @@ import pytest
 from pubsub_loadgen import dataset
 from pubsub_loadgen.engine.errors import WrongAnswer
 from pubsub_loadgen.engine.measure import Runtime
-from pubsub_loadgen.engine.race import Effort
+from pubsub_loadgen.engine.timing import TimeBudget
 from pubsub_loadgen.peers import rules, toolchains
-from pubsub_loadgen.peers.experiments import EVENT_RULER, PEERS, QUAMINA, contest
+from pubsub_loadgen.peers.experiments import EVENT_RULER, PEERS, QUAMINA, compare
 
 RUNTIME = Runtime(sys.executable, os.environ)
-BRIEF = Effort(cold_sweep_s=9, warm_sweep_s=9, warm_rounds=0, rounds=3, pass_s=0.001, scan_s=0)
+BRIEF = TimeBudget(cold_sweep_s=9, warm_sweep_s=9, warm_rounds=0, rounds=3, pass_s=0.001, scan_s=0)
 
 
 def where(*constraints):
@@ -57,7 +57,7 @@ def test_a_filter_that_would_change_its_meaning_is_not_translated(translate, con
 def test_peers_without_their_toolchains_are_skipped_with_the_reason(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(toolchains, "cache_folder", lambda: tmp_path)
-    outcome = contest("t", dataset.generate("tracking", 5, 5), RUNTIME, BRIEF, PEERS)
+    outcome = compare("t", dataset.generate("tracking", 5, 5), RUNTIME, BRIEF, PEERS)
     assert outcome.theirs == {}
     assert outcome.notes == [
         "- t: event-ruler was skipped: `java` is not on PATH.",
@@ -74,7 +74,7 @@ def test_peers_without_their_toolchains_are_skipped_with_the_reason(monkeypatch,
 )
 @pytest.mark.processes
 def test_a_peer_finds_the_matches_that_we_do(peer, workload):
-    outcome = contest("t", dataset.generate(workload, 40, 60), RUNTIME, BRIEF, (peer,))
+    outcome = compare("t", dataset.generate(workload, 40, 60), RUNTIME, BRIEF, (peer,))
     assert "the same matches on each of 60 events" in outcome.notes[0]
     assert outcome.theirs[peer] > 0
 
@@ -84,4 +84,4 @@ def test_a_peer_finds_the_matches_that_we_do(peer, workload):
 def test_a_peer_that_counts_otherwise_fails_the_run():
     careless = QUAMINA._replace(translate=lambda constraints: {"type": ["position"]})
     with pytest.raises(WrongAnswer, match="and Quamina 40"):
-        contest("t", dataset.generate("tracking", 40, 5), RUNTIME, BRIEF, (careless,))
+        compare("t", dataset.generate("tracking", 40, 5), RUNTIME, BRIEF, (careless,))

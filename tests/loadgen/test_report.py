@@ -7,7 +7,7 @@ import pytest
 from pubsub_loadgen.engine.errors import BenchError
 from pubsub_loadgen.report import plots, tables
 from pubsub_loadgen.report.result import at_least, at_most
-from pubsub_loadgen.report.suite import Record
+from pubsub_loadgen.report.suite import SuiteReport
 
 
 def result(xs):
@@ -32,13 +32,13 @@ def test_a_table_is_markdown_with_numbers_to_the_right():
 
 @pytest.mark.parametrize("xs", [(10, 1000), ("few", "many")], ids=["lines", "bars"])
 @pytest.mark.processes
-def test_a_record_keeps_results_plots_and_failures(xs, tmp_path):
+def test_a_suite_report_keeps_results_plots_and_failures(xs, tmp_path):
     pytest.importorskip("matplotlib", reason="the extra `bench` is not installed")
 
     def broken(quick):
         raise BenchError("no luck")
 
-    record = Record({"Cores": "2"}, "today", quick=False)
+    record = SuiteReport({"Cores": "2"}, "today", quick=False)
     record.run("broken", broken)
     record.run("speeds", lambda quick: result(xs))
     record.save(tmp_path)

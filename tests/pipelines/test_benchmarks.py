@@ -29,9 +29,9 @@ def test_a_peer_that_cannot_be_installed_is_skipped(monkeypatch):
 
 
 def test_sides_must_agree():
-    assert workloads.in_turns([lambda: (1, [5]), lambda: (2, [5])], 2) == [1, 2]
+    assert workloads.best_times([lambda: (1, [5]), lambda: (2, [5])], 2) == [1, 2]
     with pytest.raises(WrongAnswer):
-        workloads.in_turns([lambda: (1, [5]), lambda: (2, [6])], 2)
+        workloads.best_times([lambda: (1, [5]), lambda: (2, [6])], 2)
 
 
 @pytest.mark.parametrize("name", ["windowed sum", "1% filter"])

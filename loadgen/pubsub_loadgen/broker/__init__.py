@@ -1,5 +1,5 @@
-"""Benchmarks of the whole path: TLS, the synced log, policies, matchers and websockets.
+"""End-to-end benchmarks of the broker: TLS, the synced log, policies, matchers and websockets.
 
-`driver` paces any `Route` and `tally` counts and checks what comes out of it, so the broker and
-the peers beside it are measured by the same code.
+`driver` sends load to any system that a `Route` describes, and `tracker` checks and counts what
+that system delivers. The broker and its baselines are therefore measured by the same code.
 """

@@ -1,6 +1,7 @@
-"""An ASGI app that only parses each body: the most that the broker's web server could take.
+"""A baseline ASGI app that only parses each request body.
 
-python -m pubsub_loadgen.broker.bare_app FOLDER
+It runs on the same web server and TLS settings as the proxy, so its rate is an upper bound on the
+proxy's. `measure` starts it as `python -m pubsub_loadgen.broker.bare_app FOLDER`.
 """
 
 from __future__ import annotations
@@ -25,12 +26,15 @@ from pubsub_proxy.net.http.protocol import http_protocol
 from pubsub_proxy.net.http.request import Receive, Scope, Send
 from pubsub_proxy.net.http.server import listen, tls_context
 
-_ANSWER = b'{"accepted":1}'
-_HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(_ANSWER))]
+_RESPONSE = b'{"accepted":1}'
+_HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(_RESPONSE))]
 
 
 async def measure(events: Sequence[Event], load: Load) -> Result:
-    """The app reads one JSON value a request, so the load's batch must be 1."""
+    """Starts the app and loads it.
+
+    It parses one JSON value a request, so `load.batch` must be 1.
+    """
     with temporary_folder() as folder:
         command = [sys.executable, "-m", __name__, str(folder.path)]
         with running(command, r"Ready on port (\d+)\n", folder) as server:
@@ -49,7 +53,7 @@ async def _app(scope: Scope, receive: Receive, send: Send) -> None:
         body, more = body + message["body"], message["more_body"]
     orjson.loads(body)
     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-    await send({"type": "http.response.body", "body": _ANSWER})
+    await send({"type": "http.response.body", "body": _RESPONSE})
 
 
 def _serve(folder: Folder) -> None:

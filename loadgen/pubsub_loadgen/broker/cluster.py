@@ -1,4 +1,4 @@
-"""One proxy against three, all taking writes for one log on a three-node JetStream cluster."""
+"""Compares one proxy with three that all write to one log on a three-node JetStream cluster."""
 
 from __future__ import annotations
 
@@ -16,36 +16,37 @@ from typing import NamedTuple
 
 import orjson
 
-from pubsub_loadgen.broker.connection import HOST, Connection, connections
+from pubsub_loadgen.broker.connection import HOST, HttpConnection, connections
 from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, next_events
 from pubsub_loadgen.broker.driver import Load, Route, drive
 from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.jetstream import find_server
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.broker.server_process import running, temporary_folder
-from pubsub_loadgen.broker.tally import Arrival
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.report.result import Cell, Result, Target, at_least
 from pubsub_loadgen.workloads import Event, generate
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import KIB
 
 _SUBSCRIBER = Identity("shipper", "dispatch", roles=frozenset({"subscribe"}))
-# One event in this many is delivered, which shows that no request is lost, repeated or overtaken.
+# Only one event in this many matches the subscription. That keeps delivery cheap, and is enough to
+# detect a request that is lost, repeated or reordered.
 _MARK_EVERY = 50
 _MARKED = [{"key": "marked", "op": "eq", "val": True}]
 _LARGE_BODY = b"\n".join([orjson.dumps({"padding": "x" * (256 * KIB - 20)})] * 16)
-_CONNECTIONS = {500: 12, 1: 96}  # By events a request, for all proxies together.
+_CONNECTIONS = {500: 12, 1: 96}  # Batch size to connections, summed over all proxies.
 _NATS_READY = r"Listening for client connections on \S+:(\d+)"
 
 
-class _Share:
-    """What one proxy answered."""
+class _ProxyStats:
+    """Counts the requests that one proxy served, and keeps the longest response time."""
 
     def __init__(self) -> None:
         self.requests = 0
         self.longest_s = 0.0
 
-    async def send(self, connection: Connection, body: bytes) -> None:
+    async def send(self, connection: HttpConnection, body: bytes) -> None:
         sent_s = perf_counter()
         await connection.publish(body)
         self.requests += 1
@@ -54,17 +55,18 @@ class _Share:
 
 class _Outcome(NamedTuple):
     events_per_s: float
-    shares: list[_Share]
+    proxy_stats: list[_ProxyStats]
 
     @property
     def cells(self) -> list[Cell]:
-        requests = " / ".join(f"{share.requests:,}" for share in self.shares)
-        longest_ms = round(1000 * max(share.longest_s for share in self.shares))
+        requests = " / ".join(f"{stats.requests:,}" for stats in self.proxy_stats)
+        longest_ms = round(1000 * max(stats.longest_s for stats in self.proxy_stats))
         return [round(self.events_per_s), requests, longest_ms]
 
     @property
     def evenness(self) -> float:
-        counts = [share.requests for share in self.shares]
+        """The request count of the least busy proxy, as a fraction of the busiest one's."""
+        counts = [stats.requests for stats in self.proxy_stats]
         return min(counts) / max(counts)
 
 
@@ -92,7 +94,7 @@ async def _compare(seconds: float, warm_up_s: float) -> Result:
         targets.append(at_least(f"events/s, 3 proxies against 1, {case}", ratio, 0.7))
         targets.append(at_least(f"least against most served proxy, {case}", three.evenness, 0.5))
     rows.append(["3 proxies, batches of 1, the third 4 MiB", *mixed.cells])
-    slowest_per_s = min(share.requests for share in mixed.shares) / (seconds + warm_up_s)
+    slowest_per_s = min(stats.requests for stats in mixed.proxy_stats) / (seconds + warm_up_s)
     targets.append(at_least("requests/s of the least served, beside 4 MiB", slowest_per_s, 1))
     return Result(
         title="Proxies that share a log on three JetStream servers: fleet events, flat out",
@@ -120,34 +122,37 @@ async def _measure(
     load: Load,
     large_port: int | None = None,
 ) -> _Outcome:
+    """Spreads the load over `ports`, while sending 4 MiB requests to `large_port`, if given."""
+
     async def receive() -> list[Arrival]:
         return [(each["data"][SEQ], each["subscriptions"]) for each in await next_events(stream)]
 
-    async def send_large(share: _Share, port: int) -> None:
+    async def send_large(stats: _ProxyStats, port: int) -> None:
         async with connections(1, port, broker.publisher_tls) as [connection]:
             while not driving.done():
-                await share.send(connection, _LARGE_BODY)
+                await stats.send(connection, _LARGE_BODY)
 
-    shares = [_Share() for _ in ports]
-    answers = [["marked"] if event["marked"] else None for event in events]
+    proxy_stats = [_ProxyStats() for _ in ports]
+    expected = [["marked"] if event["marked"] else None for event in events]
     async with AsyncExitStack() as stack:
         stream = await broker.open_stream(client_tls(broker.folder, _SUBSCRIBER))
         await stack.enter_async_context(stream)
         senders = []
-        for share, port in zip(shares, ports, strict=True):
+        for stats, port in zip(proxy_stats, ports, strict=True):
             opening = connections(load.connections // len(ports), port, broker.publisher_tls)
-            senders += [partial(share.send, c) for c in await stack.enter_async_context(opening)]
+            senders += [partial(stats.send, c) for c in await stack.enter_async_context(opening)]
         async with asyncio.TaskGroup() as tasks:
-            route = Route(senders, receive, answers, broker.meter)
+            route = Route(senders, receive, expected, broker.meter)
             driving = tasks.create_task(drive(route, events, load))
             if large_port is not None:
-                shares.append(_Share())
-                tasks.create_task(send_large(shares[-1], large_port))
-    return _Outcome(driving.result().events_per_s, shares)
+                proxy_stats.append(_ProxyStats())
+                tasks.create_task(send_large(proxy_stats[-1], large_port))
+    return _Outcome(driving.result().events_per_s, proxy_stats)
 
 
 @contextmanager
 def _another_proxy(first: Deployment, url: str) -> Iterator[int]:
+    """Starts a proxy with the same keys and log as `first`, and yields its port."""
     with temporary_folder() as folder:
         shutil.copytree(first.folder.path, folder.path, dirs_exist_ok=True)
         command = [sys.executable, "-m", "pubsub_cli", "serve", "--dir", str(folder.path)]
@@ -158,8 +163,9 @@ def _another_proxy(first: Deployment, url: str) -> Iterator[int]:
 
 @contextmanager
 def _nats_cluster() -> Iterator[str]:
-    with ExitStack() as probes:
-        sockets = [probes.enter_context(socket.create_server((HOST, 0))) for _ in range(3)]
+    """Starts three clustered NATS servers, and yields their URLs, separated by commas."""
+    with ExitStack() as reserved:
+        sockets = [reserved.enter_context(socket.create_server((HOST, 0))) for _ in range(3)]
         routes = [f"{HOST}:{each.getsockname()[1]}" for each in sockets]
     with ExitStack() as stack:
         urls = []
@@ -168,7 +174,7 @@ def _nats_cluster() -> Iterator[str]:
             settings = {
                 "server_name": f"nats-{number}",
                 "host": HOST,
-                "port": -1,  # Any free one.
+                "port": -1,  # NATS picks a free port.
                 "jetstream": {"store_dir": str(folder.path), "sync_interval": "always"},
                 "cluster": {
                     "name": "bench",

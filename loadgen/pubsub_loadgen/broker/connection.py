@@ -1,7 +1,7 @@
-"""One HTTPS connection that carries one request at a time.
+"""A minimal HTTPS client, with one request in flight on each connection.
 
-The load generator shares its cores with the broker, and a general client spends several times as
-long on a request as the broker does.
+A general-purpose client spends several times as much CPU on a request as the broker does. The load
+generator shares its cores with the broker, so such a client would distort the measurement.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from pubsub_schemas.limits import MIB
 HOST = "127.0.0.1"
 
 _REQUEST = b"%b HTTP/1.1\r\nHost: " + HOST.encode() + b"\r\n%bContent-Length: %d\r\n\r\n%b"
-_ANSWER_BYTES_MAX = 4 * MIB
+_RESPONSE_BYTES_MAX = 4 * MIB
 _SPARE_FILES = 256
 
 
 def allow_connections(count: int) -> None:
-    """In this process, and in the servers that it starts afterwards."""
+    """Raises the limit on open files, for this process and the servers that it starts later."""
     count += _SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and soft < count:
@@ -39,35 +39,39 @@ def allow_connections(count: int) -> None:
 @asynccontextmanager
 async def connections(
     count: int, port: int, tls: ssl.SSLContext
-) -> AsyncIterator[list[Connection]]:
+) -> AsyncIterator[list[HttpConnection]]:
+    """Opens `count` connections to a loopback port, and closes them on exit."""
     loop = asyncio.get_running_loop()
     opened = []
     async with AsyncExitStack() as stack:
         for _ in range(count):
-            _, connection = await loop.create_connection(Connection, HOST, port, ssl=tls)
+            _, connection = await loop.create_connection(HttpConnection, HOST, port, ssl=tls)
             stack.push_async_callback(connection.close)
             opened.append(connection)
         yield opened
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self._body = b""
         self._lost = asyncio.Event()
-        self._answer: asyncio.Future[bytes] | None = None
+        self._response: asyncio.Future[bytes] | None = None
 
     def publish(self, events: bytes) -> asyncio.Future[bytes]:
         return self.call(b"POST /v1/events", events)
 
     def call(self, route: bytes, body: bytes, token: str | None = None) -> asyncio.Future[bytes]:
-        """The body of the answer, which must be a success."""
+        """Sends a request.
+
+        Resolves to the response body, or to RunFailed unless it is a success.
+        """
         if self._transport.is_closing():
             raise _closed()
         headers = b"Authorization: Bearer %b\r\n" % token.encode() if token else b""
-        self._answer = self._loop.create_future()
+        self._response = self._loop.create_future()
         self._transport.write(_REQUEST % (route, headers, len(body), body))
-        return self._answer
+        return self._response
 
     async def close(self) -> None:
         self._transport.abort()
@@ -86,20 +90,22 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, body: bytes) -> None:
         self._body += body
-        if len(self._body) > _ANSWER_BYTES_MAX:
+        if len(self._body) > _RESPONSE_BYTES_MAX:
             self._transport.abort()
 
     def on_message_complete(self) -> None:
         status, body, self._body = self._parser.get_status_code(), self._body, b""
         if status >= 300:
-            said = body[:300].decode(errors="replace")
-            self._fail(RunFailed(f"the server answered {status} {said}", "change the load to suit"))
-        elif self._answer is not None and not self._answer.done():
-            self._answer.set_result(body)
+            detail = body[:300].decode(errors="replace")
+            self._fail(
+                RunFailed(f"the server answered {status} {detail}", "change the load to suit")
+            )
+        elif self._response is not None and not self._response.done():
+            self._response.set_result(body)
 
     def _fail(self, error: RunFailed) -> None:
-        if self._answer is not None and not self._answer.done():
-            self._answer.set_exception(error)
+        if self._response is not None and not self._response.done():
+            self._response.set_exception(error)
 
 
 def _closed() -> RunFailed:

@@ -1,4 +1,4 @@
-"""A broker of the benchmark's own, on loopback, in which a carrier publishes to other orgs."""
+"""Starts a broker on loopback for a benchmark, and has the client calls that benchmarks share."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ _READY = r"Ready at https://\S+:(\d+) \(matchers: \d+, (.+)\)\. "
 
 
 def client_tls(folder: Folder, identity: Identity | None = None) -> ssl.SSLContext:
+    """A TLS context that trusts the folder's CA, with a client certificate for `identity`."""
     tls = ssl.create_default_context(cafile=folder.ca)
     if identity is not None:
         tls.load_cert_chain(folder.issue_certificate(identity, VALID_FOR_S))
@@ -37,6 +38,8 @@ def client_tls(folder: Folder, identity: Identity | None = None) -> ssl.SSLConte
 
 
 class Deployment:
+    """A running broker, in which the org `carrier` publishes and writes the policies."""
+
     def __init__(self, folder: Folder, server: Server) -> None:
         self.folder = folder
         self.port = server.port
@@ -54,18 +57,18 @@ class Deployment:
 
 
 async def subscribe(port: int, tls: ssl.SSLContext, filters: Sequence[Filter]) -> None:
-    """A subscription's id is its filter's place."""
+    """Creates one subscription for each filter, with the filter's index as its id."""
     async with connections(1, port, tls) as [connection]:
         for start in range(0, len(filters), _PER_REQUEST):
-            some = enumerate(filters[start : start + _PER_REQUEST], start)
-            body = {"subscriptions": [{"id": str(place), "filter": each} for place, each in some]}
+            chunk = enumerate(filters[start : start + _PER_REQUEST], start)
+            body = {"subscriptions": [{"id": str(index), "filter": each} for index, each in chunk]}
             await connection.call(b"POST /v1/subscriptions:batch", orjson.dumps(body))
 
 
 async def open_stream(
     port: int, tls: ssl.SSLContext, token: str | None = None, query: str = "after=now"
 ) -> ClientConnection:
-    """By default, a stream of all the caller's subscriptions, from now on."""
+    """Opens a websocket stream: by default, of all the caller's subscriptions, from now on."""
     stream = await connect(
         f"wss://{HOST}:{port}/v1/stream?{query}",
         ssl=tls,
@@ -73,19 +76,21 @@ async def open_stream(
         proxy=None,
         compression=None,
         ping_interval=None,
-        open_timeout=120,  # Matchers first index the caller's subscriptions.
+        open_timeout=120,  # The stream opens only once its subscriptions are indexed.
         max_size=16 * MIB,
     )
-    await stream.recv()  # ready
+    await stream.recv()  # Discard the `ready` frame.
     return stream
 
 
 async def drop(stream: ClientConnection) -> None:
+    """Closes a stream at once, without the websocket closing handshake."""
     stream.transport.abort()
     await stream.wait_closed()
 
 
 async def next_events(stream: ClientConnection) -> list[dict[str, Any]]:
+    """The events of the next `events` frame. Frames of other types are skipped."""
     try:
         while (frame := orjson.loads(await stream.recv(decode=False)))["type"] != "events":
             pass
@@ -97,11 +102,13 @@ async def next_events(stream: ClientConnection) -> list[dict[str, Any]]:
 
 @contextmanager
 def deployed(matchers: int = 1, pypy: str | None = None, *flags: str) -> Iterator[Deployment]:
+    """Runs a broker in a new temporary folder. `flags` are passed to `pubsub-sgx serve`."""
     flags += ("--pypy", pypy) if pypy else ()
     with temporary_folder() as folder, serving(folder, "--matchers", str(matchers), *flags) as up:
         yield Deployment(folder, up)
 
 
 def serving(folder: Folder, *flags: str) -> AbstractContextManager[Server]:
+    """Runs `pubsub-sgx serve` on an existing folder, on a free loopback port."""
     command = [sys.executable, "-m", "pubsub_cli", "serve", "--dir", str(folder.path), *flags]
     return running([*command, "--host", HOST, "--port", "0"], _READY, folder)

@@ -1,4 +1,4 @@
-"""Why a run gives no figures."""
+"""The errors that end a broker benchmark without a result, and helpers that raise them."""
 
 from __future__ import annotations
 
@@ -14,10 +14,14 @@ T = TypeVar("T")
 
 
 class RunFailed(BrokerError):
+    """The benchmark could not be completed."""
+
     code = "run_failed"
 
 
 class WrongDelivery(RunFailed):
+    """The broker lost, repeated, reordered, changed or misdelivered an event."""
+
     code = "wrong_delivery"
 
     def __init__(self, problem: str) -> None:
@@ -25,7 +29,7 @@ class WrongDelivery(RunFailed):
 
 
 def require(module: str) -> None:
-    """For the packages that only benchmarks need."""
+    """Raises RunFailed unless `module`, which comes with the `bench` extra, is installed."""
     try:
         importlib.import_module(module)
     except ImportError:
@@ -34,7 +38,7 @@ def require(module: str) -> None:
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
-    """Run on uvloop, and raise a task's failure bare rather than in its group."""
+    """Runs a coroutine on uvloop. A task's error is raised directly, not in an ExceptionGroup."""
     try:
         return uvloop.run(main)
     except ExceptionGroup as group:

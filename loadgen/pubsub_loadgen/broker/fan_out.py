@@ -1,4 +1,4 @@
-"""One event at a time to many open streams, each of an identity of its own."""
+"""Measures fan-out: one event at a time, delivered to many streams of different identities."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import orjson
 from websockets.asyncio.client import ClientConnection
 
-from pubsub_loadgen.broker.connection import Connection, allow_connections, connections
+from pubsub_loadgen.broker.connection import HttpConnection, allow_connections, connections
 from pubsub_loadgen.broker.deployment import (
     VALID_FOR_S,
     Deployment,
@@ -24,7 +24,7 @@ from pubsub_loadgen.broker.deployment import (
     next_events,
 )
 from pubsub_loadgen.broker.errors import WrongDelivery
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.broker.usage import GENERATOR, Reading
 from pubsub_loadgen.workloads import Event
 from pubsub_schemas.identity import Identity
@@ -32,29 +32,33 @@ from pubsub_schemas.limits import KIB
 
 GROUPS = 10
 
-# Enough that cutting and serialising the event for each stream would show beside sending it.
+# The event is wide enough that projecting and serialising it once for each stream would be
+# measurable beside the cost of sending it.
 _FIELDS = tuple(f"sensor{number}" for number in range(100))
-_AT_ONCE = 16
+_CONCURRENCY = 16
 _WARM_UP_EVENTS = 2
-_EVENT_S = 60
+_EVENT_TIMEOUT_S = 60
 
 
 class Cost(NamedTuple):
-    """Of one event."""
+    """The cost of delivering one event to every stream."""
 
-    last_arrival_ms: float  # The median. It includes the load generator's own reading.
+    last_arrival_ms: float  # The median, including the load generator's time to read.
     proxy_cpu_ms: float
     matcher_cpu_ms: float
 
 
 @dataclass(frozen=True)
 class FanOut:
-    idle_stream_kib: float  # In the proxy and the matcher together.
+    idle_stream_kib: float  # Memory for each idle stream, in the proxy and matcher together.
     _broker: Deployment
     _streams: list[ClientConnection]
 
     async def measure(self, views: int, events: int) -> Cost:
-        """Each view hides one field. With no views, all get the event whole."""
+        """Times `events` events under `views` different views, each of which hides one field.
+
+        With `views` of 0, every stream gets the whole event.
+        """
         hidden = [_FIELDS[group % views] if views else None for group in range(GROUPS)]
         broker, times_s = self._broker, []
         for group, field in enumerate(hidden):
@@ -73,15 +77,18 @@ class FanOut:
         return Cost(1000 * statistics.median(times_s), *cpu_ms)
 
     async def _deliver(
-        self, publisher: Connection, event: Event, hidden: list[str | None]
+        self, publisher: HttpConnection, event: Event, hidden: list[str | None]
     ) -> float:
+        """Publishes one event, checks every stream's view of it, and returns the seconds taken."""
         start_s = perf_counter()
         try:
-            async with asyncio.timeout(_EVENT_S):
+            async with asyncio.timeout(_EVENT_TIMEOUT_S):
                 await publisher.publish(orjson.dumps(event))
                 arrived = [await next_events(stream) for stream in self._streams]
         except TimeoutError:
-            raise WrongDelivery(f"a stream still lacked an event after {_EVENT_S} s") from None
+            raise WrongDelivery(
+                f"a stream still lacked an event after {_EVENT_TIMEOUT_S} s"
+            ) from None
         took_s = perf_counter() - start_s
         views = [{key: event[key] for key in event if key != field} for field in hidden]
         for number, deliveries in enumerate(arrived):
@@ -92,6 +99,7 @@ class FanOut:
 
 @asynccontextmanager
 async def fan_out(count: int) -> AsyncIterator[FanOut]:
+    """Starts a broker and opens `count` streams, each subscribed to every event."""
     allow_connections(count)
     async with AsyncExitStack() as stack:
         broker = stack.enter_context(deployed())
@@ -99,7 +107,7 @@ async def fan_out(count: int) -> AsyncIterator[FanOut]:
         tokens = [broker.folder.issue_token(_subscriber(n), VALID_FOR_S) for n in range(count)]
         streams: dict[str, ClientConnection] = {}
 
-        async def subscribe(connection: Connection, pending: Iterator[str]) -> None:
+        async def subscribe(connection: HttpConnection, pending: Iterator[str]) -> None:
             for token in pending:
                 await connection.call(b"POST /v1/subscriptions", b"[]", token)
 
@@ -108,14 +116,17 @@ async def fan_out(count: int) -> AsyncIterator[FanOut]:
                 streams[token] = await broker.open_stream(tls, token)
                 stack.push_async_callback(drop, streams[token])
 
-        async with connections(_AT_ONCE, broker.port, tls) as callers, asyncio.TaskGroup() as tasks:
+        async with (
+            connections(_CONCURRENCY, broker.port, tls) as callers,
+            asyncio.TaskGroup() as tasks,
+        ):
             pending = iter(tokens)
             for connection in callers:
                 tasks.create_task(subscribe(connection, pending))
         before = broker.meter.read()
         async with asyncio.TaskGroup() as tasks:
             pending = iter(tokens)
-            for _ in range(_AT_ONCE):
+            for _ in range(_CONCURRENCY):
                 tasks.create_task(open_streams(pending))
         grown_kib = (_broker_bytes(broker.meter.read()) - _broker_bytes(before)) / KIB
         yield FanOut(grown_kib / count, broker, [streams[token] for token in tokens])

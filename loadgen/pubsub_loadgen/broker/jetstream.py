@@ -1,8 +1,9 @@
-"""The same events through NATS JetStream, one message each, with TLS and a sync before each answer.
+"""A baseline: the same events through NATS JetStream, with TLS and a sync before each ack.
 
-It gets every advantage that keeps an acknowledged message safe: one replica, no filtering, many
-messages in flight, and an ordered consumer, which acknowledges nothing. A single server syncs once
-a message, unless messages are sent as an atomic batch, so both ways can be measured.
+Each event is one message. JetStream is given every advantage that still keeps an acknowledged
+message durable: one replica, no filtering, many messages in flight, and an ordered consumer, which
+sends no acks. A single server syncs once for each message unless they come as an atomic batch, so
+both ways of publishing can be measured.
 """
 
 from __future__ import annotations
@@ -22,9 +23,9 @@ from pubsub_loadgen.broker.connection import HOST
 from pubsub_loadgen.broker.deployment import client_tls
 from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.errors import RunFailed, require
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.broker.server_process import running, temporary_folder
-from pubsub_loadgen.broker.tally import Arrival
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Event
 from pubsub_proxy.keys.folder import Folder
@@ -47,11 +48,11 @@ def find_server() -> str:
 
 
 async def measure(events: Sequence[Event], load: Load, *, atomic: bool) -> Result:
-    """One connection publishes, with as many batches in flight as the load has connections."""
+    """Publishes on one NATS connection, with `load.connections` batches in flight."""
     require("nats")
     import nats
 
-    logging.getLogger("asyncio").addFilter(_is_news)
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
     with (
         temporary_folder() as folder,
         running([find_server(), "--config", _configure(folder)], _READY, folder) as server,
@@ -70,8 +71,8 @@ async def measure(events: Sequence[Event], load: Load, *, atomic: bool) -> Resul
             return await drive(route, events, load)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Each TLS connection of nats-py sets off this harmless warning as it closes."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drops the harmless warning that each TLS connection of nats-py logs as it closes."""
     return not record.getMessage().startswith("returning true from eof_received()")
 
 
@@ -79,7 +80,7 @@ def _configure(folder: Folder) -> Path:
     certificate = str(folder.server_certificate([HOST]))
     settings = {
         "host": HOST,
-        "port": -1,  # Any free one.
+        "port": -1,  # NATS picks a free port.
         "tls": {"cert_file": certificate, "key_file": certificate},
         "jetstream": {"store_dir": str(folder.path), "sync_interval": "always"},
     }
@@ -89,65 +90,69 @@ def _configure(folder: Folder) -> Path:
 
 
 class _Inbox:
-    """Holds no more than the driver's backlog."""
+    """Buffers consumed messages for the driver, whose limit on unsettled requests bounds it."""
 
     def __init__(self) -> None:
         self._arrivals: list[Arrival] = []
-        self._has_some = asyncio.Event()
+        self._not_empty = asyncio.Event()
 
     async def put(self, message: Msg) -> None:
         self._arrivals.append((orjson.loads(message.data)[SEQ], []))
-        self._has_some.set()
+        self._not_empty.set()
 
     async def take(self) -> list[Arrival]:
-        await self._has_some.wait()
-        self._has_some.clear()
+        await self._not_empty.wait()
+        self._not_empty.clear()
         taken, self._arrivals = self._arrivals, []
         return taken
 
 
 class _Publisher:
-    """Counts answers a batch at a time, which spares the future that nats-py makes a message."""
+    """Publishes one batch at a time, and counts its acks.
+
+    nats-py's own JetStream publish creates a future for every message, which would slow the
+    baseline.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._reply = client.new_inbox()
-        self._unanswered = 0
+        self._unacked = 0
         self._refusal: bytes | None = None
-        self._answered = asyncio.Event()
+        self._acked = asyncio.Event()
 
     async def start(self) -> _Publisher:
-        await self._client.subscribe(self._reply, cb=self._on_answer)
+        await self._client.subscribe(self._reply, cb=self._on_ack)
         return self
 
     async def send(self, body: bytes) -> None:
         messages = body.split(b"\n")
-        self._unanswered = len(messages)
+        self._unacked = len(messages)
         for message in messages:
             await self._client.publish(_SUBJECT, message, self._reply)
-        await self._await_answers()
+        await self._await_acks()
 
     async def send_atomic(self, body: bytes) -> None:
         *messages, last = body.split(b"\n")
-        self._unanswered = 1
+        self._unacked = 1
         headers = {"Nats-Batch-Id": uuid.uuid4().hex[:16]}
         for number, message in enumerate(messages, 1):
             headers["Nats-Batch-Sequence"] = str(number)
             await self._client.publish(_SUBJECT, message, headers=headers)
         headers |= {"Nats-Batch-Sequence": str(len(messages) + 1), "Nats-Batch-Commit": "1"}
         await self._client.publish(_SUBJECT, last, self._reply, headers)
-        await self._await_answers()
+        await self._await_acks()
 
-    async def _await_answers(self) -> None:
-        await self._answered.wait()
-        self._answered.clear()
+    async def _await_acks(self) -> None:
+        await self._acked.wait()
+        self._acked.clear()
         if self._refusal is not None:
             problem = f"JetStream refused a message ({self._refusal.decode()})"
             raise RunFailed(problem, "use the nats-server of scripts/install_tool.py")
 
-    async def _on_answer(self, answer: Msg) -> None:
-        self._unanswered -= 1
-        if not answer.data or b'"error"' in answer.data:
-            self._refusal = answer.data
-        if not self._unanswered or self._refusal is not None:
-            self._answered.set()
+    async def _on_ack(self, ack: Msg) -> None:
+        self._unacked -= 1
+        if not ack.data or b'"error"' in ack.data:
+            self._refusal = ack.data
+        if not self._unacked or self._refusal is not None:
+            self._acked.set()

@@ -1,11 +1,11 @@
-"""Percentiles of any number of durations, in bounded memory."""
+"""A histogram with logarithmic buckets, for latency percentiles in bounded memory."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 
-_STEP = 1.01  # Each bucket ends this many times higher than the last.
+_STEP = 1.01  # The ratio between the upper bounds of neighbouring buckets.
 _LEAST_S = 1e-6
 
 
@@ -20,7 +20,7 @@ class Histogram:
         return self._counts.total()
 
     def percentile_ms(self, percent: float) -> float:
-        """By nearest rank: never too low, and at most 1% too high."""
+        """The nearest-rank percentile, rounded up to its bucket's bound, so at most 1% too high."""
         rank = max(1, math.ceil(round(len(self) * percent / 100, 6)))
         for bucket in sorted(self._counts):
             rank -= self._counts[bucket]

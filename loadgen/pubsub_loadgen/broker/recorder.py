@@ -1,6 +1,7 @@
-"""A stream whose bytes are only kept while the clock runs, and read afterwards.
+"""A websocket client that only stores bytes while it is timed, and parses them afterwards.
 
-A general client spends longer on opening a websocket than the broker does, on the same cores.
+A general-purpose client spends more CPU on opening a websocket than the broker does. The two share
+their cores, so such a client would distort the measurement.
 """
 
 from __future__ import annotations
@@ -19,7 +20,11 @@ from pubsub_loadgen.broker.errors import RunFailed
 
 
 class Recorder(asyncio.Protocol):
-    """`done` once the bytes of `last` have come, or the connection has ended."""
+    """Records one stream.
+
+    `done` resolves once the frame that contains the bytes `last` has arrived, or the connection
+    ends.
+    """
 
     def __init__(self, url: str, token: str, last: bytes) -> None:
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -34,13 +39,15 @@ class Recorder(asyncio.Protocol):
     async def connect(self, port: int, tls: ssl.SSLContext) -> None:
         await asyncio.get_running_loop().create_connection(lambda: self, HOST, port, ssl=tls)
 
-    def ask(self) -> None:
+    def request_stream(self) -> None:
+        """Sends the websocket upgrade request, on the TLS connection that `connect` opened."""
         self._transport.write(self._request)
 
     def close(self) -> None:
         self._transport.abort()
 
     def events(self) -> list[dict[str, Any]]:
+        """Parses all that was recorded, and returns the delivered events."""
         self._websocket.receive_data(bytes(self._received))
         if (refusal := self._websocket.handshake_exc) is not None:
             raise RunFailed(f"a stream was refused ({refusal})", "change the load to suit")

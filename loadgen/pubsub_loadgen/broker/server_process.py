@@ -1,4 +1,4 @@
-"""Runs a server for the length of a benchmark."""
+"""Starts a server as a child process, and stops it when the benchmark ends."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from typing import NamedTuple
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_proxy.keys.folder import Folder
 
-_START_S = 60
-_STOP_S = 10
+_START_TIMEOUT_S = 60
+_STOP_TIMEOUT_S = 10
 _POLL_S = 0.02
 
 
@@ -27,7 +27,7 @@ class Server(NamedTuple):
 
 @contextmanager
 def temporary_folder() -> Iterator[Folder]:
-    """A folder with keys. Its disk, which TMPDIR chooses, decides what a sync costs."""
+    """A temporary broker folder with new keys. TMPDIR picks the disk, and so the cost of a sync."""
     with tempfile.TemporaryDirectory(prefix="pubsub-sgx-bench-") as path:
         folder = Folder(Path(path))
         folder.fill()
@@ -36,22 +36,27 @@ def temporary_folder() -> Iterator[Folder]:
 
 @contextmanager
 def running(command: Sequence[str | Path], ready: str, folder: Folder) -> Iterator[Server]:
-    """`ready` is a pattern for what the server prints once it listens, with its port as a group."""
+    """Runs `command`, and yields once its output matches the regular expression `ready`.
+
+    The first group of `ready` must capture the port on which the server listens.
+    """
     log = folder.path / "output.txt"
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
-        deadline_s = time.monotonic() + _START_S
+        deadline_s = time.monotonic() + _START_TIMEOUT_S
         while not (found := re.search(ready, log.read_text(errors="replace"))):
             if process.poll() is not None or time.monotonic() > deadline_s:
-                said = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise RunFailed(f"the server did not start ({said})", "mend that and run again")
+                last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise RunFailed(
+                    f"the server did not start ({last_line})", "mend that and run again"
+                )
             time.sleep(_POLL_S)
         yield Server(process.pid, int(found[1]), found.string)
     finally:
         process.terminate()
         try:
-            process.wait(_STOP_S)
+            process.wait(_STOP_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()

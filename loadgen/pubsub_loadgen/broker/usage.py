@@ -1,4 +1,4 @@
-"""The CPU time and memory of processes."""
+"""Samples the CPU time and resident memory of the processes in a benchmark."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Reading(NamedTuple):
 
 
 class Meter:
-    """Watches these processes, and the load generator itself."""
+    """Reads the usage of the named processes, and of the load generator itself."""
 
     def __init__(self, pids: Mapping[str, int]) -> None:
         require("psutil")

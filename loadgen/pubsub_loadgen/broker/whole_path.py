@@ -1,4 +1,4 @@
-"""A workload through the broker: one org publishes, and another holds all the subscriptions."""
+"""Runs a workload end to end: one org publishes, and another holds all the subscriptions."""
 
 from __future__ import annotations
 
@@ -21,33 +21,35 @@ from pubsub_loadgen.broker.deployment import (
 )
 from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.errors import RunFailed
-from pubsub_loadgen.broker.survey import Answers, Survey
-from pubsub_loadgen.broker.tally import Arrival
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.reference_run import ExpectedMatches, ReferenceRun
+from pubsub_loadgen.broker.request_source import SEQ
+from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.workloads import Event, Filter
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import Limits
 
 _SUBSCRIBER = Identity("shipper", "dispatch", frozenset({"partners"}), frozenset({"subscribe"}))
-# Every event passes this filter, but the broker has to test each to know.
+# Every event passes this policy's filter, but the broker must still evaluate it for each one.
 _POLICY = {"group": "shipper/partners", "filter": [{"key": SEQ, "op": "ge", "val": 0}]}
 _PER_REQUEST = 1000
-_SURVEY_S = 300
+_REFERENCE_TIMEOUT_S = 300
 
 
 @dataclass(frozen=True)
 class WholePath:
+    """A broker that holds a workload's subscriptions and has an open stream, ready to be timed."""
+
     broker: Deployment
     scanned_events: int
     _events: Sequence[Event]
-    _answers: Answers
+    _expected: ExpectedMatches
     _stream: ClientConnection
 
     async def measure(self, load: Load) -> Result:
         broker = self.broker
         async with connections(load.connections, broker.port, broker.publisher_tls) as opened:
             senders = [connection.publish for connection in opened]
-            route = Route(senders, self._receive, self._answers, broker.meter)
+            route = Route(senders, self._receive, self._expected, broker.meter)
             return await drive(route, self._events, load)
 
     async def _receive(self) -> list[Arrival]:
@@ -59,8 +61,9 @@ class WholePath:
 async def whole_path(
     filters: Sequence[Filter], events: Sequence[Event], matchers: int = 1, pypy: str | None = None
 ) -> AsyncIterator[WholePath]:
-    room = max(len(filters), Limits().max_subscriptions)
-    with deployed(matchers, pypy, "--max-subscriptions", str(room)) as broker:
+    """Starts a broker and prepares it with `path_through`."""
+    subscriptions_max = max(len(filters), Limits().max_subscriptions)
+    with deployed(matchers, pypy, "--max-subscriptions", str(subscriptions_max)) as broker:
         async with path_through(broker, filters, events) as path:
             yield path
 
@@ -69,32 +72,35 @@ async def whole_path(
 async def path_through(
     broker: Deployment, filters: Sequence[Filter], events: Sequence[Event]
 ) -> AsyncIterator[WholePath]:
-    """By then the broker holds the filters, and has answered each event once, rightly."""
-    survey = Survey(filters, events)
+    """Subscribes to a running broker, and makes the reference run that checks its matches."""
+    reference = ReferenceRun(filters, events)
     tls = client_tls(broker.folder, _SUBSCRIBER)
     await broker.put_policy("partners", _POLICY)
     await subscribe(broker.port, tls, filters)
     async with await broker.open_stream(tls) as stream:
-        answers = survey.answers(await _pass_through(broker, stream, survey.to_publish()))
-        yield WholePath(broker, len(survey.sample), events, answers, stream)
+        expected = reference.expected_matches(
+            await _publish_and_collect(broker, stream, reference.to_publish())
+        )
+        yield WholePath(broker, len(reference.sample), events, expected, stream)
 
 
-async def _pass_through(
+async def _publish_and_collect(
     broker: Deployment, stream: ClientConnection, events: list[Event]
 ) -> list[dict[str, Any]]:
-    """What arrives before the last event does."""
+    """Publishes the events, and returns the deliveries that precede the last, the end marker."""
     arrived: list[dict[str, Any]] = []
     try:
-        async with asyncio.timeout(_SURVEY_S):
+        async with asyncio.timeout(_REFERENCE_TIMEOUT_S):
             async with connections(1, broker.port, broker.publisher_tls) as [connection]:
                 for start in range(0, len(events), _PER_REQUEST):
                     await connection.publish(orjson.dumps(events[start : start + _PER_REQUEST]))
-            # More arrivals than events include a repeat, which the survey will name.
+            # More deliveries than events means a duplicate. Stop there, and let the caller's check
+            # report it.
             while len(arrived) <= len(events):
                 arrived += await next_events(stream)
                 if arrived[-1]["data"] == events[-1]:
                     return arrived[:-1]
     except TimeoutError:
-        problem = f"the last of {len(events)} events had not arrived after {_SURVEY_S} s"
+        problem = f"the last of {len(events)} events had not arrived after {_REFERENCE_TIMEOUT_S} s"
         raise RunFailed(problem, "it was lost, or there are too many subscriptions") from None
     return arrived

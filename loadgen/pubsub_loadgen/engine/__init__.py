@@ -1,6 +1,6 @@
-"""Times the matcher alone, from JSON text to matched ids.
+"""Benchmarks of the matcher alone, timed from JSON text to matched ids.
 
-A `case` is what a proxy would send. `measure` gives each case to a matcher in a `child` process of
-its own, and to a plain scan in another. Only `worker` and `driver` run in those children, so they
-and this file keep to the standard library and PyPy 3.9.
+A `Case` holds the messages that a proxy would send. `measure` loads each case into a matcher in one
+child process, and into a plain scan, which checks the matcher's results, in another. `worker` and
+`driver` run in those children, so they and this file use only the standard library of PyPy 3.9.
 """

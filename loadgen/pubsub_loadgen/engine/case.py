@@ -1,4 +1,4 @@
-"""What a matcher is given to measure it: readers, their filters, policies and events."""
+"""The input of one matcher benchmark: subscribers, their filters, policies and events."""
 
 from __future__ import annotations
 
@@ -18,23 +18,24 @@ PUBLISHER = Identity(*ENVELOPE.sender)
 
 @dataclass(frozen=True)
 class Churn:
-    """Each second, `swaps_per_s` of the first reader's subscriptions go and as many others come."""
+    """Replaces `swaps_per_s` of the first reader's subscriptions each second with spare filters."""
 
     swaps_per_s: int
-    spare_filters: Sequence[bytes]  # No more than that reader has.
+    spare_filters: Sequence[bytes]  # At most as many as the first reader has.
 
 
 @dataclass(frozen=True)
 class Case:
-    """Readers are numbered from 0, and each reader's subscriptions from 1."""
+    """A reader is a subscribing identity. Readers are numbered from 0, subscriptions from 1."""
 
     events: Sequence[bytes]
     readers: Mapping[Identity, Sequence[bytes]]
-    policies: Sequence[dict[str, Any]] = field(default=())  # of the publisher's org
+    policies: Sequence[dict[str, Any]] = field(default=())  # Installed by the publisher's org.
     churn: Churn | None = None
 
     @classmethod
     def of_own_events(cls, dataset: Dataset) -> Case:
+        """A case in which the publisher holds all the subscriptions, so no policy is needed."""
         return cls(dataset.events, {PUBLISHER: dataset.filters})
 
     @property
@@ -42,6 +43,7 @@ class Case:
         return sum(map(len, self.readers.values()))
 
     def setup(self) -> Iterator[Message]:
+        """The link messages that load the policies, readers and subscriptions into a matcher."""
         policies = (
             (PUBLISHER.org, str(number), {"filter": [], **policy})
             for number, policy in enumerate(self.policies)
@@ -55,16 +57,19 @@ class Case:
                 yield {"type": "subscribe", "reader": number}, body
 
     def changes(self) -> list[Message]:
-        """Swaps the spare filters in one by one, then out again, so the list can be repeated."""
+        """The churn messages.
+
+        They swap each spare filter in and later out, so they can be looped.
+        """
         if self.churn is None:
             return []
         filters = next(iter(self.readers.values()))
         spares = list(enumerate(self.churn.spare_filters, len(filters) + 1))
-        usual = list(enumerate(filters[: len(spares)], 1))
+        originals = list(enumerate(filters[: len(spares)], 1))
         messages: list[Message] = []
-        for (going, _), coming in zip(usual + spares, spares + usual, strict=True):
-            messages.append(({"type": "unsubscribe", "reader": 0}, orjson.dumps(str(going))))
-            messages.append(({"type": "subscribe", "reader": 0}, orjson.dumps(_row(*coming))))
+        for (removed, _), added in zip(originals + spares, spares + originals, strict=True):
+            messages.append(({"type": "unsubscribe", "reader": 0}, orjson.dumps(str(removed))))
+            messages.append(({"type": "subscribe", "reader": 0}, orjson.dumps(_row(*added))))
         return messages
 
 

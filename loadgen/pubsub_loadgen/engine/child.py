@@ -1,4 +1,4 @@
-"""A child process that answers requests on its standard input with lines of JSON."""
+"""A child process that reads requests on its standard input and replies with lines of JSON."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import IO, Any, cast
 
 from pubsub_loadgen.engine.errors import BenchError
 
-_LAST_WORDS_BYTES = 2000
-_ANSWER_TIMEOUT_S = 600
+_STDERR_TAIL_BYTES = 2000
+_REPLY_TIMEOUT_S = 600
 _EXIT_TIMEOUT_S = 5
 
 
@@ -22,28 +22,30 @@ class Child:
         self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None
     ) -> None:
         self._name = name
-        self._errors = TemporaryFile()  # noqa: SIM115 (`close` closes it.)
+        self._stderr = TemporaryFile()  # noqa: SIM115 (`close` closes it.)
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=self._errors, env=environment
+            command, stdin=pipe, stdout=pipe, stderr=self._stderr, env=environment
         )
         self._requests = cast(IO[bytes], self._process.stdin)
-        self._answers = cast(IO[bytes], self._process.stdout)
+        self._replies = cast(IO[bytes], self._process.stdout)
 
-    def tell(self, request: bytes) -> None:
+    def send(self, request: bytes) -> None:
+        """Sends a request that has no reply."""
         try:
             self._requests.write(request)
             self._requests.flush()
         except BrokenPipeError:
-            raise self._death() from None
+            raise self._exit_error() from None
 
-    def ask(self, request: bytes) -> Any:
-        self.tell(request)
-        if not select.select([self._answers], [], [], _ANSWER_TIMEOUT_S)[0]:
-            raise BenchError(f"{self._name} gave no answer in {_ANSWER_TIMEOUT_S} s")
-        line = self._answers.readline()
+    def call(self, request: bytes) -> Any:
+        """Sends a request, and returns its decoded reply."""
+        self.send(request)
+        if not select.select([self._replies], [], [], _REPLY_TIMEOUT_S)[0]:
+            raise BenchError(f"{self._name} gave no answer in {_REPLY_TIMEOUT_S} s")
+        line = self._replies.readline()
         if not line.endswith(b"\n"):
-            raise self._death()
+            raise self._exit_error()
         return json.loads(line)
 
     def close(self) -> None:
@@ -51,12 +53,13 @@ class Child:
         self._process.wait()
         with suppress(BrokenPipeError):
             self._requests.close()
-        self._answers.close()
-        self._errors.close()
+        self._replies.close()
+        self._stderr.close()
 
-    def _death(self) -> BenchError:
+    def _exit_error(self) -> BenchError:
+        """The error for a child that has exited, with the end of its standard error."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_TIMEOUT_S)
-        self._errors.seek(max(0, self._errors.seek(0, 2) - _LAST_WORDS_BYTES))
-        words = self._errors.read().decode(errors="replace").strip()
-        return BenchError(f"{self._name} stopped with status {self._process.returncode}: {words}")
+        self._stderr.seek(max(0, self._stderr.seek(0, 2) - _STDERR_TAIL_BYTES))
+        tail = self._stderr.read().decode(errors="replace").strip()
+        return BenchError(f"{self._name} stopped with status {self._process.returncode}: {tail}")

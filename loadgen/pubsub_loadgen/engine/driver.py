@@ -1,4 +1,4 @@
-"""Plays the proxy's part towards one matcher session, and times only the session."""
+"""Stands in for the proxy: sends batches to one matcher session, and times only that session."""
 
 from __future__ import annotations
 
@@ -30,16 +30,17 @@ class Driver:
         self._events = events
         self._batch_events_max = batch_events_max
         self._batch_bytes_max = batch_bytes_max
-        # Batches grow from one event, so that slow filters cannot overrun a time limit by much.
+        # Batches start at one event and grow, so that with slow filters a single batch cannot
+        # overrun a time limit by much.
         self._batch_events = 1
         self._position = 1
         self._busy_s = 0.0
         self._changes_due = 0.0
-        self.changes: list[Message] = []  # A cycle: after the last, the first applies again.
+        self.changes: list[Message] = []  # Churn messages, sent in a loop.
         self.changes_made = 0
 
     def timed_pass(self, count: int, seconds_min: float, changes_per_s: float) -> tuple[int, float]:
-        """Matches the first `count` events over and over. Gives events done and seconds spent."""
+        """Matches the first `count` events repeatedly. Returns events matched and seconds spent."""
         done, self._busy_s = 0, 0.0
         while not done or self._busy_s < seconds_min:
             for _, answer in self._sweep(count, changes_per_s):
@@ -49,7 +50,10 @@ class Driver:
     def collect(
         self, count_min: int, seconds_max: float, sample: Collection[int]
     ) -> tuple[list[int], dict[int, list[Delivery]]]:
-        """The number of matches of each event that time allows, and all about those in `sample`."""
+        """Matches each event once, stopping after `seconds_max` if `count_min` events are done.
+
+        Returns each event's number of matches, and the full deliveries of the events in `sample`.
+        """
         counts: list[int] = []
         deliveries: dict[int, list[Delivery]] = {index: [] for index in sample}
         deadline = self._clock() + seconds_max
@@ -70,6 +74,7 @@ class Driver:
         return counts, deliveries
 
     def _sweep(self, count: int, changes_per_s: float) -> Iterator[tuple[int, link.Answer]]:
+        """Matches the first `count` events once. Yields each batch's first index and its answer."""
         start = 0
         while start < count:
             before_s = self._busy_s
@@ -78,7 +83,8 @@ class Driver:
                 self.changes_made += 1
                 self._changes_due -= 1
             answer = self._match(self._batch(start, count))
-            # A matcher that cannot keep up would otherwise owe more after every batch, without end.
+            # A batch earns at most one second's worth of changes. Otherwise a matcher that cannot
+            # keep up with the churn would have more changes due after every batch, without end.
             self._changes_due += min(1.0, self._busy_s - before_s) * changes_per_s
             yield start, answer
             start += answer.events_done
@@ -104,7 +110,8 @@ class Driver:
         if not 0 < answer.events_done <= len(batch):
             raise link.LinkError("an answer does not fit its batch")
         self._position += answer.events_done
-        # As in the proxy: shrink to what fitted in an answer, and grow back slowly.
+        # Size batches as the proxy does: shrink to the number of events that fitted in one answer,
+        # and grow back slowly.
         grown = min(self._batch_events_max, self._batch_events + self._batch_events // 8 + 1)
         self._batch_events = answer.events_done if answer.events_done < len(batch) else grown
         return answer

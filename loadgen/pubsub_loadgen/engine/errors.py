@@ -1,9 +1,9 @@
-"""The ways in which a benchmark fails."""
+"""The errors that end a matcher or pipeline benchmark without a result."""
 
 
 class BenchError(Exception):
-    """There is no figure to report. The message is for the user."""
+    """The benchmark could not be completed. The message is shown to the user."""
 
 
 class WrongAnswer(BenchError):
-    """Two ways of matching the same event disagree."""
+    """Two implementations gave different results for the same input."""

@@ -1,7 +1,8 @@
-"""How the matcher's speed bears up as subscriptions, policies and readers grow.
+"""Experiments on how the matcher's speed changes with more subscriptions, policies and readers.
 
-Every figure is a ratio between cases that raced in one run. Unless an experiment says otherwise,
-its cases have the filters and events of `fleet`.
+Speeds are judged as ratios between cases that were timed in the same run. Unless an experiment says
+otherwise, it uses the `fleet` workload. A function's name is the experiment's name on the command
+line.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 from pubsub_loadgen import dataset, workloads
 from pubsub_loadgen.engine.case import PUBLISHER, Case, Churn
 from pubsub_loadgen.engine.measure import Measurement, Runtime, measure
-from pubsub_loadgen.engine.race import FULL, QUICK
+from pubsub_loadgen.engine.timing import FULL, QUICK
 from pubsub_loadgen.report.result import Cell, Result, at_least, at_most, bars
 from pubsub_schemas.identity import Identity
 
@@ -27,6 +28,7 @@ _RATIO_COLUMNS = ["Case", "Events/s", "Speed ratio", "Matches an event", "Events
 
 
 def growth(runtime: Runtime, quick: bool) -> Result:
+    """Time and memory at 100,000 subscriptions and at a million."""
     few, many = _scaled(100_000, quick), _scaled(1_000_000, quick)
     # Enough events that the parts of the index which they touch do not stay in the CPU's cache.
     events = _scaled(50_000, quick)
@@ -34,7 +36,7 @@ def growth(runtime: Runtime, quick: bool) -> Result:
     targets = []
     for name in ("tracking", "fleet", "geofence"):
         cases = [Case.of_own_events(dataset.generate(name, size, events)) for size in (few, many)]
-        small, large = _race(cases, runtime, quick)
+        small, large = _measure_cases(cases, runtime, quick)
         ratio, size = small.rates.best / large.rates.best, large.bytes_per_subscription
         times_us = [1e6 / each.rates.best for each in (small, large)]
         checked = f"{small.checked_events:,} and {large.checked_events:,}"
@@ -55,22 +57,27 @@ def growth(runtime: Runtime, quick: bool) -> Result:
 
 
 def churn(runtime: Runtime, quick: bool) -> Result:
+    """Speed while subscriptions are being added and removed."""
     fleet = _fleet(quick)
     draw_filter, _ = workloads.sources("fleet", len(fleet.filters), seed=2)
     spares = [dataset.compact(draw_filter()) for _ in range(_scaled(10_000, quick))]
-    still = Case.of_own_events(fleet)
-    sides = _race([still, replace(still, churn=Churn(1000, spares))], runtime, quick)
-    # The best pass would be one that no rebuilding of the index fell into.
+    unchanging = Case.of_own_events(fleet)
+    sides = _measure_cases(
+        [unchanging, replace(unchanging, churn=Churn(1000, spares))], runtime, quick
+    )
+    # Use the mean, because the best pass would be one in which the index happened not to be
+    # rebuilt.
     rates = [side.rates.mean for side in sides]
     names = ["No changes", "1,000 adds and 1,000 removes a second"]
     return {
-        **_ratios(f"Changes among {still.subscriptions:,} subscriptions", names, sides, rates),
+        **_ratios(f"Changes among {unchanging.subscriptions:,} subscriptions", names, sides, rates),
         "targets": [at_least("Speed kept under changes", rates[1] / rates[0], 0.7)],
         "notes": [f"Rates are means over the passes. {sides[1].swaps:,} filters were replaced."],
     }
 
 
 def policies(runtime: Runtime, quick: bool) -> Result:
+    """Speed with 10,000 policies, against that with 4."""
     count, fleet = _scaled(10_000, quick), _fleet(quick)
     four = [
         {"group": _ALL_PARTNERS, "filter": [{"key": "status", "op": "eq", "val": status}]}
@@ -78,12 +85,12 @@ def policies(runtime: Runtime, quick: bool) -> Result:
     ]
     one_truck, _ = workloads.sources("tracking", len(fleet.filters), seed=2)
     filters = [one_truck() for _ in range(count - len(four))]
-    each_its_own = [{"group": f"org:{_partner(i).org}", "filter": f} for i, f in enumerate(filters)]
+    per_org = [{"group": f"org:{_partner(i).org}", "filter": f} for i, f in enumerate(filters)]
     one_group = [{"group": _ALL_PARTNERS, "filter": each} for each in filters]
     readers = {_partner(i): fleet.filters[i::10] for i in range(10)}
     cases = {
         "4 policies": Case(fleet.events, readers, four),
-        f"{count:,}, each for its own org": Case(fleet.events, readers, four + each_its_own),
+        f"{count:,}, each for its own org": Case(fleet.events, readers, four + per_org),
         f"{count:,}, all for one group": Case(fleet.events, readers, four + one_group),
     }
     result, slowdowns = _compare("Many policies", cases, runtime, quick)
@@ -95,12 +102,15 @@ def policies(runtime: Runtime, quick: bool) -> Result:
 
 
 def strangers(runtime: Runtime, quick: bool) -> Result:
+    """What match-all subscriptions cost when their org has been granted no events."""
     count, fleet = _scaled(50_000, quick), _fleet(quick)
     alone = Case(fleet.events, {_partner(0): fleet.filters}, [{"group": _ALL_PARTNERS}])
-    crowd = {Identity("stranger", f"user-{i}"): [_MATCH_ALL] * 100 for i in range(count // 100)}
+    ungranted = {
+        Identity("ungranted", f"user-{i}"): [_MATCH_ALL] * 100 for i in range(count // 100)
+    }
     cases = {
         "A partner alone": alone,
-        f"Beside {count:,} with no grant": replace(alone, readers={**alone.readers, **crowd}),
+        f"Beside {count:,} with no grant": replace(alone, readers={**alone.readers, **ungranted}),
     }
     result, slowdowns = _compare("Match-all subscriptions with no grant", cases, runtime, quick)
     result["targets"] = [
@@ -111,24 +121,31 @@ def strangers(runtime: Runtime, quick: bool) -> Result:
 
 
 def neighbours(runtime: Runtime, quick: bool) -> Result:
-    """Each case is a way of crowding the index. What it costs on granted events is charged."""
+    """What expensive filters cost when their org has been granted no events.
+
+    Each case overloads the shared index in a different way. Only orgs with no grant are measured,
+    because work on granted events is charged to the subscriber's own budget.
+    """
     count, fleet = _scaled(100_000, quick), _fleet(quick)
     filters = fleet.filters[: count // 10]
     alone = Case(fleet.events, {_partner(0): filters}, [{"group": _ALL_PARTNERS}])
-    crowds: dict[str, tuple[int, Callable[[int], list[dict[str, Any]]]]] = {
-        "copies that every event hits": (count, lambda _: [_test("type", "eq", "position")]),
-        "thresholds that every event passes": (count, lambda i: [_test("speed", "ge", -i)]),
-        "paths, each converted": (count, lambda i: [{**_test(f"p{i}", "eq", 1), "as": "number"}]),
+    noisy_filters: dict[str, tuple[int, Callable[[int], list[dict[str, Any]]]]] = {
+        "copies that every event hits": (count, lambda _: [_constraint("type", "eq", "position")]),
+        "thresholds that every event passes": (count, lambda i: [_constraint("speed", "ge", -i)]),
+        "paths, each converted": (
+            count,
+            lambda i: [{**_constraint(f"p{i}", "eq", 1), "as": "number"}],
+        ),
         "boxes of every size": (count, lambda i: _box(16.0 ** (i % 250), 16.0 ** (i // 400))),
-        # About the most that an org may keep in the shared index.
-        "copies, too few to be moved": (60, lambda _: [_test("type", "eq", "position")]),
+        # About the most that an org can have before it is moved from the shared index to its own.
+        "copies, too few to be moved": (60, lambda _: [_constraint("type", "eq", "position")]),
     }
     cases = {"A partner alone": alone}
-    for name, (size, make) in crowds.items():
-        crowd = {Identity("stranger", "app"): [dataset.compact(make(i)) for i in range(size)]}
-        cases[f"Beside {size:,} {name}"] = replace(alone, readers={**alone.readers, **crowd})
+    for name, (size, make) in noisy_filters.items():
+        ungranted = {Identity("ungranted", "app"): [dataset.compact(make(i)) for i in range(size)]}
+        cases[f"Beside {size:,} {name}"] = replace(alone, readers={**alone.readers, **ungranted})
     result, slowdowns = _compare("Costly filters of an org with no grant", cases, runtime, quick)
-    limits = [1.2 if size == count else 2 for size, _ in crowds.values()]
+    limits = [1.2 if size == count else 2 for size, _ in noisy_filters.values()]
     result["targets"] = [
         at_most(f"Time an event over that alone: {name.lower()}", slowdown, limit)
         for (name, slowdown), limit in zip(slowdowns.items(), limits, strict=True)
@@ -137,7 +154,11 @@ def neighbours(runtime: Runtime, quick: bool) -> Result:
 
 
 def customers(runtime: Runtime, quick: bool) -> Result:
-    """Both cases deliver the same: each event to the one customer that it names, cut down."""
+    """Many customers under one policy that refers to the subscriber's org.
+
+    Both cases make the same deliveries: each event goes, projected, to the one customer that it
+    names.
+    """
     everyone, random = [_partner(i) for i in range(300)], Random(1)
     events = [
         dataset.compact({**json.loads(event), "customer": random.choice(everyone).org})
@@ -160,10 +181,14 @@ def customers(runtime: Runtime, quick: bool) -> Result:
 
 
 def permissions(runtime: Runtime, quick: bool) -> Result:
+    """Speed on an org's own events, on granted events, and on events granted in part."""
     fleet = _fleet(quick)
     readers = {_partner(0): fleet.filters}
-    # A filter that tests a hidden field matches nothing, which would make the cut look cheap.
-    tested = sorted({test["key"] for text in fleet.filters for test in json.loads(text)})
+    # Grant every field that a filter tests. A filter on a hidden field matches nothing, which would
+    # make projection look cheap.
+    tested = sorted(
+        {constraint["key"] for text in fleet.filters for constraint in json.loads(text)}
+    )
     whole: dict[str, Any] = {"group": _ALL_PARTNERS}
     cases = {
         "Own events": Case.of_own_events(fleet),
@@ -176,11 +201,14 @@ def permissions(runtime: Runtime, quick: bool) -> Result:
 
 
 def shapes(runtime: Runtime, quick: bool) -> Result:
-    """The same rectangles, written in three ways."""
+    """Speed with the same rectangles written as ranges, as boxes and as polygons."""
     ranges = dataset.generate("geofence", _scaled(100_000, quick), _scaled(20_000, quick))
     boxes, polygons = [], []
     for text in ranges.filters:
-        bounds = {(test["key"], test["op"]): test["val"] for test in json.loads(text)}
+        bounds = {
+            (constraint["key"], constraint["op"]): constraint["val"]
+            for constraint in json.loads(text)
+        }
         w, s, e, n = (bounds[key, op] for op in ("ge", "le") for key in ("lon", "lat"))
         ring = [[w, s], [e, s], [e, n], [w, n], [w, s]]
         boxes.append(_within({"bbox": [w, s, e, n]}))
@@ -191,6 +219,7 @@ def shapes(runtime: Runtime, quick: bool) -> Result:
 
 
 def interpreters(runtime: Runtime, quick: bool) -> Result:
+    """The matcher's interpreter, normally PyPy, against the one that runs this benchmark."""
     rows: list[list[Cell]] = []
     for size in (100, 1000) if quick else (100, 1000, 10_000, 100_000):
         case = Case.of_own_events(dataset.generate("fleet", size, _scaled(20_000, quick)))
@@ -228,14 +257,14 @@ def _within(shape: dict[str, Any]) -> bytes:
     return dataset.compact([{"key": {"lat": "lat", "lon": "lon"}, "op": "within", "val": shape}])
 
 
-def _test(key: str, op: str, val: object) -> dict[str, Any]:
+def _constraint(key: str, op: str, val: object) -> dict[str, Any]:
     return {"key": key, "op": op, "val": val}
 
 
 def _box(lon_max: float, lat_max: float) -> list[dict[str, Any]]:
     reaches = {"lon": lon_max, "lat": lat_max}
     return [
-        _test(key, op, sign * reach)
+        _constraint(key, op, sign * reach)
         for key, reach in reaches.items()
         for op, sign in (("ge", -1), ("le", 1))
     ]
@@ -253,15 +282,15 @@ def _partner(number: int) -> Identity:
     return Identity(f"partner-{number}", "dispatch", frozenset([_PARTNER_GROUP]))
 
 
-def _race(cases: list[Case], runtime: Runtime, quick: bool) -> list[Measurement]:
+def _measure_cases(cases: list[Case], runtime: Runtime, quick: bool) -> list[Measurement]:
     return measure([(case, runtime) for case in cases], QUICK if quick else FULL)
 
 
 def _compare(
     title: str, cases: dict[str, Case], runtime: Runtime, quick: bool
 ) -> tuple[Result, dict[str, float]]:
-    """Also gives each later case's time an event, over that of the first."""
-    names, sides = list(cases), _race(list(cases.values()), runtime, quick)
+    """Times the cases. Returns the result, and each later case's slowdown relative to the first."""
+    names, sides = list(cases), _measure_cases(list(cases.values()), runtime, quick)
     rates = [side.rates.best for side in sides]
     slowdowns = {name: rates[0] / rate for name, rate in zip(names[1:], rates[1:], strict=True)}
     return _ratios(title, names, sides, rates), slowdowns

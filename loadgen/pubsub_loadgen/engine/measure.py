@@ -1,4 +1,4 @@
-"""Runs cases on our matcher, and gives no figure whose answers were not checked."""
+"""Times cases on the matcher, and checks its results against a plain scan before reporting."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ import pubsub_schemas
 from pubsub_loadgen.engine.case import Case
 from pubsub_loadgen.engine.child import Child
 from pubsub_loadgen.engine.errors import WrongAnswer
-from pubsub_loadgen.engine.race import Effort, Pass, Rates, race
+from pubsub_loadgen.engine.timing import Pass, Rates, TimeBudget, time_interleaved
 from pubsub_loadgen.scan import Delivery
 from pubsub_proxy.matching.batch import EVENTS_MAX
 from pubsub_schemas import link
 from pubsub_schemas.limits import KIB
 
-_START = "import sys; sys.path += {roots!r}; from pubsub_loadgen.engine.worker import main; main()"
+_BOOTSTRAP = (
+    "import sys; sys.path += {roots!r}; from pubsub_loadgen.engine.worker import main; main()"
+)
 _BATCH_LIMITS = {"batch_events_max": EVENTS_MAX, "batch_bytes_max": 512 * KIB}
 _MESSAGES_PER_SWAP = 2
 _LAST_SWEEP_S = 5
@@ -31,7 +33,7 @@ _IDS_SHOWN_MAX = 5
 
 
 class Runtime(NamedTuple):
-    """How the broker starts its matchers."""
+    """The interpreter and environment with which the broker would start a matcher."""
 
     interpreter: str
     environment: Mapping[str, str]
@@ -42,9 +44,9 @@ class Measurement(NamedTuple):
     interpreter: str
     subscriptions: int
     build_s: float
-    memory_bytes: int  # Resident growth, from an empty matcher to one that has seen the events.
+    memory_bytes: int  # Growth in resident memory, from an empty matcher to the end of timing.
     timed_events: int
-    counts: list[int]  # The matches of each event; only of the first, if the matcher is very slow.
+    counts: list[int]  # Matches for each event. A very slow matcher covers only the first events.
     checked_events: int
     checked_matches: int
     swaps: int
@@ -58,19 +60,20 @@ class Measurement(NamedTuple):
         return sum(self.counts) / len(self.counts)
 
 
-def measure(sides: Sequence[tuple[Case, Runtime]], effort: Effort) -> list[Measurement]:
-    """Each side has a process, and so a heap and compiled code, of its own."""
+def measure(sides: Sequence[tuple[Case, Runtime]], budget: TimeBudget) -> list[Measurement]:
+    """Times each case in its own process, so that cases share no heap and no compiled code."""
     with ExitStack() as stack:
         matchers = [stack.enter_context(loaded(case, runtime)) for case, runtime in sides]
-        raced = zip(matchers, race(matchers, effort), strict=True)
-        return [matcher.conclude(rates, effort.scan_s) for matcher, rates in raced]
+        timed = zip(matchers, time_interleaved(matchers, budget), strict=True)
+        return [matcher.verify_and_report(rates, budget.scan_s) for matcher, rates in timed]
 
 
 @contextmanager
 def loaded(case: Case, runtime: Runtime) -> Iterator[Matcher]:
+    """Starts a matcher and a plain scan as child processes, and loads the case into both."""
     packages = (pubsub_schemas, pubsub_policy, pubsub_matcher, pubsub_loadgen)
     roots = list(dict.fromkeys(str(Path(package.__path__[0]).parent) for package in packages))
-    command = [runtime.interpreter, "-I", "-S", "-c", _START.format(roots=roots)]
+    command = [runtime.interpreter, "-I", "-S", "-c", _BOOTSTRAP.format(roots=roots)]
     with (
         closing(Child("the matcher", command, runtime.environment)) as matcher,
         closing(Child("the plain scan", command, runtime.environment)) as scanner,
@@ -79,7 +82,7 @@ def loaded(case: Case, runtime: Runtime) -> Iterator[Matcher]:
 
 
 class Matcher:
-    """Our entry in a race, with the plain scan that checks it."""
+    """The matcher as a `TimedEngine`, together with the plain scan that checks its results."""
 
     def __init__(self, case: Case, matcher: Child, scanner: Child) -> None:
         self._case = case
@@ -88,13 +91,13 @@ class Matcher:
         self._changes = case.changes()
         self._count = 0
         events = b"\n".join(case.events)
-        matcher.tell(link.encode({"type": "matcher", **_BATCH_LIMITS}, events))
-        scanner.tell(link.encode({"type": "scanner"}, events))
+        matcher.send(link.encode({"type": "matcher", **_BATCH_LIMITS}, events))
+        scanner.send(link.encode({"type": "scanner"}, events))
         for message in case.setup():
             frame = link.encode(*message)
-            matcher.tell(frame)
-            scanner.tell(frame)
-        _call(matcher, "keep_changes", [(header, body.decode()) for header, body in self._changes])
+            matcher.send(frame)
+            scanner.send(frame)
+        _call(matcher, "set_changes", [(header, body.decode()) for header, body in self._changes])
         _call(scanner, "ready")
 
     def warm_up(self, seconds_max: float) -> int:
@@ -107,14 +110,15 @@ class Matcher:
         changes_per_s = _MESSAGES_PER_SWAP * churn.swaps_per_s if churn else 0
         return Pass(*_call(self._matcher, "timed_pass", count, seconds_min, changes_per_s))
 
-    def conclude(self, rates: Rates, scan_s: float) -> Measurement:
-        """Checks the matcher as the race left it: compiled, and with every change made."""
-        # Not before the race: an index may put off some of its building until it is searched.
-        interpreter, build_s, memory_bytes = _call(self._matcher, "facts")
+    def verify_and_report(self, rates: Rates, scan_s: float) -> Measurement:
+        """Checks the matcher's results after timing, with its code compiled and churn applied."""
+        # Memory is read only now, because an index may defer some of its building until it is
+        # searched.
+        interpreter, build_s, memory_bytes = _call(self._matcher, "build_stats")
         changes_made = _call(self._matcher, "changes_made")
         if changes_made:
             for message in self._changes[: changes_made % len(self._changes)]:
-                self._scanner.tell(link.encode(*message))
+                self._scanner.send(link.encode(*message))
         draw = random.Random(_SAMPLE_SEED).sample
         sample = draw(range(self._count), min(self._count, _SAMPLE_MAX))
         wanted = _call(self._scanner, "scan", sample, scan_s)
@@ -137,6 +141,7 @@ class Matcher:
 
 
 def check(event_number: int, given: list[Delivery], wanted: list[Delivery]) -> None:
+    """Raises WrongAnswer, naming the difference, unless the matcher agrees with the plain scan."""
     if given == wanted:
         return
     ours, plain = (
@@ -153,4 +158,4 @@ def check(event_number: int, given: list[Delivery], wanted: list[Delivery]) -> N
 
 
 def _call(child: Child, method: str, *arguments: object) -> Any:
-    return child.ask(link.encode({"type": "call", "method": method, "arguments": arguments}))
+    return child.call(link.encode({"type": "call", "method": method, "arguments": arguments}))

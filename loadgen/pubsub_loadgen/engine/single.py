@@ -1,4 +1,4 @@
-"""Measures one matcher on one dataset, in a time that a person will wait for."""
+"""`bench engine`: measures one matcher on one dataset, aiming to finish within 20 seconds."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import TypedDict
 from pubsub_loadgen.dataset import Dataset
 from pubsub_loadgen.engine.case import Case
 from pubsub_loadgen.engine.measure import Runtime, loaded
-from pubsub_loadgen.engine.race import FULL, race
+from pubsub_loadgen.engine.timing import FULL, time_interleaved
 from pubsub_loadgen.report import tables
 from pubsub_loadgen.report.result import Cell
 from pubsub_schemas.limits import MIB
 
-# Reading and building take what they take. If that was long, the plain scan gets less time.
+# Reading the files and building the index cannot be cut short. If they were slow, the plain scan
+# that checks the results gets less time.
 _SCAN_ENDS_BY_S = 17
 _SCAN_S_MIN, _SCAN_S_MAX = 0.5, 5
 
@@ -36,9 +37,9 @@ class Figures(TypedDict):
 
 def run(dataset: Dataset, runtime: Runtime, elapsed_s: Callable[[], float]) -> Figures:
     with loaded(Case.of_own_events(dataset), runtime) as matcher:
-        [rates] = race([matcher], FULL)
+        [rates] = time_interleaved([matcher], FULL)
         scan_s = min(_SCAN_S_MAX, max(_SCAN_S_MIN, _SCAN_ENDS_BY_S - elapsed_s()))
-        found = matcher.conclude(rates, scan_s)
+        found = matcher.verify_and_report(rates, scan_s)
     return Figures(
         events_per_s=round(rates.best),
         matches=sum(found.counts),

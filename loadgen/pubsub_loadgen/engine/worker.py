@@ -1,7 +1,8 @@
-"""A child process that is a matcher or a plain scan, and takes link frames on standard input.
+"""The child process of a matcher benchmark. It acts as either the matcher or the plain scan.
 
-A frame of type `call` names a method of the role, and is answered by one line of JSON. Any other
-frame is a message of the link.
+It reads frames of the proxy-to-matcher link on standard input. The first frame chooses the role. A
+frame of type `call` invokes a method of that role, whose result is printed as one line of JSON. Any
+other frame is handled as an ordinary link message.
 """
 
 from __future__ import annotations
@@ -33,16 +34,17 @@ class _Matcher:
         self._empty_bytes = _resident_bytes()
 
     def handle(self, header: dict[str, Any], body: bytes) -> None:
-        # Processor time, because the plain scan is being loaded at the same moment.
+        # Count CPU time, not wall time, because the plain scan is being loaded at the same moment.
         started = time.process_time()
         self._session.handle(header, body)
         self._build_s += time.process_time() - started
 
-    def facts(self) -> tuple[str, float, int]:
+    def build_stats(self) -> tuple[str, float, int]:
+        """The interpreter's name, the seconds spent loading, and the growth in resident bytes."""
         hello = link.decode_header(self._session.hello()[link.PREFIX.size :])
         return hello["interpreter"], self._build_s, max(0, _resident_bytes() - self._empty_bytes)
 
-    def keep_changes(self, changes: list[tuple[dict[str, Any], str]]) -> None:
+    def set_changes(self, changes: list[tuple[dict[str, Any], str]]) -> None:
         self._driver.changes = [(header, body.encode()) for header, body in changes]
 
     def changes_made(self) -> int:
@@ -64,10 +66,10 @@ class _Scanner(PlainScan):
         self._events = events
 
     def ready(self) -> None:
-        """Its answer shows that all earlier frames are done with."""
+        """Does nothing. The reply tells the parent that all earlier frames have been handled."""
 
     def scan(self, sample: list[int], seconds_max: float) -> list[list[Delivery]]:
-        """For as many of the sample as time allows, and at least one."""
+        """The deliveries of as many sampled events as time allows, and of at least one."""
         deadline, found, matches = time.perf_counter() + seconds_max, [], 0
         for index in sample:
             found.append(self.deliveries(json.loads(self._events[index]), ENVELOPE))
@@ -78,8 +80,8 @@ class _Scanner(PlainScan):
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its children.
-    role = _first_frame()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent kills this process.
+    role = _read_role()
     while frame := _read_frame():
         header, body = frame
         if header["type"] == "call":
@@ -88,8 +90,8 @@ def main() -> None:
             role.handle(header, body)
 
 
-def _first_frame() -> _Matcher | _Scanner:
-    """Its type is the role, and its body the events."""
+def _read_role() -> _Matcher | _Scanner:
+    """Reads the first frame, whose type names the role and whose body holds the events."""
     header, body = _read_frame() or sys.exit()
     if header["type"] == "scanner":
         return _Scanner(body.split(b"\n"))
@@ -109,6 +111,6 @@ def _resident_bytes() -> int:
     gc.collect()
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-    # Only the peak is to be had. macOS gives it in bytes, the BSDs in KiB.
+    # Other systems report only the peak: macOS in bytes, and the BSDs in KiB.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

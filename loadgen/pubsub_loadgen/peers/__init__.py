@@ -1,7 +1,8 @@
-"""Races other matching engines against ours, on the same filters and events.
+"""Compares our matcher with other matching engines, its peers, on the same filters and events.
 
-A harness is started with a file of rules in its engine's language, a file of events, one a line,
-and the name of a setting. It then answers each line of its standard input with a line of JSON:
+Each peer runs in a harness: a small program in the peer's own language. The harness is started with
+a file of rules, a file of events, one a line, and the name of a setting. It then answers each line
+of its standard input with a line of JSON:
 
 | Request              | Answer                                                                   |
 |----------------------|--------------------------------------------------------------------------|

@@ -1,4 +1,4 @@
-"""Our matcher and the peers take turns on the same workload."""
+"""Times our matcher and its peers on the same workloads, and checks that their matches agree."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pubsub_loadgen import dataset
 from pubsub_loadgen.engine.case import Case
 from pubsub_loadgen.engine.child import Child
 from pubsub_loadgen.engine.measure import Runtime, loaded
-from pubsub_loadgen.engine.race import FULL, QUICK, Effort, race
+from pubsub_loadgen.engine.timing import FULL, QUICK, TimeBudget, time_interleaved
 from pubsub_loadgen.peers import rules, toolchains
 from pubsub_loadgen.peers.harness import Harness
 from pubsub_loadgen.report.result import Cell, Result, Target, at_least, bars
@@ -25,7 +25,8 @@ class Peer(NamedTuple):
     version: str
     translate: Callable[[Filter], rules.Pattern]
     command: Callable[[], list[str]]
-    # Where the fastest setting depends on the workload, all race and the best counts.
+    # A peer's fastest setting may depend on the workload, so all are timed and the best is
+    # reported.
     settings: tuple[str, ...] = ("default",)
 
 
@@ -41,8 +42,8 @@ QUAMINA = Peer(
 )
 PEERS = (EVENT_RULER, QUAMINA)
 
-# Workload, subscriptions, and how many times as fast as each peer we mean to be.
-_GOALS: list[tuple[str, int, dict[Peer, int]]] = [
+# The workload, its number of subscriptions, and the target speed-up over each peer.
+_TARGETS: list[tuple[str, int, dict[Peer, int]]] = [
     ("wide", 256, {EVENT_RULER: 150}),
     ("tracking", 100_000, {EVENT_RULER: 2, QUAMINA: 1}),
     ("fleet", 10_000, {EVENT_RULER: 8}),
@@ -53,17 +54,17 @@ _GOALS: list[tuple[str, int, dict[Peer, int]]] = [
 class Outcome(NamedTuple):
     label: str
     ours: float
-    theirs: dict[Peer, float]  # Those that were skipped are absent.
+    theirs: dict[Peer, float]  # Events a second. A peer that was skipped is absent.
     notes: list[str]
 
 
 def peers(runtime: Runtime, quick: bool) -> Result:
     outcomes = []
     targets: list[Target] = []
-    for name, size, goals in _GOALS:
+    for name, size, goals in _TARGETS:
         subscriptions, events = (max(16, size // 50), 400) if quick else (size, 20_000)
         data = dataset.generate(name, subscriptions, events)
-        outcome = contest(f"{name}, {subscriptions:,}", data, runtime, QUICK if quick else FULL)
+        outcome = compare(f"{name}, {subscriptions:,}", data, runtime, QUICK if quick else FULL)
         outcomes.append(outcome)
         targets += [
             at_least(f"{outcome.label}: speed over {peer.name}'s", outcome.ours / rate, goals[peer])
@@ -74,22 +75,23 @@ def peers(runtime: Runtime, quick: bool) -> Result:
 
 
 def on_dataset(label: str, data: dataset.Dataset, runtime: Runtime) -> Result:
-    return _result([contest(label, data, runtime, FULL)], [])
+    return _result([compare(label, data, runtime, FULL)], [])
 
 
-def contest(
+def compare(
     label: str,
     data: dataset.Dataset,
     runtime: Runtime,
-    effort: Effort,
-    entrants: tuple[Peer, ...] = PEERS,
+    budget: TimeBudget,
+    candidates: tuple[Peer, ...] = PEERS,
 ) -> Outcome:
+    """Times our matcher and each available peer on one dataset."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         dataset.write_lines(data.events, folder / dataset.EVENTS_FILE)
         notes: dict[Peer, str] = {}
         started: list[tuple[Peer, str, Harness]] = []
-        for peer in entrants:
+        for peer in candidates:
             try:
                 command = _prepare(peer, data.filters, folder)
             except rules.Unavailable as reason:
@@ -99,11 +101,12 @@ def contest(
                 child = stack.enter_context(closing(Child(peer.name, [*command, setting])))
                 started.append((peer, setting, Harness(peer.name, child)))
         matcher = stack.enter_context(loaded(Case.of_own_events(data), runtime))
-        # An answer also shows that the harness has finished building, and leaves the cores free.
+        # Waiting for these replies also ensures that every harness has finished loading its rules,
+        # and so uses no CPU while another engine is timed.
         runtimes = {peer: harness.about() for peer, _, harness in started}
 
-        ours, *theirs = race([matcher, *(harness for _, _, harness in started)], effort)
-        counts = matcher.conclude(ours, effort.scan_s).counts
+        ours, *theirs = time_interleaved([matcher, *(harness for _, _, harness in started)], budget)
+        counts = matcher.verify_and_report(ours, budget.scan_s).counts
         best: dict[Peer, float] = {}
         for (peer, setting, harness), rates in zip(started, theirs, strict=True):
             agreed = harness.check(counts)
@@ -111,10 +114,11 @@ def contest(
                 best[peer] = rates.best
                 how = f"{peer.version} ({setting}, {runtimes[peer]})"
                 notes[peer] = f"{how} counted the same matches on each of {agreed:,} events"
-    return Outcome(label, ours.best, best, [f"- {label}: {p.name} {notes[p]}." for p in entrants])
+    return Outcome(label, ours.best, best, [f"- {label}: {p.name} {notes[p]}." for p in candidates])
 
 
 def _prepare(peer: Peer, filters: list[bytes], folder: Path) -> list[str]:
+    """Writes the filters in the peer's rule language. Returns the command for its harness."""
     patterns = folder / f"{peer.name}.ndjson"
     translated = (json.dumps(peer.translate(json.loads(text))).encode() for text in filters)
     dataset.write_lines(translated, patterns)

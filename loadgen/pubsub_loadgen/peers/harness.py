@@ -1,10 +1,10 @@
-"""A peer's entry in a race: our end of the protocol that this package's docstring gives."""
+"""Drives a peer's harness process, by the protocol that this package's docstring describes."""
 
 from __future__ import annotations
 
 from pubsub_loadgen.engine.child import Child
 from pubsub_loadgen.engine.errors import WrongAnswer
-from pubsub_loadgen.engine.race import Pass
+from pubsub_loadgen.engine.timing import Pass
 
 
 class Harness:
@@ -14,17 +14,20 @@ class Harness:
         self._counts: list[int] = []
 
     def about(self) -> str:
-        return str(self._child.ask(b"about\n"))
+        return str(self._child.call(b"about\n"))
 
     def warm_up(self, seconds_max: float) -> int:
-        self._counts = self._child.ask(b"count %f\n" % seconds_max)
+        self._counts = self._child.call(b"count %f\n" % seconds_max)
         return len(self._counts)
 
     def timed_pass(self, count: int, seconds_min: float) -> Pass:
-        return Pass(*self._child.ask(b"time %d %f\n" % (count, seconds_min)))
+        return Pass(*self._child.call(b"time %d %f\n" % (count, seconds_min)))
 
     def check(self, our_counts: list[int]) -> int:
-        """Compares the matches of each event that both have seen. Gives the number of those."""
+        """Compares match counts on the events that both engines reached.
+
+        Returns how many there were.
+        """
         pairs = list(zip(our_counts, self._counts, strict=False))
         for number, (ours, theirs) in enumerate(pairs, 1):
             if ours != theirs:

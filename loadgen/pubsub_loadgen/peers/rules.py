@@ -1,4 +1,4 @@
-"""Translates our filters into the peers' patterns, where they mean the same."""
+"""Translates our filters into the peers' patterns, refusing any whose meaning would change."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _UPPER_BOUNDS = {"lt": "<", "le": "<="}
 
 
 class Unavailable(Exception):
-    """The peer cannot take part. The message says why."""
+    """The peer cannot run this benchmark. The message says why."""
 
 
 def for_event_ruler(constraints: Filter) -> Pattern:
@@ -38,6 +38,7 @@ def for_quamina(constraints: Filter) -> Pattern:
 
 
 def _by_key(constraints: Filter) -> dict[str, dict[str, Any]]:
+    """The filter as `{field: {op: value}}`. Raises Unavailable if it does not fit that form."""
     if not constraints:
         raise _untranslated()
     tests: dict[str, dict[str, Any]] = {}
@@ -51,6 +52,7 @@ def _by_key(constraints: Filter) -> dict[str, dict[str, Any]]:
 
 
 def _text(tests: dict[str, Any]) -> str | dict[str, str] | None:
+    """The pattern for a single `eq` or `prefix` test on text, or None for any other tests."""
     match list(tests.items()):
         case [("eq", str(text))]:
             return text
@@ -60,7 +62,7 @@ def _text(tests: dict[str, Any]) -> str | dict[str, str] | None:
 
 
 def _range(tests: dict[str, Any]) -> dict[str, list[Any]]:
-    """A field's alternatives are ORed, so two bounds must become one range, the lower first."""
+    """Merges a field's bounds into one event-ruler range, as separate patterns would be ORed."""
     lower, upper = (
         [(sign, tests[op]) for op, sign in signs.items() if is_number(tests.get(op))]
         for signs in (_LOWER_BOUNDS, _UPPER_BOUNDS)

@@ -1,4 +1,4 @@
-"""Builds the harnesses. Maven and Go fetch the peers, from wherever they are set up to."""
+"""Builds and caches the peers' harnesses. Maven and Go download the peers themselves."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from pubsub_loadgen.peers.rules import Unavailable
 _SOURCES = Path(__file__).resolve().parent
 _CHECKOUT = _SOURCES.parents[2]
 _BUILD_TIMEOUT_S = 300
-_LAST_WORDS_CHARS = 300
+_OUTPUT_CHARS_MAX = 300
 
 
 def event_ruler() -> list[str]:
-    """The command that starts its harness."""
+    """Builds the event-ruler harness if need be, and returns the command that starts it."""
     java = _tool("java")
 
     def build(folder: Path) -> None:
@@ -29,12 +29,12 @@ def event_ruler() -> list[str]:
 
     folder = _built("event_ruler", build)
     classes = os.pathsep.join([str(folder), str(folder / "lib/*")])
-    # Java's collector for throughput. Its default gives up some of that for short pauses.
+    # The parallel collector gives the most throughput. The default trades some for shorter pauses.
     return [java, "-XX:+UseParallelGC", "-cp", classes, "Harness"]
 
 
 def quamina() -> list[str]:
-    """The command that starts its harness."""
+    """Builds the Quamina harness if need be, and returns the command that starts it."""
 
     def build(folder: Path) -> None:
         _run(folder, "go", "build", "-buildvcs=false", "-o", "harness")
@@ -43,17 +43,21 @@ def quamina() -> list[str]:
 
 
 def _built(name: str, build: Callable[[Path], None]) -> Path:
-    """A folder is named after its sources, and appears only once its build is whole."""
+    """Returns the cached build of a harness, building it first if its sources have changed.
+
+    The folder is named by a hash of the sources. It is renamed into place, so it is never half
+    built.
+    """
     sources = sorted((_SOURCES / name).iterdir())
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     folder = cache_folder() / f"{name}-{digest[:12]}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = shutil.copytree(_SOURCES / name, Path(scratch) / name)
-            build(draft)
-            if not folder.exists():  # Another run may have been faster.
-                draft.rename(folder)
+            staging = shutil.copytree(_SOURCES / name, Path(scratch) / name)
+            build(staging)
+            if not folder.exists():  # A concurrent run may have finished first.
+                staging.rename(folder)
     return folder
 
 
@@ -77,5 +81,5 @@ def _run(folder: Path, tool: str, *arguments: str) -> None:
     except subprocess.TimeoutExpired:
         raise Unavailable(f"`{tool}` took over {_BUILD_TIMEOUT_S} s") from None
     if done.returncode:
-        words = " ".join((done.stdout + done.stderr).decode(errors="replace").split())
-        raise Unavailable(f"`{tool}` failed: {words[:_LAST_WORDS_CHARS]}")
+        output = " ".join((done.stdout + done.stderr).decode(errors="replace").split())
+        raise Unavailable(f"`{tool}` failed: {output[:_OUTPUT_CHARS_MAX]}")

@@ -1,4 +1,4 @@
-"""The experiments on pipelines. Each sets them beside a yardstick, in turns, on one core."""
+"""The experiments on pipelines, by name. Each compares them with a baseline in the same run."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pubsub_loadgen.report.result import Result
 
 
 def _experiment(module: str) -> Callable[[bool], Result]:
+    """Imports the experiment only when it is run, because it needs optional packages."""
+
     def run(quick: bool) -> Result:
         try:
             measure: Callable[[bool], Result] = importlib.import_module(

@@ -1,4 +1,4 @@
-"""What the audit trail costs, in time and in bytes."""
+"""Measures what a pipeline's audit trail costs, in CPU time and in bytes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from pubsub_files.options import Options
 from pubsub_loadgen.pipelines import columns, files
-from pubsub_loadgen.pipelines.workloads import PIPELINES, readings, turns, write
+from pubsub_loadgen.pipelines.workloads import PIPELINES, readings, time_rounds, write
 from pubsub_loadgen.report.result import Cell, Result, at_least, at_most
 from pubsub_pipelines._audit.records import RECORDS_MAX, pack
 from pubsub_pipelines._audit.trail import Signer, Trail
@@ -51,7 +51,7 @@ def measure(quick: bool) -> Result:
     for name, kind, source in cases:
         trail = io.BytesIO()
         sides = [partial(_run, name, source, file) for file in (None, trail)]
-        ratio = statistics.median(audited / plain for plain, audited in turns(sides, rounds))
+        ratio = statistics.median(audited / plain for plain, audited in time_rounds(sides, rounds))
         verify(PIPELINES[name]._plan(), io.BytesIO(trail.getvalue()), None, Signer(_KEY).public_key)
         records = list(Trail(io.BytesIO(trail.getvalue())).records())
         parts = [records[n : n + RECORDS_MAX] for n in range(0, len(records), RECORDS_MAX)]

@@ -1,4 +1,4 @@
-"""A worker on a broker's backlog, beside a subscriber that only counts."""
+"""Compares a pipeline worker with a subscriber that only counts, on the same backlog of events."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 
 from pubsub_loadgen.broker.deployment import VALID_FOR_S, deployed
 from pubsub_loadgen.broker.errors import RunFailed
-from pubsub_loadgen.pipelines.workloads import PIPELINES, in_turns, readings
+from pubsub_loadgen.pipelines.workloads import PIPELINES, best_times, readings
 from pubsub_loadgen.report.result import Result, at_least
 from pubsub_pipelines._worker.worker import Job, serve
 from pubsub_schemas.identity import Identity
@@ -31,9 +31,10 @@ _WAIT_S = 300
 def measure(quick: bool) -> Result:
     count, rounds = (20_000, 1) if quick else (1_000_000, 5)
     table, windows = readings(count, _PER_SECOND), count // _PER_SECOND
+    # It takes two later events to move the watermark, which closes the last window.
     closing = [{"time": 1000 * windows, "value": 0}] * 2
     cpu_s: dict[str, list[float]] = {"count": [], "work": []}
-    with deployed() as broker, _as_the_command_runs():
+    with deployed() as broker, _command_gc_threshold():
         url, cert = (
             f"https://localhost:{broker.port}",
             broker.folder.issue_certificate(_WORKER, VALID_FOR_S),
@@ -45,7 +46,7 @@ def measure(quick: bool) -> Result:
                 partial(_count, client, count + len(closing), cpu_s["count"]),
                 partial(_work, client, format_time(windows * 10**9), cpu_s["work"]),
             ]
-            counting, working = in_turns(sides, rounds)
+            counting, working = best_times(sides, rounds)
     return {
         "title": "A pipeline on the broker's stream",
         "columns": ["Reader", "Events/s", "Its own CPU (µs/event)"],
@@ -65,8 +66,8 @@ def measure(quick: bool) -> Result:
 
 
 @contextmanager
-def _as_the_command_runs() -> Iterator[None]:
-    """`pipeline run` looks for cycles this seldom. Both sides get the same."""
+def _command_gc_threshold() -> Iterator[None]:
+    """Collects garbage as rarely as `pipeline run` does, for both sides of the comparison."""
     before = gc.get_threshold()
     gc.set_threshold(50_000)
     try:
@@ -76,6 +77,7 @@ def _as_the_command_runs() -> Iterator[None]:
 
 
 def _stopwatch(cpu_s: list[float]) -> Callable[[], float]:
+    """Starts timing. The function returned appends CPU time to `cpu_s`, and returns wall time."""
     began = time.monotonic(), time.process_time()
 
     def stop() -> float:

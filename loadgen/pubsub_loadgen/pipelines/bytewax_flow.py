@@ -1,5 +1,8 @@
 # mypy: ignore-errors
-"""The same for Bytewax. It is run as a script, with Bytewax on its path."""
+"""Runs a workload on Bytewax, and prints its CPU time and results as JSON.
+
+This is the counterpart of `our_flow`. It is run as a script, with Bytewax on PYTHONPATH.
+"""
 
 import json
 import sys
@@ -33,7 +36,8 @@ def main(name: str, path: str, low: str, high: str) -> None:
         )
         results = operators.map("value", kept, lambda event: int(event["value"]))
     else:
-        # Its clock stands still, or the time that the run takes would make events late.
+        # Freeze Bytewax's system clock. Otherwise its watermark would advance while the run goes
+        # on, and make events late.
         clock = windowing.EventClock(
             lambda event: EPOCH + timedelta(milliseconds=int(event["time"])),
             wait_for_system_duration=timedelta(0),

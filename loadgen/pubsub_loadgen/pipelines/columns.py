@@ -1,4 +1,4 @@
-"""From columns in memory to columns in memory, beside DuckDB."""
+"""Compares pipelines with DuckDB, with both input and output as columns in memory."""
 
 from __future__ import annotations
 
@@ -8,11 +8,18 @@ from typing import Any
 
 import duckdb
 
-from pubsub_loadgen.pipelines.workloads import DISORDER_MS, HIGH, LOW, PIPELINES, in_turns, readings
+from pubsub_loadgen.pipelines.workloads import (
+    DISORDER_MS,
+    HIGH,
+    LOW,
+    PIPELINES,
+    best_times,
+    readings,
+)
 from pubsub_loadgen.report.result import Cell, Result, at_most, bars
 from pubsub_pipelines._offline import Run, table_batches
 
-PER_SECOND = 1_000_000  # StreamBox-TZ's windows hold as many.
+PER_SECOND = 1_000_000  # As many events as a window holds in the StreamBox-TZ paper.
 
 _SUM = "select time // 1000, sum(value) as sum from {} group by 1"
 _QUERIES = {
@@ -34,7 +41,7 @@ def measure(quick: bool) -> Result:
             database.register("arrow", table)
             database.execute("create table own as select * from arrow")
             peers = [partial(_theirs, database, query.format(each)) for each in ("arrow", "own")]
-            ours, *theirs = in_turns([partial(_ours, name, table), *peers], rounds)
+            ours, *theirs = best_times([partial(_ours, name, table), *peers], rounds)
         rows.append([name, count / ours, count / min(theirs), ours / min(theirs)])
         if name in _WITH_TARGET:
             targets.append(at_most(f"{name}: time over DuckDB's", ours / min(theirs), 2))

@@ -1,4 +1,4 @@
-"""From a file to results, beside Bytewax."""
+"""Compares pipelines with Bytewax, from a CSV or NDJSON file to results."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 from pubsub_loadgen.engine.errors import BenchError
 from pubsub_loadgen.peers.rules import Unavailable
 from pubsub_loadgen.pipelines.peer import BYTEWAX, bytewax
-from pubsub_loadgen.pipelines.workloads import HIGH, LOW, in_turns, readings, write
+from pubsub_loadgen.pipelines.workloads import HIGH, LOW, best_times, readings, write
 from pubsub_loadgen.report.result import Cell, Result, at_least, bars
 
 PER_SECOND = 10_000
@@ -39,7 +39,7 @@ def measure(quick: bool) -> Result:
                     partial(ours, name, path),
                     *([partial(_theirs, name, path, peer)] if peer else []),
                 ]
-                own, *other = in_turns([partial(_timed, side) for side in sides], rounds)
+                own, *other = best_times([partial(_timed, side) for side in sides], rounds)
                 label, ratio = f"{name}, {kind}", other[0] / own if other else None
                 rows.append([label, count / own, count / other[0] if other else None, ratio])
                 targets += [at_least(f"{label}: speed over Bytewax's", ratio, 1)] if ratio else []
@@ -55,21 +55,21 @@ def measure(quick: bool) -> Result:
 
 
 def ours(name: str, path: Path) -> Any:
-    return _ask(["-m", f"{__package__}.our_flow", name, str(path)], os.environ)
+    return _run_python(["-m", f"{__package__}.our_flow", name, str(path)], os.environ)
 
 
 def _theirs(name: str, path: Path, packages: Path) -> Any:
     # -P keeps the script's own folder off the path.
     command = ["-P", str(Path(__file__).with_name("bytewax_flow.py")), name, str(path)]
-    return _ask([*command, str(LOW), str(HIGH)], {**os.environ, "PYTHONPATH": str(packages)})
+    return _run_python([*command, str(LOW), str(HIGH)], {**os.environ, "PYTHONPATH": str(packages)})
 
 
 def _timed(side: partial[Any]) -> tuple[float, list[int]]:
-    said = side()
-    return said["seconds"], said["answer"]
+    report = side()
+    return report["seconds"], report["answer"]
 
 
-def _ask(arguments: list[str], environment: Mapping[str, str]) -> Any:
+def _run_python(arguments: list[str], environment: Mapping[str, str]) -> Any:
     command = [sys.executable, *arguments]
     done = subprocess.run(command, env=environment, capture_output=True, timeout=_TIMEOUT_S)
     if done.returncode:

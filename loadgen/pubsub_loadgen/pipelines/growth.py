@@ -1,4 +1,4 @@
-"""Time and memory at ten times the input."""
+"""Measures how a pipeline's time and memory grow when its input is ten times as long."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def measure(quick: bool) -> Result:
             paths = [
                 write(readings(n, PER_SECOND, disorder_ms), Path(folder, f"{n}.csv")) for n in sizes
             ]
-            turns = [[ours(name, path) for path in paths] for _ in range(rounds)]
-            seconds = [min(turn[size]["seconds"] for turn in turns) for size in (0, 1)]
-            peaks = [max(turn[size]["peak_bytes"] for turn in turns) / MIB for size in (0, 1)]
+            runs = [[ours(name, path) for path in paths] for _ in range(rounds)]
+            seconds = [min(run[size]["seconds"] for run in runs) for size in (0, 1)]
+            peaks = [max(run[size]["peak_bytes"] for run in runs) / MIB for size in (0, 1)]
             rows += [[name, *row] for row in zip(sizes, seconds, peaks, strict=True)]
             targets += [
                 at_most(f"{name}: time at ten times the input", seconds[1] / seconds[0], 12),

@@ -1,4 +1,4 @@
-"""Runs a workload on a file in a process of its own, and prints what that cost as JSON."""
+"""Runs one pipeline on a file, and prints its CPU time, memory and results as JSON."""
 
 import json
 import sys
@@ -14,6 +14,7 @@ def main(name: str, path: str) -> None:
     answer, peak_bytes = [], 0
     for result in PIPELINES[name].run(path):
         answer.append(result.get("sum", result.get("value")))
+        # Reading the memory is slow, so do it only at powers of two and at every 1,000th result.
         if len(answer) & (len(answer) - 1) == 0 or len(answer) % 1000 == 0:
             peak_bytes = max(peak_bytes, process.memory_info().rss)
     seconds = time.process_time() - began_s

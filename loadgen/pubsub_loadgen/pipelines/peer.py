@@ -18,27 +18,30 @@ _TIMEOUT_S = 300
 
 
 def bytewax() -> Path:
-    """The folder that has it. It appears only once the install is whole."""
+    """Installs Bytewax if need be, and returns the folder to put on PYTHONPATH.
+
+    The folder is renamed into place, so it is never half installed.
+    """
     cache = toolchains.cache_folder()
     folder = cache / f"{BYTEWAX.replace('==', '-')}-{sys.implementation.cache_tag}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=cache) as scratch:
-            draft = Path(scratch, "packages")
+            staging = Path(scratch, "packages")
             command = [
                 *_installer(cache),
                 "--only-binary",
                 ":all:",
                 "--target",
-                str(draft),
+                str(staging),
                 BYTEWAX,
             ]
             try:
                 subprocess.run(command, check=True, capture_output=True, timeout=_TIMEOUT_S)
             except subprocess.SubprocessError:
                 raise Unavailable(f"{BYTEWAX} could not be installed for this Python") from None
-            if not folder.exists():  # Another run may have been faster.
-                draft.rename(folder)
+            if not folder.exists():  # A concurrent run may have finished first.
+                staging.rename(folder)
     return folder
 
 

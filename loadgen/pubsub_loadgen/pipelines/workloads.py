@@ -1,4 +1,4 @@
-"""Seeded sensor readings, and the pipelines that are timed on them."""
+"""Seeded sensor readings, the pipelines that are timed on them, and the timing loop."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import pyarrow.csv
 from pubsub_loadgen.engine.errors import WrongAnswer
 from pubsub_pipelines import Pipeline
 
-Side = Callable[[], tuple[float, object]]  # It runs once, and gives its seconds and its answer.
+# One side of a comparison. It runs once, and returns its time in seconds and its results.
+Side = Callable[[], tuple[float, object]]
 
 KEYS = 1000
 DISORDER_MS = 100
@@ -35,7 +36,7 @@ PIPELINES = {
 
 
 def readings(count: int, per_second: int, disorder_ms: int = 0) -> Any:
-    """An Arrow table."""
+    """An Arrow table of `time` in ms, `key` and `value`, out of order by up to `disorder_ms`."""
     rng = np.random.default_rng(1)
     times = np.arange(count) * 1000 // per_second + rng.integers(0, disorder_ms + 1, count)
     keys, values = rng.integers(0, KEYS, count), rng.integers(0, 10**6, count)
@@ -52,15 +53,15 @@ def write(table: Any, path: Path) -> Path:
     return path
 
 
-def in_turns(sides: Sequence[Side], rounds: int) -> list[float]:
-    """The fewest seconds that each side took."""
-    return [min(side) for side in zip(*turns(sides, rounds), strict=True)]
+def best_times(sides: Sequence[Side], rounds: int) -> list[float]:
+    """Each side's shortest time over all the rounds."""
+    return [min(side) for side in zip(*time_rounds(sides, rounds), strict=True)]
 
 
-def turns(sides: Sequence[Side], rounds: int) -> list[list[float]]:
-    """The seconds of each side, for each round. Their answers must all agree."""
+def time_rounds(sides: Sequence[Side], rounds: int) -> list[list[float]]:
+    """Runs every side once a round, and returns each round's times. All results must agree."""
     runs = [[side() for side in sides] for _ in range(rounds)]
     first = runs[0][0][1]
-    if not first or any(answer != first for turn in runs for _, answer in turn):
+    if not first or any(answer != first for one_round in runs for _, answer in one_round):
         raise WrongAnswer("the sides do not give the same results")
-    return [[seconds for seconds, _ in turn] for turn in runs]
+    return [[seconds for seconds, _ in one_round] for one_round in runs]

@@ -1,1 +1,1 @@
-"""Turns the results of experiments into tables, plots and a record of the run."""
+"""Turns the results of experiments into Markdown tables, plots and a JSON file."""

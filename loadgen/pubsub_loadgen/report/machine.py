@@ -1,4 +1,4 @@
-"""The hardware and versions that a run's figures belong to."""
+"""Describes the hardware and the software versions on which a benchmark ran."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
-_PROBE = """
+_VERSION_SCRIPT = """
 import platform, sys
 print(platform.python_implementation(), ".".join(map(str, sys.implementation.version[:3])))
 """
-_PROBE_TIMEOUT_S = 20
+_VERSION_TIMEOUT_S = 20
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
@@ -20,7 +20,7 @@ def describe(interpreter: str) -> dict[str, str]:
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     matchers = subprocess.check_output(
-        [interpreter, "-I", "-S", "-c", _PROBE], text=True, timeout=_PROBE_TIMEOUT_S
+        [interpreter, "-I", "-S", "-c", _VERSION_SCRIPT], text=True, timeout=_VERSION_TIMEOUT_S
     )
     return {
         "Processor": _processor(),

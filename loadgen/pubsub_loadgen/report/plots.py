@@ -1,4 +1,4 @@
-"""Draws a result's plot. matplotlib is loaded only here, and only when there is one to draw."""
+"""Draws a result's plot. matplotlib is optional, so it is imported only when a plot is needed."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def require_matplotlib() -> None:
 
 
 def draw(result: Result, plot: Plot, path: Path) -> None:
-    """The format follows the path's suffix."""
+    """Writes the plot to `path`, in the image format that its suffix names."""
     require_matplotlib()
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -43,7 +43,8 @@ def draw(result: Result, plot: Plot, path: Path) -> None:
     series = {name: list(map(_number, column(name))) for name in plot["y"]}
     named = any(isinstance(x, str) for x in xs)
     height = 1.2 + len(xs) * (0.15 + 0.2 * len(series)) if named else 3.2
-    # Text stays text and ids are repeatable, so a file is small and changes only with its figures.
+    # Keep text as text and make SVG ids deterministic, so that the file is small and changes only
+    # when its figures do.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pubsub-sgx", "font.size": 9}):
         figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
         axes = figure.add_subplot()

@@ -1,4 +1,4 @@
-"""What every experiment gives. It is plain JSON."""
+"""The result that every experiment returns: a table, targets and a plot, all as plain JSON."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Target(TypedDict):
 
 
 class Plot(TypedDict):
-    """Names columns. Numbers in `x` are drawn as lines, and names as bars."""
+    """The columns to plot. A numeric `x` gives a line chart, and a textual one a bar chart."""
 
     x: str
     y: list[str]

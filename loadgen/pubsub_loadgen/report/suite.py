@@ -1,4 +1,4 @@
-"""Runs experiments one after another, and keeps a record of them."""
+"""Runs experiments one after another, and collects their results and failures in a report."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pubsub_loadgen.report.result import Result, Target
 
 
 @dataclass
-class Record:
+class SuiteReport:
     machine: dict[str, str]
     started: str
     quick: bool
@@ -25,7 +25,8 @@ class Record:
         started = time.monotonic()
         try:
             self.results[name] = experiment(self.quick)
-        except Exception as error:  # One failure must not cost the minutes that the others took.
+        # SuiteReport the failure and go on, so that the other experiments' results are not lost.
+        except Exception as error:
             self.failures[name] = f"{type(error).__name__}: {error}"
         self.seconds[name] = round(time.monotonic() - started, 1)
 

@@ -1,4 +1,4 @@
-"""Markdown that also lines up in a terminal."""
+"""Formats results as Markdown tables, padded so that they also line up in a terminal."""
 
 from __future__ import annotations
 

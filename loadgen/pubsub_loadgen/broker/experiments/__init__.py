@@ -1,4 +1,4 @@
-"""The whole-path experiments. Each sets the broker beside a yardstick in the same run."""
+"""The end-to-end experiments, by name. Each compares the broker with a baseline in one run."""
 
 from __future__ import annotations
 
@@ -21,10 +21,12 @@ from pubsub_loadgen.report.result import Result
 def _sized(
     experiment: Callable[[Any], Coroutine[Any, Any, Result]], sizes: ModuleType
 ) -> Callable[[bool], Result]:
+    """Wraps an async experiment so that `quick` picks the module's QUICK or FULL size."""
     return lambda quick: run(experiment(sizes.QUICK if quick else sizes.FULL))
 
 
-# Each takes `quick`: a small, short run, which shows that it works but whose figures mean little.
+# Each takes one argument, `quick`. A quick run is small and short: it shows that the experiment
+# works, but its figures mean little.
 EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "batches": _sized(speed.batches, speed),
     "single_events": _sized(speed.single_events, speed),

@@ -1,4 +1,7 @@
-"""Many streams resume at once, far behind. Each has its own identity, filter and cursor."""
+"""Measures many streams that reconnect at once, far behind the end of the log.
+
+Each stream has its own identity, filter and cursor.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from pubsub_loadgen.broker.deployment import (
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.recorder import Recorder
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.broker.usage import GENERATOR, Reading
 from pubsub_loadgen.report.result import Result, at_most
 from pubsub_loadgen.workloads import Event, Filter, generate
@@ -32,13 +35,13 @@ _POLICY = {"group": "org:shipper"}
 _BATCH = 500
 _STAGGER = 5  # Events between one stream's cursor and the next one's.
 _HANDSHAKES_AT_ONCE = 16
-_RESUME_S = 120
+_RESUME_TIMEOUT_S = 120
 _PROCESSES = "proxy", "matcher-0", GENERATOR
 
 
 class Size(NamedTuple):
     streams: int
-    behind: int  # Events, at least.
+    behind: int  # The least number of events that each stream is behind.
     rounds: int
 
 
@@ -46,7 +49,9 @@ FULL = Size(1000, 100_000, rounds=3)
 QUICK = Size(20, 2000, rounds=1)
 
 
-class _Follower(NamedTuple):
+class _Subscriber(NamedTuple):
+    """A disconnected subscriber: where it resumes, and the events that it must then get."""
+
     token: str
     cursor: str
     missed: list[Event]
@@ -63,17 +68,17 @@ class _Cost(NamedTuple):
 async def measure(size: Size) -> Result:
     allow_connections(size.streams)
     with deployed() as broker:
-        followers, of_all = await _fall_behind(broker, size)
+        subscribers, all_trucks = await _fall_behind(broker, size)
         cases = {
-            "1, of one truck": followers[:1],
-            "1, of all the trucks": [of_all],
-            f"{size.streams:,}, of one truck each": followers,
+            "1, of one truck": subscribers[:1],
+            "1, of all the trucks": [all_trucks],
+            f"{size.streams:,}, of one truck each": subscribers,
         }
         rounds = [
             [await _resume(broker, some) for some in cases.values()] for _ in range(1 + size.rounds)
         ]
-    costs = [_median(each) for each in zip(*rounds[1:], strict=True)]  # The first warms up.
-    one_s, of_all_s, many_s = (cost.seconds for cost in costs)
+    costs = [_median(each) for each in zip(*rounds[1:], strict=True)]  # Round 0 is a warm-up.
+    one_s, all_trucks_s, many_s = (cost.seconds for cost in costs)
     return report(
         f"Streams that resume {size.behind:,} fleet events behind",
         ["streams", "deliveries", "s", "proxy CPU s", "matcher CPU s", "generator CPU s", "TLS s"],
@@ -82,7 +87,7 @@ async def measure(size: Size) -> Result:
             for (name, some), cost in zip(cases.items(), costs, strict=True)
         ],
         at_most(f"time of {size.streams:,} streams, against one of them", many_s / one_s, 5),
-        at_most("against one that has all their filters", many_s / of_all_s, 5),
+        at_most("against one that has all their filters", many_s / all_trucks_s, 5),
         note="Each stream has its own identity, follows its own truck, and resumes from its own "
         f"cursor, {_STAGGER} events from the next, so nearly every event goes to one stream. The "
         "time runs from the first request for a websocket to the last event's arrival. TLS "
@@ -92,8 +97,11 @@ async def measure(size: Size) -> Result:
     )
 
 
-async def _fall_behind(broker: Deployment, size: Size) -> tuple[list[_Follower], _Follower]:
-    """A follower for each truck, and one that has all their filters."""
+async def _fall_behind(broker: Deployment, size: Size) -> tuple[list[_Subscriber], _Subscriber]:
+    """Subscribes, and then publishes a backlog while no stream is open.
+
+    Returns one subscriber for each truck, and a further one that has the filters of all of them.
+    """
     staggered = size.streams * _STAGGER
     _, pool = generate("fleet", size.streams, staggered + size.behind)
     events = [{SEQ: seq, **event} for seq, event in enumerate(pool)]
@@ -107,30 +115,32 @@ async def _fall_behind(broker: Deployment, size: Size) -> tuple[list[_Follower],
     async with connections(1, broker.port, client_tls(broker.folder)) as [connection]:
         for wanted, token in zip(filters, tokens, strict=True):
             await connection.call(b"POST /v1/subscriptions", orjson.dumps(wanted), token)
-    followers = []
+    subscribers = []
     async with connections(1, broker.port, broker.publisher_tls) as [connection]:
         for truck, token, start in zip(
             by_truck, tokens, range(0, staggered, _STAGGER), strict=True
         ):
             answer = await connection.publish(orjson.dumps(events[start : start + _STAGGER]))
             missed = [each for each in by_truck[truck] if each[SEQ] >= start + _STAGGER]
-            followers.append(_Follower(token, orjson.loads(answer)["cursor"], missed))
+            subscribers.append(_Subscriber(token, orjson.loads(answer)["cursor"], missed))
         for start in range(staggered, len(events), _BATCH):
             await connection.publish(orjson.dumps(events[start : start + _BATCH]))
     token = broker.folder.issue_token(_shipper("all"), VALID_FOR_S)
-    of_all = _Follower(token, followers[-1].cursor, events[staggered:])
-    Random(1).shuffle(followers)
-    return followers, of_all
+    all_trucks = _Subscriber(token, subscribers[-1].cursor, events[staggered:])
+    Random(1).shuffle(subscribers)
+    return subscribers, all_trucks
 
 
 def _shipper(name: str) -> Identity:
     return Identity("shipper", name, roles=frozenset({"subscribe"}))
 
 
-async def _resume(broker: Deployment, followers: list[_Follower]) -> _Cost:
+async def _resume(broker: Deployment, subscribers: list[_Subscriber]) -> _Cost:
+    """Reconnects these subscribers at once, times their catch-up, and checks what they got."""
     url, tls = f"wss://{HOST}:{broker.port}/v1/stream?after=", client_tls(broker.folder)
     recorders = [
-        Recorder(url + each.cursor, each.token, orjson.dumps(each.missed[-1])) for each in followers
+        Recorder(url + each.cursor, each.token, orjson.dumps(each.missed[-1]))
+        for each in subscribers
     ]
 
     async def shake_hands(pending: Iterator[Recorder]) -> None:
@@ -146,11 +156,11 @@ async def _resume(broker: Deployment, followers: list[_Follower]) -> _Cost:
                 tasks.create_task(shake_hands(pending))
         connected = broker.meter.read()
         for recorder in recorders:
-            recorder.ask()
-        await asyncio.wait([each.done for each in recorders], timeout=_RESUME_S)
+            recorder.request_stream()
+        await asyncio.wait([each.done for each in recorders], timeout=_RESUME_TIMEOUT_S)
         ended = broker.meter.read()
-    for follower, recorder in zip(followers, recorders, strict=True):
-        _check([each["data"] for each in recorder.events()], follower.missed)
+    for subscriber, recorder in zip(subscribers, recorders, strict=True):
+        _check([each["data"] for each in recorder.events()], subscriber.missed)
     proxy, matcher, generator = (_cpu_s(connected, ended, name) for name in _PROCESSES)
     seconds = ended.time_s - connected.time_s
     return _Cost(seconds, proxy, matcher, generator, connected.time_s - began.time_s)
@@ -160,12 +170,12 @@ def _check(got: list[Event], missed: list[Event]) -> None:
     if got != missed[: len(got)]:
         raise WrongDelivery("a stream did not get just what it had missed, in order")
     if len(got) < len(missed):
-        problem = f"a stream ended, or had not caught up after {_RESUME_S} s"
+        problem = f"a stream ended, or had not caught up after {_RESUME_TIMEOUT_S} s"
         raise RunFailed(problem, "run it again on an idle machine")
 
 
 async def _until_idle(broker: Deployment) -> None:
-    """Closing the last round's streams must not count against this one."""
+    """Waits for the proxy to be idle, so that closing the last round's streams is not timed."""
     for _ in range(100):
         before = broker.meter.read()
         await asyncio.sleep(0.1)

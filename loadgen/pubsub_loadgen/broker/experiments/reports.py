@@ -1,4 +1,4 @@
-"""Puts an experiment's result together."""
+"""Builds an experiment's `Result` from its table, targets, plot and note."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A reader of every event stops, and goes on much later. Publishing never pauses."""
+"""Measures what a stalled subscriber costs the proxy in memory, and other orgs in latency.
+
+A subscriber to every event stops reading, and later catches up. Publishing continues throughout.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,7 @@ from typing import Any, NamedTuple
 
 from websockets.asyncio.client import ClientConnection
 
-from pubsub_loadgen.broker.bystander import WAIT_COLUMNS, Bystander, Waits, bystander
-from pubsub_loadgen.broker.connection import Connection, connections
+from pubsub_loadgen.broker.connection import HttpConnection, connections
 from pubsub_loadgen.broker.deployment import (
     Deployment,
     client_tls,
@@ -22,7 +24,8 @@ from pubsub_loadgen.broker.deployment import (
 from pubsub_loadgen.broker.driver import sleep_until
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
-from pubsub_loadgen.broker.tape import PLACES, SEQ, Tape
+from pubsub_loadgen.broker.probe import LATENCY_COLUMNS, Latencies, Probe, running_probe
+from pubsub_loadgen.broker.request_source import SEQ, SEQ_STRIDE, RequestSource
 from pubsub_loadgen.report.result import Result, at_most
 from pubsub_loadgen.workloads import Event, generate
 from pubsub_schemas.identity import Identity
@@ -31,7 +34,7 @@ _READER = Identity("shipper", "archive", roles=frozenset({"subscribe"}))
 _BATCH = 500
 _POOL = 5000
 _POLL_S = 0.05
-_PHASE_S = 120
+_PHASE_TIMEOUT_S = 120
 
 
 class Size(NamedTuple):
@@ -45,13 +48,13 @@ QUICK = Size(10_000, 10_000)
 
 class _Phase(NamedTuple):
     seconds: float
-    behind: int  # Events, at its end.
+    behind: int  # How many events the reader was behind when the phase ended.
     peak_mib: float
-    waits: Waits
+    latencies: Latencies
 
 
-class Sequel:
-    """Checks that a stream gets a tape's events whole, once and in order."""
+class SequenceChecker:
+    """Checks that a stream gets a `RequestSource`'s events unchanged, exactly once and in order."""
 
     def __init__(self, pool: Sequence[Event], batch: int) -> None:
         self._pool, self._batch = pool, batch
@@ -59,26 +62,29 @@ class Sequel:
 
     def check(self, deliveries: list[dict[str, Any]]) -> None:
         for number, delivery in enumerate(deliveries, self.count):
-            request, place = divmod(number, self._batch)
-            wanted = {SEQ: (request + 1) * PLACES + place, **self._pool[number % len(self._pool)]}
+            request, index = divmod(number, self._batch)
+            wanted = {
+                SEQ: (request + 1) * SEQ_STRIDE + index,
+                **self._pool[number % len(self._pool)],
+            }
             if delivery["data"] != wanted:
                 raise WrongDelivery(f"event {number} was lost, changed or overtaken")
         self.count += len(deliveries)
 
 
 class _Run:
-    def __init__(self, broker: Deployment, quiet: Bystander) -> None:
-        self._broker, self._quiet = broker, quiet
+    def __init__(self, broker: Deployment, probe: Probe) -> None:
+        self._broker, self._probe = broker, probe
         _, pool = generate("fleet", 1000, _POOL)
-        self._tape = Tape(pool, _BATCH)
-        self.read = Sequel(pool, _BATCH)
+        self._source = RequestSource(pool, _BATCH)
+        self.read = SequenceChecker(pool, _BATCH)
         self.published = 0
 
-    async def publish(self, connection: Connection, events_per_s: int) -> None:
+    async def publish(self, connection: HttpConnection, events_per_s: int) -> None:
         start_s = perf_counter()
         for request in itertools.count(1):
             await sleep_until(start_s + self.published / events_per_s)
-            await connection.publish(self._tape.body(request))
+            await connection.publish(self._source.body(request))
             self.published += _BATCH
 
     async def receive(self, stream: ClientConnection) -> None:
@@ -86,15 +92,16 @@ class _Run:
             self.read.check(await next_events(stream))
 
     async def phase(self, is_over: Callable[[], bool]) -> _Phase:
+        """Samples the proxy's memory until `is_over()`, then collects the probe's latencies."""
         start_s, peak_mib = perf_counter(), 0.0
         while not peak_mib or not is_over():
-            if perf_counter() > start_s + _PHASE_S:
+            if perf_counter() > start_s + _PHASE_TIMEOUT_S:
                 problem = f"the reader had {self.read.count:,} of {self.published:,} events"
                 raise RunFailed(problem, "the rest were lost, or this machine is too slow")
             await asyncio.sleep(_POLL_S)
             peak_mib = max(peak_mib, self._broker.meter.read().resident_mib("proxy"))
         seconds, behind = perf_counter() - start_s, max(0, self.published - self.read.count)
-        return _Phase(seconds, behind, peak_mib, await self._quiet.lap())
+        return _Phase(seconds, behind, peak_mib, await self._probe.collect())
 
 
 async def measure(size: Size) -> Result:
@@ -103,12 +110,12 @@ async def measure(size: Size) -> Result:
         await broker.put_policy("all", {"group": "org:shipper"})
         await subscribe(broker.port, tls, [[]])
         async with (
-            bystander(broker) as quiet,
+            running_probe(broker) as probe,
             await broker.open_stream(tls) as stream,
             connections(1, broker.port, broker.publisher_tls) as [connection],
             asyncio.TaskGroup() as tasks,
         ):
-            run, quarter = _Run(broker, quiet), size.missed // 4
+            run, quarter = _Run(broker, probe), size.missed // 4
             publishing = tasks.create_task(run.publish(connection, size.events_per_s))
             reading = tasks.create_task(run.receive(stream))
             await run.phase(lambda: run.read.count >= quarter // 2)  # The JIT warms up.
@@ -127,13 +134,13 @@ async def measure(size: Size) -> Result:
         "still stopped": late,
         "catches up": catching_up,
     }
-    stopped_p99_ms = max(early.waits.p99_ms, late.waits.p99_ms)
-    usual_p99_ms = usual.waits.p99_ms
+    stopped_p99_ms = max(early.latencies.p99_ms, late.latencies.p99_ms)
+    usual_p99_ms = usual.latencies.p99_ms
     return report(
         f"A reader stops for {size.missed:,} fleet events, published at {size.events_per_s:,}/s",
-        ["reader", "s", "events behind at the end", "proxy's peak MiB", *WAIT_COLUMNS],
+        ["reader", "s", "events behind at the end", "proxy's peak MiB", *LATENCY_COLUMNS],
         [
-            [name, round(phase.seconds, 2), phase.behind, round(phase.peak_mib), *phase.waits]
+            [name, round(phase.seconds, 2), phase.behind, round(phase.peak_mib), *phase.latencies]
             for name, phase in phases.items()
         ],
         at_most("memory, against a quarter as far behind", late.peak_mib / early.peak_mib, 1.1),
@@ -141,7 +148,7 @@ async def measure(size: Size) -> Result:
         at_most("other's p99 while stopped, against keeping up", stopped_p99_ms / usual_p99_ms, 2),
         at_most(
             "other's p99 while catching up, against keeping up",
-            catching_up.waits.p99_ms / usual_p99_ms,
+            catching_up.latencies.p99_ms / usual_p99_ms,
             3,
         ),
         note=f"The reader got all {run.read.count:,} events, unchanged and in order. Latencies are "

@@ -1,4 +1,4 @@
-"""Throughput, latency and fan-out, each beside a yardstick."""
+"""Experiments on throughput, latency and fan-out, each compared with a baseline."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ QUICK = Scale(1000, 100, 2000, 100, 30, (1, 2), seconds=0.6, warm_up_s=0.2)
 
 
 async def batches(scale: Scale) -> Report:
+    """Throughput with batched requests, against NATS JetStream."""
     require("nats")
     jetstream.find_server()
     load = scale.load(batch=500, connections=4)
@@ -48,7 +49,8 @@ async def batches(scale: Scale) -> Report:
         filters, events = generate("fleet", size, scale.events)
         async with whole_path(filters, events) as path:
             results[f"PubSub-SGX, {size:,} subscriptions"] = await path.measure(load)
-    # Syncing each message, a slow disk would take long over one batch of the usual size.
+    # Pipelined JetStream syncs every message. Its batches are kept small, because on a slow disk
+    # one of the usual size would take too long to be acknowledged.
     pipelined = replace(load, batch=25, connections=16)
     results["JetStream, pipelined"] = await jetstream.measure(events, pipelined, atomic=False)
     largest = replace(load, batch=1000)
@@ -71,6 +73,7 @@ async def batches(scale: Scale) -> Report:
 
 
 async def single_events(scale: Scale) -> Report:
+    """Throughput with one event a request, against a server that only parses the body."""
     load = scale.load(batch=1, connections=64)
     filters, events = generate("fleet", scale.subscriptions, scale.events)
     async with whole_path(filters, events) as path:
@@ -87,6 +90,7 @@ async def single_events(scale: Scale) -> Report:
 
 
 async def latency(scale: Scale) -> Report:
+    """Latency at half of the highest rate that the broker sustains."""
     rows: list[list[Cell]] = []
     targets = []
     async with whole_path(*generate("fleet", scale.subscriptions, scale.events)) as path:
@@ -108,6 +112,7 @@ async def latency(scale: Scale) -> Report:
 
 
 async def many_streams(scale: Scale) -> Report:
+    """The cost of delivering one event to many streams, with and without field projection."""
     cases = {"whole event": 0, "1 view": 1, f"{GROUPS} views": GROUPS}
     async with fan_out(scale.streams) as streams:
         costs = [await streams.measure(views, scale.fanned_events) for views in cases.values()]
@@ -116,13 +121,15 @@ async def many_streams(scale: Scale) -> Report:
         f"One event to {scale.streams:,} open streams",
         ["shown", "ms to the last stream", "proxy CPU ms", "matcher CPU ms"],
         [[name, *(round(ms, 1) for ms in cost)] for name, cost in zip(cases, costs, strict=True)],
-        # A whole event is passed on as it came. Cutting it for each stream would multiply the cost.
+        # A whole event is forwarded as it was received. This target fails if the broker projects
+        # the event once for each stream, and not once for each view.
         at_most(f"CPU with {GROUPS} views, against the whole event", several / whole, 1.5),
         at_most("KiB an idle stream", streams.idle_stream_kib, 100),
     )
 
 
 async def by_matchers(scale: Scale) -> Report:
+    """Throughput and latency for each number of matcher processes."""
     load = scale.load(batch=100, connections=8)
     filters, events = generate("wide", events=scale.events)
     rows: list[list[Cell]] = []
@@ -153,6 +160,7 @@ def _percentiles(latency: Latency) -> list[float]:
 
 
 def _cpu(result: Result) -> list[int]:
+    """The CPU use of all server processes together, and that of the load generator."""
     servers = sum(each.cpu_percent for each in result.usage if each.process != GENERATOR)
     generator = sum(each.cpu_percent for each in result.usage if each.process == GENERATOR)
     return [round(servers), round(generator)]

@@ -1,4 +1,4 @@
-"""The time from starting `serve` until it is ready, by size of state and length of history."""
+"""Measures how long `serve` takes to start, by size of state and length of log."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from pubsub_loadgen.broker.deployment import (
 )
 from pubsub_loadgen.broker.errors import WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
+from pubsub_loadgen.broker.request_source import RequestSource
 from pubsub_loadgen.broker.server_process import temporary_folder
-from pubsub_loadgen.broker.tape import Tape
 from pubsub_loadgen.report.result import Cell, Result, at_most, bars
 from pubsub_loadgen.workloads import Filter, generate
 from pubsub_proxy.keys.folder import Folder
@@ -38,7 +38,7 @@ _CHECK_S = 30
 
 class Size(NamedTuple):
     subscriptions: int
-    events: int  # in each round of the history
+    events: int  # Published in each round.
     starts: int
 
 
@@ -48,7 +48,7 @@ QUICK = Size(100, 1000, starts=1)
 
 class _Case(NamedTuple):
     subscriptions: int
-    rounds: int  # Each puts every subscription again, and publishes.
+    rounds: int  # Each round writes every subscription again, and then publishes events.
     flags: tuple[str, ...] = ()
 
 
@@ -64,8 +64,8 @@ async def measure(size: Size) -> Result:
     times_s = []
     for name, case in cases.items():
         with temporary_folder() as folder:
-            cursor = await _make_history(folder, case, size.events)
-            starts_s = [await _start(folder, case, cursor) for _ in range(size.starts)]
+            cursor = await _fill_log(folder, case, size.events)
+            starts_s = [await _time_start(folder, case, cursor) for _ in range(size.starts)]
         times_s.append(statistics.median(starts_s))
         rows.append([name, round(times_s[-1], 2), case.subscriptions, case.rounds * size.events])
     base, long_history, large_state, _ = times_s
@@ -82,23 +82,23 @@ async def measure(size: Size) -> Result:
     )
 
 
-async def _make_history(folder: Folder, case: _Case, events: int) -> str:
-    """Gives the cursor before its last event."""
+async def _fill_log(folder: Folder, case: _Case, events: int) -> str:
+    """Fills the folder's log. Returns the cursor just before its last event."""
     filters, pool = generate("fleet", case.subscriptions - 1, _BATCH)
-    tape, tls = Tape(pool, _BATCH), client_tls(folder, _OWNER)
+    source, tls = RequestSource(pool, _BATCH), client_tls(folder, _OWNER)
     with serving(folder, *case.flags) as server:
         for _ in range(case.rounds):
             await subscribe(server.port, tls, [*filters, _LAST_FILTER])
             async with connections(1, server.port, tls) as [connection]:
                 for request in range(events // _BATCH):
-                    answer = await connection.publish(tape.body(request + 1))
+                    response = await connection.publish(source.body(request + 1))
         async with connections(1, server.port, tls) as [connection]:
             await connection.publish(orjson.dumps(_LAST_EVENT))
-    return str(orjson.loads(answer)["cursor"])
+    return str(orjson.loads(response)["cursor"])
 
 
-async def _start(folder: Folder, case: _Case, cursor: str) -> float:
-    """Once it is ready, the last subscription must yield the last event."""
+async def _time_start(folder: Folder, case: _Case, cursor: str) -> float:
+    """Times one start, then checks that the last subscription still delivers the last event."""
     tls, query = client_tls(folder, _OWNER), f"subscription={case.subscriptions - 1}&after={cursor}"
     start_s = perf_counter()
     with serving(folder, *case.flags) as server:

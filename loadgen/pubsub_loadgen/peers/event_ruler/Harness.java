@@ -10,7 +10,7 @@ import software.amazon.event.ruler.GenericMachine;
 public final class Harness {
     private final GenericMachine<Integer> machine;
     private final List<String> events;
-    /** Written so that the compiler cannot drop the work as unused. */
+    /** Accumulated only so that the JIT compiler cannot drop the matching as unused. */
     private long matches;
 
     private Harness(Path rules, Path events, boolean structured) throws Exception {

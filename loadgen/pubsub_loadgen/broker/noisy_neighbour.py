@@ -1,4 +1,7 @@
-"""An org that runs many `contains` filters over the largest events, which it publishes itself."""
+"""A noisy neighbour: an org that tries to use as much matcher time as it can.
+
+It subscribes with many `contains` filters, and publishes events of the largest size to itself.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from pubsub_loadgen.broker.connection import connections
 from pubsub_loadgen.broker.deployment import Deployment, client_tls, open_stream, subscribe
 from pubsub_loadgen.broker.driver import sleep_until
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.workloads import Filter
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import KIB
@@ -26,19 +29,22 @@ EVENTS_PER_S = 20
 _TEXT_BYTES = 512 * KIB - 64
 _ENDING = "the-end"
 _OVER_BUDGET, _TOO_MANY_REQUESTS = 4429, 429
-_RETRY_S = 0.1  # It ignores Retry-After.
+_RETRY_S = 0.1  # A noisy neighbour deliberately ignores Retry-After.
 
 
-class Hog:
-    """Its first filter holds at the very end of each event's text. The others never do."""
+class NoisyNeighbour:
+    """Makes every filter scan all of each event's text, and checks its own deliveries.
+
+    The first filter matches at the very end of the text, and the others never match.
+    """
 
     def __init__(self, broker: Deployment, org: str) -> None:
         self._port = broker.port
-        who = Identity(org, "hog", roles=frozenset({"publish", "subscribe"}))
-        self._tls: ssl.SSLContext = client_tls(broker.folder, who)
+        identity = Identity(org, "app", roles=frozenset({"publish", "subscribe"}))
+        self._tls: ssl.SSLContext = client_tls(broker.folder, identity)
         self._random = Random(1)
         self._text = self._letters(_TEXT_BYTES - len(_ENDING)) + _ENDING
-        self._query = ""  # At first, it reads from the start of its subscriptions.
+        self._query = ""  # With no cursor, a stream starts where its subscriptions do.
         self.published = self.delivered = self.closings = 0
 
     async def subscribe(self, count: int) -> None:
@@ -62,6 +68,7 @@ class Hog:
                 self.published += 1
 
     async def _keep_reading(self) -> None:
+        """Reads, and reconnects whenever the broker closes or refuses the stream as over budget."""
         while True:
             try:
                 await self._read()

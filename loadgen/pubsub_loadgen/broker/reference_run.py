@@ -1,8 +1,9 @@
-"""Learns which subscriptions the broker names for each event, and checks that by a plain scan.
+"""An untimed reference run, which establishes the subscriptions that each event should match.
 
-Scanning 100,000 filters for every event would take too long. So every id that arrives is checked
-against its own filter, which finds all false matches, and a seeded sample of events is scanned in
-full, which finds missed ones. The timed runs must then repeat these answers exactly.
+Testing 100,000 filters against every event would take too long. Instead, the events go through the
+broker once. Each delivered subscription id is checked against its own filter, which finds every
+false match. A seeded sample of the events is tested against all filters, which looks for missed
+matches. The timed runs must then reproduce these deliveries exactly.
 """
 
 from __future__ import annotations
@@ -13,12 +14,14 @@ from random import Random
 from typing import Any
 
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
-from pubsub_loadgen.broker.tape import SEQ
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.workloads import Event, Filter
 
-Answers = list[list[str] | None]  # For each event, the ids it comes with; None if it does not come.
+# For each event, the sorted ids of the subscriptions that it matches, or None if it is not
+# delivered.
+ExpectedMatches = list[list[str] | None]
 
-_SCANNED_CONSTRAINTS = 8_000_000  # A second or two.
+_SCANNED_CONSTRAINTS = 8_000_000  # Sizes the sample so that scanning it takes a second or two.
 _SAMPLE_MIN = 50
 _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "eq": operator.eq,
@@ -30,41 +33,41 @@ _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-class Survey:
-    """A subscription's id is its filter's place in `filters`."""
+class ReferenceRun:
+    """Checks the deliveries of a reference run. A subscription's id is its index in `filters`."""
 
     def __init__(self, filters: Sequence[Filter], events: Sequence[Event], seed: int = 1) -> None:
-        self._filters = {str(place): constraints for place, constraints in enumerate(filters)}
+        self._filters = {str(index): constraints for index, constraints in enumerate(filters)}
         self._events = events
         affordable = _SCANNED_CONSTRAINTS // sum(map(len, filters))
         size = min(len(events), max(_SAMPLE_MIN, affordable))
         self.sample = Random(seed).sample(range(len(events)), size)
 
     def to_publish(self) -> list[Event]:
-        """The pool, then one more event that is sure to arrive, which marks its end."""
+        """The numbered events, followed by an end marker: one more event that is sure to match."""
         last = next((event for event in self._events if self._scan(event)), None)
         if last is None:
             raise RunFailed("no event matches any subscription", "use more subscriptions")
         return [{SEQ: seq, **event} for seq, event in enumerate([*self._events, last])]
 
-    def answers(self, arrived: Iterable[dict[str, Any]]) -> Answers:
-        """`arrived` has the events of a stream's frames, up to but without the end mark."""
-        answers: Answers = [None] * len(self._events)
+    def expected_matches(self, arrived: Iterable[dict[str, Any]]) -> ExpectedMatches:
+        """Checks the delivered events, without the end marker, and returns each event's matches."""
+        expected: ExpectedMatches = [None] * len(self._events)
         previous = -1
         for delivery in arrived:
             seq, ids = delivery["data"][SEQ], sorted(delivery["subscriptions"])
-            if not previous < seq < len(answers):
+            if not previous < seq < len(expected):
                 raise WrongDelivery(f"event {seq} came after event {previous}")
             if delivery["data"] != {SEQ: seq, **self._events[seq]}:
                 raise WrongDelivery(f"event {seq} was changed on the way")
             if not ids or ids != self._matching(set(ids) & self._filters.keys(), self._events[seq]):
                 raise WrongDelivery(f"event {seq} came for {ids}, which are not all its matches")
-            answers[seq], previous = ids, seq
+            expected[seq], previous = ids, seq
         for seq in self.sample:
-            got, wanted = answers[seq] or [], self._scan(self._events[seq])
+            got, wanted = expected[seq] or [], self._scan(self._events[seq])
             if got != wanted:
                 raise WrongDelivery(f"event {seq} came for {got}, but a plain scan gives {wanted}")
-        return answers
+        return expected
 
     def _scan(self, event: Event) -> list[str]:
         return self._matching(self._filters, event)
@@ -74,7 +77,7 @@ class Survey:
 
 
 def _matches(constraints: Filter, event: Event) -> bool:
-    """Right for the workloads only, whose keys are flat and always there. It needs to be quick."""
+    """A fast evaluator, correct only for the workloads, whose keys are flat and always present."""
     for constraint in constraints:
         if not _RELATIONS[constraint["op"]](event[constraint["key"]], constraint["val"]):
             return False
