@@ -35,6 +35,7 @@ from pubsub_proxy.net.http import server
 from pubsub_proxy.service.broker import Broker
 from pubsub_proxy.service.gateway import Service
 from pubsub_proxy.service.roles import Backend
+from pubsub_proxy.service.transient import TransientSubscriptions
 from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
@@ -114,8 +115,8 @@ class Proxy:
         """Serves until `stop` is set, or another proxy has trimmed records that this one needs."""
         tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
         exporter = Exporter(broker, connection_limits, self._worker_file)
-        loop = asyncio.get_running_loop()
-        service = Service(Backend(broker, self._authenticator, exporter.scrape, loop))
+        transient, loop = TransientSubscriptions(broker), asyncio.get_running_loop()
+        service = Service(Backend(broker, self._authenticator, exporter.scrape, transient, loop))
         app = App(service, self._settings.origins, exporter.replies)
         web = server.Server(app, tls, self._settings, connection_limits)
         ending = broker.log_writer.fell_behind

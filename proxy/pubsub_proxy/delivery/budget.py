@@ -1,7 +1,7 @@
 """Shares the matchers' time between orgs, from what each answer says that they took.
 
-An org that takes more than a slice of one batch goes to the lagging lane, where it waits its turn
-and loses nothing. While others are getting events, such orgs rest after each turn, so that together
+An org that takes more than a slice of one batch goes to the catch-up lane, where it loses
+nothing. While others are getting events, such orgs pause after each round, so that together
 they take a third of the time at most. One whose filters take too long on a single event is closed
 for a while. Policies cannot be left out without loss, so the org that wrote costly ones must pause
 its publishing.
@@ -13,7 +13,8 @@ import logging
 import time
 
 from pubsub_proxy.delivery.lanes import Lanes
-from pubsub_proxy.delivery.stream import Close, Stream
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.matching.readers import Readers
 from pubsub_proxy.matching.settings import MatchingSettings
 from pubsub_schemas.errors import OverQuota
@@ -50,8 +51,8 @@ class MatchingBudget:
         """The `share_s` and `limit_s` for the next batch."""
         return (_SLICE_S, self._limit_s) if len(self._readers.by_org) > 1 else (None, self._alone_s)
 
-    def rest_s(self, answers: list[Answer]) -> float:
-        """How long the costly orgs must rest after a batch that got these answers."""
+    def throttle_s(self, answers: list[Answer]) -> float:
+        """How long the costly orgs are throttled after a batch that got these answers."""
         costly_s = [answer.busy_s for answer in answers if answer.costly]
         if not costly_s:
             self._contested |= any(answer.hits for answer in answers)
@@ -60,15 +61,15 @@ class MatchingBudget:
         return min(_REST_FACTOR * max(costly_s), _REST_MAX_S) if contested else 0
 
     def charge(self, answer: Answer) -> None:
-        """Call it once the answer has landed."""
+        """Call it once the answer's batch has completed."""
         streams = self._readers.by_org
         for org in answer.costly:
-            self._lanes.demote(streams.get(org, ()))
+            self._lanes.mark_costly(streams.get(org, ()))
         for org in answer.overran:
             logger.warning("closing the streams of an org that is over its matching budget")
             self.streaming.impose(org, _CLOSED_S)
             for stream in streams.get(org, ()):
-                self._lanes.halt(stream, Close.OVER_BUDGET)
+                self._lanes.interrupt(stream, Close.OVER_BUDGET)
         for org, spent_s in answer.policy_s.items():
             if spent_s > _POLICY_EVENT_S * answer.events_done:
                 self.publishing.impose(org, _POLICY_PAUSE_FACTOR * spent_s)

@@ -9,6 +9,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from pubsub_proxy.delivery.lease_keeper import LeaseKeeper
+from pubsub_proxy.log.chain import Log
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import Lease
 from pubsub_proxy.state.writer import LogWriter
@@ -22,15 +23,15 @@ def consumer_id(name: str, shard: Shard | None) -> str:
     return name if shard is None else f"{name}:{shard.number}/{shard.total}:{shard.by}"
 
 
-class Seats:
-    """A proxy's streams queue for a consumer, and the first claims it from the other proxies."""
+class ConsumerQueues:
+    """A proxy's streams queue for each consumer. The first in line takes the cluster's lease."""
 
     def __init__(self, lease_keeper: LeaseKeeper) -> None:
         self._lease_keeper = lease_keeper
         self._queues: WeakValueDictionary[Lease, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def take(self, lease: Lease, on_loss: Callable[[], None]) -> AsyncIterator[None]:
+    async def hold(self, lease: Lease, on_loss: Callable[[], None]) -> AsyncIterator[None]:
         async with self._queues.setdefault(lease, asyncio.Lock()):
             try:
                 await self._lease_keeper.claim(lease, on_loss)
@@ -47,6 +48,13 @@ class Acks:
         self._lease = lease
         self._latest = self._stored = -1
         self._writing: asyncio.Task[None] | None = None
+
+    async def note_cursor(self, log: Log, cursor: str) -> None:
+        """Raises Invalid unless it is one of that log's cursors."""
+        position, _ = log.cursors.decode(cursor, "cursor")
+        if position > log.head:  # It may be from a stream of a proxy that is further along.
+            await self._log_writer.read_barrier()
+        self.note(await log.locate(cursor, "cursor"))
 
     def note(self, position: int) -> None:
         self._latest = max(self._latest, position)
@@ -69,6 +77,6 @@ class Acks:
             command = partial(commands.acknowledge, self._lease.owner, self._lease.id, position)
             try:
                 await self._log_writer.submit(command, None)
-            except Unavailable:  # The ledger has logged it.
+            except Unavailable:  # The log writer has logged it.
                 return
             self._stored = position

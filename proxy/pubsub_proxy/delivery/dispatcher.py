@@ -1,18 +1,19 @@
-"""Reads the batches that the lanes ask for, sends them to the matchers, and lands the answers."""
+"""The I/O around `Lanes`: reads each batch from the log, asks the matchers, and awaits answers."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from pubsub_proxy.delivery.budget import MatchingBudget
 from pubsub_proxy.delivery.gather import gather
-from pubsub_proxy.delivery.lanes import Flight, Lanes
-from pubsub_proxy.delivery.stream import Close, Stream
+from pubsub_proxy.delivery.lanes import InFlightBatch, Lanes
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
 from pubsub_proxy.matching import messages
@@ -24,14 +25,9 @@ from pubsub_schemas.errors import Unavailable
 
 T = TypeVar("T")
 
-_READ_RETRY_S = 0.2
+_PAUSE_AFTER_FAULT_S = 0.2
 
 logger = logging.getLogger(__name__)
-
-
-class _Return(NamedTuple):
-    outcome: asyncio.Future[Outcome] | None  # None if there was nothing to ask.
-    landed: asyncio.Future[None]
 
 
 class Dispatcher:
@@ -44,38 +40,34 @@ class Dispatcher:
         self._lanes = lanes
         self._budget = budget
         self._quarantine = Quarantine()
-        self._returns: deque[_Return] = deque()  # One for each of the lanes' flights.
-        self._absent: tuple[int, list[int]] = -1, []
+        self._absent: tuple[int, list[int]] = -1, []  # A cache, with the lanes' version.
         self._live_work = asyncio.Event()
-        self._lagging_work = asyncio.Event()
-        self._landing_work = asyncio.Event()
+        self._catch_up_work = asyncio.Event()
+        self._has_in_flight = asyncio.Event()
         self.revision = 0  # of the policies and subscriptions that the matchers have been sent
-        self.listeners: list[Callable[[], None]] = []  # Told when the live lane may have moved.
+        self.listeners: list[Callable[[], None]] = []  # Called when the live lane may have moved.
         pool.listeners.append(self.wake)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._send_live())
-            tasks.create_task(self._send_lagging())
-            tasks.create_task(self._land())
+            tasks.create_task(self._dispatch_live())
+            tasks.create_task(self._dispatch_catch_up())
+            tasks.create_task(self._complete())
 
     def wake(self) -> None:
         self._live_work.set()
-        self._lagging_work.set()
+        self._catch_up_work.set()
 
     def wake_live(self) -> None:
         self._live_work.set()
 
-    def landings(self) -> list[asyncio.Future[None]]:
-        """A future for each flight that is out, done once it has landed."""
-        return [each.landed for each in self._returns]
-
-    async def _send_live(self) -> NoReturn:
+    async def _dispatch_live(self) -> NoReturn:
         while True:
             after = await self._next(self._live_work, self._next_live)
             if batch := await self._read(after, self._lanes.live_events_max):
+                # An event that may kill matchers is left to the catch-up lane, one org at a time.
                 bypassed = self._quarantine.is_suspect(batch)
-                self._multicast(self._lanes.depart_live(batch, self.revision, bypassed))
+                self._ask(self._lanes.dispatch_live(batch, self.revision, bypassed))
 
     def _next_live(self, head: int) -> int | None:
         after = self._lanes.next_live(head)
@@ -83,25 +75,27 @@ class Dispatcher:
             listener()
         return after
 
-    async def _send_lagging(self) -> NoReturn:
+    async def _dispatch_catch_up(self) -> NoReturn:
+        lanes = self._lanes
         while True:
-            leader = await self._next(self._lagging_work, self._lanes.next_lagging)
-            if batch := await self._read(leader.queued, self._lanes.lagging_events_max):
-                on_trial = self._quarantine.is_suspect(batch)
-                if on_trial and self._quarantine.is_fatal(batch, leader.org):
+            leader = await self._next(self._catch_up_work, lanes.next_catch_up)
+            if batch := await self._read(leader.queued, lanes.catch_up_events_max):
+                is_suspect = self._quarantine.is_suspect(batch)
+                if is_suspect and self._quarantine.is_fatal(batch, leader.org):
                     logger.error("an event keeps killing matchers; streams get a gap in its place")
-                    self._lanes.pass_over(batch, leader.org)
+                    lanes.skip_event(batch, leader.org)
                 else:
-                    flight = self._lanes.depart_lagging(batch, self.revision, leader, on_trial)
-                    self._multicast(flight)
+                    self._ask(lanes.dispatch_catch_up(batch, self.revision, leader, is_suspect))
 
     async def _next(self, work: asyncio.Event, pick: Callable[[int], T | None]) -> T:
+        """Waits until every partition has a matcher, and `pick` finds work up to the log's head."""
         while not self._pool.ready or (picked := pick(self._log.head)) is None:
             work.clear()
             await work.wait()
         return picked
 
     async def _read(self, after: int, events_max: int) -> MatchBatch | None:
+        """None if the log cannot give it. The streams that need it get a gap, or are closed."""
         try:
             if after >= self._log.start.position:
                 records = await self._log.read(next_record(after))
@@ -110,69 +104,67 @@ class Dispatcher:
                 safe = self._quarantine.safe_count(batch)
                 return batch if safe == len(batch.events) else cut(safe)
         except Unavailable as error:
-            if after >= self._log.start.position:
+            if after >= self._log.start.position:  # Otherwise it was trimmed during the read.
                 logger.error("cannot serve streams: %s", error)
                 for stream in self._lanes.waiting_for(after):
-                    self._lanes.halt(stream, Close.after(error))
-                await asyncio.sleep(_READ_RETRY_S)
+                    self._lanes.interrupt(stream, Close.after(error))
+                await asyncio.sleep(_PAUSE_AFTER_FAULT_S)
                 return None
         self._lanes.follow_trim(self._log.start)
         self.wake()
         return None
 
-    def _multicast(self, flight: Flight | None) -> None:
-        if flight is None:
+    def _ask(self, sent: InFlightBatch | None) -> None:
+        if sent is None:
             return
-        outcome = None
-        if flight.batch.events and not flight.bypassed:
+        if sent.batch.events and not sent.bypassed:
             only, without = None, []
-            if flight.lagging is None:
+            if sent.catching_up is None:
                 without = self._absent_readers()
             else:
-                only = list({self._readers.by_stream[each].number for each in flight.lagging})
-            terms = messages.Terms(only, without, flight.follows, *self._budget.terms())
-            outcome = self._pool.ask(messages.match(flight.batch.runs, flight.batch.events, terms))
-        self._returns.append(_Return(outcome, asyncio.get_running_loop().create_future()))
-        self._landing_work.set()
+                only = list({self._readers.by_stream[each].number for each in sent.catching_up})
+            terms = messages.Terms(only, without, sent.follows, *self._budget.terms())
+            sent.outcome = self._pool.ask(messages.match(sent.batch.runs, sent.batch.events, terms))
+        self._has_in_flight.set()
 
     def _absent_readers(self) -> list[int]:
-        if self._absent[0] != self._lanes.moves:
+        """The readers that have no stream which could use a live batch's matches."""
+        if self._absent[0] != self._lanes.version:
             counts = Counter(self._readers.by_stream[each] for each in self._lanes.absent())
             numbers = [reader.number for reader, n in counts.items() if n == reader.stream_count]
-            self._absent = self._lanes.moves, numbers
+            self._absent = self._lanes.version, numbers
         return self._absent[1]
 
-    async def _land(self) -> NoReturn:
+    async def _complete(self) -> NoReturn:
         while True:
-            while not self._returns:
-                self._landing_work.clear()
-                await self._landing_work.wait()
-            outcome, landed = self._returns[0]
-            if outcome is None:
-                self._lanes.land(0, ())
+            while not self._lanes.in_flight:
+                self._has_in_flight.clear()
+                await self._has_in_flight.wait()
+            oldest = self._lanes.in_flight[0]
+            if oldest.outcome is None:
+                self._lanes.complete(0, ())
             else:
-                self._deliver(self._lanes.flights[0], await outcome)
-            self._returns.popleft()
-            landed.set_result(None)
+                self._deliver(oldest, await oldest.outcome)
             self.wake()
-            await asyncio.sleep(0)  # Sockets take this batch before the next can fill an outbox.
+            await asyncio.sleep(0)  # Sessions send this batch before the next can fill an outbox.
 
-    def _deliver(self, flight: Flight, outcome: Outcome) -> None:
+    def _deliver(self, sent: InFlightBatch, outcome: Outcome) -> None:
+        # Each matcher may have stopped at another event. The rest of the batch is sent again.
         done = min((answer.events_done for answer in outcome.answers), default=0)
         if outcome.killed:
-            self._quarantine.killed(flight.batch, flight.org)
+            self._quarantine.killed(sent.batch, sent.org)
         elif done:
-            self._quarantine.survived(flight.batch, flight.org)
+            self._quarantine.survived(sent.batch, sent.org)
         if not outcome.answers:
-            self._lanes.void(flight)
+            self._lanes.void(sent)
         readers, cursors = self._readers.by_number, self._log.cursors
-        self._lanes.land(done, gather(flight.batch, outcome, done, readers, cursors))
+        self._lanes.complete(done, gather(sent.batch, outcome, done, readers, cursors))
         for answer in outcome.answers:
             self._budget.charge(answer)
-        if (rest_s := self._budget.rest_s(outcome.answers)) and not self._lanes.resting:
-            self._lanes.resting = True
-            asyncio.get_running_loop().call_later(rest_s, self._end_rest)
+        if (pause_s := self._budget.throttle_s(outcome.answers)) and not self._lanes.throttled:
+            self._lanes.throttled = True
+            asyncio.get_running_loop().call_later(pause_s, self._end_throttle)
 
-    def _end_rest(self) -> None:
-        self._lanes.resting = False
-        self._lagging_work.set()
+    def _end_throttle(self) -> None:
+        self._lanes.throttled = False
+        self._catch_up_work.set()

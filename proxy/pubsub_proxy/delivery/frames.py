@@ -1,4 +1,7 @@
-"""The frames of a stream, put together from pieces of JSON that are serialised already."""
+"""A stream's items as JSON frames, and how many events fit in one.
+
+A frame is joined from pieces that are JSON already, so no event is parsed or encoded again.
+"""
 
 from __future__ import annotations
 
@@ -6,60 +9,43 @@ from typing import NamedTuple
 
 import orjson
 
+from pubsub_proxy.delivery.sink import Delivery, Events, Notice
 from pubsub_schemas.limits import KIB
 
 # A frame is larger only if it has one event. The contract allows 1 MiB, and server-sent events
 # escape Unicode's line breaks, which can triple a frame's size.
 FRAME_BYTES = 340 * KIB
-STANDBY_FRAME = '{"type":"standby"}'
 
+_EVENTS = b'{"type":"events","cursor":"%b","events":[%b]}'
 _EVENT = b'{"cursor":"%b","subscriptions":["%b"],%b,"data":%b}'
-_EVENT_BYTES = len(_EVENT) + 32
-
-# Position, cursor, origin (JSON members), ids (joined by spaces), data. A plain tuple, because
-# one is made for every event that a stream gets.
-Delivery = tuple[int, bytes, bytes, bytes, bytes]
+_EVENT_BYTES = len(_EVENT) + 32  # With its cursor.
 
 
-class Parcel(NamedTuple):
-    """Deliveries that fit one frame."""
+class DeliveryBatch(NamedTuple):
+    """Deliveries that fit in one frame, and about how many bytes they take there."""
 
     deliveries: list[Delivery]
     size: int
 
 
-def origin_start(org: str) -> bytes:
-    """How the origin of each of that org's events starts."""
-    return b'"publisher":%b,' % orjson.dumps(org)
-
-
-def pack(deliveries: list[Delivery]) -> list[Parcel]:
-    parcels = []
+def split_by_frame(deliveries: list[Delivery]) -> list[DeliveryBatch]:
+    batches = []
     start = size = 0
-    for i, (_, _, origin, ids, data) in enumerate(deliveries):
-        more = _EVENT_BYTES + len(origin) + len(ids) + 2 * ids.count(b" ") + len(data)
+    for i, (_, _, _, envelope, ids, data) in enumerate(deliveries):
+        more = _EVENT_BYTES + len(envelope) + len(ids) + 2 * ids.count(b" ") + len(data)
         if size and size + more > FRAME_BYTES:
-            parcels.append(Parcel(deliveries[start:i], size))
+            batches.append(DeliveryBatch(deliveries[start:i], size))
             start, size = i, 0
         size += more
-    return [*parcels, Parcel(deliveries[start:], size)] if size else parcels
+    return [*batches, DeliveryBatch(deliveries[start:], size)] if size else batches
 
 
-def events_frame(deliveries: list[Delivery]) -> str:
+def render(item: Events | Notice) -> bytes:
+    if isinstance(item, Notice):
+        members = {"type": item.kind, "cursor": item.cursor, "reason": item.reason}
+        return orjson.dumps({name: value for name, value in members.items() if value})
     events = [
-        _EVENT % (cursor, ids.replace(b" ", b'","'), origin, data)
-        for _, cursor, origin, ids, data in deliveries
+        _EVENT % (cursor, ids.replace(b" ", b'","'), envelope, data)
+        for _, cursor, _, envelope, ids, data in item.deliveries
     ]
-    frame = b'{"type":"events","cursor":"%b","events":[%b]}' % (
-        deliveries[-1][1],
-        b",".join(events),
-    )
-    return frame.decode()
-
-
-def cursor_frame(kind: str, cursor: str) -> str:
-    return f'{{"type":"{kind}","cursor":"{cursor}"}}'
-
-
-def gap_frame(cursor: str, reason: str) -> str:
-    return f'{{"type":"gap","cursor":"{cursor}","reason":"{reason}"}}'
+    return _EVENTS % (item.deliveries[-1][1], b",".join(events))

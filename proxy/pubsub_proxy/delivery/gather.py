@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import orjson
 
-from pubsub_proxy.delivery.frames import Delivery, origin_start
+from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.matching.batch import MatchBatch
@@ -31,7 +31,7 @@ def gather(
     matched = list(set().union(*by_reader.values()))
     marks = [(batch.positions[i], batch.digests[batch.run_numbers[i]]) for i in matched]
     cursor_of = dict(zip(matched, cursors.encode_events(marks), strict=True))
-    origins = {n: _origins(batch.runs[n]) for n in {batch.run_numbers[i] for i in matched}}
+    envelopes = {n: _envelopes(batch.runs[n]) for n in {batch.run_numbers[i] for i in matched}}
 
     for number, matches in by_reader.items():
         reader = readers.get(number)
@@ -41,9 +41,9 @@ def gather(
         for i in sorted(matches):
             if i >= done:
                 break
-            org, inside, outside = origins[batch.run_numbers[i]]
-            origin = inside if org == reader.owner.org else outside
-            deliveries.append((batch.positions[i], cursor_of[i], origin, *matches[i]))
+            org, inside, outside = envelopes[batch.run_numbers[i]]
+            envelope = inside if org == reader.owner.org else outside
+            deliveries.append((batch.positions[i], cursor_of[i], org, envelope, *matches[i]))
         shares = _by_subscription(reader, deliveries)
         if reader.by is None:
             yield from shares
@@ -78,9 +78,9 @@ def _by_subscription(
     if not reader.of_one:
         return
     shares: dict[bytes, list[Delivery]] = {}
-    for position, cursor, origin, ids, data in deliveries:
+    for position, cursor, org, envelope, ids, data in deliveries:
         for each in ids.split():
-            shares.setdefault(each, []).append((position, cursor, origin, each, data))
+            shares.setdefault(each, []).append((position, cursor, org, envelope, each, data))
     for each, share in shares.items():
         if streams := reader.of_one.get(each.decode()):
             yield list(streams), share
@@ -102,7 +102,7 @@ def _by_shard(
             yield [stream], share
 
 
-def _origins(run: Run) -> tuple[str, bytes, bytes]:
+def _envelopes(run: Run) -> tuple[str, bytes, bytes]:
     """The publishing org, and the JSON members that those inside and outside of it get."""
-    outside = origin_start(run.org) + b'"time":%b' % orjson.dumps(format_time(run.time_ns))
+    outside = orjson.dumps({"publisher": run.org, "time": format_time(run.time_ns)})[1:-1]
     return run.org, b'%b,"sender":%b' % (outside, orjson.dumps(run.name)), outside

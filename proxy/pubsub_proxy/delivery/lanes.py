@@ -1,294 +1,307 @@
-"""Decides which stretch of the log is matched next, and for which streams. No I/O.
+"""Decides which stretch of the log is matched next, and for which streams. It does no I/O.
 
-A stream is in one of three places.
+There are two lanes.
 
-- Live. These streams share each new batch, several of which are in flight at once.
-- Lagging. These take turns. A turn serves one stream, and every other that is within the same
-  batch. Two turns in three go to the stream that is furthest behind, so that it gains on the others
-  and they merge into one pass over the log. The third goes to the one that has waited longest, so
-  that none starves. The streams of an org whose filters are costly are sent here, share their turns
-  with no other org, and get none while they are `resting`.
-- Parked: with a full outbox, until its socket has taken it all, or before a hurdle.
+- The live lane sends each new batch once for all LIVE streams, with several batches in flight.
+- The catch-up lane works in rounds, with one batch in flight. A round serves one stream that is
+  CATCHING_UP, and every other whose position is within the same batch. Two rounds in three go to
+  the stream that is furthest behind, so that it gains on the others and they merge into one pass
+  over the log. The third goes to the one that has waited longest, so that none starves.
 
-A frame costs far more than an event in it. So where a turn gives a crowd of streams a little each,
-that is held in their outboxes for a few turns before their sockets are woken.
+The streams of an org with costly filters are moved to the catch-up lane. They share their rounds
+with no other org, and get none while the lane is `throttled`.
 
-All flights land in the order in which they left, as a matcher answers in the order it is asked.
+Sending a frame costs far more than one more event in it. So where a round gives many streams a
+little each, their outboxes are left to fill for a few rounds before their sessions are woken.
+
+Batches complete in the order in which they were dispatched, since a matcher answers in order.
 """
 
 from __future__ import annotations
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from pubsub_proxy.delivery.frames import Delivery, pack
-from pubsub_proxy.delivery.stream import Gap, Hurdle, Stream
+from pubsub_proxy.delivery.frames import split_by_frame
+from pubsub_proxy.delivery.sink import Close, Delivery
+from pubsub_proxy.delivery.stream import Gap, Stream, StreamState
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.matching.batch import EVENTS_MAX, MatchBatch
+from pubsub_proxy.matching.pool import Outcome
 from pubsub_schemas.limits import KIB
 
-LIVE_FLIGHTS_MAX = 4
-CROWD = 16  # streams
-HELD_TURNS_MAX = 32
+LIVE_IN_FLIGHT_MAX = 4
+COALESCING_STREAMS_MIN = 16
+COALESCING_ROUNDS_MAX = 32
 
-_LITTLE_BYTES = 4 * KIB
+_COALESCING_BYTES_MAX = 4 * KIB  # A round that gives a stream more than this wakes it at once.
 
 
 @dataclass(eq=False)
-class Flight:
-    """A batch that is with the matchers."""
+class InFlightBatch:
+    """A batch that has been sent to the matchers, until its matches are in the outboxes."""
 
     batch: MatchBatch
-    revision: int  # of the policies and subscriptions that they held when it left
-    lagging: set[Stream] | None  # None for the live streams, whichever they are when it lands.
-    org: str | None = None  # If it is for the lagging streams of one org alone.
-    follows: bool = False  # It goes on from a live flight that is still out.
-    bypassed: bool = False  # The live lane passes over it, and leaves its streams behind.
-    void: bool = False
+    revision: int  # of the policies and subscriptions that the matchers had when it was sent
+    catching_up: set[Stream] | None  # None: it is for the streams that are live when it completes.
+    org: str | None = None  # Set if it is for the streams of this org alone.
+    follows: bool = False  # It continues a live batch that is still in flight.
+    bypassed: bool = False  # It is not matched, and the live streams must catch up over it.
+    void: bool = False  # Its answers will be ignored, and its events matched again.
+    outcome: asyncio.Future[Outcome] | None = None  # None if the matchers were not asked.
+    completed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Lanes:
     def __init__(self, head: int) -> None:
-        self.flights: deque[Flight] = deque()
-        self.live_events_max = self.lagging_events_max = EVENTS_MAX
+        self.in_flight: deque[InFlightBatch] = deque()
+        self.live_events_max = self.catch_up_events_max = EVENTS_MAX
+        self.live_completed = head  # The live lane has delivered its matches up to here,
+        self._live_dispatched = head  # and has dispatched batches up to here.
+        self.throttled = False
+        self.version = 0  # Rises whenever `absent` may have changed.
         self._live: set[Stream] = set()
-        self._lagging: dict[Stream, None] = {}  # The longest unserved comes first.
-        self._parked: set[Stream] = set()
+        self._catching_up: dict[Stream, None] = {}  # The one that has waited longest comes first.
+        self._waiting: set[Stream] = set()  # Those that are STANDBY, LOADING or BLOCKED.
         self._costly: set[Stream] = set()
-        self.resting = False
-        self._held: set[Stream] = set()  # Lagging, and not yet woken for what they were given.
-        self._never_held: set[Stream] = set()
-        self._live_left = head  # Live flights cover the log up to here,
-        self.live_landed = head  # and have landed up to here.
-        self._turns = self._held_turns = 0
-        self.moves = 0  # Rises whenever `absent` may have changed.
+        self._coalescing: set[Stream] = set()  # They have deliveries, and have not been woken.
+        self._never_coalescing: set[Stream] = set()
+        self._rounds = self._coalesced_rounds = 0
 
     def absent(self) -> set[Stream]:
-        """Streams that cannot become live before a live flight that left now has landed."""
-        return self._parked | self._costly
-
-    def place(self, stream: Stream) -> None:
-        """Flights that left before now may lack the stream's matches."""
-        self._unseat(stream)
-        if stream in self._held:
-            # A change of rules drops what is held, so a run of changes could starve the stream.
-            self._never_held.add(stream)
-            self._release({stream})
-        if stream.hurdle is not None:
-            self._parked.add(stream)
-        elif stream.queued >= self._live_left:
-            self._costly.discard(stream)
-            self._live.add(stream)
-        else:
-            self._lagging[stream] = None
-
-    def remove(self, stream: Stream) -> None:
-        self._unseat(stream)
-        for marked in self._costly, self._held, self._never_held:
-            marked.discard(stream)
-
-    def drained(self, stream: Stream) -> bool:
-        """The stream's outbox is empty. Says whether that puts it back to work."""
-        if stream not in self._parked or stream.hurdle is not None:
-            return False
-        self.place(stream)
-        return True
-
-    def halt(self, stream: Stream, hurdle: Hurdle) -> None:
-        """The stream meets the hurdle once it has sent what it holds."""
-        stream.queued, stream.hurdle = self.reached(stream), hurdle
-        self.place(stream)
-        stream.has_work.set()
-
-    def demote(self, streams: Iterable[Stream]) -> None:
-        for stream in streams:
-            if stream in self._live:
-                self._leave_behind(stream)
-            self._costly.add(stream)
-        self.moves += 1
-
-    def is_live(self, stream: Stream) -> bool:
-        return stream in self._live
+        """The streams that cannot become live before a live batch dispatched now completes."""
+        return self._waiting | self._costly
 
     def reached(self, stream: Stream) -> int:
         """Its matches up to here are queued. Idle live streams are not updated one by one."""
-        return max(stream.queued, self.live_landed) if stream in self._live else stream.queued
+        is_live = stream.state is StreamState.LIVE
+        return max(stream.queued, self.live_completed) if is_live else stream.queued
+
+    def waiting_for(self, position: int) -> list[Stream]:
+        """The streams that cannot go on until the log after that position can be read."""
+        streams = (*self._live, *self._catching_up)
+        return [each for each in streams if self.reached(each) == position]
+
+    def move(self, stream: Stream, state: StreamState) -> None:
+        """The one place where a stream's state changes."""
+        self._live.discard(stream)
+        self._catching_up.pop(stream, None)
+        self._waiting.discard(stream)
+        for sent in self.in_flight:
+            if sent.catching_up:
+                sent.catching_up.discard(stream)
+        stream.state = state
+        self.version += 1
+        if state is StreamState.LIVE:
+            self._live.add(stream)
+        elif state is StreamState.CATCHING_UP:
+            self._catching_up[stream] = None
+        elif state is StreamState.CLOSED:
+            stream.drop_unsent()
+            for marked in self._costly, self._coalescing, self._never_coalescing:
+                marked.discard(stream)
+        else:
+            self._waiting.add(stream)
+
+    def place(self, stream: Stream) -> None:
+        """Puts the stream in a lane. Batches already in flight may lack its matches."""
+        if stream in self._coalescing:
+            # A change of rules drops unsent deliveries, so a run of changes could starve it.
+            self._never_coalescing.add(stream)
+            self._wake({stream})
+        if stream.interruption is not None:
+            self.move(stream, StreamState.BLOCKED)
+        elif stream.queued >= self._live_dispatched:
+            self._costly.discard(stream)
+            self.move(stream, StreamState.LIVE)
+        else:
+            self.move(stream, StreamState.CATCHING_UP)
+
+    def rematch(self, stream: Stream) -> None:
+        """Drops what the stream has not been sent, to match it again under the present rules."""
+        stream.drop_unsent()
+        self.place(stream)
+
+    def unblock(self, stream: Stream) -> bool:
+        """Call it when the stream's outbox is empty. Returns whether that put it back in a lane."""
+        if is_free := stream.state is StreamState.BLOCKED and stream.interruption is None:
+            self.place(stream)
+        return is_free
+
+    def interrupt(self, stream: Stream, interruption: Gap | Close) -> None:
+        """The stream gets the gap, or is closed, once it has been sent what its outbox holds."""
+        stream.queued, stream.interruption = self.reached(stream), interruption
+        if stream.state is not StreamState.STANDBY:
+            self.place(stream)
+        stream.has_work.set()
+
+    def mark_costly(self, streams: Iterable[Stream]) -> None:
+        for stream in streams:
+            if stream in self._live:
+                self._leave(stream, StreamState.CATCHING_UP)
+            self._costly.add(stream)
+        self.version += 1
 
     def next_live(self, head: int) -> int | None:
         """The position after which a live batch should start now, if one should."""
-        if not self._live and not self._lagging:
-            self.live_landed = head
-            self._recall_live()
-        in_flight = sum(flight.lagging is None for flight in self.flights)
-        return self._live_left if self._live_left < head and in_flight < LIVE_FLIGHTS_MAX else None
+        if not self._live and not self._catching_up:
+            self.live_completed = head
+            self._void_live()
+        has_room = sum(each.catching_up is None for each in self.in_flight) < LIVE_IN_FLIGHT_MAX
+        return self._live_dispatched if has_room and self._live_dispatched < head else None
 
-    def next_lagging(self, head: int) -> Stream | None:
-        """The lagging stream whose turn it is now, if any's is. They have one flight at a time."""
-        if any(flight.lagging is not None for flight in self.flights):
+    def next_catch_up(self, head: int) -> Stream | None:
+        """The stream whose position the next catch-up round starts from, if a round is due."""
+        if any(each.catching_up is not None for each in self.in_flight):
             return None
-        waiting = []
-        for stream in list(self._lagging):
-            if self.resting and stream in self._costly:
+        behind = []
+        for stream in list(self._catching_up):
+            if self.throttled and stream in self._costly:
                 continue
             if stream.queued >= head:
                 self.place(stream)
             else:
-                waiting.append(stream)
-        if not waiting:
+                behind.append(stream)
+        if not behind:
             return None
-        self._turns += 1
-        return min(waiting, key=lambda stream: stream.queued) if self._turns % 3 else waiting[0]
+        self._rounds += 1
+        return min(behind, key=lambda stream: stream.queued) if self._rounds % 3 else behind[0]
 
-    def depart_live(
+    def dispatch_live(
         self, batch: MatchBatch, revision: int, bypassed: bool = False
-    ) -> Flight | None:
-        """None if the lane moved while the batch was being read."""
-        if batch.after != self._live_left:
+    ) -> InFlightBatch | None:
+        """Returns None if the lane moved while the batch was being read from the log."""
+        if batch.after != self._live_dispatched:
             return None
-        follows, self._live_left = self._live_left > self.live_landed, batch.end
-        self.flights.append(Flight(batch, revision, None, follows=follows, bypassed=bypassed))
-        return self.flights[-1]
+        follows, self._live_dispatched = self._live_dispatched > self.live_completed, batch.end
+        self.in_flight.append(InFlightBatch(batch, revision, None, None, follows, bypassed))
+        return self.in_flight[-1]
 
-    def depart_lagging(
-        self, batch: MatchBatch, revision: int, leader: Stream, apart: bool = False
-    ) -> Flight | None:
-        """With `apart`, it takes only streams of the leader's org."""
-        org = leader.org if apart or leader in self._costly else None
+    def dispatch_catch_up(
+        self, batch: MatchBatch, revision: int, leader: Stream, one_org: bool = False
+    ) -> InFlightBatch | None:
+        """With `one_org`, only streams of the leader's org share the round."""
+        org = leader.org if one_org or leader in self._costly else None
         streams = {
             each
-            for each in self._lagging
+            for each in self._catching_up
             if batch.after <= each.queued < batch.end
             and (each not in self._costly if org is None else each.org == org)
         }
         if not streams:
             return None
-        self.flights.append(Flight(batch, revision, streams, org))
-        return self.flights[-1]
+        self.in_flight.append(InFlightBatch(batch, revision, streams, org))
+        return self.in_flight[-1]
 
-    def land(self, done: int, matches: Iterable[tuple[list[Stream], list[Delivery]]]) -> None:
-        """The oldest flight is back, with the matches of its first `done` events."""
-        flight = self.flights.popleft()
-        if flight.void:
+    def complete(self, done: int, matches: Iterable[tuple[list[Stream], list[Delivery]]]) -> None:
+        """The oldest batch in flight has been answered, for its first `done` events."""
+        sent = self.in_flight.popleft()
+        sent.completed.set()
+        if sent.void:
             return
-        batch, end = flight.batch, flight.batch.end_after(done)
-        aboard = self._live if flight.lagging is None else flight.lagging
-        crowded = flight.lagging is not None and len(aboard) >= CROWD
+        recipients = self._live if sent.catching_up is None else sent.catching_up
+        may_coalesce = sent.catching_up is not None and len(recipients) >= COALESCING_STREAMS_MIN
         for streams, deliveries in matches:
-            if recipients := [stream for stream in streams if stream in aboard]:
-                self._deliver(recipients, deliveries, flight.revision, crowded)
-        if flight.lagging is None:
-            self._land_live(flight, done, end)
-            return
-        if flight.org is None:
-            self.lagging_events_max = _next_size(self.lagging_events_max, done, len(batch.events))
-        for stream in aboard - self._parked:
-            self._advance_lagging(stream, end)
-        self._held_turns = (self._held_turns + 1) % HELD_TURNS_MAX
-        self._release(self._held.difference(self._lagging if self._held_turns else ()))
-        if flight.org is not None:  # Until it is found costly again.
-            self._costly -= aboard
+            if present := [stream for stream in streams if stream in recipients]:
+                self._deliver(present, deliveries, sent.revision, may_coalesce)
+        if sent.catching_up is None:
+            self._complete_live(sent, done)
+        else:
+            self._complete_catch_up(sent, sent.catching_up, done)
 
-    def pass_over(self, batch: MatchBatch, org: str) -> None:
-        """That org's lagging streams get a gap for the batch's one event."""
+    def skip_event(self, batch: MatchBatch, org: str) -> None:
+        """That org's streams that are catching up get a gap in place of the batch's one event."""
         (position,) = batch.positions
-        for stream in list(self._lagging):
+        for stream in list(self._catching_up):
             if stream.org == org and batch.after <= stream.queued < position:
-                self.halt(stream, Gap(position, "unmatchable"))
+                self.interrupt(stream, Gap(position, "unmatchable"))
 
-    def follow_trim(self, log_start: LogStart) -> None:
-        """Nothing before the horizon can be read any more."""
-        if self._live_left < log_start.position:
+    def follow_trim(self, start: LogStart) -> None:
+        """Moves streams past what retention has dropped, with a gap if that held any event."""
+        if self._live_dispatched < start.position:
             for stream in list(self._live):
-                self._leave_behind(stream)
-            self.live_landed = log_start.position
-            self._recall_live()
-        for stream in [each for each in self._lagging if each.queued < log_start.position]:
-            stream.queued = log_start.skip_to(stream.queued)
-            if stream.queued < log_start.position:
-                self.halt(stream, Gap(log_start.position, "retention"))
+                self._leave(stream, StreamState.CATCHING_UP)
+            self.live_completed = start.position
+            self._void_live()
+        for stream in [each for each in self._catching_up if each.queued < start.position]:
+            stream.queued = start.skip_to(stream.queued)
+            if stream.queued < start.position:
+                self.interrupt(stream, Gap(start.position, "retention"))
 
     def void_older_than(self, revision: int) -> None:
-        for flight in self.flights:
-            if flight.revision < revision:
-                self.void(flight)
+        for sent in self.in_flight:
+            if sent.revision < revision:
+                self.void(sent)
 
-    def void(self, flight: Flight) -> None:
-        """Ignore the flight's answers. Its events will be matched again."""
-        if flight.lagging is None and not flight.void:
-            self._recall_live()
-        flight.void = True
-
-    def waiting_for(self, position: int) -> list[Stream]:
-        """The streams that cannot go on until the log after that position can be read."""
-        return [each for each in (*self._live, *self._lagging) if self.reached(each) == position]
-
-    def _land_live(self, flight: Flight, done: int, end: int) -> None:
-        if flight.bypassed:
-            for stream in [each for each in self._live if each.queued < flight.batch.end]:
-                self._leave_behind(stream)
-            self.live_landed = flight.batch.end
-            return
-        self.live_events_max = _next_size(self.live_events_max, done, len(flight.batch.events))
-        self.live_landed = end
-        if end < flight.batch.end:
-            self._recall_live()
+    def void(self, sent: InFlightBatch) -> None:
+        """Live batches follow one another without a break, so voiding one voids them all."""
+        if sent.catching_up is None and not sent.void:
+            self._void_live()
+        sent.void = True
 
     def _deliver(
-        self, streams: list[Stream], deliveries: list[Delivery], revision: int, crowded: bool
+        self, streams: list[Stream], deliveries: list[Delivery], revision: int, may_coalesce: bool
     ) -> None:
-        parcels = pack(deliveries)
-        may_hold = crowded and sum(each.size for each in parcels) < _LITTLE_BYTES
+        batches = split_by_frame(deliveries)
+        coalesces = may_coalesce and sum(each.size for each in batches) < _COALESCING_BYTES_MAX
         for stream in streams:
             if stream.is_full():
-                stream.queued = self.reached(stream)
-                self._unseat(stream)
-                self._parked.add(stream)
+                self._leave(stream, StreamState.BLOCKED)
                 continue
-            stream.offer(parcels, revision)
-            if may_hold and stream not in self._never_held:
-                self._held.add(stream)
+            stream.offer(batches, revision)
+            if coalesces and stream not in self._never_coalescing:
+                self._coalescing.add(stream)
             elif stream.has_unsent:
                 stream.has_work.set()
 
-    def _release(self, streams: set[Stream]) -> None:
-        self._held -= streams
+    def _complete_live(self, sent: InFlightBatch, done: int) -> None:
+        batch = sent.batch
+        if sent.bypassed:
+            for stream in [each for each in self._live if each.queued < batch.end]:
+                self._leave(stream, StreamState.CATCHING_UP)
+            self.live_completed = batch.end
+            return
+        self.live_events_max = _next_size(self.live_events_max, done, len(batch.events))
+        self.live_completed = batch.end_after(done)
+        if self.live_completed < batch.end:
+            self._void_live()
+
+    def _complete_catch_up(self, sent: InFlightBatch, streams: set[Stream], done: int) -> None:
+        batch, end = sent.batch, sent.batch.end_after(done)
+        if sent.org is None:
+            self.catch_up_events_max = _next_size(self.catch_up_events_max, done, len(batch.events))
+        for stream in streams - self._waiting:
+            stream.queued = max(stream.queued, end)
+            # Every batch still in flight was dispatched after this one, so it has these matches.
+            if stream.queued >= self.live_completed and stream not in self._costly:
+                self.move(stream, StreamState.LIVE)
+            else:
+                self.move(stream, StreamState.BLOCKED if stream.is_full() else stream.state)
+        self._coalesced_rounds = (self._coalesced_rounds + 1) % COALESCING_ROUNDS_MAX
+        self._wake(self._coalescing.difference(self._catching_up if self._coalesced_rounds else ()))
+        if sent.org is not None:  # Until an answer finds the org costly again.
+            self._costly -= streams
+
+    def _wake(self, streams: set[Stream]) -> None:
+        self._coalescing -= streams
         for stream in streams:
             stream.has_work.set()
 
-    def _advance_lagging(self, stream: Stream, end: int) -> None:
-        stream.queued = max(stream.queued, end)
-        self._unseat(stream)
-        # Every flight still out left after the one that just landed, so has this stream's matches.
-        if stream.queued >= self.live_landed and stream not in self._costly:
-            self._live.add(stream)
-        elif stream.is_full():
-            self._parked.add(stream)
-        else:
-            self._lagging[stream] = None
-
-    def _leave_behind(self, stream: Stream) -> None:
+    def _leave(self, stream: Stream, state: StreamState) -> None:
+        """Takes the stream out of its lane, at the position that the lane has brought it to."""
         stream.queued = self.reached(stream)
-        self._unseat(stream)
-        self._lagging[stream] = None
+        self.move(stream, state)
 
-    def _unseat(self, stream: Stream) -> None:
-        self._live.discard(stream)
-        self._lagging.pop(stream, None)
-        self._parked.discard(stream)
-        for flight in self.flights:
-            if flight.lagging:
-                flight.lagging.discard(stream)
-        self.moves += 1
-
-    def _recall_live(self) -> None:
-        self._live_left = self.live_landed
-        for flight in self.flights:
-            flight.void |= flight.lagging is None
+    def _void_live(self) -> None:
+        self._live_dispatched = self.live_completed
+        for sent in self.in_flight:
+            sent.void |= sent.catching_up is None
 
 
 def _next_size(events_max: int, done: int, sent: int) -> int:
-    """Matchers stop early on a batch with very many matches: send about what they will finish."""
+    """Matchers stop early on a batch with very many matches, so send about what they finish."""
     if done < sent:
         return done or events_max
     return min(EVENTS_MAX, events_max + events_max // 8 + 1)

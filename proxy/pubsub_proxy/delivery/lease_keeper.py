@@ -1,8 +1,8 @@
-"""Tells the other proxies of a log what this one's streams use, through the log itself.
+"""Keeps this proxy's leases on consumers and subscriptions, as entries in the shared log.
 
-A proxy that holds anything writes every few seconds. One that falls silent has its holds released
-by the others. If it was only paused, it learns so before it sends another frame, since it confirms
-the head of the log first. So a consumer never has two active streams, whatever the clocks do.
+A proxy that has any lease writes a heartbeat every few seconds. If it falls silent, the others
+release its leases. If it was only paused, it learns that before it sends another frame, since each
+frame waits for a read barrier. So a consumer never has two active streams, whatever the clocks do.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from pubsub_schemas.errors import Unavailable
 
 PERIOD_S = 0.25
 
-_BEAT_S = 2
+_HEARTBEAT_S = 2
 _SILENCE_MAX_S = 8
 
 
@@ -53,7 +53,7 @@ class LeaseKeeper:
             await granted
 
     def mention(self, lease: Lease) -> None:
-        """Has it written at least once, however short its use. Its release restarts every timer."""
+        """Takes the lease for even the briefest use: its release restarts each proxy's timer."""
         if self._is_shared:
             self._unmentioned.add(lease)
 
@@ -72,13 +72,13 @@ class LeaseKeeper:
     async def run(self) -> NoReturn:
         while True:
             self._changed.clear()
-            with suppress(Unavailable):  # The ledger has logged it.
+            with suppress(Unavailable):  # The log writer has logged it.
                 await self._announce()
                 await self._release_for_the_silent()
             await wait_at_most(PERIOD_S, self._changed)
 
     async def leave(self) -> None:
-        """Saves the standbys on other proxies their wait."""
+        """Releases all leases at a stop, so that standbys on other proxies take over at once."""
         if self._state.leases.of(self._id):
             await self._log_writer.submit(partial(_lease, self._id, set()), None)
 
@@ -89,8 +89,8 @@ class LeaseKeeper:
         is_due = leases.of(self._id) and time.monotonic() >= self._beat_at_s
         if is_due or any(_difference(self._id, wanted, self._state)):
             await self._log_writer.submit(partial(_lease, self._id, wanted), None)
-            self._beat_at_s = time.monotonic() + _BEAT_S
-        # Not those made meanwhile: the entry that was on its way may have released them.
+            self._beat_at_s = time.monotonic() + _HEARTBEAT_S
+        # A claim made during the write waits for the next round: that write may have released it.
         for lease, (granted, _) in claims.items():
             if lease in leases.of(self._id) and not granted.done():
                 granted.set_result(None)
@@ -118,7 +118,7 @@ def _difference(proxy: str, wanted: set[Lease], state: State) -> tuple[list[Leas
 
 
 def _lease(proxy: str, wanted: set[Lease], state: State, pending: PendingRecord) -> None:
-    pending.claim(("holds", proxy))
+    pending.claim(("leases", proxy))
     taken, released = ([(*lease,) for lease in each] for each in _difference(proxy, wanted, state))
     pending.add(records.LeasesChanged(pending.time_ns, "", "", proxy, taken, released))
 

@@ -1,4 +1,4 @@
-"""The open streams: their way into the lanes, their frames, and what a change of rules does."""
+"""Connects open streams to the matchers and the lanes, and applies each change of the state."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Collection
 
-from pubsub_proxy.delivery import frames, invalidations
+from pubsub_proxy.delivery import invalidations
 from pubsub_proxy.delivery.budget import MatchingBudget
 from pubsub_proxy.delivery.dispatcher import Dispatcher
-from pubsub_proxy.delivery.frames import Delivery
 from pubsub_proxy.delivery.lanes import Lanes
-from pubsub_proxy.delivery.stream import WAITING, Close, Gap, Stream
+from pubsub_proxy.delivery.rule_changes import RuleChanges
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.matching.pool import Pool
 from pubsub_proxy.matching.settings import MatchingSettings
@@ -25,12 +26,6 @@ from pubsub_proxy.state.model import (
 )
 from pubsub_schemas.identity import Owner
 
-QUIET_S = 5  # Then a stream gets a frame all the same. The contract allows 10.
-
-# How long a change of the rules waits for batches matched under the old ones, before it has them
-# matched again. Always matching again would let a run of changes starve every stream.
-_SETTLE_TIMEOUT_S = 1
-
 
 class Router:
     def __init__(
@@ -40,12 +35,11 @@ class Router:
         self._pool = pool
         self._sync = sync
         self._lanes = Lanes(log.head)
-        self._settling: set[asyncio.Task[None]] = set()
-        self._invalidations = invalidations.Invalidations()
+        self.reached = self._lanes.reached
         self.readers = sync.readers
         self.budget = MatchingBudget(settings, self.readers, self._lanes)
         self.dispatcher = Dispatcher(log, pool, self.readers, self._lanes, self.budget)
-        self.stream_counts: Counter[Owner] = Counter()
+        self.rule_changes = RuleChanges(self._lanes, self.dispatcher, self.readers)
         self.events_sent = 0
         self.gaps_sent: Counter[str] = Counter()  # by reason
 
@@ -55,81 +49,45 @@ class Router:
 
     @property
     def matched(self) -> int:
-        """The live lane has no work up to here that waiting would help with."""
-        return self._lanes.live_landed if self._pool.ready else self._log.head
+        """How far the live lane has come. With a matcher missing, nobody is to wait for it."""
+        return self._lanes.live_completed if self._pool.ready else self._log.head
 
-    def is_live(self, stream: Stream) -> bool:
-        return self._lanes.is_live(stream)
+    def stream_count(self, owner: Owner) -> int:
+        return sum(reader.stream_count for reader in self.readers.of(owner))
 
-    def reached(self, stream: Stream) -> int:
-        """Its matches up to here are sent, or in its outbox."""
-        return self._lanes.reached(stream)
+    def open(self, stream: Stream) -> asyncio.Task[None] | None:
+        """Returns the task, if any, that sends its subscriptions to the matchers.
 
-    def open(self, stream: Stream) -> None:
-        """It moves once the matchers have its subscriptions. The caller must `close` it."""
-        self.stream_counts[stream.identity.owner] += 1
+        The caller must `start` the stream with that task, and in the end `close` it.
+        """
         loading = self._sync.attach(stream)
-        self._lanes.halt(stream, WAITING)
-        if loading is not None:
-            stream.is_loading = True
-            loading.add_done_callback(lambda _: self._loaded(stream))
-        self._start_if_ready(stream)
+        self._lanes.move(stream, stream.state)
+        return loading
 
-    def take_over(self, stream: Stream, position: int) -> None:
-        """A standby starts after that position."""
-        stream.sent = stream.queued = position
-        stream.is_standby = False
-        self._start_if_ready(stream)
+    def start(self, stream: Stream, position: int, loading: asyncio.Task[None] | None) -> None:
+        """Delivers what follows that position, once the matchers have the subscriptions."""
+        stream.skip_to(position)
+        self._lanes.move(stream, StreamState.LOADING)
+        if loading is None or loading.done():
+            self._loaded(stream)
+        else:
+            loading.add_done_callback(lambda _: self._loaded(stream))
+
+    def resume(self, stream: Stream) -> None:
+        """Call it whenever the stream's outbox is found empty."""
+        if self._lanes.unblock(stream):
+            self.dispatcher.wake()
 
     def close(self, stream: Stream, reason: Close) -> None:
-        if stream not in self.streams:
-            return
-        self.stream_counts[stream.identity.owner] -= 1
-        if not self.stream_counts[stream.identity.owner]:
-            del self.stream_counts[stream.identity.owner]
-        self._lanes.remove(stream)
-        self._sync.detach(stream)
-        stream.drop_unsent()
-        stream.closed.set_result(reason)
-
-    def recall_stale(self, stream: Stream) -> None:
-        """Has its next frame matched again, if a change since may have taken any of it back."""
-        if stream.holds_older_than(stream.revision) and self._invalidations.concern(
-            self.readers.by_stream[stream], *stream.peek()
-        ):
-            self._redo(stream)
-
-    def take(self, stream: Stream) -> list[Delivery]:
-        """The next frame's worth, which must go to the socket before any other task runs."""
-        deliveries = stream.take()
-        if stream.is_confirming:  # `_settle` has left the rest to this.
-            stream.is_confirming = False
-            if stream.holds_older_than(stream.revision):
-                self._redo(stream)
-        return deliveries
-
-    async def next_frame(self, stream: Stream) -> str | None:
-        """If it holds events, it must go to the socket before any other task runs."""
-        if deliveries := self.take(stream):
-            self.events_sent += len(deliveries)
-            return frames.events_frame(deliveries)
-        if isinstance(hurdle := stream.hurdle, Gap):
-            stream.sent = stream.queued = hurdle.position
-            stream.hurdle, stream.quiet_s = None, 0
-            self.gaps_sent[hurdle.reason] += 1
-            return frames.gap_frame(await self._log.cursor_at(hurdle.position), hurdle.reason)
-        stream.has_work.clear()
-        if isinstance(hurdle, Close):
-            self.close(stream, hurdle)
-            return None
-        self._resume(stream)
-        if stream.quiet_s < QUIET_S:
-            return None
-        stream.sent, stream.quiet_s = self._lanes.reached(stream), 0
-        return frames.cursor_frame("position", await self._log.cursor_at(stream.sent))
+        """Only the first reason counts."""
+        if stream.state is not StreamState.CLOSED:
+            self._lanes.move(stream, StreamState.CLOSED)
+            self._sync.detach(stream)
+            self.rule_changes.forget(stream)
+            stream.closed.set_result(reason)
 
     def follow(self, changes: list[Change]) -> None:
-        """A record was applied. Matchers learn its changes before they see any later event."""
+        """Call it for each record, so that matchers get its changes before any later event."""
         for change in changes:
             match change:
                 case PolicyChanged():
@@ -137,77 +95,36 @@ class Router:
                 case SubscriptionsChanged():
                     self._follow_subscriptions(change)
                 case EventsRedated():
-                    self._redo_unsent(list(self.streams), lambda *_: True)
+                    self.rule_changes.add(list(self.streams), lambda *_: True)
                 case IdentityBlocked():
                     for reader in self.readers.of(change.owner):
                         for stream in reader.streams():
                             self.close(stream, Close.BLOCKED)
         self.dispatcher.wake_live()
 
-    async def settled(self) -> None:
-        """Returns once nothing that was matched before the changes so far can still be sent."""
-        if self._settling:
-            await asyncio.wait(self._settling)
-
     def _loaded(self, stream: Stream) -> None:
-        stream.is_loading = False
-        self._start_if_ready(stream)
-
-    def _start_if_ready(self, stream: Stream) -> None:
-        if stream.hurdle is WAITING and not stream.is_loading and not stream.is_standby:
-            stream.hurdle = None
+        if stream.state is StreamState.LOADING:
             self._lanes.next_live(self._log.head)  # An idle live lane skips to the head first.
-            self._resume(stream)
-
-    def _resume(self, stream: Stream) -> None:
-        if self._lanes.drained(stream):
+            self._lanes.place(stream)
             self.dispatcher.wake()
 
     def _follow_policy(self, change: PolicyChanged) -> None:
         self._sync.follow_policy(change)
         audiences = {policy.audience for policy in (change.old, change.new) if policy}
         readers = [each for each in self.readers.by_number.values() if audiences & each.audiences]
-        # Without a `since`, a new policy covers no earlier event.
+        streams = [stream for reader in readers for stream in reader.streams()]
+        # A policy whose `since` the broker filled in covers no event that is matched already.
         for_past = change.old, change.new if change.new and change.new.since_given else None
-        recall = invalidations.of_policy(change.org, {each.audience for each in for_past if each})
-        self._redo_unsent([stream for reader in readers for stream in reader.streams()], recall)
+        affected = {each.audience for each in for_past if each}
+        self.rule_changes.add(streams, invalidations.of_policy(change.org, affected))
 
     def _follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         self._sync.follow_subscriptions(change)
-        if not change.removed and not change.refiltered:
+        if not (ids := change.removed + change.refiltered):
             return
-        ids = change.removed + change.refiltered
+        invalidation = invalidations.of_subscriptions(change.owner, ids)
         for reader in self.readers.of(change.owner):
-            self._redo_unsent(
-                reader.streams(ids), invalidations.of_subscriptions(change.owner, ids)
-            )
+            self.rule_changes.add(reader.streams(ids), invalidation)
             for stream in reader.streams(change.removed):
                 if stream.subscription_id is not None:
                     self.close(stream, Close.SUBSCRIPTION_GONE)
-
-    def _redo_unsent(self, streams: list[Stream], recall: invalidations.Invalidation) -> None:
-        if streams:
-            self.dispatcher.revision += 1
-            self._invalidations.add(self.dispatcher.revision, recall)
-            for stream in streams:
-                stream.revision = self.dispatcher.revision
-            settling = self._settle(streams, self.dispatcher.revision, self.dispatcher.landings())
-            task = asyncio.create_task(settling)
-            self._settling.add(task)
-            task.add_done_callback(self._settling.discard)
-
-    async def _settle(
-        self, streams: list[Stream], revision: int, landings: list[asyncio.Future[None]]
-    ) -> None:
-        if landings:
-            await asyncio.wait(landings, timeout=_SETTLE_TIMEOUT_S)
-            self._lanes.void_older_than(revision)
-        for stream in streams:
-            if stream.holds_older_than(revision) and not stream.is_confirming:
-                self._redo(stream)
-        self.dispatcher.wake()
-
-    def _redo(self, stream: Stream) -> None:
-        stream.drop_unsent()
-        self._lanes.place(stream)
-        self.dispatcher.wake()

@@ -1,45 +1,35 @@
-"""One open stream: where it is in the log, and what waits for its socket."""
+"""One open stream: its state, its position in the log, and the outbox that waits for its socket.
+
+`Lanes` owns a stream: it alone changes its state and fills its outbox. The stream's `StreamSession`
+empties the outbox.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections import deque
-from enum import Enum
+from enum import Enum, auto
 from itertools import islice
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
-from pubsub_proxy.delivery.frames import FRAME_BYTES, Delivery, Parcel
+from pubsub_proxy.delivery.frames import FRAME_BYTES, DeliveryBatch
+from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.log.sealing import LogDamaged
-from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.shards import Shard
 
 OUTBOX_BYTES = 2 * MIB
 
 
-class Close(Enum):
-    """Why a stream ends: its websocket close code and reason."""
+class StreamState(Enum):
+    """A stream leaves the first two in this order, and then moves between the next three."""
 
-    CLIENT_LEFT = 1000, ""
-    BAD_FRAME = 4400, "a stream takes only acks, and only if it names a consumer"
-    BAD_ACK = 4400, "the cursor of an ack is not one of this log's"
-    EXPIRED = 4401, "the credential has expired"
-    BLOCKED = 4401, "this identity is blocked"
-    SUBSCRIPTION_GONE = 4404, "the subscription is gone"
-    RESTARTING = 1012, "the broker is restarting; reconnect with the cursor"
-    LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"
-    LOG_DAMAGED = (
-        4500,
-        "the log is damaged here; tell its operator, or start with after=now",
-    )
-    TAKEN_OVER = 1012, "another stream took the consumer over while this proxy was out of reach"
-    OVER_BUDGET = 4429, "your org's filters took too long on one event"
-
-    @classmethod
-    def after(cls, failed_read: Unavailable) -> Close:
-        """Only a fault that may pass tells the client to reconnect."""
-        return cls.LOG_DAMAGED if isinstance(failed_read, LogDamaged) else cls.LOG_OUT_OF_REACH
+    STANDBY = auto()  # Another stream of its consumer is the active one.
+    LOADING = auto()  # The matchers are being sent its subscriptions.
+    LIVE = auto()  # It is at the head of the log, and shares each new batch.
+    CATCHING_UP = auto()  # It is behind, and older batches are matched again for it.
+    BLOCKED = auto()  # Nothing is matched for it until its outbox is empty.
+    CLOSED = auto()
 
 
 class Gap(NamedTuple):
@@ -47,21 +37,10 @@ class Gap(NamedTuple):
     reason: str
 
 
-class _Waiting(Enum):
-    WAITING = "for the matchers to have its subscriptions, or for its consumer"
-
-
-WAITING: Final = _Waiting.WAITING
-
-# What a stream meets once its outbox is empty.
-Hurdle = Gap | Close | _Waiting
-
-
 class Stream:
-    """Overflow: an outbox that is full is offered nothing more.
+    """Overflow: a stream whose outbox is full is BLOCKED, and later catches up from the log.
 
-    The stream then waits outside any lane until its socket has taken it all, and catches up from
-    the log. Publishers and other streams never wait for it, and it skips nothing.
+    So it skips nothing, and neither publishers nor other streams ever wait for it.
     """
 
     def __init__(
@@ -70,21 +49,21 @@ class Stream:
         subscription_id: str | None,
         position: int,
         shard: Shard | None = None,
+        state: StreamState = StreamState.LOADING,
     ) -> None:
         self.credential = credential
         self.identity = credential.identity
         self.org = credential.identity.org
+        self.subscription_id = subscription_id  # None if it carries all of its owner's.
         self.shard = shard
-        self.is_standby = self.is_loading = self.is_confirming = False
-        self.hurdle: Hurdle | None = None
-        self.subscription_id = subscription_id  # None: all of the owner's.
+        self.state = state
         self.sent = position  # The client has been told of everything up to here.
-        self.queued = position  # Matches up to here are sent or in the outbox. See `Lanes.reached`.
-        self.revision = 0  # The latest of the rules that concerned it.
-        self.quiet_s = 0
-        self.has_work = asyncio.Event()
+        self.queued = position  # Matches up to here are sent or in the outbox; see `Lanes.reached`.
+        self.interruption: Gap | Close | None = None  # What follows once the outbox is empty.
+        self.has_work = asyncio.Event()  # Wakes its session.
         self.closed: asyncio.Future[Close] = asyncio.get_running_loop().create_future()
-        self._outbox: deque[tuple[int, Parcel]] = deque()
+        # Each batch is paired with the revision of the rules under which it was matched.
+        self._outbox: deque[tuple[int, DeliveryBatch]] = deque()
         self._outbox_bytes = 0
 
     @property
@@ -98,47 +77,54 @@ class Stream:
     def is_full(self) -> bool:
         return self._outbox_bytes >= OUTBOX_BYTES
 
-    def offer(self, parcels: list[Parcel], revision: int) -> None:
-        """Queue what is past `queued`. `revision` is that of the rules which matched them."""
-        for parcel in parcels:
-            if parcel.deliveries[-1][0] <= self.queued:
-                continue
-            if parcel.deliveries[0][0] <= self.queued:
-                parcel = Parcel([d for d in parcel.deliveries if d[0] > self.queued], parcel.size)
-            self._outbox.append((revision, parcel))
-            self._outbox_bytes += parcel.size
-            self.queued = parcel.deliveries[-1][0]
-
-    def peek(self) -> tuple[int, list[Delivery]]:
-        """The next frame's deliveries, and the revision at which the first were matched."""
-        parcels = islice(self._outbox, self._frame_parcels())
-        return self._outbox[0][0], [each for _, parcel in parcels for each in parcel.deliveries]
-
-    def take(self) -> list[Delivery]:
-        """The next frame's worth, which must go to the socket before any other task runs."""
-        deliveries: list[Delivery] = []
-        for _ in range(self._frame_parcels()):
-            _, parcel = self._outbox.popleft()
-            deliveries += parcel.deliveries
-            self._outbox_bytes -= parcel.size
-        if deliveries:
-            self.sent, self.quiet_s = deliveries[-1][0], 0
-        return deliveries
-
-    def holds_older_than(self, revision: int) -> bool:
+    def has_matches_older_than(self, revision: int) -> bool:
         return bool(self._outbox) and self._outbox[0][0] < revision
 
+    def offer(self, batches: list[DeliveryBatch], revision: int) -> None:
+        """Queues the deliveries that are past `queued`. It may have had the others already."""
+        for batch in batches:
+            if batch.deliveries[-1][0] <= self.queued:
+                continue
+            if batch.deliveries[0][0] <= self.queued:
+                new = [each for each in batch.deliveries if each[0] > self.queued]
+                batch = DeliveryBatch(new, batch.size)
+            self._outbox.append((revision, batch))
+            self._outbox_bytes += batch.size
+            self.queued = batch.deliveries[-1][0]
+
+    def peek(self) -> tuple[int, list[Delivery]]:
+        """What `take` would return, and the revision under which its first event was matched."""
+        batches = islice(self._outbox, self._batches_in_next_frame())
+        return self._outbox[0][0], [each for _, batch in batches for each in batch.deliveries]
+
+    def take(self) -> list[Delivery]:
+        """Removes the next frame's deliveries from the outbox, and counts them as sent."""
+        deliveries: list[Delivery] = []
+        for _ in range(self._batches_in_next_frame()):
+            _, batch = self._outbox.popleft()
+            deliveries += batch.deliveries
+            self._outbox_bytes -= batch.size
+        if deliveries:
+            self.sent = deliveries[-1][0]
+        return deliveries
+
+    def skip_to(self, position: int) -> None:
+        """Counts all up to that position as sent, any gap included. The outbox must be empty."""
+        self.sent = self.queued = position
+        self.drop_unsent()
+
     def drop_unsent(self) -> None:
+        """Goes back to what was sent. A gap is dropped too, as the stream will reach it again."""
         self._outbox.clear()
         self._outbox_bytes = 0
         self.queued = self.sent
-        if isinstance(self.hurdle, Gap):  # It will be met again, in its place.
-            self.hurdle = None
+        if isinstance(self.interruption, Gap):
+            self.interruption = None
 
-    def _frame_parcels(self) -> int:
+    def _batches_in_next_frame(self) -> int:
         size = 0
-        for count, (_, parcel) in enumerate(self._outbox):
-            size += parcel.size
+        for count, (_, batch) in enumerate(self._outbox):
+            size += batch.size
             if count and size > FRAME_BYTES:
                 return count
         return len(self._outbox)

@@ -1,20 +1,23 @@
-"""Opens streams, starts each where it should, and ends them."""
+"""Opens stream sessions, each at the right position, and runs the timers that they share."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.delivery import lease_keeper
-from pubsub_proxy.delivery.consumers import Acks, Seats
+from pubsub_proxy.delivery.consumers import Acks, ConsumerQueues
 from pubsub_proxy.delivery.expiry import IdleTimers
-from pubsub_proxy.delivery.router import QUIET_S, Router
-from pubsub_proxy.delivery.stream import Close, Stream
+from pubsub_proxy.delivery.router import Router
+from pubsub_proxy.delivery.session import StreamRequest, StreamSession
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.state import commands
@@ -31,26 +34,9 @@ from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import OverQuota, Unavailable
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.shards import Shard
 
 _EXPIRY_PERIOD_S = 0.5
-_UNCONFIRMED_MAX_S = 10
-_RETRY_S = 0.2
-
-
-class StreamRequest(NamedTuple):
-    subscription_id: str | None = None
-    after: str | None = None  # A cursor, or "now".
-    consumer: str | None = None  # Its id.
-    shard: Shard | None = None
-    after_field: str = "after"  # Where the client gave it.
-
-
-class Opened:
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
-        self.acks: Acks | None = None
-        self.active = asyncio.Event()  # Until then it is a standby.
+_LOG_SILENCE_MAX_S = 10
 
 
 class Streams:
@@ -59,13 +45,15 @@ class Streams:
         self._state = state
         self._log_writer = log_writer
         self._router = router
+        self._sessions: set[StreamSession] = set()
+        self._read_barrier = partial(retry, log_writer.read_barrier, Unavailable, pause_s=0.2)
         self.is_shared = log.store.shared
-        # Another proxy needs a moment to say that it has a stream.
+        # Another proxy needs a moment to write that it streams a subscription.
         self._timers = IdleTimers(grace_s=4 * lease_keeper.PERIOD_S if self.is_shared else 0)
         self.lease_keeper = lease_keeper.LeaseKeeper(
-            state, log_writer, self._in_use, self.is_shared
+            state, log_writer, self._subscription_leases, self.is_shared
         )
-        self._seats = Seats(self.lease_keeper)
+        self._consumer_queues = ConsumerQueues(self.lease_keeper)
         self.endings: Counter[Close] = Counter()
 
     async def run(self) -> None:
@@ -73,10 +61,10 @@ class Streams:
             self._timers.start(owner, table.snapshot(), time.monotonic())
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.lease_keeper.run())
-            tasks.create_task(self._keep_time())
+            tasks.create_task(self._tick_sessions())
             tasks.create_task(self._expire_subscriptions())
             if self.is_shared:
-                tasks.create_task(self._watch_head())
+                tasks.create_task(self._close_all_when_log_is_silent())
 
     def follow(self, changes: list[Change]) -> None:
         for change in changes:
@@ -90,70 +78,58 @@ class Streams:
                         self._timers.restart(lease.owner, lease.id or None, time.monotonic())
 
     @asynccontextmanager
-    async def open(self, credential: Credential, request: StreamRequest) -> AsyncIterator[Opened]:
+    async def open(
+        self, credential: Credential, request: StreamRequest
+    ) -> AsyncIterator[StreamSession]:
+        """Raises if the request is refused. The stream is closed when the block is left."""
         await self._log_writer.read_barrier()
         after = None
         if request.after == "now":
             after = self._log.head
         elif request.after is not None:
             after = await self._log.locate(request.after, request.after_field)
-        # Nothing yields from here until the router has the stream, so no change slips between.
+        # Nothing yields from here until the router has the stream, so it misses no change.
         self._check_admitted(credential, request)
-        owner = credential.identity.owner
-        start = self._start(owner, request, after)
-        opened = Opened(stream := Stream(credential, request.subscription_id, start, request.shard))
+        owner, only = credential.identity.owner, request.subscription_id
+        position = self._start_position(owner, request, after)
+        stream = Stream(credential, only, position, request.shard, StreamState.STANDBY)
+        lease = None if request.consumer is None else Lease(*owner, CONSUMER, request.consumer)
+        acks = lease and Acks(self._log_writer, lease)
+        barrier = self._read_barrier if self.is_shared else None
+        session = StreamSession(stream, request, self._log, self._router, barrier, acks)
+        if owner in self._timers.owners():
+            self.lease_keeper.mention(Lease(*owner, SUBSCRIPTION, only or EVERY))
+        loading = self._router.open(stream)
+
+        def activate(start: int) -> None:
+            self._router.start(stream, start, loading)
+            session.is_active.set()
+
         async with AsyncExitStack() as stack:
-            if request.consumer is None:
-                opened.active.set()
+            if lease is None or acks is None:
+                activate(position)
             else:
-                stream.is_standby = True
-                lease = Lease(*owner, CONSUMER, request.consumer)
-                opened.acks = Acks(self._log_writer, lease)
-                seat = asyncio.create_task(self._sit(opened, lease, request, after))
-                stack.callback(seat.cancel)
-                stack.push_async_callback(opened.acks.flush)  # Before a standby can take over.
-            if owner in self._timers.owners():
-                self.lease_keeper.mention(
-                    Lease(*owner, SUBSCRIPTION, request.subscription_id or EVERY)
-                )
-            self._router.open(stream)
+                # The active stream may acknowledge more meanwhile, so the start is found again.
+                take_over = partial(self._start_position, owner, request, after)
+                holding = self._hold_consumer(session, lease, lambda: activate(take_over()))
+                stack.callback(asyncio.create_task(holding).cancel)
+                stack.push_async_callback(acks.flush)  # Before a standby can take over.
+            self._sessions.add(session)
             try:
-                yield opened
+                yield session
             finally:
-                self._router.close(stream, Close.CLIENT_LEFT)
+                self._sessions.remove(session)
+                session.close(Close.CLIENT_LEFT)
                 self.endings[stream.closed.result()] += 1
-                self._timers.restart(owner, request.subscription_id, time.monotonic())
+                self._timers.restart(owner, only, time.monotonic())
 
-    async def acknowledge(self, acks: Acks, cursor: str) -> None:
-        position, _ = self._log.cursors.decode(cursor, "cursor")
-        if position > self._log.head:  # It may be from another proxy's stream.
-            await self._log_writer.read_barrier()
-        acks.note(await self._log.locate(cursor, "cursor"))
-
-    async def confirm(self, stream: Stream) -> None:
-        """Returns at a moment when its next frame obeys every change that any proxy has answered.
-
-        The caller must then `take` from the router at once, or close the stream.
-        """
-        stream.is_confirming = True
-        await self._confirm_head()
-        self._router.recall_stale(stream)
-
-    async def _confirm_head(self) -> None:
-        while True:
-            try:
-                return await self._log_writer.read_barrier()
-            except Unavailable:  # The ledger has logged it.
-                await asyncio.sleep(_RETRY_S)
-
-    async def _sit(
-        self, opened: Opened, lease: Lease, request: StreamRequest, after: int | None
+    async def _hold_consumer(
+        self, session: StreamSession, lease: Lease, activate: Callable[[], None]
     ) -> None:
-        stream = opened.stream
-        async with self._seats.take(lease, partial(self._router.close, stream, Close.TAKEN_OVER)):
-            if not stream.closed.done():
-                self._router.take_over(stream, self._start(lease.owner, request, after))
-                opened.active.set()
+        """Waits to be the consumer's active stream, and stays so until this task is cancelled."""
+        async with self._consumer_queues.hold(lease, partial(session.close, Close.TAKEN_OVER)):
+            if not session.stream.closed.done():
+                activate()
             await asyncio.Future()
 
     def _check_admitted(self, credential: Credential, request: StreamRequest) -> None:
@@ -161,7 +137,7 @@ class Streams:
         self._state.check_admitted(credential)
         self._router.budget.streaming.check(who.org)
         limit = limits.max_anonymous_subscriptions if who.anonymous else limits.max_streams
-        if self._router.stream_counts[who.owner] >= limit:
+        if self._router.stream_count(who.owner) >= limit:
             problem = f"{limit} streams are open already"
             raise OverQuota(problem, "close one first", code="too_many_streams")
         consumers = self._state.consumers(who.owner)
@@ -170,7 +146,8 @@ class Streams:
             problem = f"you have {limits.max_consumers} consumers already"
             raise OverQuota(problem, "delete some first")
 
-    def _start(self, owner: Owner, request: StreamRequest, after: int | None) -> int:
+    def _start_position(self, owner: Owner, request: StreamRequest, after: int | None) -> int:
+        """`after` or else the consumer's last ack, but no earlier than any subscription starts."""
         if after is None:
             consumer = self._state.consumers(owner).get(request.consumer or "")
             after = consumer.position if consumer else 0
@@ -181,7 +158,8 @@ class Streams:
             earliest = min(starts, default=self._log.head)
         return self._log.start.skip_to(max(after, earliest))
 
-    def _in_use(self) -> set[Lease]:
+    def _subscription_leases(self) -> set[Lease]:
+        """The leases that keep other proxies from expiring what this one streams."""
         leases: set[Lease] = set()
         for owner in self._timers.owners():
             for reader in self._router.readers.of(owner):
@@ -197,29 +175,24 @@ class Streams:
         while True:
             await asyncio.sleep(_EXPIRY_PERIOD_S)
             if expired := self._timers.expired(time.monotonic(), self._has_stream):
-                with suppress(Unavailable):  # The ledger has logged it.
-                    await self._log_writer.submit(
-                        partial(commands.expire_subscriptions, expired), None
-                    )
+                command = partial(commands.expire_subscriptions, expired)
+                with suppress(Unavailable):  # The next round tries again.
+                    await self._log_writer.submit(command, None)
 
-    async def _keep_time(self) -> NoReturn:
-        """One timer for all streams: wakes the quiet ones, and ends those whose credential has."""
+    async def _tick_sessions(self) -> NoReturn:
         while True:
             await asyncio.sleep(1)
             now_s = time.time()
-            for stream in list(self._router.streams):
-                stream.quiet_s += 1
-                if now_s >= stream.credential.expires_at_s:
-                    self._router.close(stream, Close.EXPIRED)
-                elif stream.quiet_s >= QUIET_S:
-                    stream.has_work.set()
+            for session in self._sessions:
+                session.tick(now_s)
 
-    async def _watch_head(self) -> NoReturn:
+    async def _close_all_when_log_is_silent(self) -> NoReturn:
+        """A proxy that cannot pass a read barrier sends no events, so its clients must move."""
         while True:
             try:
-                async with asyncio.timeout(_UNCONFIRMED_MAX_S - 1):
-                    await self._confirm_head()
+                async with asyncio.timeout(_LOG_SILENCE_MAX_S - 1):
+                    await self._read_barrier()
                 await asyncio.sleep(1)
             except TimeoutError:
-                for stream in list(self._router.streams):
-                    self._router.close(stream, Close.LOG_OUT_OF_REACH)
+                for session in self._sessions:
+                    session.close(Close.LOG_OUT_OF_REACH)

@@ -10,7 +10,7 @@ from pubsub_proxy.net import liveness
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 
 
-def _nothing() -> None:
+def _nothing(*_: object) -> None:
     pass
 
 
@@ -20,6 +20,8 @@ class Connection:
     def __init__(self) -> None:
         self.certificate: bytes | None = None  # The client's, as DER.
         self.abort: Callable[[], None] = _nothing
+        # Writes one message of a stream at once: a websocket's text frame, or an HTTP chunk.
+        self.send: Callable[[bytes], None] = _nothing
         # The protocol clears this in `pause_writing`, and sets it in `resume_writing`.
         self.has_room = asyncio.Event()
         self.has_room.set()
@@ -54,20 +56,12 @@ class Connection:
     def lost(self) -> None:
         if self._watchdog is not None:
             self._watchdog.cancel()
-        self.abort = _nothing  # The old value would keep the transport's TLS buffers alive.
+        self.abort = self.send = _nothing  # The old values would keep TLS buffers alive.
         self.is_lost = True
         self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()
         if self.connection_limits is not None:
             self.connection_limits.remove(self)
-
-    async def writable(self) -> None:
-        """Returns once a write can reach the transport without yielding, or on a lost connection.
-
-        It checks again after waking, because another task may have filled the socket first.
-        """
-        while not self.has_room.is_set():
-            await self.has_room.wait()
 
 
 class ClientProtocol(asyncio.Protocol):

@@ -106,7 +106,7 @@ class Broker:
             return (await self.log_writer.submit(command, credential))[0]
         finally:
             # A refusal waits too, since a 404 to a retried delete says that the first took effect.
-            await self.router.settled()
+            await self.router.rule_changes.settled()
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that has every change which any proxy has acknowledged."""

@@ -21,22 +21,21 @@ R = TypeVar("R", bound=Role)
 class Caller:
     def __init__(self, backend: Backend, credential: Credential) -> None:
         self._backend = backend
-        self.credential = credential
+        self._credential = credential
         self.identity = credential.identity
 
     def acting_as(self, role: type[R]) -> R:
         """Raises Unauthenticated or Forbidden unless the caller has that role."""
-        return role(self._backend, self.credential)
+        return role(self._backend, self._credential)
 
 
 class Service:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.broker = backend.broker
-        self.authenticator = backend.authenticator
         self.settings = backend.broker.settings
         self.parsing = backend.broker.parsing
         self.tls = backend.authenticator.trust.tls
+        self.delete_transient_leftovers = backend.transient.delete_leftovers
         self.anonymous = Caller(backend, NO_CREDENTIAL)  # For routes that ask for no credential.
 
     async def authenticate(

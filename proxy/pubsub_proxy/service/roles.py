@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.transient import TransientSubscriptions
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import Command
 from pubsub_schemas.identity import Owner
@@ -28,6 +29,7 @@ class Backend(NamedTuple):
     broker: Broker
     authenticator: Authenticator
     scrape: Callable[[], Awaitable[bytes]]  # Returns the metrics, in Prometheus's text format.
+    transient: TransientSubscriptions
     loop: asyncio.AbstractEventLoop
 
 

@@ -1,25 +1,53 @@
-"""Streams, whatever the protocol."""
+"""What a subscriber may do with streams, whatever the protocol, and the types that it needs."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 
-from pubsub_proxy.delivery.stream import Close, Stream
-from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.delivery.consumers import consumer_id
+from pubsub_proxy.delivery.frames import render
+from pubsub_proxy.delivery.session import StreamRequest, StreamSession
+from pubsub_proxy.delivery.sink import Close, Events, Notice
+from pubsub_proxy.service.roles import Role
+
+__all__ = [
+    "Close",
+    "Events",
+    "Notice",
+    "StreamRequest",
+    "StreamSession",
+    "Streamer",
+    "TransientSubscriber",
+    "consumer_id",
+    "render",
+]
 
 
-async def may_send(broker: Broker, stream: Stream, writable: Callable[[], Awaitable[None]]) -> bool:
-    """Waits until a frame can be taken, which must then be sent before any other task runs.
+class Streamer(Role):
+    ROLE = "subscribe"
+    ALLOWS_ANONYMOUS = True
 
-    False if the stream has ended instead.
-    """
-    await stream.has_work.wait()
-    # A frame leaves the outbox only when the socket will take it at once. Until then, a change of
-    # policy can still take it back, also one made through another proxy.
-    await writable()
-    if broker.streams.is_shared and stream.has_unsent:
-        await broker.streams.confirm(stream)
-    if time.time() >= stream.credential.expires_at_s:
-        broker.router.close(stream, Close.EXPIRED)
-    return not stream.closed.done()
+    def open(self, request: StreamRequest) -> AbstractAsyncContextManager[StreamSession]:
+        """Anonymous callers share one identity, so each must name a subscription of its own."""
+        if request.subscription_id is None or request.consumer is not None:
+            self._credential.require(self.ROLE)
+        return self._broker.streams.open(self._credential, request)
+
+
+class TransientSubscriber(Role):
+    """Has subscriptions that last only as long as their streams. A name of None means all."""
+
+    ROLE = "subscribe"
+
+    async def subscribe(self, name: str, filter_text: str) -> None:
+        await self._backend.transient.subscribe(self._credential, name, filter_text)
+
+    async def unsubscribe(self, name: str | None) -> None:
+        await self._backend.transient.unsubscribe(self._credential, name)
+
+    def open(self, name: str | None) -> AbstractAsyncContextManager[StreamSession]:
+        return self._backend.transient.open(self._credential, name)
+
+    async def delete_unused(self, name: str | None) -> None:
+        """Call it after `open`, once the client has been told how that ended."""
+        await self._backend.transient.delete_unused(self._owner, name)

@@ -9,12 +9,12 @@ from pubsub_proxy.matching.readers import Readers
 from pubsub_schemas.link import WHOLE, Answer, Hits
 
 HITS = [Hits(0, [0], [WHOLE], [b"id"], [])]
-COSTLY = Answer(1, HITS, [], busy_s=0.1, costly=["hog"])
+COSTLY = Answer(1, HITS, [], busy_s=0.1, costly=["noisy"])
 
 
 def rests_s(*answers):
     budget = MatchingBudget(Settings(), Readers(), Lanes(0))
-    return [budget.rest_s([answer]) for answer in answers]
+    return [budget.throttle_s([answer]) for answer in answers]
 
 
 def test_costly_orgs_rest_only_while_others_get_events():

@@ -16,12 +16,12 @@ import pytest
 
 from pubsub_matcher import server
 from pubsub_matcher.session import Session
-from pubsub_proxy.adapters.http.stream import carry
 from pubsub_proxy.app.settings import Settings
-from pubsub_proxy.delivery import router
-from pubsub_proxy.delivery.frames import FRAME_BYTES
-from pubsub_proxy.delivery.stream import Close
-from pubsub_proxy.delivery.streams import StreamRequest
+from pubsub_proxy.delivery import rule_changes
+from pubsub_proxy.delivery.frames import FRAME_BYTES, render
+from pubsub_proxy.delivery.session import StreamRequest
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.chain import Log
@@ -88,12 +88,12 @@ class Unheard:
 
 
 class Client:
-    """Both the connection and the carrier of one stream."""
+    """The sink of one stream. It has room for the `ready` frame, and then only once it reads."""
 
     def __init__(self, broker):
         self.broker = broker
-        self.reading = asyncio.Event()
-        self.writable = self.reading.wait
+        self.has_room = self.reading = asyncio.Event()
+        self.reading.set()
         self.is_ready, self.events, self.reason = False, [], None
 
     @property
@@ -101,21 +101,15 @@ class Client:
         [only] = self.broker.router.streams
         return only
 
-    def admit(self):
-        pass
+    async def run(self):
+        async with self.broker.streams.open(SHOP, StreamRequest()) as session:
+            self.reason = await session.run(self)
 
-    async def accept(self):
-        pass
-
-    async def send(self, frame):
+    def write(self, item):
+        if not self.is_ready:
+            self.reading.clear()
         self.is_ready = True
-        self.events += json.loads(frame).get("events", [])
-
-    async def listen(self, _):
-        await asyncio.Future()
-
-    async def close(self, reason):
-        self.reason = reason
+        self.events += json.loads(render(item)).get("events", [])
 
     async def backed_up(self):
         """Returns once all that was published is matched, and waits for the socket."""
@@ -158,10 +152,8 @@ class Rig(AsyncExitStack):
         await broker.write(TRUCK, grant())
         await broker.write(SHOP, subscribe("all", []))
         client = Client(broker)
-        await self.enter_async_context(
-            running(carry(broker, SHOP, StreamRequest(), client, client))
-        )
-        await until(lambda: client.is_ready and broker.router.is_live(client.stream))
+        await self.enter_async_context(running(client.run()))
+        await until(lambda: client.is_ready and client.stream.state is StreamState.LIVE)
         return client
 
 
@@ -179,7 +171,7 @@ def rig(folder, tmp_path):
 
 async def publish(broker, credential, *events):
     lines = "\n".join(map(json.dumps, events)).encode()
-    await broker.publish(credential, commands.Publication(lines, len(events)))
+    await broker.ingest.prepare(credential, [], None)(lines, None)
 
 
 def grant(group="org:shop", **more):
@@ -237,7 +229,7 @@ async def test_those_behind_a_frame_that_is_being_confirmed_are_matched_again(ri
 
 @asynchronous
 async def test_an_answer_that_comes_after_the_delete_was_answered_is_not_used(rig, monkeypatch):
-    monkeypatch.setattr(router, "_SETTLE_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(rule_changes, "_SETTLE_TIMEOUT_S", 0.1)
     async with rig:
         client = await rig.client(broker := await rig.broker(matcher := Matcher()))
         client.reading.set()

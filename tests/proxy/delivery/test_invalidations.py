@@ -1,5 +1,5 @@
 from pubsub_policy.audience import EVERYONE, parse_audience
-from pubsub_proxy.delivery import frames, invalidations
+from pubsub_proxy.delivery import invalidations
 from pubsub_proxy.matching.readers import Reader
 from pubsub_schemas.identity import Identity, Owner
 
@@ -9,7 +9,7 @@ class Stream:
 
 
 ANN = Reader(0, Stream())
-FRAME = [(1, b"", frames.origin_start("acme") + b'"time":""', b"a bc", b"{}")]
+FRAME = [(1, b"", "acme", b"", b"a bc", b"{}")]
 
 
 def test_only_a_change_that_could_have_granted_or_matched_a_delivery_concerns_it():
@@ -25,7 +25,7 @@ def test_only_a_change_that_could_have_granted_or_matched_a_delivery_concerns_it
         invalidations.of_subscriptions(ANN.owner, ["b"]),
         invalidations.of_subscriptions(Owner("shop", "bob"), ["a"]),
     ]
-    assert [recall(ANN, FRAME) for recall in concerning + others] == [True] * 3 + [False] * 5
+    assert [test(ANN, FRAME) for test in concerning + others] == [True] * 3 + [False] * 5
 
 
 def test_only_later_changes_count_and_so_do_any_that_were_forgotten():

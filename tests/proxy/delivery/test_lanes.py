@@ -26,8 +26,8 @@ class Simulation:
         self.lanes = Lanes(BEGINNING)
         self.records, self.positions = [], []
         self.streams = {}  # Each one's start, its interest (every nth event), and what it got.
-        self.known = {}  # For each flight, the streams that the matchers had when it left.
-        self.revision = self.lagging_flights = self.frames = 0
+        self.known = {}  # For each batch, the streams that the matchers had when it was sent.
+        self.revision = self.catch_up_batches = self.frames = 0
 
     @property
     def head(self):
@@ -50,20 +50,20 @@ class Simulation:
         self.lanes.place(stream)
         return stream
 
-    def depart(self, lagging):
-        if not lagging:
+    def dispatch(self, catching_up):
+        if not catching_up:
             if (after := self.lanes.next_live(self.head)) is not None:
                 batch = self.batch(after)
                 bypassed = bool(batch and self.rng.random() < self.trouble)
-                flight = batch and self.lanes.depart_live(batch, self.revision, bypassed)
+                sent = batch and self.lanes.dispatch_live(batch, self.revision, bypassed)
                 present = set() if bypassed else self.streams.keys() - self.lanes.absent()
-                self.known[flight] = [each for each in self.streams if each in present]
-        elif (leader := self.lanes.next_lagging(self.head)) and (
+                self.known[sent] = [each for each in self.streams if each in present]
+        elif (leader := self.lanes.next_catch_up(self.head)) and (
             batch := self.batch(leader.queued)
         ):
-            flight = self.lanes.depart_lagging(batch, self.revision, leader)
-            self.known[flight] = [each for each in self.streams if each in flight.lagging]
-            self.lagging_flights += 1
+            sent = self.lanes.dispatch_catch_up(batch, self.revision, leader)
+            self.known[sent] = [each for each in self.streams if each in sent.catching_up]
+            self.catch_up_batches += 1
 
     def batch(self, after):
         if after < self.log_start.position:
@@ -79,26 +79,26 @@ class Simulation:
         dropped = [at for at in self.positions if at <= position_of(number)]
         self.log_start = LogStart(number, b"", max(dropped, default=BEGINNING))
 
-    def demote(self):
+    def mark_costly(self):
         org = self.rng.choice("ab")
-        self.lanes.demote([each for each in self.streams if each.org == org])
+        self.lanes.mark_costly([each for each in self.streams if each.org == org])
 
-    def rest_or_go_on(self):
-        self.lanes.resting = not self.lanes.resting
+    def toggle_throttle(self):
+        self.lanes.throttled = not self.lanes.throttled
 
-    def land(self, early=0.2):
-        if not self.lanes.flights:
+    def complete(self, early=0.2):
+        if not self.lanes.in_flight:
             return
-        flight = self.lanes.flights[0]
-        done = len(flight.batch.events)
+        sent = self.lanes.in_flight[0]
+        done = len(sent.batch.events)
         if done and self.rng.random() < early:
             done = self.rng.randrange(done + 1)
         matches = [
-            ([stream], [(at, b"", b"", b"", self.data) for at in wanted])
-            for stream in self.known.pop(flight)
-            if (wanted := self.wanted(stream, flight.batch.positions[:done]))
+            ([stream], [(at, b"", "", b"", b"", self.data) for at in wanted])
+            for stream in self.known.pop(sent)
+            if (wanted := self.wanted(stream, sent.batch.positions[:done]))
         ]
-        self.lanes.land(done, matches)
+        self.lanes.complete(done, matches)
 
     def wanted(self, stream, positions):
         return [at for at in positions if at % self.streams[stream][1] == 0]
@@ -114,12 +114,12 @@ class Simulation:
             self.frames += 1
             self.streams[stream][2].extend(delivery[0] for delivery in deliveries)
             return
-        if gap := stream.hurdle:
+        if gap := stream.interruption:
             assert stream.sent < self.log_start.last_event
             self.gaps[stream].append(range(stream.queued + 1, gap.position + 1))
-            stream.sent, stream.queued, stream.hurdle = gap.position, gap.position, None
+            stream.skip_to(gap.position)
         stream.has_work.clear()
-        self.lanes.drained(stream)
+        self.lanes.unblock(stream)
         assert self.lanes.reached(stream) >= stream.sent
         stream.sent = self.lanes.reached(stream)
         self.check(stream, stream.sent)
@@ -127,13 +127,12 @@ class Simulation:
     def change_rules(self, stream):
         self.revision += 1
         self.lanes.void_older_than(self.revision)
-        if stream.holds_older_than(self.revision):
-            stream.drop_unsent()
-            self.lanes.place(stream)
+        if stream.has_matches_older_than(self.revision):
+            self.lanes.rematch(stream)
 
     def lose_a_matcher(self):
-        for flight in self.lanes.flights:
-            self.lanes.void(flight)
+        for sent in self.lanes.in_flight:
+            self.lanes.void(sent)
 
     def check(self, stream, end):
         start, _, got = self.streams[stream]
@@ -142,9 +141,9 @@ class Simulation:
         assert got == self.wanted(stream, kept)
 
     def turn(self):
-        self.depart(lagging=False)
-        self.depart(lagging=True)
-        self.land(early=0)
+        self.dispatch(catching_up=False)
+        self.dispatch(catching_up=True)
+        self.complete(early=0)
         for stream in self.streams:
             self.write(stream)
 
@@ -153,7 +152,7 @@ class Simulation:
 
     def finish(self):
         """No timer ticks here, so a stream that the lanes fail to wake is stuck."""
-        self.trouble, self.lanes.resting = 0, False
+        self.trouble, self.lanes.throttled = 0, False
         for _ in range(5000):
             self.turn()
             if all(self.is_done(stream) for stream in self.streams):
@@ -163,7 +162,7 @@ class Simulation:
 
 @pytest.mark.parametrize("seed", range(100))
 def test_each_stream_gets_each_of_its_events_once_and_in_order(seed, monkeypatch):
-    monkeypatch.setattr(lanes, "CROWD", 1 + seed % 3)
+    monkeypatch.setattr(lanes, "COALESCING_STREAMS_MIN", 1 + seed % 3)
 
     async def main():
         rng = random.Random(seed)
@@ -171,15 +170,15 @@ def test_each_stream_gets_each_of_its_events_once_and_in_order(seed, monkeypatch
         sim.trouble = 0.05
         sim.open()
         steps = {
-            sim.demote: 1,
-            sim.rest_or_go_on: 1,
+            sim.mark_costly: 1,
+            sim.toggle_throttle: 1,
             sim.tick: 2,
             sim.trim: 0.3 * (seed % 2),
             sim.publish: 6,
             sim.open: 0.5,
-            lambda: sim.depart(lagging=False): 14,
-            lambda: sim.depart(lagging=True): 14,
-            sim.land: 20,
+            lambda: sim.dispatch(catching_up=False): 14,
+            lambda: sim.dispatch(catching_up=True): 14,
+            sim.complete: 20,
             lambda: sim.write(rng.choice(list(sim.streams))): rng.choice([3, 60]),
             lambda: sim.change_rules(rng.choice(list(sim.streams))): 1,
             sim.lose_a_matcher: 0.5,
@@ -204,35 +203,35 @@ def far_behind(streams, records=60):
 
 
 def test_many_lagging_streams_share_their_passes_over_the_log():
-    async def flights_for(count):
+    async def batches_for(count):
         sim = far_behind(count, records=200)
         sim.finish()
-        return sim.lagging_flights
+        return sim.catch_up_batches
 
-    assert asyncio.run(flights_for(100)) < 1.5 * asyncio.run(flights_for(1))
+    assert asyncio.run(batches_for(100)) < 1.5 * asyncio.run(batches_for(1))
 
 
 def test_a_crowd_is_served_before_it_has_caught_up_and_despite_changes_of_rules():
     async def served(turns, changing):
         sim = far_behind(0, records=200)
-        crowd = [sim.open(BEGINNING) for _ in range(lanes.CROWD)]
+        crowd = [sim.open(BEGINNING) for _ in range(lanes.COALESCING_STREAMS_MIN)]
         for _ in range(turns):
             sim.turn()
             for stream in crowd if changing else ():
                 sim.change_rules(stream)
         return all(BEGINNING < stream.sent < sim.positions[-100] for stream in crowd)
 
-    assert asyncio.run(served(lanes.HELD_TURNS_MAX, changing=False))
+    assert asyncio.run(served(lanes.COALESCING_ROUNDS_MAX, changing=False))
     assert asyncio.run(served(10, changing=True))
 
 
 def test_a_costly_org_gets_no_turn_while_it_rests_and_others_do():
     async def main():
         sim = far_behind(6)
-        sim.demote()
+        sim.mark_costly()
         costly = sim.lanes.absent()
         starts = {stream: stream.sent for stream in costly}
-        sim.lanes.resting = True
+        sim.lanes.throttled = True
         for _ in range(300):
             sim.turn()
         assert set() < costly < sim.streams.keys()

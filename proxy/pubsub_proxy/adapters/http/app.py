@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections import Counter
 from functools import partial
 
-from pubsub_proxy.adapters.http import cloudevents, control, sse, stream
+from pubsub_proxy.adapters.http import cloudevents, control, stream
 from pubsub_proxy.adapters.http.control import console
 from pubsub_proxy.adapters.http.control.call import Call
 from pubsub_proxy.adapters.http.control.threads import Threads
-from pubsub_proxy.adapters.http.stream import carry
+from pubsub_proxy.adapters.http.sse import EventStream
 from pubsub_proxy.adapters.http.websocket import WebSocket
-from pubsub_proxy.delivery.streams import StreamRequest
 from pubsub_proxy.net.http.application import Application, Request
 from pubsub_proxy.net.http.bodies import Body, BodyBudget
 from pubsub_proxy.net.http.origins import Origins, preflight_headers
@@ -22,6 +21,7 @@ from pubsub_proxy.net.http.replies import Reply, ok
 from pubsub_proxy.net.http.request import Query
 from pubsub_proxy.service.gateway import Caller, Service
 from pubsub_proxy.service.publishing import Publisher
+from pubsub_proxy.service.streams import Streamer
 from pubsub_schemas.errors import NotFound
 
 ReplyCounts = Counter[tuple[str, int, str]]  # By route, status and error code.
@@ -49,9 +49,9 @@ class App(Application):
             case "POST", "/v1/events":
                 return await self._publish(request)
             case "GET", stream.PATH:
-                await self._event_stream(request)
+                await self._stream(request, EventStream(request))
             case None, stream.PATH:  # A websocket's scope has no method.
-                await self._websocket(request)
+                await self._stream(request, WebSocket(request))
             case None, _:
                 raise NotFound("there is no websocket at this path", f"open {stream.PATH}")
             case "GET" | "HEAD", "/healthz":  # Not in Flask: all its threads may await the log.
@@ -85,22 +85,11 @@ class App(Application):
         call = Call(caller, self._service.settings, request.scope, body)
         return await self._threads.answer(call, request.receive)
 
-    async def _event_stream(self, request: Request) -> None:
-        caller, wanted = await self._stream_request(request)
-        connection, wanted = request.connection, sse.resumed(wanted, request.headers)
-        carrier = sse.EventStream(connection, request.cors, request.send)
-        await carry(self._service.broker, caller.credential, wanted, connection, carrier)
-        await carrier.finish()
-
-    async def _websocket(self, request: Request) -> None:
-        caller, wanted = await self._stream_request(request)
-        carrier = WebSocket(self._service.broker.streams, request.receive, request.send)
-        await carry(self._service.broker, caller.credential, wanted, request.connection, carrier)
-
-    async def _stream_request(self, request: Request) -> tuple[Caller, StreamRequest]:
+    async def _stream(self, request: Request, transport: stream.Transport) -> None:
         query = Query(request.scope, stream.PARAMETERS)
         caller = await self._authenticate(request, query.one("ticket"))
-        return caller, stream.stream_request(query, self._service.settings)
+        wanted = stream.stream_request(query, self._service.settings)
+        await transport.serve(caller.acting_as(Streamer), wanted)
 
     async def _authenticate(self, request: Request, ticket: str | None = None) -> Caller:
         connection = request.connection

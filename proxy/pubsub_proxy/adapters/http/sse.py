@@ -5,14 +5,19 @@ A frame is compact JSON, in which CR and LF are escaped, so it is always one `da
 
 from __future__ import annotations
 
-import re
-
 import orjson
 
-from pubsub_proxy.delivery.stream import Close
-from pubsub_proxy.delivery.streams import Opened, StreamRequest
-from pubsub_proxy.net.connection import Connection
-from pubsub_proxy.net.http.request import Headers, Send
+from pubsub_proxy.adapters.http.stream import Transport
+from pubsub_proxy.net.http.request import Headers
+from pubsub_proxy.service.streams import (
+    Close,
+    Events,
+    Notice,
+    Streamer,
+    StreamRequest,
+    StreamSession,
+    render,
+)
 from pubsub_schemas.errors import Invalid
 
 _HEADERS: Headers = [
@@ -26,57 +31,41 @@ _HEADERS: Headers = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"connection", b"close"),
 ]
-_CURSOR = re.compile(r'\{"type":"\w+","cursor":"(\w+)"')
+# JSON allows these three line breaks of Unicode in a string. They do not end a line of an event
+# stream, but clients that use `str.splitlines`, such as httpx and requests, split there. An escape
+# is up to three times as long, which `FRAME_BYTES` allows for.
+_ESCAPES = {each.encode(): b"\\u%04x" % ord(each) for each in "\x85\u2028\u2029"}
 
 
-def resumed(request: StreamRequest, headers: dict[bytes, bytes]) -> StreamRequest:
-    """Last-Event-ID goes before `after`, since a browser reconnects to the same URL."""
-    if request.consumer is not None:
-        fix = "open a websocket, or leave it out and resume with Last-Event-ID"
-        raise Invalid("consumer", "server-sent events have no way back for its acks", fix)
-    if last := headers.get(b"last-event-id"):
-        return request._replace(after=last.decode("latin-1"), after_field="Last-Event-ID")
-    return request
+class EventStream(Transport):
+    async def serve(self, streamer: Streamer, wanted: StreamRequest) -> None:
+        if wanted.consumer is not None:
+            fix = "open a websocket, or leave it out and resume with Last-Event-ID"
+            raise Invalid("consumer", "server-sent events have no way back for its acks", fix)
+        # A browser reconnects to the same URL, so Last-Event-ID must win over `after`.
+        if last := self._request.headers.get(b"last-event-id"):
+            wanted = wanted._replace(after=last.decode("latin-1"), after_field="Last-Event-ID")
+        await super().serve(streamer, wanted)
+        await self._request.send({"type": "http.response.body", "body": b""})
 
+    async def _accept(self) -> None:
+        self._connection.waiting_since_s = None  # It is set if this request was pipelined.
+        headers = [*_HEADERS, *self._request.cors]
+        await self._request.send({"type": "http.response.start", "status": 200, "headers": headers})
 
-class EventStream:
-    def __init__(self, connection: Connection, cors: Headers, send: Send) -> None:
-        self._connection = connection
-        self._cors = cors
-        self._send = send
+    def write(self, item: Events | Notice) -> None:
+        frame = render(item)
+        if not frame.isascii():
+            for line_break, escape in _ESCAPES.items():
+                frame = frame.replace(line_break, escape)
+        id_line = b"id: %b\n" % item.cursor.encode() if item.cursor else b""
+        self._connection.send(b"%bdata: %b\n\n" % (id_line, frame))
 
-    async def accept(self) -> None:
-        self._connection.waiting_since_s = None  # Also if it came behind another request.
-        headers = [*_HEADERS, *self._cors]
-        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-
-    async def send(self, frame: str) -> None:
-        frame = _escape_line_breaks(frame)
-        cursor = _CURSOR.match(frame)
-        text = f"id: {cursor[1]}\ndata: {frame}\n\n" if cursor else f"data: {frame}\n\n"
-        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
-
-    async def listen(self, opened: Opened) -> Close:
+    async def _listen(self, session: StreamSession) -> Close:
         # ASGI's `receive` would miss the loss of a client that has sent a further request.
         await self._connection.ending.wait()
         return Close.CLIENT_LEFT if self._connection.is_lost else Close.RESTARTING
 
-    async def close(self, reason: Close) -> None:
-        code, text = reason.value
-        await self.send(orjson.dumps({"type": "close", "code": code, "reason": text}).decode())
-
-    async def finish(self) -> None:
-        """However it has ended, or uvicorn would log a fault."""
-        await self._send({"type": "http.response.body", "body": b""})
-
-
-def _escape_line_breaks(frame: str) -> str:
-    """Escapes the three line breaks of Unicode that JSON allows in a string.
-
-    They do not end a line of an event stream, but clients that use `str.splitlines`, such as httpx
-    and requests, split there. An escape is up to three times as long, which `FRAME_BYTES` allows
-    for. An ASCII frame is not even scanned, since `replace` knows that it cannot hold them.
-    """
-    return (
-        frame.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
-    )
+    async def _send_close(self, code: int, reason: str) -> None:
+        frame = orjson.dumps({"type": "close", "code": code, "reason": reason})
+        self._connection.send(b"data: %b\n\n" % frame)

@@ -6,38 +6,29 @@ from contextlib import suppress
 
 import orjson
 
-from pubsub_proxy.delivery.stream import Close
-from pubsub_proxy.delivery.streams import Opened, Streams
-from pubsub_proxy.net.http.request import Message, Receive, Send
-from pubsub_schemas.errors import BrokerError, Unavailable
+from pubsub_proxy.adapters.http.stream import Transport
+from pubsub_proxy.net.http.request import Message
+from pubsub_proxy.service.streams import Close, Events, Notice, StreamSession, render
 
 
-class WebSocket:
-    def __init__(self, streams: Streams, receive: Receive, send: Send) -> None:
-        self._streams = streams
-        self._receive = receive
-        self._send = send
+class WebSocket(Transport):
+    async def _accept(self) -> None:
+        await self._request.receive()  # websocket.connect
+        await self._request.send({"type": "websocket.accept"})
 
-    async def accept(self) -> None:
-        await self._receive()  # websocket.connect
-        await self._send({"type": "websocket.accept"})
+    def write(self, item: Events | Notice) -> None:
+        self._connection.send(render(item))
 
-    async def send(self, frame: str) -> None:
-        await self._send({"type": "websocket.send", "text": frame})
-
-    async def listen(self, opened: Opened) -> Close:
-        try:
-            while (message := await self._receive())["type"] != "websocket.disconnect":
-                if opened.acks is None or (cursor := _acked_cursor(message)) is None:
-                    return Close.BAD_FRAME
-                await self._streams.acknowledge(opened.acks, cursor)
-        except BrokerError as error:
-            return Close.LOG_OUT_OF_REACH if isinstance(error, Unavailable) else Close.BAD_ACK
+    async def _listen(self, session: StreamSession) -> Close:
+        while (message := await self._request.receive())["type"] != "websocket.disconnect":
+            if (cursor := _acked_cursor(message)) is None:
+                return Close.BAD_FRAME
+            if fault := await session.acknowledge(cursor):
+                return fault
         return Close.CLIENT_LEFT
 
-    async def close(self, reason: Close) -> None:
-        code, text = reason.value
-        await self._send({"type": "websocket.close", "code": code, "reason": text})
+    async def _send_close(self, code: int, reason: str) -> None:
+        await self._request.send({"type": "websocket.close", "code": code, "reason": reason})
 
 
 def _acked_cursor(message: Message) -> str | None:

@@ -14,12 +14,12 @@ from websockets.protocol import SEND_EOF, State
 from websockets.server import ServerProtocol
 
 from pubsub_proxy.adapters.selis.callers import CALL_BYTES_MAX
-from pubsub_proxy.delivery.stream import Close
 from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.origins import Origins
+from pubsub_proxy.service.streams import Close
 from pubsub_schemas.errors import Forbidden
 
-_GOODBYE_S = 10
+_CLOSE_TIMEOUT_S = 10
 _ONE_MESSAGE = Close.BAD_FRAME.value[0], "this socket takes one message"
 # The library logs every connection, and its errors quote the client.
 _NO_LOG = logging.Logger("websockets", logging.CRITICAL)
@@ -33,10 +33,8 @@ class Channel(ClientProtocol, ABC):
         self._on_made = on_made
         self._received_bytes = 0
         self._message = bytearray()
-        self._has_room = asyncio.Event()
         self.transport = None  # type: ignore[assignment]
         self.connection = Connection()
-        self.connection.has_room = self._has_room
         self.hello: asyncio.Future[bytes] = self._loop.create_future()  # Empty if none came.
         self.ended: asyncio.Future[None] = self._loop.create_future()
 
@@ -48,18 +46,17 @@ class Channel(ClientProtocol, ABC):
     def _read(self, data: bytes) -> None: ...
 
     @abstractmethod
-    def _say_goodbye(self, code: int, reason: str) -> None: ...
+    def _send_close(self, code: int, reason: str) -> None: ...
 
     def end(self, code: int, reason: str) -> None:
         if not self.ended.done():
             self._mark_ended()
             self.connection.waiting_since_s = self._loop.time()
-            self._say_goodbye(code, reason)
+            self._send_close(code, reason)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.connection.abort = self.transport.abort
-        self._has_room.set()
         self._on_made(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -76,11 +73,11 @@ class Channel(ClientProtocol, ABC):
             self._read(data)
 
     def pause_writing(self) -> None:
-        self._has_room.clear()
+        self.connection.has_room.clear()
         self.transport.pause_reading()  # Or a websocket's pongs would pile up.
 
     def resume_writing(self) -> None:
-        self._has_room.set()
+        self.connection.has_room.set()
         self.transport.resume_reading()
 
     def _add_to_hello(self, part: bytes | bytearray | memoryview, is_last: bool) -> None:
@@ -109,7 +106,7 @@ class LineChannel(Channel):
         self._add_to_hello(line, bool(newline))
         self._add_to_hello(rest, is_last=False)
 
-    def _say_goodbye(self, code: int, reason: str) -> None:
+    def _send_close(self, code: int, reason: str) -> None:
         """A client would take any line for a publication, so it cannot be told why."""
         self.transport.abort()
 
@@ -143,7 +140,7 @@ class WebSocketChannel(Channel):
             return self._protocol.reject(refusal.status, refusal.detail)
         return self._protocol.accept(request)
 
-    def _say_goodbye(self, code: int, reason: str) -> None:
+    def _send_close(self, code: int, reason: str) -> None:
         if self._protocol.state is State.OPEN:
             self._protocol.send_close(code, reason)
         self._flush()
@@ -159,7 +156,4 @@ class WebSocketChannel(Channel):
     def _close(self) -> None:
         self._mark_ended()
         self.transport.close()
-        self._loop.call_later(_GOODBYE_S, self._give_up)
-
-    def _give_up(self) -> None:
-        self.connection.abort()
+        self._loop.call_later(_CLOSE_TIMEOUT_S, lambda: self.connection.abort())

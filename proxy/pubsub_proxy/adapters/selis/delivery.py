@@ -1,4 +1,4 @@
-"""Serves one subscriber's connection, from its first message to its end."""
+"""Serves one subscriber's socket, from its first message to its end."""
 
 from __future__ import annotations
 
@@ -8,13 +8,10 @@ import logging
 from pubsub_proxy.adapters.selis.callers import Call, read_call
 from pubsub_proxy.adapters.selis.channels import Channel
 from pubsub_proxy.adapters.selis.publications import line_of
-from pubsub_proxy.adapters.selis.subscriptions import Feed, Subscriptions
-from pubsub_proxy.delivery.stream import Close, Gap
-from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.net.http.replies import problem
-from pubsub_proxy.service.broker import Broker
-from pubsub_proxy.service.streams import may_send
-from pubsub_schemas.errors import BrokerError, Unavailable
+from pubsub_proxy.service.gateway import Service
+from pubsub_proxy.service.streams import Close, Events, Notice
+from pubsub_schemas.errors import BrokerError
 
 _TOO_SLOW = 4408, "no authHash came in time"
 _GAP = 4410, "retention dropped events before they were read"
@@ -22,56 +19,38 @@ _GAP = 4410, "retention dropped events before they were read"
 logger = logging.getLogger(__name__)
 
 
-async def attend(
-    broker: Broker,
-    authenticator: Authenticator,
-    subscriptions: Subscriptions,
-    channel: Channel,
-    timeout_s: float,
-) -> None:
+class _Sink:
+    """SELIS has publications only. So a gap closes the socket, and other notices are dropped."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.has_room = channel.connection.has_room
+
+    def write(self, item: Events | Notice) -> None:
+        if self._channel.ended.done():
+            return
+        if isinstance(item, Events):
+            self._channel.send([line_of(data) for *_, data in item.deliveries])
+        elif item.kind == "gap":
+            logger.warning("closing a SELIS connection, as %s", _GAP[1])
+            self._channel.end(*_GAP)
+
+
+async def serve(service: Service, channel: Channel, timeout_s: float) -> None:
     call: Call | None = None
     try:
         await asyncio.wait([channel.hello], timeout=timeout_s)
         if not channel.hello.done():
             channel.end(*_TOO_SLOW)
             return
-        call = await read_call(channel.hello.result(), authenticator, broker.state)
+        call = await read_call(channel.hello.result(), service)
         channel.connection.admit()
-        async with subscriptions.connect(call.credential, call.name) as feed:
-            await _carry(broker, feed, channel)
+        async with call.subscriber.open(call.name) as session:
+            channel.ended.add_done_callback(lambda _: session.close(Close.CLIENT_LEFT))
+            channel.end(*(await session.run(_Sink(channel))).value)
     except Exception as error:
-        # As on the main port, a close code is 4000 plus the status that says the same.
+        # As on the main port, a close code is 4000 plus the HTTP status for the same error.
         reason = error.code if isinstance(error, BrokerError) else BrokerError.code
         channel.end(4000 + problem(error).status, reason)
     if call is not None:
-        await subscriptions.end_unused(call.credential.identity.owner, call.name)
-
-
-async def _carry(broker: Broker, feed: Feed, channel: Channel) -> None:
-    stream = feed.stream
-    async with asyncio.TaskGroup() as tasks:
-        writing = tasks.create_task(_write(broker, feed, channel))
-        channel.ended.add_done_callback(lambda _: broker.router.close(stream, Close.CLIENT_LEFT))
-        await asyncio.wait([stream.closed])
-        writing.cancel()
-    channel.end(*stream.closed.result().value)
-
-
-async def _write(broker: Broker, feed: Feed, channel: Channel) -> None:
-    stream = feed.stream
-    try:
-        while (
-            await may_send(broker, stream, channel.connection.writable) and not channel.ended.done()
-        ):
-            if deliveries := broker.router.take(stream):
-                lines = [line_of(each[-1]) for each in deliveries if feed.carries(each)]
-                broker.router.events_sent += len(lines)
-                channel.send(lines)
-            elif isinstance(stream.hurdle, Gap):  # The protocol has no other way to say so.
-                broker.router.gaps_sent[stream.hurdle.reason] += 1
-                logger.warning("closing a SELIS connection, as %s", _GAP[1])
-                return channel.end(*_GAP)
-            else:
-                await broker.router.next_frame(stream)  # Moves it on. No position is sent.
-    except Unavailable as error:
-        broker.router.close(stream, Close.after(error))
+        await call.subscriber.delete_unused(call.name)

@@ -8,7 +8,6 @@ import uuid
 from pubsub_proxy.adapters.selis.callers import CALL_BYTES_MAX, Call, read_call
 from pubsub_proxy.adapters.selis.publications import event_of
 from pubsub_proxy.adapters.selis.rules import filter_of
-from pubsub_proxy.adapters.selis.subscriptions import Subscriptions
 from pubsub_proxy.net.http.application import Application, Request
 from pubsub_proxy.net.http.bodies import Body, BodyBudget
 from pubsub_proxy.net.http.origins import PREFLIGHT_HEADERS, Origins
@@ -31,14 +30,12 @@ class Rest(Application):
     def __init__(
         self,
         service: Service,
-        subscriptions: Subscriptions,
         publisher: Owner | None,
         socket_ports: dict[str, int],
         origins: Origins,
     ) -> None:
         super().__init__(origins)
         self._service = service
-        self._subscriptions = subscriptions
         self._publisher = publisher
         self._socket_ports = socket_ports
         self._budget = BodyBudget(_BUDGET_BYTES)
@@ -62,7 +59,7 @@ class Rest(Application):
                 return await self._subscribe(await self._read_call(request), request.headers)
             case "POST", "/unsubscribe":
                 call = await self._read_call(request)
-                await self._subscriptions.unsubscribe(call.credential, call.name)
+                await call.subscriber.unsubscribe(call.name)
                 return ok({})
             case "GET" | "HEAD", "/":
                 return _GREETING
@@ -79,7 +76,7 @@ class Rest(Application):
 
     async def _read_call(self, request: Request) -> Call:
         body = await request.read_body(org="")  # The caller's token is in the body.
-        call = await read_call(body, self._service.authenticator, self._service.broker.state)
+        call = await read_call(body, self._service)
         request.connection.admit()
         return call
 
@@ -89,5 +86,5 @@ class Rest(Application):
             raise Invalid("Host", "this header is missing or is not a host", "check the client")
         constraints = filter_of(call.document.get("data"), self._service.settings)
         name = call.name or str(uuid.uuid4())
-        await self._subscriptions.subscribe(call.credential, name, strict_json.dumps(constraints))
+        await call.subscriber.subscribe(name, strict_json.dumps(constraints))
         return ok({"host": host[1].decode(), **self._socket_ports, "subscriptionId": name})

@@ -12,10 +12,9 @@ from functools import partial
 from typing import NamedTuple
 
 from pubsub_proxy.adapters.selis.channels import Channel, LineChannel, WebSocketChannel
-from pubsub_proxy.adapters.selis.delivery import attend
+from pubsub_proxy.adapters.selis.delivery import serve
 from pubsub_proxy.adapters.selis.rest import Rest
 from pubsub_proxy.adapters.selis.settings import SelisSettings
-from pubsub_proxy.adapters.selis.subscriptions import Subscriptions
 from pubsub_proxy.base.addresses import PORT_MAX, Address
 from pubsub_proxy.net.acceptor import Acceptor
 from pubsub_proxy.net.connection_limits import ConnectionLimits
@@ -68,18 +67,14 @@ class Selis:
         service: Service,
         connection_limits: ConnectionLimits,
     ) -> None:
-        settings, broker, authenticator = self._settings, service.broker, service.authenticator
-        tls, timeout_s = service.tls, settings.request_timeout_s
-        subscriptions = Subscriptions(broker)
-        await subscriptions.end_leftovers()
-        attended: dict[asyncio.Task[None], Channel] = {}
+        settings, tls = self._settings, service.tls
+        await service.delete_transient_leftovers()
+        channels: dict[asyncio.Task[None], Channel] = {}
 
         def on_made(channel: Channel) -> None:
-            task = asyncio.create_task(
-                attend(broker, authenticator, subscriptions, channel, timeout_s)
-            )
-            attended[task] = channel
-            task.add_done_callback(attended.pop)
+            task = asyncio.create_task(serve(service, channel, settings.request_timeout_s))
+            channels[task] = channel
+            task.add_done_callback(channels.pop)
 
         lines = partial(LineChannel, on_made)
         origins = Origins(settings.origins)
@@ -90,7 +85,7 @@ class Selis:
         ]
         port, wsport = listeners.lines.getsockname()[1], listeners.websocket.getsockname()[1]
         ports = {"port": port, "wsport": wsport}
-        rest = Rest(service, subscriptions, self._publisher, ports, origins)
+        rest = Rest(service, self._publisher, ports, origins)
         try:
             for acceptor in acceptors:
                 acceptor.start()
@@ -100,14 +95,14 @@ class Selis:
         finally:
             for acceptor in acceptors:
                 acceptor.close()
-            await _end_all(attended)
+            await _end_all(channels)
 
 
-async def _end_all(attended: dict[asyncio.Task[None], Channel]) -> None:
-    for channel in attended.values():
+async def _end_all(channels: dict[asyncio.Task[None], Channel]) -> None:
+    for channel in channels.values():
         channel.end(*_RESTART)
-    if attended:
-        _, late = await asyncio.wait(attended, timeout=_STOP_TIMEOUT_S)
+    if channels:
+        _, late = await asyncio.wait(channels, timeout=_STOP_TIMEOUT_S)
         for task in late:
             task.cancel()
 

@@ -12,7 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from pubsub_proxy.adapters.http.app import ReplyCounts
 from pubsub_proxy.app.metrics.lag import Lag
-from pubsub_proxy.delivery.stream import Close
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.ingest.counts import BUCKETS_S, IngestCounts
 from pubsub_proxy.log.store import Room
 from pubsub_proxy.net.connection_limits import ConnectionLimits
@@ -89,12 +90,10 @@ def _requests(replies: ReplyCounts, ingest: IngestCounts) -> Iterator[Metric]:
 
 def _streams(broker: Broker, lag: Lag) -> Iterator[Metric]:
     router = broker.router
+    labels = {StreamState.STANDBY: "standby", StreamState.LIVE: "live"}
     # Each series starts at 0, or PromQL's `increase` would miss its first step.
     states = Counter(live=0, catching_up=0, standby=0)
-    states.update(
-        "standby" if each.is_standby else "live" if router.is_live(each) else "catching_up"
-        for each in router.streams
-    )
+    states.update(labels.get(each.state, "catching_up") for each in router.streams)
     endings = {reason.name.lower(): broker.streams.endings[reason] for reason in Close}
     gaps = {"retention": 0, "unmatchable": 0, **router.gaps_sent}
     yield gauge("streams", "Open streams", states, "state")

@@ -7,6 +7,7 @@ import math
 import time
 from typing import NamedTuple
 
+from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
 from pubsub_proxy.log.rewinds import corrected_time
@@ -26,11 +27,11 @@ async def measure_lag(broker: Broker) -> Lag:
     router, log = broker.router, broker.log
     matched = sent = log.head
     for stream in router.streams:
-        if stream.is_standby:
+        if stream.state is StreamState.STANDBY:
             continue
         reached, unsent = router.reached(stream), stream.first_unsent
         sent = min(sent, reached if unsent is None else unsent - 1)
-        if router.is_live(stream):
+        if stream.state is StreamState.LIVE:
             matched = min(matched, reached)
     ages_s = await asyncio.gather(*(_age_s(log, each, log.head) for each in (matched, sent)))
     return Lag(*ages_s)

@@ -86,6 +86,7 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
         self.connection.abort = transport.abort
         self.connection.waiting_since_s = self.loop.time()
         self._joiner = _HeadJoiner(transport)
+        self.connection.send = self._send_chunk
         self._unparsed_bytes = 0  # The parser buffers headers and trailers until they end.
         self.connection.watch(transport.get_extra_info("socket"), self.request_timeout_s)
 
@@ -157,6 +158,10 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
+
+    def _send_chunk(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self._joiner.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def _refuse_headers(self) -> None:
         if self.headers:

@@ -11,6 +11,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets import http11
 from websockets.datastructures import Headers
 from websockets.frames import Frame
+from websockets.protocol import State
 
 from pubsub_proxy.net.connection import Connection
 from pubsub_proxy.net.http.protocol import HEAD_BYTES_MAX, STATE_KEY, skip_tls_shutdown
@@ -28,6 +29,7 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.connection: Connection = self.app_state[STATE_KEY]
+        self.connection.send = self._send_text
         self._unread_pongs = 0
         # Neither uvicorn nor websockets has a hook for the body of a refused handshake.
         self.conn.reject = _reject  # type: ignore[method-assign]
@@ -83,6 +85,11 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
             self.transport.abort()
         else:
             super().handle_ping()
+
+    def _send_text(self, text: bytes) -> None:
+        if self.conn.state is State.OPEN and not self.transport.is_closing():
+            self.conn.send_text(text)
+            self.transport.write(b"".join(self.conn.data_to_send()))
 
 
 def _reject(status: int | HTTPStatus, text: str) -> http11.Response:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pubsub_proxy.delivery.stream import Close
 from pubsub_proxy.log.cursors import CURSOR_CHARS
+from pubsub_proxy.service.streams import Close
 from pubsub_proxy.state.model import MatcherState
 from pubsub_schemas.filter_warnings import WARNINGS_MAX
 from pubsub_schemas.json_schemas import Schema

@@ -1,7 +1,7 @@
-"""The life of SELIS subscriptions: from /subscribe until their last connection ends.
+"""Transient subscriptions, as SELIS has them: they last until their last stream ends.
 
-They are ordinary subscriptions, kept apart by their ids, so that "all of the caller's" never
-reaches those that the same identity has made on the main port.
+They are stored as ordinary subscriptions, with a prefix on their ids, so that "all of the caller's"
+never reaches those that the same identity has made on the main port.
 """
 
 from __future__ import annotations
@@ -16,9 +16,8 @@ from functools import partial
 from typing import NamedTuple
 
 from pubsub_proxy.delivery import lease_keeper
-from pubsub_proxy.delivery.frames import Delivery
-from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.delivery.streams import StreamRequest
+from pubsub_proxy.delivery.session import StreamRequest, StreamSession
+from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log import records
 from pubsub_proxy.service.broker import Broker
@@ -31,43 +30,26 @@ from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
 _PREFIX = "selis:"  # The main port takes no id with a colon.
-_CONNECT_S = 60  # How long a subscription waits for its connection.
-
-
-class Feed(NamedTuple):
-    """One connection's stream.
-
-    It has what was published since it connected. The first connection after a /subscribe also has
-    what came in between, as the Java client's `subscribe` returns before it has connected.
-    """
-
-    stream: Stream
-    starts: dict[str, int]
-    connected_at: int
-
-    def carries(self, delivery: Delivery) -> bool:
-        position, _, _, ids, _ = delivery
-        own = (each for each in ids.decode().split() if each.startswith(_PREFIX))
-        return any(position > self.starts.get(each, self.connected_at) for each in own)
+_CONNECT_S = 60  # How long a new subscription waits for its first stream.
 
 
 class _Awaited(NamedTuple):
-    position: int
+    position: int  # The head of the log when the subscription was made
     until_s: float
 
 
-class Subscriptions:
+class TransientSubscriptions:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._connections = Counter[tuple[Owner, str | None]]()  # None: for all of the owner's.
+        self._streams = Counter[tuple[Owner, str | None]]()  # None: for all of the owner's.
         self._awaited = OrderedDict[tuple[Owner, str], _Awaited]()  # Oldest first.
 
-    async def end_leftovers(self) -> None:
-        """After a crash. On a shared log they may be another proxy's, and are left to expire."""
+    async def delete_leftovers(self) -> None:
+        """For a start after a crash. On a shared log they may be another proxy's, so they stay."""
         state = self._broker.state
         if not self._broker.streams.is_shared:
             owners = [owner for owner, _ in state.subscription_tables.items()]
-            await self._end({owner: _own(state, owner, None) for owner in owners})
+            await self._expire({owner: _own(state, owner, None) for owner in owners})
 
     async def subscribe(self, credential: Credential, name: str, filter_text: str) -> None:
         key = credential.identity.owner, _id_of(name)
@@ -86,39 +68,44 @@ class Subscriptions:
         await self._broker.write(credential, command)
 
     @asynccontextmanager
-    async def connect(self, credential: Credential, name: str | None) -> AsyncIterator[Feed]:
+    async def open(self, credential: Credential, name: str | None) -> AsyncIterator[StreamSession]:
+        """A stream of what is published from now on.
+
+        A subscription's first stream also gets what was published since the subscription was made,
+        because the Java client's `subscribe` returns before it has connected.
+        """
         broker, owner, only = self._broker, credential.identity.owner, name and _id_of(name)
-        self._connections[owner, only] += 1
+        self._streams[owner, only] += 1
         try:
             await broker.log_writer.read_barrier()
             self._forget_overdue()
             keys = ((owner, each.id) for each in _own(broker.state, owner, only))
             starts = {k[1]: self._awaited.pop(k).position for k in keys if k in self._awaited}
-            head = broker.log.head
+            keeps = partial(_is_due, starts, head := broker.log.head)
             after = await broker.log.cursor_at(min(starts.values(), default=head))
-            async with broker.streams.open(credential, StreamRequest(only, after)) as opened:
-                yield Feed(opened.stream, starts, head)
+            request = StreamRequest(only, after, keeps=keeps)
+            async with broker.streams.open(credential, request) as session:
+                yield session
         finally:
-            self._connections[owner, only] -= 1
-            if not self._connections[owner, only]:
-                del self._connections[owner, only]
+            self._streams[owner, only] -= 1
+            if not self._streams[owner, only]:
+                del self._streams[owner, only]
 
-    async def end_unused(self, owner: Owner, name: str | None) -> None:
-        """Call it once a connection has ended."""
-        if self._broker.streams.is_shared:  # Until then the log says that this proxy streams them.
+    async def delete_unused(self, owner: Owner, name: str | None) -> None:
+        if self._broker.streams.is_shared:  # Until then this proxy has a lease on them.
             await asyncio.sleep(3 * lease_keeper.PERIOD_S)
-        if (owner, None) not in self._connections:
+        if (owner, None) not in self._streams:
             self._forget_overdue()
             own = _own(self._broker.state, owner, name and _id_of(name))
-            await self._end({owner: [each for each in own if not self._is_used(owner, each.id)]})
+            await self._expire({owner: [each for each in own if not self._is_used(owner, each.id)]})
 
     def _is_used(self, owner: Owner, subscription_id: str) -> bool:
         key = owner, subscription_id
-        return key in self._connections or key in self._awaited
+        return key in self._streams or key in self._awaited
 
-    async def _end(self, unused: dict[Owner, list[Subscription]]) -> None:
+    async def _expire(self, unused: dict[Owner, list[Subscription]]) -> None:
         if any(unused.values()):
-            with suppress(Unavailable):  # Then they expire.
+            with suppress(Unavailable):  # Their `ttl_s` then removes them.
                 await self._broker.write(None, partial(commands.expire_subscriptions, unused))
 
     def _forget_overdue(self) -> None:
@@ -128,8 +115,14 @@ class Subscriptions:
 
 
 def _id_of(name: str) -> str:
-    """A client's id may be any text."""
+    """A client's name for a subscription may be any text, so it is hashed into an id."""
     return _PREFIX + hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _is_due(starts: dict[str, int], opened_at: int, delivery: Delivery) -> bool:
+    position, _, _, _, ids, _ = delivery
+    own = (each for each in ids.decode().split() if each.startswith(_PREFIX))
+    return any(position > starts.get(each, opened_at) for each in own)
 
 
 def _own(state: State, owner: Owner, only: str | None) -> list[Subscription]:
