@@ -126,3 +126,30 @@ def test_a_connection_that_is_reset_between_requests_is_freed_at_once(tmp_path):
             assert connection() is None
 
     uvloop.run(scenario())
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_stream_that_ends_is_freed_without_the_garbage_collector(kind, tmp_path):
+    request, start, _ = STREAMS[kind]
+
+    async def scenario():
+        opened = asyncio.Queue()
+
+        async def app(scope, receive, send):
+            await send(start)
+            connection = scope["state"][STATE_KEY]
+            opened.put_nowait((weakref.ref(connection), connection.ending))
+            await connection.ending.wait()
+
+        async with client_of(app, request, tmp_path) as client:
+            connection, ending = await opened.get()
+            reset(client)
+            await ending.wait()
+            await asyncio.sleep(0.05)
+            assert connection() is None
+
+    gc.disable()
+    try:
+        uvloop.run(scenario())
+    finally:
+        gc.enable()

@@ -107,6 +107,10 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
     def handle_websocket_upgrade(self) -> None:
         self.connection.waiting_since_s = None
         super().handle_websocket_upgrade()
+        # The parser and this protocol refer to each other. uvicorn breaks that cycle only in
+        # `connection_lost`, which now goes to the websocket protocol. The cycle would keep the TLS
+        # buffers of every closed websocket alive until a garbage collection, and those are rare.
+        self.parser = None  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
