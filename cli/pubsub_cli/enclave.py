@@ -84,8 +84,7 @@ def pipeline_session(
     FILE defines the pipeline. The session goes into --dir, and its path is printed.
     """
     try:
-        from pubsub_pipelines._pipeline import read_definition
-        from pubsub_pipelines._plan import Plan
+        from pubsub_pipelines.internal import Plan, read_definition
     except ModuleNotFoundError:
         raise failure("this needs more packages; pip install 'pubsub-sgx[pipelines]'") from None
 

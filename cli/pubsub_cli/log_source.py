@@ -25,8 +25,7 @@ from pubsub_proxy.log.stores import open_store
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity
 from pubsub_sgx import PubSubError
-from pubsub_sgx._faults import failure_of
-from pubsub_sgx._network import BATCH_BYTES, HTTP_ERRORS, Network
+from pubsub_sgx.internal import BATCH_BYTES, HTTP_ERRORS, Network, failure_of
 
 STORE_SETTINGS = [field.name for field in fields(LogSettings)]
 SOURCE_SETTINGS = ["url", "ca", *STORE_SETTINGS]

@@ -32,7 +32,7 @@ from pubsub_sgx import Attestation, PubSubError
 
 # The package is imported where it is used: it is an extra, and `pubsub-sgx --help` loads this file.
 if TYPE_CHECKING:
-    from pubsub_pipelines._plan import Plan
+    from pubsub_pipelines.internal import Plan
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -106,12 +106,15 @@ def _run(
     key_file: Path | None,
     memory: int,
 ) -> Counter[str]:
-    from pubsub_pipelines._audit.trail import Signer
-    from pubsub_pipelines._engine import Aside
-    from pubsub_pipelines._files import read_batches
-    from pubsub_pipelines._offline import Run
-    from pubsub_pipelines._worker.folder import read_key
-    from pubsub_pipelines._worker.sealing import KEY_BYTES, signing_key
+    from pubsub_pipelines.internal import (
+        KEY_BYTES,
+        Aside,
+        Run,
+        Signer,
+        read_batches,
+        read_key,
+        signing_key,
+    )
     from pubsub_sgx.internal import codec
 
     for path in filter(None, (set_aside, audit)):
@@ -153,8 +156,7 @@ def _serve(
     until_idle: str | None,
     memory: int,
 ) -> Counter[str]:
-    from pubsub_pipelines._options import parse_duration
-    from pubsub_pipelines._worker.worker import Job, serve
+    from pubsub_pipelines.internal import Job, parse_duration, serve
 
     part = _part(shard)
     own = plan.name if part is None else "{}.{}-of-{}".format(plan.name, *part)
@@ -201,9 +203,7 @@ def verify(
 
     The command fails unless the results are complete, unaltered and on time.
     """
-    from pubsub_pipelines._audit import verify as verifier
-    from pubsub_pipelines._options import parse_duration
-    from pubsub_pipelines._worker.stamps import Stamp
+    from pubsub_pipelines.internal import Stamp, parse_duration, verifier
 
     plan, part = _plan(definition), _part(shard)
     shard = part and "{}/{}".format(*part)
@@ -245,8 +245,7 @@ def verify(
 
 
 def _plan(path: Path) -> Plan:
-    from pubsub_pipelines._pipeline import read_definition
-    from pubsub_pipelines._plan import Plan
+    from pubsub_pipelines.internal import Plan, read_definition
 
     try:
         return Plan(read_definition(path))
@@ -267,8 +266,8 @@ def _read(path: Path) -> Iterator[dict[str, Any]]:
             raise failure(f"{path}, {error}") from None
 
 
-def _warn(doubt: InvalidFile) -> None:
-    status(f"Warning: {with_flag(doubt)}.")
+def _warn(warning: InvalidFile) -> None:
+    status(f"Warning: {with_flag(warning)}.")
 
 
 def _flow(counts: Counter[str]) -> str:

@@ -7,8 +7,21 @@ import-linter checks.
 
 from pubsub_sgx._core import codec
 from pubsub_sgx._core.flat import flatten
+from pubsub_sgx._faults import failure_of
 from pubsub_sgx._models import Document, Filter, Start
-from pubsub_sgx._network import FilePath
+from pubsub_sgx._network import BATCH_BYTES, HTTP_ERRORS, FilePath, Network
 from pubsub_sgx._tokens import bearer
 
-__all__ = ["Document", "FilePath", "Filter", "Start", "bearer", "codec", "flatten"]
+__all__ = [
+    "BATCH_BYTES",
+    "HTTP_ERRORS",
+    "Document",
+    "FilePath",
+    "Filter",
+    "Network",
+    "Start",
+    "bearer",
+    "codec",
+    "failure_of",
+    "flatten",
+]
