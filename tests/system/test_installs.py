@@ -86,6 +86,13 @@ def test_every_dependency_of_the_client_has_a_wheel_for_windows(client_folder):
     assert "uvicorn" not in pins
 
 
+def test_the_client_uses_nothing_that_windows_lacks(client_folder):
+    """mypy knows which parts of the standard library, such as `fcntl.flock`, are only on Unix."""
+    mypy = sys.executable, "-m", "mypy", "--platform", "win32", "--check-untyped-defs"
+    unstubbed = "--ignore-missing-imports", "--no-site-packages"
+    run(*mypy, *unstubbed, "pubsub_sgx", cwd=client_folder)
+
+
 def test_the_whole_project_asks_for_all_that_the_client_does():
     client, whole = (
         tomllib.loads((folder / "pyproject.toml").read_text())["project"]
