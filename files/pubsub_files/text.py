@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import json
 import re
 import select
 import zlib
@@ -14,6 +13,7 @@ from typing import IO, cast
 
 from pubsub_files.binary import OLE_MAGIC, PARQUET_MAGIC, ZIP_MAGIC
 from pubsub_files.errors import InvalidFile
+from pubsub_schemas.strict_json import encoding_of
 
 # One event is parsed in memory, so it has a bound. A file of many has none.
 RECORD_CHARS_MAX = 16 << 20
@@ -37,7 +37,7 @@ _TWO_LINES = re.compile(r"\s*+[^\r\n]++[\r\n]\s*+[^\r\n]++[\r\n]")
 class Text:
     """The text of a buffered binary file, unzipped. Lines may end in LF, CRLF or CR.
 
-    Unless `encoding` is given, it is UTF-8, or the UTF-16 or UTF-32 that the first bytes show.
+    Unless `encoding` is given, it is UTF-8, or what its byte-order mark names.
     Reading gives all that comes before a fault, and then raises InvalidFile.
     """
 
@@ -99,7 +99,7 @@ class Text:
         newlines = io.IncrementalNewlineDecoder(None, translate=False)
         try:
             stream = _unzipped(self._source)
-            encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
+            encoding = encoding or _encoding(stream.peek(4))
             for index, piece in enumerate(_decoded(stream, encoding)):
                 piece = newlines.decode(piece if index else piece.removeprefix("\ufeff"))
                 line += piece.count("\n")
@@ -163,19 +163,23 @@ def _unzipped(source: IO[bytes]) -> io.BufferedReader | gzip.GzipFile:
     return stream
 
 
+def _encoding(start: bytes) -> str:
+    # UTF-16 without its mark is often valid UTF-8, and a table would be published full of NULs.
+    if (encoding := encoding_of(start)) == "utf-8" and b"\0" in start[:2]:
+        fix = "save the file as UTF-8, or state its encoding, such as utf-16-le"
+        raise InvalidFile("line 1", "this has a NUL byte, and no byte-order mark", fix, "encoding")
+    return encoding
+
+
 def _decoded(stream: io.BufferedReader | gzip.GzipFile, encoding: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)()
     while data := stream.read1(_CHUNK_BYTES):
         state = decoder.getstate()
         try:
             yield decoder.decode(data)
-        except UnicodeError:
-            # Again byte by byte, so that nothing before the fault is lost.
+        except UnicodeDecodeError as error:
+            # The events before the invalid byte are still read, and give the error its line.
             decoder.setstate(state)
-            good = []
-            with suppress(UnicodeError):
-                for index in range(len(data)):
-                    good.append(decoder.decode(data[index : index + 1]))
-            yield "".join(good)
+            yield decoder.decode(data[: error.start - len(error.object)])
             raise
     yield decoder.decode(b"", final=True)

@@ -22,7 +22,9 @@ FORMS = {
     "bom and crlf": LINES.replace("\n", "\r\n").encode("utf-8-sig"),
     "joined with boms": b"".join(line.encode("utf-8-sig") for line in LINES.splitlines(True)),
     "utf-16": LINES.encode("utf-16"),
-    "utf-16 without bom": LINES.encode("utf-16-be"),
+    "utf-16 big-endian": ("\ufeff" + LINES).encode("utf-16-be"),
+    "utf-32": LINES.encode("utf-32"),
+    "utf-32 big-endian": ("\ufeff" + LINES).encode("utf-32-be"),
     "gzip": gzip.compress(LINES.encode()),
     "gzipped utf-16": gzip.compress(LINES.encode("utf-16")),
     "array": json.dumps(EVENTS).encode(),
@@ -95,6 +97,25 @@ def test_nothing_is_no_events(data):
 def test_faults_are_named_with_their_place(data, message):
     with pytest.raises(InvalidFile, match=message):
         read(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("content", ['{"a": 1, "b": 2}\n', "a,b\n1,2\n"], ids=["json", "csv"])
+def test_wide_text_without_a_byte_order_mark_needs_its_encoding_stated(content, encoding):
+    with pytest.raises(InvalidFile, match=r"no byte-order mark; .*state its encoding"):
+        read(content.encode(encoding))
+    events = read(content.encode(encoding), encoding=encoding)
+    assert [event for event, _ in events] == [{"a": 1, "b": 2}]
+
+
+@pytest.mark.usefixtures("_chunk_size")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_invalid_bytes_are_placed_by_line_in_each_encoding(encoding):
+    data = LINES.encode(encoding) + b"\xdc" * 8
+    events = read_events(opened(data), Options(), pytest.fail)
+    assert [next(events)[0] for _ in EVENTS] == EVENTS
+    with pytest.raises(InvalidFile, match=f"line {len(EVENTS) + 1}: this is not valid"):
+        next(events)
 
 
 def test_all_before_bad_bytes_is_read():
