@@ -13,15 +13,18 @@ ROLE_OF = {
     "events": "publish",
     "policies": "grant",
 }
-WITHOUT_ONE = {"whoami", "explain", "attestation", "healthz", "readyz", "console", ""}
-DOCUMENTS = {"openapi", "asyncapi"}
+# Whole routes, not prefixes, so that a new route beneath one of them is not exempt too.
+NEEDS_NO_PARTICULAR_ROLE = {
+    *("/v1/whoami", "/v1/explain", "/v1/attestation", "/healthz", "/readyz"),
+    *("/", "/console", "/console/", "/console/<path:name>", "/openapi.json", "/asyncapi.json"),
+}
 
 
 def test_every_route_refuses_all_other_roles(orgs):
     lacking = {role: orgs("a", "acme", roles=ROLES - {role}, token=True) for role in ROLES}
     for route in control.create_app().url_map.iter_rules():
         subject = re.match(r"(?:/v1)?/(\w*)", route.rule)[1]
-        if subject not in WITHOUT_ONE | DOCUMENTS:
+        if route.rule not in NEEDS_NO_PARTICULAR_ROLE:
             caller, path = lacking[ROLE_OF[subject]], re.sub("<.*?>", "x", route.rule)
             for method in route.methods - {"HEAD", "OPTIONS"}:
                 problem(caller.http.request(method, path), 403, "missing_role")

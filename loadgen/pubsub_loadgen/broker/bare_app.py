@@ -22,7 +22,7 @@ from pubsub_loadgen.workloads import Event
 from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.net.http.protocol import http_protocol
+from pubsub_proxy.net.http.protocol import HttpProtocol
 from pubsub_proxy.net.http.request import Receive, Scope, Send
 from pubsub_proxy.net.http.server import listen, tls_context
 
@@ -61,7 +61,8 @@ def _serve(folder: Folder) -> None:
     config = uvicorn.Config(
         _app,
         loop="uvloop",
-        http=http_protocol(Settings.request_timeout_s),
+        http=HttpProtocol,
+        timeout_keep_alive=Settings.request_timeout_s,
         lifespan="off",
         ssl_context_factory=lambda *_: tls,
         proxy_headers=False,

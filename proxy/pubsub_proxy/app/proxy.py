@@ -118,7 +118,7 @@ class Proxy:
         transient, loop = TransientSubscriptions(broker), asyncio.get_running_loop()
         service = Service(Backend(broker, self._authenticator, exporter.scrape, transient, loop))
         app = App(service, self._settings.origins, exporter.replies)
-        web = server.Server(app, tls, self._settings, connection_limits)
+        web = server.HttpServer(app, tls, self._settings, connection_limits)
         ending = broker.log_writer.fell_behind
         async with asyncio.TaskGroup() as tasks:
             keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)

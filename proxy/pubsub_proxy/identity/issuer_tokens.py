@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from pubsub_proxy.identity.claims import identity_in
 from pubsub_proxy.identity.credential import Credential, invalid_credential
 from pubsub_proxy.identity.issuers import Issuer
+from pubsub_proxy.identity.tokens import SKIP_TIME_CHECKS
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.values import is_number
 
@@ -85,12 +86,7 @@ def _verified_claims(issuer: Issuer, keys: Keys, token: bytes) -> dict[str, Any]
             [algorithm],
             audience=issuer.audience,
             issuer=issuer.url,
-            options={
-                "require": ["exp"],
-                "verify_exp": False,
-                "verify_iat": False,
-                "verify_nbf": False,
-            },
+            options={**SKIP_TIME_CHECKS, "require": ["exp"]},
         )
     except jwt.InvalidSignatureError:
         if key_id is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
+from jwt.types import Options
 
 from pubsub_proxy.identity.credential import Credential, invalid_credential
 from pubsub_proxy.identity.validity import CLOCK_SKEW_S
@@ -13,6 +14,8 @@ from pubsub_schemas.values import is_number
 
 ISSUER = AUDIENCE = "pubsub-sgx"
 ALGORITHM = "ES256"
+# A verified token is cached, so `Credential.check_current` checks its times at each use instead.
+SKIP_TIME_CHECKS: Options = {"verify_exp": False, "verify_iat": False, "verify_nbf": False}
 
 
 def sign_token(
@@ -35,7 +38,6 @@ def sign_token(
 
 
 def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
-    """Times are left to `Credential.check_current`, so that the result can be cached."""
     try:
         claims = jwt.decode(
             token,
@@ -43,12 +45,7 @@ def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
             [ALGORITHM],
             audience=AUDIENCE,
             issuer=ISSUER,
-            options={
-                "require": ["exp", "sub", "org"],
-                "verify_exp": False,
-                "verify_iat": False,
-                "verify_nbf": False,
-            },
+            options={**SKIP_TIME_CHECKS, "require": ["exp", "sub", "org"]},
         )
         identity = check_identity(
             claims["org"], claims["sub"], claims.get("groups", []), claims.get("roles", [])

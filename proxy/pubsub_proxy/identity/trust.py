@@ -55,14 +55,9 @@ class Trust:
         self._outside = outside
         self._make_tls = make_tls
         self._loaded = self._load(None)
-        # The listener keeps this one. `_adopt` redirects its handshakes.
+        # The listener keeps this first context. `_adopt` hands its handshakes to any newer one.
         self.tls = self._loaded.tls
         self.listeners: list[Callable[[], None]] = []  # Called after each reload.
-
-    @property
-    def client_cas(self) -> list[x509.Certificate]:
-        """The broker's own CAs, without those of the setting `client_cas`."""
-        return self._loaded.client_cas
 
     @property
     def signers(self) -> list[Signer]:

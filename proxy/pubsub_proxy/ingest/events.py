@@ -31,12 +31,12 @@ _COMMAS_MAX = 256 * 1024
 _fast_line = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
 
 
-class Events(NamedTuple):
+class ParsedEvents(NamedTuple):
     lines: bytes  # One event a line.
     total: int
 
 
-def parse_events(body: bytes, limits: Limits) -> Events:
+def parse_events(body: bytes, limits: Limits) -> ParsedEvents:
     events = _parse_fast(body, limits.max_nesting) or _parse_strict(body, limits.max_nesting)
     if len(events.lines) > (bytes_max := limits.max_event_bytes):
         for number, line in enumerate(io.BytesIO(events.lines), 1):
@@ -48,7 +48,7 @@ def parse_events(body: bytes, limits: Limits) -> Events:
     return events
 
 
-def _parse_fast(body: bytes, nesting_max: int) -> Events | None:
+def _parse_fast(body: bytes, nesting_max: int) -> ParsedEvents | None:
     """None if the strict parser must decide."""
     if _ESCAPED_COLON in body or _LONG_INTEGER in body.translate(_DIGITS_ONLY):
         return None
@@ -85,7 +85,7 @@ def _load(body: bytes) -> list[Any] | None:
     return values
 
 
-def _parse_strict(body: bytes, nesting_max: int) -> Events:
+def _parse_strict(body: bytes, nesting_max: int) -> ParsedEvents:
     text = strict_json.decode_text(body)
     if strict_json.is_list(text):
         return _join(_written(strict_json.elements(text, nesting_max)))
@@ -108,12 +108,12 @@ def _strict_line(value: Any) -> bytes:
     return (strict_json.dumps(value) + "\n").encode()
 
 
-def _join(lines: Iterable[bytes]) -> Events:
+def _join(lines: Iterable[bytes]) -> ParsedEvents:
     """Not `bytes.join`, which would hold all lines at once: orjson allocates 4 KiB or more each."""
     written = io.BytesIO()
     written.writelines(lines)
     joined = written.getvalue()
-    return Events(joined[:-1], joined.count(b"\n"))
+    return ParsedEvents(joined[:-1], joined.count(b"\n"))
 
 
 def _not_an_object(number: int) -> InvalidEvent:

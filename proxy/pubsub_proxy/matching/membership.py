@@ -75,13 +75,17 @@ class Membership:
     def can_launch(self) -> bool:
         return self._launch is not None
 
-    def standings(self) -> dict[str, MatcherState]:
+    def desired_states(self) -> dict[str, MatcherState]:
         """Returns the state that each matcher should be in. The log overrides the settings."""
         listed = dict.fromkeys(self._listed(), MatcherState.ACTIVE)
-        standings = {**listed, **self._state.matchers, **self.own}
+        desired_states = {**listed, **self._state.matchers, **self.own}
         # If the settings have changed, the log may have removed every matcher that they now list.
         # Use the listed ones anyway, so that the pool is never empty.
-        return standings if MatcherState.ACTIVE in standings.values() else standings | listed
+        return (
+            desired_states
+            if MatcherState.ACTIVE in desired_states.values()
+            else desired_states | listed
+        )
 
     def launch(self) -> str:
         assert self._launch is not None
@@ -102,18 +106,18 @@ class Membership:
                 await asyncio.sleep(_PERIOD_S)
 
     def review(self) -> None:
-        """Adds and removes matchers by `standings`, and gives partitions to reachable ones."""
-        if self.can_launch and MatcherState.ACTIVE not in self.standings().values():
+        """Adds and removes matchers by `desired_states`, and gives partitions to reachable ones."""
+        if self.can_launch and MatcherState.ACTIVE not in self.desired_states().values():
             self.launch()
-        standings, now_s = self.standings(), time.monotonic()
-        for name, state in standings.items():
+        desired_states, now_s = self.desired_states(), time.monotonic()
+        for name, state in desired_states.items():
             if name not in self._pool.members and state is not MatcherState.LEAVING:
                 self._add(name, Address.parse(name, "matcher"), None)
         for name, member in list(self._pool.members.items()):
-            member.state = standings.get(name, MatcherState.LEAVING)
+            member.state = desired_states.get(name, MatcherState.LEAVING)
             if member.link.connected:
                 self._last_seen_s[name] = now_s
-        active = {name for name, state in standings.items() if state is MatcherState.ACTIVE}
+        active = {name for name, state in desired_states.items() if state is MatcherState.ACTIVE}
         present = {name for name in active if now_s - self._last_seen_s[name] < _FAILOVER_S}
         self._pool.place_on(frozenset(present or active))
         for name, member in list(self._pool.members.items()):
@@ -128,10 +132,8 @@ class Membership:
         link = MatcherLink(name, address, self._tls, self._attest, self._settings.matcher_timeout_s)
         member = self._pool.members[name] = Member(link)
         self._last_seen_s[name] = time.monotonic()
-        bootstrap, rebalance = (
-            partial(self._sync.bootstrap, member),
-            partial(self._sync.rebalance, member),
-        )
+        bootstrap = partial(self._sync.bootstrap, member)
+        rebalance = partial(self._sync.rebalance, member)
         work = [link.run(bootstrap, rebalance, process.kill if process else None)]
         if process is not None:
             work.append(process.run())
@@ -151,8 +153,7 @@ class Membership:
             before, started_s = [link.busy_s for link in links], time.monotonic()
             was_settled = all(member.is_settled for member in self._pool)
             await asyncio.sleep(self._settings.scale_after_s)
-            # Moving partitions keeps matchers busy too, so such a period says nothing about the
-            # load.
+            # Moving partitions keeps matchers busy too, so such a period is no measure of load.
             if not was_settled or any(self.own.get(n) is not MatcherState.ACTIVE for n in names):
                 continue
             period_s = time.monotonic() - started_s

@@ -22,8 +22,7 @@ class Connection:
         self.abort: Callable[[], None] = _nothing
         # Writes one message of a stream at once: a websocket's text frame, or an HTTP chunk.
         self.send: Callable[[bytes], None] = _nothing
-        # The protocol clears this in `pause_writing`, and sets it in `resume_writing`.
-        self.has_room = asyncio.Event()
+        self.has_room = asyncio.Event()  # Set while the transport can take a write.
         self.has_room.set()
         # Since when the proxy has waited for the client. None during a response or a stream.
         self.waiting_since_s: float | None = None
@@ -31,6 +30,11 @@ class Connection:
         self.admitted = self.is_lost = False
         self.ending = asyncio.Event()  # Set once the connection is lost, or the server is stopping.
         self._watchdog: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def wait_for_client(self) -> None:
+        """Starts the time within which the client must send a request, or close."""
+        self.waiting_since_s = self._loop.time()
 
     def admit(self) -> None:
         """Counts it as authenticated, so that no flood of new connections can evict it.
@@ -46,7 +50,7 @@ class Connection:
 
         That is either for a request or a close, or for its machine to acknowledge TCP segments.
         """
-        loop, since_s = asyncio.get_running_loop(), self.waiting_since_s
+        loop, since_s = self._loop, self.waiting_since_s
         waited_s = max(0 if since_s is None else loop.time() - since_s, liveness.unanswered_s(peer))
         if waited_s >= timeout_s:
             self.abort()
@@ -65,7 +69,15 @@ class Connection:
 
 
 class ClientProtocol(asyncio.Protocol):
-    """What the acceptor needs of a protocol. `transport` is None until the handshake is over."""
+    """The base of every protocol that clients speak. `transport` is None until TLS is set up."""
 
     connection: Connection
     transport: asyncio.Transport
+
+    def pause_writing(self) -> None:
+        self.connection.has_room.clear()
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self.connection.has_room.set()
+        super().resume_writing()

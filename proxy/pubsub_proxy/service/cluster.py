@@ -97,7 +97,7 @@ def _set_for_all(
 
 
 def _check_not_last(membership: Membership, name: str, state: MatcherState) -> None:
-    if MatcherState.ACTIVE not in {**membership.standings(), name: state}.values():
+    if MatcherState.ACTIVE not in {**membership.desired_states(), name: state}.values():
         raise Conflict("this is the last active matcher", "add another first", code="last_matcher")
 
 

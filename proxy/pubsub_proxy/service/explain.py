@@ -84,7 +84,7 @@ class Explainer(Role):
         """The policies, by id, that would grant the event if the caller published it now."""
         org = self._owner.org
         reading = self._read(lambda state: (state.policies(org).snapshot(), state.time_ns))
-        stored, log_time_ns = self._wait(reading)
+        stored, log_time_ns = self._backend.wait(reading)
         stored = [each for each in stored if each.audience in subscriber.audiences]
         _check_work("subscriber", sum(each.size for each in stored), max(event_weight, 10))
         parsed = ((p.id, parse_policy(json.loads(p.document), org, UNLIMITED)) for p in stored)

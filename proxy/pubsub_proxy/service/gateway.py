@@ -23,6 +23,7 @@ class Caller:
         self._backend = backend
         self._credential = credential
         self.identity = credential.identity
+        self.wait = backend.wait
 
     def acting_as(self, role: type[R]) -> R:
         """Raises Unauthenticated or Forbidden unless the caller has that role."""

@@ -42,7 +42,7 @@ class Grantor(Role):
         normal, policy = read_policy(document, org, settings)
         guard = Guard("policy", etag_if_any, preconditions)
         command = partial(commands.put_policy, self._owner, check_editable(policy_id), normal)
-        stored, is_new = self._wait(self._write(partial(guarded, [guard], command)))
+        stored, is_new = self._backend.wait(self._write(partial(guarded, [guard], command)))
         if "since" not in normal:  # The command has filled it in.
             policy = policy._replace(since_ns=parse_time(json.loads(stored.document)["since"]))
         warnings = policy_warnings(document, policy, partial(may_state_any_group, settings))

@@ -32,6 +32,10 @@ class Backend(NamedTuple):
     transient: TransientSubscriptions
     loop: asyncio.AbstractEventLoop
 
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine on the event loop, from a worker thread, and returns its result."""
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
 
 class Role:
     # It has no default, so a subclass that forgets it cannot be constructed. None: no role needed.
@@ -56,7 +60,3 @@ class Role:
 
     async def _write(self, command: Command[T]) -> T:
         return await self._broker.write(self._credential, command)
-
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs a coroutine on the event loop, from a worker thread."""
-        return asyncio.run_coroutine_threadsafe(work, self._backend.loop).result()

@@ -15,7 +15,7 @@ import uvloop
 from pubsub_proxy.identity import authority
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.http.protocol import STATE_KEY
-from pubsub_proxy.net.http.server import Server, tls_context
+from pubsub_proxy.net.http.server import HttpServer, tls_context
 from pubsub_proxy.net.settings import NetSettings
 
 GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n"
@@ -45,7 +45,7 @@ async def client_of(app, request, folder):
     )
     ca_file.write_bytes(ca.public_pem())
     own_file.write_bytes(authority.sign_server(ca, ["localhost"], time.time(), 3600).pem())
-    server = Server(app, tls_context(ca_file, own_file), NetSettings(), ConnectionLimits(8))
+    server = HttpServer(app, tls_context(ca_file, own_file), NetSettings(), ConnectionLimits(8))
     listener, stop = socket.create_server(("127.0.0.1", 0)), asyncio.Event()
     serving = asyncio.create_task(server.serve_until(stop, listener))
     tls = ssl.create_default_context(cafile=ca_file)
@@ -74,7 +74,7 @@ def finishes_without_yielding(coroutine):
 
 
 @pytest.mark.parametrize("kind", STREAMS)
-def test_a_send_never_yields_once_writable_returns_and_a_loss_ends_the_wait(kind, tmp_path):
+def test_a_send_never_yields_while_there_is_room_and_a_loss_ends_the_wait(kind, tmp_path):
     request, start, chunk = STREAMS[kind]
 
     async def scenario():
@@ -87,7 +87,7 @@ def test_a_send_never_yields_once_writable_returns_and_a_loss_ends_the_wait(kind
 
         def fill():
             for sent in range(1000):
-                if not finishes_without_yielding(connection.writable()):
+                if not finishes_without_yielding(connection.has_room.wait()):
                     return sent
                 assert finishes_without_yielding(send(chunk))
             pytest.fail("the socket never filled")
@@ -97,11 +97,11 @@ def test_a_send_never_yields_once_writable_returns_and_a_loss_ends_the_wait(kind
             unread = fill() * len(CHUNK)
             while unread > 0:
                 unread -= len(await asyncio.to_thread(client.recv, unread))
-            await connection.writable()
+            await connection.has_room.wait()
             assert fill() > 0
             reset(client)
             await connection.ending.wait()
-            await connection.writable()
+            await connection.has_room.wait()
             finished.set()
 
     uvloop.run(scenario())

@@ -12,6 +12,7 @@ from pubsub_proxy.identity.credential import NO_CREDENTIAL, Credential
 from pubsub_proxy.service.gateway import Caller
 from pubsub_proxy.service.publishing import Publisher
 from pubsub_proxy.service.roles import Role
+from pubsub_proxy.service.streams import Streamer
 from pubsub_schemas.errors import Forbidden, Unauthenticated
 from pubsub_schemas.identity import ROLES, Identity
 
@@ -30,6 +31,7 @@ NEEDS_NO_ROLE = {"Anyone.check_ready", "Anyone.attestation", "Authenticated.iden
 OPEN_TO_ANONYMOUS = {
     "Anyone.check_ready",
     "Anyone.attestation",
+    "Streamer.open",
     *(f"SubscriptionHolder.{name}" for name in ("create", "get", "delete", "placement")),
 }
 
@@ -74,6 +76,14 @@ def test_an_operation_takes_its_role_and_no_other(operation):
 def test_an_anonymous_caller_is_refused(operation):
     with pytest.raises(Unauthenticated):
         call(operation, NO_CREDENTIAL)
+
+
+def test_an_anonymous_stream_must_name_a_subscription_and_no_consumer():
+    streamer = Caller(Mock(), NO_CREDENTIAL).acting_as(Streamer)
+    streamer.open(Mock(subscription_id="s", consumer=None))
+    for subscription_id, consumer in (None, None), ("s", "c"):
+        with pytest.raises(Unauthenticated):
+            streamer.open(Mock(subscription_id=subscription_id, consumer=consumer))
 
 
 def test_naming_recipients_takes_the_role_grant():

@@ -10,7 +10,7 @@ from functools import partial
 
 from pubsub_proxy.adapters.http import cloudevents, control, stream
 from pubsub_proxy.adapters.http.control import console
-from pubsub_proxy.adapters.http.control.call import Call
+from pubsub_proxy.adapters.http.control.call import ControlCall
 from pubsub_proxy.adapters.http.control.threads import Threads
 from pubsub_proxy.adapters.http.sse import EventStream
 from pubsub_proxy.adapters.http.websocket import WebSocket
@@ -82,7 +82,7 @@ class App(Application):
         else:
             caller = await self._authenticate(request)
             body = await request.read_body(caller.identity.org)
-        call = Call(caller, self._service.settings, request.scope, body)
+        call = ControlCall(caller, self._service.settings, request.scope, body)
         return await self._threads.answer(call, request.receive)
 
     async def _stream(self, request: Request, transport: stream.Transport) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pubsub_proxy.net.http.request import Headers
-from pubsub_proxy.state.preconditions import ANY, Precondition
+from pubsub_proxy.service.values import ANY, Precondition
 from pubsub_schemas.errors import Invalid
 
 # The grammar of RFC 9110, sections 8.8.3 and 5.6.1. A tag may hold a comma, and a list may have

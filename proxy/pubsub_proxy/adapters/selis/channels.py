@@ -51,7 +51,7 @@ class Channel(ClientProtocol, ABC):
     def end(self, code: int, reason: str) -> None:
         if not self.ended.done():
             self._mark_ended()
-            self.connection.waiting_since_s = self._loop.time()
+            self.connection.wait_for_client()
             self._send_close(code, reason)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -73,11 +73,11 @@ class Channel(ClientProtocol, ABC):
             self._read(data)
 
     def pause_writing(self) -> None:
-        self.connection.has_room.clear()
+        super().pause_writing()
         self.transport.pause_reading()  # Or a websocket's pongs would pile up.
 
     def resume_writing(self) -> None:
-        self.connection.has_room.set()
+        super().resume_writing()
         self.transport.resume_reading()
 
     def _add_to_hello(self, part: bytes | bytearray | memoryview, is_last: bool) -> None:

@@ -89,7 +89,7 @@ class Selis:
         try:
             for acceptor in acceptors:
                 acceptor.start()
-            await server.Server(rest, tls, settings, connection_limits).serve_until(
+            await server.HttpServer(rest, tls, settings, connection_limits).serve_until(
                 stop, listeners.rest.dup()
             )
         finally:

@@ -11,6 +11,7 @@ import asyncio
 from http import HTTPStatus
 from typing import Any
 
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from pubsub_proxy.net.connection import ClientProtocol, Connection
@@ -67,42 +68,31 @@ def skip_tls_shutdown(transport: asyncio.Transport) -> None:
         transport.abort()
 
 
-def http_protocol(request_timeout_s: float) -> type[HttpProtocol]:
-    return type("HttpProtocol", (HttpProtocol,), {"request_timeout_s": request_timeout_s})
+class HttpProtocol(ClientProtocol, HttpToolsProtocol):
+    """The config's `timeout_keep_alive` also limits how long a client may take over a request."""
 
-
-class HttpProtocol(HttpToolsProtocol, ClientProtocol):
-    request_timeout_s: float
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, config: uvicorn.Config, **options: Any) -> None:
         self.connection = Connection()
-        # Scopes get a copy of this, and so does the websocket protocol after an upgrade.
-        self.app_state = {**self.app_state, STATE_KEY: self.connection}
+        self._request_timeout_s = config.timeout_keep_alive
+        # Scopes get a copy of `app_state`, and so does the websocket protocol after an upgrade.
+        options["app_state"] = {STATE_KEY: self.connection}
+        super().__init__(config, **options)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
         self.connection.abort = transport.abort
-        self.connection.waiting_since_s = self.loop.time()
+        self.connection.wait_for_client()
         self._joiner = _HeadJoiner(transport)
         self.connection.send = self._send_chunk
         self._unparsed_bytes = 0  # The parser buffers headers and trailers until they end.
-        self.connection.watch(transport.get_extra_info("socket"), self.request_timeout_s)
+        self.connection.watch(transport.get_extra_info("socket"), self._request_timeout_s)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.connection.lost()
         # uvicorn cancels its keep-alive timer only if there was no error. After a reset the timer
         # would keep the TLS buffers alive until it fired, so the error is not passed on.
         super().connection_lost(None)
-
-    def pause_writing(self) -> None:
-        self.connection.has_room.clear()
-        super().pause_writing()
-
-    def resume_writing(self) -> None:
-        self.connection.has_room.set()
-        super().resume_writing()
 
     def handle_websocket_upgrade(self) -> None:
         self.connection.waiting_since_s = None
@@ -120,7 +110,7 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
 
     def on_message_begin(self) -> None:
         if self.connection.waiting_since_s is not None:
-            self.connection.waiting_since_s = self.loop.time()
+            self.connection.wait_for_client()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -151,7 +141,7 @@ class HttpProtocol(HttpToolsProtocol, ClientProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self.connection.waiting_since_s = self.loop.time()
+        self.connection.wait_for_client()
         self._joiner.flush()
         super().on_response_complete()
 

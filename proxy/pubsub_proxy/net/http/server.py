@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -14,7 +15,7 @@ import uvicorn
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.net.acceptor import Acceptor
 from pubsub_proxy.net.connection_limits import ConnectionLimits
-from pubsub_proxy.net.http.protocol import HttpProtocol, http_protocol
+from pubsub_proxy.net.http.protocol import HttpProtocol
 from pubsub_proxy.net.http.request import Receive, Scope, Send
 from pubsub_proxy.net.http.websocket_protocol import WebSocketProtocol
 from pubsub_proxy.net.settings import NetSettings
@@ -54,7 +55,7 @@ def listen(address: Address) -> socket.socket:
         raise InvalidSetting(str(address), problem, "choose another --host or --port") from None
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     def __init__(
         self,
         app: Callable[[Scope, Receive, Send], Awaitable[None]],
@@ -65,13 +66,12 @@ class Server(uvicorn.Server):
         self._connection_limits = connection_limits
         self._tls = tls
         self._settings = settings
-        self._protocol = http_protocol(settings.request_timeout_s)
         super().__init__(
             uvicorn.Config(
                 app,
                 interface="asgi3",
                 lifespan="off",
-                http=self._protocol,
+                http=HttpProtocol,
                 timeout_keep_alive=settings.request_timeout_s,
                 timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
                 proxy_headers=False,
@@ -82,8 +82,7 @@ class Server(uvicorn.Server):
                 access_log=False,
                 ws=WebSocketProtocol,
                 ws_max_size=_CLIENT_FRAME_BYTES_MAX,
-                # A ping would cut off a reader that has only paused. net/liveness.py finds dead
-                # peers.
+                # A ping would cut off a reader that has only paused; see net/liveness.py.
                 ws_ping_interval=None,
                 # Compressed sizes would tell the network about the content.
                 ws_per_message_deflate=False,
@@ -95,9 +94,8 @@ class Server(uvicorn.Server):
         return nullcontext()
 
     async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
-        acceptor = Acceptor(
-            listener, self._tls, self._settings, self._connection_limits, self._make_protocol
-        )
+        protocol = partial(HttpProtocol, self.config, server_state=self.server_state)
+        acceptor = Acceptor(listener, self._tls, self._settings, self._connection_limits, protocol)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.serve(sockets=[]))
             try:
@@ -106,6 +104,3 @@ class Server(uvicorn.Server):
             finally:
                 acceptor.close()
             self.should_exit = True
-
-    def _make_protocol(self) -> HttpProtocol:
-        return self._protocol(self.config, self.server_state, app_state={})

@@ -13,7 +13,7 @@ from websockets.datastructures import Headers
 from websockets.frames import Frame
 from websockets.protocol import State
 
-from pubsub_proxy.net.connection import Connection
+from pubsub_proxy.net.connection import ClientProtocol
 from pubsub_proxy.net.http.protocol import HEAD_BYTES_MAX, STATE_KEY, skip_tls_shutdown
 from pubsub_proxy.net.http.replies import problem
 from pubsub_schemas.errors import BrokerError, Invalid, Unavailable
@@ -25,10 +25,10 @@ _UNREAD_PONGS_MAX = 10_000
 http11.MAX_LINE_LENGTH = HEAD_BYTES_MAX
 
 
-class WebSocketProtocol(WebSocketsSansIOProtocol):
+class WebSocketProtocol(ClientProtocol, WebSocketsSansIOProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.connection: Connection = self.app_state[STATE_KEY]
+        self.connection = self.app_state[STATE_KEY]
         self.connection.send = self._send_text
         self._unread_pongs = 0
         # Neither uvicorn nor websockets has a hook for the body of a refused handshake.
@@ -37,14 +37,6 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.connection.lost()
         super().connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self.connection.has_room.clear()
-        super().pause_writing()
-
-    def resume_writing(self) -> None:
-        self.connection.has_room.set()
-        super().resume_writing()
 
     # Closing TLS takes a round trip, or far longer. Meanwhile uvicorn still treats the websocket as
     # open, and its `send` and `shutdown` would fail on the closing transport.
@@ -62,7 +54,7 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
 
     def on_task_complete(self, task: asyncio.Task[None]) -> None:
         # The application has finished, so from now on the proxy waits for the client to close.
-        self.connection.waiting_since_s = self.loop.time()
+        self.connection.wait_for_client()
         super().on_task_complete(task)
 
     def send_receive_event_to_app(self) -> None:

@@ -9,7 +9,7 @@ from flask import Blueprint, Response
 
 from pubsub_proxy.adapters.http.control.call import PAGING, answer, begin, no_content
 from pubsub_proxy.service.admin import Admin
-from pubsub_proxy.state.model import AuditEntry, Block
+from pubsub_proxy.service.values import AuditEntry, Block
 from pubsub_schemas.times import format_time
 
 routes = Blueprint("blocks_and_audit", __name__, url_prefix="/v1")

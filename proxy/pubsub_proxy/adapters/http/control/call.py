@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections.abc import Callable, Collection, Coroutine
 from typing import Any, TypeVar
@@ -12,12 +11,12 @@ from flask import Response, request
 
 from pubsub_proxy.net.http.request import Query, Scope, check_path
 from pubsub_proxy.service.gateway import Caller, R
-from pubsub_proxy.state import table
+from pubsub_proxy.service.values import Item, page_of
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
 
-T = TypeVar("T")
+Listed = TypeVar("Listed", bound=Item)
 
 PAGING = ("after", "limit")
 _PAGE_ITEMS_MAX = 1000
@@ -25,7 +24,7 @@ _PAGE_ITEMS_MAX = 1000
 _COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")
 
 
-class Call:
+class ControlCall:
     """It is made on the event loop, and then used by one of Flask's threads."""
 
     query: Query  # `begin` sets it.
@@ -36,7 +35,7 @@ class Call:
         self.scope = scope
         self.body = body
         self.error_code = ""  # Set if the request is refused. WSGI has no place to return it.
-        self._loop = asyncio.get_running_loop()
+        self.wait = caller.wait
 
     def document(self) -> Any:
         return strict_json.loads(self.body)
@@ -48,30 +47,26 @@ class Call:
             raise Invalid(name, "this is not a flag", "give true or false")
         return value == "true"
 
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs one of the service's coroutines on the event loop, and returns its result."""
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
     def page(
         self,
-        list_all: Callable[[], Coroutine[Any, Any, list[table.T]]],
-        show: Callable[[table.T], object],
+        list_all: Callable[[], Coroutine[Any, Any, list[Listed]]],
+        show: Callable[[Listed], object],
     ) -> Response:
         """The event loop only copies the list. Items are immutable, so this thread sorts them."""
         limit = _COUNT.fullmatch(self.query.one("limit") or str(_PAGE_ITEMS_MAX))
         if limit is None:
             raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
         count = min(int(limit[1]), _PAGE_ITEMS_MAX)
-        page = table.page_of(self.wait(list_all()), self.query.one("after") or "", count)
+        page = page_of(self.wait(list_all()), self.query.one("after") or "", count)
         return answer({"items": [show(item) for item in page.items], "next": page.next})
 
 
-def current_call() -> Call:
-    call: Call = request.environ["asgi.scope"]["call"]
+def current_call() -> ControlCall:
+    call: ControlCall = request.environ["asgi.scope"]["call"]
     return call
 
 
-def begin(role: type[R], parameters: Collection[str] = ()) -> tuple[Call, R]:
+def begin(role: type[R], parameters: Collection[str] = ()) -> tuple[ControlCall, R]:
     """The current request, and its caller in that role. Other query parameters are refused."""
     call = current_call()
     acting = call.caller.acting_as(role)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from flask import Blueprint, Response
 
-from pubsub_proxy.adapters.http.control.call import PAGING, Call, begin, no_content
+from pubsub_proxy.adapters.http.control.call import PAGING, ControlCall, begin, no_content
 from pubsub_proxy.adapters.http.control.resources import WITH_ETAG, Resources, take_id
 from pubsub_proxy.service.ids import new_id
 from pubsub_proxy.service.policies import Grantor, check_editable
-from pubsub_proxy.state.model import StoredPolicy
-from pubsub_proxy.state.preconditions import policy_etag
+from pubsub_proxy.service.values import StoredPolicy, policy_etag
 from pubsub_schemas.documents import take_answer_fields
 from pubsub_schemas.errors import InvalidPolicy
 from pubsub_schemas.requests import check_id
@@ -49,7 +48,7 @@ def delete(policy_id: str) -> Response:
     return no_content()
 
 
-def _put(call: Call, grantor: Grantor, policy_id: str) -> Response:
+def _put(call: ControlCall, grantor: Grantor, policy_id: str) -> Response:
     policies, document = _policies(call), call.document()
     take_id(document, policy_id, InvalidPolicy)
     preconditions = policies.preconditions(take_answer_fields(document))
@@ -57,7 +56,7 @@ def _put(call: Call, grantor: Grantor, policy_id: str) -> Response:
     return policies.answer_put(stored, is_new, f"/v1/policies/{policy_id}", warnings)
 
 
-def _policies(call: Call) -> Resources[StoredPolicy]:
+def _policies(call: ControlCall) -> Resources[StoredPolicy]:
     return Resources(call, "policy", policy_etag, _show)
 
 

@@ -9,8 +9,8 @@ import orjson
 from flask import Response
 
 from pubsub_proxy.adapters.http.conditions import body_precondition, header_preconditions
-from pubsub_proxy.adapters.http.control.call import Call, answer
-from pubsub_proxy.state.preconditions import Precondition
+from pubsub_proxy.adapters.http.control.call import ControlCall, answer
+from pubsub_proxy.service.values import Precondition
 from pubsub_schemas.documents import member
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.filter_warnings import DocumentWarning, warnings_field
@@ -24,7 +24,7 @@ class Resources(Generic[T]):
     """One request's handling of one kind of item. `show` renders an item as a JSON object."""
 
     def __init__(
-        self, call: Call, noun: str, etag: Callable[[T], str], show: Callable[[T], bytes]
+        self, call: ControlCall, noun: str, etag: Callable[[T], str], show: Callable[[T], bytes]
     ) -> None:
         self._noun, self._etag, self._show = noun, etag, show
         self._from_headers = header_preconditions(call.scope["headers"])

@@ -7,11 +7,10 @@ from functools import partial
 import orjson
 from flask import Blueprint, Response
 
-from pubsub_proxy.adapters.http.control.call import PAGING, Call, answer, begin, no_content
+from pubsub_proxy.adapters.http.control.call import PAGING, ControlCall, answer, begin, no_content
 from pubsub_proxy.adapters.http.control.resources import WITH_ETAG, Resources, take_id
 from pubsub_proxy.service.subscriptions import Subscriber, SubscriptionHolder
-from pubsub_proxy.state.model import Subscription
-from pubsub_proxy.state.preconditions import subscription_etag
+from pubsub_proxy.service.values import Subscription, subscription_etag
 from pubsub_schemas.filter_warnings import warnings_field
 from pubsub_schemas.requests import check_id, parse_subscription, parse_subscription_batch
 
@@ -94,7 +93,7 @@ def create_ticket() -> Response:
     return answer({"ticket": subscriber.issue_ticket()})
 
 
-def _subscriptions(call: Call, holder: SubscriptionHolder) -> Resources[Subscription]:
+def _subscriptions(call: ControlCall, holder: SubscriptionHolder) -> Resources[Subscription]:
     return Resources(call, "subscription", subscription_etag, partial(_show, holder))
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from a2wsgi import WSGIMiddleware
 
-from pubsub_proxy.adapters.http.control.call import Call
+from pubsub_proxy.adapters.http.control.call import ControlCall
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
 from pubsub_proxy.net.http.replies import Reply
 from pubsub_proxy.net.http.request import Message, Receive
@@ -30,7 +30,7 @@ class Threads:
         self._asgi: Any = WSGIMiddleware(flask, workers=_THREADS)
         self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
 
-    async def answer(self, call: Call, receive: Receive) -> Reply:
+    async def answer(self, call: ControlCall, receive: Receive) -> Reply:
         messages: list[Message] = []
 
         async def collect(message: Message) -> None:

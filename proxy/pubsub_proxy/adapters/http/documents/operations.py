@@ -20,7 +20,7 @@ from pubsub_proxy.adapters.http.documents.shapes import (
     ref,
     text_like,
 )
-from pubsub_proxy.state.model import LISTED_PREFIX
+from pubsub_proxy.service.values import LISTED_PREFIX
 from pubsub_schemas.identity import NAME_BYTES_MAX
 from pubsub_schemas.json_schemas import Schema
 from pubsub_schemas.requests import ID_GRAMMAR

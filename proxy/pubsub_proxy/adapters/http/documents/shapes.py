@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pubsub_proxy.log.cursors import CURSOR_CHARS
 from pubsub_proxy.service.streams import Close
-from pubsub_proxy.state.model import MatcherState
+from pubsub_proxy.service.values import CURSOR_CHARS, MatcherState
 from pubsub_schemas.filter_warnings import WARNINGS_MAX
 from pubsub_schemas.json_schemas import Schema
 from pubsub_schemas.requests import ID_GRAMMAR

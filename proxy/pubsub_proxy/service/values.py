@@ -1,0 +1,32 @@
+"""Plain values from the layers below, which adapters need and may import only from here.
+
+Nothing listed here reads or changes the broker's state, so none of it needs a role.
+"""
+
+from pubsub_proxy.log.cursors import CURSOR_CHARS
+from pubsub_proxy.state.model import (
+    LISTED_PREFIX,
+    AuditEntry,
+    Block,
+    MatcherState,
+    StoredPolicy,
+    Subscription,
+)
+from pubsub_proxy.state.preconditions import ANY, Precondition, policy_etag, subscription_etag
+from pubsub_proxy.state.table import Item, page_of
+
+__all__ = [
+    "ANY",
+    "CURSOR_CHARS",
+    "LISTED_PREFIX",
+    "AuditEntry",
+    "Block",
+    "Item",
+    "MatcherState",
+    "Precondition",
+    "StoredPolicy",
+    "Subscription",
+    "page_of",
+    "policy_etag",
+    "subscription_etag",
+]
