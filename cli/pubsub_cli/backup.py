@@ -47,7 +47,7 @@ def restore(settings: Settings, source: Path) -> None:
 
     With --log, the log goes to NATS. All that came after the backup is undone.
     """
-    load_settings({"dir": source}, {})  # It names any fault in the backup's config.toml.
+    load_settings({"dir": source}, {})  # Raises if the backup's config.toml is invalid.
 
     async def copy() -> None:
         survey = await folders.restore(Folder(source), settings.folder, settings)
@@ -62,7 +62,7 @@ def restore(settings: Settings, source: Path) -> None:
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM interrupts it as Ctrl-C does, so that either removes what is unfinished."""
+    """Run the work. SIGTERM cancels it as Ctrl-C does, so that it removes its partial output."""
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores SIGINT.
     asyncio.run(work)

@@ -60,7 +60,7 @@ def drop_key(settings: Settings, key_id: int) -> None:
     """Remove an old key that seals nothing any more."""
     folder = settings.folder
     keys = folder.log_keys()
-    keys.without(key_id)  # It may refuse, and then the log need not be read.
+    keys.without(key_id)  # Raises for a key that cannot be dropped, before the log is read.
     survey, place = asyncio.run(_survey(settings, keys))
     if uses := _uses(survey, key_id):
         raise failure(f"key {key_id} still seals {uses}; wait until retention has passed that")

@@ -37,11 +37,11 @@ _CHECKPOINT_ATTEMPTS = 5
 
 class Opened(NamedTuple):
     source: Source
-    place: str  # For people.
+    place: str  # Where the log is, in words for messages.
 
 
 class _Replaced(Exception):
-    """A newer checkpoint came between two pages."""
+    """The broker wrote a newer checkpoint while the pages of this one were being read."""
 
 
 @asynccontextmanager
@@ -112,11 +112,11 @@ class _Remote:
 
 
 class _OwnToken(httpx.Auth):
-    """Short-lived, and renewed for as long as the command runs."""
+    """An operator's token, signed with the folder's key. It is short-lived, and renews itself."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        # A name that no org's admin can have blocked.
+        # The name is random, so that no org's admin can have blocked it.
         name = f"log-reader-{secrets.token_hex(8)}"
         self._identity = Identity("pubsub-sgx", name, frozenset(), frozenset({"operator"}))
         self._token, self._renew_at_s = "", 0.0
@@ -132,7 +132,8 @@ class _OwnToken(httpx.Auth):
 def _client(settings: Settings, folder: Folder) -> httpx.AsyncClient:
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     url, ca = settings.url or f"https://{Address(host, settings.port)}", settings.ca or folder.ca
-    # A shell's `cert` or `token` is more often a tenant's than an operator's, so it comes second.
+    # Prefer a token of our own making. The settings' `cert` or `token` is often a tenant's, and
+    # reading the log needs the operator role.
     auth = _OwnToken(folder) if folder.token_signer.exists() else None
     try:
         token = None if auth else bearer_token(settings)
