@@ -13,16 +13,16 @@ from pubsub_files.errors import InvalidFile
 BinaryFormat = Literal["xlsx", "parquet"]
 
 ZIP_MAGIC = b"PK\x03\x04"
-# Holds the older .xls, and any workbook that has a password.
+# The container format of the older .xls, and of any workbook that has a password.
 OLE_MAGIC = b"\xd0\xcf\x11\xe0"
-# PAR1 alone could be the name of a table's first column.
+# With the byte that follows the magic, since PAR1 alone could be the name of a CSV's first column.
 PARQUET_MAGIC = b"PAR1\x15"
 
 _FLOAT_EXACT_MAX = 2**53
 
 
 def binary_format(source: IO[bytes]) -> BinaryFormat | None:
-    """By the first bytes of a buffered file, which are not used up. None for text."""
+    """The format that a buffered file's first bytes show, or None for text. It only peeks."""
     start = cast(io.BufferedReader, source).peek(len(PARQUET_MAGIC))
     if start.startswith((ZIP_MAGIC, OLE_MAGIC)):
         return "xlsx"
@@ -48,5 +48,5 @@ def seekable(source: IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 def plain_number(value: float) -> int | float:
-    """Excel stores all numbers as floats, and pandas does so for integers if one is missing."""
+    """A whole float as an int. Excel stores integers as floats, as pandas does beside a gap."""
     return int(value) if value.is_integer() and abs(value) <= _FLOAT_EXACT_MAX else value

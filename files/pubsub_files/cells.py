@@ -36,7 +36,7 @@ _CODE = re.compile(r"[-+−]?0[0-9].*|\+[0-9]{7,}|[0-9]{1,3}(?:\.[0-9]{3}){3}").
 
 
 class StoredNumber(str):
-    """A cell that a workbook stores as a number, so that no decimal mark has a say in its value."""
+    """A cell that a workbook stores as a number, so its value depends on no decimal mark."""
 
     value: Number
 

@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-# No two of its parts are equal, and its hour is after noon, so a format that mixes parts up shows.
+# A format is checked by writing this date and reading it back. Its parts all differ, and its hour
+# is after noon, so a format that confuses two parts fails the check.
 _EXAMPLE = datetime(2026, 1, 31, 13, 45, 56, tzinfo=UTC)
 _EXAMPLE_CLOCKS = {(0, 0), (13, 0), (13, 45)}
 _SERIAL = re.compile(r"[0-9]{3,6}([.,][0-9]+)?")

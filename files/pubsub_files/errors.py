@@ -1,4 +1,4 @@
-"""What is wrong, or doubtful, in a file."""
+"""The error that the readers raise, and the callback that gets their warnings."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,10 @@ from pubsub_schemas.errors import Invalid
 
 
 class InvalidFile(Invalid):
-    """`option` is the field of `Options` that settles it, for the caller to name in its own way."""
+    """A fault in a file, or a warning about it.
+
+    `option` is the field of `Options` that could fix it. The command shows it as a flag.
+    """
 
     code = "invalid_file"
 
@@ -15,5 +18,5 @@ class InvalidFile(Invalid):
         self.option = option
 
 
-# Is told of what was read as written, but may not be what its author meant.
+# Called with a warning: something was read, but perhaps not as the file's author meant it.
 Warn = Callable[[InvalidFile], None]

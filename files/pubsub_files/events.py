@@ -17,7 +17,7 @@ from pubsub_files.workbooks import workbook_events
 from pubsub_schemas.paths import Path
 from pubsub_schemas.times import parse_time
 
-# Comments and fences are passed over here, so that the reader can say what is wrong with them.
+# JSON after a comment or a Markdown fence counts as JSON, so that the JSON reader names the fault.
 _STARTS_AS_JSON = re.compile(
     any_run_of(r"[\s\x1e]++", r"(?:#|//|```).*+", r"/\*(?s:.*?)\*/") + r"(?:\{|\[\s*(?:[]\[{]|\Z))"
 )
@@ -26,7 +26,7 @@ _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson"}
 
 _COLUMN_OPTIONS = {"types", "date_formats"}
 _TABLE_OPTIONS = {*_COLUMN_OPTIONS, "decimal", "header_line", "columns"}
-# What each kind of file can be told, beside its format.
+# The options that apply to each kind of file, besides `format`.
 _OPTIONS = {
     "JSON": {"encoding", "each"},
     "a table of text": {*_TABLE_OPTIONS, "encoding", "delimiter"},
@@ -112,7 +112,7 @@ def _objects(items: Iterator[tuple[Any, int, int | None]]) -> Events:
 def _items_at(
     chunks: Iterator[str], path: Path, warn: Warn
 ) -> Iterator[tuple[Any, int, int | None]]:
-    """A path that only some documents lack gets a warning. If it leads to nothing, it is a typo."""
+    """The items at the path. Warns if some documents lack it, and raises if no item was found."""
     first_lacking, has_items = 0, False
 
     def missing(line: int) -> None:
@@ -136,7 +136,7 @@ def read_values(source: IO[bytes]) -> Iterator[tuple[Any, int]]:
 
 
 def table_layout(text: Text, options: Options, warn: Warn) -> Layout | None:
-    """None for JSON. Raises InvalidFile."""
+    """The layout of the text if it is a table, or None if it is JSON. Raises InvalidFile."""
     if _is_table(text, options):
         _check_options("a table of text", options)
         return detect_layout(text.sample(), options, warn)
@@ -153,7 +153,7 @@ def _check_options(kind: str, options: Options) -> None:
 
 
 def _is_table(text: Text, options: Options) -> bool:
-    """The content counts for more than the name."""
+    """Decided by the stated format, else by the content, and only then by the file's name."""
     opening = text.opening()
     if not opening.strip():
         return False

@@ -1,6 +1,6 @@
 """Reads JSON values from text, each as soon as it is whole.
 
-This only finds where a value ends, by its brackets. Judging it is left to the strict parser.
+This only finds where a value ends, by its brackets. `strict_json` then parses and checks it.
 """
 
 import re
@@ -106,7 +106,7 @@ class JsonReader:
     def _key(self) -> str:
         """Moves past a member's key and colon, to its value."""
         if self._next_mark() != '"':
-            habit = _habit(self._buffer, self._at)
+            habit = _common_mistake(self._buffer, self._at)
             raise self._fault(*habit or ("a key is missing here", "put it in double quotes"))
         key: str = self._value()[0]
         if self._next_mark() != ":":
@@ -154,7 +154,7 @@ class JsonReader:
                 if not self._read_more():
                     return len(self._buffer) - self._at
             elif mark == "{" and self._mark_before(end) not in "[,:":
-                # No value goes on like this: the line before was cut short. Do not wait for more.
+                # No `{` can stand here, so the line before was truncated. Do not wait for more.
                 return length
             else:
                 length, depth = length + 1, depth + (1 if mark in "{[" else -1)
@@ -188,16 +188,16 @@ class JsonReader:
         return InvalidFile(f"line {self._line}, column {self._column}", problem, fix)
 
     def _in_file(self, error: InvalidJson, piece: str) -> InvalidFile:
-        """Count the fault's place from the start of the file, and name a habit that caused it."""
+        """Count the fault's place from the start of the file, and name a common mistake."""
         found = _FAULT.fullmatch(error.detail)
         assert found is not None
         offset = len(piece) - len(piece.split("\n", int(found["line"]) - 1)[-1])
         offset += int(found["column"]) - 1
         self._advance(offset)
-        return self._fault(*_habit(piece, offset) or (found["problem"], found["fix"]))
+        return self._fault(*_common_mistake(piece, offset) or (found["problem"], found["fix"]))
 
 
-def _habit(piece: str, offset: int) -> tuple[str, str] | None:
+def _common_mistake(piece: str, offset: int) -> tuple[str, str] | None:
     if piece.startswith(("//", "/*", "#"), offset):
         return "JSON has no comments", "remove this one"
     if piece.startswith("```", offset):

@@ -172,7 +172,7 @@ def settle_decimal(cell: str, line: int, delimiter: str) -> str | None:
 
 
 class _Split:
-    """The sample, as one delimiter would cut it."""
+    """The sample, as one candidate delimiter would cut it. The one with the most `merit` wins."""
 
     def __init__(self, lines: list[str], start: int, delimiter: str, options: Options) -> None:
         self.delimiter = delimiter
@@ -193,7 +193,7 @@ class _Split:
 
 
 def _find_header(rows: list[Row], width: int, options: Options) -> int:
-    """Titles, comments and rows of group names fill at most half of the table's width."""
+    """The index of the first row that is over half filled. A title or a comment is narrower."""
     if options.header_line or options.columns:
         return 0
     filled = [sum(map(bool, row.cells)) for row in rows]
@@ -206,7 +206,7 @@ def _find_header(rows: list[Row], width: int, options: Options) -> int:
 
 
 def _quotes_pair_up(lines: list[str], start: int) -> bool:
-    """Spreadsheets quote the cells of TSV as those of CSV. Most other programs never do."""
+    """Whether TSV parses with CSV's quoting, which spreadsheets use and most programs do not."""
     for ending in ([], ['"']):
         with suppress(InvalidFile):
             list(read_rows([*lines, *ending], start, "\t", quoted=True))
@@ -215,7 +215,7 @@ def _quotes_pair_up(lines: list[str], start: int) -> bool:
 
 
 def _is_indexed(header: Row, width: int) -> bool:
-    """pandas and R write a first column of row numbers, and give it no name."""
+    """Whether only the first column lacks a name, as the row numbers of pandas and R do."""
     return len(header.cells) == width > 1 and not header.cells[0] and all(header.cells[1:])
 
 
@@ -239,7 +239,7 @@ def _is_value(cell: str) -> bool:
 
 
 def check_names(names: list[str], place: str, options: Options) -> None:
-    """No name may be repeated, and the options may speak of no other."""
+    """Refuse a repeated column name, and an option for a column that the table lacks."""
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise InvalidFile(place, f'{count} columns are named "{name}"', "rename all but one")
@@ -258,7 +258,7 @@ def _values(data: list[Row], index: int) -> dict[str, int]:
 
 
 def _decimal(columns: list[dict[str, int]], delimiter: str) -> str | None:
-    """The mark that cells such as `12,5` show. `1,234` shows nothing, and needs another to."""
+    """The table's decimal mark, from cells such as `12,5`. One such as `1,234` is ambiguous."""
     first: dict[str, tuple[int, str]] = {}
     for line, cell in sorted((line, cell) for found in columns for cell, line in found.items()):
         first.setdefault(cells.decimal_marks(cell), (line, cell))
@@ -280,9 +280,10 @@ def _usual_decimal(delimiter: str) -> str:
 
 
 def _check_thousands(column: dict[str, int], decimal: str) -> None:
-    """A mark that is unusual for the delimiter speaks only for the columns that show it.
+    """Refuse an ambiguous cell, unless its own column confirms the table's decimal mark.
 
-    It may stand in a time such as `12.30`, which must not turn a price of `1,459` into 1459.
+    This is for a mark that is unusual with the delimiter. It may have come from a time such as
+    `12.30` in another column, which must not turn a price of `1,459` into 1459.
     """
     marks = {cell: cells.decimal_marks(cell) for cell in column}
     doubtful = [cell for cell in column if len(marks[cell]) > 1 and decimal not in cell]
@@ -299,7 +300,7 @@ def _ambiguous(cell: str, line: int) -> InvalidFile:
 def _stored_as_text(
     names: list[str], data: list[Row], values: dict[str, dict[str, int]]
 ) -> set[str]:
-    """In a sheet, people format a column as text so that codes such as 8471.30 stay as they are."""
+    """The columns of a sheet that store no number. People do that to keep codes such as 8471.30."""
     with_numbers = {
         name
         for row in data
@@ -333,7 +334,7 @@ def _warn_of_header(header: Row, names: list[str], warn: Warn, *, has_title: boo
 def _warn_of_lost_code(
     column: Column, distinct: Iterable[str], data: list[Row], warn: Warn
 ) -> None:
-    """Among `EU` and `AS`, or `NL` and `DE`, `NA` is likely to be a place."""
+    """Warn that `NA` is read as missing among two-letter codes, where it may be North America."""
     if column.kind == "text" and not column.stated and all(map(_TWO_CAPITALS.fullmatch, distinct)):
         lines = (row.line for row in data if row.cells[column.index : column.index + 1] == ["NA"])
         if line := next(lines, None):

@@ -34,7 +34,7 @@ class _Reading(NamedTuple):
     """How the values of one Arrow type become JSON values."""
 
     cast: Any
-    """The type to cast them to first. Python's own types would lose nanoseconds, for one."""
+    """The type to cast them to first. Python's `datetime`, for one, would lose nanoseconds."""
     convert: Callable[[Any], Any] = lambda value: value
     """Gives None for a value that is left out, and raises ValueError for one that is at fault."""
 
@@ -168,7 +168,7 @@ class _Column:
 
 
 def _object(members: Iterator[tuple[Any, Any]]) -> dict[str, Any]:
-    """Parquet stores a member that an object lacks as a null."""
+    """An object without its null members, since Parquet stores a missing member as a null."""
     pairs = [(str(name), value) for name, value in members if value is not None]
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key of this map is repeated")
@@ -198,7 +198,7 @@ def _temporal_reading(kind: Any) -> _Reading:
 
 
 def _timestamp(digits: int, zone: str, count: int) -> str:
-    """Of a count of 10**-digits seconds since 1970. The fraction has 0, 3, 6 or 9 digits."""
+    """ISO 8601 for `count` units of 10**-digits s since 1970, with 0, 3, 6 or 9 decimals."""
     seconds, rest = divmod(count, 10**digits)
     fraction = f".{rest:0{digits}}" if rest else ""
     while fraction.endswith("000"):

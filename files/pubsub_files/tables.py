@@ -11,7 +11,7 @@ from pubsub_files.layout import Column, Layout, Row, read_rows, settle_decimal
 
 _SHEET_EXACT_LIMIT = 10**15
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
-# Text that people take for something else, with what to tell them.
+# Text that looks like a date or a number but is sent as text, with the warning for each.
 _LOOKALIKES = (
     (
         re.compile(r"\d{1,4}([./])\d\d?\1\d{2}(?:\d\d)?(?: .*)?|\d\d? [A-Za-z]{3} \d{4}(?: .*)?"),
@@ -29,7 +29,7 @@ _LOOKALIKES = (
 
 
 class TableReader:
-    """Its rows may come in parts: what one has shown, or been warned of, holds for the next."""
+    """Can read a table in several calls. It keeps the decimal mark, and repeats no warning."""
 
     def __init__(self, layout: Layout, warn: Warn) -> None:
         self._layout = layout
@@ -58,7 +58,7 @@ class TableReader:
                 yield self._event(row), row.line
 
     def _is_header(self, row: Row) -> bool:
-        """Files that were joined with `cat` have a header each."""
+        """Whether the row repeats the header, as it does in files joined with `cat`."""
         if row.cells != self._header and sorted(row.cells) == sorted(self._header):
             problem = "the header comes again here, with its columns in another order"
             raise InvalidFile(f"line {row.line}", problem, "give each table a file of its own")
@@ -102,7 +102,7 @@ class TableReader:
 
     def _check_text(self, cell: str, column: Column, line: int) -> None:
         in_sheet = not self._layout.delimiter
-        # A sheet's columns of text have no say in its decimal mark, so they may have either.
+        # A sheet's decimal mark is detected without its text columns, so they may have either.
         marks = ".," if in_sheet else self._decimal or "."
         if any(cells.exact_number(cell, mark) is not None for mark in marks):
             cause = (
@@ -140,7 +140,7 @@ class TableReader:
                 raise InvalidFile(f"line {row.line}", problem, fix, "header_line")
 
     def _check_is_data(self, row: Row) -> None:
-        """A published event cannot be taken back, so a row of units or totals must not pass."""
+        """Refuse a row of units or totals, since an event cannot be taken back once published."""
         filled = [column for column in self._layout.columns if row.cells[column.index]]
         if not filled or filled[0].stated:
             return

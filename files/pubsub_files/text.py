@@ -49,14 +49,14 @@ class Text:
         self._unread = self._decode(encoding)
 
     def opening(self) -> str:
-        """The start of the text, with something in it that is not blank. Nothing is used up."""
+        """Peek at the start of the text, far enough to find something that is not blank."""
         while not (head := "".join(self._ahead)).strip() and len(head) < SAMPLE_CHARS:
             if not self._look_ahead():
                 break
         return with_line_feeds(head)
 
     def sample(self) -> str:
-        """The whole lines of the first SAMPLE_CHARS. Nothing is used up.
+        """Peek at the whole lines of the first SAMPLE_CHARS.
 
         A live feed must not wait for so much, so two lines will do once a pipe has gone quiet.
         """
@@ -90,7 +90,7 @@ class Text:
         return True
 
     def _is_quiet(self) -> bool:
-        with suppress(OSError, ValueError):  # What has no descriptor never makes us wait.
+        with suppress(OSError, ValueError):  # A source without a descriptor never blocks.
             return not select.select([self._source], [], [], _PAUSE_S)[0]
         return False
 
@@ -121,9 +121,9 @@ def with_line_feeds(text: str) -> str:
 
 
 def split_lines(chunks: Iterable[str], skipped: int = 0) -> Iterator[str]:
-    """The lines of a text that follows so many `skipped` ones.
+    """The lines of a text. `skipped` lines came before it, which errors count in.
 
-    Each keeps its own ending, since inside a quoted cell that is part of the value.
+    Each line keeps its own ending, since inside a quoted cell that is part of the value.
     """
     rest, count = "", skipped
     for chunk in chunks:
@@ -140,10 +140,10 @@ def split_lines(chunks: Iterable[str], skipped: int = 0) -> Iterator[str]:
 
 
 def any_run_of(*patterns: str) -> str:
-    """A pattern that takes them as often as it can, and keeps no memory for going back.
+    """A possessive repeat of any of the patterns, which keeps no state for backtracking.
 
-    Before 3.11.5, Python goes on from wherever the last attempt failed (gh-100061). So the last is
-    one that fails at its start.
+    Before 3.11.5, Python resumes after such a repeat from wherever its last alternative failed
+    (gh-100061). So the last alternative is `(?!)`, which fails without moving.
     """
     return f"(?:{'|'.join(patterns)}|(?!))*+"
 

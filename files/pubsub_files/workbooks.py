@@ -53,7 +53,7 @@ def _load_sheet(source: IO[bytes], name: str | None) -> CalamineSheet:
 
 
 def _only_sheet(workbook: CalamineWorkbook) -> CalamineSheet:
-    """A published event cannot be taken back, so the first of several is not picked by default."""
+    """The workbook's one sheet. It does not guess among several: publishing cannot be undone."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     shown = [
@@ -92,7 +92,7 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
 
 
 def _unmerged(sheet: CalamineSheet) -> Iterator[list[Any]]:
-    """A cell that is merged over several rows has its value in the first, and means it for all."""
+    """The rows, with the value of a cell that is merged over several rows copied into each."""
     first_column = sheet.start[1] if sheet.start else 0
     starting: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

@@ -41,9 +41,9 @@ def test_a_path_leads_where_it_does_in_a_filter():
 
 
 def test_documents_without_the_path_get_one_warning():
-    events, (doubt,) = read('{"a": [{"n": 1}]}\n{"b": 1}\n{}\n{"a": {"n": 2}}', each=("a",))
+    events, (warned,) = read('{"a": [{"n": 1}]}\n{"b": 1}\n{}\n{"a": {"n": 2}}', each=("a",))
     assert events == [{"n": 1}, {"n": 2}]
-    assert doubt.startswith('line 2: what starts here has no "a"')
+    assert warned.startswith('line 2: what starts here has no "a"')
 
 
 @pytest.mark.parametrize(

@@ -71,10 +71,10 @@ def test_a_far_date_in_sparks_96_bits():
     ],
 )
 def test_what_json_cannot_hold_gets_one_warning(stored, event, warning):
-    events, (doubt,) = read(parquet({"v": [stored] * 2}))
+    events, (warned,) = read(parquet({"v": [stored] * 2}))
     assert events == [event] * 2
-    assert doubt.startswith('row 1, column "v"')
-    assert warning in doubt
+    assert warned.startswith('row 1, column "v"')
+    assert warning in warned
 
 
 def test_stated_types_and_date_formats():

@@ -70,18 +70,18 @@ TITLES = {
 @pytest.mark.parametrize("chunk_bytes", [3, 1 << 16])
 def test_every_form_reads_alike(form, chunk_bytes, monkeypatch):
     monkeypatch.setattr(text, "_CHUNK_BYTES", chunk_bytes)
-    events, doubts = read(FORMS[form])
+    events, warnings = read(FORMS[form])
     assert repr(events) == repr(EVENTS)
-    assert len(doubts) == 1
-    assert 'column "id": this is sent as text, since its column holds codes' in doubts[0]
+    assert len(warnings) == 1
+    assert 'column "id": this is sent as text, since its column holds codes' in warnings[0]
 
 
 @pytest.mark.parametrize("form", TITLES)
 def test_a_title_is_passed_over_but_not_in_silence(form):
     data, header_line = TITLES[form]
-    events, doubts = read(data)
+    events, warnings = read(data)
     assert events == EVENTS
-    assert doubts[0].startswith(f"line {header_line}: this is taken as the header")
+    assert warnings[0].startswith(f"line {header_line}: this is taken as the header")
     assert read(data, header_line=header_line, types={"id": "text"}) == (EVENTS, [])
 
 
@@ -174,9 +174,9 @@ def test_options_that_do_not_fit_are_refused(options, message):
     ],
 )
 def test_text_that_a_filter_would_miss_gets_one_warning(column, values, warning):
-    events, (doubt,) = read(written([["id", "v"], *(["x", cell] for cell in column)]))
+    events, (warned,) = read(written([["id", "v"], *(["x", cell] for cell in column)]))
     assert [event["v"] for event in events] == values
-    assert re.match(warning, doubt)
+    assert re.match(warning, warned)
 
 
 @pytest.mark.parametrize("ending", ["\r\n", "\r", "\n"])
@@ -195,16 +195,16 @@ def test_a_cell_keeps_its_crlf_in_the_outside_case():
 
 
 def test_north_america_is_not_dropped_in_silence():
-    events, (doubt,) = read("id,region,name\n1,EU,NA\n2,NA,Bo\n")
+    events, (warned,) = read("id,region,name\n1,EU,NA\n2,NA,Bo\n")
     assert events == [{"id": 1, "region": "EU"}, {"id": 2, "name": "Bo"}]
-    assert doubt.startswith('line 3, column "region": NA is taken to mean no value')
+    assert warned.startswith('line 3, column "region": NA is taken to mean no value')
 
 
 def test_what_comes_after_the_sample_loses_nothing_either(monkeypatch):
     monkeypatch.setattr(text, "SAMPLE_CHARS", 12)
-    events, (doubt,) = read("a;b;c\n1;2;\n3;4;\n007;4,5;x\n8;1.000;2\n")
+    events, (warned,) = read("a;b;c\n1;2;\n3;4;\n007;4,5;x\n8;1.000;2\n")
     assert events[2:] == [{"a": "007", "b": 4.5, "c": "x"}, {"a": 8, "b": 1000, "c": 2}]
-    assert doubt.startswith('line 4, column "a": this is sent as text')
+    assert warned.startswith('line 4, column "a": this is sent as text')
 
 
 def test_a_sample_may_end_inside_a_quoted_cell(monkeypatch):

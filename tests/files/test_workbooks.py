@@ -48,9 +48,9 @@ def test_every_form_reads_alike(form):
 
 def test_a_title_is_passed_over_but_not_in_silence():
     data = workbook(Loads=[["Loads"], ["Printed", date(2026, 2, 2)], [], *ROWS])
-    events, (doubt,) = read(data)
+    events, (warned,) = read(data)
     assert events == EVENTS
-    assert doubt.startswith("line 4: this is taken as the header")
+    assert warned.startswith("line 4: this is taken as the header")
     assert read(data, header_line=4) == (EVENTS, [])
 
 
@@ -95,10 +95,10 @@ def test_one_of_several_sheets_must_be_chosen():
     ],
 )
 def test_cells(column, options, values, warning):
-    events, doubts = read(workbook(S=[["id", "v"], *(["x", v] for v in column)]), **options)
+    events, warnings = read(workbook(S=[["id", "v"], *(["x", v] for v in column)]), **options)
     found = [event.get("v") for event in events]
     assert [(type(v), v) for v in found] == [(type(v), v) for v in values]
-    assert [warning in doubt for doubt in doubts] == ([True] if warning else [])
+    assert [warning in warned for warned in warnings] == ([True] if warning else [])
 
 
 def test_rows_after_the_sample_are_read_too(monkeypatch):
