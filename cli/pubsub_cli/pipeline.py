@@ -108,8 +108,8 @@ def _run(
 ) -> Counter[str]:
     from pubsub_pipelines.internal import (
         KEY_BYTES,
-        Aside,
         Run,
+        SetAside,
         Signer,
         read_batches,
         read_key,
@@ -130,7 +130,7 @@ def _run(
             status(f"The audit key is {trail[0].public_key}.")
         asides = set_aside and stack.enter_context(set_aside.open("wb"))
 
-        def write(aside: Aside) -> None:
+        def write(aside: SetAside) -> None:
             if asides:
                 notices = ({"kind": aside.kind, **notice} for notice in aside.notices())
                 asides.writelines(codec.encode(notice) + b"\n" for notice in notices)
@@ -164,7 +164,7 @@ def _serve(
     job = Job(state or Path(".pubsub-sgx/pipelines", own), key_file, part, memory, until_idle_s)
 
     def stop(*_: object) -> None:
-        """A second signal does not wait, which loses nothing either."""
+        """Stop after a last commit. A second signal stops at once, and the checkpoint recovers."""
         if job.stop.is_set():
             raise KeyboardInterrupt
         job.stop.set()
@@ -175,7 +175,7 @@ def _serve(
         click.echo(f"Running {plan.name}. Its audit key is {key}.")
 
     logging.getLogger("httpx").setLevel(logging.WARNING)
-    logging.getLogger("pubsub_sgx").propagate = False  # `with_connection` has it print.
+    logging.getLogger("pubsub_sgx").propagate = False  # `with_connection` already prints these.
     with connect() as client:
         return serve(plan, client, job, started).counts
 
@@ -232,7 +232,8 @@ def verify(
         say(f"Delay: median {report.delay_ms(0.5):,} ms, longest {report.delay_ms(1):,} ms.")
     if unsent := report.counts["results"] - report.counts["sent"]:
         say(f"The trail does not yet say when the last {counted(unsent, 'result')} went out.")
-        if deadline_ns is not None and report.has_ended:  # Or a cut could hide a missed deadline.
+        # Otherwise, cutting off the trail's last segment could hide a missed deadline.
+        if deadline_ns is not None and report.has_ended:
             raise failure("the deadline cannot be checked; give the trail to its last segment")
     if deadline_ns is not None and (missed := report.missed(deadline_ns)):
         late = counted(sum(each.results for each in missed), "result")

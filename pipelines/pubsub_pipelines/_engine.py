@@ -1,7 +1,7 @@
-"""Runs a plan. It has no I/O and no clock: its caller brings batches and the time.
+"""Runs a pipeline's steps on batches of events. It has no I/O, and its caller passes in the time.
 
-Work goes in rounds. In each, the watermark moves, and every step runs once on the slice of time
-that it has passed.
+Work goes in rounds. In each, the watermark advances, the timeline releases the buffered events that
+are older than it, and every step runs once, in order, on the output of its sources.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ _LATE = "it came after the watermark had passed its time (see time.lateness)"
 _RESULTS_AT_ONCE = 8192
 
 
-class Aside(NamedTuple):
-    """Events that took no part in the results."""
+class SetAside(NamedTuple):
+    """Events that a step left out of the results. `kind` is LATE or FAILED."""
 
     kind: str
     step: str
@@ -36,14 +36,17 @@ class Aside(NamedTuple):
     events: Batch
 
     def notices(self) -> list[Event]:
-        said = {"step": self.step, "reason": self.reason}
-        return [{**said, "event": event} for event in self.events.events()]
+        """Each event, wrapped with the step and the reason, as `output.also` publishes it."""
+        cause = {"step": self.step, "reason": self.reason}
+        return [{**cause, "event": event} for event in self.events.events()]
 
 
 @dataclass
 class Outcome:
+    """What one call of the engine produced."""
+
     results: list[Batch] = field(default_factory=list)
-    asides: list[Aside] = field(default_factory=list)
+    asides: list[SetAside] = field(default_factory=list)
 
     def events(self) -> Iterator[list[Event]]:
         """The results, a bounded number at a time."""
@@ -53,18 +56,19 @@ class Outcome:
 
 
 class Engine:
-    """After an error its state is undefined."""
+    """One run of a plan. Once a method has raised, the engine must not be used or checkpointed."""
 
     def __init__(self, plan: Plan, memory_mib: int, journal: Journal | None = None) -> None:
         self.plan = plan
         self.journal = journal
         self.counts: Counter[str] = Counter()  # Of events, results, late and failed.
-        self.skipped: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()  # Events left out, by the text of their warning.
         self._memory_mib = memory_mib
         self._free_bytes = memory_mib * MIB
         self._timeline = Timeline(
             plan.timing, plan.wanted, any(len(s.sources) > 1 for s in plan.steps)
         )
+        # Fields that the definition names and no event has had yet, which suggests a typo.
         self._unseen = {name for name in plan.input_fields if isinstance(name, str)}
 
     @property
@@ -84,17 +88,21 @@ class Engine:
         return self._timeline.progress.watermark == END
 
     @property
-    def appetite(self) -> int:
-        """How many events are worth a round, which may have to go through all that steps carry."""
+    def carried_rows(self) -> int:
+        """The most rows of state that any step scans in each round.
+
+        Callers enlarge their batches with it, so that the scan is spread over as many new events.
+        """
         return max(step.operator.carried_rows for step in self.plan.steps)
 
     def push(self, batch: Batch, now_ns: int) -> Outcome:
+        """Take in a batch, and run a round."""
         self._unseen = {name for name in self._unseen if not batch.field(name).present().any()}
         first = self._timeline.progress.position
         late, failed = self._timeline.admit(batch, now_ns)
-        outcome = Outcome(asides=[Aside(FAILED, "time", why, events) for events, why in failed])
+        outcome = Outcome(asides=[SetAside(FAILED, "time", why, events) for events, why in failed])
         if len(late):
-            outcome.asides.append(Aside(LATE, "time", _LATE, late))
+            outcome.asides.append(SetAside(LATE, "time", _LATE, late))
         self.counts["events"] += len(batch)
         if self.journal is not None:
             since_ns = parse_time(batch.field(Extra.LOGGED).take(slice(1)).to_list()[0]) or now_ns
@@ -104,7 +112,7 @@ class Engine:
         return self._counted(self._round(outcome, Cause.EVENTS, now_ns))
 
     def wait(self, elapsed_ns: int, now_ns: int) -> Outcome:
-        """Hears that no event has come for a further while."""
+        """Add to the time for which the input has been idle. That may advance the watermark."""
         before = self._timeline.progress.watermark
         self._timeline.wait(elapsed_ns)
         if self._timeline.progress.watermark == before:
@@ -112,14 +120,14 @@ class Engine:
         return self._counted(self._round(Outcome(), Cause.IDLE, now_ns))
 
     def finish(self, now_ns: int) -> Outcome:
-        """The input has ended: all that waits goes through, and then every window closes."""
-        self._timeline.pass_all(now_ns)
+        """End the input: release all buffered events, and then close every window."""
+        self._timeline.flush(now_ns)
         outcome = self._round(Outcome(), Cause.END, now_ns)
         self._timeline.progress.watermark = END
         return self._counted(self._round(outcome, Cause.END, now_ns))
 
     def warnings(self) -> list[str]:
-        """What its user should know of the run so far."""
+        """Warnings about the run so far: fields that no event had, and events left out."""
         unseen = sorted(self._unseen) if self.counts["events"] else []
         return [
             *(f'no event had the field "{name}"' for name in unseen),
@@ -127,12 +135,14 @@ class Engine:
         ]
 
     def check_memory(self) -> None:
+        """Measure the state. Over the cap, raise PipelineError, which names the largest part."""
         sizes = {step.label: step.operator.nbytes for step in self.plan.steps}
         sizes["time.lateness"] = sum(run.nbytes for run in self._timeline.held)
         self._free_bytes = self._memory_mib * MIB - sum(sizes.values())
         self.reserve(0, max(sizes, key=sizes.__getitem__))
 
     def reserve(self, size_bytes: int, place: str) -> None:
+        """Raise PipelineError if so many more bytes would pass the cap on memory."""
         if size_bytes > self._free_bytes:
             problem = f"what it must remember has passed the cap of {self._memory_mib:,} MiB"
             fix = "allow more with --memory, or use shards, shorter windows or less lateness"
@@ -145,13 +155,13 @@ class Engine:
             held = sum(map(len, self._timeline.held))
             self.journal.watermark(now_ns, watermark, cause, len(outputs[0]), held)
         for number, step in enumerate(self.plan.steps, start=1):
-            turn = _Turn(self, number, step.label, watermark)
+            context = _Context(self, number, step.label, watermark)
             inputs = [outputs[source] for source in step.sources]
-            outputs.append(step.operator.run(turn, *inputs))
-            for reason, events in turn.failed.items():
-                outcome.asides.append(Aside(FAILED, step.label, reason, Batch.of_events(events)))
+            outputs.append(step.operator.run(context, *inputs))
+            for reason, events in context.failed.items():
+                outcome.asides.append(SetAside(FAILED, step.label, reason, Batch.of_events(events)))
             if self.journal is not None:
-                failed = sum(map(len, turn.failed.values()))
+                failed = sum(map(len, context.failed.values()))
                 self.journal.run(number, sum(map(len, inputs)), len(outputs[-1]), failed)
         outcome.results.append(outputs[-1])
         return outcome
@@ -160,13 +170,15 @@ class Engine:
         self.counts["results"] += sum(map(len, outcome.results))
         for aside in outcome.asides:
             self.counts[aside.kind] += len(aside.events)
-            # What a Lua function said may quote the event, so it stays out of the worker's log.
+            # A Lua error may quote the event, so it stays out of warnings, which are logged.
             why = aside.reason if aside.step == "time" else f"{aside.step} failed on it"
             self.skipped[f"events set aside, as {why}"] += len(aside.events)
         return outcome
 
 
-class _Turn:
+class _Context:
+    """Implements `_operators.base.Context` for one step in one round."""
+
     def __init__(self, engine: Engine, number: int, label: str, watermark: int) -> None:
         self._engine = engine
         self._number = number

@@ -12,5 +12,6 @@ class PipelineError(Invalid):
 
 
 def restated(error: Invalid, place: str | None = None) -> PipelineError:
+    """Another package's error as a PipelineError, with `place` instead of its own if given."""
     problem, _, fix = error.detail.removeprefix(f"{error.field}: ").partition("; ")
     return PipelineError(place or error.field or "", problem, fix)

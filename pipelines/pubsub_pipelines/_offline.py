@@ -12,7 +12,7 @@ from pubsub_pipelines._audit.trail import Signer
 from pubsub_pipelines._columns.batch import Batch, Extra, Name
 from pubsub_pipelines._columns.column import Column, pa, pc
 from pubsub_pipelines._columns.filters import matches
-from pubsub_pipelines._engine import MEMORY_MIB, Aside, Engine, Outcome
+from pubsub_pipelines._engine import MEMORY_MIB, Engine, Outcome, SetAside
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._plan import Plan
 from pubsub_schemas.paths import Event
@@ -22,6 +22,8 @@ _TABLE_ROWS = 2**18
 
 
 class Run:
+    """Feeds an engine to the end of its input, and writes the audit trail if `audit` is given."""
+
     def __init__(
         self,
         plan: Plan,
@@ -42,7 +44,7 @@ class Run:
         return None if plan.wanted is None else plan.input_fields | plan.wanted
 
     def warnings(self) -> list[str]:
-        """What its user should know, once it has run."""
+        """Warnings for the user. Call it once the run has ended."""
         plan = self.engine.plan
         absent = sorted(n.value for n in plan.input_fields | plan.reads if isinstance(n, Extra))
         return [*(f"only a broker gives events a {n}" for n in absent), *self.engine.warnings()]
@@ -51,7 +53,7 @@ class Run:
         engine, gathered, count = self.engine, [], 0
         for batch in batches:
             gathered.append(batch.where(matches(engine.plan.filter, batch)))
-            if (count := count + len(gathered[-1])) > engine.appetite // 2:
+            if (count := count + len(gathered[-1])) > engine.carried_rows // 2:
                 yield engine.push(Batch.concat(gathered), time.time_ns())
                 engine.check_memory()
                 gathered, count = [], 0
@@ -60,9 +62,9 @@ class Run:
         yield engine.finish(time.time_ns())
 
     def results(
-        self, batches: Iterable[Batch], set_aside: Callable[[Aside], object] = lambda _: None
+        self, batches: Iterable[Batch], set_aside: Callable[[SetAside], object] = lambda _: None
     ) -> Iterator[list[Event]]:
-        """The trail calls a list sent once the caller asks for the next."""
+        """The results, in lists. The trail records them as sent once the caller asks for more."""
         if self._audit:
             signer, file = self._audit
             digest = self.engine.plan.digest
@@ -84,7 +86,7 @@ class Run:
 
 
 def table_batches(table: Any, wanted: set[Name] | None) -> Iterator[Batch]:
-    """From an Arrow table, whose nulls and NaNs are missing fields."""
+    """The batches of an Arrow table. Its nulls and NaNs become missing fields."""
     names = [name for name in table.column_names if wanted is None or name in wanted]
     for rows in table.to_batches(_TABLE_ROWS):
         yield Batch.untimed(len(rows), {name: _column(rows[name]) for name in names})

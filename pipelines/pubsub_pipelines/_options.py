@@ -1,4 +1,4 @@
-"""Reads one table of a definition. Every refusal names the table and the option."""
+"""Reads and checks the options in one TOML table of a pipeline's definition."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def parse_duration(text: object, place: str) -> int:
-    """In nanoseconds."""
+    """The nanoseconds in a duration such as "90s"."""
     found = _DURATION.fullmatch(text) if isinstance(text, str) else None
     if found is None:
         fix = 'give a number and one of ms, s, m, h or d, such as "90s"'
@@ -40,6 +40,8 @@ def parse_duration(text: object, place: str) -> int:
 
 
 class Options:
+    """A getter for each type of option. Their PipelineErrors name the table and the option."""
+
     def __init__(
         self, table: object, place: str, required: Sequence[str], optional: Sequence[str]
     ) -> None:
@@ -68,7 +70,7 @@ class Options:
         return value
 
     def texts(self, name: str) -> list[str]:
-        """One string stands for a list of it."""
+        """A list of strings. A single string counts as a list of one."""
         value = self.table.get(name, [])
         values = [value] if isinstance(value, str) else value
         if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
@@ -106,7 +108,10 @@ class Options:
         return check_key(self.table[name], self.place(name), Limits(), PipelineError)
 
     def keys(self, name: str) -> dict[str, Key]:
-        """Paths by the field that each becomes: its last name, unless a table says otherwise."""
+        """Paths, by the name of the output field that each fills.
+
+        "truck.id" fills `id`. A table, such as { truck = "truck.id" }, gives the names itself.
+        """
         place, value = self.place(name), self.table.get(name)
         if isinstance(value, dict):
             return {

@@ -1,4 +1,4 @@
-"""The public face: a definition, which can be built in Python or read from TOML."""
+"""`Pipeline`, the public class: a definition that is built in Python or read from TOML."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import pyarrow
 import tomli_w
 
 from pubsub_files.options import Options
-from pubsub_pipelines._engine import MEMORY_MIB, Aside
+from pubsub_pipelines._engine import MEMORY_MIB, SetAside
 from pubsub_pipelines._errors import PipelineError, restated
 from pubsub_pipelines._files import read_batches
 from pubsub_pipelines._files.blocks import in_batches
@@ -36,9 +36,9 @@ _FILE_BYTES_MAX = 4 * MIB
 
 
 class Pipeline:
-    """A definition. Each method adds the table of its name, with the options that TOML takes.
+    """A pipeline's definition. Each builder method adds the TOML table or step of its own name.
 
-    It gives a new pipeline, and leaves this one as it was. `from` is written `from_`.
+    It takes that table's options, with `from_` for `from`, and returns a new pipeline.
     """
 
     def __init__(self, name: str) -> None:
@@ -78,7 +78,7 @@ class Pipeline:
         idle: str | None = None,
         ahead: str | None = None,
     ) -> Self:
-        """Say where events have their time, and how far to trust it."""
+        """Name the field that holds event time, and set how the watermark follows it."""
         return self._table(
             "time", field=field, unit=unit, lateness=lateness, idle=idle, ahead=ahead
         )
@@ -219,7 +219,7 @@ class Pipeline:
         Their counts are logged as warnings in any case.
         """
 
-        def tell(aside: Aside) -> None:
+        def tell(aside: SetAside) -> None:
             if set_aside is not None:
                 for notice in aside.notices():
                     set_aside({"kind": aside.kind, **notice})
@@ -253,7 +253,7 @@ class Pipeline:
         stop: threading.Event | None = None,
         memory_mib: int = MEMORY_MIB,
     ) -> None:
-        """Be the worker, with its checkpoint and audit trail in `state`, until `stop` is set."""
+        """Run against a broker until `stop` is set. `state` is the checkpoint's folder."""
         job = Job(Path(state), None, shard, memory_mib, stop=stop or threading.Event())
         serve(self._plan(), client, job, lambda key: logger.info("audit key %s", key))
 

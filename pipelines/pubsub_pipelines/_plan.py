@@ -38,7 +38,7 @@ Wanted = frozenset[Name] | None  # None stands for whole events.
 
 
 class Plan:
-    """Its operators have state, so each run makes a plan of its own."""
+    """A checked definition with its operators. They hold state, so each run needs its own plan."""
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         top = Options(document, "", *TABLES[""])
@@ -66,7 +66,7 @@ class Plan:
 
     @property
     def input_fields(self) -> set[Name]:
-        """Those that the definition names, and that no step can have made."""
+        """The fields that the definition expects of input events, as no earlier step makes them."""
         names = set(map(top_name, tested_keys(self.filter)))
         if self.timing is not None:
             names.add(Extra.LOGGED if self.timing.key is None else top_name(self.timing.key))
@@ -156,7 +156,7 @@ def _sources(
 
 
 def _wanted(steps: list[Step]) -> Wanted:
-    """The fields of the input that can bear on a result."""
+    """The fields of the input that can affect a result, found backwards from the last step."""
     wanted: list[Wanted] = [frozenset()] * len(steps) + [None]
     for number in range(len(steps), 0, -1):
         operator, later = steps[number - 1].operator, wanted[number]

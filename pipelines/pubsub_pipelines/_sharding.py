@@ -1,7 +1,8 @@
 """Checks that shards, between them, give the results that one worker would.
 
-A step that remembers must see all the events of each of its keys, so one of its `by` must hold the
-value by which the input is split. This follows that value through the steps that move or drop it.
+A stateful step must see all the events of each of its keys, so one of its `by` paths must hold the
+value of `input.shard_by`. Earlier steps may copy, rename or drop that value, so the check tracks
+the paths at which each step's output has it.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ def check_sharding(steps: Sequence[Step], shard_by: Key) -> None:
 
 
 def _after(operator: Operator, places: list[Key]) -> Iterator[Key]:
+    """The paths at which the operator's output has a value that its input has at `places`."""
     for place in places:
         if operator.passes_fields and top_name(place) not in operator.writes:
             yield place
@@ -41,7 +43,7 @@ def _after(operator: Operator, places: list[Key]) -> Iterator[Key]:
 
 
 def _below(parent: Key, key: Key) -> Path | None:
-    """The way from `parent` down to `key`, if there is one."""
+    """The path of `key` relative to `parent`, or None if it is not at or under `parent`."""
     if isinstance(parent, Meta) or isinstance(key, Meta):
         return () if parent is key else None
     return key[len(parent) :] if key[: len(parent)] == parent else None

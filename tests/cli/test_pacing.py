@@ -32,11 +32,11 @@ def test_every_way_to_write_a_time_is_replayed_alike(later):
 
 
 def test_disorder_is_reported_once_and_delays_nothing():
-    doubts = []
-    replay = Replay("t", 1, doubts.append)
+    warnings = []
+    replay = Replay("t", 1, warnings.append)
     times = enumerate([10, 30, 20, 5, 40], start=1)
     assert [replay.due_s({"t": t}, f"line {n}", 0) for n, t in times] == [0, 20, 10, -5, 30]
-    assert [doubt.field for doubt in doubts] == ["line 3"]
+    assert [warned.field for warned in warnings] == ["line 3"]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_closing_makes_sure_of_the_last_ack_or_says_that_it_could_not(ending, wa
     assert caplog.text.count("may come again") == warned
 
 
-def test_misuse():
+def test_misuse_of_acks_is_refused():
     script = Script(then=[CONNECTED, READY])
     with pytest.raises(InputError, match="consumer=NAME"):
         script.open().ack(None)

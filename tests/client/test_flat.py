@@ -36,7 +36,7 @@ def test_real_events_come_out_flat():
 
 
 @pytest.mark.processes
-def test_the_option(connect, tenant):
+def test_publish_flattens_when_asked(connect, tenant):
     client, colliding = connect(), {"a": {"b": 1}, "a_b": 2}
     client.publish({"a": {"b": 1}}, flatten=True)
     with client.publisher(flatten=True) as publisher:

@@ -61,7 +61,7 @@ def test_a_stream_outlives_its_tokens_with_nothing_lost_or_repeated(using, tenan
         publisher.publish({"n": None})
         return sent
 
-    # An expiry is no outage, so it needs no patience.
+    # An expiry is no outage, so it does not count against the retry deadline.
     client, got = using(issuer, retry_for_s=0), []
     with (
         client.stream("s", consumer=consumer, reconnect_for_s=0) as stream,

@@ -100,29 +100,29 @@ def test_honest_runs_of_other_operators_pass(pipeline):
     assert checked(written, results, pipeline).counts["sent"] == len(results) > 0
 
 
-def test_a_dropped_batch(rounds):
+def test_verify_catches_a_dropped_batch(rounds):
     with pytest.raises(PipelineError, match="after event 20: dropped batch"):
         checked(signed(rounds[:2] + rounds[3:]))
 
 
-def test_a_batch_that_was_taken_in_and_then_lost(rounds):
+def test_verify_catches_a_batch_that_was_taken_in_and_then_lost(rounds):
     change(rounds[2], Kind.WATERMARK, d=-1)
     with pytest.raises(PipelineError, match="dropped batch"):
         checked(signed(rounds))
 
 
-def test_events_that_retention_dropped(rounds):
+def test_verify_catches_events_that_retention_dropped(rounds):
     with pytest.raises(PipelineError, match="left the broker's log unread"):
         checked(signed([*rounds[:2], [Record(Kind.GAP)], *rounds[2:]]))
 
 
-def test_a_repeated_batch(rounds):
+def test_verify_catches_a_repeated_batch(rounds):
     with pytest.raises(PipelineError, match="after event 30: repeated batch"):
         checked(signed(rounds[:3] + rounds[2:]))
 
 
 @pytest.mark.parametrize(("size_s", "slide_s"), [(12, 4), (10, 2), (8, 4), (10, 5)])
-def test_a_worker_that_uses_the_wrong_window(size_s, slide_s):
+def test_verify_catches_a_worker_that_uses_the_wrong_window(size_s, slide_s):
     plan = plan_of(PIPELINE)
     plan.steps[2].operator.windows = Windows(size_s * SECOND_NS, slide_s * SECOND_NS)
     with pytest.raises(PipelineError, match=r"step 3 \(reduce\), .*wrong window"):
@@ -131,27 +131,27 @@ def test_a_worker_that_uses_the_wrong_window(size_s, slide_s):
 
 @pytest.mark.parametrize("kind", [Kind.WINDOW, Kind.PANE])
 @pytest.mark.parametrize("field", ["a", "b"])
-def test_a_window_with_wrong_bounds_or_events(rounds, kind, field):
+def test_verify_catches_a_window_with_wrong_bounds_or_events(rounds, kind, field):
     change(rounds[2], kind, 3, **{field: 1})
     with pytest.raises(PipelineError, match="wrong window"):
         checked(signed(rounds))
 
 
 @pytest.mark.parametrize("by", [-1, 1])
-def test_a_watermark_held_back_or_pushed_ahead(rounds, by):
+def test_verify_catches_a_watermark_held_back_or_pushed_ahead(rounds, by):
     change(rounds[2], Kind.WATERMARK, b=by)
     with pytest.raises(PipelineError, match="wrong watermark"):
         checked(signed(rounds))
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 4])
-def test_a_skipped_operator(rounds, step):
+def test_verify_catches_a_skipped_operator(rounds, step):
     rounds[2] = [each for each in rounds[2] if each[:2] != (Kind.RUN, step)]
     with pytest.raises(PipelineError, match=f"step {step} .*skipped operator"):
         checked(signed(rounds))
 
 
-def test_a_worker_that_routes_events_round_an_operator():
+def test_verify_catches_a_worker_that_routes_events_round_an_operator():
     plan = plan_of(PIPELINE)
     object.__setattr__(plan.steps[1], "sources", (0,))
     with pytest.raises(PipelineError, match=r"step 2 .*skipped operator"):
@@ -169,7 +169,7 @@ def test_a_worker_that_routes_events_round_an_operator():
         (lambda r: [*r, r[-1]], "results that the trail does not know"),
     ],
 )
-def test_an_altered_result(tamper, problem):
+def test_verify_catches_an_altered_result(tamper, problem):
     written, results = audited()
     with pytest.raises(PipelineError, match=problem):
         checked(written, tamper(results))
@@ -188,13 +188,13 @@ def test_a_forged_result_cannot_hide_behind_a_shard_that_does_not_exist(own, cla
         checked(written, [*others, {"pipeline": "p", "pipeline_shard": claimed}])
 
 
-def test_a_result_that_was_made_and_not_sent(rounds):
+def test_verify_catches_a_result_that_was_made_and_not_sent(rounds):
     rounds[2] = [each for each in rounds[2] if each.kind != Kind.RESULTS]
     with pytest.raises(PipelineError, match="dropped result"):
         checked(signed(rounds))
 
 
-def test_a_missed_deadline(rounds):
+def test_verify_catches_a_missed_deadline(rounds):
     change(rounds[2], Kind.SENT, a=3_600_000)
     report = checked(signed(rounds))
     [late] = report.missed(3599 * SECOND_NS)

@@ -11,7 +11,7 @@ from support.pipelines import EXAMPLES, plan_of
 
 @pytest.mark.parametrize("name", ["columns", "broker", "audit", "growth"])
 @pytest.mark.processes
-def test_a_quick_run(name):
+def test_the_benchmarks_run_in_quick_mode(name):
     result = EXPERIMENTS[f"pipeline_{name}"](True)
     assert result["targets"]
     assert {len(row) for row in result["rows"]} == {len(result["columns"])}
@@ -28,13 +28,13 @@ def test_a_peer_that_cannot_be_installed_is_skipped(monkeypatch):
     assert "Bytewax was skipped: no installer" in result["notes"][0]
 
 
-def test_sides_must_agree():
+def test_compared_systems_must_give_the_same_answer():
     assert workloads.best_times([lambda: (1, [5]), lambda: (2, [5])], 2) == [1, 2]
     with pytest.raises(WrongAnswer):
         workloads.best_times([lambda: (1, [5]), lambda: (2, [6])], 2)
 
 
 @pytest.mark.parametrize("name", ["windowed sum", "1% filter"])
-def test_what_is_timed_is_the_example(name):
+def test_the_timed_pipelines_are_the_examples(name):
     timed = plan_of(workloads.PIPELINES[name])
     assert timed.digest == plan_of(Pipeline.load(EXAMPLES / f"{timed.name}.toml")).digest

@@ -111,10 +111,13 @@ def test_options_for_tables_are_refused_for_json():
 
 
 def test_each_warning_is_given_once():
-    doubts, content = [], table("a,?,1,true,").replace("id,", "truck.id,").replace("t3,-6", "t3,?")
+    warnings, content = (
+        [],
+        table("a,?,1,true,").replace("id,", "truck.id,").replace("t3,-6", "t3,?"),
+    )
     for saved in (content, content.replace("t3,?", "t3,1")):
-        list(read_batches(opened(saved), Options(), None, doubts.append))
-    assert [doubt.field for doubt in doubts] == [
+        list(read_batches(opened(saved), Options(), None, warnings.append))
+    assert [warned.field for warned in warnings] == [
         *("line 1", 'line 5, column "n"'),
         *("line 1", 'line 301, column "n"'),
     ]

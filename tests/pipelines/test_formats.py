@@ -34,7 +34,7 @@ PIPELINE = (
 )
 
 
-def test_a_checkpoint():
+def test_a_format_1_checkpoint_opens():
     engine = Engine(plan_of(PIPELINE), 1)
     engine.state = unseal(KEY, (FOLDER / "checkpoint").read_bytes())
     earlier = engine.counts["results"]
@@ -48,7 +48,7 @@ def test_a_later_checkpoint_is_refused():
         unseal(KEY, b"\2" + (FOLDER / "checkpoint").read_bytes()[1:])
 
 
-def test_a_trail():
+def test_a_format_1_trail_verifies():
     results, key = run(PIPELINE, EVENTS).results, Signer(signing_key(KEY)).public_key
     with (FOLDER / "audit").open("rb") as trail:
         assert verify(plan_of(PIPELINE), trail, results, key).has_ended

@@ -40,7 +40,7 @@ def test_a_window_closes_once_two_events_in_a_row_are_past_its_end_and_the_laten
 
 @pytest.mark.parametrize("place", [0, 1, 15, 30])
 @pytest.mark.parametrize("strays", [[FUTURE], [FUTURE] * 5, ["2020-01-01T00:00:00Z"]])
-def test_stray_dates_in_a_file_make_nothing_late(place, strays):
+def test_misdated_events_in_a_file_make_nothing_late(place, strays):
     events = [{"t": stamp(second)} for second in range(30)]
     events[place:place] = [{"t": stray} for stray in strays]
     for rng in (None, random.Random(1)):
@@ -58,7 +58,7 @@ def test_events_from_the_future_make_nobody_silent(place, strays):
 
 
 @pytest.mark.parametrize("first_s", [NOW_S + 86_390, NOW_S + 10**8])
-def test_a_file_that_runs_into_the_future_has_its_silences(first_s):
+def test_silent_keys_are_reported_in_a_file_whose_times_run_into_the_future(first_s):
     events = [{"k": "b" if s == 0 else "a", "t": first_s + s} for s in range(30)]
     found = run(Pipeline("p").time("t", unit="s").silent("20s", by="k"), events)
     assert [each["k"] for each in found.results] == ["b"]
@@ -94,14 +94,14 @@ def test_fractions_of_a_second_fall_in_their_own_window():
     assert counts(run(pipeline, events).results) == [1] * 10
 
 
-def test_after_the_idle_timeout_time_goes_on_with_the_clock():
+def test_after_the_idle_timeout_the_watermark_follows_the_clock():
     engine = Engine(plan_of(counting(idle="3s", lateness="1s")), 1)
     engine.push(from_broker([(1, 1), (4, 4)]), NOW_NS)
     waits = [counts(gathered([engine.wait(SECOND_NS, NOW_NS)]).results) for _ in range(12)]
     assert waits.index([2]) + 1 == 3 + (10 - 4) + 1
 
 
-def test_idle_time_does_not_start_from_a_stray_date():
+def test_idle_time_does_not_start_from_a_misdated_event():
     engine = Engine(plan_of(counting(idle="1s")), 1)
     engine.push(from_broker([(-(10**8), 0), (1 - 10**8, 0), (0, 0)]), NOW_NS)
     engine.wait(2 * SECOND_NS, NOW_NS)
@@ -150,7 +150,7 @@ def test_a_backlog_gives_what_a_live_run_gave(seed):
     assert found.late
 
 
-def test_the_log_can_give_the_time():
+def test_the_time_of_publication_can_be_the_event_time():
     engine = Engine(plan_of(counting("$time")), 1)
     batch = from_broker([(FUTURE, at) for at in (1, 2, 11)])
     assert counts(gathered([engine.push(batch, NOW_NS), engine.finish(NOW_NS)]).results) == [2, 1]

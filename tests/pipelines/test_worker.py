@@ -15,7 +15,7 @@ import pytest
 
 from pubsub_pipelines import Pipeline, PipelineError
 from pubsub_pipelines._audit.verify import verify
-from pubsub_pipelines._worker import folder, ledger, reader, worker
+from pubsub_pipelines._worker import committer, folder, reader, worker
 from pubsub_sgx import Client, UnavailableError
 from support.broker import COMMAND, WAIT_S, Broker, first_line, run_command, wait_until
 from support.cases import rule
@@ -64,7 +64,7 @@ class Org:
 
         def idle(self, _quiet_s):
             if self._engine.counts["events"] >= events:
-                self._ledger.record(self._engine.finish(time.time_ns()))
+                self._committer.record(self._engine.finish(time.time_ns()))
 
         job = worker.Job(**{"state": self.state, "until_idle_s": 0} | options)
         with self.client() as client, mock.patch.object(worker._Worker, "_idle", idle):
@@ -152,7 +152,9 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize("point", ["save", "extend_trail", "publish"])
-def test_death_on_either_side_of_each_write(org, monkeypatch, point, after):
+def test_a_crash_before_or_after_each_write_loses_and_repeats_nothing(
+    org, monkeypatch, point, after
+):
     """The worker cleans up nothing on its way out, so an exception is as good as a signal."""
     owner = Client if point == "publish" else folder.Folder
     real, calls, events = getattr(owner, point), itertools.count(), readings(300)
@@ -187,7 +189,7 @@ def test_when_the_broker_has_forgotten_the_key_it_reads_its_results_back(org, mo
         patch.setattr(Client, "publish", dying)
         with pytest.raises(Killed):
             org.serve(COPY)
-    monkeypatch.setattr(ledger, "KEY_TRUSTED_NS", 0)
+    monkeypatch.setattr(committer, "KEY_TRUSTED_NS", 0)
     org.serve(COPY, 100)
     assert org.results() == events
 
@@ -204,7 +206,7 @@ def test_policies_apply_to_its_input_and_its_results(org, shared):
     assert customer.stream().data(1) == [expected]
 
 
-def test_it_does_not_feed_on_its_own_results(org):
+def test_a_worker_does_not_read_its_own_results(org):
     with org.client() as client:
         client.publish({"n": 1})
     with org.serving(Pipeline("p").map({"n": "n + 1"})), org.client() as client:
@@ -280,7 +282,7 @@ def test_events_that_retention_dropped_are_not_lost_in_silence(tmp_path, caplog)
         verify(plan_of(COPY), trail, None, org.key)
 
 
-def test_it_outlasts_a_broker_that_is_away_when_it_publishes(org, monkeypatch):
+def test_publishing_is_retried_through_a_broker_outage(org, monkeypatch):
     def unanswered(client, *arguments, **options):
         monkeypatch.undo()
         client.publish(*arguments, **options)
@@ -296,7 +298,7 @@ def test_a_clean_stop_leaves_nothing_in_doubt(org, monkeypatch):
     org.gateway.publish(readings(50))
     org.serve(SUMS, 50)
     before = org.published()
-    monkeypatch.setattr(ledger, "KEY_TRUSTED_NS", 0)
+    monkeypatch.setattr(committer, "KEY_TRUSTED_NS", 0)
     org.serve(SUMS)
     assert org.published() == before
 
@@ -310,7 +312,7 @@ def test_a_result_that_the_broker_refuses_does_not_hold_up_the_rest(org):
     assert (found[2]["pipeline"], found[2]["step"]) == ("p/failed", "output")
 
 
-def test_at_its_cap_it_stops_reading_and_loses_nothing(org):
+def test_at_its_memory_cap_a_worker_stops_and_loses_nothing(org):
     pipeline = Pipeline("p").reduce({"n": "distinct(text)"})
     org.gateway.publish([{"text": f"{n:1000}"} for n in range(3000)])
     with pytest.raises(PipelineError, match=r"step 1 \(reduce\): .* cap of 1 MiB"):
@@ -319,7 +321,7 @@ def test_at_its_cap_it_stops_reading_and_loses_nothing(org):
     assert org.results() == [{"n": 3000}]
 
 
-def test_state_that_is_not_its_own_latest_is_refused(org, tmp_path):
+def test_a_foreign_or_rolled_back_checkpoint_is_refused(org, tmp_path):
     def refused(problem, pipeline=COPY, **options):
         with pytest.raises(PipelineError, match=problem):
             org.serve(pipeline, **options)

@@ -1,7 +1,8 @@
 """Audit records, and their compression. They hold counts, times and digests, and no event.
 
 A record is a row of integers: its kind, its step, and up to six fields. Rows of one kind and step
-are much alike, so they are stored together, by column, each as its difference from the row above.
+are much alike. So `pack` groups them, delta-encodes and zigzag-encodes each field, splits the
+values into byte planes, and deflates those.
 """
 
 from __future__ import annotations
@@ -22,16 +23,18 @@ from pubsub_pipelines._columns.column import Array
 from pubsub_schemas.paths import Event
 
 MILLISECOND_NS = 10**6
-RECORDS_MAX = 4096  # In one segment, which can then be published as one event.
+RECORDS_MAX = 4096  # In one segment of the trail, so that a segment fits in one event.
 
 _WIDTH = 8
 _WORD_BYTES = 8
 
 
 class Kind(IntEnum):
-    """Beside each, its fields. Times by the clock are in ms, and event times in ns."""
+    """The kinds of record, each with its fields. Clock times are in ms, and event times in ns."""
 
-    BATCH = 0  # since when it waited, its first event's place, events, late, failed, the front
+    # When it entered the broker's log (or was read from a file), the position of its first event,
+    # its counts of events, late ones and failed ones, and `_timeline.Progress.front` after it.
+    BATCH = 0
     WATERMARK = 1  # when, the watermark, its cause, events released, events still held
     PANE = 2  # its start, events added
     WINDOW = 3  # its start, its end, events in it
@@ -42,6 +45,8 @@ class Kind(IntEnum):
 
 
 class Cause(IntEnum):
+    """What started a round: new events, idle time, or the end of the input."""
+
     EVENTS = 0
     IDLE = 1
     END = 2
@@ -100,7 +105,7 @@ def digest(events: Sequence[Event]) -> tuple[int, int]:
     """128 bits of SHA-256, over the events as JSON with sorted keys."""
     try:
         text = orjson.dumps(events, option=orjson.OPT_SORT_KEYS)
-    except orjson.JSONEncodeError:  # It has no integers past 64 bits.
+    except orjson.JSONEncodeError:  # orjson refuses integers past 64 bits.
         text = json.dumps(events, sort_keys=True).encode()
     first, second = struct.unpack_from("<qq", hashlib.sha256(text).digest())
     return first, second
@@ -110,14 +115,14 @@ def pack(records: Sequence[Record]) -> bytes:
     table = np.array(records, "<i8")
     kinds = table[:, :2].astype("<u2")
     fields = table[_by_kind(kinds), 2:]
-    changes = np.diff(fields, axis=0, prepend=0)  # It may wrap round, and adding up wraps back.
-    folded = (changes << 1) ^ (changes >> 63)  # Small changes of either sign have high bytes of 0.
+    changes = np.diff(fields, axis=0, prepend=0)  # If it overflows, `cumsum` wraps back.
+    folded = (changes << 1) ^ (changes >> 63)  # Zigzag: small deltas get zero high bytes.
     planes = np.ascontiguousarray(folded, "<i8").view(np.uint8).T
     return zlib.compress(kinds.view(np.uint8).T.tobytes() + planes.tobytes(), wbits=-15)
 
 
 def unpack(packed: bytes) -> list[Record]:
-    """Raises ValueError."""
+    """The inverse of `pack`. Raises ValueError."""
     row_bytes = 4 + (_WIDTH - 2) * _WORD_BYTES
     try:
         data = zlib.decompressobj(wbits=-15).decompress(packed, RECORDS_MAX * row_bytes)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from pubsub_pipelines._audit.records import Cause, Kind, Record, digest
 from pubsub_pipelines._errors import PipelineError
-from pubsub_pipelines._operators.base import Yield
+from pubsub_pipelines._operators.base import Cardinality
 from pubsub_pipelines._operators.windows import Windowed
 from pubsub_pipelines._plan import Plan
 from pubsub_pipelines._timeline import END, START
@@ -23,7 +23,7 @@ from pubsub_schemas.paths import Event
 
 
 class Delay(NamedTuple):
-    """Of results that were sent together. They are numbered from 1."""
+    """The delay of consecutive results, from number `first` on. Results are numbered from 1."""
 
     first: int
     results: int
@@ -31,7 +31,7 @@ class Delay(NamedTuple):
 
 
 class _Windows:
-    """The windows of one step, as its definition has them."""
+    """Computes which windows a step must close, to compare with those that the trail claims."""
 
     def __init__(self, size: int, slide: int) -> None:
         self._size, self._slide = size, slide
@@ -40,7 +40,7 @@ class _Windows:
         self.claimed: list[tuple[int, int, int]] = []
 
     def add(self, pane: int, count: int, since: int, until: int) -> bool:
-        """Whether the pane can hold events of the slice of time between two watermarks."""
+        """Count a pane's events into its windows. False if no such pane is in `since`..`until`."""
         self.added += count
         last = pane // self._slide * self._slide
         for start in range(last, pane - self._size, -self._slide) if count else ():
@@ -67,11 +67,12 @@ class Replay:
         self.delays: list[Delay] = []
         self.watermark = self._before = self._front = START
         self._held = self._round_ms = 0
-        self._since_ms: int | None = None  # When the batch that awaits its round was there to take.
-        self._given: list[int] = []  # By the input and each step, in the round under way.
-        self._due: deque[tuple[int, int]] = (
-            deque()
-        )  # Results not yet sent: how many, and since when.
+        # When the last batch became available. None once its round has begun.
+        self._since_ms: int | None = None
+        # How many events the input, and then each step, has output in the current round.
+        self._given: list[int] = []
+        # Results not yet sent: how many, and since when they have been due.
+        self._due: deque[tuple[int, int]] = deque()
 
     def take(self, record: Record) -> None:
         match record:
@@ -123,9 +124,9 @@ class Replay:
         if released + held != self._held or (watermark == END and held):
             raise self._fault(0, "dropped batch: not all the events taken in were passed on")
         timing = self._plan.timing
-        earned = max(self.watermark, self._front - (timing.lateness_ns if timing else 0))
-        may_leap = cause == Cause.END or (timing is not None and timing.idle_ns is not None)
-        if watermark < earned or (watermark > earned and not may_leap):
+        expected = max(self.watermark, self._front - (timing.lateness_ns if timing else 0))
+        may_jump = cause == Cause.END or (timing is not None and timing.idle_ns is not None)
+        if watermark < expected or (watermark > expected and not may_jump):
             raise self._fault(0, "wrong watermark: it does not follow from the events' times")
         self._before, self.watermark, self._held = self.watermark, watermark, held
         self._given = [released]
@@ -138,8 +139,10 @@ class Replay:
         step = self._plan.steps[number - 1]
         if taken != sum(self._given[source] for source in step.sources):
             raise self._fault(number, "skipped operator: it did not take all of its input")
-        kept, gives = taken - failed, step.operator.gives
-        if (gives is Yield.AS_MANY and given != kept) or (gives is Yield.NO_MORE and given > kept):
+        kept, per_event = taken - failed, step.operator.cardinality
+        if (per_event is Cardinality.ONE and given != kept) or (
+            per_event is Cardinality.AT_MOST_ONE and given > kept
+        ):
             raise self._fault(number, "it gave a number of events that it cannot give")
         if windows := self._windows.get(number):
             due = windows.close(self.watermark)

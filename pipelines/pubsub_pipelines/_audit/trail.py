@@ -1,8 +1,9 @@
-"""The trail: a chain of signed segments.
+"""Writes and reads the audit trail, a hash chain of signed segments.
 
 A segment is its format (1 byte), its number (8), the length of its body (4), the body, and an
-Ed25519 signature (64). What is signed is the SHA-256 of the segment's predecessor's hash and its
-own bytes. The body of segment 0 is a header in JSON, and every other's is packed records.
+Ed25519 signature (64). The signature is over the segment's hash: the SHA-256 of the previous
+segment's hash, followed by this one's bytes up to the signature. The body of segment 0 is a header
+in JSON. Every other body is packed records.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ _ORIGIN = hashlib.sha256(b"pubsub-sgx audit trail").digest()
 
 
 class Header(NamedTuple):
-    """Binary values are in hex."""
+    """The body of segment 0. The definition's digest, the public key and the quote are in hex."""
 
     definition: str
     key: str
@@ -46,6 +47,8 @@ class Header(NamedTuple):
 
 
 class Signer:
+    """Makes segments. `number` is that of the next one, and `previous` the last one's hash."""
+
     def __init__(self, key: Ed25519PrivateKey) -> None:
         self._key = key
         self.public_key = key.public_key().public_bytes_raw().hex()
@@ -69,7 +72,7 @@ class Signer:
 
 
 class Trail:
-    """Reads one, and raises PipelineError at the first segment that is out of place or altered."""
+    """Reads a trail. Raises PipelineError at the first segment that is out of place or altered."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

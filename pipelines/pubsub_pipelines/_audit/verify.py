@@ -25,14 +25,14 @@ from pubsub_sgx.internal.quotes import verify_quote
 class Report:
     counts: Counter[str]
     delays: list[Delay]
-    has_ended: bool  # If not, nothing says that the trail does not go on.
+    has_ended: bool  # Whether it reaches the end of the input. If not, it may have been truncated.
     shard: str | None
 
     def missed(self, deadline_ns: int) -> list[Delay]:
         return [each for each in self.delays if each.delay_ms * MILLISECOND_NS > deadline_ns]
 
     def delay_ms(self, share: float) -> int:
-        """The delay that this share of the results were within."""
+        """A quantile of the results' delays: 0.5 gives the median."""
         left = share * self.counts["sent"]
         for each in sorted(self.delays, key=lambda each: each.delay_ms):
             if (left := left - each.results) <= 0:
@@ -47,7 +47,10 @@ def verify(
     key: str | None,
     enclave: Attestation | None = None,
 ) -> Report:
-    """The signer must have that key, or be that enclave. Raises PipelineError, AttestationError."""
+    """Check a trail, and the results if given. Raises PipelineError or AttestationError.
+
+    The trail's signer must have `key`, be `enclave`, or both if both are given.
+    """
     trail = Trail(file)
     header = trail.header
     if header.definition != plan.digest.hex():
@@ -55,7 +58,7 @@ def verify(
         raise PipelineError("audit segment 0", "this trail is of another definition", fix)
     _check_signer(header, key, enclave)
     if results is not None and header.published:
-        results = filter(Stamp(plan.name, header.shard).is_answerable_for, results)
+        results = filter(Stamp(plan.name, header.shard).must_account_for, results)
     replay = Replay(plan, None if results is None else iter(results))
     for record in trail.records():
         replay.take(record)

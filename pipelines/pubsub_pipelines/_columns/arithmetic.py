@@ -55,7 +55,8 @@ def rounded(column: Column, digits: int = 0) -> Column:
     scaled = floats[rows] * 10**digits
     near = np.rint(scaled) / 10**digits
     if digits:
-        # Scaling rounds too. That counts beside a half, and where it leaves no fraction.
+        # Multiplying has a rounding error of its own. Where that could tip the result, near a
+        # half or in a number too large to have a fraction, use Python's exact `round`.
         unsure = np.abs(np.abs(scaled) % 1 - 0.5) <= np.spacing(np.abs(scaled))
         near[unsure] = [round(value, digits) for value in floats[rows][unsure].tolist()]
     near_column = Column.of_array(near if digits else near.astype(np.int64))

@@ -15,7 +15,7 @@ from pubsub_schemas.paths import Event, Key, Meta, values_at
 
 
 class Extra(Enum):
-    """Columns that are no field. Not strings, so that no event's key can pose as one."""
+    """Names of columns that are not fields. They are not strings, so no field can collide."""
 
     EVENT = "event"  # The event as it came. A field is taken from it when first asked for.
     PUBLISHER = Meta.PUBLISHER.value
@@ -27,11 +27,15 @@ Name = str | Extra
 
 
 def top_name(key: Key) -> Name:
+    """The name of the column in which a path starts."""
     return Extra(key.value) if isinstance(key, Meta) else key[0]
 
 
 class Batch:
-    """Between operators, `times` is sorted."""
+    """Columns, and each row's event time in `times`. Between operators, `times` is sorted.
+
+    Inside an operator's state, `times` may hold another integer for each row, such as its group.
+    """
 
     def __init__(self, times: Array, columns: Mapping[Any, Column]) -> None:
         self.times = times
@@ -76,7 +80,7 @@ class Batch:
         return self._found[name]
 
     def at(self, key: Key) -> Column:
-        """A path that passes through a list leads to the list of all its values."""
+        """The values at a path. Where it passes through a list, the value is a list of them."""
         column = self.field(top_name(key))
         for name in () if isinstance(key, Meta) else key[1:]:
             lists = np.flatnonzero(column.holds(list))
@@ -107,12 +111,12 @@ class Batch:
         return Batch(self.times, {**self.columns, **columns})
 
     def extras(self) -> dict[Name, Column]:
-        """What the broker said of the events."""
+        """The columns for $publisher and $sender, where the batch has them."""
         wanted = self.columns.keys() & {Extra.PUBLISHER, Extra.SENDER}
         return {name: self.columns[name] for name in wanted}
 
     def events(self) -> list[Event]:
-        """Callers must not change them: they may be the very objects that came in."""
+        """The rows as dicts. Callers must not change them, as they may be the input's own."""
         fields = {name: column for name, column in self.columns.items() if isinstance(name, str)}
         events: list[Event]
         if Extra.EVENT in self.columns:
@@ -134,12 +138,15 @@ def is_sorted(values: Array) -> bool:
     return bool((values[1:] >= values[:-1]).all())
 
 
-def pile_up(pile: list[Batch], batch: Batch) -> None:
-    """Adds a sorted batch. Merging those of like size keeps both the pile and the copying small."""
-    while pile and len(pile[-1]) <= 2 * len(batch):
-        batch = Batch.concat([pile.pop(), batch]).in_time_order()
+def add_run(runs: list[Batch], batch: Batch) -> None:
+    """Add a sorted batch to a list of sorted runs.
+
+    Runs of similar size are merged, as in an LSM tree, so there are few runs and little copying.
+    """
+    while runs and len(runs[-1]) <= 2 * len(batch):
+        batch = Batch.concat([runs.pop(), batch]).in_time_order()
     if len(batch):
-        pile.append(batch)
+        runs.append(batch)
 
 
 def _member(parents: Column, name: str) -> Column:

@@ -118,6 +118,7 @@ class Column:
         return Column.concat([self, Column.missing(1)]).take(sources)
 
     def replaced(self, rows: Array, values: Column) -> Column:
+        """A copy with `values` at `rows`."""
         if not len(rows):
             return self
         sources = np.arange(len(self))
@@ -189,7 +190,7 @@ class Column:
 
 
 def objects(values: Sequence[Any] | Array) -> Array:
-    """Unlike `np.array`, this leaves lists as they are."""
+    """A one-dimensional array of objects. `np.array` would turn lists into more dimensions."""
     return np.fromiter(values, object, len(values))
 
 
@@ -200,7 +201,7 @@ def as_mask(flags: Any) -> Array:
 
 
 def literal(text: str) -> str:
-    """A pattern for this very text, in the language of Arrow's regular expressions."""
+    """The text, escaped for RE2, which runs Arrow's regular expressions."""
     return "".join(f"\\x{{{ord(character):x}}}" for character in text)
 
 
@@ -213,7 +214,11 @@ def magnitude(values: Array) -> Any:
 
 
 def stable_order(values: Array) -> Array:
-    """Integers that leave room for their row's number are sorted with it, several times as fast."""
+    """A stable argsort.
+
+    Where integers leave enough spare bits, each is packed with its row's number and sorted
+    directly, which is several times as fast.
+    """
     bits = len(values).bit_length()
     if values.dtype == np.int64 and len(values):
         low = int(values.min())

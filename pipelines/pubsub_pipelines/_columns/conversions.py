@@ -1,4 +1,8 @@
-"""A filter's `as`, on columns. Kernels take the usual spellings, and the plain rule the rest."""
+"""Converts columns to numbers, times or lower case, as a filter's `as` does.
+
+Text in the usual formats goes through Arrow's vectorised kernels. Any other value falls back on the
+function in `pubsub_schemas` that defines the conversion.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +16,13 @@ from pubsub_pipelines._columns.column import MISSING, Column, as_mask, pa, pc
 from pubsub_schemas.times import parse_time
 from pubsub_schemas.values import Conversion, as_lowercase, as_number
 
-# A pattern for whole texts, and a kernel for those that fit it.
-Spelling = tuple[str, Callable[[Any], Any]]
+# A regular expression, and the Arrow kernel that converts the strings that match it in full.
+FastPath = tuple[str, Callable[[Any], Any]]
 
 # Only years that 64 bits of nanoseconds hold: older releases of Arrow wrap the others round.
 _DATE = r"(1[7-9]|2[01])\d\d-\d\d-\d\d"
 _TIME_OF_DAY = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
-_SPELLINGS: dict[Conversion, Sequence[Spelling]] = {
+_FAST_PATHS: dict[Conversion, Sequence[FastPath]] = {
     as_number: [
         (r"-?(0|[1-9]\d{0,17})", lambda texts: texts.cast(pa.int64())),
         (r"-?(0|[1-9]\d{0,17})\.\d+", lambda texts: texts.cast(pa.float64())),
@@ -42,16 +46,21 @@ def convert(column: Column, conversion: Conversion | None) -> Column:
     if conversion is None or (conversion is as_number and column.holds(int, float).all()):
         return column
 
-    def plainly(value: Any) -> Any:
+    def fallback(value: Any) -> Any:
         return MISSING if (converted := conversion(value)) is None else converted
 
-    return respell(column, _SPELLINGS[conversion], plainly)
+    return convert_texts(column, _FAST_PATHS[conversion], fallback)
 
 
-def respell(column: Column, spellings: Sequence[Spelling], plainly: Callable[[Any], Any]) -> Column:
-    """Gives what `plainly` would for each value, which the spellings must agree with."""
+def convert_texts(
+    column: Column, fast_paths: Sequence[FastPath], fallback: Callable[[Any], Any]
+) -> Column:
+    """Convert each value by the first fast path that matches, or else by `fallback`.
+
+    A fast path must give exactly what `fallback` would.
+    """
     converted, left = Column.missing(len(column)), column.present()
-    for pattern, kernel in spellings:
+    for pattern, kernel in fast_paths:
         fits = left & as_mask(pc.match_substring_regex(column.texts, f"^(?:{pattern})$"))
         with suppress(pa.ArrowInvalid):  # A leap second, say.
             if fits.all():
@@ -60,4 +69,4 @@ def respell(column: Column, spellings: Sequence[Spelling], plainly: Callable[[An
             converted = converted.replaced(rows, Column(kernel(column.texts.take(rows))))
             left &= ~fits
     rows = np.flatnonzero(left)
-    return converted.replaced(rows, column.take(rows).mapped(plainly))
+    return converted.replaced(rows, column.take(rows).mapped(fallback))

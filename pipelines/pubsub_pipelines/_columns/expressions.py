@@ -1,4 +1,4 @@
-"""Expressions such as `speed * 1.852`. Python's parser reads them, and nothing evaluates them."""
+"""Compiles expressions such as `speed * 1.852` to functions on columns. `eval` is never used."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class Compiler:
         raise PipelineError(self.place, "expressions cannot do this", fix)
 
     def _name(self, node: ast.expr) -> str:
-        """As it is written. The parser normalises names, and would make `no` of `nº`."""
+        """A name as it was written. Python's parser normalises names, and turns `nº` into `no`."""
         written = ast.get_source_segment(self._text, node) or ""
         return written.rpartition(".")[2].split()[-1]
 

@@ -1,7 +1,8 @@
 """The filter language on columns.
 
-`pubsub_schemas.evaluator` defines it, and judges the rows that no kernel can: those where a path
-leads to a list, and those compared with a number that float64 cannot hold.
+`pubsub_schemas.evaluator` defines the language, one event at a time. This module gives the same
+answers with vectorised kernels, and falls back on that evaluator for the rows where no kernel is
+exact, such as those in which a path leads to a list.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ def matches(constraints: Filter, batch: Batch) -> Array:
 
 
 def places(where: Source | LatLon, batch: Batch) -> Places:
-    """Valid where the event gives one place on Earth, and not in a list."""
+    """Each event's position. It is invalid if it is missing, out of range, or inside a list."""
     if isinstance(where, LatLon):
         columns = [convert(batch.at(s.key), s.conversion) for s in (where.lon, where.lat)]
     else:
@@ -97,12 +98,12 @@ def _holds(constraint: Constraint, batch: Batch) -> Array:
         mask, undecided = (mask, ~mask) if decided is None else (decided, column.holds(list))
     if undecided.any():
         mask = mask.copy()
-        mask[undecided] = _plainly(constraint, batch.where(undecided))
+        mask[undecided] = _by_evaluator(constraint, batch.where(undecided))
     return mask
 
 
 def _test(constraint: Constraint, column: Column) -> Array | None:
-    """None if no kernel would be exact."""
+    """The mask of the rows that meet the constraint, or None if no kernel would be exact."""
     if isinstance(constraint, Exists):
         return column.present() if constraint.wanted else ~column.present()
     if isinstance(constraint, Fits):
@@ -120,7 +121,7 @@ def _compare(column: Column, constraint: Compare) -> Array:
         # The order of UTF-8 bytes is that of code points.
         return as_mask(_TEXT_RELATIONS[relation](column.texts, bound))
     values, valid = column.numbers
-    # NumPy compares an integer with a float as two floats. Beside a small bound that is harmless.
+    # NumPy compares an integer with a float as two floats, which is inexact from 2**53 on.
     if abs(bound) >= FLOAT_EXACT and not (values.dtype == np.int64 and type(bound) is int):
         values = values.astype(object)
     return np.asarray(valid & relation(values, bound))
@@ -149,14 +150,14 @@ def _fits(column: Column, parts: tuple[str, ...]) -> Array | None:
             return as_mask(pc.starts_with(column.texts, start))
         case ("", end):
             return as_mask(pc.ends_with(column.texts, end))
-    # RE2 never backtracks.
+    # RE2 never backtracks, so any number of wildcards is safe.
     pattern = ".*".join(map(literal, parts))
     with suppress(pa.ArrowInvalid):  # It is too long for RE2.
         return as_mask(pc.match_substring_regex(column.texts, rf"(?s)\A{pattern}\z"))
     return None
 
 
-def _plainly(constraint: Constraint, batch: Batch) -> list[bool]:
+def _by_evaluator(constraint: Constraint, batch: Batch) -> list[bool]:
     events = batch.only(map(top_name, tested_keys((constraint,)))).events()
     orgs, names = (batch.field(e).texts.fill_null("") for e in (Extra.PUBLISHER, Extra.SENDER))
     senders = map(Owner, orgs.to_pylist(), names.to_pylist())

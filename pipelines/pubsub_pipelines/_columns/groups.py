@@ -1,4 +1,4 @@
-"""Numbers rows by their keys. Keys are equal when filters would call them so."""
+"""Group-by: gives each row the number of its group. Keys are compared as a filter's `eq` does."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Groups:
         return np.bincount(self.ids, minlength=self.count)
 
     def fold(self, operation: np.ufunc, values: Array) -> Array:
-        """One value a group. `operation` is add, minimum or maximum, in any order."""
+        """Reduce each group's values to one, by add, minimum or maximum, in no set order."""
         folded = np.zeros(self.count, values.dtype) if operation is np.add else values[self.firsts]
         operation.at(folded, self.ids, values)
         return folded
@@ -56,7 +56,7 @@ class Runs(Groups):
 
 
 def group(columns: Sequence[Column], rows: int, within: Groups | None = None) -> Groups:
-    """Rows that lack a key are a group like any other."""
+    """Group rows by these columns, inside the groups `within`. A missing value is a key too."""
     groups = within or Runs(np.arange(min(rows, 1)), rows)
     for column in columns:
         inner = _by_value(column)
@@ -67,12 +67,13 @@ def group(columns: Sequence[Column], rows: int, within: Groups | None = None) ->
 
 
 def expand(counts: Array) -> tuple[Array, Array]:
-    """For [2, 0, 3]: the rows [0, 0, 2, 2, 2], and the turns [0, 1, 0, 1, 2]."""
+    """For [2, 0, 3]: the rows [0, 0, 2, 2, 2], and the offsets [0, 1, 0, 1, 2]."""
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
 
 
 def identity(value: Any) -> Hashable:
+    """A hashable form of a JSON value, equal for values that belong in the same group."""
     if type(value) is list:
         return tuple(map(identity, value))
     if type(value) is dict:

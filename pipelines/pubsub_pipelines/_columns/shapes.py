@@ -1,4 +1,8 @@
-"""Which points lie in a shape. The shape judges those near its edge, where rounding counts."""
+"""Vectorised point-in-shape tests.
+
+Near an edge, rounding could make these disagree with the broker. Such points are tested again, one
+by one, with the broker's own `Shape.contains`.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,16 @@ from pubsub_schemas.geo import EARTH_RADIUS_M, Box, Circle, Ring, Shape
 
 _NEAR_M = 1.0
 _NEAR_DEGREES = 1e-9
-_PAIRS_MAX = 2**16  # Of a point and an edge, in memory at once.
-# Arrays compare each point with every edge. Past this, the area's own tree is faster.
+_PAIRS_MAX = 2**16  # How many (point, edge) pairs are in memory at once.
+# The vectorised test compares each point with every edge. With more corners than this, the shape's
+# own index of edges is faster.
 _ARRAY_CORNERS_MAX = 512
 
 
 def contains(shape: Shape, lons: Array, lats: Array) -> Array:
-    """The points are places on Earth."""
+    """The mask of the points in the shape. Their coordinates must be in range."""
     inside = _contains(shape, lons, lats)
-    rows = np.flatnonzero(np.abs(lons) == 180)  # One meridian, two names.
+    rows = np.flatnonzero(np.abs(lons) == 180)  # 180 and -180 are the same meridian.
     if len(rows):
         inside[rows] |= _contains(shape, -lons[rows], lats[rows])
     return inside

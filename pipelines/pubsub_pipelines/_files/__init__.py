@@ -1,8 +1,9 @@
 """Reads a file into batches, with the very values that `publish` would send.
 
-Arrow and orjson take it a block at a time, for as long as it is plain enough that they cannot
-differ from the client's readers. From the first block that is not, those readers take the rest.
-They also take all of a workbook or a Parquet file.
+The general readers in `pubsub_files` define those values, but are slow. So Arrow and orjson parse
+the file a block at a time, for as long as each block is "plain": free of anything that they could
+read differently. From the first block that is not, the general readers take over. They also read
+all of a workbook or a Parquet file.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What the readers of both formats share."""
+"""Cuts text into blocks of whole lines, for the fast paths of both JSON and CSV."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def in_batches(events: Iterable[Event]) -> Iterator[Batch]:
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[str]:
-    """Each ends with a line, unless that line is longer than a block."""
+    """Blocks of about BLOCK_CHARS. Each ends at a line's end, unless the line is longer."""
     gathered, size = [], 0
     for piece in pieces:
         gathered.append(piece)
@@ -36,5 +36,5 @@ def blocks(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def has(block: str, pattern: str) -> bool:
-    """RE2 scans many times as fast as `re`."""
+    """Whether the pattern occurs. It uses Arrow's RE2, which scans many times as fast as `re`."""
     return bool(pc.match_substring_regex(pa.scalar(block), pattern).as_py())

@@ -1,4 +1,4 @@
-"""JSON in any layout, and quickly if it has one event a line."""
+"""Reads JSON into batches, with two fast paths for files that have one event a line."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from pubsub_pipelines._columns.column import Column, literal, pa
 from pubsub_pipelines._files.blocks import BLOCK_CHARS, blocks, has, in_batches
 from pubsub_schemas.paths import Event
 
-# Integers that orjson would read as floats, and the escape of a colon, which would spoil a count.
-_HARD = r"[:,\[\s](\d{20}|-\d{19})|\\u003[aA]"
+# What rules out orjson: integers that it would read as floats, and an escaped colon, which would
+# defeat the check for repeated keys in `_plain`.
+_NOT_FOR_ORJSON = r"[:,\[\s](\d{20}|-\d{19})|\\u003[aA]"
 # Values that Arrow reads as the strict parser does.
 _SIMPLE = {
     int: (r"-?(?:0|[1-9]\d{0,17})", pa.int64()),
@@ -44,7 +45,7 @@ def read_json(chunks: Iterator[str]) -> Iterator[Batch]:
 
 
 def _uniform(block: str) -> Batch | None:
-    """Straight into columns, if every line has the first one's fields, with simple values."""
+    """Parse with Arrow. None unless every line has the first one's fields, with simple values."""
     try:
         first = orjson.loads(block[: block.find("\n")])
         kinds = {name: _SIMPLE[type(value)] for name, value in first.items()}
@@ -65,16 +66,17 @@ def _uniform(block: str) -> Batch | None:
 
 
 def _plain(block: str) -> Batch | None:
-    if has(block, _HARD):
+    """Parse with orjson. None unless each line is one object that it reads as `publish` would."""
+    if has(block, _NOT_FOR_ORJSON):
         return None
-    # One array parses faster than many lines. If a number that the file cannot know then stands at
-    # every second place, each line was one whole value.
+    # One array parses faster than many lines, so join the lines with a random number between them.
+    # If every second item is then that number, each line was exactly one value.
     data, between = block.strip("\n").encode(), secrets.randbits(30)
     breaks = _count(data, "\n")
     try:
         values = orjson.loads(b"[%s]" % data.replace(b"\n", b"\n,%d," % between))
         events: list[Event] = values[::2]
-        # orjson keeps one of a repeated key, and so loses a colon.
+        # A repeated key is an error, but orjson drops it. Its output then has fewer colons.
         is_whole = _count(orjson.dumps(events), ":") == _count(data, ":")
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None

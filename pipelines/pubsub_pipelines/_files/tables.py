@@ -1,4 +1,7 @@
-"""CSV and TSV, and quickly if each line is a row of data."""
+"""Reads CSV and TSV into batches: with Arrow while each line is a simple row of data.
+
+From the first block that is not so plain, the general `TableReader` reads the rest.
+"""
 
 from __future__ import annotations
 
@@ -15,40 +18,43 @@ from pubsub_files.tables import TableReader
 from pubsub_files.text import split_lines
 from pubsub_pipelines._columns.batch import Batch, Name
 from pubsub_pipelines._columns.column import Column, literal, pa, pc
-from pubsub_pipelines._columns.conversions import Spelling, respell
+from pubsub_pipelines._columns.conversions import FastPath, convert_texts
 from pubsub_pipelines._files.blocks import blocks, has, in_batches
 
 _HEAD_ROWS = 100
-_LONE_CR = r"\r[^\n]"  # It ends a line too, which a count of line feeds would miss.
+_LONE_CR = r"\r[^\n]"  # A CR ends a line too, which a count of line feeds would miss.
 _PATTERN_CHARS_MAX = 100_000  # Well within what RE2 compiles.
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # What `str.strip` removes.
 
 
 class _NotPlain(Exception):
-    pass
+    """The block has something that only the general reader handles."""
 
 
 def read_rows(
     chunks: Iterator[str], table: layout.Layout, wanted: Collection[Name] | None, warn: Warn
 ) -> Iterator[Batch]:
-    client = TableReader(table, warn)
+    general = TableReader(table, warn)
 
-    def by_client(texts: Iterable[str], skipped: int = 0) -> Iterator[Batch]:
-        return in_batches(event for event, _ in client.events(split_lines(texts, skipped), skipped))
+    def by_general_reader(texts: Iterable[str], skipped: int = 0) -> Iterator[Batch]:
+        return in_batches(
+            event for event, _ in general.events(split_lines(texts, skipped), skipped)
+        )
 
     reader, unread = _BlockReader(table, wanted), blocks(chunks)
     first, count = next(unread, ""), table.first_line + _HEAD_ROWS
     *head, others = first.split("\n", count)
     rows = "\n".join(head[table.first_line - 1 :]) + "\n"
     if len(head) < count or has(first, _LONE_CR) or not reader.is_plain(_without_crlf(rows)):
-        yield from by_client(chain([first], unread))
+        yield from by_general_reader(chain([first], unread))
         return
-    yield from by_client([first.removesuffix(others)])  # It has warnings about the first rows.
+    # The general reader always takes the first rows, since only it gives warnings.
+    yield from by_general_reader([first.removesuffix(others)])
     for block in filter(None, chain([others], unread)):
         try:
             batch = reader.read(_without_crlf(block))
         except (_NotPlain, pa.ArrowInvalid):
-            yield from by_client(chain([block], unread), count)
+            yield from by_general_reader(chain([block], unread), count)
             return
         count += block.count("\n")
         if len(batch):
@@ -67,18 +73,18 @@ class _BlockReader:
         self._columns = self._columns or list(table.columns[:1])  # Rows must still be counted.
         mark, pad = literal(table.delimiter), literal(_SPACES.replace("\n", "") + '"')
         names = map(literal, table.header.cells if table.header else ())
-        # A row of nothing, a row of totals, or a header again.
+        # Matches lines that are not data: an empty row, a row of totals, or a repeated header.
         firsts = "|".join(["[a-z -]*totals?:?", "sum:?", *names])
         starts = rf"[{pad}]*(?:{firsts})[{pad}]*(?:{mark}|$)"
         self._no_data = rf"(?im)^(?:[{pad}{mark}]+$|{starts})"
         cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
         self._simply_quoted = rf"\A(?:{cell}[{mark}\n])*{cell}\z"
-        self._spellings: list[Spelling] = [
+        self._fast_paths: list[FastPath] = [
             (r"-?(0|[1-9]\d{0,14})", lambda texts: texts.cast(pa.int64()))
         ]
         if table.decimal:
             fraction = rf"-?(0|[1-9]\d{{0,8}})[{table.decimal}]\d{{1,6}}"
-            self._spellings.append((fraction, self._as_floats))
+            self._fast_paths.append((fraction, self._as_floats))
 
     def is_plain(self, block: str) -> bool:
         has_quotes = self._table.quoted and '"' in block
@@ -86,7 +92,7 @@ class _BlockReader:
             len(self._table.columns) == self._table.width
             and len(self._no_data) <= _PATTERN_CHARS_MAX
             and self._table.delimiter.isascii()
-            and self._table.delimiter != " "  # The client takes a run of spaces for one.
+            and self._table.delimiter != " "  # Arrow does not merge runs of spaces.
             and block.endswith("\n")
             and "\ufeff" not in block
             and "\r" not in block
@@ -118,14 +124,18 @@ class _BlockReader:
         is_text = column.kind == "text"
         missing = pa.array([""] if is_text and column.stated else list(cells.MISSING))
         filled = Column(pc.if_else(pc.is_in(texts, missing), None, texts))
-        return filled if is_text else respell(filled, self._spellings, partial(self._value, column))
+        return (
+            filled
+            if is_text
+            else convert_texts(filled, self._fast_paths, partial(self._value, column))
+        )
 
     def _as_floats(self, texts: Any) -> Any:
         with_points = pc.replace_substring(texts, ",", ".") if self._table.decimal == "," else texts
         return with_points.cast(pa.float64())
 
     def _value(self, column: layout.Column, cell: str) -> Any:
-        """A cell about which the client would warn or ask is left to it."""
+        """A cell's value. Raises _NotPlain if the general reader might warn of it or refuse it."""
         if self._table.decimal is None and cells.decimal_marks(cell):
             raise _NotPlain
         value: Any = cells.exact_number(cell, self._table.decimal or ".")

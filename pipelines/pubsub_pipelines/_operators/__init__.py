@@ -20,5 +20,5 @@ OPERATORS: dict[str, type[Operator]] = {
     "silent": Silent,
     "changed": Changed,
 }
-# What a step is instead if it has `lua`.
+# The operators for steps that have the option `lua`.
 LUA_OPERATORS: dict[str, type[Operator]] = {"filter": LuaFilter, "map": LuaMap, "reduce": LuaReduce}

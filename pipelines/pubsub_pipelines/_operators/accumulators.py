@@ -1,8 +1,8 @@
-"""What a window remembers of its events.
+"""The partial aggregates that a `reduce` step keeps, such as a sum or the distinct values.
 
-Each accumulator keeps a bag: a batch whose rows hold a `value`, and whose `times` hold the number
-of the group that the row belongs to. Bags merge by being joined and then packed again, so the same
-code adds a batch to a pane and panes to a window.
+An accumulator's state for all groups is one "bag": a Batch with a column `value`, whose `times`
+hold each row's group number instead of a time. Bags merge by concatenation, after which `pack`
+combines the rows of each group. So the same code adds events to a pane, and panes to a window.
 """
 
 from __future__ import annotations
@@ -30,10 +30,10 @@ VALUE, LABEL = "value", "label"
 class Accumulator(ABC):
     @abstractmethod
     def lift(self, rows: Batch, groups: Groups) -> Bag:
-        """The bag of rows that have a VALUE, and perhaps a LABEL."""
+        """Make a bag of input rows, which have a column VALUE and perhaps a LABEL."""
 
     def pack(self, bag: Bag, count: int) -> Bag:
-        """A smaller bag that means the same. `count` is the number of groups."""
+        """Combine each group's rows, as far as the aggregate allows. There are `count` groups."""
         return bag
 
 
@@ -61,7 +61,7 @@ class Count(IntegerSum):
 
 
 class FloatSum(Accumulator):
-    """Adds in the order of the events, onto the sum so far: rounding never depends on batches."""
+    """Adds each event to the running sum in order, so that rounding never depends on batching."""
 
     def lift(self, rows: Batch, groups: Groups) -> Bag:
         return _rows_where(rows, groups, rows.field(VALUE).holds(float))
@@ -92,7 +92,7 @@ class Extreme(AllNumbers):
 
 @dataclass(frozen=True)
 class Largest(AllNumbers):
-    """Packed, each group's rows lie together: the largest first, and of equals the earliest."""
+    """Top-k. `pack` sorts by group, then by descending value, with ties in order of arrival."""
 
     keep: int
 
@@ -139,6 +139,6 @@ def _folded(operation: np.ufunc, owners: Array, values: Array, count: int) -> Ba
     folded, seen = np.zeros(count, values.dtype), np.zeros(count, bool)
     seen[owners] = True
     if operation is not np.add:
-        folded[owners] = values  # Any of its values will do to start from.
+        folded[owners] = values  # A minimum or maximum starts from any value of its group.
     operation.at(folded, owners, values)
     return _bag(np.flatnonzero(seen), folded[seen])

@@ -32,7 +32,8 @@ from pubsub_pipelines._operators.accumulators import (
 )
 from pubsub_schemas.paths import Meta
 
-# From the number of groups and a packed bag for each accumulator, to a value for each group.
+# Computes an aggregate's value for each group. It takes the number of groups, and then the packed
+# state ("bag") of each of the aggregate's accumulators.
 Finish = Callable[..., Column]
 
 _TOP_MAX = 10_000
@@ -49,6 +50,7 @@ class Aggregate(NamedTuple):
 
 
 def _each(count: int, bag: Bag) -> Column:
+    """The values of a bag that has at most one row for each group, as a column by group."""
     column = bag.field(VALUE)
     return column if len(bag) == count else column.spread(bag.times, count)
 
@@ -95,6 +97,7 @@ def _top(names: Mapping[str, str], count: int, bag: Bag) -> Column:
 
 COUNT = Aggregate({}, [Count()], _each, needs_numbers=False)
 
+# The aggregates of one argument, each with its accumulators, `finish` and `needs_numbers`.
 _OF_ONE_VALUE: dict[str, tuple[list[Accumulator], Finish, bool]] = {
     "count": ([Count(JSON_TYPES)], _each, False),
     "sum": ([IntegerSum(), FloatSum()], _sum, True),

@@ -1,4 +1,4 @@
-"""What every operator is, and what it can ask of the engine."""
+"""The base classes of operators, and the context that the engine passes to them."""
 
 from __future__ import annotations
 
@@ -14,55 +14,58 @@ from pubsub_pipelines._options import Options
 from pubsub_schemas.paths import Event, Key
 
 
-class Turn(Protocol):
-    """One run of one operator."""
+class Context(Protocol):
+    """What the engine offers an operator during one call of `run`."""
 
     @property
     def watermark(self) -> int:
-        """The input is all that is left from before this time. The output must be so too."""
+        """No later call has input from before this time, and none may give output from before."""
 
-    def set_aside(self, event: Event, reason: str) -> None: ...
+    def set_aside(self, event: Event, reason: str) -> None:
+        """Report an event on which the operator failed."""
 
     def skip(self, count: int, why: str) -> None:
-        """Counts events that had nothing for the operator to work on."""
+        """Count events that lacked what the operator needs, such as a key, for a warning."""
 
     def reserve(self, size_bytes: int) -> None:
         """Raises if that much more would pass the cap on memory."""
 
-    def filled(self, pane_starts: Array, counts: Array) -> None: ...
+    def filled(self, pane_starts: Array, counts: Array) -> None:
+        """Record in the audit trail how many events were added to each pane."""
 
-    def closed(self, starts: Array, ends: Array, counts: Array) -> None: ...
+    def closed(self, starts: Array, ends: Array, counts: Array) -> None:
+        """Record in the audit trail which windows closed, and how many events each had."""
 
 
-class Yield(Enum):
-    """How many events an operator gives for those it takes and does not set aside."""
+class Cardinality(Enum):
+    """How many events an operator outputs for each that it does not fail on. Audits check it."""
 
-    AS_MANY = auto()
-    NO_MORE = auto()
+    ONE = auto()
+    AT_MOST_ONE = auto()
     ANY = auto()
 
 
 class Operator(ABC):
-    """Its output is sorted by time, and the same however its input is cut into turns."""
+    """Its output must be sorted by time, and must not depend on how its input is batched."""
 
-    required: ClassVar[tuple[str, ...]] = ()
+    required: ClassVar[tuple[str, ...]] = ()  # The options that its step must have.
     optional: ClassVar[tuple[str, ...]] = ()
-    inputs: ClassVar[range] = range(1, 2)
-    gives: ClassVar[Yield] = Yield.ANY
+    inputs: ClassVar[range] = range(1, 2)  # How many steps it may read from.
+    cardinality: ClassVar[Cardinality] = Cardinality.ANY
     passes_fields: ClassVar[bool] = False  # Whether its output has the fields of its input.
     keeps_events: ClassVar[bool] = False  # Whether it has those and no others.
-    reads_all: ClassVar[bool] = False
+    reads_all: ClassVar[bool] = False  # Whether it needs whole events, not just `reads`.
 
     def __init__(self, options: Options) -> None:
-        self.reads: set[Name] = set()
+        self.reads: set[Name] = set()  # The top-level fields that it reads.
         self.writes: set[str] = set()  # The fields that it sets, if it passes the others.
         self.copies: dict[str, Key] = {}  # Fields of its output that hold an input's value as is.
         self.needs_time = False
-        # All that it remembers, as JSON values and batches.
+        # All its state between calls, as JSON values and batches. Checkpoints store it.
         self.state: dict[str, Any] = {}
 
     @abstractmethod
-    def run(self, turn: Turn, *batches: Batch) -> Batch: ...
+    def run(self, context: Context, *batches: Batch) -> Batch: ...
 
     @property
     def nbytes(self) -> int:
@@ -71,7 +74,7 @@ class Operator(ABC):
 
     @property
     def carried_rows(self) -> int:
-        """How many rows of its state every run goes through."""
+        """How many rows of its state each call of `run` scans."""
         return 0
 
     def read(self, keys: Iterable[Key]) -> None:
@@ -86,14 +89,14 @@ class Step:
 
 
 class Keyed(Operator):
-    """An operator that treats the events of each value of `by` apart."""
+    """An operator with separate state for each key: each value of the paths in `by`."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.by = options.keys("by")
         self.read(self.by.values())
         self.copies = {} if self.passes_fields else self.by
-        # What the keys are called in its state, where no name of the user's can collide with them.
+        # Column names for the keys in its state. The user's own names could collide with others.
         self._slots = [f"key {number}" for number in range(len(self.by))]
 
     def keys_of(self, events: Batch) -> Batch:

@@ -9,7 +9,7 @@ from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import Column
 from pubsub_pipelines._columns.filters import places
 from pubsub_pipelines._errors import restated
-from pubsub_pipelines._operators.base import Turn, Yield
+from pubsub_pipelines._operators.base import Cardinality, Context
 from pubsub_pipelines._operators.tracks import Tracker
 from pubsub_pipelines._options import Options
 from pubsub_schemas.errors import Invalid
@@ -22,11 +22,11 @@ _ENTER, _EXIT, _DWELL = range(3)
 
 
 class Geofence(Tracker):
-    """Passes the position that shows the change. To be first seen inside is not to enter."""
+    """Outputs the position that shows each change. A key first seen inside has not entered."""
 
     required = ("point", "area")
     optional = ("by", "dwell", "report")
-    gives = Yield.NO_MORE
+    cardinality = Cardinality.AT_MOST_ONE
     passes_fields = True
 
     def __init__(self, options: Options) -> None:
@@ -43,20 +43,20 @@ class Geofence(Tracker):
         self.read(tested_keys((self._fence,)))
         self.writes = {"geofence", "inside_s"}
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [events] = batches
         if not len(events):
             return events
         lons, lats, valid = places(self._fence.point, events)
-        turn.skip(len(events) - int(np.count_nonzero(valid)), "it gives no place on Earth")
+        context.skip(len(events) - int(np.count_nonzero(valid)), "it gives no place on Earth")
         found = shapes.contains(self._fence.shape, lons, lats).astype(np.int64)
         columns = {"inside": Column.of_array(found), "since": Column.of_array(events.times)}
-        tracks = self.follow(turn, events, valid, columns)
+        tracks = self.follow(context, events, valid, columns)
 
         times, inside = tracks.rows.times, tracks.rows.field("inside").numbers.values == 1
         follows = tracks.before > 0
         crossed = follows & (inside != np.roll(inside, 1))
-        # Each row looks back to the one at which its key came to this side of the fence.
+        # For each row, the row at which its key last crossed the fence, or was first seen.
         arrival = np.maximum.accumulate(np.where(crossed | ~follows, np.arange(len(times)), 0))
         since = tracks.rows.field("since").numbers.values[arrival]
         kinds = np.where(crossed, np.where(inside, _ENTER, _EXIT), -1)

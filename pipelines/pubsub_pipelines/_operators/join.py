@@ -7,7 +7,7 @@ import numpy as np
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import Array, Column, stable_order
 from pubsub_pipelines._columns.groups import expand, group
-from pubsub_pipelines._operators.base import Keyed, Turn
+from pubsub_pipelines._operators.base import Context, Keyed
 from pubsub_pipelines._operators.tracks import NO_KEY, has_keys
 from pubsub_pipelines._options import Options
 from pubsub_schemas.paths import Meta, Path
@@ -16,7 +16,7 @@ _PAIR_BYTES = 64
 
 
 class Join(Keyed):
-    """A pair is timed at the later of its two events."""
+    """An interval join. A pair's event time is that of the later of its two events."""
 
     required = ("within", "fields")
     optional = ("by",)
@@ -41,10 +41,10 @@ class Join(Keyed):
     def carried_rows(self) -> int:
         return sum(map(len, self.state["sides"]))
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         old = self.state["sides"]
-        sides = [Batch.concat([old[n], self._narrowed(turn, batches[n], n)]) for n in (0, 1)]
-        oldest = turn.watermark - self._within_ns
+        sides = [Batch.concat([old[n], self._narrowed(context, batches[n], n)]) for n in (0, 1)]
+        oldest = context.watermark - self._within_ns
         self.state["sides"] = [side.where(side.times >= oldest) for side in sides]
         left, right = sides
         if not (len(left) and len(right) and any(map(len, batches))):
@@ -53,9 +53,12 @@ class Join(Keyed):
         columns = zip(self.key_columns(left), self.key_columns(right), strict=True)
         keys = group([Column.concat(both) for both in columns], len(left) + len(right))
         ids = keys.ids[: len(left)], keys.ids[len(left) :]
-        # The later event of a pair finds the earlier. At the same time, the left finds the right.
+        # Each new event searches the other side for earlier ones. For equal times only the left
+        # side searches, so that no pair is found twice.
         found = [
-            self._look_back(turn, sides[n].times, ids[n], len(old[n]), sides[1 - n], ids[1 - n], n)
+            self._look_back(
+                context, sides[n].times, ids[n], len(old[n]), sides[1 - n], ids[1 - n], n
+            )
             for n in (0, 1)
         ]
         rows = np.append(found[0][0], found[1][1]), np.append(found[0][1], found[1][0])
@@ -65,21 +68,29 @@ class Join(Keyed):
             fields[name] = sides[side].field(f"field {name}").take(rows[side])
         return Batch(times, fields).in_time_order()
 
-    def _narrowed(self, turn: Turn, events: Batch, side: int) -> Batch:
+    def _narrowed(self, context: Context, events: Batch, side: int) -> Batch:
         wanted = {
             f"field {n}": events.at(path) for n, (s, path) in self._fields.items() if s == side
         }
         keys = self.keys_of(events)
         usable = has_keys(keys)
-        turn.skip(len(events) - int(np.count_nonzero(usable)), NO_KEY)
+        context.skip(len(events) - int(np.count_nonzero(usable)), NO_KEY)
         return keys.with_fields(wanted).where(usable)
 
     def _look_back(
-        self, turn: Turn, times: Array, ids: Array, first: int, other: Batch, keys: Array, side: int
+        self,
+        context: Context,
+        times: Array,
+        ids: Array,
+        first: int,
+        other: Batch,
+        keys: Array,
+        side: int,
     ) -> tuple[Array, Array]:
         """The pairs of a row from `first` on with an earlier row of the other side."""
         times, stride = times[first:], len(other) + 1
-        # The other side's rows, sorted by key and then time, as one number each.
+        # Encode each row of the other side as key * stride + row. Rows are in time order, so one
+        # binary search then finds a key's rows within a span of time.
         order = stable_order(keys)
         places = keys[order] * stride + order
         earliest = np.searchsorted(other.times, times - self._within_ns)
@@ -87,6 +98,6 @@ class Join(Keyed):
         start, stop = (
             np.searchsorted(places, ids[first:] * stride + n) for n in (earliest, latest)
         )
-        turn.reserve(_PAIR_BYTES * int((stop - start).sum()))
-        rows, turns = expand(stop - start)
-        return rows + first, order[start[rows] + turns]
+        context.reserve(_PAIR_BYTES * int((stop - start).sum()))
+        rows, offsets = expand(stop - start)
+        return rows + first, order[start[rows] + offsets]

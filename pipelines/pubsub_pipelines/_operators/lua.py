@@ -1,4 +1,4 @@
-"""A user's Lua function, called with JSON values and giving one. No Python object reaches it."""
+"""Calls a user's Lua function in a sandbox. Only JSON values go in and out, never Python's."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _AS_THEY_ARE = frozenset({bool, int, float, str})
 
 
 class LuaFailed(Exception):
-    """Its text is the reason, which the function wrote and may quote the event."""
+    """A call failed. The message may come from the user's function, and so may quote the event."""
 
 
 def _no_attributes(*_: object) -> NoReturn:
@@ -47,7 +47,7 @@ class LuaFunction:
         self.result_bytes = 0  # About the size of the latest result.
 
     def __call__(self, *arguments: Any) -> Any:
-        """None stands for nil. Raises LuaFailed."""
+        """The function's result, with None for nil. Raises LuaFailed."""
         try:
             succeeded, result = self._limited([self._to_lua(each) for each in arguments])
             if not succeeded:
@@ -60,7 +60,7 @@ class LuaFunction:
             raise LuaFailed("it gave a string that is not UTF-8") from None
 
     def _limited(self, arguments: list[Any]) -> tuple[bool, Any]:
-        """Garbage counts towards the limit, so a call that runs out gets a second, clean try."""
+        """Call under the memory limit. Old garbage counts too, so on failure collect and retry."""
         for _ in range(2):
             self._runtime.set_max_memory(MEMORY_MAX_BYTES)
             try:

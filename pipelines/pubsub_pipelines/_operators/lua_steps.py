@@ -11,7 +11,7 @@ import numpy as np
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import size_of
 from pubsub_pipelines._columns.groups import identity
-from pubsub_pipelines._operators.base import Operator, Turn, Yield
+from pubsub_pipelines._operators.base import Cardinality, Context, Operator
 from pubsub_pipelines._operators.lua import LuaFailed, LuaFunction
 from pubsub_pipelines._operators.windows import Windowed
 from pubsub_pipelines._options import Options
@@ -36,7 +36,7 @@ def _as_object(result: Any) -> Event:
 
 class _PerEvent(Operator):
     required = ("lua",)
-    gives = Yield.NO_MORE
+    cardinality = Cardinality.AT_MOST_ONE
     passes_fields = reads_all = True
 
     def __init__(self, options: Options) -> None:
@@ -45,7 +45,7 @@ class _PerEvent(Operator):
 
 
 class LuaFilter(_PerEvent):
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [batch] = batches
         kept = np.zeros(len(batch), bool)
         for row, event in enumerate(batch.events()):
@@ -53,25 +53,25 @@ class LuaFilter(_PerEvent):
                 result = self._function(event)
                 kept[row] = result is not None and result is not False
             except LuaFailed as error:
-                turn.set_aside(event, str(error))
+                context.set_aside(event, str(error))
         return batch.where(kept)
 
 
 class LuaMap(_PerEvent):
-    gives = Yield.AS_MANY
+    cardinality = Cardinality.ONE
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [batch] = batches
         kept, results, size_bytes = np.zeros(len(batch), bool), [], 0
         for row, event in enumerate(batch.events()):
             try:
                 results.append(_as_object(self._function(event)))
             except LuaFailed as error:
-                turn.set_aside(event, str(error))
+                context.set_aside(event, str(error))
                 continue
             kept[row] = True
             size_bytes += self._function.result_bytes
-            turn.reserve(size_bytes)
+            context.reserve(size_bytes)
         extras = Batch(batch.times, batch.extras()).where(kept)
         return extras.with_fields(Batch.of_events(results).columns)
 
@@ -89,7 +89,7 @@ class LuaReduce(Windowed):
         self._initial = options.table.get("initial", {})
         if not isinstance(self._initial, dict):
             raise options.fault("initial", "this is not a table", "write { count = 0 }")
-        # Each is a window's number, the key's fields, the state, and how many events it has had.
+        # A fold is a list: its window's number, the key's fields, the state, and its event count.
         self.state = {"folds": []}
         self._index: dict[Hashable, list[Any]] = {}
 
@@ -99,7 +99,7 @@ class LuaReduce(Windowed):
         sample = list(islice(folds, 0, None, max(1, len(folds) // _SAMPLE)))
         return 2 * size_of(sample) * len(folds) // max(1, len(sample))  # Twice, for the index.
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [batch] = batches
         if len(self._index) != len(self.state["folds"]):
             self._index = {(f[0], identity(f[1])): f for f in self.state["folds"]}
@@ -108,18 +108,18 @@ class LuaReduce(Windowed):
             first, stop = (numbers[panes.ids].tolist() for numbers in self.windows.holding(starts))
             keys = Batch(batch.times, self.key_fields(self.keys_of(batch))).events()
             rows = zip(keys, batch.events(), map(range, first, stop), strict=True)
-            folded = np.array([self._fold(turn, *row) for row in rows], np.int64)
-            turn.filled(starts, panes.fold(np.add, folded))
-        return self._close(turn)
+            folded = np.array([self._fold(context, *row) for row in rows], np.int64)
+            context.filled(starts, panes.fold(np.add, folded))
+        return self._close(context)
 
-    def _fold(self, turn: Turn, key: Event, event: Event, windows: range) -> bool:
-        """Changes the state of all the event's windows, or of none."""
+    def _fold(self, context: Context, key: Event, event: Event, windows: range) -> bool:
+        """Apply the function in each of the event's windows. If any call fails, none changes."""
         who = identity(key)
         folds = [self._index.get((n, who)) or [n, key, self._initial, 0] for n in windows]
         try:
             states = [_as_object(self._function(state, event)) for _, _, state, _ in folds]
         except LuaFailed as error:
-            turn.set_aside(event, str(error))
+            context.set_aside(event, str(error))
             return False
         for fold, state in zip(folds, states, strict=True):
             if not fold[3]:
@@ -128,15 +128,15 @@ class LuaReduce(Windowed):
             fold[2:] = state, fold[3] + 1
         return True
 
-    def _close(self, turn: Turn) -> Batch:
-        first_open, folds = self.windows.first_open(turn.watermark), self.state["folds"]
+    def _close(self, context: Context) -> Batch:
+        first_open, folds = self.windows.first_open(context.watermark), self.state["folds"]
         # Events come in the order of time, so the first fold is of the earliest window.
         if not folds or folds[0][0] >= first_open:
             return Batch.empty()
         due = sorted((fold for fold in folds if fold[0] < first_open), key=lambda fold: fold[0])
         self.state["folds"] = sorted((f for f in folds if f[0] >= first_open), key=lambda f: f[0])
         numbers = np.array([fold[0] for fold in due])
-        self.report_closed(turn, numbers, np.array([fold[3] for fold in due]))
+        self.report_closed(context, numbers, np.array([fold[3] for fold in due]))
         results = Batch.of_events([{**key, **state, **key} for _, key, state, _ in due])
         ends = self.windows.bounds(numbers)[1]
         return results.timed(ends - 1).with_fields(self.windows.fields(numbers))

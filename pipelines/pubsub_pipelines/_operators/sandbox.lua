@@ -5,8 +5,9 @@
 
 local source, instructions_max = ...
 
-local STRIDE = 1000 -- Instructions between looks at the budget.
-local STEPS_PER_INSTRUCTION = 64 -- Of loops in C, which no hook interrupts.
+local STRIDE = 1000 -- Instructions between checks of the budget.
+-- No hook interrupts a library's loop in C, so it is charged in advance, at this rate.
+local STEPS_PER_INSTRUCTION = 64
 
 local sethook = debug.sethook
 local find, gsub, rep, format = string.find, string.gsub, string.rep, string.format
@@ -32,7 +33,8 @@ local function pick(library, names)
   return picked
 end
 
--- Charges for the most ways in which the pattern's repeats could share out the text.
+-- Wraps a pattern function, to charge for its worst-case backtracking before it runs: the number
+-- of ways in which the pattern's repeats could divide the text among them.
 local function metered(match)
   return function(text, pattern, from, plain)
     if type(pattern) == "string" and (type(text) == "string" or type(text) == "number") then
@@ -71,7 +73,7 @@ function strings.format(pattern, ...)
   return format(pattern, ...)
 end
 
--- These shift every later element, and a sparse table can claim any length.
+-- These shift every later element in C, and a sparse table can have any length, so charge for it.
 local tables = pick(table, "concat pack sort unpack")
 for name, shift in pairs(pick(table, "insert remove")) do
   tables[name] = function(list, ...)
@@ -90,7 +92,7 @@ globals.math = read_only(pick(math, [[abs acos asin atan ceil cos deg exp floor 
 
 function globals.tostring(value) return is_plain(value) and tostring(value) or type(value) end
 
--- Lua's own order changes from one process to the next.
+-- Iterates in sorted order, since the order of Lua's own `pairs` differs between processes.
 function globals.pairs(members)
   local keys, at = {}, 0
   for key in next, members do keys[#keys + 1] = key end

@@ -1,4 +1,4 @@
-"""Operators that remember nothing."""
+"""The operators without state: filter, select, map and union."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.expressions import Compiler, Expression
 from pubsub_pipelines._columns.filters import matches
 from pubsub_pipelines._errors import PipelineError
-from pubsub_pipelines._operators.base import Operator, Turn, Yield
+from pubsub_pipelines._operators.base import Cardinality, Context, Operator
 from pubsub_pipelines._options import Options
 from pubsub_schemas.filters import tested_keys
 
 
 class Filter(Operator):
     required = ("where",)
-    gives = Yield.NO_MORE
+    cardinality = Cardinality.AT_MOST_ONE
     passes_fields = keeps_events = True
 
     def __init__(self, options: Options) -> None:
@@ -23,14 +23,14 @@ class Filter(Operator):
         self._constraints = options.filter("where")
         self.read(tested_keys(self._constraints))
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [batch] = batches
         return batch.where(matches(self._constraints, batch))
 
 
 class Select(Operator):
     required = ("fields",)
-    gives = Yield.AS_MANY
+    cardinality = Cardinality.ONE
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -40,14 +40,14 @@ class Select(Operator):
         self.read(self._keys.values())
         self.copies = self._keys
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [batch] = batches
         return Batch(batch.times, {name: batch.at(key) for name, key in self._keys.items()})
 
 
 class Map(Operator):
     required = ("fields",)
-    gives = Yield.AS_MANY
+    cardinality = Cardinality.ONE
     passes_fields = True
 
     def __init__(self, options: Options) -> None:
@@ -58,18 +58,18 @@ class Map(Operator):
             self._fields[name] = compiler.compile(node := compiler.parse(text))
             self.reads |= compiler.reads
             self.writes.add(name)
-            with suppress(PipelineError):  # It is more than a path.
+            with suppress(PipelineError):  # Raised unless the expression is a plain path.
                 self.copies[name] = compiler.key(node)
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [batch] = batches
         return batch.with_fields({name: compute(batch) for name, compute in self._fields.items()})
 
 
 class Union(Operator):
     inputs = range(2, 65)
-    gives = Yield.AS_MANY
+    cardinality = Cardinality.ONE
     passes_fields = keeps_events = True
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         return Batch.concat(batches).in_time_order()

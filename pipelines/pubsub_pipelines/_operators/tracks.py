@@ -1,7 +1,7 @@
 """Operators that follow each key from one event to the next.
 
-Each carries the last rows of every key. It sorts them with the new events by key, so that an
-event's predecessor is simply the row above it.
+Each keeps the last rows of every key as its state, under the name "carried". It sorts those and the
+new events together by key, so that an event's predecessor is simply the row above it.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from pubsub_pipelines._columns.arithmetic import finite
 from pubsub_pipelines._columns.batch import Batch
 from pubsub_pipelines._columns.column import Array, Column, stable_order
 from pubsub_pipelines._columns.groups import group
-from pubsub_pipelines._operators.base import Keyed, Turn, Yield
-from pubsub_pipelines._operators.windows import spelled
+from pubsub_pipelines._operators.base import Cardinality, Context, Keyed
+from pubsub_pipelines._operators.windows import time_texts
 from pubsub_pipelines._options import Options
 from pubsub_pipelines._timeline import END
 
@@ -25,10 +25,14 @@ _LAST_MAX = 100_000
 
 
 class Tracks:
-    """Carried rows and new ones, sorted by key and then by time."""
+    """Rows kept from earlier rounds and new ones, sorted by key and then by time.
+
+    For each of `rows`, `event` is its index in the input, or -1 if it is not new. `before` and
+    `after` count the rows of the same key on either side of it.
+    """
 
     def __init__(self, both: Batch, keys: list[Column], events: Array) -> None:
-        """`events` numbers the new rows, which are the last of `both`, as the input did."""
+        """The new rows are the last of `both`, and `events` has their indexes in the input."""
         groups = group(keys, len(both))
         self._order = stable_order(groups.ids)
         self.rows = both.take(self._order)
@@ -36,7 +40,7 @@ class Tracks:
         self.is_new = self.event >= 0
         sizes = groups.sizes
         self.before = np.arange(len(both)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        self.after = np.repeat(sizes, sizes) - 1 - self.before  # Both count rows of the same key.
+        self.after = np.repeat(sizes, sizes) - 1 - self.before
 
     def pick(self, mask: Array) -> Array:
         """The rows of the mask, in the order in which they came."""
@@ -54,11 +58,12 @@ class Tracker(Keyed):
         return len(self.state["carried"])
 
     def follow(
-        self, turn: Turn, events: Batch, usable: Array, more: Mapping[str, Column]
+        self, context: Context, events: Batch, usable: Array, more: Mapping[str, Column]
     ) -> Tracks:
+        """Sort the usable events that have a key, with the columns `more`, into the kept rows."""
         keys = self.keys_of(events)
         keyed = has_keys(keys)
-        turn.skip(len(events) - int(np.count_nonzero(keyed)), NO_KEY)
+        context.skip(len(events) - int(np.count_nonzero(keyed)), NO_KEY)
         rows = np.flatnonzero(usable & keyed)
         both = Batch.concat([self.state["carried"], keys.with_fields(more).take(rows)])
         return Tracks(both, self.key_columns(both), rows)
@@ -76,7 +81,7 @@ class Changed(Tracker):
 
     required = ("field",)
     optional = ("by",)
-    gives = Yield.NO_MORE
+    cardinality = Cardinality.AT_MOST_ONE
     passes_fields = True
 
     def __init__(self, options: Options) -> None:
@@ -85,12 +90,12 @@ class Changed(Tracker):
         self.read([self._key])
         self.writes = {"previous"}
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [events] = batches
         if not len(events):
             return events
         column = events.at(self._key)
-        tracks = self.follow(turn, events, column.present(), {"value": column})
+        tracks = self.follow(context, events, column.present(), {"value": column})
         values = tracks.rows.field("value")
         ids = group([values], len(values)).ids
         rows = tracks.pick((tracks.before > 0) & (ids != np.roll(ids, 1)))
@@ -103,7 +108,7 @@ class MovingAverage(Tracker):
 
     required = ("field", "last")
     optional = ("by", "into")
-    gives = Yield.AS_MANY
+    cardinality = Cardinality.ONE
     passes_fields = True
 
     def __init__(self, options: Options) -> None:
@@ -114,12 +119,14 @@ class MovingAverage(Tracker):
         self.read([self._key])
         self.writes = {self._into}
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [events] = batches
         if not len(events):
             return events
         values, valid = events.at(self._key).numbers
-        tracks = self.follow(turn, events, valid, {"value": Column.of_array(values.astype(float))})
+        tracks = self.follow(
+            context, events, valid, {"value": Column.of_array(values.astype(float))}
+        )
         sums = _trailing_sums(tracks.rows.field("value").numbers.values, tracks.before, self._last)
         rows = np.flatnonzero(tracks.is_new)
         means = sums[rows] / np.minimum(tracks.before[rows] + 1, self._last)
@@ -129,7 +136,11 @@ class MovingAverage(Tracker):
 
 
 def _trailing_sums(values: Array, before: Array, count: int) -> Array:
-    """Built from spans of 1, 2, 4... rows. A running total would round by where the batch began."""
+    """For each row, the sum of the last `count` values of its key.
+
+    It adds up spans of 1, 2, 4... rows. Differences of a running total would be simpler, but their
+    rounding would depend on where the batch began.
+    """
 
     def back(spans: Array, rows: int) -> Array:
         return np.where(before >= rows, np.roll(spans, rows), 0)
@@ -155,15 +166,17 @@ class Silent(Tracker):
         self._after_ns = options.period("after") or 0
         self.check_names(options, "by", ["last_seen", "silent_at"])
 
-    def run(self, turn: Turn, *batches: Batch) -> Batch:
+    def run(self, context: Context, *batches: Batch) -> Batch:
         [events] = batches
-        if turn.watermark == END:  # That the input ends is not a silence.
+        if context.watermark == END:  # The end of the input does not make a key silent.
             return Batch.empty()
-        tracks = self.follow(turn, events, np.ones(len(events), bool), {})
+        tracks = self.follow(context, events, np.ones(len(events), bool), {})
         times, is_last = tracks.rows.times, tracks.after == 0
-        is_silent = times + self._after_ns < np.where(is_last, turn.watermark, np.roll(times, -1))
+        is_silent = times + self._after_ns < np.where(
+            is_last, context.watermark, np.roll(times, -1)
+        )
         self.state["carried"] = tracks.rows.take(tracks.pick(is_last & ~is_silent))
         gone = tracks.rows.take(tracks.pick(is_silent))
         due = gone.times + self._after_ns
-        moments = {"last_seen": spelled(gone.times), "silent_at": spelled(due)}
+        moments = {"last_seen": time_texts(gone.times), "silent_at": time_texts(due)}
         return Batch(due, self.key_fields(gone) | moments)

@@ -1,7 +1,8 @@
 """Windows of event time.
 
-Windows start at multiples of `slide` since 1970. Time is cut into panes, the longest spans that no
-window divides, so an event is added up once however many windows hold it.
+Windows start at multiples of `slide` since 1970. Window number N starts at N * slide. Time is
+cut into panes of gcd(window, slide), so every window is made of whole panes. An event is aggregated
+once, into its pane, however many windows hold it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 
 from pubsub_pipelines._columns.column import Array, Column
 from pubsub_pipelines._columns.groups import Runs
-from pubsub_pipelines._operators.base import Keyed, Turn
+from pubsub_pipelines._operators.base import Context, Keyed
 from pubsub_pipelines._options import Options
 from pubsub_pipelines._timeline import END
 
@@ -53,7 +54,7 @@ class Windows:
         return numbers * self.slide_ns, numbers * self.slide_ns + self.size_ns
 
     def fields(self, numbers: Array) -> dict[str, Column]:
-        return dict(zip(BOUNDS, map(spelled, self.bounds(numbers)), strict=True))
+        return dict(zip(BOUNDS, map(time_texts, self.bounds(numbers)), strict=True))
 
 
 class _Whole(Windows):
@@ -73,7 +74,11 @@ WHOLE = _Whole(END, END)
 
 
 class Windowed(Keyed):
-    """A window's results are timed at its last instant, so a later step puts them in its like."""
+    """An operator that gives a result for each key in each window.
+
+    A result's event time is its window's last instant. A later step with the same windows then puts
+    it in the same window, not the next.
+    """
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -84,14 +89,14 @@ class Windowed(Keyed):
         self.windows = Windows(size_ns, slide_ns or size_ns) if size_ns else WHOLE
         self.needs_time = size_ns is not None
 
-    def report_closed(self, turn: Turn, numbers: Array, counts: Array) -> None:
-        """Takes each result's window, in order, and the number of events behind it."""
+    def report_closed(self, context: Context, numbers: Array, counts: Array) -> None:
+        """Record closed windows, given each result's window number, sorted, and event count."""
         windows, firsts = np.unique(numbers, return_index=True)
-        turn.closed(*self.windows.bounds(windows), np.add.reduceat(counts, firsts))
+        context.closed(*self.windows.bounds(windows), np.add.reduceat(counts, firsts))
 
 
-def spelled(times: Array) -> Column:
-    """As the broker writes times."""
+def time_texts(times: Array) -> Column:
+    """Times as ISO 8601 text in UTC, to the microsecond, as the broker writes them."""
     distinct, rows = np.unique(times, return_inverse=True)
     texts = np.datetime_as_string(distinct.astype("datetime64[ns]"), unit="us", timezone="UTC")
     return Column.of(texts.tolist()).take(rows)

@@ -1,1 +1,1 @@
-"""The worker: a pipeline between a stream and a publisher, with state that survives it."""
+"""The worker: runs a pipeline on a broker's stream, checkpoints it, and publishes its results."""

@@ -1,8 +1,8 @@
-"""Makes a worker's progress durable, and only then publishes.
+"""Exactly-once output, by a transactional outbox: checkpoint first, and only then publish.
 
-A checkpoint holds the engine's state, the cursor that it has read to, and the events that are to be
-published for the way there. So nothing is ever published that a restart could work out differently,
-and a restart begins by publishing the same events under the same idempotency key.
+A checkpoint holds the engine's state, the input cursor, and the outbox: the events computed since
+the previous checkpoint. So nothing is published that a restart could compute differently. A restart
+begins by publishing the outbox again under the same idempotency key, and the broker drops repeats.
 """
 
 from __future__ import annotations
@@ -24,25 +24,33 @@ from pubsub_pipelines._worker.stamps import SEGMENT, Stamp
 from pubsub_schemas.paths import Event
 from pubsub_schemas.times import SECOND_NS
 
-# The broker keeps a key for 10 minutes. The rest is for retries, and for clocks that differ.
+# For how long the broker is relied on to remember an idempotency key. It does so for 10 minutes,
+# and the margin is for retries and clock skew.
 KEY_TRUSTED_NS = 5 * 60 * SECOND_NS
 
 
 @dataclass
 class _Progress:
+    """Checkpoints store it under these names."""
+
     run: str = field(default_factory=lambda: secrets.token_hex(16))
-    commits: int = 0
+    commits: int = 0  # With `run`, it makes each commit's idempotency key unique.
     committed_ns: int = 0
-    read_to: str | None = None
-    sent_to: str | None = None  # A cursor before all of `outbox`, and after all else that was sent.
+    read_to: str | None = None  # The input cursor.
+    # A cursor after all that earlier commits published, and before any event of `outbox`. Reading
+    # from it shows how much of the outbox the broker has.
+    sent_to: str | None = None
     sent_ns: int = 0
     outbox: list[Event] = field(default_factory=list)
     results_sent: int = 0
     trail_bytes: int = 0
-    segments: list[str] = field(default_factory=list)  # In base64. They follow `trail_bytes`.
+    # Audit segments, in base64, that are to be written to the trail at offset `trail_bytes`.
+    segments: list[str] = field(default_factory=list)
 
 
-class Ledger:
+class Committer:
+    """Owns a worker's engine, outbox and audit trail, and commits them together."""
+
     def __init__(
         self, plan: Plan, memory_mib: int, folder: Folder, stamp: Stamp, sender: Sender, owner: str
     ) -> None:
@@ -51,7 +59,8 @@ class Ledger:
         self.engine = Engine(plan, memory_mib, self._journal)
         self.signer = Signer(signing_key(folder.key))
         self.progress = _Progress()
-        self.is_in_doubt = False  # Whether the checkpoint on disk has events to publish.
+        self.is_in_doubt = False  # Whether a restart would publish the saved outbox again.
+        # What a checkpoint is tied to. `recover` refuses one that differs in any of these.
         self._subject = {"definition": plan.digest.hex(), "shard": stamp.shard, "identity": owner}
 
     @property
@@ -59,6 +68,7 @@ class Ledger:
         return bool(self._journal.records or self.progress.outbox or self.is_in_doubt)
 
     def recover(self) -> None:
+        """Load the checkpoint and finish its commit, or else start a new audit trail."""
         saved = self._folder.load()
         if saved is None:
             self._folder.extend_trail(0, b"")
@@ -72,9 +82,10 @@ class Ledger:
         self.engine.state, self.progress = saved["engine"], _Progress(**saved["progress"])
         self.signer.number, self.signer.previous = saved["segment"], bytes.fromhex(saved["chain"])
         self._extend_trail()
-        self._sender.persist(self._publish)
+        self._sender.retrying(self._publish)
 
     def record(self, outcome: Outcome) -> None:
+        """Add the engine's output to the outbox."""
         outbox = self.progress.outbox
         for events in outcome.events():
             results = list(map(self._stamp.on, events))
@@ -88,11 +99,13 @@ class Ledger:
         self._journal.gap(time.time_ns())
 
     def commit(self, cursor: str | None) -> None:
+        """Save a checkpoint at this input cursor, extend the trail, and publish the outbox."""
         progress = self.progress
         self._add_segments(self.signer.segments(self._journal.records))
         self._journal.records.clear()
-        if progress.outbox and _is_old(progress.sent_ns):  # Retention may have passed the cursor.
-            progress.sent_to = self._sender.persist(self._sender.head)
+        # Retention may have dropped the log at an old `sent_to`, so take a fresh cursor.
+        if progress.outbox and _is_old(progress.sent_ns):
+            progress.sent_to = self._sender.retrying(self._sender.head)
         progress.read_to, progress.committed_ns = cursor, time.time_ns()
         progress.commits += 1
         chain = {"segment": self.signer.number, "chain": self.signer.previous.hex()}
@@ -100,7 +113,7 @@ class Ledger:
         self._folder.save(state | chain)
         self._extend_trail()
         self.is_in_doubt = bool(progress.outbox)
-        self._sender.persist(self._publish)
+        self._sender.retrying(self._publish)
 
     def _add_segments(self, segments: list[bytes]) -> None:
         texts = [base64.b64encode(segment).decode() for segment in segments]
@@ -115,7 +128,10 @@ class Ledger:
         self.progress.segments = []
 
     def _publish(self) -> None:
-        """It can be run again after any failure."""
+        """Publish the outbox. It is safe to call again after any failure.
+
+        If the broker may have forgotten the idempotency key, first count what it already has.
+        """
         progress, stored, cursor = self.progress, 0, self.progress.sent_to
         if progress.outbox and _is_old(progress.committed_ns):
             stored, cursor = self._sender.read_back(cursor)

@@ -1,8 +1,8 @@
-"""A worker's folder.
+"""The files in a worker's --state folder.
 
-checkpoint   state, cursor and unsent results, sealed, and replaced whole
-audit        the trail, which only grows
-key          unless it is kept elsewhere
+checkpoint   the engine's state, the cursor and unsent results; encrypted, and replaced atomically
+audit        the audit trail; append-only
+key          the secret behind both, unless --key-file names another file
 lock         keeps a second worker out; under Gramine, `VaultLock` does that
 """
 
@@ -55,13 +55,13 @@ class Folder:
         _replace(self._checkpoint, seal(self.key, state))
 
     def extend_trail(self, offset: int, segments: bytes) -> None:
-        """Doing it twice changes nothing."""
+        """Write audit segments at `offset`. It is idempotent, so recovery can repeat it."""
         if segments and under_gramine() and not has_room_for(len(segments), self.path / "scratch"):
             raise PipelineError(str(self.path), "its disk is full", "free some space")
         with open(self._audit, "r+b", opener=_private) as file:
             size = file.seek(0, os.SEEK_END)
             if not offset <= size <= offset + len(segments):
-                # To go on from an old checkpoint would be to publish results again.
+                # One of the two was rolled back. An old checkpoint would publish results twice.
                 problem = "its checkpoint and its audit trail are of different moments"
                 fix = "restore the latest of both, or start afresh with another --state"
                 raise PipelineError(str(self.path), problem, fix)
@@ -90,13 +90,15 @@ def _private(path: str, flags: int) -> int:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(path.name + ".new")
-    draft.unlink(missing_ok=True)  # Under Gramine, one that met a full disk never opens again.
-    with open(draft, "wb", opener=_private) as file:
+    """Replace a file atomically and durably."""
+    temporary = path.with_name(path.name + ".new")
+    # Under Gramine, an encrypted file whose write met a full disk can never be opened again.
+    temporary.unlink(missing_ok=True)
+    with open(temporary, "wb", opener=_private) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

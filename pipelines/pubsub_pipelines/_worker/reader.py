@@ -1,4 +1,4 @@
-"""The worker's stream: batches of events, and how long it has truly been quiet."""
+"""Reads the worker's stream in batches, and measures for how long it has been idle."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BATCH_FRAMES = 64
 
 
 class Reader:
-    """It reconnects by itself, not through the client, so as to know when it was not listening."""
+    """Reconnects by itself, since an outage that the client hid would count as idle time."""
 
     def __init__(
         self, client: Client, plan: Plan, shard: tuple[int, int] | None, after: str | None
@@ -47,7 +47,7 @@ class Reader:
         self._open.close()
 
     def gather(self, most: int, linger_s: float, on_gap: Callable[[], None]) -> Batch:
-        """Once an event has come, it waits up to `linger_s` for more."""
+        """The next batch, which may be empty. It waits up to `linger_s` to fill to `most`."""
         events: list[Event] = []
         try:
             stream = self._stream or self._connect()
@@ -72,14 +72,18 @@ class Reader:
             self.close()
             self._waited_s = 0.0
             time.sleep(_RECONNECT_S)
-        # An identity sees what it publishes, and a pipeline must not feed on its own results.
+        # An identity receives what it publishes, so drop this pipeline's own output. `sender` is
+        # set only on events from the worker's own org.
         is_ours = self._stamp.is_of_pipeline
         events = [e for e in events if not (PIPELINE in e.data and e.sender and is_ours(e.data))]
         self._waited_s = 0.0 if events else self._waited_s
         return self._as_batch(events)
 
     def take_quiet_s(self) -> float:
-        """Time spent listening in vain. A link can die unseen, so the broker must answer too."""
+        """The seconds without an event since the last call.
+
+        A dead connection is silent too, so they count only if the broker answers a probe promptly.
+        """
         if self._waited_s < _PROBE_S:
             return 0.0
         waited_s, self._waited_s, began_s = self._waited_s, 0.0, time.monotonic()
@@ -99,7 +103,7 @@ class Reader:
         return stream
 
     def _as_batch(self, events: list[Event]) -> Batch:
-        # Left as objects, since mostly only the first is looked at.
+        # The log times are not converted to Arrow, since usually only the first is read.
         extras = {Extra.LOGGED: Column(objects([event.time for event in events]))}
         if Extra.PUBLISHER in self._plan.reads:
             extras[Extra.PUBLISHER] = Column.of([event.publisher for event in events])

@@ -1,8 +1,8 @@
-"""A checkpoint's bytes, and the keys behind them.
+"""Encodes and encrypts checkpoints, and derives the key that signs the audit trail.
 
 A checkpoint is its format (1 byte), a salt (32), and the rest under AES-256-GCM with a key derived
-from that salt, so no key seals twice. Inside are the length of a JSON document (8), the document,
-and the Arrow arrays to which it points.
+from that salt. No key is used twice, so the nonce can be constant. The plaintext is the length of a
+JSON document (8), the document, and the Arrow arrays to which it points.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ _HEAD_BYTES = 1 + 32
 _TAG_BYTES = 16
 _LENGTH_BYTES = 8
 _NONCE = bytes(12)
-# Marks a batch in the document. Half a surrogate pair is in no event, so no event can pose as one.
+# The key that marks an object of the document as a Batch. It is a lone surrogate, which no valid
+# event contains, so no event can be mistaken for a batch.
 _BATCH = "\ud800"
 
 

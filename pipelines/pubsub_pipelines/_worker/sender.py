@@ -1,4 +1,4 @@
-"""Publishes what a checkpoint holds, once, however often the worker dies on the way."""
+"""Publishes a worker's outbox, and finds out how much of it was published before a crash."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ logger = logging.getLogger("pubsub_pipelines")
 T = TypeVar("T")
 
 _RETRY_S = 1.0
-_UNFIT = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+_BAD_EVENT_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 _RESTART = "restart"
 _SUBSCRIPTION_TTL_S = 60
 
@@ -33,8 +33,8 @@ class Sender:
         self._name = name
         self._stop = stop
 
-    def persist(self, action: Callable[[], T]) -> T:
-        """Outlasts an outage of any length, unless the worker is told to stop."""
+    def retrying(self, action: Callable[[], T]) -> T:
+        """Retry the action for as long as the broker is unavailable, or until the worker stops."""
         while True:
             try:
                 return action()
@@ -44,11 +44,14 @@ class Sender:
                     raise
 
     def send(self, events: Sequence[Event], key: str) -> str | None:
-        """Gives the cursor after them. One that the broker refuses is replaced by the reason."""
+        """Publish the events under this idempotency key, and return the cursor after them.
+
+        If the broker refuses them, bisect to find each event at fault, and replace it by a notice.
+        """
         try:
             return self._client.publish(events, idempotency_key=key).cursor
         except RefusedError as error:
-            if error.status not in _UNFIT:
+            if error.status not in _BAD_EVENT_STATUSES:
                 raise
             rest, reason = events[error.stored :], error.detail
         if len(rest) > 1:
@@ -66,7 +69,8 @@ class Sender:
     def read_back(self, after: str | None) -> tuple[int, str]:
         """How many events this worker published after the cursor, and a cursor past them.
 
-        It is for when the broker may have forgotten the idempotency key. A marker ends the reading.
+        It is for when the broker may have forgotten the idempotency key. It publishes a random
+        marker event, and reads the log up to that.
         """
         ours = [{"key": PIPELINE, "op": "prefix", "val": self._stamp.name}]
         made = self._client.create_subscription(ours, start="earliest", ttl_s=_SUBSCRIPTION_TTL_S)

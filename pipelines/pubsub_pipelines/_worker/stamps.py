@@ -11,11 +11,13 @@ PIPELINE, SHARD, SEGMENT = "pipeline", "pipeline_shard", "segment"
 
 
 class Stamp(NamedTuple):
+    """A pipeline's name, and the worker's shard as "I/N" if it has one."""
+
     name: str
     shard: str | None
 
     def on(self, event: Event, side: str | None = None) -> Event:
-        """`side` names an output other than the results."""
+        """A stamped copy of the event. `side` names a side output, such as "late"."""
         stamped = {**event, PIPELINE: self._label(side), SHARD: self.shard}
         if self.shard is None:
             del stamped[SHARD]
@@ -24,8 +26,12 @@ class Stamp(NamedTuple):
     def is_on(self, event: Event, side: str | None = None) -> bool:
         return event.get(PIPELINE) == self._label(side) and event.get(SHARD) == self.shard
 
-    def is_answerable_for(self, event: Event) -> bool:
-        """Whether a subscriber would take this for a result that is of no other shard."""
+    def must_account_for(self, event: Event) -> bool:
+        """Whether this shard's audit trail must account for the event.
+
+        That is any result with the pipeline's name, unless it names another shard that exists. So a
+        forged result cannot escape every shard's verifier by naming one that does not.
+        """
         if event.get(PIPELINE) != self.name:
             return False
         shard = event.get(SHARD)

@@ -1,7 +1,7 @@
 """Reads a stream into the engine, and decides when to commit.
 
-It does one thing at a time. While it computes or publishes it does not read, and the broker keeps
-the backlog on disk: that is all its back-pressure.
+It has one thread. While it computes or publishes it does not read, and the backlog stays in the
+broker's log, so it needs no other back-pressure.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from pubsub_pipelines._engine import MEMORY_MIB, Engine
 from pubsub_pipelines._errors import PipelineError
 from pubsub_pipelines._operators.base import Keyed
 from pubsub_pipelines._plan import Plan
+from pubsub_pipelines._worker.committer import Committer
 from pubsub_pipelines._worker.folder import Folder
-from pubsub_pipelines._worker.ledger import Ledger
 from pubsub_pipelines._worker.reader import Reader
 from pubsub_pipelines._worker.sender import Sender
 from pubsub_pipelines._worker.stamps import PIPELINE, SHARD, Stamp
@@ -34,8 +34,10 @@ _BATCH_EVENTS = 8192
 _OUTBOX_EVENTS = 10_000
 # Progress with nothing to publish is saved this often, and a quiet worker's cursor less often.
 _SAVE_S, _HEARTBEAT_S = 1.0, 20.0
-_REST = 5  # Between commits it works this many times as long as the last one took.
-# The clock that ends an idle time runs this far behind, for an event that is still on its way.
+# Between commits, work this many times as long as the last commit took. That bounds their share of
+# the time when the state is large.
+_WORK_PER_COMMIT = 5
+# Idle time counts only after this long, since an event may still be in flight.
 _IN_FLIGHT_S = 1.0
 _REPORT_S = 60.0
 
@@ -69,20 +71,27 @@ def serve(plan: Plan, client: Client, job: Job, started: Callable[[str], None]) 
         raise PipelineError("credential", "the worker could not both read and publish", fix)
     with Folder.locked(job.state, job.key_file) as folder:
         sender = Sender(client, stamp, me["name"], job.stop)
-        ledger = Ledger(plan, job.memory_mib, folder, stamp, sender, f"{me['org']}/{me['name']}")
-        ledger.recover()
-        with closing(Reader(client, plan, job.shard, ledger.progress.read_to)) as reader:
+        committer = Committer(
+            plan, job.memory_mib, folder, stamp, sender, f"{me['org']}/{me['name']}"
+        )
+        committer.recover()
+        with closing(Reader(client, plan, job.shard, committer.progress.read_to)) as reader:
             reader.start()
-            worker = _Worker(ledger, reader, job)
+            worker = _Worker(committer, reader, job)
             worker.commit()
-            started(ledger.signer.public_key)
+            started(committer.signer.public_key)
             worker.run()
-    return ledger.engine
+    return committer.engine
 
 
 class _Worker:
-    def __init__(self, ledger: Ledger, reader: Reader, job: Job) -> None:
-        self._ledger, self._engine, self._reader, self._job = ledger, ledger.engine, reader, job
+    def __init__(self, committer: Committer, reader: Reader, job: Job) -> None:
+        self._committer, self._engine, self._reader, self._job = (
+            committer,
+            committer.engine,
+            reader,
+            job,
+        )
         self._committed_s = self._reported_s = time.monotonic()
         self._commit_s = self._round_s = 0.0  # What the last of each took.
         self._quiet_s = 0.0
@@ -95,16 +104,16 @@ class _Worker:
             try:
                 self._engine.check_memory()
             except PipelineError:
-                self._settle()
+                self._drain()
                 raise
             self._read()
             if self._is_commit_due():
                 self.commit()
-        self._settle()
+        self._drain()
 
     def commit(self) -> None:
         began_s = time.monotonic()
-        self._ledger.commit(self._reader.cursor)
+        self._committer.commit(self._reader.cursor)
         self._committed_s = time.monotonic()
         self._commit_s = self._committed_s - began_s
         if self._committed_s - self._reported_s >= _REPORT_S:
@@ -112,10 +121,10 @@ class _Worker:
 
     def _read(self) -> None:
         # A large state makes every round slow, and larger batches then make up for it.
-        most, linger_s = _BATCH_EVENTS + self._engine.appetite, max(_LINGER_S, self._round_s)
-        if len(batch := self._reader.gather(most, linger_s, self._ledger.note_gap)):
+        most, linger_s = _BATCH_EVENTS + self._engine.carried_rows, max(_LINGER_S, self._round_s)
+        if len(batch := self._reader.gather(most, linger_s, self._committer.note_gap)):
             began_s = time.monotonic()
-            self._ledger.record(self._engine.push(batch, time.time_ns()))
+            self._committer.record(self._engine.push(batch, time.time_ns()))
             self._round_s, self._quiet_s = time.monotonic() - began_s, 0.0
             return
         timing = self._engine.plan.timing
@@ -125,20 +134,23 @@ class _Worker:
     def _idle(self, more_s: float) -> None:
         before_s, self._quiet_s = self._quiet_s, self._quiet_s + more_s
         if (counted_s := self._quiet_s - max(before_s, _IN_FLIGHT_S)) > 0:
-            self._ledger.record(self._engine.wait(int(counted_s * SECOND_NS), time.time_ns()))
+            self._committer.record(self._engine.wait(int(counted_s * SECOND_NS), time.time_ns()))
         if more_s and self._quiet_s >= self._job.until_idle_s:
-            self._ledger.record(self._engine.finish(time.time_ns()))
+            self._committer.record(self._engine.finish(time.time_ns()))
 
     def _is_commit_due(self) -> bool:
-        since_s, waiting = time.monotonic() - self._committed_s, len(self._ledger.progress.outbox)
-        pause_s = 0 if waiting else _SAVE_S if self._ledger.is_dirty else _HEARTBEAT_S
-        rest_s = min(_REST * self._commit_s, _HEARTBEAT_S)
-        return waiting >= _OUTBOX_EVENTS or since_s >= max(pause_s, rest_s)
+        since_s, waiting = (
+            time.monotonic() - self._committed_s,
+            len(self._committer.progress.outbox),
+        )
+        pause_s = 0 if waiting else _SAVE_S if self._committer.is_dirty else _HEARTBEAT_S
+        work_s = min(_WORK_PER_COMMIT * self._commit_s, _HEARTBEAT_S)
+        return waiting >= _OUTBOX_EVENTS or since_s >= max(pause_s, work_s)
 
-    def _settle(self) -> None:
-        """Leaves a checkpoint that says that all was sent."""
+    def _drain(self) -> None:
+        """Commit until the saved outbox is empty, so that a restart has nothing to publish."""
         self.commit()
-        while self._ledger.is_dirty:
+        while self._committer.is_dirty:
             self.commit()
         self._report()
 

@@ -5,7 +5,7 @@ import nothing else that `pubsub_pipelines` does not export, which import-linter
 """
 
 from pubsub_pipelines._audit.trail import Signer
-from pubsub_pipelines._engine import Aside
+from pubsub_pipelines._engine import SetAside
 from pubsub_pipelines._files import read_batches
 from pubsub_pipelines._offline import Run
 from pubsub_pipelines._options import parse_duration
@@ -18,10 +18,10 @@ from pubsub_pipelines._worker.worker import Job, serve
 
 __all__ = [
     "KEY_BYTES",
-    "Aside",
     "Job",
     "Plan",
     "Run",
+    "SetAside",
     "Signer",
     "Stamp",
     "parse_duration",
