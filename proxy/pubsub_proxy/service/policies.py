@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, polic
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import Forbidden
 from pubsub_schemas.filter_warnings import DocumentWarning
-from pubsub_schemas.times import parse_time
 
 
 class Grantor(Role):
@@ -44,7 +42,7 @@ class Grantor(Role):
         command = partial(commands.put_policy, self._owner, check_editable(policy_id), normal)
         stored, is_new = self._backend.wait(self._write(partial(guarded, [guard], command)))
         if "since" not in normal:  # The command has filled it in.
-            policy = policy._replace(since_ns=parse_time(json.loads(stored.document)["since"]))
+            policy = policy._replace(since_ns=stored.time_ns("since"))
         warnings = policy_warnings(document, policy, partial(may_state_any_group, settings))
         return stored, is_new, warnings
 

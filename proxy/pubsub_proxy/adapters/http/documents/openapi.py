@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from http import HTTPStatus
 from typing import Any
@@ -137,14 +136,23 @@ def _request_schemas() -> dict[str, Schema]:
     """The schemas that `pubsub-sgx schema` prints, with their `$defs` moved into components."""
     found: dict[str, Schema] = {}
     for name in json_schemas.NAMES:
-        text = json.dumps(json_schemas.json_schema(name))
-        schema = json.loads(re.sub(r"#/\$defs/(\w+)", lambda to: ref(_title(to[1]))["$ref"], text))
+        schema = _with_component_refs(json_schemas.json_schema(name))
         definitions = schema.pop("$defs")
         found |= {_title(each): definition for each, definition in definitions.items()}
         if name not in definitions:
             del schema["$schema"], schema["title"]
             found[f"{_title(name)}Request"] = {**schema, "examples": [_EXAMPLES[name]]}
     return found
+
+
+def _with_component_refs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_component_refs(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_component_refs, value))
+    if isinstance(value, str) and value.startswith("#/$defs/"):
+        return ref(_title(value.removeprefix("#/$defs/")))["$ref"]
+    return value
 
 
 def _title(name: str) -> str:
