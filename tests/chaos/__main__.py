@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from chaos.checker import check, vacuity
+from chaos.checker import check, check_coverage
 from chaos.deployments import SETUPS
 from chaos.run import Plan, run
 from chaos.summary import summarize
@@ -23,7 +23,7 @@ from chaos.summary import summarize
 @click.option("--faults", type=click.IntRange(1), default=1000, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 def main(setup, faults, seed):
-    """Deal faults to a loaded broker, and check all that its clients saw."""
+    """Inject faults into a loaded broker, and check all that its clients saw."""
     plan, home = Plan.of_seed(setup, seed, faults), Path(tempfile.mkdtemp(prefix="chaos-"))
     click.echo(f"run         {plan}")
     click.echo(f"Its files are in {home}, and stay there if it fails.", err=True)
@@ -33,7 +33,7 @@ def main(setup, faults, seed):
     with (home / "history.pickle").open("wb") as file:
         pickle.dump(history, file)
     violations, counts = check(history)
-    violations += vacuity(counts)
+    violations += check_coverage(counts)
     longest_s = max(history.recoveries_s, default=0)
     click.echo(f"took        {took_s:,.0f} s; the longest recovery, {longest_s:.0f} s")
     click.echo(summarize(history, counts, violations))

@@ -14,8 +14,8 @@ from pubsub_proxy.state.dedup import DedupTable
 _EVERY = 5
 
 
-def _spoil_frames(spoil):
-    """Now and then, in a frame of several events."""
+def _corrupt_frames(spoil):
+    """Now and then, replaces the first two deliveries of a frame with what `spoil` returns."""
     take, frames = Stream.take, itertools.count(1)
 
     def spoilt_take(stream):
@@ -48,9 +48,9 @@ def _ignore_keys():
 
 
 BUGS = {
-    "loses a match": partial(_spoil_frames, lambda a, b: [b]),
-    "repeats a match": partial(_spoil_frames, lambda a, b: [a, a, b]),
-    "swaps two matches": partial(_spoil_frames, lambda a, b: [b, a]),
+    "loses a match": partial(_corrupt_frames, lambda a, b: [b]),
+    "repeats a match": partial(_corrupt_frames, lambda a, b: [a, a, b]),
+    "swaps two matches": partial(_corrupt_frames, lambda a, b: [b, a]),
     "ignores a policy's delete": _ignore_deletes,
     "shows a hidden field": _show_price,
     "ignores idempotency keys": _ignore_keys,

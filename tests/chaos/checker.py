@@ -1,4 +1,4 @@
-"""Holds a history to the contract. No I/O and no clocks.
+"""Checks a history against the contract. No I/O and no clocks.
 
 Each connection is checked by itself, over the stretch of the log from where it was to start to its
 last frame. Readers resume where they stopped, so their stretches join up.
@@ -18,8 +18,8 @@ from chaos.rules import Case, Rules, Window
 from chaos.timeline import Timeline
 from pubsub_schemas.limits import MIB
 
-# All that can lie between a proxy's outbox and a reader: the buffers of TLS, of the kernel and of
-# the websocket library at both ends, and a relay. The run keeps the kernel's small.
+# The most that can be buffered between a proxy's outbox and a reader: in TLS, the kernel and
+# the websocket library at both ends, and in a relay. The run keeps the kernel's buffers small.
 SOCKET_BYTES = 4 * MIB
 
 
@@ -36,8 +36,8 @@ def check(history):
     return Verdict(checker.violations, checker.counts)
 
 
-def vacuity(counts):
-    """A run in which little was demanded of the broker shows nothing."""
+def check_coverage(counts):
+    """Returns violations if the run demanded so little of the broker that it proves nothing."""
     needs = {
         "events were acknowledged": counts["acknowledged"] >= 100,
         "deliveries were required": counts["required"] >= max(100, counts["allowed"]),

@@ -25,7 +25,7 @@ class Deployment(AsyncExitStack):
         self.folder = Folder(home / "broker")
         self.folder.fill()
         self.proxies = []
-        self.matchers = []  # Those that run alone.
+        self.matchers = []  # Separate `matcher` processes, not the children of `serve`.
         self.nats = None
         self.log_relays = []
 

@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import asyncio
 
-from chaos import cast
+from chaos import workload
 from chaos.history import Version
 
-_STRAGGLER_S = 0.5  # For an earlier try that the proxy read along with the one that it answered.
+# After a retry, the proxy may still be working on an earlier try. This long lets it finish.
+_STRAGGLER_S = 0.5
 
 
 class Editor:
-    def __init__(self, stage, identity, path, versions, draw, *, deletes=True):
-        self._stage, self._identity, self._path = stage, identity, path
+    def __init__(self, harness, identity, path, versions, draw, *, deletes=True):
+        self._harness, self._identity, self._path = harness, identity, path
         self._versions, self._draw, self._deletes = versions, draw, deletes
-        self._random = stage.random(f"{identity.owner.id}{path}")
+        self._random = harness.random(f"{identity.owner.id}{path}")
 
     @classmethod
-    def of_policy(cls, stage, identity, name, draw=cast.policy):
-        versions = stage.history.policies.setdefault((identity.org, name), [])
+    def of_policy(cls, harness, identity, name, draw=workload.policy):
+        versions = harness.history.policies.setdefault((identity.org, name), [])
         path = f"/v1/policies/{name}"
-        return cls(stage, identity, path, versions, lambda r: draw(r, list(stage.recent_times)))
+        return cls(harness, identity, path, versions, lambda r: draw(r, list(harness.recent_times)))
 
     @classmethod
-    def of_subscription(cls, stage, identity, name):
-        versions = stage.history.subscriptions.setdefault((identity.owner, name), [])
-        path, deletes = f"/v1/subscriptions/{name}", name != cast.LASTING
-        return cls(stage, identity, path, versions, cast.subscription, deletes=deletes)
+    def of_subscription(cls, harness, identity, name):
+        versions = harness.history.subscriptions.setdefault((identity.owner, name), [])
+        path, deletes = f"/v1/subscriptions/{name}", name != workload.LASTING
+        return cls(harness, identity, path, versions, workload.subscription, deletes=deletes)
 
     async def run(self, pause_s):
-        while await self._stage.goes_on_after(pause_s * self._random.uniform(0.1, 1.9)):
+        while await self._harness.goes_on_after(pause_s * self._random.uniform(0.1, 1.9)):
             deletes = self._random.random() < 0.5 and self._deletes and self._current
             await (self.change(None) if deletes else self.put_any())
 
@@ -40,16 +41,16 @@ class Editor:
         await self.change(document)
 
     async def change(self, document):
-        stage, existed = self._stage, self._current is not None
-        version = Version(document, self._random.choice(stage.proxies), stage.now())
+        harness, existed = self._harness, self._current is not None
+        version = Version(document, self._random.choice(harness.proxies), harness.now())
         self._versions.append(version)
         route = self._identity, version.proxy, "PUT" if document else "DELETE", self._path
-        answer, repeated = await stage.insist(*route, json=document)
-        version.answered_s = stage.now()
+        answer, repeated = await harness.retry_until_answered(*route, json=document)
+        version.answered_s = harness.now()
         first, second = (200 if existed else 201, 200) if document else (204, 404)
         if answer.status_code not in (first, second if repeated else first):
             got = f"{answer.status_code} {answer.text}"
-            stage.report("wrong_answer", f"{self._identity.owner.id}: {self._path} got {got}")
+            harness.report("wrong_answer", f"{self._identity.owner.id}: {self._path} got {got}")
         elif document and "group" in document and "since" not in document:
             version.since = answer.json()["since"]
         if repeated:

@@ -1,4 +1,4 @@
-"""The faults that a deployment can be dealt. Each puts right what it broke before it returns."""
+"""The faults that a run can inject. Each repairs what it broke before it returns."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ _CLOCK_OFFSET_MAX_S = 240
 
 class Option(NamedTuple):
     kind: str
-    target: str  # One fault at a time has a target.
-    inflict: Callable  # takes how long it is to last
+    target: str  # A target suffers only one fault at a time.
+    inflict: Callable  # Takes the fault's duration, in seconds.
 
 
 class Faults:
-    def __init__(self, deployment, stage):
+    def __init__(self, deployment, harness):
         self._deployment = deployment
-        self._random = stage.random("clocks")
-        self._rescaler = Rescaler(deployment, stage)
+        self._random = harness.random("clocks")
+        self._rescaler = Rescaler(deployment, harness)
 
     def options(self):
         """Those that are possible now."""
@@ -56,7 +56,7 @@ class Faults:
             yield Option(kind, "the matchers", change)
 
     async def _step_clock(self, proxy, _):
-        """It stays wrong, until the next step."""
+        """Unlike other faults, this is not repaired: the clock stays wrong until the next step."""
         size_s = self._random.choice([0, 1, 15, _CLOCK_OFFSET_MAX_S])
         proxy.set_clock(self._random.uniform(-size_s, size_s))
 

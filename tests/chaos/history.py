@@ -84,7 +84,7 @@ class Connection:
     after: int | None
     opened_s: float
     frames: list[Frame] = field(default_factory=list)
-    acks: list[tuple[float, int]] = field(default_factory=list)  # When, and which position.
+    acks: list[tuple[float, int]] = field(default_factory=list)  # The time and position of each.
 
     def __str__(self):
         return f"{self.reader} (on {self.proxy} from {self.opened_s:.3f} s)"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 
-from chaos import cast
+from chaos import workload
 from chaos.editor import Editor
 from chaos.publisher import Publisher
 from chaos.reader import Reader
@@ -15,42 +15,45 @@ _EVERYTHING = {"filter": [], "start": "earliest"}
 
 
 class Load:
-    def __init__(self, stage, tasks):
-        self._stage, self._tasks = stage, tasks
-        self._publishers = [Publisher(stage, identity) for identity in cast.PUBLISHERS]
-        self._herald = Publisher(stage, cast.HERALD)
-        self._readers = [Reader(stage, name, *spec) for name, spec in cast.READERS.items()]
+    def __init__(self, harness, tasks):
+        self._harness, self._tasks = harness, tasks
+        self._publishers = [Publisher(harness, identity) for identity in workload.PUBLISHERS]
+        self._broadcaster = Publisher(harness, workload.BROADCASTER)
+        self._readers = [Reader(harness, name, *spec) for name, spec in workload.READERS.items()]
         self._writing, self._reading = [], []
 
     async def start(self, edit_pause_s, backlog_requests):
         """Each policy and subscription changes about every `edit_pause_s`."""
-        stage, editors = self._stage, []
-        for identity in (cast.WITNESS, cast.ARCHIVE):
-            await Editor.of_subscription(stage, identity, cast.LASTING).change(_EVERYTHING)
-        for identity in cast.SUBSCRIBERS:
-            names = cast.LASTING, "a", "b"
-            editors += [Editor.of_subscription(stage, identity, name) for name in names]
-        for identity in {each.org: each for each in cast.PUBLISHERS}.values():
-            witness = {"group": f"user:{cast.WITNESS.owner.id}", "since": None}
-            await Editor.of_policy(stage, identity, "witness").change(witness)
-            editors += [Editor.of_policy(stage, identity, name) for name in ("p", "q", "r")]
-            editors.append(Editor.of_policy(stage, identity, "archive", cast.archive_policy))
+        harness, editors = self._harness, []
+        for identity in (workload.WITNESS, workload.ARCHIVE):
+            await Editor.of_subscription(harness, identity, workload.LASTING).change(_EVERYTHING)
+        for identity in workload.SUBSCRIBERS:
+            names = workload.LASTING, "a", "b"
+            editors += [Editor.of_subscription(harness, identity, name) for name in names]
+        for identity in {each.org: each for each in workload.PUBLISHERS}.values():
+            witness = {"group": f"user:{workload.WITNESS.owner.id}", "since": None}
+            await Editor.of_policy(harness, identity, "witness").change(witness)
+            editors += [Editor.of_policy(harness, identity, name) for name in ("p", "q", "r")]
+            editors.append(Editor.of_policy(harness, identity, "archive", workload.archive_policy))
         await asyncio.gather(*(editor.put_any() for editor in editors))
         for i in range(backlog_requests):
-            await self._publishers[i % len(self._publishers)].publish(cast.LARGE_COUNT, large=True)
+            await self._publishers[i % len(self._publishers)].publish(
+                workload.LARGE_COUNT, large=True
+            )
         writers = [e.run(edit_pause_s) for e in editors] + [p.run() for p in self._publishers]
-        writers += [scrape(stage, proxy) for proxy in stage.proxies]  # They end with the writers.
+        # Scrapers count as writers, so that they stop at the same time.
+        writers += [scrape(harness, proxy) for proxy in harness.proxies]
         self._writing = [self._tasks.create_task(writer) for writer in writers]
         self._reading = [self._tasks.create_task(reader.run()) for reader in self._readers]
 
     async def catch_up(self, timeout_s):
         """With no fault in force, every publisher must get an answer and every stream the head."""
-        began_s = self._stage.now()
+        began_s = self._harness.now()
         await self._wait(timeout_s, lambda: self._unanswered_since(began_s))
         await self._wait_for_readers(timeout_s)
 
     async def finish(self, timeout_s):
-        self._stage.ending.set()
+        self._harness.ending.set()
         await self._wait(timeout_s, lambda: ["a writer" for t in self._writing if not t.done()])
         await self._wait_for_readers(timeout_s)
 
@@ -59,22 +62,22 @@ class Load:
             task.cancel()
 
     async def _wait_for_readers(self, timeout_s):
-        head = max(request.position or 0 for request in self._stage.history.requests)
+        head = max(request.position or 0 for request in self._harness.history.requests)
         self._hurry(True)
         await self._wait(timeout_s, lambda: self._behind(head))
         self._hurry(False)
 
     async def _wait(self, timeout_s, laggards):
-        began_s = self._stage.now()
+        began_s = self._harness.now()
         try:
             async with asyncio.timeout(timeout_s):
                 while laggards():
                     # Whatever its filters, a stream soon gets one of these, and so shows its place.
-                    await self._herald.publish(12, to=("*",))
+                    await self._broadcaster.publish(12, to=("*",))
                     await asyncio.sleep(0.1)
         except TimeoutError:
-            self._stage.report("stuck", f"{laggards()} did not recover in {timeout_s} s")
-        self._stage.history.recoveries_s.append(self._stage.now() - began_s)
+            self._harness.report("stuck", f"{laggards()} did not recover in {timeout_s} s")
+        self._harness.history.recoveries_s.append(self._harness.now() - began_s)
 
     def _hurry(self, hurries):
         for reader in self._readers:
@@ -88,6 +91,6 @@ class Load:
         return [rs[0].name for rs in by_stream.values() if all(r.reached < head for r in rs)]
 
     def _unanswered_since(self, time_s):
-        requests = self._stage.history.requests
+        requests = self._harness.history.requests
         served = {each.sender for each in requests if each.position and each.answered_s > time_s}
-        return [each.owner.id for each in cast.PUBLISHERS if each.owner not in served]
+        return [each.owner.id for each in workload.PUBLISHERS if each.owner not in served]

@@ -1,4 +1,4 @@
-"""Deals faults at random moments, several at a time."""
+"""Injects faults at random moments, several at a time."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ _SHORT_S = 0.1, 1.5
 
 
 class Nemesis:
-    """Kinds come as from a shuffled deck, so that even a short run has most of them."""
+    """Kinds of fault are drawn without replacement, so that even a short run has most of them."""
 
-    def __init__(self, deployment, stage, tasks, plan):
-        self._stage, self._tasks, self._plan = stage, tasks, plan
-        self._faults = Faults(deployment, stage)
-        self._random = stage.random("nemesis")
+    def __init__(self, deployment, harness, tasks, plan):
+        self._harness, self._tasks, self._plan = harness, tasks, plan
+        self._faults = Faults(deployment, harness)
+        self._random = harness.random("nemesis")
         self._deck = []
         self._in_force = {}
 
-    async def deal(self, count):
+    async def inject(self, count):
         """Returns once all of them are over."""
         random = self._random
         for _ in range(count):
@@ -53,8 +53,8 @@ class Nemesis:
         return None
 
     async def _inflict(self, option, duration_s):
-        fault = Fault(option.kind, option.target, self._stage.now())
-        self._stage.history.faults.append(fault)
+        fault = Fault(option.kind, option.target, self._harness.now())
+        self._harness.history.faults.append(fault)
         await option.inflict(duration_s)
-        fault.ended_s = self._stage.now()
+        fault.ended_s = self._harness.now()
         del self._in_force[option.target]

@@ -25,7 +25,7 @@ class Crashed(Exception):
 
 @contextmanager
 def paused(pid):
-    """psutil signals no other process that has come by the same id."""
+    """Suspends the process. psutil makes sure that its id has not been reused meanwhile."""
     process = psutil.Process(pid)
     process.suspend()
     try:
@@ -59,7 +59,7 @@ class Role:
 
     @property
     def has_died(self):
-        """Without having been told to."""
+        """Whether the process has exited without being told to."""
         return self._process is not None and self._process.returncode is not None
 
     async def start(self):
@@ -91,7 +91,7 @@ class Role:
             async with asyncio.timeout(_START_TIMEOUT_S):
                 await process.wait()
         finally:
-            self.relay.target_port = None  # Anything may take that port next.
+            self.relay.target_port = None  # Another program may take the freed port.
             with suppress(ProcessLookupError):
                 process.kill()
         await process.communicate()

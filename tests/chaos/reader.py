@@ -11,8 +11,8 @@ from math import inf
 import orjson
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
 
+from chaos.harness import TRY_LATER, back_off
 from chaos.history import Connection, Delivery, Frame, StoredAck
-from chaos.stage import TRY_LATER, back_off
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import parse_time
 
@@ -22,14 +22,14 @@ _COME_BACK = (None, 1000, 1001, 1006, 1012)
 
 
 class Reader:
-    def __init__(self, stage, name, stream, habits):
-        self.name, self.stream, self._habits, self._stage = name, stream, habits, stage
-        self._random = stage.random(name)
+    def __init__(self, harness, name, stream, behaviour):
+        self.name, self.stream, self._behaviour, self._harness = name, stream, behaviour, harness
+        self._random = harness.random(name)
         self._cursor = None
         self._failures = 0
-        self._trail = deque()  # The cursor and size of each recent frame.
+        self._recent_frames = deque()  # The cursor and size of each recent frame.
         self.reached = 0
-        self.hurries = False  # It drops its habits, so that the run need not wait for it.
+        self.hurries = False  # It stops stalling and leaving, so that the run need not wait for it.
 
     async def run(self):
         while True:
@@ -39,19 +39,19 @@ class Reader:
             self._failures += 1
 
     async def _connect(self):
-        stage, stream = self._stage, self.stream
+        harness, stream = self._harness, self.stream
         after = None if stream.consumer else self._start()
-        proxy = self._random.choice(stage.proxies)
+        proxy = self._random.choice(harness.proxies)
         connection = Connection(
-            self.name, stream, proxy, after and stage.position(after), stage.now()
+            self.name, stream, proxy, after and harness.position(after), harness.now()
         )
         try:
-            socket = await stage.dial(stream.identity, proxy, _query(stream, after))
+            socket = await harness.dial(stream.identity, proxy, _query(stream, after))
         except InvalidStatus as refusal:
             if refusal.response.status_code not in TRY_LATER:
-                stage.report("wrong_answer", f"{connection} got {refusal.response.body.decode()}")
+                harness.report("wrong_answer", f"{connection} got {refusal.response.body.decode()}")
             return
-        stage.history.connections.append(connection)
+        harness.history.connections.append(connection)
         self._failures = 0
         try:
             await self._read(socket, connection)
@@ -59,67 +59,67 @@ class Reader:
                 await socket.close()
         except ConnectionClosed as closed:
             if (closed.rcvd and closed.rcvd.code) not in _COME_BACK:
-                stage.report("wrong_answer", f"{connection} was closed with {closed.rcvd}")
+                harness.report("wrong_answer", f"{connection} was closed with {closed.rcvd}")
         except TimeoutError:
-            stage.report("stuck", f"{connection} had no frame for {_SILENCE_S} s")
+            harness.report("stuck", f"{connection} had no frame for {_SILENCE_S} s")
         finally:
             socket.transport.abort()
         if stream.consumer:
             await self._ask_for_stored_ack(proxy)
 
     def _start(self):
-        if self._habits.rewinds and self._trail and not self.hurries:
-            self._cursor = self._trail[0][0]
-            self._trail.clear()
+        if self._behaviour.rewinds and self._recent_frames and not self.hurries:
+            self._cursor = self._recent_frames[0][0]
+            self._recent_frames.clear()
         return self._cursor
 
     async def _read(self, socket, connection):
-        stage, habits, random = self._stage, self._habits, self._random
+        harness, behaviour, random = self._harness, self._behaviour, self._random
         leaves_s = inf
-        while stage.now() < leaves_s or self.hurries:
+        while harness.now() < leaves_s or self.hurries:
             async with asyncio.timeout(_SILENCE_S):
                 text = await socket.recv(decode=False)
             document = orjson.loads(text)
             if document["type"] == "standby":
                 continue
-            if document["type"] == "ready" and habits.stay_s:
-                leaves_s = stage.now() + habits.stay_s * random.uniform(0.2, 1.8)
+            if document["type"] == "ready" and behaviour.stay_s:
+                leaves_s = harness.now() + behaviour.stay_s * random.uniform(0.2, 1.8)
             self._handle(connection, document, len(text))
             if self.stream.consumer and random.random() < 0.3:
-                connection.acks.append((stage.now(), self.reached))
+                connection.acks.append((harness.now(), self.reached))
                 await socket.send(orjson.dumps({"type": "ack", "cursor": self._cursor}), text=True)
-            stalls = random.random() < 0.01 or (habits.rewinds and document["type"] == "ready")
-            await self._dawdle(random.uniform(0, habits.stall_s if stalls else habits.frame_s))
+            stalls = random.random() < 0.01 or (behaviour.rewinds and document["type"] == "ready")
+            await self._pause(random.uniform(0, behaviour.stall_s if stalls else behaviour.frame_s))
 
-    async def _dawdle(self, duration_s):
-        until_s = self._stage.now() + duration_s
+    async def _pause(self, duration_s):
+        until_s = self._harness.now() + duration_s
         await asyncio.sleep(0)
-        while not self.hurries and (left_s := until_s - self._stage.now()) > 0:  # noqa: ASYNC110
+        while not self.hurries and (left_s := until_s - self._harness.now()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(min(left_s, 0.1))
 
     def _handle(self, connection, document, size):
-        stage, events = self._stage, document.get("events", [])
+        harness, events = self._harness, document.get("events", [])
         kind = f"gap:{document['reason']}" if document["type"] == "gap" else document["type"]
-        self._cursor, self.reached = document["cursor"], stage.position(document["cursor"])
-        deliveries = tuple(_delivery(each, stage.position(each["cursor"])) for each in events)
-        connection.frames.append(Frame(kind, self.reached, stage.now(), size, deliveries))
+        self._cursor, self.reached = document["cursor"], harness.position(document["cursor"])
+        deliveries = tuple(_delivery(each, harness.position(each["cursor"])) for each in events)
+        connection.frames.append(Frame(kind, self.reached, harness.now(), size, deliveries))
         if events and self.name == "witness":
-            stage.recent_times.append(events[-1]["time"])
-        if self._habits.rewinds:
-            self._trail.append((self._cursor, size))
-            excess = sum(size for _, size in self._trail) - _REWIND_BYTES
+            harness.recent_times.append(events[-1]["time"])
+        if self._behaviour.rewinds:
+            self._recent_frames.append((self._cursor, size))
+            excess = sum(size for _, size in self._recent_frames) - _REWIND_BYTES
             while excess > 0:
-                excess -= self._trail.popleft()[1]
+                excess -= self._recent_frames.popleft()[1]
 
     async def _ask_for_stored_ack(self, proxy):
-        stage, (identity, _, name, shard) = self._stage, self.stream
+        harness, (identity, _, name, shard) = self._harness, self.stream
         if shard:
             name += f":{shard.index}/{shard.count}:{shard.by}"
-        answer = await stage.attempt(identity, proxy, "GET", "/v1/consumers", timeout_s=0.5)
+        answer = await harness.attempt(identity, proxy, "GET", "/v1/consumers", timeout_s=0.5)
         for item in answer.json()["items"] if answer else ():
             if item["id"] == name and item["cursor"]:
-                stored = StoredAck(self.stream, stage.position(item["cursor"]), stage.now())
-                stage.history.stored_acks.append(stored)
+                stored = StoredAck(self.stream, harness.position(item["cursor"]), harness.now())
+                harness.history.stored_acks.append(stored)
 
 
 def _query(stream, after):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chaos.cast import OPERATOR
+from chaos.workload import OPERATOR
 
 _MATCHERS = "/v1/cluster/matchers"
 _OWN_MATCHERS_MAX = 4
@@ -11,9 +11,9 @@ _OWN_MATCHERS_MAX = 4
 class Rescaler:
     """A change that would leave too many matchers, or none, is preceded by its opposite."""
 
-    def __init__(self, deployment, stage):
-        self._deployment, self._stage = deployment, stage
-        self._random = stage.random("rescaling")
+    def __init__(self, deployment, harness):
+        self._deployment, self._harness = deployment, harness
+        self._random = harness.random("rescaling")
         self.changes = {
             "add matcher": self._add,
             "drain matcher": self._drain,
@@ -55,9 +55,11 @@ class Rescaler:
         return {matcher["name"]: matcher["state"] for matcher in cluster["matchers"]}
 
     async def _call(self, method, path, statuses, **options):
-        proxy = self._random.choice(self._stage.proxies)
-        answer, repeated = await self._stage.insist(OPERATOR, proxy, method, path, **options)
+        proxy = self._random.choice(self._harness.proxies)
+        answer, repeated = await self._harness.retry_until_answered(
+            OPERATOR, proxy, method, path, **options
+        )
         # The first try may have worked, or a new `serve` may have started other matchers.
         if answer.status_code not in ([*statuses, 404, 409] if repeated else statuses):
-            self._stage.report("wrong_answer", f"{method} {path} got {answer.text}")
+            self._harness.report("wrong_answer", f"{method} {path} got {answer.text}")
         return answer

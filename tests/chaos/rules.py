@@ -75,7 +75,7 @@ class Case:
         self._states = self._possible_states()
 
     def allows(self, ids, data=None):
-        """With no ids: whether the event may be passed over."""
+        """Whether this delivery is allowed. With no `ids`, whether the event may be skipped."""
         return any(self._gives(policies, ids, data) for policies in self._states)
 
     def fault_in(self, ids, data):

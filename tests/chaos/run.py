@@ -1,4 +1,4 @@
-"""One run: starts a broker, loads it, deals it faults, and gives the history."""
+"""One run: starts a broker, loads it, injects faults, and returns the history."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import signal
 from typing import NamedTuple
 
 from chaos.deployments import SETUPS
+from chaos.harness import Harness
 from chaos.launcher import NO_BUG
 from chaos.load import Load
 from chaos.nemesis import Nemesis
 from chaos.processes import Crashed
-from chaos.stage import Stage
 from pubsub_schemas.limits import MIB
 
 _ROUND = 25  # After so many faults, all must recover.
@@ -62,42 +62,42 @@ async def run(plan, home, *, on_round=lambda history: None, until=lambda history
     async with SETUPS[plan.setup](plan, home) as deployment:
         await deployment.start()
         ports = {proxy.name: proxy.relay.port for proxy in deployment.proxies}
-        stage = Stage(plan.seed, deployment.folder, ports)
-        deployment.push_async_callback(stage.aclose)
-        stage.history.retention_bytes = plan.retention_bytes
+        harness = Harness(plan.seed, deployment.folder, ports)
+        deployment.push_async_callback(harness.aclose)
+        harness.history.retention_bytes = plan.retention_bytes
         try:
             async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(_watch(deployment, stage))
-                await _play(plan, deployment, stage, tasks, on_round, until)
+                watching = tasks.create_task(_watch(deployment, harness))
+                await _play(plan, deployment, harness, tasks, on_round, until)
                 watching.cancel()
         except* Crashed as errors:
-            stage.report("crashed", errors.exceptions[0])
+            harness.report("crashed", errors.exceptions[0])
         except* TimeoutError:
-            stage.report("stuck", f"a round of faults was not over in {_ROUND_TIMEOUT_S} s")
-        await _stop(deployment, stage)
-    return stage.history
+            harness.report("stuck", f"a round of faults was not over in {_ROUND_TIMEOUT_S} s")
+        await _stop(deployment, harness)
+    return harness.history
 
 
-async def _play(plan, deployment, stage, tasks, on_round, until):
-    load, nemesis = Load(stage, tasks), Nemesis(deployment, stage, tasks, plan)
+async def _play(plan, deployment, harness, tasks, on_round, until):
+    load, nemesis = Load(harness, tasks), Nemesis(deployment, harness, tasks, plan)
     async with asyncio.timeout(_ROUND_TIMEOUT_S):
         await load.start(plan.edit_pause_s, plan.backlog_requests)
-    for dealt in range(0, plan.faults, _ROUND):
-        if dealt:
+    for injected in range(0, plan.faults, _ROUND):
+        if injected:
             await load.catch_up(plan.recovery_s)
-            on_round(stage.history)
-        if any(incident.kind == "stuck" for incident in stage.history.incidents):
+            on_round(harness.history)
+        if any(incident.kind == "stuck" for incident in harness.history.incidents):
             return load.cancel()
         async with asyncio.timeout(_ROUND_TIMEOUT_S):
-            await nemesis.deal(min(_ROUND, plan.faults - dealt))
-    deadline_s = stage.now() + plan.recovery_s
-    while not until(stage.history) and stage.now() < deadline_s:  # noqa: ASYNC110
+            await nemesis.inject(min(_ROUND, plan.faults - injected))
+    deadline_s = harness.now() + plan.recovery_s
+    while not until(harness.history) and harness.now() < deadline_s:  # noqa: ASYNC110
         await asyncio.sleep(0.25)
     await load.finish(plan.recovery_s)
     return load.cancel()
 
 
-async def _watch(deployment, stage):
+async def _watch(deployment, harness):
     while True:
         await asyncio.sleep(0.1)
         for role in deployment.proxies + deployment.matchers:
@@ -105,11 +105,11 @@ async def _watch(deployment, stage):
                 raise Crashed(f"{role.name} ended by itself: {role.last_words()}")
 
 
-async def _stop(deployment, stage):
+async def _stop(deployment, harness):
     for roles in (deployment.proxies, deployment.matchers):
         statuses = await asyncio.gather(*(role.end(signal.SIGTERM) for role in roles))
         for role, status in zip(roles, statuses, strict=True):
             if status:
-                stage.report("crashed", f"{role.name} ended with status {status}")
+                harness.report("crashed", f"{role.name} ended with status {status}")
             for line in role.signs_of_bugs():
-                stage.report("crashed", f"{role.name} logged: {line}")
+                harness.report("crashed", f"{role.name} logged: {line}")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from chaos.checker import check, vacuity
+from chaos.checker import check, check_coverage
 from chaos.run import Plan, run
 from chaos.summary import summarize
 from pubsub_schemas.limits import MIB
@@ -24,10 +24,10 @@ SHORT = {"long_faults": False, "fault_pause_s": 0.4, "edit_pause_s": 2}
 )
 def test_no_fault_loses_repeats_or_leaks_an_event(plan, tmp_path):
     history = asyncio.run(
-        run(plan, tmp_path, until=lambda so_far: not vacuity(check(so_far).counts))
+        run(plan, tmp_path, until=lambda so_far: not check_coverage(check(so_far).counts))
     )
     violations, counts = check(history)
-    violations += vacuity(counts)
+    violations += check_coverage(counts)
     assert not violations, f"{summarize(history, counts, violations)}\nLogs are in {tmp_path}"
     assert len(history.faults) == plan.faults
     assert history.scrapes > 0

@@ -140,7 +140,7 @@ def test_a_cursor_exposes_a_rollback_however_the_log_has_grown_since(copy):
     broker, _, new = copy
     with opened(broker) as database:
         database.execute("DELETE FROM records WHERE number > ?", [record_of(broker, new[1])])
-    (broker.dir / "log.sqlite-mark").unlink()  # As a host would, to hide it.
+    (broker.dir / "log.sqlite-mark").unlink()  # As a host would, to hide the rollback.
     with broker:
         desk = broker.caller("desk", "acme")
         for n in range(5):

@@ -94,7 +94,7 @@ class Timeline:
                 self._add("time_went_back", f"{event} has an earlier time than {before}")
 
     def _check_default_since(self, history):
-        """It must part the events before the change from those after, whatever the clocks did."""
+        """A default `since` must separate earlier events from later, whatever the clocks did."""
         for (org, name), versions in history.policies.items():
             for version in (each for each in versions if each.since is not None):
                 since_ns = parse_time(version.since)

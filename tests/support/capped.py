@@ -25,12 +25,12 @@ def capped_broker(folder, *flags, memory_mib=MEMORY_MIB, **settings):
     assert "starting it again" not in broker.output
 
 
-class Bystander:
-    """An org with a stream open, which must notice nothing."""
+class Probe:
+    """Another org, with a stream open. `check` shows that a flood has not affected it."""
 
     def __init__(self, broker):
         self._broker = broker
-        self._credential = broker.issue("desk", "bystander")
+        self._credential = broker.issue("desk", "probe")
         self._caller = broker.caller_with(self._credential)
         self._caller.subscribe([], "all")
         self._stream = self._caller.stream()

@@ -118,7 +118,8 @@ class Container:
     def wait_until_healthy(self):
         def passes():
             assert self.process.poll() is None, self.output
-            return self.output and self.is_healthy()  # A check is a process, and slows a start.
+            # Each health check starts a process, so none is run until there is some output.
+            return self.output and self.is_healthy()
 
         wait_until(passes)
 

@@ -34,7 +34,7 @@ def make(place: Path, *targets):
 def build(place: Path):
     if shutil.which("gramine-direct") is None:
         pytest.skip("gramine-direct is not on PATH; see docs/enclaves.md")
-    # As users are told to: all of an environment is measured, so this has nothing to spare.
+    # A minimal environment, as the docs advise, since every file in it is measured.
     sync = [
         tool("uv"),
         "sync",

@@ -19,7 +19,7 @@ def run(*arguments, stdin=b""):
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.getsignal(number))
         stack.enter_context(patch.object(logging.getLogger("pubsub_sgx"), "handlers", []))
-        # It would change the logging, collector and limits of all later tests.
+        # `prepare_process` would change logging, garbage collection and rlimits for later tests.
         for role in ("serve", "matcher"):
             stack.enter_context(patch(f"pubsub_cli.{role}.prepare_process"))
         files = {

@@ -78,7 +78,7 @@ class Lines(_Reader):
         return self._file.readline().decode()
 
     def ends(self, *codes):
-        """With nothing more to read, and not in order, or the Java client would not notice."""
+        """Expects a reset next. The Java client would not notice an orderly close."""
         with pytest.raises((ConnectionResetError, ssl.SSLEOFError)):
             self.line()
 

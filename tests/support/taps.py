@@ -8,7 +8,7 @@ from contextlib import suppress
 
 
 class Tap:
-    """`port`, where it leads, may be changed between connections."""
+    """`port` is the server's, and may be changed between connections."""
 
     def __init__(self, port):
         self.port = port
@@ -16,7 +16,7 @@ class Tap:
         self.delay_from = None  # Once these bytes are sent, all waits for `resumed`.
         self.latency_s = 0
         self.bytes_max = math.inf  # A connection is cut once the server has sent it more.
-        self.lose_next_answer = False  # It is cut in place of the server's next bytes.
+        self.lose_next_answer = False  # Cuts the connection when the server next sends.
         self.connections = self.cuts = self._frozen_up_to = 0
         self.resumed = threading.Event()
         self.resumed.set()

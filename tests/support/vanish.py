@@ -8,7 +8,7 @@ import sys
 import pytest
 
 _SO_ATTACH_FILTER = 26
-_DROP = struct.pack("HBBI", 0x06, 0, 0, 0)  # In BPF: keep no byte of the packet.
+_DROP = struct.pack("HBBI", 0x06, 0, 0, 0)  # A BPF program that drops every packet.
 
 
 def vanish(own):

@@ -1,4 +1,4 @@
-"""An engine, beside the plain rules that say what it should answer."""
+"""A matching engine, and the reference evaluator that says what it should answer."""
 
 import json
 

@@ -20,13 +20,13 @@ def subscribe_costly(caller, count):
 
 
 def test_filters_that_take_too_long_on_one_event_close_only_their_org(broker):
-    hog, desk = broker.caller("hog", "greedy"), broker.caller("desk", "acme")
+    noisy, desk = broker.caller("noisy", "greedy"), broker.caller("desk", "acme")
     # Far over the limit on a long text, and far under it on a small event, even on a slow machine.
-    subscribe_costly(hog, 5_000)
-    hog.subscribe([rule("n", "ge", 0)])
+    subscribe_costly(noisy, 5_000)
+    noisy.subscribe([rule("n", "ge", 0)])
     desk.subscribe()
-    costly, quiet = hog.stream(), desk.stream()
-    hog.publish([{"n": 0}, *[{"text": TEXT}] * 7])
+    costly, quiet = noisy.stream(), desk.stream()
+    noisy.publish([{"n": 0}, *[{"text": TEXT}] * 7])
     desk.publish({"n": 1})
     assert quiet.data(1) == [{"n": 1}]
     assert costly.close_code() == 4429
@@ -37,32 +37,34 @@ def test_filters_that_take_too_long_on_one_event_close_only_their_org(broker):
 
 def test_a_costly_org_falls_behind_alone_and_loses_nothing(tmp_path):
     with Broker(tmp_path, "--max-match-ms", "20000") as broker:
-        hog, desk = broker.caller("hog", "greedy"), broker.caller("desk", "acme")
-        subscribe_costly(hog, 100)
-        hog.subscribe([rule("n", "ge", 0)])
+        noisy, desk = broker.caller("noisy", "greedy"), broker.caller("desk", "acme")
+        subscribe_costly(noisy, 100)
+        noisy.subscribe([rule("n", "ge", 0)])
         desk.grant("p", group="org:greedy")
         desk.subscribe([rule("n", "eq", -1)])
-        costly, quiet = hog.stream(), desk.stream()
+        costly, quiet = noisy.stream(), desk.stream()
         matcher = broker.matcher_pids()["matcher-0"]
         os.kill(matcher, signal.SIGSTOP)
         desk.publish([*({"n": n, "text": TEXT[:40_000]} for n in range(100)), {"n": -1}])
         os.kill(matcher, signal.SIGCONT)
         assert quiet.data(1) == [{"n": -1}]
-        # This is in time for the last event only if that has not yet been matched for the hog.
-        hog.ok("POST", "/v1/subscriptions", {"filter": [rule("n", "eq", -1)], "start": "earliest"})
+        # This applies to the last event only if that is not yet matched for the noisy org.
+        noisy.ok(
+            "POST", "/v1/subscriptions", {"filter": [rule("n", "eq", -1)], "start": "earliest"}
+        )
         assert [each["n"] for each in costly.data(101)] == [*range(100), -1]
 
 
 def test_costly_policies_pause_their_orgs_publishing(broker):
-    hog, desk = broker.caller("hog", "greedy"), broker.caller("desk", "acme")
+    noisy, desk = broker.caller("noisy", "greedy"), broker.caller("desk", "acme")
     for i in range(4):
         branches = [[rule("text", "contains", f"ab{i}-{k}", "lowercase")] for k in range(200)]
-        hog.grant(f"p{i}", group="*", filter=[{"or": branches}])
+        noisy.grant(f"p{i}", group="*", filter=[{"or": branches}])
     desk.subscribe()
-    stream, _ = desk.stream(), hog.stream()
-    hog.publish({"text": TEXT})
+    stream, _ = desk.stream(), noisy.stream()
+    noisy.publish({"text": TEXT})
     assert stream.until(desk.publish({})["cursor"]) == []
-    problem(hog.http.post("/v1/events", json={}), 429, "over_matching_budget")
+    problem(noisy.http.post("/v1/events", json={}), 429, "over_matching_budget")
 
 
 def test_a_flood_waits_for_the_matchers_and_others_do_not(broker):

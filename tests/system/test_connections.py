@@ -14,7 +14,7 @@ from websockets.exceptions import InvalidStatus
 
 from pubsub_schemas.limits import MIB
 from support.broker import WAIT_S, Broker, problem, wait_until
-from support.capped import OPEN_FILES, Bystander, capped_broker
+from support.capped import OPEN_FILES, Probe, capped_broker
 from support.vanish import vanish
 
 FLOOD = OPEN_FILES + 100
@@ -77,10 +77,10 @@ def has_ended(wire):
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # No timeout comes to the broker's aid.
+    # The timeout is so long that only eviction can make room.
     with capped_broker(tmp_path_factory.mktemp("wires"), request_timeout_s=3600) as running:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * FLOOD), hard))
-        running.bystander = Bystander(running)
+        running.probe = Probe(running)
         yield running
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
@@ -89,10 +89,10 @@ def broker(tmp_path_factory):
 def wires(broker):
     with Wires(broker) as made:
         yield made
-        broker.bystander.check()
+        broker.probe.check()
 
 
-STRANGERS = {
+UNAUTHENTICATED = {
     "silent": lambda wires: wires.plain(),
     "in the handshake": lambda wires: wires.plain(wires.hello),
     "in the headers": lambda wires: wires.tls(b"GET / HTTP/1.1\r\nA: " + b"a" * 60_000),
@@ -100,12 +100,12 @@ STRANGERS = {
 }
 
 
-@pytest.mark.parametrize("kind", STRANGERS)
-def test_a_flood_of_strangers_displaces_only_its_own_oldest(broker, wires, kind):
+@pytest.mark.parametrize("kind", UNAUTHENTICATED)
+def test_a_flood_of_unauthenticated_clients_displaces_only_its_own_oldest(broker, wires, kind):
     member = wires.tls(upload(broker.issue("truck", "acme", token=True), 2) + b"{}")
     assert member.recv(4096).startswith(b"HTTP/1.1 200")
-    flood = [STRANGERS[kind](wires) for _ in range(FLOOD)]
-    broker.bystander.check()
+    flood = [UNAUTHENTICATED[kind](wires) for _ in range(FLOOD)]
+    broker.probe.check()
     wait_until(lambda: all(map(has_ended, flood[: FLOOD // 2])))
     assert not any(map(has_ended, [member, *flood[-100:]]))
 
@@ -123,12 +123,12 @@ def test_a_flood_of_stalled_uploads_sheds_the_oldest_and_stores_nothing(broker, 
 def test_connections_that_are_reset_leave_no_memory_behind(tmp_path):
     cap = {"memory_mib": 192, "request_timeout_s": 3600}
     with capped_broker(tmp_path, **cap) as broker, Wires(broker) as wires:
-        bystander = Bystander(broker)
+        probe = Probe(broker)
         for _ in range(4 * cap["memory_mib"]):  # Each has a buffer of a quarter of a MiB.
             with wires.tls(HEALTH) as wire:
                 assert wire.recv(4096).startswith(b"HTTP/1.1 200")
                 wire.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        bystander.check()
+        probe.check()
 
 
 @pytest.mark.parametrize(
@@ -186,8 +186,8 @@ def test_streams_are_never_shed_and_one_too_many_is_told_so(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def impatient(tmp_path_factory):
-    with capped_broker(tmp_path_factory.mktemp("impatient"), request_timeout_s=2) as running:
+def short_timeout(tmp_path_factory):
+    with capped_broker(tmp_path_factory.mktemp("short_timeout"), request_timeout_s=2) as running:
         yield running
 
 
@@ -208,10 +208,10 @@ def test_a_stop_is_clean_while_a_client_has_not_finished_its_goodbye(tmp_path):
     assert "ERROR" not in broker.output
 
 
-def test_whatever_never_finishes_is_cut_off(impatient):
-    with Wires(impatient) as wires:
-        bystander, token = Bystander(impatient), impatient.issue("desk", "bystander", token=True)
-        stalled = [start(wires) for start in STRANGERS.values()]
+def test_whatever_never_finishes_is_cut_off(short_timeout):
+    with Wires(short_timeout) as wires:
+        probe, token = Probe(short_timeout), short_timeout.issue("desk", "probe", token=True)
+        stalled = [start(wires) for start in UNAUTHENTICATED.values()]
         trickling = wires.tls(upload(token, MIB) + b"{}")
 
         def trickle():
@@ -221,12 +221,12 @@ def test_whatever_never_finishes_is_cut_off(impatient):
 
         wait_until(trickle)
         wait_until(lambda: all(map(has_ended, stalled)))
-        bystander.check()
+        probe.check()
 
 
-def test_a_standby_replaces_a_consumer_that_vanishes_but_not_one_that_stops_reading(impatient):
+def test_a_standby_replaces_a_consumer_that_vanishes_but_not_one_that_stops_reading(short_timeout):
     def desk():  # A connection that has been idle may be closed just as it is used again.
-        return impatient.caller("desk", "acme")
+        return short_timeout.caller("desk", "acme")
 
     desk().subscribe()
     stopped = desk().stream(consumer="stopped")
@@ -254,11 +254,13 @@ runpy.run_module("pubsub_cli", run_name="__main__")
 """
 
 
-def test_stalled_requests_of_one_org_and_of_strangers_leave_threads_for_the_rest(tmp_path):
+def test_stalled_requests_of_one_org_and_of_unauthenticated_clients_leave_threads_for_the_rest(
+    tmp_path,
+):
     stall = tmp_path / "stall"
     planted = {"under": [sys.executable, "-c", STALLING], "env": {"STALL": str(stall)}}
     with Broker(tmp_path, **planted) as broker, Wires(broker) as wires:
-        token, other = broker.issue("desk", "hog", token=True), broker.caller("desk", "other")
+        token, other = broker.issue("desk", "noisy", token=True), broker.caller("desk", "other")
         listing = f"GET /v1/subscriptions HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n"
         stall.touch()
         try:

@@ -105,7 +105,8 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
         Draft202012Validator(closed(schema)).validate(answer.json())
         return answer.json()
 
-    nested = [{"or": [[rule("n", "eq", 1)]]}, {"not": [rule("n[0]", "eq", 2)]}]  # It warns.
+    # The path `n[0]` draws a warning, so the answers have their optional `warnings`.
+    nested = [{"or": [[rule("n", "eq", 1)]]}, {"not": [rule("n[0]", "eq", 2)]}]
     policy = {"group": "ops", "fields": ["n"], "filter": nested}
     call("putSubscription", {"filter": nested, "ttl_s": 60})
     call("createSubscription", [])

@@ -143,7 +143,7 @@ def test_consumers(ann):
         assert stream.data(2) == sent(age)
 
 
-def test_receipts(ann):
+def test_idempotency_keys(ann):
     for age in AGES:
         answer = ann.publish(event(age), headers={"Idempotency-Key": age})
         assert answer == {"accepted": 1, "cursor": CURSORS[age], "duplicate": True}

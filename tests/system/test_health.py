@@ -30,7 +30,7 @@ def test_a_broker_whose_writes_fail_is_not_ready_until_they_work(tmp_path):
         assert Scrape(operator).total("log_up") == 0
 
         process.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
-        # With no write from outside, as behind a load balancer that has taken it out.
+        # It must recover with no client writing, since a load balancer would send it none.
         wait_until(lambda: nobody.http.get("/readyz").is_success)
         assert Scrape(operator).total("log_up") == 1
 

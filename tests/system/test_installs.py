@@ -45,7 +45,8 @@ def run(*command, cwd):
 @pytest.fixture
 def client_folder(tmp_path, monkeypatch):
     """A copy of client/ with nothing of the project around it."""
-    monkeypatch.delenv("UV_COMPILE_BYTECODE", raising=False)  # It would compile far more than runs.
+    # With this variable, uv would compile every module, of which the test runs only a few.
+    monkeypatch.delenv("UV_COMPILE_BYTECODE", raising=False)
     ignore = shutil.ignore_patterns("__pycache__")
     return shutil.copytree(ROOT / "client", tmp_path / "repo/client", symlinks=True, ignore=ignore)
 

@@ -40,7 +40,7 @@ LAUNCH = "import runpy, sys; del sys.argv[1:4]; runpy.run_module('pubsub_cli', r
 def spellings(mark):
     raw = mark.encode()
     yield from (raw, raw.hex().encode(), raw.hex().upper().encode(), mark.encode("utf-16-le"))
-    for shift in range(3):  # Base64 has three, by where the text starts.
+    for shift in range(3):  # Text has three Base64 forms, depending on its offset.
         yield base64.b64encode(raw[shift:])[:-4]
 
 

@@ -11,7 +11,7 @@ import pytest
 from pubsub_proxy.app.settings import Settings
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import problem, refused_stream, wait_until
-from support.capped import Bystander, capped_broker
+from support.capped import Probe, capped_broker
 from support.cases import rule
 
 # Reaching these at their defaults would take minutes. All other limits are as shipped.
@@ -72,7 +72,7 @@ SIZES = {
 def broker(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     with capped_broker(folder, "--anonymous", **QUOTAS) as running:
-        running.bystander = Bystander(running)
+        running.probe = Probe(running)
         yield running
 
 
@@ -80,7 +80,7 @@ def broker(tmp_path_factory):
 def desk(broker):
     caller = broker.caller("desk", next(_orgs))
     yield caller
-    broker.bystander.check()
+    broker.probe.check()
     caller.close()
 
 
@@ -99,7 +99,7 @@ def assert_nothing_stored(desk):
 
 def test_no_limit_is_left_out():
     limits = {each.name for each in fields(Settings) if each.name.startswith("max_")}
-    # Neither refuses a request for its content: one sheds connections, and one closes streams.
+    # Neither refuses a request for its content: one evicts connections, and one closes streams.
     assert limits - {*SIZES, *QUOTAS} == {"max_connections", "max_match_ms"}
 
 
@@ -204,10 +204,13 @@ def test_the_audit_trail_keeps_its_latest_entries(desk):
 
 
 def test_anonymous_subscriptions(broker, desk):
-    guest, body = broker.caller_with(None), {"filter": [], "ttl_s": 10**6}
+    anonymous, body = broker.caller_with(None), {"filter": [], "ttl_s": 10**6}
     for _ in range(QUOTAS["max_anonymous_subscriptions"]):
-        assert guest.ok("POST", "/v1/subscriptions", body)["ttl_s"] == QUOTAS["max_anonymous_ttl_s"]
-    problem(guest.http.post("/v1/subscriptions", json=body), 429, "over_quota")
+        assert (
+            anonymous.ok("POST", "/v1/subscriptions", body)["ttl_s"]
+            == QUOTAS["max_anonymous_ttl_s"]
+        )
+    problem(anonymous.http.post("/v1/subscriptions", json=body), 429, "over_quota")
     assert desk.subscribe()
 
 

@@ -97,7 +97,7 @@ def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way
             problem(desk.http.post(REWIND, json={"now": in_days(0)}), 409, "clocks_differ")
             broker.stop()
             broker.start()  # The log's last entry now agrees with the wrong clock.
-            time.sleep(1)  # Retention has a round, and must drop nothing by this clock.
+            time.sleep(1)  # Retention runs meanwhile, and must drop nothing by this clock.
 
         problem(desk.http.post("/v1/events", json={"n": 0}), 503, "time_in_doubt")
         other.publish({})  # None of its policies depends on the date.
@@ -127,7 +127,7 @@ def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way
 
         check()
         broker.stop()
-        # Only what an earlier release could not read is marked as beyond it.
+        # Only the one record that an earlier release could not read has the newer format.
         formats = sql(broker.dir, "SELECT hex(substr(sealed, 1, 1)) FROM records")
         assert [each for (each,) in formats if each != "01"] == ["02"]
         assert run("backup", tmp_path / "backup", "--dir", broker.dir).status == 0

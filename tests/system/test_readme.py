@@ -62,7 +62,8 @@ def test_the_demo_works_installed_outside_the_checkout(tmp_path, monkeypatch):
     venv = tmp_path / "venv"
     run(UV, "venv", "--quiet", "--python", sys.executable, venv, cwd=tmp_path)
     install = UV, "pip", "install", "--python", venv
-    monkeypatch.delenv("UV_COMPILE_BYTECODE", raising=False)  # It would compile far more than runs.
+    # With this variable, uv would compile every module, of which the test runs only a few.
+    monkeypatch.delenv("UV_COMPILE_BYTECODE", raising=False)
     run(*install, wheel, cwd=tmp_path)
     run(*install, "--dry-run", f"pubsub-sgx[all] @ {wheel.as_uri()}", cwd=tmp_path)
     path = f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"

@@ -1,4 +1,4 @@
-"""No route can be added without a role: this goes through all that the application has."""
+"""Walks all of the application's routes, so that none can be added without a role."""
 
 import re
 

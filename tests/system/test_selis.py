@@ -241,7 +241,7 @@ def test_its_connections_are_bounded_and_a_restart_leaves_nothing(tmp_path):
             broker.caller_with(token).publish({"n": 1})
             assert member.take(1) == [{"n": 1}]
             silent = [selis.open("frames") for _ in range(8)]
-            silent[0].ends(None)  # Put out to make room, before its time was up.
+            silent[0].ends(None)  # Evicted to make room, before its timeout.
             silent[-1].ends(4408)
             broker.caller_with(token).publish({"n": 2})
             assert member.take(1) == [{"n": 2}]

@@ -42,11 +42,11 @@ def broker(tmp_path_factory):
 
 
 def test_anonymous_callers_have_only_their_subscriptions_id(broker):
-    guest, truck = broker.caller_with(None), broker.caller("truck", "acme")
-    made = guest.ok("POST", "/v1/subscriptions", {"filter": [], "ttl_s": 10**6})
+    anonymous, truck = broker.caller_with(None), broker.caller("truck", "acme")
+    made = anonymous.ok("POST", "/v1/subscriptions", {"filter": [], "ttl_s": 10**6})
     assert (made["ttl_s"], len(made["id"])) == (300, 32)
-    other = guest.subscribe([rule("n", "eq", 2)])
-    streams = [guest.stream(subscription=each) for each in (made["id"], other)]
+    other = anonymous.subscribe([rule("n", "eq", 2)])
+    streams = [anonymous.stream(subscription=each) for each in (made["id"], other)]
     broker.caller("truck", "shop").publish({"n": 0})
     truck.publish([{"n": 1, "hidden": 1}, {"n": 2}])
     got = [(event["data"], event["subscriptions"]) for event in streams[0].take(2)]
@@ -61,13 +61,13 @@ def test_anonymous_callers_have_only_their_subscriptions_id(broker):
         "POST /v1/explain",
         "GET /v1/whoami",
     ):
-        problem(guest.http.request(*request_line.split()), 401)
-    refused_stream(guest, 401)
+        problem(anonymous.http.request(*request_line.split()), 401)
+    refused_stream(anonymous, 401)
     problem(truck.http.get(f"/v1/subscriptions/{other}"), 404)
     problem(broker.caller_with("bad").http.post("/v1/subscriptions", json=[]), 401)
-    guest.subscribe()
-    problem(guest.http.post("/v1/subscriptions", json=[]), 429)
-    guest.ok("DELETE", f"/v1/subscriptions/{other}")
+    anonymous.subscribe()
+    problem(anonymous.http.post("/v1/subscriptions", json=[]), 429)
+    anonymous.ok("DELETE", f"/v1/subscriptions/{other}")
     assert streams[1].close_code() == 4404
 
 

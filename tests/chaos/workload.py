@@ -1,4 +1,4 @@
-"""Who takes part in a run, and the events, filters and policies that they draw."""
+"""The identities in a run, and their random events, filters and policies."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def _identity(org, name, *groups):
 
 
 OPERATOR = Identity("cloud", "operator", roles=frozenset({"operator"}))
-HERALD = _identity("cloud", "herald")  # publishes to everyone
+BROADCASTER = _identity("cloud", "broadcaster")  # publishes to everyone
 WITNESS = _identity("audit", "witness")  # is granted everything, for good
 ARCHIVE = _identity("audit", "archive")
 DESK = _identity("acme", "desk", "staff")
@@ -29,7 +29,7 @@ SUBSCRIBERS = [DESK, SHOP, BILLING, DEPOT, PACKER]
 LASTING = "lasting"  # The subscription that everyone has. Its filter changes, but it never goes.
 
 
-class Habits(NamedTuple):
+class Behaviour(NamedTuple):
     stay_s: float | None = None  # It leaves after about this long; None for never.
     frame_s: float = 0  # It takes up to this long over a frame.
     stall_s: float = 0  # Now and then it stops reading for up to this long.
@@ -37,16 +37,18 @@ class Habits(NamedTuple):
 
 
 READERS = {
-    "witness": (Stream(WITNESS), Habits()),
-    "archive": (Stream(ARCHIVE), Habits(stay_s=6, stall_s=3, rewinds=True)),
-    "desk": (Stream(DESK), Habits()),
-    "shop": (Stream(SHOP), Habits(stay_s=1)),
-    "shop-one": (Stream(SHOP, LASTING), Habits()),
-    "depot-slow": (Stream(DEPOT), Habits(frame_s=0.03, stall_s=12)),
-    **{f"billing-{i}": (Stream(BILLING, consumer="bills"), Habits(stay_s=3)) for i in range(2)},
-    **{f"shop-shard-{i}": (Stream(SHOP, shard=Shard(i, 2, "truck")), Habits()) for i in range(2)},
+    "witness": (Stream(WITNESS), Behaviour()),
+    "archive": (Stream(ARCHIVE), Behaviour(stay_s=6, stall_s=3, rewinds=True)),
+    "desk": (Stream(DESK), Behaviour()),
+    "shop": (Stream(SHOP), Behaviour(stay_s=1)),
+    "shop-one": (Stream(SHOP, LASTING), Behaviour()),
+    "depot-slow": (Stream(DEPOT), Behaviour(frame_s=0.03, stall_s=12)),
+    **{f"billing-{i}": (Stream(BILLING, consumer="bills"), Behaviour(stay_s=3)) for i in range(2)},
     **{
-        f"packer-{i}": (Stream(PACKER, None, "packing", Shard(i, 3, "truck")), Habits(stay_s=4))
+        f"shop-shard-{i}": (Stream(SHOP, shard=Shard(i, 2, "truck")), Behaviour()) for i in range(2)
+    },
+    **{
+        f"packer-{i}": (Stream(PACKER, None, "packing", Shard(i, 3, "truck")), Behaviour(stay_s=4))
         for i in range(3)
     },
 }

@@ -26,7 +26,7 @@ async def back_off(failures):
     await asyncio.sleep(min(0.05 * (1 + failures), 0.4))
 
 
-class Stage:
+class Harness:
     """Clients speak plain HTTPS and websockets, so they share no mistake with the project's own."""
 
     def __init__(self, seed, folder, ports):
@@ -34,7 +34,7 @@ class Stage:
         self.history = History()
         self.proxies = list(ports)
         self.ending = asyncio.Event()  # Writers finish what they began, and stop.
-        self.recent_times = deque(maxlen=20)  # of events
+        self.recent_times = deque(maxlen=20)  # The times of the latest events.
         self._ports = ports
         self._began_s = time.monotonic()
         self._cursors = Cursors(folder.log_keys().cursor_key)
@@ -49,14 +49,14 @@ class Stage:
         return time.monotonic() - self._began_s
 
     def random(self, name):
-        """Each client draws by itself, so that timing does not change what the others draw."""
+        """A generator for each client, so that timing cannot change the numbers that it gets."""
         return Random(f"{self.seed}/{name}")
 
     def report(self, kind, detail):
         self.history.incidents.append(Violation(kind, f"{detail} at {self.now():.3f} s"))
 
     def position(self, cursor):
-        """The one look inside: no client could tell which events a `gap` or an ack covers."""
+        """Deciphers a cursor with the log's key, to tell which events a `gap` or an ack covers."""
         return self._cursors.decode(cursor, "cursor").position
 
     async def goes_on_after(self, pause_s):
@@ -78,7 +78,7 @@ class Stage:
             self.report("wrong_answer", f"{method} {path} gave no Retry-After with {answer.text}")
         return None
 
-    async def insist(self, identity, proxy, method, path, **options):
+    async def retry_until_answered(self, identity, proxy, method, path, **options):
         """The answer, and whether it took more than one try.
 
         It stays with one proxy, which takes requests in turn. A try left behind at another could
