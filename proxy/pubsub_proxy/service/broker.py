@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
+from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.delivery.streams import Streams
@@ -51,6 +52,7 @@ class Broker:
         self.settings = settings
         self.log = log
         self.state = State(settings)
+        self.scheduler = FairScheduler()
         self.clock = SteadyClock(system_clocks, settings.clock_settle_s)
         self.log_writer = LogWriter(log, self.state, self.clock)
         self.retention = Retention(log, self.state, self.log_writer)

@@ -1,0 +1,121 @@
+"""Shares the event loop between orgs, by the time that each has used.
+
+Work that a tenant can make large is written as a generator that yields between small steps:
+
+    result = await scheduler.run(org, steps())
+
+It is run in slices. Each iteration of the event loop runs about one slice, so sockets are served in
+between, and the next slice goes to the waiting org that has used the least time (start-time fair
+queuing). Small work on an idle loop runs at once, and does not yield at all.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+Steps = Generator[None, None, T]
+
+SLICE_S = 0.001
+
+_ORGS_KEPT = 10_000  # Overflow: the orgs that are not ahead of the others are forgotten.
+
+
+class FairScheduler:
+    def __init__(self, clock_s: Callable[[], float] = time.perf_counter) -> None:
+        self._clock_s = clock_s
+        # Each org's time so far. One that was idle starts from `_floor_s`, so it saves none up.
+        self._used_s: dict[str, float] = {}
+        self._floor_s = 0.0
+        self._waiting: dict[str, list[asyncio.Future[None]]] = {}
+        self._order: list[tuple[float, int, str]] = []  # A heap of the orgs in `_waiting`.
+        self._arrivals = itertools.count()
+        self._iteration_s = 0.0  # Time used in this iteration of the event loop.
+        self._is_armed = False
+
+    async def run(
+        self, org: str, steps: Steps[T], before_slice: Callable[[], Awaitable[None]] | None = None
+    ) -> T:
+        """Runs the generator to its end. Nothing else runs between `before_slice` and its slice."""
+        while True:
+            await self.turn(org)
+            if before_slice is not None:
+                await before_slice()
+            started_s = self._clock_s()
+            try:
+                next(steps)
+                while self._clock_s() - started_s < SLICE_S:
+                    next(steps)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            finally:
+                self.charge(org, self._clock_s() - started_s)
+
+    async def turn(self, org: str) -> None:
+        """Returns when the org may do one step of work, which it must then `charge` or time."""
+        is_first = not self._order or self._start_s(org) < self._order[0][0]
+        if is_first and self._iteration_s < (2 * SLICE_S if self._order else SLICE_S):
+            return
+        if org not in self._waiting:
+            self._waiting[org] = []
+            self._enqueue(org)
+        self._waiting[org].append(granted := asyncio.get_running_loop().create_future())
+        self._arm()
+        await granted
+
+    @contextmanager
+    def timing(self, org: str) -> Iterator[None]:
+        """Charges the org for a block that does not await."""
+        started_s = self._clock_s()
+        try:
+            yield
+        finally:
+            self.charge(org, self._clock_s() - started_s)
+
+    def charge(self, org: str, spent_s: float) -> None:
+        if not self._order:  # Time used while nobody waited is not held against an org.
+            self._floor_s = self._start_s(org)
+        self._used_s[org] = self._start_s(org) + spent_s
+        self._iteration_s += spent_s
+        self._arm()
+        if len(self._used_s) > _ORGS_KEPT:
+            self._used_s = {
+                org: s for org, s in self._used_s.items() if s > self._floor_s + SLICE_S
+            }
+
+    def _start_s(self, org: str) -> float:
+        return max(self._used_s.get(org, 0), self._floor_s)
+
+    def _enqueue(self, org: str) -> None:
+        heapq.heappush(self._order, (self._start_s(org), next(self._arrivals), org))
+
+    def _arm(self) -> None:
+        if not self._is_armed:
+            self._is_armed = True
+            asyncio.get_running_loop().call_soon(self._next_iteration)
+
+    def _next_iteration(self) -> None:
+        self._is_armed, self._iteration_s = False, 0.0
+        while self._order:
+            start_s, _, org = heapq.heappop(self._order)
+            if self._used_s.get(org, 0) > start_s:  # It has been charged since it was queued.
+                self._enqueue(org)
+                continue
+            self._floor_s = max(self._floor_s, start_s)
+            granted = self._waiting[org].pop(0)
+            if self._waiting[org]:
+                self._enqueue(org)
+            else:
+                del self._waiting[org]
+            if not granted.done():  # It is done if its task was cancelled.
+                granted.set_result(None)
+                self._arm()
+                return

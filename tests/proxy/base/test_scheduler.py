@@ -1,0 +1,74 @@
+"""Fairness on the event loop, in counted steps: the clock moves only when a step says so."""
+
+import asyncio
+from itertools import groupby
+
+from pubsub_proxy.base.scheduler import SLICE_S, FairScheduler
+from support.stores import asynchronous
+
+
+class Rig:
+    def __init__(self):
+        self.now_s, self.done = 0.0, []
+        self.scheduler = FairScheduler(lambda: self.now_s)
+
+    def steps(self, org, count, each_s):
+        for _ in range(count):
+            self.now_s += each_s
+            self.done.append(org)
+            yield
+        return count
+
+    def start(self, org, count, each_s=SLICE_S / 8):
+        return asyncio.create_task(self.scheduler.run(org, self.steps(org, count, each_s)))
+
+
+@asynchronous
+async def test_small_work_on_an_idle_loop_does_not_yield():
+    rig = Rig()
+    asyncio.get_running_loop().call_soon(rig.done.append, "loop")
+    assert await rig.scheduler.run("a", rig.steps("a", 3, SLICE_S / 8)) == 3
+    assert rig.done == ["a"] * 3
+
+
+@asynchronous
+async def test_the_loop_runs_between_slices():
+    rig = Rig()
+    tasks = [rig.start(f"org{n % 5}", 100) for n in range(20)]
+    while not all(task.done() for task in tasks):
+        rig.done.append(None)
+        await asyncio.sleep(0)
+    assert max(len(list(run)) for is_work, run in groupby(rig.done, bool) if is_work) <= 3 * 9
+
+
+@asynchronous
+async def test_an_org_gains_nothing_by_many_tasks_or_long_steps():
+    rig = Rig()
+    others = [rig.start("many", 1000) for _ in range(50)] + [rig.start("long", 1000, 5 * SLICE_S)]
+    await rig.start("one", 800)
+    assert 600 < rig.done.count("many") < 1000
+    assert 15 < rig.done.count("long") < 25
+    await asyncio.gather(*others)
+
+
+@asynchronous
+async def test_a_quiet_org_goes_first_and_saves_no_time_up():
+    rig = Rig()
+    busy = [rig.start(f"org{n}", 2000) for n in range(10)]
+    for _ in range(500):
+        await asyncio.sleep(0)
+    before = len(rig.done)
+    await rig.start("quiet", 800)
+    since = rig.done[before:]
+    assert since.index("quiet") <= 10 * 9
+    assert since.count("org0") > 700
+    await asyncio.gather(*busy)
+
+
+@asynchronous
+async def test_a_cancelled_waiter_holds_up_nobody():
+    rig = Rig()
+    tasks = [rig.start(org, 100) for org in "abc"]
+    await asyncio.sleep(0)
+    tasks[1].cancel()
+    assert await asyncio.gather(tasks[0], tasks[2]) == [100, 100]
