@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from pubsub_cli import bench_broker
+from pubsub_cli import bench_broker, bench_isolation
 from pubsub_cli.interpreters import find_interpreter, matcher_environment
 from pubsub_cli.output import counted, failure, status
 from pubsub_files.events import read_values
@@ -134,7 +134,13 @@ def run_all(
         raise failure("; ".join(f"{name}: {why}" for name, why in report.failures.items()))
 
 
-for command in (bench_broker.broker, bench_broker.wrk_script, bench_broker.goreplay):
+for command in (
+    bench_broker.broker,
+    bench_isolation.isolation,
+    bench_isolation.search,
+    bench_broker.wrk_script,
+    bench_broker.goreplay,
+):
     bench.add_command(command)
 
 

@@ -35,7 +35,7 @@ _LATENCIES = {
 }
 
 
-class _Number(click.FloatRange):
+class Number(click.FloatRange):
     """A FloatRange that also rejects NaN, which click's own range check lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -53,7 +53,7 @@ def _option(
     )
 
 
-_RATE = _Number(0.1, 1e7)
+_RATE = Number(0.1, 1e7)
 _workload = click.option(
     "--workload", type=click.Choice(workloads.NAMES), default="fleet", show_default=True
 )
@@ -71,8 +71,8 @@ _events = _option("--events", click.IntRange(1, 200_000), 20_000, "Different eve
 @_option("--batch", click.IntRange(1, BATCH_MAX), 500, "Events a request.")
 @_option("--connections", click.IntRange(1, 512), 4, "Connections that publish.")
 @_option("--rate", _RATE, None, "Events a second. Without it, flat out.", "R")
-@_option("--seconds", _Number(0.1, 3600), 10, "Time that is measured.", "S")
-@_option("--warm-up", _Number(0, 3600), 3, "Seconds of the same load before that.", "S")
+@_option("--seconds", Number(0.1, 3600), 10, "Time that is measured.", "S")
+@_option("--warm-up", Number(0, 3600), 3, "Seconds of the same load before that.", "S")
 @click.option("--pypy", metavar="PATH", help="The interpreter that runs matchers.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def broker(

@@ -17,12 +17,12 @@ from typing import NamedTuple
 import orjson
 
 from pubsub_loadgen.broker.connection import HOST, HttpConnection, connections
-from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, next_events
+from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, next_events, serving
 from pubsub_loadgen.broker.driver import Load, Route, drive
 from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.jetstream import find_server
 from pubsub_loadgen.broker.request_source import SEQ
-from pubsub_loadgen.broker.server_process import running, temporary_folder
+from pubsub_loadgen.broker.server_process import Server, running, temporary_folder
 from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.report.result import Cell, Result, Target, at_least
 from pubsub_loadgen.workloads import Event, generate
@@ -78,13 +78,16 @@ async def _compare(seconds: float, warm_up_s: float) -> Result:
     fleet = generate("fleet", 1, 5000)[1]
     events = [{**event, "marked": i % _MARK_EVERY == 0} for i, event in enumerate(fleet)]
     loads = [Load(batch, count, seconds, warm_up_s) for batch, count in _CONNECTIONS.items()]
-    with _nats_cluster() as url, deployed(1, None, "--log", url) as first:
+    with nats_cluster() as url, deployed(1, None, "--log", url) as first:
         await _subscribe(first)
         alone = [await _measure(first, [first.port], events, load) for load in loads]
-        with _another_proxy(first, url) as second, _another_proxy(first, url) as third:
-            ports = [first.port, second, third]
+        with (
+            another_proxy(first, "--log", url) as second,
+            another_proxy(first, "--log", url) as third,
+        ):
+            ports = [first.port, second.port, third.port]
             together = [await _measure(first, ports, events, load) for load in loads]
-            mixed = await _measure(first, ports[:2], events, loads[-1], large_port=third)
+            mixed = await _measure(first, ports[:2], events, loads[-1], large_port=third.port)
     rows: list[list[Cell]] = []
     targets: list[Target] = []
     for load, one, three in zip(loads, alone, together, strict=True):
@@ -151,18 +154,16 @@ async def _measure(
 
 
 @contextmanager
-def _another_proxy(first: Deployment, url: str) -> Iterator[int]:
-    """Starts a proxy with the same keys and log as `first`, and yields its port."""
+def another_proxy(first: Deployment, *flags: str, python: str = sys.executable) -> Iterator[Server]:
+    """Starts a proxy with the same keys as `first`. `flags` must name the log that they share."""
     with temporary_folder() as folder:
         shutil.copytree(first.folder.path, folder.path, dirs_exist_ok=True)
-        command = [sys.executable, "-m", "pubsub_cli", "serve", "--dir", str(folder.path)]
-        command += ["--host", HOST, "--port", "0", "--log", url]
-        with running(command, r"Ready at https://\S+:(\d+) ", folder) as server:
-            yield server.port
+        with serving(folder, *flags, python=python) as server:
+            yield server
 
 
 @contextmanager
-def _nats_cluster() -> Iterator[str]:
+def nats_cluster() -> Iterator[str]:
     """Starts three clustered NATS servers, and yields their URLs, separated by commas."""
     with ExitStack() as reserved:
         sockets = [reserved.enter_context(socket.create_server((HOST, 0))) for _ in range(3)]

@@ -9,18 +9,18 @@ from __future__ import annotations
 import asyncio
 import resource
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import httptools
 
-from pubsub_loadgen.broker.errors import RunFailed
+from pubsub_loadgen.broker.errors import Refused, RunFailed
 from pubsub_schemas.limits import MIB
 
 HOST = "127.0.0.1"
 
 _REQUEST = b"%b HTTP/1.1\r\nHost: " + HOST.encode() + b"\r\n%bContent-Length: %d\r\n\r\n%b"
-_RESPONSE_BYTES_MAX = 4 * MIB
+_RESPONSE_BYTES_MAX = 256 * MIB
 _SPARE_FILES = 256
 
 
@@ -54,24 +54,35 @@ async def connections(
 class HttpConnection(asyncio.Protocol):
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
-        self._body = b""
+        self._body = bytearray()
         self._lost = asyncio.Event()
         self._response: asyncio.Future[bytes] | None = None
 
     def publish(self, events: bytes) -> asyncio.Future[bytes]:
         return self.call(b"POST /v1/events", events)
 
-    def call(self, route: bytes, body: bytes, token: str | None = None) -> asyncio.Future[bytes]:
+    def call(
+        self,
+        route: bytes,
+        body: bytes,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> asyncio.Future[bytes]:
         """Sends a request.
 
         Resolves to the response body, or to RunFailed unless it is a success.
         """
         if self._transport.is_closing():
             raise _closed()
-        headers = b"Authorization: Bearer %b\r\n" % token.encode() if token else b""
+        lines = b"Authorization: Bearer %b\r\n" % token.encode() if token else b""
+        if headers:
+            lines += "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
         self._response = self._loop.create_future()
-        self._transport.write(_REQUEST % (route, headers, len(body), body))
+        self._transport.write(_REQUEST % (route, lines, len(body), body))
         return self._response
+
+    def is_closed(self) -> bool:
+        return self._transport.is_closing()
 
     async def close(self) -> None:
         self._transport.abort()
@@ -94,12 +105,12 @@ class HttpConnection(asyncio.Protocol):
             self._transport.abort()
 
     def on_message_complete(self) -> None:
-        status, body, self._body = self._parser.get_status_code(), self._body, b""
+        status, body = self._parser.get_status_code(), bytes(self._body)
+        self._body.clear()
+        if not self._parser.should_keep_alive():
+            self._transport.close()
         if status >= 300:
-            detail = body[:300].decode(errors="replace")
-            self._fail(
-                RunFailed(f"the server answered {status} {detail}", "change the load to suit")
-            )
+            self._fail(Refused(status, body))
         elif self._response is not None and not self._response.done():
             self._response.set_result(body)
 

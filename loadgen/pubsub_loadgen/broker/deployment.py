@@ -42,7 +42,9 @@ class Deployment:
 
     def __init__(self, folder: Folder, server: Server) -> None:
         self.folder = folder
-        self.port = server.port
+        self.pid, self.port = server.pid, server.port
+        selis = re.search(r"SELIS ports: (\d+)", server.output)
+        self.selis_port = int(selis[1]) if selis else 0
         self.publisher_tls = client_tls(folder, PUBLISHER)
         self.interpreter: str = re.findall(_READY, server.output)[0][1]
         matchers = re.findall(r"(matcher-\d+) started as process (\d+)", server.output)
@@ -101,14 +103,19 @@ async def next_events(stream: ClientConnection) -> list[dict[str, Any]]:
 
 
 @contextmanager
-def deployed(matchers: int = 1, pypy: str | None = None, *flags: str) -> Iterator[Deployment]:
+def deployed(
+    matchers: int = 1, pypy: str | None = None, *flags: str, python: str = sys.executable
+) -> Iterator[Deployment]:
     """Runs a broker in a new temporary folder. `flags` are passed to `pubsub-sgx serve`."""
     flags += ("--pypy", pypy) if pypy else ()
-    with temporary_folder() as folder, serving(folder, "--matchers", str(matchers), *flags) as up:
+    flags += "--matchers", str(matchers)
+    with temporary_folder() as folder, serving(folder, *flags, python=python) as up:
         yield Deployment(folder, up)
 
 
-def serving(folder: Folder, *flags: str) -> AbstractContextManager[Server]:
-    """Runs `pubsub-sgx serve` on an existing folder, on a free loopback port."""
-    command = [sys.executable, "-m", "pubsub_cli", "serve", "--dir", str(folder.path), *flags]
+def serving(
+    folder: Folder, *flags: str, python: str = sys.executable
+) -> AbstractContextManager[Server]:
+    """Runs the `pubsub-sgx serve` of `python` on an existing folder, on a free loopback port."""
+    command = [python, "-m", "pubsub_cli", "serve", "--dir", str(folder.path), *flags]
     return running([*command, "--host", HOST, "--port", "0"], _READY, folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -17,6 +18,23 @@ class RunFailed(BrokerError):
     """The benchmark could not be completed."""
 
     code = "run_failed"
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem, fix)
+        self.problem = problem
+
+
+class Refused(RunFailed):
+    """The server answered with an HTTP error, or closed a stream with a close code."""
+
+    def __init__(self, status: int, body: bytes = b"") -> None:
+        detail = body[:300].decode(errors="replace")
+        super().__init__(f"the server answered {status} {detail}", "change the load to suit")
+        self.status = status
+        code = re.search(r'"code": ?"(\w+)"', detail)
+        self.summary = f"{status} {code[1]}" if code else f"closed with {status}"
+        # The broker turned the caller away on purpose, as opposed to failing.
+        self.has_cause = 400 <= status < 500 or status == 503 or 4400 <= status < 4500
 
 
 class WrongDelivery(RunFailed):

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pubsub_loadgen.broker.errors import RunFailed, require
 from pubsub_schemas.limits import MIB
+
+if TYPE_CHECKING:
+    import psutil
 
 GENERATOR = "load generator"
 
@@ -55,3 +59,63 @@ class Meter:
             reading.cpu_s[name] = times.user + times.system
             reading.resident_bytes[name] = memory.rss
         return reading
+
+
+class Peak(NamedTuple):
+    resident_mib: float
+    cpu_s: float
+
+
+class TreeMeter:
+    """Keeps the peak memory and the CPU time of some proxies, and of the matchers that they start.
+
+    It finds the matchers anew for each sample, since one that dies or stalls is replaced.
+    """
+
+    def __init__(self, proxy_pids: Sequence[int]) -> None:
+        require("psutil")
+        import psutil
+
+        self._proxies = [psutil.Process(pid) for pid in proxy_pids]
+        self._matchers: set[psutil.Process] = set()
+        self._peak_bytes = {"proxy": 0, "matcher": 0}
+        self._cpu_s: dict[str, dict[int, float]] = {"proxy": {}, "matcher": {}}  # By pid.
+        self._cpu_before_s = {"proxy": 0.0, "matcher": 0.0}
+
+    def start(self) -> None:
+        """Counts CPU time from now on."""
+        self.sample()
+        self._cpu_before_s = {kind: sum(each.values()) for kind, each in self._cpu_s.items()}
+
+    def sample(self) -> int:
+        """Returns the resident bytes of all the processes together."""
+        import psutil
+
+        for proxy in self._proxies:
+            with suppress(psutil.NoSuchProcess):
+                self._matchers.update(proxy.children())
+        total_bytes = 0
+        for kind, processes in ("proxy", self._proxies), ("matcher", self._matchers):
+            resident_bytes = 0
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    self._cpu_s[kind][process.pid] = sum(process.cpu_times()[:2])
+                    resident_bytes += process.memory_info().rss
+            self._peak_bytes[kind] = max(self._peak_bytes[kind], resident_bytes)
+            total_bytes += resident_bytes
+        return total_bytes
+
+    def peaks(self) -> dict[str, Peak]:
+        self.sample()
+        return {
+            kind: Peak(peak / MIB, sum(self._cpu_s[kind].values()) - self._cpu_before_s[kind])
+            for kind, peak in self._peak_bytes.items()
+        }
+
+    def kill(self) -> None:
+        import psutil
+
+        self.sample()
+        for process in *self._proxies, *self._matchers:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()

@@ -25,7 +25,7 @@ class SuiteReport:
         started = time.monotonic()
         try:
             self.results[name] = experiment(self.quick)
-        # SuiteReport the failure and go on, so that the other experiments' results are not lost.
+        # Report the failure and go on, so that the other experiments' results are not lost.
         except Exception as error:
             self.failures[name] = f"{type(error).__name__}: {error}"
         self.seconds[name] = round(time.monotonic() - started, 1)

@@ -10,6 +10,7 @@ from pubsub_loadgen.broker import cluster
 from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.experiments import (
     isolation,
+    reconnect_memory,
     reconnect_storm,
     slow_reader,
     speed,
@@ -35,6 +36,7 @@ EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "matchers": _sized(speed.by_matchers, speed),
     "slow_reader": _sized(slow_reader.measure, slow_reader),
     "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
+    "reconnect_memory": _sized(reconnect_memory.measure, reconnect_memory),
     "start_up": _sized(start_up.measure, start_up),
     "isolation": _sized(isolation.measure, isolation),
     "proxies": cluster.proxies,

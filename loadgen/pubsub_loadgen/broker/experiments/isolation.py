@@ -1,92 +1,83 @@
-"""Measures a quiet org's latency, first alone and then beside each kind of noisy neighbour."""
+"""Measures a quiet org's latency, first alone and then beside each kind of costly org."""
 
 from __future__ import annotations
 
-import asyncio
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from pubsub_loadgen.broker.driver import Load
 from pubsub_loadgen.broker.experiments.reports import report
-from pubsub_loadgen.broker.noisy_neighbour import NoisyNeighbour
-from pubsub_loadgen.broker.probe import LATENCY_COLUMNS, Latencies, Probe, running_probe
-from pubsub_loadgen.broker.request_source import BATCH_MAX
-from pubsub_loadgen.broker.whole_path import WholePath, whole_path
-from pubsub_loadgen.report.result import Result, at_most, bars
-from pubsub_loadgen.workloads import generate
-from pubsub_proxy.app.settings import Settings
+from pubsub_loadgen.broker.isolation.cases import cases
+from pubsub_loadgen.broker.isolation.outcome import LONGEST_MS, P99_FACTOR, P99_MS, Outcome
+from pubsub_loadgen.broker.isolation.trial import Options, run_trial
+from pubsub_loadgen.broker.probe import EVENTS_PER_S, LATENCY_COLUMNS
+from pubsub_loadgen.report.result import Cell, Result, Target, at_most, bars
 
 
 class Size(NamedTuple):
-    filters_over: int  # Enough `contains` filters to exceed `max_match_ms` on one event.
-    filters_under: int  # Enough to come close to that limit without exceeding it.
-    over_s: float  # Long enough for a stream over the limit to be closed and to reconnect.
-    seconds: float
-    batch: int
-    connections: int
-    pool: int
+    scale: float
+    options: Options
+    only: tuple[str, ...] = ()
 
 
-FULL = Size(100_000, 300, over_s=30, seconds=8, batch=BATCH_MAX, connections=256, pool=20_000)
-QUICK = Size(2000, 20, over_s=1, seconds=0.3, batch=200, connections=16, pool=200)
+FULL = Size(1, Options(limit_s=60))
+QUICK = Size(0.02, Options(alone_s=0.2, load_s=0.3), only=("many_views", "late_junk"))
 
-_BATCH_CONNECTIONS = 16
-
-
-class _Outcome(NamedTuple):
-    latencies: Latencies
-    got: str | None = None  # What the noisy neighbour achieved meanwhile, as text.
+_COLUMNS = [
+    "beside",
+    *LATENCY_COLUMNS,
+    "setup max ms",
+    "alone p50 / p99 / max",
+    "proxy MiB",
+    "proxy CPU s",
+    "matcher MiB",
+    "matcher CPU s",
+    "targets",
+    "other orgs",
+    "the costly org",
+]
+_NOTE = (
+    f"Each row has a new broker. The quiet org publishes {EVENTS_PER_S} small events a second to "
+    "itself, and times each from when it was due to be sent. `setup max` is its longest wait while "
+    "the costly org stored filters and policies; the first three figures are from the load that "
+    f"followed. The targets: a p99 under {P99_MS} ms or {P99_FACTOR} times that alone, no wait "
+    f"over {LONGEST_MS} ms, and no fault. A fault is anything that another org is refused or "
+    "misses, or that befalls the costly org without a stated cause. Memory is the peak."
+)
 
 
 async def measure(size: Size) -> Result:
-    batches = Load(size.batch, _BATCH_CONNECTIONS, size.seconds, warm_up_s=0)
-    singles = Load(1, size.connections, size.seconds, warm_up_s=0)
-    async with (
-        whole_path(*generate("fleet", 1000, size.pool)) as path,
-        running_probe(path.broker) as probe,
-    ):
-        # Warm up the matcher's JIT.
-        await path.measure(Load(size.batch, 1, size.seconds / 4, warm_up_s=0))
-        await probe.collect()
-        await asyncio.sleep(size.seconds)
-        alone = _Outcome(await probe.collect())
-        beside = {
-            f"batches of {size.batch:,}": await _beside_flood(path, probe, batches),
-            f"single events, {size.connections} connections": await _beside_flood(
-                path, probe, singles
-            ),
-        }
-        for count, seconds in (size.filters_under, size.seconds), (size.filters_over, size.over_s):
-            beside[f"{count:,} `contains`"] = await _beside_costly_filters(
-                path, probe, count, seconds
-            )
-    limit_ms = Settings().max_match_ms
+    scenarios = cases(size.scale)
+    return as_result([await run_trial(scenarios[n], size.options) for n in size.only or scenarios])
+
+
+def as_result(outcomes: Sequence[Outcome]) -> Result:
     return report(
         "A quiet org's time from publishing to delivery",
-        ["beside", *LATENCY_COLUMNS, "the other org got"],
-        [[name, *latencies, got] for name, (latencies, got) in {"nobody": alone, **beside}.items()],
-        *(
-            at_most(
-                f"longest wait beside {name}, in `max_match_ms`", latencies.max_ms / limit_ms, 4
-            )
-            for name, (latencies, _) in beside.items()
-        ),
+        _COLUMNS,
+        [_row(outcome) for outcome in outcomes],
+        *(target for outcome in outcomes for target in _targets(outcome)),
         plot=bars("beside", LATENCY_COLUMNS, log=True),
+        note=_NOTE,
     )
 
 
-async def _beside_flood(path: WholePath, probe: Probe, load: Load) -> _Outcome:
-    """The probe's latency while another org publishes as fast as it can."""
-    result = await path.measure(load)
-    return _Outcome(await probe.collect(), f"{result.events_per_s:,.0f} events/s")
+def _row(outcome: Outcome) -> list[Cell]:
+    return [
+        outcome.scenario.name,
+        *outcome.during_load,
+        outcome.during_setup.max_ms,
+        " / ".join(f"{ms:.1f}" for ms in outcome.alone),
+        *(round(figure, 1) for name in ("proxy", "matcher") for figure in outcome.usage[name]),
+        "met" if outcome.harm <= 1 else "MISSED",
+        outcome.describe_others(),
+        outcome.describe_costly(),
+    ]
 
 
-async def _beside_costly_filters(
-    path: WholePath, probe: Probe, filters: int, seconds: float
-) -> _Outcome:
-    """The probe's latency while another org runs `filters` expensive filters."""
-    other = NoisyNeighbour(path.broker, f"noisy-{filters}")
-    await other.subscribe(filters)
-    await probe.collect()
-    await other.run(seconds)
-    got = f"{other.delivered} of its {other.published} events; closings: {other.closings}"
-    return _Outcome(await probe.collect(), got)
+def _targets(outcome: Outcome) -> list[Target]:
+    name = outcome.scenario.name
+    return [
+        at_most(f"p99 beside {name}, ms", outcome.during_load.p99_ms, outcome.p99_allowed_ms),
+        at_most(f"longest wait beside {name}, ms", outcome.longest_ms, LONGEST_MS),
+        at_most(f"faults beside {name}", outcome.faults, 0),
+    ]

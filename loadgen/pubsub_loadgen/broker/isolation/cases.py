@@ -1,0 +1,128 @@
+"""The named scenarios: known ways in which one org can harm others within the default limits."""
+
+from __future__ import annotations
+
+from pubsub_loadgen.broker.isolation.shapes.requests import REQUESTS
+from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
+from pubsub_loadgen.broker.isolation.steps import (
+    Call,
+    Grant,
+    Open,
+    Page,
+    Publish,
+    Repeat,
+    RewritePolicy,
+    Scenario,
+    Subscribe,
+    Visit,
+)
+
+NEWCOMER = Visit("newcomer/app")  # An org that needs a new connection.
+
+_SHOP, _COLLEAGUE, _PARTNERS = "shop/app", "shop/colleague", "partner-{}/app"
+
+
+def cases(scale: float = 1) -> dict[str, Scenario]:
+    """Each case at `scale` times its usual size. Where one request is at a limit, more are sent."""
+
+    def times(count: int) -> int:
+        return max(1, round(count * scale))
+
+    def up_to(count: int, limit: int) -> int:
+        return min(times(count), limit)
+
+    subscriptions_max = LIMITS.max_subscriptions - 1  # A reader needs one more.
+    trickle = Repeat(Publish("position", 1), pause_s=0.1)
+    scenarios = [
+        # Filters that are granted nothing, and together exceed what a matcher's link may buffer.
+        Scenario("huge_filters", setup=(Subscribe("in_uuids", times(510), 7000),), load=(Open(),)),
+        # Ungranted events, whose lists meet every one of another org's ranges.
+        Scenario(
+            "list_events",
+            victims=(Subscribe("ranges", 10_000, who=_SHOP), Open(who=_SHOP)),
+            load=(Publish("spans", times(1000), 2),),
+        ),
+        # Unasked-for events that make the receiver's ordinary filters costly.
+        Scenario(
+            "costly_gift",
+            victims=(
+                Subscribe("contains_goods", 300, who=_SHOP),
+                Open(who=_SHOP),
+                Open(who=_COLLEAGUE),
+            ),
+            load=(Publish("repeated_goods", 1, up_to(130_000, 130_000), "org:shop"),) * times(1),
+        ),
+        Scenario(
+            "many_views",
+            victims=(Open(up_to(200, 200), _PARTNERS),),
+            setup=(Grant("own_view", "org:partner-{}", up_to(200, 200)),),
+            load=(Publish("fields", up_to(5000, 5000), 12),) * times(1),
+        ),
+        # Each stream that opens or closes loads or unloads all of its owner's filters.
+        Scenario(
+            "stream_churn",
+            setup=(Subscribe("in_ids", times(100), 10_000),),
+            load=(Repeat(Visit(), pause_s=0.5),),
+        ),
+        Scenario(
+            "many_policies",
+            victims=(Open(who=_SHOP),),
+            setup=(Grant("one_field", "org:shop", times(3000)),),
+            load=(Publish("fields", 1, 3),),
+        ),
+        # Each sharded reader has two streams, so this is 20 values of `by=`.
+        Scenario(
+            "many_shardings",
+            setup=(Subscribe("ranges", 10_000),),
+            load=(Open(times(20), sharded=True), trickle),
+        ),
+        # Requests that are refused only at their very end.
+        Scenario(
+            "late_junk", load=(Call("junk_after_events", up_to(1_300_000, 1_300_000)),) * times(1)
+        ),
+        Scenario(
+            "over_quota",
+            load=(Call("empty_filters", up_to(260_000, REQUESTS["empty_filters"].size_max)),)
+            * times(1),
+        ),
+        Scenario(
+            "long_list",
+            setup=(Subscribe("eq", up_to(225_000, subscriptions_max), 11),),
+            load=(Repeat(Page("subscriptions"), times(1)),),
+        ),
+        # The limit is lowered, since the default would take 5 GiB and minutes of handshakes.
+        Scenario(
+            "all_connections",
+            victims=(NEWCOMER,),
+            setup=(Open(max(times(1000), 200), "costly/app-{}"),),
+            load=(Repeat(NEWCOMER, pause_s=0.2),),
+            flags=("--max-connections", str(max(times(1000), 200))),
+        ),
+        Scenario(
+            "batch_flood",
+            setup=(Subscribe("ranges", 1000), Open()),
+            load=(Repeat(Publish("position", 5000), times(16)),),
+        ),
+        Scenario(
+            "request_flood",
+            setup=(Subscribe("ranges", 1000), Open()),
+            load=(Repeat(Publish("position", 1), times(256)),),
+        ),
+        # The org's own filters each scan all of its own largest events.
+        Scenario(
+            "slow_filters",
+            setup=(Subscribe("contains", times(300), 3), Open()),
+            load=(Repeat(Publish("text", 1, 520_000), pause_s=0.05),),
+        ),
+        # Each rewrite voids what was matched for the quiet org's stream, and not yet sent.
+        Scenario(
+            "policy_churn",
+            setup=(Grant("whole", "org:quiet"),),
+            load=(
+                Repeat(Publish("for_quiet_org", 1), pause_s=0.1),
+                Repeat(RewritePolicy("org:quiet"), times(1), pause_s=0.1),
+            ),
+            cluster=True,
+        ),
+    ]
+    return {scenario.name: scenario for scenario in scenarios}

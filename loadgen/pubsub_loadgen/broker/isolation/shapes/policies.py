@@ -1,0 +1,59 @@
+"""Sets of policies. Each function makes the policy with one index in its set.
+
+The checker must know every view without evaluating filters. So a policy with a `filter` shows only
+a field that no event has, and `fields` names only top-level keys, or paths that no event has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from random import Random
+from typing import Any, NamedTuple
+
+from pubsub_loadgen.broker.isolation.checker import NUMBER
+from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
+from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS, words
+
+Policy = dict[str, Any]
+
+_KEYS = [NUMBER, "id", "lat", "lon", "goods", "text", "items", "at", "eta"]
+
+
+class PolicyShape(NamedTuple):
+    make: Callable[[Random, int, int], Policy]  # From a size and an index. It has no `group` yet.
+    size_max: int = 1
+
+
+def _own_view(_: Random, __: int, index: int) -> Policy:
+    """The bits of `index` pick among eleven fields, so that each view differs in what it shows."""
+    return {"fields": [NUMBER, *(f"f{bit}" for bit in range(11) if (index + 1) >> bit & 1)]}
+
+
+def _many_fields(random: Random, size: int, _: int) -> Policy:
+    absent = [f"absent.{name}" for name in words(random, size, 8)]
+    return {"fields": [*_KEYS, *absent][: LIMITS.max_fields]}
+
+
+def _conditional(make_filter: Callable[[Random, int], Any]) -> Callable[[Random, int, int], Policy]:
+    def make(random: Random, size: int, index: int) -> Policy:
+        if index == 0:
+            return {"fields": _KEYS}
+        return {"filter": make_filter(random, size), "fields": [f"absent{index}"]}
+
+    return make
+
+
+POLICIES: dict[str, PolicyShape] = {
+    "whole": PolicyShape(lambda r, n, i: {}),
+    "own_view": PolicyShape(_own_view),
+    "one_field": PolicyShape(lambda r, n, i: {"fields": [f"f{i}" if i else NUMBER]}),
+    "many_fields": PolicyShape(_many_fields, LIMITS.max_fields),
+    "until": PolicyShape(lambda r, n, i: {"until": f"{r.randint(2200, 2260)}-01-01"}),
+    "ref": PolicyShape(
+        _conditional(lambda r, n: [{"key": "id", "op": "eq", "ref": "subscriber.org"}])
+    ),
+    **{
+        f"if_{name}": PolicyShape(_conditional(shape.make), shape.size_max)
+        for name, shape in FILTERS.items()
+    },
+}

@@ -1,0 +1,190 @@
+"""The client side of a trial: makes the calls of all its orgs, and records what goes wrong."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import orjson
+
+from pubsub_loadgen.broker.connection import HttpConnection, connections
+from pubsub_loadgen.broker.deployment import VALID_FOR_S, Deployment, client_tls
+from pubsub_loadgen.broker.errors import Refused, RunFailed, WrongDelivery
+from pubsub_loadgen.broker.isolation.checker import (
+    ALL,
+    ALL_FILTER,
+    GROUP,
+    History,
+    StreamChecker,
+    org_of,
+)
+from pubsub_loadgen.broker.isolation.shapes.requests import TOKEN, Request
+from pubsub_loadgen.broker.isolation.transports import TRANSPORTS, Endpoint
+from pubsub_schemas.identity import Identity
+
+_ROLES = frozenset({"publish", "subscribe", "grant", "admin"})
+_RESUME_AFTER_S = 0.2  # Readers ignore Retry-After, as a careless client would.
+
+
+class Incident(NamedTuple):
+    org: str
+    what: str
+    has_cause: bool  # The broker refused or closed on purpose, and said why.
+
+
+class Failed(Exception):
+    """A call did not succeed. It has been recorded as an incident already."""
+
+
+@dataclass
+class Reader:
+    """A subscriber that reads from the start of the log, and resumes whenever it is closed."""
+
+    identity: str
+    checker: StreamChecker
+    paused: bool  # It opens its stream, and then reads nothing.
+    interrupted: bool = False  # It has been closed, or has got something wrong.
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+
+    def has_reached(self, accepted: int) -> bool:
+        """Whether there is no reason to wait for more of the first `accepted` batches."""
+        return self.paused or self.interrupted or self.checker.has_reached(accepted)
+
+
+class Tenants:
+    """Identities are written ORG/NAME. Each has all of an org's roles, and uses a bearer token."""
+
+    def __init__(self, broker: Deployment, ports: dict[str, int]) -> None:
+        """`ports` names the orgs that use another proxy than `broker`."""
+        self.history = History()
+        self.incidents: Counter[Incident] = Counter()
+        self.readers: list[Reader] = []
+        self.load_ends_s = 0.0
+        self._broker, self._ports = broker, ports
+        self._tls = client_tls(broker.folder)
+        self._tokens: dict[str, str] = {}
+        self._subscribed: set[str] = set()
+        self._idle: defaultdict[tuple[str, int], list[HttpConnection]] = defaultdict(list)
+        self._connections = AsyncExitStack()
+        self._reading: set[asyncio.Task[None]] = set()
+        self._reader_numbers = itertools.count()
+
+    async def call(self, identity: str, request: Request) -> bytes:
+        """Returns the body of the answer, or raises Failed."""
+        token, body = self._token(identity), request.body
+        port = self._broker.selis_port if request.selis else self._port(identity)
+        if request.selis:
+            body = body.replace(TOKEN.encode(), token.encode())
+        idle = self._idle[org_of(identity), port]
+        with self._recording(identity):
+            while idle and idle[-1].is_closed():
+                idle.pop()
+            if not idle:
+                idle += await self._connections.enter_async_context(connections(1, port, self._tls))
+            connection = idle.pop()
+            try:
+                credential = None if request.anonymous else token
+                return await connection.call(
+                    request.route.encode(), body, credential, request.headers
+                )
+            finally:
+                idle.append(connection)
+
+    async def open(
+        self, identity: str, transport: str, by: str | None = None, paused: bool = False
+    ) -> Reader:
+        """Returns a reader once its stream is ready. With `by`, it reads both of two shards."""
+        if identity not in self._subscribed:
+            body = orjson.dumps({"filter": ALL_FILTER, "start": "earliest"})
+            await self.call(identity, Request(f"PUT /v1/subscriptions/{ALL}", body))
+            self._subscribed.add(identity)
+        reader = Reader(identity, StreamChecker(self.history, identity, by), paused)
+        # No event has the key `by`, so all go to one of the two shards, and stay in order.
+        for query in [{"shard": f"{i}/2", "by": by} for i in range(2)] if by else [{}]:
+            opened = asyncio.Event()
+            task = asyncio.create_task(self._read(reader, transport, query, opened))
+            task.add_done_callback(lambda _, opened=opened: opened.set())  # type: ignore[misc]
+            reader.tasks.append(task)
+            self._reading.add(task)
+            await opened.wait()
+            if task.done():
+                await self.stop(reader)
+                raise Failed
+        return reader
+
+    async def stop(self, reader: Reader) -> None:
+        await self._cancel(reader.tasks)
+
+    def finish(self, reader: Reader) -> int:
+        """Makes the reader's last checks, and returns the number of events that it still lacks."""
+        with suppress(Failed), self._recording(reader.identity):
+            return reader.checker.finish()
+        return 0
+
+    async def aclose(self) -> None:
+        try:
+            await self._cancel([*self._reading])
+        finally:
+            await self._connections.aclose()
+
+    async def _cancel(self, tasks: list[asyncio.Task[None]]) -> None:
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks)
+        self._reading.difference_update(tasks)
+        for task in tasks:
+            if not task.cancelled():
+                task.result()  # Raises what is a fault of the load generator itself.
+
+    async def _read(
+        self, reader: Reader, transport: str, query: dict[str, str], opened: asyncio.Event
+    ) -> None:
+        identity, name = reader.identity, f"reader-{next(self._reader_numbers)}"
+        endpoint = Endpoint(self._port(identity), self._tls, self._token(identity), name)
+        while True:
+            try:
+                with self._recording(identity):
+                    async with aclosing(TRANSPORTS[transport](endpoint, query)) as frames:
+                        async for frame in frames:
+                            opened.set()
+                            if reader.paused:
+                                await asyncio.Future()
+                            if frame["type"] == "gap":
+                                raise WrongDelivery(f"events were skipped ({frame['reason']})")
+                            reader.checker.check(frame.get("events", ()))
+                            if "cursor" in frame:
+                                query = {**query, "after": frame["cursor"]}
+            except Failed as failure:
+                reader.interrupted = True
+                if not opened.is_set() or isinstance(failure.__cause__, WrongDelivery):
+                    return
+            await asyncio.sleep(_RESUME_AFTER_S)
+
+    @contextmanager
+    def _recording(self, identity: str) -> Iterator[None]:
+        try:
+            yield
+        except (RunFailed, OSError) as error:
+            if isinstance(error, Refused):
+                incident = Incident(org_of(identity), error.summary, error.has_cause)
+            else:
+                what = error.problem if isinstance(error, RunFailed) else "a connection failed"
+                incident = Incident(org_of(identity), what, has_cause=False)
+            self.incidents[incident] += 1
+            raise Failed from error
+
+    def _port(self, identity: str) -> int:
+        return self._ports.get(org_of(identity), self._broker.port)
+
+    def _token(self, identity: str) -> str:
+        if identity not in self._tokens:
+            org, _, name = identity.partition("/")
+            claims = Identity(org, name, frozenset({GROUP}), _ROLES)
+            self._tokens[identity] = self._broker.folder.issue_token(claims, VALID_FOR_S)
+        return self._tokens[identity]
