@@ -1,4 +1,4 @@
-"""`pubsub-sgx cluster`: the matchers and the time of a running broker."""
+"""`pubsub-sgx cluster`: the matchers, time and feature level of a running broker."""
 
 import click
 
@@ -8,7 +8,7 @@ from pubsub_cli.output import print_json_lines, status
 
 @click.group()
 def cluster() -> None:
-    """Change a running broker's matchers, or rewind its time.
+    """Change a running broker's matchers, time or feature level.
 
     Needs the operator role.
     """
@@ -17,10 +17,13 @@ def cluster() -> None:
 @cluster.command("list")
 @with_connection
 def list_(connect: Connect) -> None:
-    """Print the matchers, one JSON object a line."""
+    """Print the feature level, and the matchers as JSON lines."""
     with connect() as client:
         layout = client.cluster()
     status(f"Partitions: {layout['partitions']}. Replicas of each: {layout['replicas']}.")
+    # A proxy of the first release reports no level.
+    level, max_level = layout.get("level", 1), layout.get("max_level", 1)
+    status(f"Feature level: {level}. This proxy reads up to {max_level}.")
     print_json_lines(layout["matchers"])
 
 
@@ -72,3 +75,20 @@ def rewind_time(connect: Connect) -> None:
         status(f"The log's time, {times['after']}, is not ahead. Nothing was changed.")
     else:
         status(f"Set the log's time back from {times['before']} to {times['after']}.")
+
+
+@cluster.command("raise-level")
+@click.argument("level", type=click.IntRange(min=1))
+@with_connection
+def raise_level(connect: Connect, level: int) -> None:
+    """Turn on the features of LEVEL, after an upgrade.
+
+    Upgrade every proxy and matcher first: an older proxy stops serving. It cannot be undone,
+    except by restoring a backup.
+    """
+    with connect() as client:
+        levels = client.raise_level(level)
+    if levels["before"] == levels["after"]:
+        status(f"The log has feature level {level} already. Nothing was changed.")
+    else:
+        status(f"Raised the log's feature level from {levels['before']} to {level}.")

@@ -83,6 +83,7 @@ def summary(survey: Survey) -> str:
         "Events:": f"{survey.events:,}",
         "Written:": times if count else "never",
         "Checkpoint:": f"after record {checkpoint}" if checkpoint else "none",
+        "Level:": str(survey.level),
     }
     return "\n".join(f"{name:12}{value}" for name, value in rows.items())
 

@@ -34,6 +34,7 @@ def test_verify_sums_up_a_sound_log_and_names_the_fault_of_another(tmp_path):
         "Events": "5",
         "Written": "1970-01-01T00:00:04.000000Z to 1970-01-01T00:00:10.000000Z",
         "Checkpoint": "after record 6",
+        "Level": "1",
         "Key 1": "sealing; 7 records and the checkpoint",
     }
     sql(tmp_path, "DELETE FROM records WHERE number = 5")

@@ -115,7 +115,7 @@ async def test_a_writer_that_dies_in_its_turn_is_passed_over(single, monkeypatch
 async def test_nonsense_among_the_news_is_ignored(single):
     async with NatsLog(single) as log:
         store, client = await log.store(), await log.client()
-        for subject in (log.names.turn_news, log.names.record_news):
+        for subject in (log.names.token_news, log.names.record_news):
             for body in (b"", b"give", b"give \xff 1", b"want " + b"0" * 5000):
                 await client.publish(subject, body, headers={"Nats-Sequence": "-1"})
         await client.flush()

@@ -122,7 +122,7 @@ def record_contents(data):
     lines, org = [line for line in lines if line], name.decode(errors="replace")
     entries = [records.Published(1, org, org, len(lines), len(data), [org], None, None)]
     content = records.encode_content(entries, lines)
-    assert records.decode_entries(content) == entries
+    assert records.decode_entries(1, content) == entries
     assert records.Record(1, b"", entries, content).events == lines
 
 

@@ -118,6 +118,7 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     ann.stream(consumer="x").ack(call("publish", {"n": 1})["cursor"])
     wait_until(lambda: ann.ok("GET", "/v1/consumers")["items"])
     call("readRecords", first=ann.ok("GET", "/v1/log")["last"])
+    call("raiseLevel", {"level": 2})
     call("rewindTime", {"now": datetime.now(UTC).isoformat()})
     call("block")
     added = call("addMatcher", {})["name"]

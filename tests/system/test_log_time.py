@@ -1,6 +1,7 @@
 """A clock that was wrong must not decide for good who gets what."""
 
 import time
+from itertools import groupby
 
 import pytest
 
@@ -127,9 +128,9 @@ def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way
 
         check()
         broker.stop()
-        # Only the one record that an earlier release could not read has the newer format.
+        # The feature level rose by itself, with the rewind.
         formats = sql(broker.dir, "SELECT hex(substr(sealed, 1, 1)) FROM records")
-        assert [each for (each,) in formats if each != "01"] == ["02"]
+        assert [each for (each,), _ in groupby(formats)] == ["01", "02"]
         assert run("backup", tmp_path / "backup", "--dir", broker.dir).status == 0
         (broker.dir / "log.sqlite").unlink()
         assert run("restore", tmp_path / "backup", "--dir", broker.dir).status == 0

@@ -22,6 +22,7 @@ NEEDS = [
     ("GET", "/v1/blocks", "admin"),
     ("GET", "/v1/audit", "admin"),
     ("GET", "/v1/cluster", "operator"),
+    ("POST", "/v1/cluster/level:raise", "operator"),
     ("GET", "/metrics", "operator"),
 ]
 ROLES = ["publish", "subscribe", "grant", "admin", "operator"]

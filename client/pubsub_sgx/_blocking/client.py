@@ -87,6 +87,7 @@ class Client(BaseClient[Stream, Publisher]):
     drain_matcher = _method(Api.drain_matcher)
     remove_matcher = _method(Api.remove_matcher)
     rewind_time = _method(Api.rewind_time)
+    raise_level = _method(Api.raise_level)
     attestation = _method(Api.attestation)
     list_subscriptions = _listing(Api.list_subscriptions)
     list_consumers = _listing(Api.list_consumers)

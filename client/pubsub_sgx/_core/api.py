@@ -247,7 +247,7 @@ class Api:
         yield from self._call("GET", "/readyz")
 
     def cluster(self) -> Steps[dict[str, Any]]:
-        """The broker's partitions and matchers. Needs the operator role."""
+        """The broker's feature level, partitions and matchers. Needs the operator role."""
         return (yield from self._call("GET", "/v1/cluster"))
 
     def add_matcher(self, address: str | None = None) -> Steps[dict[str, Any]]:
@@ -273,6 +273,13 @@ class Api:
         """
         now = datetime.now(UTC).isoformat()
         return (yield from self._call("POST", "/v1/cluster/time:rewind", {"now": now}))
+
+    def raise_level(self, level: int) -> Steps[dict[str, Any]]:
+        """Raise the log's feature level, and return it `before` and `after`.
+
+        Proxies of a release below that level stop for good. Needs the operator role.
+        """
+        return (yield from self._call("POST", "/v1/cluster/level:raise", {"level": level}))
 
     def list_subscriptions(self, *, with_etag: bool = False) -> Pages[Subscription]:
         """The caller's subscriptions, fetched a page at a time."""

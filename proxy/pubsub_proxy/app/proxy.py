@@ -84,7 +84,7 @@ class Proxy:
             with listen() as listener, self._selis.listen() as selis:
                 await self._serve(broker, listener, selis, on_ready, stop)
                 while not stop.is_set():
-                    logger.warning("the log was trimmed past this proxy; reading its checkpoint")
+                    logger.warning("cannot read the log's next record; trying its checkpoint")
                     await self._serve(await self._restore(store, stop), listener, selis, None, stop)
 
     def _follow_keys(self, keys: LogKeys) -> None:
@@ -112,7 +112,7 @@ class Proxy:
         on_ready: Callable[[Broker, int], None] | None,
         stop: asyncio.Event,
     ) -> None:
-        """Serves until `stop` is set, or another proxy has trimmed records that this one needs."""
+        """Serves until `stop` is set, or the next record is trimmed or needs a later release."""
         tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
         exporter = Exporter(broker, connection_limits, self._worker_file)
         transient, loop = TransientSubscriptions(broker), asyncio.get_running_loop()

@@ -19,7 +19,7 @@ def without_settings(text: str, names: Collection[str]) -> str:
 
 
 def with_setting(text: str, name: str, value: str) -> str:
-    """At the top, since anything after a table would belong to it."""
+    """Adds the setting at the top, since in TOML a line after a table's heading is part of it."""
     return f"{name} = {json.dumps(value, ensure_ascii=False)}\n{text}"
 
 
@@ -33,7 +33,7 @@ def texts_in(value: object) -> Iterator[str]:
 
 
 def _without_line(text: str, name: str, wanted: dict[str, object]) -> str:
-    """The parser says which line it is: the same words may be in a comment, string or table."""
+    """Tries each line that has the name, since it may also be in a comment, string or table."""
     lines = text.split("\n")
     for i in (i for i, line in enumerate(lines) if name in line):
         shorter = "\n".join(lines[:i] + lines[i + 1 :])

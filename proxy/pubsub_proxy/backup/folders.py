@@ -25,7 +25,7 @@ from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 
 _DRAFT = ".unfinished-"
-# With `log` or `data_dir`, a copy would use another's log. The others may be secrets.
+# With `log` or `data_dir`, a copy would use the original's log. The others may be secrets.
 _NOT_COPIED = [*(field.name for field in fields(LogSettings)), "data_dir", "token"]
 
 
@@ -37,7 +37,7 @@ async def back_up(
         _copy_config(folder, draft, None)
         if with_keys:
             _copy_keys(folder, draft)
-            write_file(draft.log_key, keys.to_json())  # Those that the copy is verified with.
+            write_file(draft.log_key, keys.to_json())  # The file may have been rotated since.
         survey = await copy_to_sqlite(source, keys, draft.log)
         sync_folder(draft.path)
         draft.path.rename(destination)
@@ -123,7 +123,7 @@ def _copy_keys(origin: Folder, draft: Folder) -> None:
         if path.is_file() and not path.name.startswith("."):
             write_file(draft.keys / path.name, path.read_bytes())
     draft.fill()
-    # Such as a partner's CA, without which the copy would not start.
+    # Also copy the folder's files that config.toml names, such as a partner's CA.
     for name in config.texts_in(tomllib.loads(draft.config.read_text())):
         source, target = origin.path / name, draft.path / name
         is_inside = (
@@ -135,7 +135,11 @@ def _copy_keys(origin: Folder, draft: Folder) -> None:
 
 
 def _move_in(draft: Folder, folder: Folder) -> None:
-    """One by one, as the folder may be a mount point. No broker starts on a log without keys."""
+    """Moves the files one by one, as the folder may be a mount point, which cannot be replaced.
+
+    The log goes before the keys. A broker refuses to start on a log without keys, whereas keys
+    without a log would make it begin an empty one.
+    """
     if draft.log.exists():
         _check_vacant(folder, needs_log=True)  # A broker may have started there meanwhile.
         mark_of(folder.log).unlink(missing_ok=True)  # It is of the log that this one replaces.
@@ -148,6 +152,7 @@ def _move_in(draft: Folder, folder: Folder) -> None:
 
 @contextmanager
 def _draft_in(parent: Path) -> Iterator[Folder]:
+    """A temporary folder on the same disk, so that its files can be renamed into place."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=parent))
     try:

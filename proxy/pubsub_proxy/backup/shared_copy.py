@@ -1,7 +1,7 @@
-"""Copies a log into a store that proxies share, where nothing can appear at once.
+"""Copies a log into JetStream, which has no way to make the whole copy appear at once.
 
-The first records of a log are a valid log too. So a mark takes the checkpoint's place until the
-last record is in, and no proxy starts on a log that has it.
+A half-copied log is a valid log too, but may lack revocations. So the `UNFINISHED` marker takes the
+checkpoint's place until the last record is in, and no proxy starts on a log that has it.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _DELETE = "stop every proxy, delete the log's two streams on NATS, and restore a
 
 
 async def claim(target: Store, source: Source, survey: Survey) -> None:
-    """Marks an empty store. One that a restore of the same records left unfinished will do too."""
+    """Marks an empty store as being restored, or accepts an unfinished restore of this backup."""
     last, parts = await target.last(), await target.load_checkpoint()
     if parts == UNFINISHED:
         ours = await _blob(source, last) if last >= survey.first else None
@@ -34,7 +34,7 @@ async def claim(target: Store, source: Source, survey: Survey) -> None:
 
 
 async def fill(target: Store, source: Source, keys: LogKeys) -> None:
-    """Call it once the store is claimed."""
+    """Copies the records that the claimed store lacks, and then the checkpoint."""
     done = await target.last()
 
     async def keep(first: int, blobs: list[bytes]) -> None:
@@ -55,7 +55,7 @@ async def fill(target: Store, source: Source, keys: LogKeys) -> None:
 async def _append(target: Store, number: int, blob: bytes) -> None:
     try:
         await target.append(number, blob)
-    except LostRace:  # A store that tried twice may have lost the race to itself.
+    except LostRace:  # If the store repeated the append, its first try may have won.
         if await _blob(target, number) != blob:
             raise Conflict("another process wrote to the log during the restore", _DELETE) from None
 

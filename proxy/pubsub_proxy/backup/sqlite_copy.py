@@ -13,7 +13,7 @@ from pubsub_proxy.log.store import Source
 
 class _Copy(SqliteStore):
     async def extend(self, first: int, blobs: list[bytes]) -> None:
-        """One sync for them all, where `append` takes one for each."""
+        """Appends the blobs with one sync, where `append` would take one for each."""
 
         def insert() -> None:
             with self._database as database:
@@ -22,23 +22,23 @@ class _Copy(SqliteStore):
 
         await self._run(insert)
 
-    async def settle(self) -> None:
-        """Closing does the same, but says nothing if the disk is too full for it."""
+    async def finish(self) -> None:
+        """Empties the WAL into the file. Closing does too, but does not report a full disk."""
         await self._run(lambda: self._value("PRAGMA wal_checkpoint(TRUNCATE)"))
         self._mark.remove()
 
 
 async def copy_to_sqlite(source: Source, keys: LogKeys, path: Path) -> Survey:
-    """Verifies as it goes. After a failure the file is incomplete, so give it a draft's path."""
+    """Verifies as it goes. After a failure the file is incomplete, so give a temporary path."""
 
     async def attempt() -> Survey:
         async with aclosing(_empty_copy(path)) as copy:
             survey = await walk(source, keys, copy.extend)
             await copy.save_checkpoint(survey.checkpoint_number, survey.checkpoint_parts)
             await copy.trim(survey.log_start)
-            if survey.first <= survey.log_start:  # It has counted some that are now dropped.
+            if survey.first <= survey.log_start:  # Its counts include records just trimmed.
                 survey = await verify(copy, keys)
-            await copy.settle()
+            await copy.finish()
         return survey
 
     return await despite_trimming(attempt)

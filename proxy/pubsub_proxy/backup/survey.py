@@ -21,7 +21,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from pubsub_proxy.base.retry import retry
-from pubsub_proxy.log import records
+from pubsub_proxy.log import levels, records
 from pubsub_proxy.log.chain import READ_BYTES, RecordMissing
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint
 from pubsub_proxy.log.keys import LogKeys
@@ -34,7 +34,7 @@ from pubsub_proxy.state.state import State
 
 T = TypeVar("T")
 
-# Is given each run of verified blobs, after the number of its first. Runs may skip records.
+# Called with a record's number and the verified blobs from there on. Calls may skip records.
 Keep = Callable[[int, list[bytes]], Awaitable[None]]
 
 _ATTEMPTS = 5
@@ -43,6 +43,8 @@ _SKIPS_MAX = 100
 
 @dataclass
 class Survey:
+    """What a verified log holds, from its first retained record to its last."""
+
     first: int
     last: int
     log_start: int = 0  # The record before `first`, or a later one if a trim came meanwhile.
@@ -54,13 +56,14 @@ class Survey:
     last_ns: int = 0
     records_by_key: Counter[int] = field(default_factory=Counter)
     last_key_id: int | None = None
+    level: int = levels.FIRST  # The log's feature level, as of its last record.
 
     @property
     def checkpoint_key_id(self) -> int | None:
         return key_id_of(self.checkpoint_parts[0]) if self.checkpoint_parts else None
 
     def count(self, blob: bytes, entries: list[records.Entry]) -> None:
-        self.last_key_id = key_id_of(blob)
+        self.last_key_id, self.level = key_id_of(blob), levels.level_of(blob)
         self.records_by_key[self.last_key_id] += 1
         self.size += len(blob)
         for entry in entries:
@@ -104,7 +107,8 @@ async def despite_trimming(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 async def walk(source: Source, keys: LogKeys, keep: Keep | None = None) -> Survey:
-    plan, reader = await _plan(source, keys), _Reader(source, keys, keep)
+    """One attempt at `verify`, which hands the verified records to `keep`."""
+    plan, reader = await _plan(source, keys), _Verifier(source, keys, keep)
     before = plan.log_start.digest if plan.log_start.number else Sealer(keys).genesis
     _check_place(plan.checkpoint, plan.log_start.number, before)
     reader.begin_at(plan.log_start.number + 1, before)
@@ -118,7 +122,7 @@ async def walk(source: Source, keys: LogKeys, keep: Keep | None = None) -> Surve
     return survey
 
 
-class _Reader:
+class _Verifier:
     def __init__(self, source: Source, keys: LogKeys, keep: Keep | None) -> None:
         self._source = source
         self._sealer = Sealer(keys)
@@ -129,7 +133,7 @@ class _Reader:
         self.survey, self._before = Survey(first, first - 1), before
 
     async def read_through(self, plan: _Plan) -> int | None:
-        """Begins again after any record that is gone, and gives the first such."""
+        """Reads to the plan's end, skipping missing records. Returns the first that it skipped."""
         lost = None
         while True:
             try:
@@ -166,13 +170,16 @@ def _check_place(checkpoint: Checkpoint, number: int, digest: bytes) -> None:
 
 
 async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Plan:
-    """`anchored` ties the checkpoint to the chain here, for a reader that may have passed it."""
+    """Steps 1 and 2. `anchored` also checks that the next record follows the checkpoint's hash.
+
+    A verifier that has already read past the checkpoint's record would not check that.
+    """
     sealer = Sealer(keys)
     last = await source.last()
     parts = await source.load_checkpoint()
     checkpoint = open_checkpoint(keys, parts) if parts else Checkpoint(0, sealer.genesis, ())
     state = State(StateSettings())
-    snapshot.restore(state, islice(checkpoint.contents, 1))  # The horizon is in the first part.
+    snapshot.restore(state, islice(checkpoint.contents, 1))  # That part has the log's start.
     log_start, before = state.retention.log_start, checkpoint.digest if anchored else None
     async for run in _runs(source, sealer, checkpoint.number + 1, last, before):
         for entry in (entry for each in run for entry in each.entries):
@@ -184,7 +191,7 @@ async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Pl
 
 
 async def _next_retained(source: Source, gone: int) -> int:
-    """It is likely to be near, so the search widens from there before it narrows."""
+    """The first record after `gone` that exists, by exponential search, as it is likely near."""
     low, high, step = gone, await source.last(), 1
     if high <= gone:
         raise RecordMissing(gone)
@@ -207,7 +214,7 @@ async def _runs(
         except Gone:
             raise RecordMissing(first) from None
         run = [
-            _Opened(first + i, blobs[i], digest, records.decode_entries(content))
+            _Opened(first + i, blobs[i], digest, records.decode_entries(first + i, content))
             for i, (digest, content) in enumerate(sealer.open_chain(first, blobs, before))
         ]
         yield run

@@ -1,4 +1,4 @@
-"""A queue for work whose need of memory is known only afterwards, such as parsing a large body."""
+"""Limits concurrent work whose use of memory is not known beforehand, such as parsing a body."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ _AT_ONCE = 2  # More than one, so that no one org can keep the others waiting.
 
 
 class FairSemaphore:
-    """Each org has one place in the queue. The budget for bodies bounds what waits behind it."""
+    """Each org holds or waits for at most one slot, so orgs take turns.
+
+    It does not bound its waiters. The budget for request bodies does that.
+    """
 
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(_AT_ONCE)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 
 def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """The file appears whole or not at all."""
-    descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
+    """Replaces the file atomically, and syncs it."""
+    descriptor, temporary = tempfile.mkstemp(prefix=".", dir=path.parent)
     with os.fdopen(descriptor, "wb") as file:
         file.write(content)
         file.flush()
         os.fchmod(descriptor, mode)
         os.fsync(descriptor)
-    Path(draft).replace(path)
+    Path(temporary).replace(path)
     sync_folder(path.parent)
 
 

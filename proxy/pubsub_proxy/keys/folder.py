@@ -80,7 +80,7 @@ class Folder:
         self.link_matcher = self.keys / "link-matcher.pem"
 
     def fill(self) -> bool:
-        """Make what is missing, and say whether the keys are new. Several may do so at once."""
+        """Creates what is missing, and returns whether the keys are new. Processes may race."""
         is_new = not self.keys.exists() and self._make_keys()
         if not self.ca.exists():
             write_file(self.ca, self._authority().public_pem(), mode=0o644)
@@ -89,7 +89,7 @@ class Folder:
         return is_new
 
     def issue_certificate(self, identity: Identity, valid_for_s: float) -> Path:
-        """Each goes to a new file: an earlier one may be in use."""
+        """Writes the certificate to a new file, since the identity's earlier one may be in use."""
         subject = subject_of(identity)
         issued = authority.sign_client(self._authority(), subject, time.time(), valid_for_s)
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{identity.org}-{identity.name}")[:100]
@@ -102,7 +102,7 @@ class Folder:
         return sign_token(self.token_key(), identity, time.time(), valid_for_s)
 
     def server_certificate(self, names: list[str]) -> Path:
-        """Renewed first, if `_reason_to_renew` finds one."""
+        """The path of the server's certificate, which is first renewed if it needs to be."""
         if (current := self.current_server_certificate()) is None:
             return self.renew_server_certificate(names)
         reason = _reason_to_renew(current, self._authority().certificate, names, time.time())
@@ -163,7 +163,7 @@ class Folder:
         return self._load(self.log_key.name, LogKeys.from_json)
 
     def change_log_keys(self, change: Callable[[LogKeys], LogKeys]) -> LogKeys:
-        """One at a time, or the second of two could write over a key that is already in use."""
+        """Under a lock, since of two changes at once, one could overwrite a key already in use."""
         lock = os.open(self.keys, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -193,7 +193,8 @@ class Folder:
             ) from None
 
     def _make_keys(self) -> bool:
-        # The log is made after the keys, so look for it before looking for them again.
+        # Another process may be making the keys and then the log. Checking in this order never
+        # mistakes that for a log whose keys are lost.
         if self.log.exists() and not self.keys.exists():
             raise InvalidSetting(
                 str(self.keys), "the log's keys are gone", "restore them, or use another --dir"

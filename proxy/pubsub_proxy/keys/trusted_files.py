@@ -30,10 +30,11 @@ def private_copy(folder: Folder) -> Path:
 
 
 def public_files(folder: Folder) -> dict[str, bytes]:
-    """By name: the settings with their files, and the public side of each key that gives trust.
+    """What the settings digest covers, by file name: every file but the private keys.
 
-    The log's key is among those, or the host could undo its rotation. A folder of just these files
-    gives the same.
+    Each key that grants trust is represented by its public half, or by a fingerprint. That includes
+    the log's key, or the host could undo its rotation. A folder of only these files gives the same
+    result, so a client can compute the digest without any secret.
     """
     token_key, fingerprint = folder.public_token_key(), folder.keys / "log.fingerprint"
     contents = {

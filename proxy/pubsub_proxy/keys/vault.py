@@ -51,7 +51,7 @@ class Vault:
 
 
 class _Files(Vault):
-    """A folder on the host, who can therefore read it all."""
+    """A plain folder, as in a native run. The host can read every key."""
 
     def server_certificate(self) -> Path:
         return self._settings.server_cert or super().server_certificate()
@@ -82,7 +82,7 @@ class _Gramine(Vault):
         # A quote vouches for the TLS key, so it must be one that has never been outside.
         self._folder.renew_server_certificate(self._names())
         self._digest = settings_digest(self._folder)
-        self._quotes: dict[bytes, bytes] = {}  # The latest: anyone may ask, and one is slow.
+        self._quotes: dict[bytes, bytes] = {}  # Caches the latest: it is slow, and anyone may ask.
 
     def evidence(self, served: x509.Certificate) -> dict[str, Any]:
         if not self.in_enclave:

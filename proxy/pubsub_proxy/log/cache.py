@@ -1,4 +1,4 @@
-"""Records that were lately written or read."""
+"""Keeps recently written or read records in memory, already decrypted and verified."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections import OrderedDict
 from pubsub_proxy.log.records import Record
 
 
-class Cache:
-    """Overflow: the record that has been unused for longest goes."""
+class RecordCache:
+    """Overflow: the least recently used record is evicted."""
 
     def __init__(self, bytes_max: int) -> None:
         self._records: OrderedDict[int, Record] = OrderedDict()
@@ -23,6 +23,7 @@ class Cache:
             self._bytes_free += self._weight(self._records.popitem(last=False)[1])
 
     def run(self, first: int, bytes_wanted: int) -> list[Record]:
+        """Consecutive cached records from `first` on, until they exceed `bytes_wanted`."""
         records: list[Record] = []
         while bytes_wanted >= 0 and (record := self._records.get(first + len(records))):
             self._records.move_to_end(record.number)
@@ -31,5 +32,6 @@ class Cache:
         return records
 
     def _weight(self, record: Record) -> int:
-        # A record of a million tiny events is read in many batches, and must stay between them.
+        # The weight is capped so that any record fits. One with a million tiny events is matched in
+        # many batches, and would otherwise be read and decrypted again for each.
         return min(record.memory_bytes, self._bytes_max // 4 + 1)

@@ -6,13 +6,13 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from pubsub_proxy.log import positions
-from pubsub_proxy.log.cache import Cache
+from pubsub_proxy.log import levels, positions
+from pubsub_proxy.log.cache import RecordCache
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
 from pubsub_proxy.log.cursors import DIGEST_BYTES, Cursors, Mark
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
-from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content, format_of
+from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
 from pubsub_proxy.log.store import Gone, LostRace, Store, StoreFailed
@@ -26,23 +26,27 @@ _DAMAGE_MAX = 1000  # Past it, the oldest damaged place is forgotten.
 
 
 class RecordMissing(LogDamaged):
-    """Or another proxy has trimmed it, by a record that this one has not read yet."""
+    """The store lacks a record: it is lost, or was trimmed by a record that has yet to be read."""
 
     def __init__(self, number: int) -> None:
         super().__init__(number, "is missing")
 
 
 class Log:
-    """Only one task at a time may move the head, by `append` or `advance`. Any may read."""
+    """Appends, verifies and caches records. The head is the last record that this proxy has read.
+
+    Only one task at a time may move the head, by `append` or `advance`. Any may read.
+    """
 
     def __init__(self, store: Store, keys: LogKeys, cache_bytes: int = _CACHE_BYTES) -> None:
         self.store = store
         self.cursors = Cursors(keys.cursor_key)
         self.use_keys(keys)
-        self._cache = Cache(cache_bytes)
+        self._cache = RecordCache(cache_bytes)
         self._known = 0
         self.head_number = 0
         self.head_digest = self._sealer.genesis
+        self.level = levels.FIRST  # The log's feature level, as of the head.
         self.start = LogStart()
         self.rewinds: Sequence[Rewind] = ()
         self._damage: dict[int, LogDamaged] = {}  # By the number from which a read failed.
@@ -59,7 +63,7 @@ class Log:
 
     @property
     def damage(self) -> LogDamaged | None:
-        """A fault that a read has met in the retained records, and that no later read passed."""
+        """Damage that a read found in the retained records, unless a later read succeeded."""
         faults = (fault for first, fault in self._damage.items() if first > self.start.number)
         return next(faults, None)
 
@@ -71,26 +75,33 @@ class Log:
         if not (parts := await self.store.load_checkpoint()):
             return ()
         self.head_number, self.head_digest, contents = open_checkpoint(self.keys, parts)
+        self.level = levels.level_of(parts[0])
         return contents
 
-    async def save_checkpoint(self, checkpoint: Checkpoint, version: int = 1) -> int:
-        """Gives its size. The contents are drawn in another thread."""
-        parts = await asyncio.to_thread(seal_checkpoint, self.keys, checkpoint, version)
+    async def save_checkpoint(self, checkpoint: Checkpoint) -> int:
+        """Returns its size in bytes. Its contents are iterated in another thread."""
+        parts = await asyncio.to_thread(seal_checkpoint, self.keys, checkpoint, self.level)
         await self.store.save_checkpoint(checkpoint.number, parts)
         return sum(map(len, parts))
 
-    async def append(self, entries: list[Entry], events: list[bytes]) -> Record:
-        """Returns once the record is on disk. Raises LostRace if the head was not the store's."""
+    async def append(
+        self, entries: list[Entry], events: list[bytes], level: int = levels.FIRST
+    ) -> Record:
+        """Returns once the record is on disk. Raises LostRace if another writer appended first.
+
+        The log's feature level rises to `level`, if it is lower.
+        """
+        level = max(level, self.level)
         number, content = self.head_number + 1, encode_content(entries, events)
-        blob = self._sealer.seal(number, self.head_digest, content, format_of(entries))
+        blob = self._sealer.seal(number, self.head_digest, content, level)
         try:
             await self.store.append(number, blob)
         except (LostRace, StoreFailed):
-            # A store that tried twice may have lost the race to itself.
+            # If the store repeated an append whose answer was lost, its first try may have won.
             if not await self._holds(number, blob):
                 raise
         record = Record(number, digest_of(blob), entries, content)
-        self._move_head([record])
+        self._move_head([record], level)
         return record
 
     async def look_ahead(self) -> int:
@@ -102,10 +113,11 @@ class Log:
         return last
 
     async def advance(self) -> list[Record]:
-        """One or more records past the head, while more are `known`."""
+        """Moves the head over one or more records, and returns them. `known` must be past it."""
         first = self.head_number + 1
-        records = list(self._open(first, await self._read(first), self.head_digest))
-        self._move_head(records)
+        blobs = await self._read(first)
+        records = list(self._open(first, blobs, self.head_digest))
+        self._move_head(records, levels.level_of(blobs[-1]))
         return records
 
     async def read(self, first: int) -> list[Record]:
@@ -132,10 +144,14 @@ class Log:
         return self.cursors.encode(Mark(position, digest or bytes(DIGEST_BYTES)))
 
     async def locate(self, cursor: str, field: str) -> int:
+        """The position of a user's cursor. `field` names the cursor in errors."""
         position, claimed = self.cursors.decode(cursor, field)
         if position <= self.head:
             digest = await self._digest_at(position)
-            if digest is None:  # It may be from an undone history, so it must lead to a `gap`.
+            if digest is None:
+                # The record was trimmed, so the cursor cannot be verified, and may be from a
+                # history that a restore undid. A position before the last trimmed event makes the
+                # stream report a gap.
                 return max(positions.BEGINNING, min(position, self.start.last_event - 1))
             if digest.startswith(claimed):
                 return position
@@ -163,10 +179,11 @@ class Log:
             for record in self._open(first, blobs[: head_number - first + 1], None):
                 records.append(record)
         except LogDamaged:
-            if len(records) < 2:  # Otherwise the reader first gets the sound ones before it.
+            if len(records) < 2:  # Otherwise the records before the damage are returned first.
                 raise
-        # A sealed attempt that lost its race opens in the same place as the winner. Only its
-        # successor, or our memory of the head, shows that a record is the one in the chain.
+        # A record that lost its race decrypts under the same number as the winner, so the store
+        # could swap the two. Only the next record's hash, or the head's, proves which is in the
+        # chain. So the last record read is left out, unless it is the head.
         if records[-1].number < head_number:
             records.pop()
         elif records[-1].digest != head_digest:
@@ -176,7 +193,7 @@ class Log:
         return records
 
     async def _digest_at(self, position: int) -> bytes | None:
-        """None if retention has dropped it."""
+        """The hash of the position's record, or None if retention has dropped that record."""
         number, _ = positions.split(position)
         if number == self.head_number:
             return self.head_digest
@@ -200,8 +217,9 @@ class Log:
 
     def _open(self, first: int, blobs: list[bytes], expected: bytes | None) -> Iterator[Record]:
         opened = enumerate(self._sealer.open_chain(first, blobs, expected), first)
-        return (Record(n, digest, decode_entries(text), text) for n, (digest, text) in opened)
+        return (Record(n, digest, decode_entries(n, text), text) for n, (digest, text) in opened)
 
-    def _move_head(self, records: list[Record]) -> None:
+    def _move_head(self, records: list[Record], level: int) -> None:
         self.head_number, self.head_digest = records[-1].number, records[-1].digest
+        self.level = level
         self._cache.add(records)

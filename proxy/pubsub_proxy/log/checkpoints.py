@@ -11,29 +11,34 @@ from typing import NamedTuple
 
 import orjson
 
+from pubsub_proxy.log import levels
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
 from pubsub_schemas.errors import Unavailable
 
-# Stands in a checkpoint's place while a restore fills a store.
+# Stored in place of a checkpoint while a restore fills the store, so that no proxy starts on it.
 UNFINISHED = [b"a restore is under way"]
 
 _KIND = "checkpoint part"
 
 
 class Checkpoint(NamedTuple):
+    """The state after the record with this number and hash."""
+
     number: int
     digest: bytes
     contents: Iterable[bytes]
 
 
-def seal_checkpoint(keys: LogKeys, checkpoint: Checkpoint, version: int = 1) -> list[bytes]:
-    """`version` is the format that its contents need."""
+def seal_checkpoint(
+    keys: LogKeys, checkpoint: Checkpoint, level: int = levels.FIRST
+) -> list[bytes]:
+    """`level` is the log's feature level."""
     sealer, contents = Sealer(keys, _KIND), list(checkpoint.contents)
     contents.insert(0, orjson.dumps([checkpoint.number, checkpoint.digest.hex(), len(contents)]))
     predecessor = sealer.genesis
     for i, content in enumerate(contents):
-        contents[i] = sealer.seal(i + 1, predecessor, content, version)
+        contents[i] = sealer.seal(i + 1, predecessor, content, level)
         predecessor = digest_of(contents[i])
     return contents
 

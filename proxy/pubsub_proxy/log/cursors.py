@@ -28,8 +28,10 @@ _CURSOR = re.compile(f"[0-9a-f]{{{CURSOR_CHARS}}}")
 
 
 class Mark(NamedTuple):
+    """What a cursor stands for, before it is encrypted."""
+
     position: int
-    digest: bytes  # of its record; the first DIGEST_BYTES count
+    digest: bytes  # The hash of the position's record. Only its first DIGEST_BYTES count.
 
 
 class Cursors:
@@ -39,13 +41,17 @@ class Cursors:
         self._decrypt = cipher.decryptor().update
 
     def encode(self, mark: Mark) -> str:
-        """The end of a record is spelled at random, or a repeat would show that all is quiet."""
+        """A cursor for the end of a record, as heartbeats carry, is randomised.
+
+        Two equal ones would tell a subscriber that no tenant had written in between.
+        """
         position = mark.position
         if position & positions.ALL == positions.ALL:
             position -= secrets.randbelow(_FIRST_END)
         return self._encrypt(position.to_bytes(_POSITION_BYTES) + mark.digest[:DIGEST_BYTES]).hex()
 
     def encode_events(self, marks: Iterable[tuple[int, bytes]]) -> list[bytes]:
+        """The cursors of many events, each a position and a hash, in one call of the cipher."""
         blocks = [at.to_bytes(_POSITION_BYTES) + digest[:DIGEST_BYTES] for at, digest in marks]
         return self._encrypt(b"".join(blocks)).hex(" ", 16).encode().split()
 

@@ -24,7 +24,7 @@ _PROBE_FILLERS = 2
 
 
 class DiskSpace:
-    """For one thread."""
+    """Not thread-safe."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -46,7 +46,7 @@ class DiskSpace:
         self._is_full = True
 
     def release(self) -> bool:
-        """Gives one filler's space to the disk. False if there is none left."""
+        """Deletes one filler to free its space. False if there is none left."""
         if not self._fillers:
             return False
         self._fillers -= 1

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 class GramineFiles:
-    """For one thread, which must also be the only one that writes the files."""
+    """Not thread-safe. The thread that calls it must be the only one that writes the files."""
 
     def __init__(
         self, files: list[Path], scratch: Path, now_s: Callable[[], float] = time.monotonic
@@ -55,14 +55,14 @@ class GramineFiles:
         return False
 
     def poll_finds_disk_full(self) -> bool:
-        """It looks only every few seconds, and says False in between."""
+        """Checks the disk only every few seconds, and returns False in between."""
         if 0 <= self._now_s() - self._polled_s < _POLL_S:
             return False
         self._polled_s = self._now_s()
         return not has_room_for(0, self._scratch)
 
     def forget(self) -> None:
-        """Call it after writing any other file to the disk."""
+        """Discards the last check's result. Call it after writing any other file to the disk."""
         self._checked_s = -math.inf
 
     def has_failed(self) -> bool:

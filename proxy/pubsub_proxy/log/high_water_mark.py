@@ -30,11 +30,15 @@ logger = logging.getLogger(__name__)
 
 
 class HighWaterMark:
-    """Make it before asking the store for its length: another process may be raising both."""
+    """Reads its file when constructed. Do that before asking the store for its last number.
+
+    In the other order, another process could append and write a mark in between, and the log would
+    seem to have lost its end.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.store_id = bytes(8)  # Tells apart the stores that one path may stand for in turn.
+        self.store_id = bytes(8)  # Changes when a JetStream stream is deleted and made again.
         self._found = self._read()
         self._descriptor: int | None = None
         self._has_warned = False

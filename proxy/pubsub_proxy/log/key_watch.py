@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 async def watch_keys(
     log: Log, read_keys: Callable[[], LogKeys], on_keys: Callable[[LogKeys], None]
 ) -> NoReturn:
-    """A file that is wrong, or is half way through being copied, changes nothing."""
+    """Polls the key file. One that is invalid, as while it is being copied, is ignored."""
     complaint = None
     on_keys(log.keys)
     while True:

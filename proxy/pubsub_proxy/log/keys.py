@@ -21,10 +21,11 @@ _KEY_ID_MAX = 2**32 - 1
 @dataclass(frozen=True)
 class LogKeys:
     log_id: bytes
-    # Apart from the sealing keys, so that a rotation leaves every cursor valid.
+    # Separate from the sealing keys, so that a rotation leaves every cursor valid.
     cursor_key: bytes = field(repr=False)
     sealing_keys: dict[int, bytes] = field(repr=False)  # by key id
-    # The key that seals. A higher one is staged: it opens what other proxies may seal with it.
+    # The key that seals. One with a higher id is staged: this proxy only opens with it, so that
+    # every proxy can be given a new key before any seals with it.
     current_id: int
 
     @classmethod
@@ -68,7 +69,7 @@ class LogKeys:
         return self.newest_id > self.current_id
 
     def staged(self) -> LogKeys:
-        """With a staged key, which is a new one only if there was none."""
+        """These keys with one staged. A new key is generated only if none is staged yet."""
         if self.has_staged:
             return self
         new = {self.newest_id + 1: secrets.token_bytes(_KEY_BYTES)}
@@ -100,12 +101,12 @@ class LogKeys:
         return self._derive(self.sealing_keys[key_id], b"writer " + writer_id)
 
     def ticket_keys(self) -> list[bytes]:
-        """The current key's, and a staged one's. Whoever has an old key must not forge a ticket."""
+        """Derived from the current and staged keys only, so an old key cannot forge a ticket."""
         usable = sorted(each for each in self.sealing_keys if each >= self.current_id)
         return [self._derive(self.sealing_keys[each], b"ticket") for each in usable]
 
     def fingerprint(self) -> bytes:
-        """Of the key that seals. It is no secret."""
+        """Identifies the current sealing key, and reveals nothing of it."""
         return self._derive(self.sealing_keys[self.current_id], b"fingerprint")
 
     def _derive(self, key: bytes, purpose: bytes) -> bytes:

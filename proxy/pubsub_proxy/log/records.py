@@ -8,11 +8,13 @@ kept as JSON text, which keeps their integers exact.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import orjson
+
+from pubsub_proxy.log import levels
+from pubsub_proxy.log.sealing import UpgradeNeeded
 
 ENTRY_BYTES = 128  # About what an entry takes, beside its events, filters or policy.
 TICK_NS = 1000  # The least time between two entries. Users see times to the microsecond.
@@ -26,6 +28,8 @@ _OBJECT_BYTES = 64  # About what Python adds to each event, and ten times that t
 
 @dataclass(slots=True)
 class Entry:
+    level = levels.FIRST  # The feature level that a kind of entry needs. It is not a field.
+
     time_ns: int  # Rises with every entry but a `TimeRewound`, whatever the clock does.
     org: str
     name: str  # Who asked. Empty for an anonymous caller, and for the broker itself.
@@ -33,8 +37,8 @@ class Entry:
 
 @dataclass(slots=True)
 class Published(Entry):
-    count: int  # The record's next so many events are these,
-    size: int  # of so many bytes.
+    count: int  # How many of the record's events, after those of earlier entries, belong to it.
+    size: int  # Their bytes.
     to: list[str] | None
     key: str | None  # Hashes of the idempotency key, and of the request.
     fingerprint: str | None
@@ -86,10 +90,10 @@ class ConsumerDeleted(Entry):
 
 @dataclass(slots=True)
 class LeasesChanged(Entry):
-    """What a proxy's streams began and ceased to use. With neither, it says that it is alive."""
+    """The leases that a proxy has taken and released. With neither, it is a heartbeat."""
 
     proxy: str
-    taken: list[tuple[str, str, str, str]]  # Each a `state.model.Hold`.
+    taken: list[tuple[str, str, str, str]]  # Each a `state.model.Lease`.
     released: list[tuple[str, str, str, str]]
 
 
@@ -107,7 +111,7 @@ class Checkpointed(Entry):
 
 @dataclass(slots=True)
 class Trimmed(Entry):
-    """The fields of a `Horizon`."""
+    """Moves the start of the log. Its fields are those of the new `LogStart`."""
 
     number: int
     digest: str
@@ -116,7 +120,9 @@ class Trimmed(Entry):
 
 @dataclass(slots=True)
 class TimeRewound(Entry):
-    """See `log.rewinds`. Since format 2."""
+    """Sets the log's time back; see `log.rewinds`."""
+
+    level = 2
 
     to_ns: int
 
@@ -141,6 +147,8 @@ _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 class Record:
+    """A record that has been opened and verified. Its events are split only when first needed."""
+
     def __init__(self, number: int, digest: bytes, entries: list[Entry], content: bytes) -> None:
         self.number = number
         self.digest = digest
@@ -163,19 +171,18 @@ class Record:
         return lines.split(b"\n") if lines else []
 
 
-def format_of(entries: Iterable[Entry]) -> int:
-    """The lowest format that can hold them, so that older proxies can read as much as possible."""
-    return 2 if any(isinstance(entry, TimeRewound) for entry in entries) else 1
-
-
 def encode_content(entries: list[Entry], events: list[bytes]) -> bytes:
     head = orjson.dumps([(_KIND_NAMES[type(entry)], entry) for entry in entries])
     return b"".join([len(head).to_bytes(_LENGTH_BYTES), head, b"\n".join(events)])
 
 
-def decode_entries(content: bytes) -> list[Entry]:
+def decode_entries(number: int, content: bytes) -> list[Entry]:
+    """`content` has been authenticated, so an unknown kind or field is a later release's."""
     head = content[_LENGTH_BYTES : _events_offset(content)]
-    return [_KINDS[kind](**fields) for kind, fields in orjson.loads(head)]
+    try:
+        return [_KINDS[kind](**fields) for kind, fields in orjson.loads(head)]
+    except (KeyError, TypeError):
+        raise UpgradeNeeded(number, "has a kind of entry that this release does not know") from None
 
 
 def _events_offset(content: bytes) -> int:

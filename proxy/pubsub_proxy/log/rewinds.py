@@ -1,4 +1,4 @@
-"""The way back for a log whose time ran ahead, because a clock once did.
+"""Rewinds, which set the log's time back after a wrong clock has moved it into the future.
 
 The log's time never falls by itself, so after such a clock is corrected it would stay ahead, and
 `since` and `until` would be judged by the wrong date. A rewind sets it back. Sealed records cannot

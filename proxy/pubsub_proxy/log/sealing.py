@@ -1,10 +1,11 @@
 """Seals records with AES-256-GCM and links them into a hash chain.
 
-    format (1) | key id (4) | writer id (16) | nonce (8) | predecessor's hash (32) | ciphertext
+    level (1) | key id (4) | writer id (16) | nonce (8) | predecessor's hash (32) | ciphertext
 
 The header, the log's id, and the record's kind and number are authenticated, so a record opens
 only in its own place in its own log. Each writer has a key of its own and counts its nonces, so no
 pair of key and nonce is used twice, even after the log has been restored from a copy.
+The feature level doubles as the format's version; see `levels`.
 """
 
 from __future__ import annotations
@@ -19,10 +20,9 @@ from functools import lru_cache, partial
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from pubsub_proxy.log import levels
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_schemas.errors import Unavailable
-
-FORMAT = 2  # The highest that opens. Formats differ only in what their content may hold.
 
 _HEADER = struct.Struct(">BI16sQ32s")
 _NONCE_BYTES = 12
@@ -37,6 +37,13 @@ class LogDamaged(Unavailable):
         super().__init__(f"{kind} {number} of the log {problem}", fix)
 
 
+class UpgradeNeeded(LogDamaged):
+    """A later release wrote it. A proxy must not go past it, since it may revoke something."""
+
+    def __init__(self, number: int, problem: str, *, kind: str = "record") -> None:
+        super().__init__(number, problem, "upgrade pubsub-sgx, or restore a backup", kind=kind)
+
+
 def digest_of(blob: bytes) -> bytes:
     return hashlib.sha256(blob).digest()
 
@@ -47,7 +54,7 @@ def key_id_of(blob: bytes) -> int:
 
 
 class Sealer:
-    """One writer. Make it after any fork."""
+    """Seals under a key of its own. Make it after any fork, or two processes would share nonces."""
 
     def __init__(self, keys: LogKeys, kind: str = "record") -> None:
         self._keys = keys
@@ -57,9 +64,11 @@ class Sealer:
         self._cipher = lru_cache(64)(lambda *ids: AESGCM(keys.writer_key(*ids)))
         self.genesis = digest_of(keys.log_id)  # The predecessor of record 1.
 
-    def seal(self, number: int, predecessor: bytes, content: bytes, version: int = 1) -> bytes:
+    def seal(
+        self, number: int, predecessor: bytes, content: bytes, level: int = levels.FIRST
+    ) -> bytes:
         key_id, nonce = self._keys.current_id, next(self._nonces)
-        header = _HEADER.pack(version, key_id, self._writer_id, nonce, predecessor)
+        header = _HEADER.pack(level, key_id, self._writer_id, nonce, predecessor)
         return header + self._cipher(key_id, self._writer_id).encrypt(
             nonce.to_bytes(_NONCE_BYTES), content, self._context(header, number)
         )
@@ -67,7 +76,7 @@ class Sealer:
     def open_chain(
         self, first: int, blobs: list[bytes], expected: bytes | None
     ) -> Iterator[tuple[bytes, bytes]]:
-        """Each one's hash and content. `expected` is the hash before the first, if it is known."""
+        """Yields each blob's hash and content. `expected`, if given, must precede the first."""
         for number, blob in enumerate(blobs, first):
             predecessor, content = self._open(number, blob)
             if expected is not None and predecessor != expected:
@@ -79,9 +88,10 @@ class Sealer:
         damaged = partial(LogDamaged, number, kind=self._kind)
         if len(blob) < _HEADER.size:
             raise damaged("is cut short")
-        version, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
-        if not 1 <= version <= FORMAT:
-            raise damaged(f"has format {version}", "upgrade pubsub-sgx, or restore a backup")
+        level, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
+        if not levels.FIRST <= level <= levels.LATEST:
+            problem = f"has feature level {level}, and this release reads up to {levels.LATEST}"
+            raise UpgradeNeeded(number, problem, kind=self._kind)
         if key_id not in self._keys.sealing_keys:
             raise damaged("is sealed with an unknown key", "check keys/log.key")
         try:

@@ -9,25 +9,17 @@ from typing import Any
 from pubsub_schemas.limits import setting
 
 
-def _about(meaning: str) -> Any:
-    """For a setting that can hold a secret, and so stays out of `repr`."""
-    return setting(None, meaning).metadata
+def _secret_setting(meaning: str) -> Any:
+    """A setting that can hold a secret, and so stays out of `repr`."""
+    return field(default=None, repr=False, metadata=setting(None, meaning).metadata)
 
 
 @dataclass(frozen=True)
 class LogSettings:
-    log: str | None = field(
-        default=None,
-        repr=False,
-        metadata=_about("nats:// URLs of a JetStream log, instead of SQLite"),
-    )
+    log: str | None = _secret_setting("nats:// URLs of a JetStream log, instead of SQLite")
     log_ca: Path | None = setting(None, "PEM file of the CA that NATS's certificates come from")
     log_cert: Path | None = setting(None, "PEM file with a client certificate for NATS and its key")
     log_user: str | None = setting(None, "User name for NATS")
-    log_password: str | None = field(
-        default=None, repr=False, metadata=_about("That user's password")
-    )
-    log_token: str | None = field(
-        default=None, repr=False, metadata=_about("Token for NATS, instead of a user")
-    )
+    log_password: str | None = _secret_setting("That user's password")
+    log_token: str | None = _secret_setting("Token for NATS, instead of a user")
     log_creds: Path | None = setting(None, "A NATS `.creds` file, instead of a user")

@@ -31,9 +31,9 @@ T = TypeVar("T")
 
 _PAGE_BYTES = 4 * KIB  # SQLite's default.
 _WAL_FRAME_BYTES = _PAGE_BYTES + 24
-_WAL_PAGES = 250  # A commit waits for a checkpoint; the default's are 4 x as long.
+_WAL_PAGES = 250  # A commit may wait for a WAL checkpoint, so keep those short (default: 1000).
 _PRAGMAS = (
-    # Before WAL, which then needs no shared memory. The lock also keeps a second broker out.
+    # Set first, so that the WAL needs no shared memory. The lock also keeps a second broker out.
     "locking_mode = EXCLUSIVE",
     "journal_mode = WAL",
     "synchronous = FULL",  # In WAL mode, anything less does not sync at each commit.
@@ -64,13 +64,12 @@ _PARTS = f"""
 """
 _STALE_PARTS = f"DELETE FROM checkpoints WHERE number IS NOT ({_CHECKPOINT})"
 
-_TRIM_STEP_BYTES = 4 * MIB  # Commits pass between the steps.
+_TRIM_STEP_BYTES = 4 * MIB  # A trim is done in steps, so that commits can run in between.
 _TRIM_STEP_ROWS = 5000
 _TRIM_STEP_ROWS_WHEN_FULL = 100  # A delete may put a page in the WAL for each row.
 _TREE_PAGES = 16  # At most what a write changes in B-trees and lists of free pages.
-_REVOCATIONS_BYTES = 2 * MIB  # The part of the reserve that is for some thousands of them.
+_REVOCATIONS_BYTES = 2 * MIB  # The part of the reserve for revocations: some thousands of them.
 _ROOM_CHECK_BYTES = 256 * KIB
-
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +79,8 @@ class InUse(StoreFailed):
 
 
 class SqliteStore:
+    """A `Store`. All use of the database runs on one thread, off the event loop."""
+
     shared = False
 
     def __init__(self, path: Path, *, under_gramine: bool = False) -> None:
@@ -140,7 +141,7 @@ class SqliteStore:
                 self._check_room()
             return inserted
 
-        room_needed = self.room  # The caller has decided by this what the record may hold.
+        room_needed = self.room  # The record was admitted at this level, and fails below it.
         if not await self._run(insert):
             raise LostRace
         self.heard = number
@@ -242,7 +243,7 @@ class SqliteStore:
                 raise _disk_full()
 
     def _size_after(self, size: int) -> int:
-        """At most what the database and the WAL take after such a write, and a checkpoint."""
+        """A bound on the size of database and WAL after such a write and a WAL checkpoint."""
         pages = size // (_PAGE_BYTES - 4) + _TREE_PAGES  # Each links to the next in 4 bytes.
         new_pages = max(0, pages - self._value("PRAGMA freelist_count"))
         database = (self._value("PRAGMA page_count") + new_pages) * _PAGE_BYTES
@@ -281,7 +282,7 @@ def _until_corruption() -> Iterator[None]:
 def _open(path: Path, mark: HighWaterMark) -> sqlite3.Connection:
     """Opens or creates the file, unless the log in it is known to have been longer."""
     if not path.exists() or not path.stat().st_size:
-        mark.check(0)  # Before SQLite sees the file, and deletes the WAL as one left over.
+        mark.check(0)  # Now, since SQLite deletes the WAL of an empty database as stale.
         if not mark.path.exists():
             if path.exists():
                 fix = "restore a backup, or delete the file to begin a new log"

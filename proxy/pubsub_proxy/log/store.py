@@ -1,6 +1,6 @@
 """What the log asks of a store. A store sees only numbered ciphertext, and is not trusted.
 
-Whatever reaches the store raises StoreFailed if it cannot, and within a few seconds.
+A method that cannot reach the store raises StoreFailed, within a few seconds.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _START_RETRY_S = 0.2
 
 
 class LostRace(Exception):
-    """Another record has that number already."""
+    """Another writer has already appended a record with that number."""
 
 
 class Gone(Exception):
@@ -48,7 +48,7 @@ class Room(IntEnum):
 
 
 class Source(Protocol):
-    """What it takes to read a log. Records are numbered from 1."""
+    """The reading half of a store, which is all that a backup needs. Records count from 1."""
 
     async def last(self) -> int:
         """The highest number, or 0, as it was at some moment during this call."""
@@ -60,7 +60,7 @@ class Source(Protocol):
         """
 
     async def load_checkpoint(self) -> list[bytes]:
-        """The parts of the whole checkpoint with the highest number, if there is one."""
+        """The parts of the newest complete checkpoint, or an empty list."""
 
 
 class Store(Source, Protocol):
@@ -70,14 +70,14 @@ class Store(Source, Protocol):
 
     @property
     def heard(self) -> int:
-        """A number that is known to exist, without asking. It may be behind `last`."""
+        """The highest record number seen so far. It costs no request, and may be behind `last`."""
 
     @property
     def room(self) -> Room:
-        """As of a moment ago. An append that finds less space lowers it before it raises."""
+        """The space left at the last check. An append that finds less lowers it before raising."""
 
     async def maintain(self, checkpoint_bytes: int) -> None:
-        """Called every second or so by a running proxy. A checkpoint of that size must fit."""
+        """Called about once a second. The store keeps room for a checkpoint of that size."""
 
     async def wait_for(self, number: int) -> None:
         """Returns once `heard` has reached that number."""
@@ -89,9 +89,9 @@ class Store(Source, Protocol):
         """
 
     async def append(self, number: int, blob: bytes) -> None:
-        """Stores all of the blob or none, if the last one has `number - 1`. Raises LostRace.
+        """Stores the blob atomically, and returns once it is on disk.
 
-        It returns once the blob is on disk.
+        Raises LostRace unless the store's last record is `number - 1`.
         """
 
     async def begin_at(self, number: int) -> None:
@@ -101,7 +101,7 @@ class Store(Source, Protocol):
         """Drops the records up to and including that one, which is never the last."""
 
     async def save_checkpoint(self, number: int, parts: list[bytes]) -> None:
-        """Returns once it, or one with a higher number, is whole and on disk. Older ones go.
+        """Returns once this checkpoint, or a newer one, is wholly on disk. Older ones are deleted.
 
         A part may be as large as a record. The parts of two calls are never mixed.
         """

@@ -14,10 +14,10 @@ from pubsub_schemas.enclaves import under_gramine
 async def open_store(
     settings: LogSettings, sqlite_path: Path, log_id: bytes, *, marks_shared_log: bool = False
 ) -> Store:
-    """A SQLite log always has a `HighWaterMark`. A shared one may, in the same folder."""
+    """With `marks_shared_log`, a JetStream log gets a `HighWaterMark` too, beside `sqlite_path`."""
     if settings.log is None:
         return SqliteStore(sqlite_path, under_gramine=under_gramine())
-    # Only now, so that a broker on SQLite does not load nats-py.
+    # Imported here, so that a broker on SQLite does not load nats-py.
     from pubsub_proxy.log import jetstream
 
     mark_path = sqlite_path.with_name(f".log-{log_id.hex()}-mark")

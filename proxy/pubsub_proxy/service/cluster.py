@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from pubsub_proxy.base.addresses import Address
-from pubsub_proxy.log import records
+from pubsub_proxy.log import levels, records
 from pubsub_proxy.matching.membership import Membership
 from pubsub_proxy.matching.pool import Member
 from pubsub_proxy.matching.settings import MATCHERS_MAX
@@ -31,6 +31,8 @@ class MatcherOperator(Role):
     async def describe(self) -> dict[str, Any]:
         await self._read(lambda _: self._broker.membership.review())
         return {
+            "level": self._broker.log.level,
+            "max_level": levels.LATEST,
             "partitions": self._broker.settings.partitions,
             "replicas": self._broker.settings.replicas,
             "matchers": [_show(member) for member in self._broker.pool],

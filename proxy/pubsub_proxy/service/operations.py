@@ -1,4 +1,4 @@
-"""What the role `operator` allows, apart from matchers: metrics, backups and the log's time."""
+"""What the role `operator` allows beside matchers: metrics, backups, the log's time and level."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pubsub_proxy.log.chain import READ_BYTES
 from pubsub_proxy.log.store import Gone
 from pubsub_proxy.service.checkpoint_pages import PageStart
 from pubsub_proxy.service.roles import Role
-from pubsub_proxy.state import log_time
+from pubsub_proxy.state import feature_level, log_time
 from pubsub_schemas.errors import NotFound
 
 
@@ -37,3 +37,7 @@ class Operator(Role):
     async def rewind_time(self, now_ns: int) -> tuple[int, int]:
         """Sets the log's time back, and returns what it was before and after."""
         return await self._write(partial(log_time.rewind, now_ns))
+
+    async def raise_level(self, level: int) -> tuple[int, int]:
+        """Raises the log's feature level, and returns what it was before and after."""
+        return await self._write(partial(feature_level.raise_to, level))

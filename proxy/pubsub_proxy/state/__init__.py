@@ -1,1 +1,1 @@
-"""What the log adds up to, and the commands that add to the log."""
+"""The broker's state, which is built by applying the log, and the commands that append to it."""

@@ -11,7 +11,7 @@ from pubsub_schemas.limits import Limits
 
 
 class AuditTrail:
-    """Overflow: the oldest entries go. The numbers of those that stay show that they did."""
+    """Overflow: the oldest entries are dropped, which shows in the number of the first one left."""
 
     def __init__(self, limits: Limits) -> None:
         self.entries: deque[AuditEntry] = deque()

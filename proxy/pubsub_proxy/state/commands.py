@@ -1,7 +1,7 @@
 """What users can write to the log, and the rules for when they may.
 
-A command looks at the state and adds entries to a draft, or raises before adding any. It may run
-again if the draft loses a race, so it has no other effect.
+A command looks at the state and adds entries to the pending record, or raises before adding any. It
+runs again if that record loses a race with another proxy's, so it has no other effect.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
 from pubsub_proxy.log import records
-from pubsub_proxy.state import log_time
+from pubsub_proxy.state import feature_level, log_time
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
@@ -37,7 +37,7 @@ class Publication(NamedTuple):
 def publish(
     owner: Owner, request: Publication, state: State, pending: PendingRecord
 ) -> int | DedupEntry:
-    """The position of the last event or, for a repeated key, the first request's receipt."""
+    """The position of the last event or, for a repeated key, the first request's result."""
     if request.key is not None:
         pending.claim(("key", owner, request.key))
         if entry := state.dedup.find(owner, request.key):
@@ -76,13 +76,15 @@ def put_subscriptions(
             subscription_id, request.filter, old.start if old else start, request.ttl_s
         )
         results.append((new, old is None))
-        if new != old or new.ttl_s is not None:  # Every proxy must start that count again.
+        if new != old or new.ttl_s is not None:  # Every proxy must restart the TTL's timer.
             changed.append(new)
     if changed:
         count_max = limits.max_subscriptions if owner.org else limits.max_anonymous_subscriptions
         _reserve("subscriptions", owner, table, changed, count_max, state, pending)
         rows = [(each.id, each.filter, each.start, each.ttl_s) for each in changed]
-        pending.add(records.Subscribed(pending.time_ns, *owner, rows), sum(s.size for s in changed))
+        level = max(feature_level.of_filter(each.filter) for each in changed)
+        size = sum(each.size for each in changed)
+        pending.add(records.Subscribed(pending.time_ns, *owner, rows), size, level)
     return results
 
 
@@ -97,7 +99,7 @@ def delete_subscription(
 def expire_subscriptions(
     expired: dict[Owner, list[Subscription]], state: State, pending: PendingRecord
 ) -> None:
-    """Leaves any that was replaced or streamed in the meantime."""
+    """Deletes these subscriptions, except any that has since been replaced or has a stream."""
     pending.claim(*(("subscription", owner, s.id) for owner in expired for s in expired[owner]))
     for owner, subscriptions in expired.items():
         table = state.subscriptions(owner)
@@ -139,7 +141,7 @@ def put_policy(
         log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
     _reserve("policies", by.org, table, [new], state.limits.max_policies, state, pending)
     entry = records.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
-    pending.add(entry, new.size)
+    pending.add(entry, new.size, feature_level.of_policy(normal))
     return new, old is None
 
 
@@ -168,7 +170,7 @@ def block(by: Owner, name: str, state: State, pending: PendingRecord) -> tuple[B
         raise OverQuota("the org has blocked too many identities", "raise `max_blocks`")
     made = Block(name, pending.time_ns, by.name)
     pending.add(records.Blocked(pending.time_ns, *by, name))
-    pending.close()  # What the identity sends next must meet the block.
+    pending.close()  # So that the identity's next command is checked against the block.
     return made, True
 
 
@@ -184,7 +186,7 @@ def _is_same(old: StoredPolicy, normal: dict[str, Any]) -> bool:
     stored = json.loads(old.document)
     if "since" not in normal and not old.since_given:
         del stored["since"]
-    # As text, since Python takes `true` for `1`.
+    # Compared as text, since Python takes `true` for `1`.
     return strict_json.dumps(stored, sort_keys=True) == strict_json.dumps(normal, sort_keys=True)
 
 
@@ -197,6 +199,7 @@ def _reserve(
     state: State,
     pending: PendingRecord,
 ) -> None:
+    """Raises OverQuota unless the items fit the table, along with what this record adds to it."""
     replaced = [table[item.id] for item in items if item.id in table]
     count = len(items) - len(replaced)
     size = sum(item.size for item in items) - sum(item.size for item in replaced)

@@ -1,4 +1,7 @@
-"""The answers to requests that had an idempotency key. Ages are by the log's time."""
+"""The dedup table: the results of publishes that had an idempotency key, by identity and key.
+
+Every key is kept for 10 minutes, and each identity's latest 100 for a day, by the log's time.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,10 @@ LATEST = 100
 
 
 class DedupEntry(NamedTuple):
-    fingerprint: str
+    fingerprint: str  # A hash of the request, to refuse another one with the same key.
     time_ns: int
     accepted: int
-    mark: Mark
+    mark: Mark  # The cursor that the first request was answered with.
 
 
 class DedupTable:
@@ -29,41 +32,41 @@ class DedupTable:
         self.count = 0
 
     def find(self, owner: Owner, key: str) -> DedupEntry | None:
-        dedup = self._by_owner.get(owner)
-        return dedup.get(key) if dedup else None
+        entries = self._by_owner.get(owner)
+        return entries.get(key) if entries else None
 
     def items(self) -> Iterable[tuple[Owner, Mapping[str, DedupEntry]]]:
         return self._by_owner.items()
 
     def is_full(self, owner: Owner, count_max: int, now_ns: int) -> bool:
         """Whether one more would be too many, with none old enough to make room."""
-        dedup = self._by_owner.get(owner)
-        if not dedup or len(dedup) < max(count_max, LATEST):
+        entries = self._by_owner.get(owner)
+        if not entries or len(entries) < max(count_max, LATEST):
             return False
-        return now_ns - next(iter(dedup.values())).time_ns <= KEEP_ALL_NS
+        return now_ns - next(iter(entries.values())).time_ns <= KEEP_ALL_NS
 
-    def add(self, owner: Owner, key: str, receipt: DedupEntry) -> None:
-        dedup = self._by_owner.setdefault(owner, OrderedDict())
-        self.count += key not in dedup
-        dedup[key] = receipt
-        self._expire(owner, receipt.time_ns)
-        if receipt.time_ns - self._swept_ns > KEEP_ALL_NS:
-            self._swept_ns = receipt.time_ns
+    def add(self, owner: Owner, key: str, entry: DedupEntry) -> None:
+        entries = self._by_owner.setdefault(owner, OrderedDict())
+        self.count += key not in entries
+        entries[key] = entry
+        self._expire(owner, entry.time_ns)
+        if entry.time_ns - self._swept_ns > KEEP_ALL_NS:
+            self._swept_ns = entry.time_ns
             for each in list(self._by_owner):
-                self._expire(each, receipt.time_ns)
+                self._expire(each, entry.time_ns)
 
     def redate(self, new_time: Callable[[int], int]) -> None:
         self._swept_ns = new_time(self._swept_ns)
-        for dedup in self._by_owner.values():
-            for key, receipt in dedup.items():
-                dedup[key] = receipt._replace(time_ns=new_time(receipt.time_ns))
+        for entries in self._by_owner.values():
+            for key, entry in entries.items():
+                entries[key] = entry._replace(time_ns=new_time(entry.time_ns))
 
     def _expire(self, owner: Owner, now_ns: int) -> None:
-        dedup = self._by_owner[owner]
-        while dedup:
-            age_ns = now_ns - next(iter(dedup.values())).time_ns
-            if age_ns <= (KEEP_ALL_NS if len(dedup) > LATEST else KEEP_LATEST_NS):
+        entries = self._by_owner[owner]
+        while entries:
+            age_ns = now_ns - next(iter(entries.values())).time_ns
+            if age_ns <= (KEEP_ALL_NS if len(entries) > LATEST else KEEP_LATEST_NS):
                 return
-            dedup.popitem(last=False)
+            entries.popitem(last=False)
             self.count -= 1
         del self._by_owner[owner]

@@ -1,4 +1,4 @@
-"""Which proxy's streams are using what, on a log that several proxies share."""
+"""Which proxy holds a lease on which consumer or subscription, on a log that several share."""
 
 from __future__ import annotations
 

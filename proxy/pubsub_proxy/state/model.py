@@ -1,4 +1,4 @@
-"""The things that the broker keeps, and the changes to them that streams must hear of."""
+"""The items that make up the broker's state, and the changes to them that concern streams."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.times import parse_time
 
-# No id of a user's has a colon, so the routes can neither replace nor delete such a policy.
+# Starts the id of a policy that is listed in the settings. A user's id cannot have a colon, so the
+# routes can neither replace nor delete such a policy.
 LISTED_PREFIX = "settings:"
 
 
@@ -30,7 +31,7 @@ class StoredPolicy(NamedTuple):
     id: str
     audience: Audience
     document: str  # JSON, always with a `since`
-    since_given: bool
+    since_given: bool  # False if the broker filled `since` in.
 
     @property
     def size(self) -> int:
@@ -46,7 +47,7 @@ class StoredPolicy(NamedTuple):
 
 
 class Block(NamedTuple):
-    """It stays after it is lifted, to keep out credentials from before it."""
+    """A blocked identity. It is kept once lifted, to refuse credentials issued before the block."""
 
     id: str  # The name that is blocked.
     time_ns: int
@@ -61,7 +62,7 @@ class Block(NamedTuple):
 class AuditEntry(NamedTuple):
     id: str  # Its number within the org, padded so that text order is time order.
     time_ns: int
-    by: str | None  # None for the settings.
+    by: str | None  # None for a policy that is listed in the settings.
     action: str
     target: str
     document: str | None
@@ -81,7 +82,7 @@ class Consumer(NamedTuple):
 
 
 class Lease(NamedTuple):
-    """Something that a proxy's streams use."""
+    """A proxy's claim on a consumer, or on a subscription that must not expire while it streams."""
 
     org: str
     name: str
@@ -99,7 +100,7 @@ CONSUMER, SUBSCRIPTION, EVERY = "consumer", "subscription", ""
 class MatcherState(StrEnum):
     ACTIVE = "active"
     DRAINED = "drained"
-    LEAVING = "leaving"  # It is dropped as soon as it holds nothing.
+    LEAVING = "leaving"  # It is removed as soon as it holds no partition.
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
+from pubsub_proxy.log import levels
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import ENTRY_BYTES, TICK_NS, Entry
+from pubsub_schemas.errors import Conflict
 from pubsub_schemas.limits import MIB
 
 _RECORD_BYTES = 1 * MIB  # A record takes no further command once it has this much.
 
 
 class MustWait(Exception):
-    """The command depends on an earlier one in the same draft."""
+    """The command depends on an earlier one in the same record, and must wait for the next."""
 
 
 class PendingRecord:
-    """`admit` is given each entry, and raises if the log has no room for it."""
+    """`admit` is given each entry, and raises if the log has no room for it.
+
+    `level_range` is the lowest and the highest feature level that the record may have.
+    """
 
     def __init__(
         self,
@@ -30,14 +35,16 @@ class PendingRecord:
         now_ns: int,
         admit: Callable[[Entry], None],
         doubt_ns: int = 0,
+        level_range: tuple[int, int] = (levels.FIRST, levels.LATEST),
     ) -> None:
         self.number = number
         self.entries: list[Entry] = []
         self.events: list[bytes] = []
-        self.is_needed = False  # Even with no entry.
+        self.level, self._level_max = level_range
+        self.is_needed = False  # It is to be appended even if it has no entry.
         self.position = position_of(number, 0)
         self.now_ns = now_ns
-        self.doubt_ns = doubt_ns  # How much later than that it may really be.
+        self.doubt_ns = doubt_ns  # How much later than `now_ns` the true time may be.
         self._admit = admit
         # No two entries share a time, so a `since` of now cannot open an event from just before.
         self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
@@ -53,26 +60,37 @@ class PendingRecord:
         self._bytes_free = 0
 
     def claim(self, *things: Hashable) -> None:
+        """Raises MustWait if an earlier command in this record has claimed any of them."""
         if not self._claims.isdisjoint(things):
             raise MustWait
         self._claims.update(things)
 
     def growth(self, table: Hashable) -> tuple[int, int]:
-        """The items and bytes that earlier commands add to a shelf."""
+        """The items and bytes that this record already adds to a table, for its quota."""
         return self._growth.get(table, (0, 0))
 
     def grow(self, table: Hashable, count: int, size: int) -> None:
         earlier_count, earlier_size = self.growth(table)
         self._growth[table] = earlier_count + count, earlier_size + size
 
-    def add(self, entry: Entry, size: int = 0) -> None:
+    def add(self, entry: Entry, size: int = 0, level: int = levels.FIRST) -> None:
+        """`size` is the bytes of its filters or policy, and `level` is the level that they need."""
+        level = max(level, entry.level)
+        if level > self._level_max:
+            raise Conflict(
+                f"this needs feature level {level}, and the log has level {self._level_max}",
+                "once every proxy and matcher is upgraded, the broker's operator must run "
+                f"`pubsub-sgx cluster raise-level {level}`",
+                code="level_too_low",
+            )
         self._admit(entry)
+        self.level = max(self.level, level)
         self.entries.append(entry)
         self.time_ns += TICK_NS
         self._bytes_free -= ENTRY_BYTES + size
 
     def require(self, org: str) -> None:
-        """Has the record written for that org, even if it gets no entry."""
+        """Makes the record be appended even if it gets no entry, at that org's expense."""
         if not (self.entries or self.is_needed):
             self._admit(Entry(self.time_ns, org, ""))
             self.is_needed = True

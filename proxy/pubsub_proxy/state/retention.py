@@ -1,7 +1,7 @@
 """Keeps the log in bounds: writes checkpoints, and trims what is past retention.
 
 Any proxy of a log may do either. The order makes that safe: a checkpoint is on disk before the log
-says so, the log is trimmed only below one, and records go only after a trim record.
+says so, the log is trimmed only below one, and records are deleted only after a trim record.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class Retention:
 
     async def _maintain_store(self) -> None:
         await self._log.store.maintain(snapshot.estimated_size(self._state))
-        # Records go a round after their trim record, so that other proxies have stopped reading.
+        # Records are deleted a round after their trim record, so that readers have moved on.
         if self._dropped_through < (through := self._log.start.number):
             await self._log.store.trim(through)
             self._dropped_through = through
@@ -96,7 +96,7 @@ class Retention:
             await self._checkpoint()
         if index.expired(now_ns):
             await self._log_writer.submit(partial(_trim, now_ns), None)
-        # Records without events normally go with the next event, but a full log takes none.
+        # Records without events are trimmed along with the next event, but a full log takes none.
         has_no_event = not index.segments and index.loose_bytes >= _WORTH_TRIMMING_BYTES
         if has_no_event and log.store.room is not Room.AMPLE:
             head = LogStart(log.head_number, log.head_digest, index.log_start.last_event)
@@ -106,7 +106,7 @@ class Retention:
     async def _checkpoint(self) -> None:
         log = self._log
         checkpoint = Checkpoint(log.head_number, log.head_digest, snapshot.capture(self._state))
-        size = await log.save_checkpoint(checkpoint, snapshot.format_of(self._state))
+        size = await log.save_checkpoint(checkpoint)
         await self._log_writer.submit(partial(_note_checkpoint, checkpoint.number, size), None)
 
 

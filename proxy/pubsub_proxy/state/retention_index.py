@@ -1,4 +1,4 @@
-"""What the retained log is made of: enough to decide on retention without reading it."""
+"""Sizes and times of the retained log, by segment, to decide on retention without reading it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _NEARLY_FULL = 0.9
 
 @dataclass
 class Segment:
+    """Consecutive records that are trimmed together."""
+
     end: LogStart  # Where the log would begin without it.
     first_ns: int
     last_ns: int
@@ -32,15 +34,20 @@ class RetentionIndex:
         self.log_start = LogStart()
         self.segments: deque[Segment] = deque()
         self.size = 0  # of the segments
-        self.by_org: Counter[str] = Counter()  # Their bytes of events.
-        self.loose_bytes = 0  # of the records after them
+        self.by_org: Counter[str] = Counter()  # Each org's bytes of events in the segments.
+        self.loose_bytes = 0  # Of the records after the last segment, which have no events.
         self.rewinds: tuple[Rewind, ...] = ()  # Those that have retained records before them.
         self.checkpoint_number = self.checkpoint_size = 0
         self.tail_weight = 0  # What a start would have to read past the checkpoint.
+        # The orgs that are over their share, cached for one second and one size of the log.
         self._crowding: tuple[tuple[int, int], set[str]] = (0, 0), set()
 
     def add(self, record: Record, time_ns: int) -> None:
-        """A segment ends at an event if it can: the cursor of a reader that had read all stays."""
+        """Adds a record. Segments end at a record with events wherever they can.
+
+        The log's start keeps the hash of the last record trimmed. So the cursor of a reader that
+        had received every event can still be verified after those events are trimmed.
+        """
         self.tail_weight += record.memory_bytes
         self.loose_bytes += record.size
         size_max = self._settings.retention_bytes // _SEGMENTS
@@ -106,6 +113,7 @@ class RetentionIndex:
         return bool(expired) and expired[0].number > self.checkpoint_number
 
     def is_over_share(self, org: str, now_ns: int) -> bool:
+        """Whether the org is over its cap, or is pushing others' recent events out of the log."""
         cap = self._settings.max_org_log_bytes
         if cap is not None and self.by_org[org] >= cap:
             return True
@@ -117,7 +125,7 @@ class RetentionIndex:
         return org in self._crowding[1]
 
     def _crowding_orgs(self, now_ns: int) -> set[str]:
-        """Those above the average, if recent events alone nearly fill the log."""
+        """If recent events alone nearly fill the log, the orgs that have more than the average."""
         oldest_ns = now_ns - self._settings.min_retention_s * SECOND_NS
         # A clock that was once ahead leaves the log's time in the future. That is not "recent".
         recent = [each for each in self.segments if oldest_ns < each.last_ns <= now_ns + SECOND_NS]

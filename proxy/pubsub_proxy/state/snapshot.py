@@ -1,7 +1,8 @@
-"""The state as the contents of a checkpoint, and back.
+"""Serialises the state for a checkpoint, and restores it from one.
 
 A part is lines of JSON: a heading, `{"table", "key"}`, then its rows as lists, and so on. The names
-of the tables and the order of their columns are part of the stored format.
+of the tables and the order of their columns are part of the stored format. A reader ignores a
+heading without rows, so an older release reads past a newer table for as long as that is empty.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from pubsub_policy.audience import Audience
 from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.rewinds import Rewind
+from pubsub_proxy.log.sealing import UpgradeNeeded
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import (
     AuditEntry,
@@ -32,39 +34,33 @@ from pubsub_schemas.identity import Owner
 from pubsub_schemas.limits import KIB
 
 _PART_BYTES = 256 * KIB
-_RECEIPT_BYTES = 256
+_DEDUP_ENTRY_BYTES = 256
 _POLICY_DELETE_BYTES = 1 * KIB  # Its record, with the longest org, name and id.
 
 _Section = tuple[str, object, Sequence[object]]
 
 
 def capture(state: State) -> Iterator[bytes]:
-    """The state is copied at once. The parts are encoded as they are drawn, in any thread."""
+    """Copies the state now. The parts are encoded lazily, so another thread may iterate them."""
     retention, leases = state.retention, state.leases
     segments = [(s.end, s.first_ns, s.last_ns, s.size, dict(s.by_org)) for s in retention.segments]
     sections: list[_Section] = [
         ("log", None, [(state.time_ns, retention.log_start, retention.loose_bytes)]),
         ("segments", None, segments),
+        ("rewinds", None, retention.rewinds),
         ("matchers", None, list(state.matchers.items())),
         *(("holds", (p, leases.heard_ns[p]), list(held)) for p, held in leases.by_proxy.items()),
         *(("receipts", owner, list(each.items())) for owner, each in state.dedup.items()),
         *(("audit", org, list(trail.entries)) for org, trail in state.audits.items()),
     ]
-    if retention.rewinds:
-        sections.append(("rewinds", None, retention.rewinds))
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
     return _encode(sections)
 
 
-def format_of(state: State) -> int:
-    """The lowest format of checkpoint that can hold it. The table `rewinds` came with format 2."""
-    return 2 if state.retention.rewinds else 1
-
-
 def estimated_size(state: State) -> int:
     """The room to keep for the next checkpoint, and for deleting every policy."""
-    size = state.dedup.count * _RECEIPT_BYTES
+    size = state.dedup.count * _DEDUP_ENTRY_BYTES
     size += sum(each.encoded_bytes for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
     deletes = state.policy_tables.count * _POLICY_DELETE_BYTES
@@ -72,9 +68,9 @@ def estimated_size(state: State) -> int:
 
 
 def restore(state: State, contents: Iterable[bytes]) -> None:
-    for content in contents:
+    for number, content in enumerate(contents, 2):  # Part 1 is the checkpoint's own header.
         for table, key, row in _rows(content):
-            _restore_row(state, table, key, row)
+            _restore_row(state, table, key, row, number)
 
 
 def _encode(sections: list[_Section]) -> Iterator[bytes]:
@@ -105,7 +101,7 @@ def _rows(content: bytes) -> Iterator[tuple[str, Any, list[Any]]]:
             yield table, key, line
 
 
-def _restore_row(state: State, table: str, key: Any, row: list[Any]) -> None:
+def _restore_row(state: State, table: str, key: Any, row: list[Any], part: int) -> None:
     match table, row:
         case "subscriptions", _:
             state.subscription_tables.put(Owner(*key), Subscription(*row))
@@ -122,20 +118,21 @@ def _restore_row(state: State, table: str, key: Any, row: list[Any]) -> None:
             state.audit_trail(key).add(AuditEntry(*row))
         case "holds", _:
             state.leases.change(key[0], [Lease(*row)], [], key[1])
-        case "matchers", [address, standing]:
-            state.matchers[address] = MatcherState(standing)
+        case "matchers", [address, matcher_state]:
+            state.matchers[address] = MatcherState(matcher_state)
         case "segments", [end, first_ns, last_ns, size, by_org]:
             state.retention.restore(
-                Segment(_horizon(*end), first_ns, last_ns, size, Counter(by_org))
+                Segment(_log_start(*end), first_ns, last_ns, size, Counter(by_org))
             )
         case "rewinds", _:
             state.retention.rewinds += (Rewind(*row),)
         case "log", [state_ns, log_start, loose_bytes]:
             state.time_ns, state.retention.loose_bytes = state_ns, loose_bytes
-            state.retention.log_start = _horizon(*log_start)
+            state.retention.log_start = _log_start(*log_start)
         case _:
-            raise AssertionError(f"a sealed checkpoint has an unknown table, {table}")
+            problem = "has a table that this release does not know"
+            raise UpgradeNeeded(part, problem, kind="checkpoint part")
 
 
-def _horizon(number: int, digest: str, last_event: int) -> LogStart:
+def _log_start(number: int, digest: str, last_event: int) -> LogStart:
     return LogStart(number, bytes.fromhex(digest), last_event)

@@ -50,7 +50,7 @@ class State:
         self.retention = RetentionIndex(settings)
         self.dedup = DedupTable()
         self.leases = Leases()
-        self.matchers: dict[str, MatcherState] = {}  # What operators have set, by address.
+        self.matchers: dict[str, MatcherState] = {}  # By address, as operators have set them.
         self.audits: dict[str, AuditTrail] = {}
         self.subscription_tables: Tables[Owner, Subscription] = Tables()
         self.consumer_tables: Tables[Owner, Consumer] = Tables()
@@ -113,6 +113,7 @@ class State:
         return self.audits[org]
 
     def check_admitted(self, credential: Credential) -> None:
+        """Raises if the identity is blocked, or the credential predates a block that was lifted."""
         block = self.block_tables.find(credential.identity.org, credential.identity.name)
         if block is None:
             return
@@ -159,19 +160,19 @@ class State:
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)
                 self._policy_bounds.pop(org, None)
-                self._note(entry, "policy.put", entry.id, entry.policy)
+                self._audit(entry, "policy.put", entry.id, entry.policy)
                 yield PolicyChanged(org, entry.id, self.policy_tables.put(org, policy), policy)
             case records.PolicyDeleted():
                 self._policy_bounds.pop(org, None)
-                self._note(entry, "policy.delete", entry.id)
+                self._audit(entry, "policy.delete", entry.id)
                 yield PolicyChanged(org, entry.id, self.policy_tables.pop(org, entry.id), None)
             case records.Blocked():
                 self.block_tables.put(org, Block(entry.target, entry.time_ns, entry.name))
-                self._note(entry, "block.put", entry.target)
+                self._audit(entry, "block.put", entry.target)
                 yield IdentityBlocked(Owner(org, entry.target))
             case records.Unblocked():
                 self.block_tables.put(org, self.blocks(org)[entry.target]._replace(lifted=True))
-                self._note(entry, "block.delete", entry.target)
+                self._audit(entry, "block.delete", entry.target)
             case records.LeasesChanged():
                 released = [Lease(*fields) for fields in entry.released]
                 taken = [Lease(*fields) for fields in entry.taken]
@@ -188,7 +189,7 @@ class State:
                 yield from self._rewind(self.plan_rewind(number, entry.to_ns))
 
     def _rewind(self, rewind: Rewind) -> Iterator[Change]:
-        """Gives a new time to all that the log dated. Times that users stated stay as they are."""
+        """Redates every time that the broker assigned. Times that users stated stay as they are."""
         for org, old, start_ns in self._policies_started_after(rewind.to_ns):
             since = format_time(rewind.redate(start_ns))
             document = strict_json.dumps({**json.loads(old.document), "since": since})
@@ -204,13 +205,13 @@ class State:
         yield EventsRedated()
 
     def _policies_started_after(self, time_ns: int) -> Iterator[tuple[str, StoredPolicy, int]]:
-        """Those whose `since` the log filled in, each with its org and that time."""
+        """Yields (org, policy, since) wherever the broker filled `since` in with a later time."""
         for org, policy in self.all_policies():
             start_ns = None if policy.since_given else policy.time_ns("since")
             if start_ns is not None and start_ns > time_ns:
                 yield org, policy, start_ns
 
-    def _note(
+    def _audit(
         self, entry: records.Entry, action: str, target: str, document: str | None = None
     ) -> None:
         trail, by = self.audit_trail(entry.org), entry.name or None

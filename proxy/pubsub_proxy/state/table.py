@@ -1,4 +1,4 @@
-"""Subscriptions, policies, consumers or blocks, by owner."""
+"""Tables of subscriptions, policies, consumers or blocks, which keep count of their sizes."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Table(Mapping[str, T]):
 
 
 class Tables(Generic[K, T]):
-    """A shelf for each owner. One that has nothing takes no room."""
+    """A table for each owner. An empty table is removed."""
 
     def __init__(self) -> None:
         self._tables: dict[K, Table[T]] = {}
@@ -104,7 +104,7 @@ def encoded_size(value: object) -> int:
 
 
 def page_of(items: Iterable[T], after: str, limit: int) -> Page[T]:
-    """In order of id. A page of large items ends early."""
+    """Up to `limit` items after that id, in order of id. A page of large items ends early."""
     first = heapq.nsmallest(limit + 1, (i for i in items if i.id > after), key=lambda i: i.id)
     count = size = 0
     while count < min(limit, len(first)) and size < _PAGE_BYTES:

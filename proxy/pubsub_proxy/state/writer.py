@@ -1,4 +1,4 @@
-"""The one writer: turns queued commands into records, and records into state."""
+"""The only task that moves the log's head: it turns commands into records, and applies records."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log, RecordMissing
 from pubsub_proxy.log.records import Record
+from pubsub_proxy.log.sealing import UpgradeNeeded
 from pubsub_proxy.log.store import LostRace, StoreFailed
-from pubsub_proxy.state import snapshot
+from pubsub_proxy.state import feature_level, snapshot
 from pubsub_proxy.state.clock import SteadyClock
 from pubsub_proxy.state.model import Change, EventsRedated
 from pubsub_proxy.state.pending_record import MustWait, PendingRecord
@@ -27,7 +28,7 @@ Command = Callable[[State, PendingRecord], T]
 QUEUE_MAX = 10_000
 
 _BROKER = "*"  # In place of an org, for the broker's own writes.
-_DEFERRED = object()  # In place of a result.
+_DEFERRED = object()  # The result of a command that must wait for the next record.
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +41,10 @@ class _Queued(NamedTuple):
 
 
 class LogWriter:
-    """Commands that arrive during one commit share the next.
+    """Group commit: commands that arrive during one commit share the next record.
 
     Overflow: with QUEUE_MAX commands waiting, a further one is refused with 503, and an org that
-    has half of those places gets 429. `pacing` and the web layer bound their bytes.
+    has half of those places gets 429. `ingest.limiter` and the listeners bound their bytes.
     """
 
     def __init__(self, log: Log, state: State, clock: SteadyClock) -> None:
@@ -52,15 +53,16 @@ class LogWriter:
         self._clock = clock
         self._queue: deque[_Queued] = deque()
         self._queued_by_org: Counter[str] = Counter()
-        self._next_look: asyncio.Future[Unavailable | None] | None = None
+        self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store)
-        self._fault: str | None = None
+        self._logged_fault: str | None = None
         # Why the last append failed, if it did. Reads may work all the while.
         self.write_fault: StoreFailed | None = None
-        # Each hears of every record as it is applied, before any other task runs.
+        # Each is called with every record as it is applied, before any other task runs.
         self.listeners: list[Callable[[Record, list[Change]], None]] = []
-        # The next record is gone, so only a new start from the checkpoint can help.
+        # The next record has been trimmed, or needs a later release. The proxy must stop serving
+        # and restore its state anew, which in the second case fails and ends the process.
         self.fell_behind = asyncio.Event()
 
     async def restore(self) -> None:
@@ -87,10 +89,10 @@ class LogWriter:
 
     async def read_barrier(self) -> None:
         """Apply all that the store held when this was called, whoever wrote it."""
-        if self._next_look is None:
-            self._next_look = asyncio.get_running_loop().create_future()
+        if self._next_barrier is None:
+            self._next_barrier = asyncio.get_running_loop().create_future()
             self._has_work.set()
-        if error := await asyncio.shield(self._next_look):
+        if error := await asyncio.shield(self._next_barrier):
             raise error
 
     async def run(self) -> NoReturn:
@@ -113,55 +115,57 @@ class LogWriter:
                 self._has_work.set()
 
     async def _step(self) -> None:
-        look, self._next_look = self._next_look, None
+        barrier, self._next_barrier = self._next_barrier, None
         failure = None
         try:
             if self._queue:
                 await self._log.store.acquire_token()
             await self._advance_to(self._log.known)
-            # An append that wins shows where the head is, too.
-            if not (self._queue and await self._commit()) and look:
-                await self._look()
+            # A successful append proves that the head was up to date, so it serves as a barrier.
+            if not (self._queue and await self._commit()) and barrier:
+                await self._read_to_end()
             if self.write_fault is None:
-                self._fault = None
+                self._logged_fault = None
         except Unavailable as error:
             failure = error
             self._fail(error)
-        if look:
-            look.set_result(failure)
+        if barrier:
+            barrier.set_result(failure)
 
     def _fail(self, error: Unavailable) -> None:
-        if self._fault != error.detail:
+        if self._logged_fault != error.detail:
             logger.error("cannot use the log: %s", error)
-        self._fault = error.detail
+        self._logged_fault = error.detail
         self._answer([error] * len(self._queue), b"")
-        if isinstance(error, RecordMissing):
+        if isinstance(error, RecordMissing | UpgradeNeeded):
             self.fell_behind.set()
 
     async def _commit(self) -> bool:
-        """Whether the queue moved on. If not, the state was stale, and all is decided again."""
+        """Writes one record. False if the state was stale: the commands then run again."""
         log, room = self._log, self._log.store.room
         now_ns, doubt_ns = self._clock.now_ns(), self._clock.doubt_ns
+        admit, level_range = self._rationing.admit, feature_level.range_for_next_record(log)
         pending = PendingRecord(
-            log.head_number + 1, self._state.time_ns, now_ns, self._rationing.admit, doubt_ns
+            log.head_number + 1, self._state.time_ns, now_ns, admit, doubt_ns, level_range
         )
-        pending.is_needed = self.write_fault is not None  # Only an append shows that it is over.
+        pending.is_needed = self.write_fault is not None  # Only an append can clear that fault.
         results = self._decide(pending)
         if pending.entries or pending.is_needed:
             try:
-                self._apply(await log.append(pending.entries, pending.events))
+                self._apply(await log.append(pending.entries, pending.events, pending.level))
             except LostRace:
                 if log.known <= log.head_number:
                     raise StoreFailed("the log refused its next record", "try again") from None
                 return False
             except StoreFailed as error:
                 self.write_fault = error
-                # One large publish must not take down the revocations in its record.
+                # Decide again under the lower room, which refuses events, so that a large publish
+                # cannot make the revocations in the same record fail.
                 if error.code == "log_full" and log.store.room < room:
                     return False
                 raise
             self.write_fault = None
-        elif await self._look():
+        elif await self._read_to_end():
             return False
         self._answer(results, log.head_digest)
         return True
@@ -185,7 +189,7 @@ class LogWriter:
             self._queued_by_org.clear()
 
     def _decide(self, pending: PendingRecord) -> list[Any]:
-        """The results of as many commands, from the front of the queue, as fit the draft.
+        """Runs as many commands from the front of the queue as fit the record. Gives their results.
 
         One that must wait holds back the later ones of its own org, and no others.
         """
@@ -208,8 +212,8 @@ class LogWriter:
                 break
         return results
 
-    async def _look(self) -> bool:
-        """Whether the store had more."""
+    async def _read_to_end(self) -> bool:
+        """Applies all that the store holds, and returns whether there was anything new."""
         before = self._log.head_number
         await self._advance_to(await self._log.look_ahead())
         return self._log.head_number > before
@@ -228,6 +232,6 @@ class LogWriter:
             listener(record, changes)
 
     def _share_with_log(self) -> None:
-        """What its readers must know of the state."""
+        """Copies to the log the parts of the state that its readers need."""
         self._log.start = self._state.retention.log_start
         self._log.rewinds = self._state.retention.rewinds

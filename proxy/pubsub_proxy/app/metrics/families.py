@@ -15,6 +15,7 @@ from pubsub_proxy.app.metrics.lag import Lag
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.ingest.counts import BUCKETS_S, IngestCounts
+from pubsub_proxy.log import levels
 from pubsub_proxy.log.store import Room
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.service.broker import Broker
@@ -46,6 +47,8 @@ def of_process(
 ) -> Iterator[Metric]:
     yield gauge("log_up", "1 if the log answers, takes writes and shows no damage", log_up)
     yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
+    yield gauge("feature_level", "The log's feature level", broker.log.level)
+    yield gauge("max_feature_level", "The highest level that this release reads", levels.LATEST)
     lead_s, jump_s = broker.health.log_time_lead_ns / SECOND_NS, broker.clock.jump_ns / SECOND_NS
     yield gauge("log_time_ahead_seconds", "How far the log's time is ahead of the clock", lead_s)
     yield gauge("clock_jump_seconds", "A step of the clock that is not yet believed", jump_s)

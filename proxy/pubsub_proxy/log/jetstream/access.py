@@ -68,7 +68,7 @@ def _credentials(settings: LogSettings) -> dict[str, Any]:
 
 
 def _read_creds(path: Path) -> dict[str, Any]:
-    """nats-py's own reader never returns from a file that holds no JWT."""
+    """Parses a `.creds` file. nats-py's own parser loops for ever on a file that holds no JWT."""
     try:
         with path.open("rb") as file:
             content = file.read(_CREDS_BYTES_MAX)

@@ -26,7 +26,7 @@ def encode(content: bytes | Pointer) -> bytes:
 
 
 def decode(body: bytes) -> bytes | Pointer | None:
-    """None if it is damaged."""
+    """The bytes or the pointer in a message's body, or None if the body is damaged."""
     prefix, rest = body[:PREFIX_BYTES], body[PREFIX_BYTES:]
     if prefix == _BYTES:
         return rest

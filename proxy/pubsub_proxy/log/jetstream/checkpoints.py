@@ -1,4 +1,4 @@
-"""Checkpoints: chunks first, and last a manifest that points to them."""
+"""Stores checkpoints in the chunk stream: first the chunks, then a manifest that points to them."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Checkpoints:
         attempt = new_attempt(self._names.checkpoint_chunks, number)
         pointer = await self._chunks.put(attempt, parts)
         await self._stream.add(f"{self._names.manifests}.{number}", bodies.encode(pointer))
-        # Nobody removes anything at the highest number, so that checkpoint stays whole. A slower
-        # writer's chunks may go while it writes, but then its manifest is never the highest.
+        # No writer deletes anything of the newest checkpoint, so that one stays complete. A slower
+        # writer's chunks may be deleted while it writes, but then its manifest is never the newest.
         highest = await self._highest()
         await self._chunks.drop_below(self._names.manifests, highest)
         await self._chunks.drop_below(self._names.checkpoint_chunks, highest)
@@ -38,7 +38,7 @@ class Checkpoints:
             with suppress(Gone):
                 return await self._load(number)
             tried, number = number, await self._highest()
-            if number == tried:  # Not replaced while we read it, but damaged.
+            if number == tried:  # No newer one has replaced it, so it is damaged.
                 return []
         raise StoreFailed("checkpoints come faster than one loads", "raise checkpoint_bytes")
 

@@ -25,6 +25,7 @@ _AT_ONCE = 4
 
 
 def new_attempt(prefix: str, number: int) -> str:
+    """A subject of its own for one attempt to write that record or checkpoint."""
     return f"{prefix}.{number}.{secrets.token_hex(8)}"
 
 
@@ -41,7 +42,7 @@ class Chunks:
         try:
             return [await self._put_one(attempt, blob) for blob in blobs]
         except Refused:
-            # Attempts that find the stream full must not keep it full.
+            # Delete the chunks already written, or failed attempts would keep a full stream full.
             with suppress(StoreFailed):
                 await self.stream.purge_subject(attempt)
             raise
@@ -50,7 +51,7 @@ class Chunks:
         return b"".join(await _few_at_a_time(map(self._get_one, sequences)))
 
     async def drop_below(self, prefix: str, number: int) -> None:
-        """Removes all under that prefix with a lower number, whether it came to count or not."""
+        """Deletes the subjects under that prefix with a lower number, failed attempts included."""
         subjects = await self.stream.subjects(f"{prefix}.>")
         stale = (subject for subject in subjects if number_in(subject, prefix) < number)
         await _few_at_a_time(map(self.stream.purge_subject, stale))
@@ -68,7 +69,7 @@ class Chunks:
 
 
 async def _few_at_a_time(steps: Iterable[Awaitable[T]]) -> list[T]:
-    """The results in order. It draws from `steps` lazily, and draws no more after a failure.
+    """Runs a few steps at once, and returns the results in order. None starts after a failure.
 
     Steps under way finish first, so that no chunk arrives after its attempt was cleaned up.
     """

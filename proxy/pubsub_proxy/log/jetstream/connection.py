@@ -1,4 +1,4 @@
-"""A connection to one of the NATS servers, made again whenever it breaks.
+"""A connection to one of the NATS servers, which reconnects whenever it breaks.
 
 nats-py can reconnect by itself, but it stops for good after most errors that a server sends, and
 it keeps writes to send later. So each client here serves one socket, and is then replaced.
@@ -28,7 +28,7 @@ from pubsub_proxy.log.store import StoreFailed
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB, MIB
 
-_PING_S = 1  # A server that misses two is left for another.
+_PING_S = 1  # After two unanswered pings, the proxy moves to another server.
 _CONNECT_S = 2
 _CLOSE_S = 0.2
 _RETRY_S = 0.1
@@ -52,7 +52,7 @@ class NatsConnection:
         self._replies: dict[str, asyncio.Queue[Msg | None]] = {}
         self._listeners: dict[str, Callable[[Msg], None]] = {f"{self._inbox}.*": self._on_reply}
         self._broken = asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
+        self._reconnector: asyncio.Task[None] | None = None
 
     @property
     def body_bytes_max(self) -> int:
@@ -65,12 +65,12 @@ class NatsConnection:
     async def open(self, deadline_s: float) -> None:
         """Waits for servers that are not there yet, but not for ones that refuse us."""
         await retry(self._connect_to_any, StoreFailed, pause_s=_RETRY_S, deadline_s=deadline_s)
-        self._keeper = asyncio.create_task(self._keep())
+        self._reconnector = asyncio.create_task(self._stay_connected())
 
     async def aclose(self) -> None:
-        if self._keeper is not None:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+        if self._reconnector is not None:
+            self._reconnector.cancel()
+            await asyncio.wait([self._reconnector])
         await _discard(self._client)
 
     async def send(
@@ -99,9 +99,9 @@ class NatsConnection:
         if (queue := self._replies.get(message.subject)) and not queue.full():
             queue.put_nowait(message)
 
-    async def _keep(self) -> None:
+    async def _stay_connected(self) -> None:
         while True:
-            # `closed_cb` is not called while a stopped server leaves our last bytes unread.
+            # Poll too: nats-py does not call `closed_cb` while a hung server leaves bytes unread.
             while self._client.is_connected:
                 self._broken.clear()
                 await wait_at_most(_PING_S / 4, self._broken)
@@ -131,12 +131,12 @@ class NatsConnection:
         async def on_closed() -> None:
             self._broken.set()
 
-        client, told = Client(), False
+        client, has_warned = Client(), False
 
         async def on_error(error: Exception) -> None:
-            nonlocal told
-            if "permissions violation" in str(error) and not told:
-                told = True
+            nonlocal has_warned
+            if "permissions violation" in str(error) and not has_warned:
+                has_warned = True
                 logger.warning("NATS denies this user a subject; see docs/cluster.md for the list")
 
         try:
@@ -145,7 +145,7 @@ class NatsConnection:
                     f"nats://{server.address}",
                     name="pubsub-sgx",
                     allow_reconnect=False,
-                    # It tries a socket once more than this, and would for ever with 0.
+                    # nats-py makes one attempt more than this, and takes 0 as no limit.
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
                     ping_interval=_PING_S,
@@ -183,7 +183,7 @@ class _Replies:
 
 @asynccontextmanager
 async def _heeding_cancellation() -> AsyncIterator[None]:
-    """nats-py connects with `asyncio.wait_for`, which can swallow one before Python 3.12."""
+    """Raises a cancellation that `asyncio.wait_for` in nats-py swallowed, as before Python 3.12."""
     try:
         yield
     finally:
@@ -214,7 +214,7 @@ def _check_server(client: Client, server: Server) -> None:
 
 
 def _explain(error: Exception, server: Server) -> InvalidSetting | StoreFailed:
-    """In words of our own, since a library's could quote a secret."""
+    """The error to report. It never repeats nats-py's message, which could quote a secret."""
     where = f"NATS at {server.address}"
     if isinstance(error, InvalidSetting):
         return error

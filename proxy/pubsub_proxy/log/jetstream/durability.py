@@ -10,14 +10,14 @@ import orjson
 from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.stream import Document
 
-# It belongs to the system account. The shipped config lets the broker's account use it.
+# This subject is the system account's. The shipped configs export it to the broker's account.
 _SERVER_REPORTS = "$SYS.REQ.SERVER.PING.JSZ"
 _ANSWERS_S = 1
 _RISK = "so a power cut can lose acknowledged events"
 
 
 async def warnings(connection: NatsConnection, infos: list[Document]) -> list[str]:
-    """`infos` are those of the log's streams."""
+    """Ways in which NATS could lose the log. `infos` are its streams' STREAM.INFO answers."""
     clusters = [info.get("cluster") or {} for info in infos]
     holders = {cluster.get("leader", "") for cluster in clusters}
     holders |= {each["name"] for cluster in clusters for each in cluster.get("replicas") or []}
@@ -44,6 +44,7 @@ async def warnings(connection: NatsConnection, infos: list[Document]) -> list[st
 
 
 async def _ask(connection: NatsConnection, names: set[str]) -> dict[str, bool]:
+    """Whether each of these servers syncs every write. Those that do not answer are left out."""
     syncs: dict[str, bool] = {}
     with suppress(ConnectionError, TimeoutError, ValueError, KeyError, TypeError):
         async with asyncio.timeout(_ANSWERS_S), connection.ask(_SERVER_REPORTS, b"") as replies:

@@ -3,9 +3,9 @@
 pubsub-sgx-ID-log      pubsub-sgx.ID.record                       sequence N is record N
 pubsub-sgx-ID-chunks   pubsub-sgx.ID.chunk.record.N.ATTEMPT       pieces of a large record
                        pubsub-sgx.ID.chunk.checkpoint.N.ATTEMPT   pieces of a checkpoint
-                       pubsub-sgx.ID.manifest.N                   makes that checkpoint whole
+                       pubsub-sgx.ID.manifest.N                   points to a checkpoint's pieces
 not stored             pubsub-sgx.ID.news.record                  each record, once committed
-                       pubsub-sgx.ID.news.turn                    writers taking turns
+                       pubsub-sgx.ID.news.turn                    notices about the writer token
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Names:
         self.manifests = f"{root}.manifest"
         self.news = f"{root}.news.*"
         self.record_news = f"{root}.news.record"
-        self.turn_news = f"{root}.news.turn"
+        self.token_news = f"{root}.news.turn"
 
     def stream_configs(self) -> list[Document]:
         common = {

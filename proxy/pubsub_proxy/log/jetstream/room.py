@@ -1,4 +1,4 @@
-"""How much room the limits that NATS shows to a client leave."""
+"""Works out the space left for the log, from the storage limits that NATS shows to a client."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from pubsub_proxy.log.store import Room
 from pubsub_schemas.limits import MIB
 
 _MARGIN_BYTES = 256 * MIB
-_MARGIN_SHARE = 0.25  # Of a limit too small for that.
+_MARGIN_SHARE = 0.25  # The margin is at most this share of a limit.
 
 
 def room_left(account: Document, infos: list[Document], checkpoint_bytes: int) -> Room:
-    """Judges the account's storage, or each of its tiers', and each stream's max_bytes."""
+    """The least room under the account's limit (or each tier's) and each stream's max_bytes."""
     tiers = account.get("tiers") or {"": account}
     uses = [(tier["storage"], tier["limits"]["max_storage"]) for tier in tiers.values()]
     uses += [(info["state"]["bytes"], info["config"]["max_bytes"]) for info in infos]

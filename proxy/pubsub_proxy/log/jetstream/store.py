@@ -1,4 +1,4 @@
-"""The store. A record's number is its sequence in the log's stream."""
+"""The `Store` on JetStream. A record's number is its sequence in the log's stream."""
 
 from __future__ import annotations
 
@@ -53,17 +53,17 @@ class JetStreamStore:
         self._checkpoints = Checkpoints(self._chunks, names)
         self._tail = Tail()
         self._guard = RollbackGuard(self._records)
-        self._token = TokenPassing(self._tail, partial(connection.send, names.turn_news))
+        self._token = TokenPassing(self._tail, partial(connection.send, names.token_news))
         self._seen = 0  # The highest number that the caller has read or written.
         self._tasks: list[asyncio.Task[None]] = []
         connection.listen(names.news, self._on_news)
 
     async def start(self) -> None:
         if self._mark is not None:
-            info = await self._confirm()
+            info = await self._ask_leader()
             self._mark.store_id = hashlib.sha256(info["created"].encode()).digest()[:8]
             self._mark.check(info["state"]["last_seq"])
-        await self._look()
+        await self._refresh()
         self._tasks = [asyncio.create_task(job) for job in (self._token.run(), self._poll())]
 
     async def aclose(self) -> None:
@@ -79,7 +79,7 @@ class JetStreamStore:
         return self._tail.heard
 
     async def last(self) -> int:
-        return int((await self._confirm())["state"]["last_seq"])
+        return int((await self._ask_leader())["state"]["last_seq"])
 
     async def maintain(self, checkpoint_bytes: int) -> None:
         self._checkpoint_bytes = checkpoint_bytes
@@ -137,7 +137,7 @@ class JetStreamStore:
         await self._records.purge_below(keep_from)
         self._tail.forget_below(keep_from)
         await self._chunks.drop_below(self._names.record_chunks, keep_from)
-        await self._look()
+        await self._refresh()
 
     async def save_checkpoint(self, number: int, parts: list[bytes]) -> None:
         await self._checkpoints.save(number, parts)
@@ -145,7 +145,8 @@ class JetStreamStore:
     async def load_checkpoint(self) -> list[bytes]:
         return await self._checkpoints.load()
 
-    async def _confirm(self) -> Document:
+    async def _ask_leader(self) -> Document:
+        """The log stream's state, from its leader. Raises if the log has become shorter."""
         known, info = self.heard, await self._records.info()
         await self._guard.check(known, info["state"]["last_seq"])
         self._tail.hear(info["state"]["last_seq"])
@@ -153,7 +154,7 @@ class JetStreamStore:
         return info
 
     async def _fetch(self, first: int, end: int, bytes_wanted: int) -> list[bytes]:
-        """One or more messages from `first` on, the first of them last."""
+        """One or more messages from `first` on, reversed so that the caller can pop them."""
         if (body := self._tail.take(first)) is not None:
             return [body]
         found = await self._records.run(first, end - first + 1, min(bytes_wanted, _RUN_BYTES))
@@ -162,10 +163,11 @@ class JetStreamStore:
         return found[::-1]
 
     async def _resolve(self, body: bytes) -> bytes:
+        """The sealed record that a message holds, or whose chunks it points to."""
         content = bodies.decode(body)
         if isinstance(content, list) and len(content) == 1:
             return await self._chunks.get(content[0])
-        # The chain names what is wrong with a damaged one.
+        # A damaged body is passed on, so that `Log` fails to open it and reports its number.
         return content if isinstance(content, bytes) else body
 
     async def _append_in_chunks(self, number: int, blob: bytes) -> None:
@@ -184,11 +186,11 @@ class JetStreamStore:
             raise
 
     async def _append(self, number: int, body: bytes) -> None:
-        """If an answer is lost, it is sent again, and may lose the race to itself."""
+        """An unanswered request is repeated, so LostRace may mean that its first try won."""
         if number < 1:
             raise LostRace
         if self._guard.in_doubt:
-            await self._confirm()
+            await self._ask_leader()
         successor = self._token.successor
         # There is no Nats-Msg-Id: the expected sequence already makes a second copy fail.
         headers = {"Nats-Expected-Last-Sequence": str(number - 1), _NEXT_WRITER: successor}
@@ -206,7 +208,7 @@ class JetStreamStore:
         self._guard.note(number, body)
 
     async def _await_winner(self, number: int) -> None:
-        """The leader refuses in favour of a record that it has yet to commit, and may never."""
+        """Waits for the record that beat ours, which the leader may never commit."""
         for _ in range(round(REQUEST_DEADLINE_S / 2 / _WINNER_POLL_S)):
             if await self._tail.reaches(number, _WINNER_POLL_S):
                 return
@@ -218,20 +220,21 @@ class JetStreamStore:
 
     def _on_news(self, message: Msg) -> None:
         headers = message.headers or {}
-        if message.subject == self._names.turn_news:
+        if message.subject == self._names.token_news:
             self._token.on_notice(message.data)
         elif (sequence := headers.get("Nats-Sequence", "")).isdecimal():
             self._token.on_record(int(sequence), headers.get(_NEXT_WRITER, ""))
             self._tail.hear(int(sequence), message.data)
 
     async def _poll(self) -> None:
-        """News can be lost, as in a reconnect, and nothing says so."""
+        """Asks for the log's end, since a reconnect silently loses republished records."""
         while True:
             await asyncio.sleep(_POLL_S)
             with suppress(StoreFailed):
-                await self._look()
+                await self._refresh()
 
-    async def _look(self) -> None:
-        infos = [await self._confirm(), await self._chunks.stream.info()]
+    async def _refresh(self) -> None:
+        """Updates `heard` and `room`."""
+        infos = [await self._ask_leader(), await self._chunks.stream.info()]
         account = await call(self._connection, "$JS.API.INFO")
         self.room = room_left(account, infos, self._checkpoint_bytes)

@@ -26,7 +26,8 @@ _READ_ATTEMPT_S = 1
 _WRITE_ATTEMPT_S = 2
 _RETRY_S = 0.05
 _RUN_MESSAGES = 1000
-# Followers answer the leader every second, and wait four or more before they elect another.
+# A leader is believed only if it has heard from a majority within this time. Followers answer it
+# every second, and wait four or more before they elect another.
 _LEASE_NS = 2_500_000_000
 _SILENT = "it does not answer"
 
@@ -46,6 +47,8 @@ _TRANSIENT = (Code.NO_LEADER, Code.STREAM_OFFLINE)
 
 
 class Refused(StoreFailed):
+    """JetStream answered with an error that repeating the request will not cure."""
+
     def __init__(self, error: Document) -> None:
         self.reason = error.get("err_code")
         self.description = str(error.get("description"))[:200]
@@ -144,7 +147,7 @@ class NatsStream:
         return await self._api("INFO", {}, doubt=doubt_leader)
 
     async def subjects(self, pattern: str) -> list[str]:
-        """Those that have a message."""
+        """The subjects that match the pattern and have a message."""
         found: list[str] = []
         while True:
             request = {"subjects_filter": pattern, "offset": len(found)}
@@ -170,14 +173,14 @@ class NatsStream:
         return await self._from_leader({"last_by_subj": subject})
 
     async def run(self, first: int, count_max: int, bytes_wanted: int) -> list[bytes]:
-        """That message, and perhaps some that follow it without a break. Empty if it is gone."""
+        """Consecutive messages from `first` on: at least that one, or none if it is gone."""
         if bodies := await self._from_replica(first, min(count_max, _RUN_MESSAGES), bytes_wanted):
             return bodies
         body = await self._from_leader({"seq": first})
         return [] if body is None else [body]
 
     async def _from_replica(self, first: int, count: int, bytes_wanted: int) -> list[bytes]:
-        """Quick, but the replica may be behind, so what it lacks may exist all the same."""
+        """A direct get. It is fast, but the replica may be behind and lack messages that exist."""
         request = orjson.dumps({"seq": first, "batch": count, "max_bytes": max(bytes_wanted, 1)})
         bodies: list[bytes] = []
         with suppress(ConnectionError, TimeoutError):
@@ -186,7 +189,7 @@ class NatsStream:
                 self._connection.ask(f"$JS.API.DIRECT.GET.{self.name}", request) as replies,
             ):
                 async for reply in replies:
-                    # The server steps over missing messages without a word.
+                    # The server skips missing messages silently, so check each sequence.
                     if (reply.headers or {}).get("Nats-Sequence") != str(first + len(bodies)):
                         break
                     bodies.append(reply.data)
@@ -194,7 +197,7 @@ class NatsStream:
 
     async def _from_leader(self, request: Document) -> bytes | None:
         if (body := await self._get(request)) is None:
-            # A deposed leader lacks the latest messages, so its word does not show one to be gone.
+            # A deposed leader lacks the latest messages. Wait for a sure leader, and ask again.
             await self.info()
             body = await self._get(request)
         return body

@@ -1,4 +1,4 @@
-"""What is known of the end of the log without asking."""
+"""The end of the log, as learnt from the records that NATS republishes to every proxy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _COUNT_MAX = 1024
 class Tail:
     """The highest number heard of, and the latest messages.
 
-    Overflow: the oldest message goes, and whoever wants it asks the stream.
+    Overflow: the oldest message is dropped, and a reader fetches it from the stream instead.
     """
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Tail:
                 self._bytes -= len(self._bodies.popitem(last=False)[1])
 
     def take(self, number: int) -> bytes | None:
-        """Each is given once: it spares a proxy that keeps up a request, and is no cache."""
+        """Removes and returns a message. It saves a request for a proxy that is up to date."""
         body = self._bodies.pop(number, None)
         self._bytes -= len(body or b"")
         return body

@@ -1,7 +1,8 @@
-"""Runs the rota over core NATS messages. It is advice: only speed and fairness depend on it.
+"""Passes the writer token between proxies, in core NATS messages. `writer_token` has the rules.
 
-A notice is `want WRITER LOSSES` or `give WRITER LAST`. LAST is the highest number that its sender
-has heard of, so that a notice which a record has overtaken can be ignored.
+The token is advisory: only speed and fairness depend on it. A notice is `want WRITER LOSSES` or
+`give WRITER LAST`. LAST is the highest record number that its sender has heard of, so that a notice
+which a later record has overtaken can be ignored.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from pubsub_proxy.log.jetstream.tail import Tail
 from pubsub_proxy.log.jetstream.writer_token import SILENCE_S, WriterToken
 
 _REPEAT_S = SILENCE_S / 4
-_GRACE_S = 0.005  # For a caller that took the turn to start using it.
-_WAIT_S_MAX = 5  # While the log stands still, even for a holder that is alive.
+_GRACE_S = 0.005  # How long a caller that has taken the token may keep it before using it.
+_WAIT_S_MAX = 5  # If no record is appended for this long, even a live holder loses the token.
 _WRITER = re.compile(r"[0-9a-f]{16}")
 _NOTICE = re.compile(rb"(want|give) ([0-9a-f]{16}) (\d{1,20})")
 
@@ -31,18 +32,19 @@ class TokenPassing:
         self._token = WriterToken(secrets.token_hex(8))
         self._taking = 0
         self._working = 0
-        self._unused = False  # The caller has taken the turn, and has not appended.
+        self._unused = False  # The caller has taken the token, and has not appended.
         self._keep_until_s = 0.0
         self._named_by = 0  # The latest record that named a successor.
-        self._shown_s = 0.0  # When the others last heard that this writer has the turn.
-        self._news = asyncio.Event()
-        self._duty = asyncio.Event()
+        self._shown_s = 0.0  # When the others last heard that this writer has the token.
+        self._granted = asyncio.Event()
+        self._changed = asyncio.Event()  # Wakes `run`.
 
     @property
     def successor(self) -> str:
         return self._token.successor
 
     async def take(self) -> None:
+        """Waits for the token behind other writers, or takes it from a holder that is silent."""
         token, heard, moved_s = self._token, self._tail.heard, time.monotonic()
         self._unused = False
         self._taking += 1
@@ -55,28 +57,28 @@ class TokenPassing:
                     heard, moved_s = self._tail.heard, now_s
                 elif now_s > moved_s + _WAIT_S_MAX:
                     break
-                self._news.clear()
+                self._granted.clear()
                 if now_s >= asked_s + _REPEAT_S:
                     asked_s = now_s
                     await self._notify(f"want {token.me} {token.losses}")
-                await wait_at_most(min(wait_s, _REPEAT_S), self._news)
+                await wait_at_most(min(wait_s, _REPEAT_S), self._granted)
             if not token.mine:
                 await self._give(token.me)
             self._unused, self._keep_until_s = True, time.monotonic() + _GRACE_S
         finally:
             self._taking -= 1
-            self._stir()
+            self._wake()
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Keeps the turn, if this writer has it, while it catches up or appends."""
+        """Keeps the token, if this writer has it, while it catches up or appends."""
         self._working += 1
         try:
             yield
         finally:
             self._working -= 1
             self._keep_until_s = time.monotonic() + _GRACE_S
-            self._stir()
+            self._wake()
 
     def on_appending(self) -> None:
         self._unused = False
@@ -85,7 +87,11 @@ class TokenPassing:
         self._token.on_outcome(won)
 
     def on_record(self, number: int, successor: str) -> None:
-        """A writer hears of its own record twice, and may have passed the turn on in between."""
+        """Each record names the next holder, and counts only once.
+
+        A writer hears of its own record by the ack and again by the republished copy, and may have
+        passed the token on in between.
+        """
         if number > self._named_by and _WRITER.fullmatch(successor):
             self._named_by = number
             self._on_given(successor)
@@ -95,37 +101,37 @@ class TokenPassing:
             return
         if notice[1] == b"want":
             self._token.on_wanted(notice[2].decode(), int(notice[3]))
-            self._stir()
+            self._wake()
         elif (last := int(notice[3])) >= self._tail.heard:
             self._named_by = max(self._named_by, min(last, self._tail.heard + 1))
             self._on_given(notice[2].decode())
 
     async def run(self) -> None:
-        """While others wait for this writer: passes the turn on, or says that it is at work."""
+        """While others wait for the token, passes it on, or tells them that it is still in use."""
         token = self._token
         while True:
-            self._duty.clear()
+            self._changed.clear()
             if not (token.mine and token.contested) or self._taking:
-                await self._duty.wait()
+                await self._changed.wait()
             elif self._working:
                 if time.monotonic() >= self._shown_s + _REPEAT_S:
                     await self._give(token.me)
-                await wait_at_most(_REPEAT_S, self._duty)
+                await wait_at_most(_REPEAT_S, self._changed)
             elif self._unused and (left_s := self._keep_until_s - time.monotonic()) > 0:
-                await wait_at_most(left_s, self._duty)
+                await wait_at_most(left_s, self._changed)
             else:
                 await self._give(token.successor)
 
-    def _stir(self) -> None:
+    def _wake(self) -> None:
         if self._token.contested:
-            self._duty.set()
+            self._changed.set()
 
     def _on_given(self, writer: str) -> None:
         self._token.on_given(writer, time.monotonic())
         if self._token.mine:
             self._shown_s = time.monotonic()
-            self._news.set()
-            self._stir()
+            self._granted.set()
+            self._wake()
 
     async def _give(self, writer: str) -> None:
         self._on_given(writer)

@@ -14,7 +14,7 @@ _VERSION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})")
 
 
 def too_old(version: str) -> str | None:
-    """Words that say so, such as "version 2.11.8, but the log needs 2.11.9 or later"."""
+    """A phrase for an error message if that version is too old, and otherwise None."""
     found = _VERSION.match(version)
     if found is None or tuple(map(int, found.groups())) >= _MINIMUM:
         return None

@@ -1,13 +1,13 @@
-"""Whose turn it is to write, as one writer sees it. No I/O, and no clock.
+"""Which proxy holds the writer token, as one of them sees it. No I/O, and no clock.
 
-The turn stays with whoever wrote last until another asks for it, so a lone writer sends nothing.
-Each record names the next writer, so that one learns of its turn along with the record that it has
-to follow. A holder with nothing to write passes the turn on in a notice. One that has been silent
-for `SILENCE_S` has lost it. That time doubles with each race that the holder has lately lost, or
-else one that is always slower than that would starve.
+Only one record can follow the head, so proxies pass a token around instead of racing. It stays with
+the last writer until another asks for it, so a lone writer sends nothing. Each record names the
+next holder, which so gets the token along with the record that it must follow. A holder with
+nothing to write passes it on in a notice. A holder that is silent for `SILENCE_S` loses it. That
+time doubles with each race that the holder has lately lost, so that a slow writer cannot starve.
 
-Writers can disagree, after a lost message or a pause. Then two race, the stream picks one, and the
-winner's record brings all back in line.
+Writers can disagree, after a lost message or a pause. Then two race, JetStream accepts one, and the
+winner's record tells all who the holder is.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class WriterToken:
 
     def __init__(self, me: str) -> None:
         self.me = me
-        self.losses = 0
+        self.losses = 0  # Races that this writer has lately lost.
         self._holder = me
         self._holder_losses = 0
         self._holder_heard_s = 0.0
@@ -41,7 +41,7 @@ class WriterToken:
         return bool(self._waiting)
 
     def wait_s(self, now_s: float) -> float:
-        """How much longer to defer to the holder, unless there is news."""
+        """How much longer to wait for a silent holder before taking the token."""
         silence_s = SILENCE_S * (1 << self._holder_losses)
         return 0 if self.mine else max(0, self._holder_heard_s + silence_s - now_s)
 

@@ -1,4 +1,4 @@
-"""/v1/cluster: the operator's control of the matchers, and of the log's time."""
+"""/v1/cluster: the operator's control of the matchers, and of the log's time and level."""
 
 from __future__ import annotations
 
@@ -56,3 +56,13 @@ def rewind_time() -> Response:
         raise Invalid("now", "this is not a time", "give the present time, by your own clock")
     before_ns, after_ns = call.wait(operator.rewind_time(now_ns))
     return answer({"before": format_time(before_ns), "after": format_time(after_ns)})
+
+
+@routes.post("/cluster/level:raise")
+def raise_level() -> Response:
+    call, operator = begin(Operator)
+    level = check_object(call.document(), "", ["level"], [])["level"]
+    if type(level) is not int or level < 1:
+        raise Invalid("level", "this is not a level", "give `max_level` from GET /v1/cluster")
+    before, after = call.wait(operator.raise_level(level))
+    return answer({"before": before, "after": after})

@@ -83,6 +83,7 @@ _NOW = {
     **record(now={**TEXT, "description": "The present time by the caller's clock, in ISO 8601"}),
     "additionalProperties": False,
 }
+_LEVEL = {**record(level={"type": "integer", "minimum": 1}), "additionalProperties": False}
 _STATUS = record(status=TEXT)
 _READINESS = record({"problems": list_of(TEXT)}, status={"enum": ["ready", "degraded"]})
 _DOCUMENT: Schema = {"type": "object"}
@@ -118,18 +119,19 @@ OPERATIONS = (
 
     _conditional(Operation(
         "POST /v1/subscriptions", "createSubscription", "subscribe",
-        "Create a subscription under a random id", ref("Subscription"), _CREATED,
+        "Create a subscription under a random id", ref("Subscription"), (*_CREATED, 409),
         ref("SubscriptionRequest"), or_anonymous=True)),
     _conditional(Operation(
         "POST /v1/subscriptions:batch", "putSubscriptions", "subscribe",
         "Create or replace subscriptions, all or none", record(WARNINGS, ids=list_of(ID)),
-        _CREATED, ref("SubscriptionBatchRequest")), gives_item=False),
+        (*_CREATED, 409), ref("SubscriptionBatchRequest")), gives_item=False),
     Operation("GET /v1/subscriptions", "listSubscriptions", "subscribe",
               "List the caller's subscriptions", page_of(ref("Subscription")),
               query={**_PAGING, **_WITH_ETAG}),
     _conditional(Operation(
         f"PUT {_SUBSCRIPTION}", "putSubscription", "subscribe",
-        "Create or replace a subscription", ref("Subscription"), _PUT, ref("SubscriptionRequest"))),
+        "Create or replace a subscription", ref("Subscription"), (*_PUT, 409),
+        ref("SubscriptionRequest"))),
     _conditional(Operation(
         f"GET {_SUBSCRIPTION}", "getSubscription", "subscribe",
         "Read a subscription", ref("Subscription"), _FOUND, or_anonymous=True)),
@@ -144,12 +146,13 @@ OPERATIONS = (
 
     _conditional(Operation(
         "POST /v1/policies", "createPolicy", "grant",
-        "Create a policy under a random id", ref("Policy"), _CREATED, ref("PolicyRequest"))),
+        "Create a policy under a random id", ref("Policy"), (*_CREATED, 409),
+        ref("PolicyRequest"))),
     Operation("GET /v1/policies", "listPolicies", "grant",
               "List the org's policies", page_of(ref("Policy")), query={**_PAGING, **_WITH_ETAG}),
     _conditional(Operation(
         f"PUT {_POLICY}", "putPolicy", "grant",
-        "Create or replace a policy", ref("Policy"), _PUT, ref("PolicyRequest"))),
+        "Create or replace a policy", ref("Policy"), (*_PUT, 409), ref("PolicyRequest"))),
     _conditional(Operation(
         f"GET {_POLICY}", "getPolicy", "grant", "Read a policy", ref("Policy"), _FOUND)),
     _conditional(Operation(
@@ -178,6 +181,9 @@ OPERATIONS = (
     Operation("POST /v1/cluster/time:rewind", "rewindTime", "operator",
               "Set the log's time back to the present, if it is ahead",
               record(before=TIME, after=TIME), (200, 409), _NOW),
+    Operation("POST /v1/cluster/level:raise", "raiseLevel", "operator",
+              "Raise the log's feature level, once every proxy is upgraded",
+              record(before=COUNT, after=COUNT), (200, 409), _LEVEL),
     Operation("GET /v1/log", "getLog", "operator",
               "Give the log's id and its last record's number", record(id=TEXT, last=COUNT)),
     Operation("GET /v1/log/records", "readRecords", "operator",

@@ -154,7 +154,13 @@ ANSWERS: dict[str, Schema] = {
         interpreter=or_null(TEXT),
         partitions=COUNT,
     ),
-    "Cluster": record(partitions=COUNT, replicas=COUNT, matchers=list_of(ref("Matcher"))),
+    "Cluster": record(
+        level=COUNT,
+        max_level=COUNT,
+        partitions=COUNT,
+        replicas=COUNT,
+        matchers=list_of(ref("Matcher")),
+    ),
     "Attestation": record(
         {
             "runtime": {**TEXT, "description": "Only in an enclave"},
