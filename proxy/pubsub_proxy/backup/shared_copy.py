@@ -6,13 +6,12 @@ checkpoint's place until the last record is in, and no proxy starts on a log tha
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from pubsub_proxy.backup.survey import Survey, walk
+from pubsub_proxy.log.chain import blob_at
 from pubsub_proxy.log.checkpoints import UNFINISHED, Checkpoint, seal_checkpoint
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import Sealer
-from pubsub_proxy.log.store import Gone, LostRace, Source, Store
+from pubsub_proxy.log.store import LostRace, Source, Store
 from pubsub_schemas.errors import Conflict
 
 _DELETE = "stop every proxy, delete the log's two streams on NATS, and restore again"
@@ -22,9 +21,9 @@ async def claim(target: Store, source: Source, survey: Survey) -> None:
     """Marks an empty store as being restored, or accepts an unfinished restore of this backup."""
     last, parts = await target.last(), await target.load_checkpoint()
     if parts == UNFINISHED:
-        ours = await _blob(source, last) if last >= survey.first else None
+        ours = await blob_at(source, last) if last >= survey.first else None
         if last and not (
-            survey.first - 1 <= last <= survey.last and await _blob(target, last) == ours
+            survey.first - 1 <= last <= survey.last and await blob_at(target, last) == ours
         ):
             raise Conflict("the log on NATS holds a part of another backup", _DELETE)
     elif last or parts:
@@ -56,11 +55,5 @@ async def _append(target: Store, number: int, blob: bytes) -> None:
     try:
         await target.append(number, blob)
     except LostRace:  # If the store repeated the append, its first try may have won.
-        if await _blob(target, number) != blob:
+        if await blob_at(target, number) != blob:
             raise Conflict("another process wrote to the log during the restore", _DELETE) from None
-
-
-async def _blob(source: Source, number: int) -> bytes | None:
-    with suppress(Gone):
-        return (await source.read(number, 0))[0]
-    return None

@@ -22,12 +22,12 @@ from typing import NamedTuple, TypeVar
 
 from pubsub_proxy.base.retry import retry
 from pubsub_proxy.log import levels, records
-from pubsub_proxy.log.chain import READ_BYTES, RecordMissing
+from pubsub_proxy.log.chain import RecordMissing, blob_at, open_records, read_blobs
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, key_id_of
-from pubsub_proxy.log.store import Gone, Source, StoreFailed
+from pubsub_proxy.log.store import Source, StoreFailed
 from pubsub_proxy.state import snapshot
 from pubsub_proxy.state.settings import StateSettings
 from pubsub_proxy.state.state import State
@@ -79,13 +79,6 @@ class _Plan(NamedTuple):
     last: int
 
 
-class _Opened(NamedTuple):
-    number: int
-    blob: bytes
-    digest: bytes
-    entries: list[records.Entry]
-
-
 async def verify(source: Source, keys: LogKeys) -> Survey:
     """Raises LogDamaged at the first fault that it meets."""
     return await despite_trimming(lambda: walk(source, keys))
@@ -100,7 +93,7 @@ async def despite_trimming(attempt: Callable[[], Awaitable[T]]) -> T:
             return True
         missing.add(error.detail)
         if len(missing) == _ATTEMPTS:
-            raise _outrun()
+            raise _trimmed_too_fast()
         return False
 
     return await retry(attempt, RecordMissing, is_final=is_lost)
@@ -110,7 +103,7 @@ async def walk(source: Source, keys: LogKeys, keep: Keep | None = None) -> Surve
     """One attempt at `verify`, which hands the verified records to `keep`."""
     plan, reader = await _plan(source, keys), _Verifier(source, keys, keep)
     before = plan.log_start.digest if plan.log_start.number else Sealer(keys).genesis
-    _check_place(plan.checkpoint, plan.log_start.number, before)
+    _check_same_history(plan.checkpoint, plan.log_start.number, before)
     reader.begin_at(plan.log_start.number + 1, before)
     while (lost := await reader.read_through(plan)) is not None:
         plan = await _plan(source, keys, anchored=True)
@@ -130,6 +123,7 @@ class _Verifier:
         self._skips = 0
 
     def begin_at(self, first: int, before: bytes | None) -> None:
+        """Restarts the survey. `before` is the hash that record `first` must follow, if known."""
         self.survey, self._before = Survey(first, first - 1), before
 
     async def read_through(self, plan: _Plan) -> int | None:
@@ -143,28 +137,27 @@ class _Verifier:
                 gone = self.survey.last + 1
             lost, self._skips = lost or gone, self._skips + 1
             if self._skips > _SKIPS_MAX:
-                raise _outrun()
+                raise _trimmed_too_fast()
             self.begin_at(await _next_retained(self._source, gone), None)
 
     async def _read(self, plan: _Plan) -> None:
         survey = self.survey
-        async for run in _runs(
-            self._source, self._sealer, survey.last + 1, plan.last, self._before
-        ):
-            for number, blob, digest, entries in run:
-                _check_place(plan.checkpoint, number, digest)
-                survey.count(blob, entries)
+        runs = _runs(self._source, self._sealer, survey.last + 1, plan.last, self._before)
+        async for blobs, run in runs:
+            for blob, record in zip(blobs, run, strict=True):
+                _check_same_history(plan.checkpoint, record.number, record.digest)
+                survey.count(blob, record.entries)
             survey.last, self._before = run[-1].number, run[-1].digest
             if self._keep is not None:
-                await self._keep(run[0].number, [each.blob for each in run])
+                await self._keep(run[0].number, blobs)
 
 
-def _outrun() -> StoreFailed:
+def _trimmed_too_fast() -> StoreFailed:
     fix = "try when less is being published, or raise retention"
     return StoreFailed("the log is trimmed faster than it can be read", fix)
 
 
-def _check_place(checkpoint: Checkpoint, number: int, digest: bytes) -> None:
+def _check_same_history(checkpoint: Checkpoint, number: int, digest: bytes) -> None:
     if number == checkpoint.number and digest != checkpoint.digest:
         raise LogDamaged(number, "is of another history than the records", kind="checkpoint")
 
@@ -181,7 +174,7 @@ async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Pl
     state = State(StateSettings())
     snapshot.restore(state, islice(checkpoint.contents, 1))  # That part has the log's start.
     log_start, before = state.retention.log_start, checkpoint.digest if anchored else None
-    async for run in _runs(source, sealer, checkpoint.number + 1, last, before):
+    async for _, run in _runs(source, sealer, checkpoint.number + 1, last, before):
         for entry in (entry for each in run for entry in each.entries):
             if isinstance(entry, records.Checkpointed) and entry.number > checkpoint.number:
                 raise LogDamaged(entry.number, "is missing", kind="checkpoint")
@@ -197,25 +190,19 @@ async def _next_retained(source: Source, gone: int) -> int:
         raise RecordMissing(gone)
     while high - low > 1:
         probe = min(low + step, (low + high) // 2)
-        try:
-            await source.read(probe, 0)
-            high = probe
-        except Gone:
+        if await blob_at(source, probe) is None:
             low, step = probe, 2 * step
+        else:
+            high = probe
     return high
 
 
 async def _runs(
     source: Source, sealer: Sealer, first: int, last: int, before: bytes | None
-) -> AsyncIterator[list[_Opened]]:
+) -> AsyncIterator[tuple[list[bytes], list[records.Record]]]:
+    """Yields the records from `first` to `last`, a few at a time, both sealed and opened."""
     while first <= last:
-        try:
-            blobs = (await source.read(first, READ_BYTES))[: last - first + 1]
-        except Gone:
-            raise RecordMissing(first) from None
-        run = [
-            _Opened(first + i, blobs[i], digest, records.decode_entries(first + i, content))
-            for i, (digest, content) in enumerate(sealer.open_chain(first, blobs, before))
-        ]
-        yield run
+        blobs = (await read_blobs(source, first))[: last - first + 1]
+        run = list(open_records(sealer, first, blobs, before))
+        yield blobs, run
         first, before = first + len(run), run[-1].digest

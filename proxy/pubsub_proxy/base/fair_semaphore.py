@@ -18,9 +18,9 @@ class FairSemaphore:
 
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(_AT_ONCE)
-        self._places = WeakValueDictionary[str, asyncio.Lock]()
+        self._org_locks = WeakValueDictionary[str, asyncio.Lock]()
 
     @asynccontextmanager
     async def take(self, org: str) -> AsyncIterator[None]:
-        async with self._places.setdefault(org, asyncio.Lock()), self._free:
+        async with self._org_locks.setdefault(org, asyncio.Lock()), self._free:
             yield

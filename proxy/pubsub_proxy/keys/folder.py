@@ -116,23 +116,23 @@ class Folder:
     def current_server_certificate(self) -> x509.Certificate | None:
         if not self.server.exists():
             return None
-        return self._load(self.server.name, Certified.from_pem).certificate
+        return self._load(self.server, Certified.from_pem).certificate
 
     def renew_server_certificate(self, names: list[str]) -> Path:
-        _alternative_names(names)
+        _alternative_names(names)  # Raises if a name is invalid.
         renewed = authority.sign_server(self._authority(), names, time.time(), _SERVER_LIFETIME_S)
         write_file(self.server, renewed.pem())
         return self.server
 
     def token_key(self) -> ec.EllipticCurvePrivateKey:
-        key = self._load(self.token_signer.name, lambda pem: load_pem_private_key(pem, None))
+        key = self._load(self.token_signer, lambda pem: load_pem_private_key(pem, None))
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         return key
 
     def public_token_key(self) -> ec.EllipticCurvePublicKey:
-        if not (self.keys / "token.pub").exists():
+        if not (public := self.keys / "token.pub").exists():
             return self.token_key().public_key()
-        key = self._load("token.pub", load_pem_public_key)
+        key = self._load(public, load_pem_public_key)
         assert isinstance(key, ec.EllipticCurvePublicKey)
         return key
 
@@ -160,7 +160,7 @@ class Folder:
             write_file(self.keys / name, content)
 
     def log_keys(self) -> LogKeys:
-        return self._load(self.log_key.name, LogKeys.from_json)
+        return self._load(self.log_key, LogKeys.from_json)
 
     def change_log_keys(self, change: Callable[[LogKeys], LogKeys]) -> LogKeys:
         """Under a lock, since of two changes at once, one could overwrite a key already in use."""
@@ -174,23 +174,22 @@ class Folder:
             os.close(lock)
 
     def _authority(self) -> Certified:
-        return self._load(self.authority.name, Certified.from_pem)
+        return self._load(self.authority, Certified.from_pem)
 
     def _staged(self) -> list[Certified]:
         staged = self.next_authority
-        return [self._load(staged.name, Certified.from_pem)] if staged.exists() else []
+        return [self._load(staged, Certified.from_pem)] if staged.exists() else []
 
-    def _load(self, name: str, parse: Callable[[bytes], T]) -> T:
+    def _load(self, path: Path, parse: Callable[[bytes], T]) -> T:
         try:
-            return parse((self.keys / name).read_bytes())
+            return parse(path.read_bytes())
         except (OSError, ValueError) as error:
             if not self.keys.exists():
                 fix = "name a broker's folder with --dir, or copy its keys/ here"
                 raise InvalidSetting(str(self.path), "there are no keys here", fix) from None
             problem = error.strerror if isinstance(error, OSError) else "it is damaged or too new"
-            raise InvalidSetting(
-                str(self.keys / name), f"cannot read this key ({problem})", "restore it"
-            ) from None
+            detail = f"cannot read this key ({problem})"
+            raise InvalidSetting(str(path), detail, "restore it") from None
 
     def _make_keys(self) -> bool:
         # Another process may be making the keys and then the log. Checking in this order never

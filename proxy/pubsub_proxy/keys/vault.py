@@ -65,7 +65,10 @@ class _Files(Vault):
 
 
 class _Scone(Vault):
-    """Files that CAS injects into the memory of an enclave it has attested. CAS is the CA."""
+    """Files that CAS, SCONE's attestation service, injects into an enclave that it has attested.
+
+    CAS also issues the server's certificate, so the proxy cannot renew it.
+    """
 
     def server_certificate(self) -> Path:
         return self._folder.server

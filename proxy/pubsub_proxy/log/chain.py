@@ -15,7 +15,7 @@ from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
-from pubsub_proxy.log.store import Gone, LostRace, Store, StoreFailed
+from pubsub_proxy.log.store import Gone, LostRace, Source, Store, StoreFailed
 from pubsub_schemas.errors import ForeignCursor
 from pubsub_schemas.limits import MIB
 
@@ -115,8 +115,8 @@ class Log:
     async def advance(self) -> list[Record]:
         """Moves the head over one or more records, and returns them. `known` must be past it."""
         first = self.head_number + 1
-        blobs = await self._read(first)
-        records = list(self._open(first, blobs, self.head_digest))
+        blobs = await read_blobs(self.store, first)
+        records = list(open_records(self._sealer, first, blobs, self.head_digest))
         self._move_head(records, levels.level_of(blobs[-1]))
         return records
 
@@ -173,10 +173,10 @@ class Log:
 
     async def _read_verified(self, first: int) -> list[Record]:
         head_number, head_digest = self.head_number, self.head_digest
-        blobs = await self._read(first)
+        blobs = await read_blobs(self.store, first)
         records: list[Record] = []
         try:
-            for record in self._open(first, blobs[: head_number - first + 1], None):
+            for record in open_records(self._sealer, first, blobs[: head_number - first + 1], None):
                 records.append(record)
         except LogDamaged:
             if len(records) < 2:  # Otherwise the records before the damage are returned first.
@@ -204,22 +204,33 @@ class Log:
         return (self._cache.run(number, 0) or await self.read(number))[0].digest
 
     async def _holds(self, number: int, blob: bytes) -> bool:
-        with suppress(Gone):
-            if self.store.heard >= number or await self.look_ahead() >= number:
-                return (await self.store.read(number, 0))[0] == blob
-        return False
-
-    async def _read(self, first: int) -> list[bytes]:
-        try:
-            return await self.store.read(first, READ_BYTES)
-        except Gone:
-            raise RecordMissing(first) from None
-
-    def _open(self, first: int, blobs: list[bytes], expected: bytes | None) -> Iterator[Record]:
-        opened = enumerate(self._sealer.open_chain(first, blobs, expected), first)
-        return (Record(n, digest, decode_entries(n, text), text) for n, (digest, text) in opened)
+        """Whether the store has this very blob under that number."""
+        is_written = self.store.heard >= number or await self.look_ahead() >= number
+        return is_written and await blob_at(self.store, number) == blob
 
     def _move_head(self, records: list[Record], level: int) -> None:
         self.head_number, self.head_digest = records[-1].number, records[-1].digest
         self.level = level
         self._cache.add(records)
+
+
+async def read_blobs(source: Source, first: int) -> list[bytes]:
+    """One or more sealed records from `first` on."""
+    try:
+        return await source.read(first, READ_BYTES)
+    except Gone:
+        raise RecordMissing(first) from None
+
+
+async def blob_at(source: Source, number: int) -> bytes | None:
+    with suppress(Gone):
+        return (await source.read(number, 0))[0]
+    return None
+
+
+def open_records(
+    sealer: Sealer, first: int, blobs: list[bytes], predecessor: bytes | None
+) -> Iterator[Record]:
+    """`predecessor` is the hash that the first record must follow, if that is known."""
+    opened = enumerate(sealer.open_chain(first, blobs, predecessor), first)
+    return (Record(n, digest, decode_entries(n, text), text) for n, (digest, text) in opened)

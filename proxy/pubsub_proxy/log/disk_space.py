@@ -29,7 +29,8 @@ class DiskSpace:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._fillers = sum(1 for _ in folder.glob("*"))  # Their names count up from 0.
-        self._wanted = self._just_written = 0
+        self._wanted = 0  # The fillers that the reserve should have.
+        self._just_written = 0  # Those added since the present resize began.
         self._is_full = False
 
     def room(self, reusable_bytes: int) -> Room:

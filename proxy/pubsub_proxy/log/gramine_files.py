@@ -1,8 +1,8 @@
 """Keeps the files of a SQLite log away from a full disk, which Gramine does not handle.
 
-`gramine_disk` says why, and how the space is tried before the files grow. If another program takes
-it in between, all that is left to do is never to close them: only SIGKILL from the host keeps the
-journal from which Gramine repairs a file.
+A failed write leaves one of Gramine's encrypted files unusable, so the space is tested before the
+files grow; `pubsub_schemas.gramine_disk` says how. If another program takes it in between, the
+files must never be closed: only SIGKILL keeps the journal from which Gramine repairs them.
 """
 
 from __future__ import annotations

@@ -94,8 +94,8 @@ class SqliteStore:
         self._mark = HighWaterMark(mark_of(path))
         self._database = _open(path, self._mark)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="log")
-        self._before_first = 0
-        self._unchecked_bytes = 0
+        self._before_first = 0  # The number that the first record of an empty file follows.
+        self._unchecked_bytes = 0  # Appended since `room` was last worked out.
         self._appended = asyncio.Event()
         self.heard = 0
         self.room = Room.AMPLE
@@ -141,7 +141,8 @@ class SqliteStore:
                 self._check_room()
             return inserted
 
-        room_needed = self.room  # The record was admitted at this level, and fails below it.
+        # The record's entries were admitted for this much room, so it must fail if there is less.
+        room_needed = self.room
         if not await self._run(insert):
             raise LostRace
         self.heard = number

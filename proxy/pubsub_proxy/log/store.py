@@ -33,7 +33,7 @@ class StoreFailed(Unavailable):
 
 
 class Room(IntEnum):
-    """How much space a store has left. `state.rationing` says what may be written at each level."""
+    """How much space a store has left. By it, `state.rationing` decides what may be written."""
 
     RESERVE = 0  # Only what is kept for revocations, checkpoints and trimming.
     LOW = 1

@@ -29,6 +29,7 @@ class MatcherOperator(Role):
     ROLE = "operator"
 
     async def describe(self) -> dict[str, Any]:
+        """The matchers, and the log's feature level beside the highest that this proxy reads."""
         await self._read(lambda _: self._broker.membership.review())
         return {
             "level": self._broker.log.level,
@@ -78,7 +79,7 @@ class MatcherOperator(Role):
             _check_not_last(membership, name, state)
             membership.own[name] = state
         else:
-            await self._write(partial(_set_for_all, membership, name, state))
+            await self._write(partial(_set_in_log, membership, name, state))
         membership.review()
 
     def _member(self, name: str) -> Member:
@@ -88,7 +89,7 @@ class MatcherOperator(Role):
         return self._broker.pool.members[name]
 
 
-def _set_for_all(
+def _set_in_log(
     membership: Membership, name: str, new: MatcherState, state: State, pending: PendingRecord
 ) -> None:
     pending.claim("matchers")

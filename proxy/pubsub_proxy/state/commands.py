@@ -137,7 +137,8 @@ def put_policy(
     document = strict_json.dumps({**normal, "since": since})
     audience, since_given = parse_audience(normal["group"], by.org), "since" in normal
     new = StoredPolicy(policy_id, audience, document, since_given)
-    if not policy_id.startswith(LISTED_PREFIX):  # A refusal of those would stop the start.
+    # A policy from the settings is exempt, since refusing it would keep the proxy from starting.
+    if not policy_id.startswith(LISTED_PREFIX):
         log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
     _reserve("policies", by.org, table, [new], state.limits.max_policies, state, pending)
     entry = records.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)

@@ -49,6 +49,7 @@ class Retention:
         """Each step is tried even if another fails, since it may be what frees the space."""
         trim_by_age_at_s = time.monotonic() + self._delay_after_start_s()
         while True:
+            # At time 0 nothing is old, so during the delay the log is trimmed only by size.
             now_ns = self._clock.now_ns() if time.monotonic() >= trim_by_age_at_s else 0
             fault = None
             for step in self._maintain_store, self._probe_writes, partial(self._expire, now_ns):

@@ -28,7 +28,7 @@ K = TypeVar("K")
 
 class Page(NamedTuple, Generic[T]):
     items: list[T]
-    next: str | None
+    next: str | None  # The `after` of the next page, if there is one.
 
 
 class Table(Mapping[str, T]):

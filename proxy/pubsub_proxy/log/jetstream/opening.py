@@ -29,7 +29,7 @@ async def open_store(
     store = JetStreamStore(connection, names, mark)
 
     async def start() -> list[str]:
-        infos = [await _provide(connection, config) for config in names.stream_configs()]
+        infos = [await _ensure_stream(connection, config) for config in names.stream_configs()]
         await store.start()
         return await durability.warnings(connection, infos)
 
@@ -42,7 +42,8 @@ async def open_store(
     return store
 
 
-async def _provide(connection: NatsConnection, config: Document) -> Document:
+async def _ensure_stream(connection: NatsConnection, config: Document) -> Document:
+    """Creates the stream if it is missing, checks how it is set up, and returns its info."""
     stream = NatsStream(connection, config["name"])
     if not await stream.exists():
         try:

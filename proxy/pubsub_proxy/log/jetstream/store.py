@@ -47,7 +47,7 @@ class JetStreamStore:
         self._connection = connection
         self._names = names
         self._mark = mark
-        self._marked = 0
+        self._marked = 0  # The number last written to the high-water mark.
         self._records = NatsStream(connection, names.log_stream)
         self._chunks = Chunks(connection, NatsStream(connection, names.chunk_stream))
         self._checkpoints = Checkpoints(self._chunks, names)
@@ -119,7 +119,7 @@ class JetStreamStore:
                 else:
                     await self._append_in_chunks(number, blob)
         except Refused as refusal:
-            if refusal.code == "log_full":  # Until the next poll of the limits.
+            if refusal.code == "log_full":  # The next poll of NATS's limits may raise it again.
                 self.room = Room.RESERVE
             raise
         self._seen = max(self._seen, number)

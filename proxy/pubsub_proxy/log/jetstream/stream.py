@@ -71,7 +71,7 @@ async def call(
     attempt_s: float = _READ_ATTEMPT_S,
     doubt: Callable[[Document], str | None] = lambda _: None,
 ) -> Document:
-    """Repeats a request until it is answered, and `doubt` has no objection to the answer."""
+    """Repeats a request until it is answered. `doubt` may return a reason to reject an answer."""
     problem: str | None = _SILENT
 
     async def attempt() -> Document:

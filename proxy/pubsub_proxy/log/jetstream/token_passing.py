@@ -30,10 +30,10 @@ class TokenPassing:
         self._tail = tail
         self._send = send
         self._token = WriterToken(secrets.token_hex(8))
-        self._taking = 0
-        self._working = 0
+        self._taking = 0  # Calls of `take` that are under way.
+        self._working = 0  # Blocks of `working` that are under way.
         self._unused = False  # The caller has taken the token, and has not appended.
-        self._keep_until_s = 0.0
+        self._keep_until_s = 0.0  # When an unused token is passed on.
         self._named_by = 0  # The latest record that named a successor.
         self._shown_s = 0.0  # When the others last heard that this writer has the token.
         self._granted = asyncio.Event()
