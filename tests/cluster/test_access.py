@@ -89,7 +89,7 @@ async def test_the_subjects_that_the_manual_lists_are_enough(tmp_path, caplog):
             stores, blob = [await log.store(), await log.store()], bytes(2_000_000)
             for number, store in enumerate(stores, 1):
                 await store.wait_for(number - 1)
-                await store.take_turn()
+                await store.acquire_token()
                 await store.append(number, blob)
                 await store.save_checkpoint(number, [blob])
             await stores[0].trim(1)
