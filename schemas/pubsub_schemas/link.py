@@ -1,47 +1,47 @@
 """The link between a proxy and a matcher.
 
 A frame is two big-endian 32-bit lengths, a JSON header and a body. The matcher speaks first, with
-`hello`. It then takes messages in order, and answers each `match` and nothing else. All that a
-matcher knows belongs to one connection, so a proxy that reconnects sends it again.
+`hello`. All that it knows belongs to one connection, so a proxy that reconnects sends it again.
 
-| `type`        | Header                                    | Body                           |
-|---------------|-------------------------------------------|--------------------------------|
-| `hello`       | `version`, `interpreter`                  | under Gramine, an SGX quote    |
-| `grant`       |                                           | `[org, id, policy]` a line     |
-| `revoke`      | `org`, `id`                               |                                |
-| `reader`      | `reader`, `org`, `name`, `groups`, `by`   |                                |
-| `forget`      | `reader`; its subscriptions go with it    |                                |
-| `subscribe`   | `reader`                                  | `[id, start, filter]` a line   |
-| `unsubscribe` | `reader`                                  | an id a line, known or not     |
-| `match`       | `runs` (see `Run`), and the options below | the events, in an array a line |
-| `matched`     | see `Answer`                              |                                |
+| `type`   | Header                                      | Body                           |
+|----------|---------------------------------------------|--------------------------------|
+| `hello`  | `version`, `interpreter`                    | under Gramine, an SGX quote    |
+| `change` | `id`, `queue`, `org`                        | a row a line, as listed below  |
+| `match`  | `id`, `queue`, `runs`, and those of `Scope` | the events, in an array a line |
+| `ping`   | `id`                                        |                                |
+| `cancel` | the `id` of a `match`                       |                                |
+| `done`   | the `id` of a request; the rest is `Answer` |                                |
 
-A reader is a number for an identity with the groups of one credential: streams that see the same
-share one. Its `by`, if not null, is the path that its streams are sharded by. That counts as a
-tested path of its every subscription, and its hits come with keys. `reader`, `grant` and
-`subscribe` replace whatever had that number or id.
+Each `change`, `match` and `ping` is a request, and gets one `done`. Requests of one `queue` are
+worked on in order. Queues share the matcher's time equally, in short slices, so their answers come
+in any order. A `ping` is answered at once. So is a cancelled `match`, with no event done.
 
-| Option    | Unless it is null or absent                                                         |
-|-----------|-------------------------------------------------------------------------------------|
-| `readers` | Only these readers are answered. A batch with runs and without this is a live one   |
-| `without` | These readers are left out of a live batch                                          |
-| `follows` | If true, this live batch continues the last. If that one's answer ended early, this |
-|           | one's ends at once, with no event done                                              |
-| `share_s` | The time that one org may take in this batch: see `Answer.costly` and `policy_s`    |
-| `limit_s` | The time that one org's subscriptions may take on one event: see `Answer.overran`   |
+A `match` sees every change that was answered before it arrived. Of a later change it sees each row
+either wholly or not at all, for the whole of an event, however the two are interleaved.
 
-A `match` with no runs is a ping, and changes nothing.
+| A row of a `change`                | Meaning, for the header's `org`                         |
+|------------------------------------|---------------------------------------------------------|
+| `["policy", id, policy]`           | Adds or replaces a policy                               |
+| `["policy", id]`                   | Removes it, if it is there                              |
+| `["subscription", name, id, start, filter]` | Adds or replaces one of the identity `name`    |
+| `["subscription", name, id]`       | Removes it, if it is there                              |
+| `["reader", number, name, groups, by]` | Adds a reader. No number is used twice              |
+| `["reader", number]`               | Removes it, if it is there                              |
+
+A reader stands for all streams that have one identity, one set of groups and one `by`, since those
+may see the same. It is matched against every subscription of its identity. Its `by`, if not null,
+is the path that its streams are sharded by: that counts as a tested path of each subscription, and
+its hits come with keys. Subscriptions of an identity that has no reader match nothing.
 """
 
 from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-VERSION = 1
+VERSION = 2
 # The name in every matcher's certificate. All matchers are equally trusted, so they share one.
 MATCHER_NAME = "matcher.pubsub-sgx.internal"
 
@@ -69,6 +69,15 @@ class Run(NamedTuple):
     to: list[str] | None
 
 
+class Scope(NamedTuple):
+    """Which readers a batch is matched for."""
+
+    readers: Sequence[int] | None = None  # Only these. If None, all but `without`.
+    without: Sequence[int] = ()
+    # Whether other orgs wait for this batch, so that work for a costly org must be stopped.
+    shared: bool = False
+
+
 class Hits(NamedTuple):
     """What one reader gets from a batch. The lists run in parallel."""
 
@@ -80,24 +89,22 @@ class Hits(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A matcher's answer to one batch.
+    """A matcher's answer to one request. For any but a `match`, only `busy_s` says anything.
 
-    It ends early if it grows large or slow, or if an org passes its time budget. The proxy must
-    then ignore hits at or past `events_done`, and send the batch again from there. An org is
-    charged only for work on what it may see, and never for a single long pause.
+    It ends early if it grows large or slow, though never before one event is done. The proxy must
+    then ignore hits at or past `events_done`, and send the rest of the batch again.
     """
 
-    events_done: int
-    hits: list[Hits]
-    cuts: list[bytes]  # Projected events: events reduced to the fields of a view, as JSON.
-    busy_s: float = 0.0  # Time spent on this message, and on all others since the last answer.
-    # Orgs whose subscriptions took over `share_s`. The answer ends after the event that passed it.
+    events_done: int = 0
+    hits: Sequence[Hits] = ()
+    cuts: Sequence[bytes] = ()  # Projected events: events reduced to the fields of a view, as JSON.
+    busy_s: float = 0.0  # The time that this request took, without its waits.
+    # Orgs whose filters took more than their allowance for this batch. Only work on what an org may
+    # see counts. If the batch is shared, all of their readers are also `left_out`.
     costly: Sequence[str] = ()
-    # Orgs whose subscriptions were stopped at `limit_s`. The answer ends before that event.
-    overran: Sequence[str] = ()
-    # The time of each org whose policies took over `share_s`. Policies are never stopped, but the
-    # answer ends after the event that passed it.
-    policy_s: Mapping[str, float] = MappingProxyType({})
+    # Readers for which this answer says nothing, so the whole batch must be matched again for them.
+    # Beside the costly, they are those whose hits on the first event found no room in the answer.
+    left_out: Sequence[int] = ()
 
 
 def encode(header: dict[str, Any], body: bytes = b"") -> bytes:
@@ -116,9 +123,9 @@ def decode_prefix(prefix: bytes) -> tuple[int, int]:
     return header_bytes, body_bytes
 
 
-def decode_header(head: bytes) -> dict[str, Any]:
+def decode_header(head: bytes, loads: Callable[[bytes], Any] = json.loads) -> dict[str, Any]:
     try:
-        header = json.loads(head)
+        header = loads(head)
     except (ValueError, RecursionError):
         raise LinkError("a frame's header is not JSON") from None
     if not isinstance(header, dict) or not isinstance(header.get("type"), str):
@@ -136,29 +143,30 @@ def rows(body: bytes) -> Iterator[Any]:
     return map(json.loads, body.split(b"\n"))
 
 
-def encode_answer(answer: Answer) -> bytes:
+def encode_answer(request_id: int, answer: Answer) -> bytes:
     """Projected events and ids go as lines of the body, so the proxy need not parse them."""
     lines = list(answer.cuts)
     for hits in answer.hits:
         lines.extend(hits.ids)
     header = {
-        "type": "matched",
+        "type": "done",
+        "id": request_id,
         "done": answer.events_done,
         "cuts": len(answer.cuts),
         "hits": [[hits.reader, hits.events, hits.views, hits.keys] for hits in answer.hits],
         "busy_s": answer.busy_s,
         "costly": answer.costly,
-        "overran": answer.overran,
-        "policy_s": dict(answer.policy_s),
+        "left_out": answer.left_out,
     }
     return encode(header, b"\n".join(lines))
 
 
-def decode_answer(header: dict[str, Any], body: bytes) -> Answer:
-    if header["type"] != "matched":
+def decode_answer(header: dict[str, Any], body: bytes) -> tuple[int, Answer]:
+    """Returns the request's id too."""
+    if header["type"] != "done":
         raise LinkError("an answer was expected")
     try:
-        return _answer_of(header, body.split(b"\n"))
+        return int(header["id"]), _answer_of(header, body.split(b"\n"))
     except (KeyError, TypeError, ValueError):
         raise LinkError("an answer is malformed") from None
 
@@ -171,12 +179,5 @@ def _answer_of(header: dict[str, Any], lines: list[bytes]) -> Answer:
         if not len(events) == len(views) == len(ids):
             raise ValueError
         hits.append(Hits(reader, events, views, ids, keys))
-    return Answer(
-        header["done"],
-        hits,
-        lines[: header["cuts"]],
-        header["busy_s"],
-        tuple(header["costly"]),
-        tuple(header["overran"]),
-        header["policy_s"],
-    )
+    cuts, costly, left_out = lines[: header["cuts"]], header["costly"], header["left_out"]
+    return Answer(header["done"], hits, cuts, header["busy_s"], tuple(costly), tuple(left_out))
