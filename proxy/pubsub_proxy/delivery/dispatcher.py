@@ -1,170 +1,191 @@
-"""The I/O around `Lanes`: reads each batch from the log, asks the matchers, and awaits answers."""
+"""Runs each lane as a task: sends its batches to the matchers, and their matches to the streams."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from typing import NoReturn, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
 
-from pubsub_proxy.delivery.budget import MatchingBudget
+from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.delivery.gather import gather
-from pubsub_proxy.delivery.lanes import InFlightBatch, Lanes
-from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.lane import InFlightBatch, Lane, LiveLane, Round
+from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.log.chain import Log
-from pubsub_proxy.log.positions import next_record
+from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.matching import messages
-from pubsub_proxy.matching.batch import MatchBatch
-from pubsub_proxy.matching.pool import Outcome, Pool
+from pubsub_proxy.matching.backlog import Kind, Need
+from pubsub_proxy.matching.pool import Member, Outcome, Pool, Request
 from pubsub_proxy.matching.quarantine import Quarantine
-from pubsub_proxy.matching.readers import Readers
-from pubsub_schemas.errors import Unavailable
-
-T = TypeVar("T")
-
-_PAUSE_AFTER_FAULT_S = 0.2
+from pubsub_proxy.matching.sync import MatcherSync, needs_of
+from pubsub_schemas.link import Answer, Scope
 
 logger = logging.getLogger(__name__)
 
 
 class Dispatcher:
+    """`wait_for_load` takes a stream out of its lane until the matchers have its subscriptions."""
+
     def __init__(
-        self, log: Log, pool: Pool, readers: Readers[Stream], lanes: Lanes, budget: MatchingBudget
+        self,
+        lanes: Lanes,
+        pool: Pool,
+        sync: MatcherSync[Stream],
+        rule_changes: RuleChanges,
+        scheduler: FairScheduler,
+        cursors: Cursors,
+        read_barrier: Callable[[], Awaitable[None]] | None,
+        wait_for_load: Callable[[Stream], None],
     ) -> None:
-        self._log = log
-        self._pool = pool
-        self._readers = readers
         self._lanes = lanes
-        self._budget = budget
+        self._pool = pool
+        self._sync = sync
+        self._readers = sync.readers
+        self._rule_changes = rule_changes
+        self._scheduler = scheduler
+        self._cursors = cursors
+        self._read_barrier = read_barrier
+        self._wait_for_load = wait_for_load
         self._quarantine = Quarantine()
-        self._absent: tuple[int, list[int]] = -1, []  # A cache, with the lanes' version.
-        self._live_work = asyncio.Event()
-        self._catch_up_work = asyncio.Event()
-        self._has_in_flight = asyncio.Event()
-        self.revision = 0  # of the policies and subscriptions that the matchers have been sent
-        self.listeners: list[Callable[[], None]] = []  # Called when the live lane may have moved.
-        pool.listeners.append(self.wake)
+        self._alone = asyncio.Lock()  # Held while one batch must be the only one in flight.
+        self._requests: set[Request] = set()
+        self.running: set[Lane] = set()
+        self.on_progress: Callable[[str], None] = lambda _: None  # Told whose live lane has moved.
+        pool.listeners.append(self._wake_all)
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._dispatch_live())
-            tasks.create_task(self._dispatch_catch_up())
-            tasks.create_task(self._complete())
-
-    def wake(self) -> None:
-        self._live_work.set()
-        self._catch_up_work.set()
-
-    def wake_live(self) -> None:
-        self._live_work.set()
-
-    async def _dispatch_live(self) -> NoReturn:
-        while True:
-            after = await self._next(self._live_work, self._next_live)
-            if batch := await self._read(after, self._lanes.live_events_max):
-                # An event that may kill matchers is left to the catch-up lane, one org at a time.
-                bypassed = self._quarantine.is_suspect(batch)
-                self._ask(self._lanes.dispatch_live(batch, self.revision, bypassed))
-
-    def _next_live(self, head: int) -> int | None:
-        after = self._lanes.next_live(head)
-        for listener in self.listeners:
-            listener()
-        return after
-
-    async def _dispatch_catch_up(self) -> NoReturn:
-        lanes = self._lanes
-        while True:
-            leader = await self._next(self._catch_up_work, lanes.next_catch_up)
-            if batch := await self._read(leader.queued, lanes.catch_up_events_max):
-                is_suspect = self._quarantine.is_suspect(batch)
-                if is_suspect and self._quarantine.is_fatal(batch, leader.org):
-                    logger.error("an event keeps killing matchers; streams get a gap in its place")
-                    lanes.skip_event(batch, leader.org)
-                else:
-                    self._ask(lanes.dispatch_catch_up(batch, self.revision, leader, is_suspect))
-
-    async def _next(self, work: asyncio.Event, pick: Callable[[int], T | None]) -> T:
-        """Waits until every partition has a matcher, and `pick` finds work up to the log's head."""
-        while not self._pool.ready or (picked := pick(self._log.head)) is None:
-            work.clear()
-            await work.wait()
-        return picked
-
-    async def _read(self, after: int, events_max: int) -> MatchBatch | None:
-        """None if the log cannot give it. The streams that need it get a gap, or are closed."""
+    async def run(self, lane: Lane) -> None:
+        """Returns once the lane has nothing left to do."""
+        self.running.add(lane)
         try:
-            if after >= self._log.start.position:
-                records = await self._log.read(next_record(after))
-                cut = partial(MatchBatch, records, after, rewinds=self._log.rewinds)
-                batch = cut(events_max)
-                safe = self._quarantine.safe_count(batch)
-                return batch if safe == len(batch.events) else cut(safe)
-        except Unavailable as error:
-            if after >= self._log.start.position:  # Otherwise it was trimmed during the read.
-                logger.error("cannot serve streams: %s", error)
-                for stream in self._lanes.waiting_for(after):
-                    self._lanes.interrupt(stream, Close.after(error))
-                await asyncio.sleep(_PAUSE_AFTER_FAULT_S)
-                return None
-        self._lanes.follow_trim(self._log.start)
-        self.wake()
-        return None
+            while not lane.is_done and (isinstance(lane, LiveLane) or _streams_of(lane)):
+                lane.has_work.clear()
+                oldest = lane.in_flight[0] if lane.has_next else None
+                if self._pool.ready and lane.can_cut(2 * self._pool.width + 1):
+                    await self._dispatch(lane)
+                elif oldest and (oldest.request is None or oldest.request.outcome.done()):
+                    await self._complete(lane, oldest)
+                else:
+                    await lane.has_work.wait()
+        finally:
+            self.running.remove(lane)
+            lane.abandon()
 
-    def _ask(self, sent: InFlightBatch | None) -> None:
-        if sent is None:
+    def _wake_all(self) -> None:
+        for lane in self.running:
+            lane.has_work.set()
+
+    async def _dispatch(self, lane: Lane) -> None:
+        await self._scheduler.turn(lane.org)
+        if self._alone.locked():
+            async with self._alone:
+                return
+        if lane.is_done:
             return
-        if sent.batch.events and not sent.bypassed:
-            only, without = None, []
-            if sent.catching_up is None:
-                without = self._absent_readers()
-            else:
-                only = list({self._readers.by_stream[each].number for each in sent.catching_up})
-            terms = messages.Terms(only, without, sent.follows, *self._budget.terms())
-            sent.outcome = self._pool.ask(messages.match(sent.batch.runs, sent.batch.events, terms))
-        self._has_in_flight.set()
+        with self._scheduler.timing(lane.org):
+            sent = lane.cut()
+            if (count := self._quarantine.safe_count(sent.batch)) < len(sent.batch.events):
+                lane.shorten(sent, count)
+            if not self._quarantine.must_go_alone(sent.batch):
+                self._ask(lane, sent)
+                return
+        async with self._alone:
+            while self._requests:
+                await asyncio.wait([each.outcome for each in self._requests])
+            await self._ask_alone(lane, sent)
 
-    def _absent_readers(self) -> list[int]:
-        """The readers that have no stream which could use a live batch's matches."""
-        if self._absent[0] != self._lanes.version:
-            counts = Counter(self._readers.by_stream[each] for each in self._lanes.absent())
-            numbers = [reader.number for reader, n in counts.items() if n == reader.stream_count]
-            self._absent = self._lanes.version, numbers
-        return self._absent[1]
+    async def _ask_alone(self, lane: Lane, sent: InFlightBatch) -> None:
+        if lane.is_shared and self._quarantine.is_suspect(sent.batch):
+            for stream in self._lanes.reachable(lane, sent.batch.spans[0]):
+                self._lanes.evict(stream, isolate=True)
+        elif self._quarantine.is_fatal(sent.batch, lane.org):
+            logger.error("an event keeps killing matchers; streams get a gap in its place")
+            sent.is_fatal = True
+        elif not lane.is_done:
+            sent.is_alone = True
+            await asyncio.wait([self._ask(lane, sent).outcome])
 
-    async def _complete(self) -> NoReturn:
-        while True:
-            while not self._lanes.in_flight:
-                self._has_in_flight.clear()
-                await self._has_in_flight.wait()
-            oldest = self._lanes.in_flight[0]
-            if oldest.outcome is None:
-                self._lanes.complete(0, ())
-            else:
-                self._deliver(oldest, await oldest.outcome)
-            self.wake()
-            await asyncio.sleep(0)  # Sessions send this batch before the next can fill an outbox.
+    def _ask(self, lane: Lane, sent: InFlightBatch) -> Request:
+        needs = {Need(Kind.POLICIES, span.run.org) for span in sent.batch.spans}
+        if not lane.is_shared:
+            needs.update(need for stream in _streams_of(lane) for need in needs_of(stream))
 
-    def _deliver(self, sent: InFlightBatch, outcome: Outcome) -> None:
-        # Each matcher may have stopped at another event. The rest of the batch is sent again.
-        done = min((answer.events_done for answer in outcome.answers), default=0)
+        def is_behind(member: Member) -> bool:
+            pending = member.backlog.pending
+            return any(need in pending for need in needs) or any(self._stale(lane, member))
+
+        members = self._pool.choose(is_behind)
+        # A shared batch does not wait for one org's subscriptions: their streams leave the lane.
+        for stream in {each for member in members for each in self._stale(lane, member)}:
+            self._wait_for_load(stream)
+        if isinstance(lane, Round):
+            last, readers = sent.batch.positions[-1], self._readers.by_stream
+            numbers = {readers[stream].number for stream in lane.streams if stream.queued < last}
+            scope = Scope(list(numbers), shared=lane.is_shared)
+        else:
+            scope = Scope(without=list(self._readers.absent), shared=True)
+        sent.revision = self._rule_changes.revision
+        request = self._pool.ask(members, messages.match(lane.queue, sent.batch, scope), needs)
+        sent.request = request
+        self._requests.add(request)
+
+        def on_outcome(_: object) -> None:
+            self._requests.remove(request)
+            lane.has_work.set()
+
+        request.outcome.add_done_callback(on_outcome)
+        return request
+
+    def _stale(self, lane: Lane, member: Member) -> Iterator[Stream]:
+        """The streams of a shared lane for which that matcher has changes yet to apply."""
+        for need in member.backlog.pending if lane.is_shared else ():
+            for stream in self._sync.streams_that_need(need):
+                if self._lanes.has(lane, stream):
+                    yield stream
+
+    async def _complete(self, lane: Lane, sent: InFlightBatch) -> None:
+        count = len(sent.batch.events)
+        outcome = sent.request.outcome.result() if sent.request else Outcome([Answer(count)])
         if outcome.killed:
-            self._quarantine.killed(sent.batch, sent.org)
-        elif done:
-            self._quarantine.survived(sent.batch, sent.org)
-        if not outcome.answers:
-            self._lanes.void(sent)
-        readers, cursors = self._readers.by_number, self._log.cursors
-        self._lanes.complete(done, gather(sent.batch, outcome, done, readers, cursors))
-        for answer in outcome.answers:
-            self._budget.charge(answer)
-        if (pause_s := self._budget.throttle_s(outcome.answers)) and not self._lanes.throttled:
-            self._lanes.throttled = True
-            asyncio.get_running_loop().call_later(pause_s, self._end_throttle)
+            self._quarantine.killed(sent.batch, lane.org, sent.is_alone)
+        elif outcome.answers and sent.request:
+            self._quarantine.survived(sent.batch, lane.org)
 
-    def _end_throttle(self) -> None:
-        self._lanes.throttled = False
-        self._catch_up_work.set()
+        async def before_slice() -> None:
+            may_write = has_hits or (isinstance(lane, LiveLane) and lane.waiters)
+            if self._read_barrier is not None and may_write:
+                await self._read_barrier()
+
+        has_hits = any(answer.hits for answer in outcome.answers)
+        steps = self._deliver(lane, sent, outcome.answers)
+        await self._scheduler.run(lane.org, steps, before_slice)
+
+    def _deliver(self, lane: Lane, sent: InFlightBatch, answers: list[Answer]) -> Steps[None]:
+        lanes, readers = self._lanes, self._readers.by_number
+        if lane.is_done:  # It was dropped.
+            return
+        if sent.is_fatal:
+            lanes.skip_event(lane, sent)
+        costly = {org for answer in answers for org in answer.costly}
+        for number in {number for answer in answers for number in answer.left_out}:
+            for stream in readers[number].streams() if number in readers else ():
+                if lanes.has(lane, stream):
+                    lanes.evict(stream, isolate=stream.org in costly)
+            yield
+        if answers and not lane.is_shared:
+            for stream in _streams_of(lane):
+                stream.is_isolated = bool(costly)
+        # Each matcher may have stopped at another event. The rest of the batch is sent again.
+        done = min((answer.events_done for answer in answers), default=0)
+        matches = gather(sent.batch, answers, done, readers, self._cursors)
+        for _ in lanes.deliver(lane, sent, matches):
+            yield
+            if lane.is_done:
+                return
+        lane.complete(done)
+        if isinstance(lane, LiveLane):
+            yield from lanes.release_waiters(lane)
+            self.on_progress(lane.org)
+
+
+def _streams_of(lane: Lane) -> set[Stream]:
+    return lane.streams if isinstance(lane, Round) else set()

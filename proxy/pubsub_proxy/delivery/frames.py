@@ -28,11 +28,18 @@ class DeliveryBatch(NamedTuple):
     size: int
 
 
+def size_of(delivery: Delivery) -> int:
+    _, _, _, envelope, ids, data = delivery
+    return _EVENT_BYTES + len(envelope) + len(ids) + 2 * ids.count(b" ") + len(data)
+
+
 def split_by_frame(deliveries: list[Delivery]) -> list[DeliveryBatch]:
     batches = []
     start = size = 0
-    for i, (_, _, _, envelope, ids, data) in enumerate(deliveries):
-        more = _EVENT_BYTES + len(envelope) + len(ids) + 2 * ids.count(b" ") + len(data)
+    sizes = list(map(size_of, deliveries))
+    if 0 < (total := sum(sizes)) <= FRAME_BYTES:
+        return [DeliveryBatch(deliveries, total)]
+    for i, more in enumerate(sizes):
         if size and size + more > FRAME_BYTES:
             batches.append(DeliveryBatch(deliveries[start:i], size))
             start, size = i, 0

@@ -1,8 +1,8 @@
-"""Merges the matchers' answers to a batch into what each stream gets, in log order."""
+"""Turns the matchers' answers to a batch into what each stream gets, in log order."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import orjson
 
@@ -10,69 +10,101 @@ from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.matching.batch import MatchBatch
-from pubsub_proxy.matching.pool import Outcome
 from pubsub_proxy.matching.readers import Reader
-from pubsub_schemas.link import WHOLE, Run
+from pubsub_schemas.link import WHOLE, Answer, Hits, Run
 from pubsub_schemas.times import format_time
 
-# By index into the batch: the matching ids, joined by spaces, and the event as it is shown.
-_Matches = dict[int, tuple[bytes, bytes]]
+Share = tuple[Iterable[Stream], list[Delivery]]  # Streams that get the same, and what they get.
+
+_Head = tuple[int, bytes, str, bytes]  # The start of a `Delivery`: all that no reader changes.
 
 
 def gather(
     batch: MatchBatch,
-    outcome: Outcome,
+    answers: list[Answer],
     done: int,
     readers: Mapping[int, Reader[Stream]],
     cursors: Cursors,
-) -> Iterator[tuple[list[Stream], list[Delivery]]]:
-    """Streams that get the same, and what they get of the first `done` events."""
-    by_reader = _merge(batch, outcome)
-    matched = list(set().union(*by_reader.values()))
-    marks = [(batch.positions[i], batch.digests[batch.run_numbers[i]]) for i in matched]
-    cursor_of = dict(zip(matched, cursors.encode_events(marks), strict=True))
-    envelopes = {n: _envelopes(batch.runs[n]) for n in {batch.run_numbers[i] for i in matched}}
-
-    for number, matches in by_reader.items():
-        reader = readers.get(number)
-        if reader is None:
+) -> Iterator[Share]:
+    """Works through the first `done` events lazily, one reader at a time."""
+    matched = list(set().union(*(hits.events for answer in answers for hits in answer.hits)))
+    outside, inside = _heads(batch, matched, cursors)
+    orgs, events = {span.run.org for span in batch.spans}, batch.events
+    for hits, cuts in _by_reader(answers):
+        if (reader := readers.get(hits.reader)) is None:
             continue
-        deliveries = []
-        for i in sorted(matches):
-            if i >= done:
-                break
-            org, inside, outside = envelopes[batch.run_numbers[i]]
-            envelope = inside if org == reader.owner.org else outside
-            deliveries.append((batch.positions[i], cursor_of[i], org, envelope, *matches[i]))
-        shares = _by_subscription(reader, deliveries)
-        if reader.by is None:
-            yield from shares
-        else:
-            keys = _shard_keys(batch, outcome, number)
-            for streams, share in shares:
+        heads = outside
+        if (org := reader.owner.org) in orgs:
+            heads = {i: (inside if outside[i][2] == org else outside)[i] for i in hits.events}
+        deliveries: list[Delivery] = [
+            (*heads[i], ids, events[i] if view == WHOLE else cuts[view])
+            for i, view, ids in zip(hits.events, hits.views, hits.ids, strict=True)
+            if i < done
+        ]
+        if deliveries and reader.by is None:
+            yield from _by_subscription(reader, deliveries)
+        elif deliveries:
+            keys = {batch.positions[i]: key for i, key in zip(hits.events, hits.keys, strict=True)}
+            for streams, share in _by_subscription(reader, deliveries):
                 yield from _by_shard(streams, share, keys)
 
 
-def _merge(batch: MatchBatch, outcome: Outcome) -> dict[int, _Matches]:
-    """A reader's subscriptions are spread over the matchers, but its view is the same in each."""
-    by_reader: dict[int, _Matches] = {}
-    for answer in outcome.answers:
+def _heads(
+    batch: MatchBatch, matched: list[int], cursors: Cursors
+) -> tuple[dict[int, _Head], dict[int, _Head]]:
+    """By index into the batch, for readers outside and inside of the publishing org."""
+    numbers = [batch.span_numbers[i] for i in matched]
+    envelopes = {number: _envelopes(batch.spans[number].run) for number in set(numbers)}
+    marks = [
+        (batch.positions[i], batch.spans[n].digest) for i, n in zip(matched, numbers, strict=True)
+    ]
+    outside, inside = {}, {}
+    for i, number, cursor in zip(matched, numbers, cursors.encode_events(marks), strict=True):
+        org, without_sender, with_sender = envelopes[number]
+        outside[i] = batch.positions[i], cursor, org, without_sender
+        inside[i] = batch.positions[i], cursor, org, with_sender
+    return outside, inside
+
+
+def _envelopes(run: Run) -> tuple[str, bytes, bytes]:
+    members = orjson.dumps({"publisher": run.org, "time": format_time(run.time_ns)})[1:-1]
+    return run.org, members, b'%b,"sender":%b' % (members, orjson.dumps(run.name))
+
+
+def _by_reader(answers: list[Answer]) -> Iterator[tuple[Hits, Sequence[bytes]]]:
+    """Each reader's hits, and the projected events that they refer to."""
+    parts: dict[int, list[tuple[Hits, Sequence[bytes]]]] = {}
+    if len(answers) == 1:
+        return ((hits, answers[0].cuts) for hits in answers[0].hits)
+    for answer in answers:
         for hits in answer.hits:
-            matches = by_reader.setdefault(hits.reader, {})
-            for i, view, ids in zip(hits.events, hits.views, hits.ids, strict=True):
-                if i in matches:
-                    ids = matches[i][0] + b" " + ids
-                    if outcome.may_repeat:
-                        ids = b" ".join(dict.fromkeys(ids.split()))
-                    matches[i] = ids, matches[i][1]
-                else:
-                    matches[i] = ids, batch.events[i] if view == WHOLE else answer.cuts[view]
-    return by_reader
+            parts.setdefault(hits.reader, []).append((hits, answer.cuts))
+    return (each[0] if len(each) == 1 else _merge(each) for each in parts.values())
 
 
-def _by_subscription(
-    reader: Reader[Stream], deliveries: list[Delivery]
-) -> Iterator[tuple[list[Stream], list[Delivery]]]:
+def _merge(parts: list[tuple[Hits, Sequence[bytes]]]) -> tuple[Hits, Sequence[bytes]]:
+    """Joins the hits of a reader whose subscriptions are spread over several matchers.
+
+    While a partition moves, two matchers may name the same subscription.
+    """
+    found: dict[int, tuple[int, bytes, int]] = {}  # By event: its view, ids and shard key.
+    merged_cuts: list[bytes] = []
+    for hits, cuts in parts:
+        for n, (i, view, ids) in enumerate(zip(hits.events, hits.views, hits.ids, strict=True)):
+            if i in found:
+                view, earlier, key = found[i]
+                found[i] = view, b" ".join(dict.fromkeys([*earlier.split(), *ids.split()])), key
+                continue
+            if view != WHOLE:
+                merged_cuts.append(cuts[view])
+                view = len(merged_cuts) - 1
+            found[i] = view, ids, hits.keys[n] if hits.keys else 0
+    events = sorted(found)
+    views, all_ids, keys = zip(*map(found.__getitem__, events), strict=True)
+    return Hits(hits.reader, events, list(views), list(all_ids), list(keys)), merged_cuts
+
+
+def _by_subscription(reader: Reader[Stream], deliveries: list[Delivery]) -> Iterator[Share]:
     if reader.of_all:
         yield list(reader.of_all), deliveries
     if not reader.of_one:
@@ -86,23 +118,10 @@ def _by_subscription(
             yield list(streams), share
 
 
-def _shard_keys(batch: MatchBatch, outcome: Outcome, reader: int) -> dict[int, int]:
-    """By position."""
-    found = (hits for answer in outcome.answers for hits in answer.hits if hits.reader == reader)
-    pairs = (pair for hits in found for pair in zip(hits.events, hits.keys, strict=True))
-    return {batch.positions[i]: key for i, key in pairs}
-
-
 def _by_shard(
-    streams: Collection[Stream], deliveries: list[Delivery], keys: dict[int, int]
-) -> Iterator[tuple[list[Stream], list[Delivery]]]:
+    streams: Iterable[Stream], deliveries: list[Delivery], keys: dict[int, int]
+) -> Iterator[Share]:
     for stream in streams:
         assert stream.shard is not None
-        if share := [each for each in deliveries if stream.shard.holds(keys[each[0]])]:
-            yield [stream], share
-
-
-def _envelopes(run: Run) -> tuple[str, bytes, bytes]:
-    """The publishing org, and the JSON members that those inside and outside of it get."""
-    outside = orjson.dumps({"publisher": run.org, "time": format_time(run.time_ns)})[1:-1]
-    return run.org, b'%b,"sender":%b' % (outside, orjson.dumps(run.name)), outside
+        share = [each for each in deliveries if stream.shard.holds(keys[each[0]])]
+        yield [stream] if share else [], share

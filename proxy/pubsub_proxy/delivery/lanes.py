@@ -1,307 +1,297 @@
-"""Decides which stretch of the log is matched next, and for which streams. It does no I/O.
+"""Keeps each stream in order, while the events for it are matched out of order. It does no I/O.
 
-There are two lanes.
+Each publishing org has a live lane of its own, so a costly event delays no other org's. A stream
+still gets one order: a match is held back for as long as an earlier event that can reach the stream
+is unfinished in another lane. For events that cannot reach it, a stream never waits.
 
-- The live lane sends each new batch once for all LIVE streams, with several batches in flight.
-- The catch-up lane works in rounds, with one batch in flight. A round serves one stream that is
-  CATCHING_UP, and every other whose position is within the same batch. Two rounds in three go to
-  the stream that is furthest behind, so that it gains on the others and they merge into one pass
-  over the log. The third goes to the one that has waited longest, so that none starves.
-
-The streams of an org with costly filters are moved to the catch-up lane. They share their rounds
-with no other org, and get none while the lane is `throttled`.
-
-Sending a frame costs far more than one more event in it. So where a round gives many streams a
-little each, their outboxes are left to fill for a few rounds before their sessions are woken.
-
-Batches complete in the order in which they were dispatched, since a matcher answers in order.
+A stream that cannot keep its place in the live lanes leaves them at the position it has reached,
+and is served by catch-up rounds, which `Rounds` plans. The round that reaches the head of the log
+puts it back.
 """
 
 from __future__ import annotations
 
-import asyncio
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from pubsub_policy.audience import EVERYONE, Audience
+from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.delivery.frames import split_by_frame
-from pubsub_proxy.delivery.sink import Close, Delivery
+from pubsub_proxy.delivery.gather import Share
+from pubsub_proxy.delivery.lane import InFlightBatch, Lane, LiveLane, Round
+from pubsub_proxy.delivery.reach import Reach, named_by
+from pubsub_proxy.delivery.rounds import Rounds
+from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import Gap, Stream, StreamState
 from pubsub_proxy.log.log_start import LogStart
-from pubsub_proxy.matching.batch import EVENTS_MAX, MatchBatch
-from pubsub_proxy.matching.pool import Outcome
-from pubsub_schemas.limits import KIB
+from pubsub_proxy.log.positions import BEGINNING, position_of
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.log.rewinds import Rewind
+from pubsub_proxy.matching.batch import Span, spans_of
+from pubsub_schemas.limits import KIB, MIB
 
-LIVE_IN_FLIGHT_MAX = 4
+LIVE_LANE_BYTES = 16 * MIB
+LIVE_BYTES = 128 * MIB
+ROUND_BYTES = 512 * KIB
+
+# A frame costs far more than one more event in it. So in a round for this many streams, an outbox
+# is left to fill up to this size. A session's tick sends the rest within a second.
 COALESCING_STREAMS_MIN = 16
-COALESCING_ROUNDS_MAX = 32
+_COALESCING_BYTES = 32 * KIB
 
-_COALESCING_BYTES_MAX = 4 * KIB  # A round that gives a stream more than this wakes it at once.
-
-
-@dataclass(eq=False)
-class InFlightBatch:
-    """A batch that has been sent to the matchers, until its matches are in the outboxes."""
-
-    batch: MatchBatch
-    revision: int  # of the policies and subscriptions that the matchers had when it was sent
-    catching_up: set[Stream] | None  # None: it is for the streams that are live when it completes.
-    org: str | None = None  # Set if it is for the streams of this org alone.
-    follows: bool = False  # It continues a live batch that is still in flight.
-    bypassed: bool = False  # It is not matched, and the live streams must catch up over it.
-    void: bool = False  # Its answers will be ignored, and its events matched again.
-    outcome: asyncio.Future[Outcome] | None = None  # None if the matchers were not asked.
-    completed: asyncio.Event = field(default_factory=asyncio.Event)
+_IN_LIVE_LANES = StreamState.LIVE, StreamState.JOINING
 
 
 class Lanes:
-    def __init__(self, head: int) -> None:
-        self.in_flight: deque[InFlightBatch] = deque()
-        self.live_events_max = self.catch_up_events_max = EVENTS_MAX
-        self.live_completed = head  # The live lane has delivered its matches up to here,
-        self._live_dispatched = head  # and has dispatched batches up to here.
-        self.throttled = False
-        self.version = 0  # Rises whenever `absent` may have changed.
-        self._live: set[Stream] = set()
-        self._catching_up: dict[Stream, None] = {}  # The one that has waited longest comes first.
-        self._waiting: set[Stream] = set()  # Those that are STANDBY, LOADING or BLOCKED.
-        self._costly: set[Stream] = set()
-        self._coalescing: set[Stream] = set()  # They have deliveries, and have not been woken.
-        self._never_coalescing: set[Stream] = set()
-        self._rounds = self._coalesced_rounds = 0
+    """Overflow: when a live lane, or all of them, have too much, the largest is dropped.
 
-    def absent(self) -> set[Stream]:
-        """The streams that cannot become live before a live batch dispatched now completes."""
-        return self._waiting | self._costly
+    The streams that it could reach then catch up from the log. That happens only if its publisher
+    is not being paced: it uses another proxy, is alone, or no matcher is ready.
+    """
+
+    def __init__(self, on_live: Callable[[Stream, bool], None]) -> None:
+        self.head = BEGINNING  # The end of the last record that was appended
+        self.reach = Reach()
+        self.rounds = Rounds()
+        self.live: dict[str, LiveLane] = {}  # By org, for as long as it has unfinished events.
+        self._on_live = on_live  # Told whenever a stream enters or leaves the live lanes.
+        self._live_streams: dict[Audience, set[Stream]] = {}
+        self._added_bytes = 0  # Since the live lanes' sizes were last checked.
 
     def reached(self, stream: Stream) -> int:
-        """Its matches up to here are queued. Idle live streams are not updated one by one."""
-        is_live = stream.state is StreamState.LIVE
-        return max(stream.queued, self.live_completed) if is_live else stream.queued
-
-    def waiting_for(self, position: int) -> list[Stream]:
-        """The streams that cannot go on until the log after that position can be read."""
-        streams = (*self._live, *self._catching_up)
-        return [each for each in streams if self.reached(each) == position]
+        """Its matches up to here are queued. Idle streams are not updated one by one."""
+        if stream.state is not StreamState.LIVE:
+            in_round = self.rounds.of(stream)
+            return stream.queued if in_round is None else max(stream.queued, in_round.completed)
+        blocker, first_held = self._blocker(stream, self.live.values()), stream.first_held
+        horizon = self.head if blocker is None else blocker.completed
+        return max(stream.queued, horizon if first_held is None else min(horizon, first_held - 1))
 
     def move(self, stream: Stream, state: StreamState) -> None:
-        """The one place where a stream's state changes."""
-        self._live.discard(stream)
-        self._catching_up.pop(stream, None)
-        self._waiting.discard(stream)
-        for sent in self.in_flight:
-            if sent.catching_up:
-                sent.catching_up.discard(stream)
-        stream.state = state
-        self.version += 1
-        if state is StreamState.LIVE:
-            self._live.add(stream)
-        elif state is StreamState.CATCHING_UP:
-            self._catching_up[stream] = None
-        elif state is StreamState.CLOSED:
-            stream.drop_unsent()
-            for marked in self._costly, self._coalescing, self._never_coalescing:
-                marked.discard(stream)
-        else:
-            self._waiting.add(stream)
+        """Takes the stream out of any lane, at the position that it has reached."""
+        stream.queued = self.reached(stream)
+        stream.drop_held()
+        self._set_state(stream, state)
+        if state is StreamState.BLOCKED:
+            stream.has_work.set()
 
     def place(self, stream: Stream) -> None:
-        """Puts the stream in a lane. Batches already in flight may lack its matches."""
-        if stream in self._coalescing:
-            # A change of rules drops unsent deliveries, so a run of changes could starve it.
-            self._never_coalescing.add(stream)
-            self._wake({stream})
-        if stream.interruption is not None:
+        """Puts a stream that is in no lane where its position calls for."""
+        if stream.interruption is not None or stream.is_full():
             self.move(stream, StreamState.BLOCKED)
-        elif stream.queued >= self._live_dispatched:
-            self._costly.discard(stream)
-            self.move(stream, StreamState.LIVE)
+        elif stream.queued >= self.head and not stream.is_isolated:
+            self._set_state(stream, StreamState.LIVE)
         else:
-            self.move(stream, StreamState.CATCHING_UP)
+            self._set_state(stream, StreamState.CATCHING_UP)
+        if stream.queued >= self.head and stream.has_unsent:  # Its round was coalescing.
+            stream.has_work.set()
 
-    def rematch(self, stream: Stream) -> None:
-        """Drops what the stream has not been sent, to match it again under the present rules."""
-        stream.drop_unsent()
-        self.place(stream)
-
-    def unblock(self, stream: Stream) -> bool:
-        """Call it when the stream's outbox is empty. Returns whether that put it back in a lane."""
-        if is_free := stream.state is StreamState.BLOCKED and stream.interruption is None:
-            self.place(stream)
-        return is_free
+    def rewind(self, stream: Stream, position: int, state: StreamState) -> None:
+        """Drops all that the stream has not been sent, and starts it again after that position."""
+        self.move(stream, state)
+        stream.go_to(position)
 
     def interrupt(self, stream: Stream, interruption: Gap | Close) -> None:
         """The stream gets the gap, or is closed, once it has been sent what its outbox holds."""
-        stream.queued, stream.interruption = self.reached(stream), interruption
-        if stream.state is not StreamState.STANDBY:
-            self.place(stream)
-        stream.has_work.set()
+        self.move(stream, StreamState.BLOCKED)
+        stream.interruption = interruption
 
-    def mark_costly(self, streams: Iterable[Stream]) -> None:
+    def evict(self, stream: Stream, isolate: bool = False) -> None:
+        """Takes the stream out of its lane. It goes on from there in a catch-up round."""
+        stream.is_isolated |= isolate
+        self.move(stream, StreamState.LOADING)
+        self.place(stream)
+
+    def has(self, lane: Lane, stream: Stream) -> bool:
+        if isinstance(lane, Round):
+            return stream in lane.streams
+        return stream.state in _IN_LIVE_LANES
+
+    def lanes_for(self, streams: Iterable[Stream]) -> set[Lane]:
+        """The lanes that may have an unfinished event for any of them."""
+        found: set[Lane] = set()
         for stream in streams:
-            if stream in self._live:
-                self._leave(stream, StreamState.CATCHING_UP)
-            self._costly.add(stream)
-        self.version += 1
+            found.update(lane for lane in self.live.values() if self._can_reach(lane, stream))
+            found.update(filter(None, [self.rounds.of(stream)]))
+        return found
 
-    def next_live(self, head: int) -> int | None:
-        """The position after which a live batch should start now, if one should."""
-        if not self._live and not self._catching_up:
-            self.live_completed = head
-            self._void_live()
-        has_room = sum(each.catching_up is None for each in self.in_flight) < LIVE_IN_FLIGHT_MAX
-        return self._live_dispatched if has_room and self._live_dispatched < head else None
+    def reachable(self, lane: Lane, span: Span) -> list[Stream]:
+        """The lane's streams that these events can reach."""
+        streams = lane.streams if isinstance(lane, Round) else self._live_streams.get(EVERYONE, ())
+        return [each for each in streams if self.reach.test_for(each.audiences)(span.run)]
 
-    def next_catch_up(self, head: int) -> Stream | None:
-        """The stream whose position the next catch-up round starts from, if a round is due."""
-        if any(each.catching_up is not None for each in self.in_flight):
+    def append(self, record: Record, rewinds: Sequence[Rewind]) -> list[LiveLane]:
+        """Adds a new record's events to the live lanes. Returns the lanes that this has started."""
+        started, audiences = [], self._live_streams.keys()
+        is_wanted = self.reach.test_for(audiences)
+        for span in spans_of(record, self.head, is_wanted, rewinds):
+            if (lane := self.live.get(span.run.org)) is None:
+                started.append(lane := self.live.setdefault(span.run.org, LiveLane(span.run.org)))
+            lane.add([span])
+            lane.end = span.last
+            lane.last_named.update((a, span.last) for a in named_by(span.run) if a in audiences)
+            if span.run.to is None:
+                lane.last_by_policy = span.last
+            self._added_bytes += span.size
+        self.head = position_of(record.number)
+        if self._added_bytes >= MIB:
+            self._added_bytes = 0
+            self._drop_oversized()
+        return started
+
+    def start_round(
+        self, leader: Stream, is_sweep: bool, records: list[Record], rewinds: Sequence[Rewind]
+    ) -> Round | None:
+        """Plans a round over the leader's next records. None if no stream now needs them."""
+        after, end = leader.queued, position_of(records[-1].number)
+        streams = [
+            each for each in self.rounds.peers(leader, is_sweep) if after <= each.queued < end
+        ]
+        is_wanted = self.reach.test_for(set().union(*(each.audiences for each in streams)))
+        spans, size = [], 0
+        for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
+            if size >= ROUND_BYTES:
+                end = span.run.position - 1
+                break
+            spans.append(span)
+            size += span.size
+        if not (members := {each for each in streams if each.queued < end}):
             return None
-        behind = []
-        for stream in list(self._catching_up):
-            if self.throttled and stream in self._costly:
-                continue
-            if stream.queued >= head:
-                self.place(stream)
-            else:
-                behind.append(stream)
-        if not behind:
-            return None
-        self._rounds += 1
-        return min(behind, key=lambda stream: stream.queued) if self._rounds % 3 else behind[0]
+        for stream in members:
+            if end == self.head and not stream.is_isolated:
+                self._set_state(stream, StreamState.JOINING)
+        started = self.rounds.start(leader.org, is_sweep, end, members)
+        started.add(spans)
+        return started
 
-    def dispatch_live(
-        self, batch: MatchBatch, revision: int, bypassed: bool = False
-    ) -> InFlightBatch | None:
-        """Returns None if the lane moved while the batch was being read from the log."""
-        if batch.after != self._live_dispatched:
-            return None
-        follows, self._live_dispatched = self._live_dispatched > self.live_completed, batch.end
-        self.in_flight.append(InFlightBatch(batch, revision, None, None, follows, bypassed))
-        return self.in_flight[-1]
-
-    def dispatch_catch_up(
-        self, batch: MatchBatch, revision: int, leader: Stream, one_org: bool = False
-    ) -> InFlightBatch | None:
-        """With `one_org`, only streams of the leader's org share the round."""
-        org = leader.org if one_org or leader in self._costly else None
-        streams = {
-            each
-            for each in self._catching_up
-            if batch.after <= each.queued < batch.end
-            and (each not in self._costly if org is None else each.org == org)
-        }
-        if not streams:
-            return None
-        self.in_flight.append(InFlightBatch(batch, revision, streams, org))
-        return self.in_flight[-1]
-
-    def complete(self, done: int, matches: Iterable[tuple[list[Stream], list[Delivery]]]) -> None:
-        """The oldest batch in flight has been answered, for its first `done` events."""
-        sent = self.in_flight.popleft()
-        sent.completed.set()
-        if sent.void:
-            return
-        recipients = self._live if sent.catching_up is None else sent.catching_up
-        may_coalesce = sent.catching_up is not None and len(recipients) >= COALESCING_STREAMS_MIN
+    def deliver(self, lane: Lane, sent: InFlightBatch, matches: Iterable[Share]) -> Iterator[None]:
+        """Gives streams their matches from the lane's oldest batch, with a step for each stream."""
+        live = lane if isinstance(lane, LiveLane) else None
+        coalesces = isinstance(lane, Round) and len(lane.streams) >= COALESCING_STREAMS_MIN
+        # Only a lane that is behind this batch now can hold any of it back, since lanes only grow.
+        last, revision = sent.batch.positions[-1], sent.revision
+        earlier = [
+            each for each in self.live.values() if each is not lane and each.completed < last
+        ]
+        recipients: set[Stream] = set()
         for streams, deliveries in matches:
-            if present := [stream for stream in streams if stream in recipients]:
-                self._deliver(present, deliveries, sent.revision, may_coalesce)
-        if sent.catching_up is None:
-            self._complete_live(sent, done)
-        else:
-            self._complete_catch_up(sent, sent.catching_up, done)
+            batches = split_by_frame(deliveries)
+            for stream in streams:
+                if not self.has(lane, stream) or deliveries[-1][0] <= stream.queued:
+                    continue
+                recipients.add(stream)
+                if stream.is_full():
+                    self.move(stream, StreamState.BLOCKED)
+                elif live is not None and self._must_hold(stream, earlier):
+                    stream.hold(batches, revision)
+                    live.waiters.add(stream)
+                else:
+                    stream.offer(batches, revision)
+                    is_due = stream.was_rematched or stream.outbox_bytes >= _COALESCING_BYTES
+                    if is_due or not coalesces:
+                        stream.flush()
+                yield
+            yield
+        if live is not None:
+            live.recipients = recipients
 
-    def skip_event(self, batch: MatchBatch, org: str) -> None:
-        """That org's streams that are catching up get a gap in place of the batch's one event."""
-        (position,) = batch.positions
-        for stream in list(self._catching_up):
-            if stream.org == org and batch.after <= stream.queued < position:
-                self.interrupt(stream, Gap(position, "unmatchable"))
+    def release_waiters(self, lane: LiveLane) -> Iterator[None]:
+        """Call it whenever a live lane has completed a batch."""
+        waiters, lane.waiters = lane.waiters, set()
+        for stream in waiters:
+            yield from self._release(stream)
+
+    def end_round(self, ended: Round) -> Steps[None]:
+        """Call it once the round is done, or has no stream left."""
+        for stream in list(ended.streams):
+            if stream not in ended.streams:
+                continue
+            if stream.state is StreamState.JOINING:
+                stream.queued = self.reached(stream)
+                self._set_state(stream, StreamState.LIVE)
+                yield from self._release(stream)
+            else:
+                self.evict(stream)
+            yield
+        self.rounds.end(ended)
+
+    def skip_event(self, lane: Lane, sent: InFlightBatch) -> None:
+        """The lane's streams get a gap in place of the batch's one event."""
+        for stream in self.reachable(lane, sent.batch.spans[0]):
+            if stream.queued < sent.first:
+                self.interrupt(stream, Gap(sent.first, "unmatchable"))
 
     def follow_trim(self, start: LogStart) -> None:
-        """Moves streams past what retention has dropped, with a gap if that held any event."""
-        if self._live_dispatched < start.position:
-            for stream in list(self._live):
-                self._leave(stream, StreamState.CATCHING_UP)
-            self.live_completed = start.position
-            self._void_live()
-        for stream in [each for each in self._catching_up if each.queued < start.position]:
+        """Moves idle streams past what retention has dropped, with a gap if that held any event."""
+        for stream in [each for each in self.rounds.idle() if each.queued < start.position]:
             stream.queued = start.skip_to(stream.queued)
             if stream.queued < start.position:
                 self.interrupt(stream, Gap(start.position, "retention"))
-
-    def void_older_than(self, revision: int) -> None:
-        for sent in self.in_flight:
-            if sent.revision < revision:
-                self.void(sent)
-
-    def void(self, sent: InFlightBatch) -> None:
-        """Live batches follow one another without a break, so voiding one voids them all."""
-        if sent.catching_up is None and not sent.void:
-            self._void_live()
-        sent.void = True
-
-    def _deliver(
-        self, streams: list[Stream], deliveries: list[Delivery], revision: int, may_coalesce: bool
-    ) -> None:
-        batches = split_by_frame(deliveries)
-        coalesces = may_coalesce and sum(each.size for each in batches) < _COALESCING_BYTES_MAX
-        for stream in streams:
-            if stream.is_full():
-                self._leave(stream, StreamState.BLOCKED)
-                continue
-            stream.offer(batches, revision)
-            if coalesces and stream not in self._never_coalescing:
-                self._coalescing.add(stream)
-            elif stream.has_unsent:
-                stream.has_work.set()
-
-    def _complete_live(self, sent: InFlightBatch, done: int) -> None:
-        batch = sent.batch
-        if sent.bypassed:
-            for stream in [each for each in self._live if each.queued < batch.end]:
-                self._leave(stream, StreamState.CATCHING_UP)
-            self.live_completed = batch.end
-            return
-        self.live_events_max = _next_size(self.live_events_max, done, len(batch.events))
-        self.live_completed = batch.end_after(done)
-        if self.live_completed < batch.end:
-            self._void_live()
-
-    def _complete_catch_up(self, sent: InFlightBatch, streams: set[Stream], done: int) -> None:
-        batch, end = sent.batch, sent.batch.end_after(done)
-        if sent.org is None:
-            self.catch_up_events_max = _next_size(self.catch_up_events_max, done, len(batch.events))
-        for stream in streams - self._waiting:
-            stream.queued = max(stream.queued, end)
-            # Every batch still in flight was dispatched after this one, so it has these matches.
-            if stream.queued >= self.live_completed and stream not in self._costly:
-                self.move(stream, StreamState.LIVE)
             else:
-                self.move(stream, StreamState.BLOCKED if stream.is_full() else stream.state)
-        self._coalesced_rounds = (self._coalesced_rounds + 1) % COALESCING_ROUNDS_MAX
-        self._wake(self._coalescing.difference(self._catching_up if self._coalesced_rounds else ()))
-        if sent.org is not None:  # Until an answer finds the org costly again.
-            self._costly -= streams
+                self.place(stream)
 
-    def _wake(self, streams: set[Stream]) -> None:
-        self._coalescing -= streams
-        for stream in streams:
-            stream.has_work.set()
+    def drop(self, lane: LiveLane) -> None:
+        for stream in list(self._live_streams.get(EVERYONE, ())):
+            if stream in lane.waiters or self._can_reach(lane, stream):
+                self.evict(stream)
+        del self.live[lane.org]
+        lane.abandon()
+        lane.has_work.set()
 
-    def _leave(self, stream: Stream, state: StreamState) -> None:
-        """Takes the stream out of its lane, at the position that the lane has brought it to."""
-        stream.queued = self.reached(stream)
-        self.move(stream, state)
+    def _drop_oversized(self) -> None:
+        while self.live:
+            largest = max(self.live.values(), key=lambda lane: lane.size)
+            total = sum(lane.size for lane in self.live.values())
+            if largest.size <= LIVE_LANE_BYTES and total <= LIVE_BYTES:
+                return
+            self.drop(largest)
 
-    def _void_live(self) -> None:
-        self._live_dispatched = self.live_completed
-        for sent in self.in_flight:
-            sent.void |= sent.catching_up is None
+    def _must_hold(self, stream: Stream, earlier: list[LiveLane]) -> bool:
+        if stream.state is StreamState.JOINING or stream.first_held is not None:
+            return True
+        return bool(earlier) and self._blocker(stream, earlier) is not None
 
+    def _release(self, stream: Stream) -> Iterator[None]:
+        """Sends what a live stream need no longer hold, and has it wait for its next blocker."""
+        while stream.state is StreamState.LIVE:
+            blocker, first_held = self._blocker(stream, self.live.values()), stream.first_held
+            horizon = self.head if blocker is None else blocker.completed
+            is_stuck = first_held is not None and first_held > horizon
+            is_recipient = blocker is not None and stream in blocker.recipients
+            self.rounds.set_held_back(stream, is_stuck and not is_recipient)
+            if first_held is None or is_stuck:
+                if blocker is not None and is_stuck:
+                    blocker.waiters.add(stream)
+                if stream.has_unsent:
+                    stream.flush()
+                break
+            stream.release(horizon)
+            stream.flush()
+            yield
+        yield
 
-def _next_size(events_max: int, done: int, sent: int) -> int:
-    """Matchers stop early on a batch with very many matches, so send about what they finish."""
-    if done < sent:
-        return done or events_max
-    return min(EVENTS_MAX, events_max + events_max // 8 + 1)
+    def _blocker(self, stream: Stream, lanes: Iterable[LiveLane]) -> LiveLane | None:
+        """Of the lanes that have an unfinished event for the stream, the one furthest behind."""
+        blockers = (lane for lane in lanes if self._can_reach(lane, stream))
+        return min(blockers, key=lambda lane: lane.completed, default=None)
+
+    def _can_reach(self, lane: LiveLane, stream: Stream) -> bool:
+        after, audiences = max(lane.completed, stream.queued), stream.audiences
+        if lane.last_by_policy > after and self.reach.grants_any(lane.org, audiences):
+            return True
+        return any(lane.last_named.get(each, 0) > after for each in audiences)
+
+    def _set_state(self, stream: Stream, state: StreamState) -> None:
+        """The one place where a stream's state changes."""
+        was_live, is_live = stream.state in _IN_LIVE_LANES, state in _IN_LIVE_LANES
+        stream.state = state
+        self.rounds.follow(stream)
+        if was_live == is_live:
+            return
+        for audience in stream.audiences:
+            if is_live:
+                self._live_streams.setdefault(audience, set()).add(stream)
+            else:
+                self._live_streams[audience].remove(stream)
+                if not self._live_streams[audience]:
+                    del self._live_streams[audience]
+        self._on_live(stream, is_live)

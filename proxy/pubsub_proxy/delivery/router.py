@@ -1,45 +1,63 @@
-"""Connects open streams to the matchers and the lanes, and applies each change of the state."""
+"""Connects open streams to the matchers and the lanes, and applies each new record to them."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from pubsub_proxy.delivery import invalidations
-from pubsub_proxy.delivery.budget import MatchingBudget
+from pubsub_proxy.base.scheduler import FairScheduler
+from pubsub_proxy.delivery.catch_up import CatchUp
 from pubsub_proxy.delivery.dispatcher import Dispatcher
+from pubsub_proxy.delivery.lane import Lane, LiveLane
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.rule_changes import RuleChanges
-from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.log.chain import Log
-from pubsub_proxy.matching.pool import Pool
-from pubsub_proxy.matching.settings import MatchingSettings
-from pubsub_proxy.matching.sync import MatcherSync
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.matching.pool import Pool, Request
+from pubsub_proxy.matching.sync import MatcherSync, needs_of
 from pubsub_proxy.state.model import (
     Change,
     EventsRedated,
     IdentityBlocked,
     PolicyChanged,
+    StoredPolicy,
     SubscriptionsChanged,
 )
 from pubsub_schemas.identity import Owner
 
+_SETTLE_TIMEOUT_S = 1
+
 
 class Router:
+    """`read_barrier` is given only for a log that proxies share. Every frame waits for one."""
+
     def __init__(
-        self, settings: MatchingSettings, log: Log, pool: Pool, sync: MatcherSync[Stream]
+        self,
+        log: Log,
+        pool: Pool,
+        sync: MatcherSync[Stream],
+        scheduler: FairScheduler,
+        read_barrier: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self._log = log
         self._pool = pool
         self._sync = sync
-        self._lanes = Lanes(log.head)
-        self.reached = self._lanes.reached
+        self.scheduler = scheduler
+        self.read_barrier = read_barrier
         self.readers = sync.readers
-        self.budget = MatchingBudget(settings, self.readers, self._lanes)
-        self.dispatcher = Dispatcher(log, pool, self.readers, self._lanes, self.budget)
-        self.rule_changes = RuleChanges(self._lanes, self.dispatcher, self.readers)
+        self._lanes = lanes = Lanes(self.readers.set_live)
+        self.reached = lanes.reached
+        self._rule_changes = RuleChanges()
+        self.dispatcher = Dispatcher(
+            lanes, pool, sync, self._rule_changes, scheduler, log.cursors, read_barrier, self._load
+        )
+        self._catch_up = CatchUp(log, lanes, self.dispatcher, scheduler, read_barrier)
+        self._tasks = asyncio.TaskGroup()
+        self._settling: dict[str, set[asyncio.Task[None]]] = {}  # By the org that made the change.
+        self._loading: dict[Stream, Request] = {}
         self.events_sent = 0
         self.gaps_sent: Counter[str] = Counter()  # by reason
 
@@ -47,47 +65,67 @@ class Router:
     def streams(self) -> Collection[Stream]:
         return self.readers.by_stream.keys()
 
-    @property
-    def matched(self) -> int:
-        """How far the live lane has come. With a matcher missing, nobody is to wait for it."""
-        return self._lanes.live_completed if self._pool.ready else self._log.head
+    async def run(self, policies: Iterable[tuple[str, StoredPolicy]]) -> None:
+        """It must be running before the next record is applied."""
+        self._lanes.head = self._log.head
+        self._lanes.reach.add(policies)
+        async with self._tasks:
+            await self._catch_up.run()
+
+    def unmatched_bytes(self, org: str) -> int:
+        """The size of the org's live lane. With a matcher missing, nobody is to wait for that."""
+        lane = self._lanes.live.get(org)
+        return lane.size if lane and self._pool.ready else 0
 
     def stream_count(self, owner: Owner) -> int:
         return sum(reader.stream_count for reader in self.readers.of(owner))
 
-    def open(self, stream: Stream) -> asyncio.Task[None] | None:
-        """Returns the task, if any, that sends its subscriptions to the matchers.
+    def open(self, stream: Stream) -> None:
+        """The matchers begin to load its subscriptions. The caller must `close` it in the end."""
+        self._sync.attach(stream)
 
-        The caller must `start` the stream with that task, and in the end `close` it.
-        """
-        loading = self._sync.attach(stream)
-        self._lanes.move(stream, stream.state)
-        return loading
+    def start(self, stream: Stream, position: int) -> None:
+        """Delivers what follows that position."""
+        stream.go_to(position)
+        self._load(stream)
 
-    def start(self, stream: Stream, position: int, loading: asyncio.Task[None] | None) -> None:
-        """Delivers what follows that position, once the matchers have the subscriptions."""
-        stream.skip_to(position)
-        self._lanes.move(stream, StreamState.LOADING)
-        if loading is None or loading.done():
-            self._loaded(stream)
-        else:
-            loading.add_done_callback(lambda _: self._loaded(stream))
+    def take(self, stream: Stream) -> list[Delivery]:
+        """The next frame from the stream's outbox. It is empty if it must be matched again."""
+        changes, revision, sent = self._rule_changes, stream.revision, stream.sent
+        deliveries = stream.take()
+        if not changes.is_current(revision):
+            may_add = changes.may_add(stream, revision)
+            # After a rematch, a frame that is merely incomplete goes out. Otherwise a run of
+            # changes by another org could keep the stream from ever sending one.
+            if changes.takes_back(stream, revision, deliveries) or (
+                may_add and not stream.was_rematched
+            ):
+                self._rematch(stream, sent)
+                return []
+            if may_add and (stream.has_unsent or stream.first_held is not None):
+                self._rematch(stream, stream.sent)
+                return deliveries
+        stream.was_rematched = False
+        return deliveries
 
     def resume(self, stream: Stream) -> None:
         """Call it whenever the stream's outbox is found empty."""
-        if self._lanes.unblock(stream):
-            self.dispatcher.wake()
+        if stream.state is StreamState.BLOCKED and stream.interruption is None:
+            self._lanes.place(stream)
 
     def close(self, stream: Stream, reason: Close) -> None:
         """Only the first reason counts."""
-        if stream.state is not StreamState.CLOSED:
-            self._lanes.move(stream, StreamState.CLOSED)
-            self._sync.detach(stream)
-            self.rule_changes.forget(stream)
-            stream.closed.set_result(reason)
+        if stream.state is StreamState.CLOSED:
+            return
+        self._lanes.rewind(stream, stream.sent, StreamState.CLOSED)
+        self._sync.detach(stream)
+        if loading := self._loading.pop(stream, None):
+            loading.cancel()
+        if not self.readers.of(stream.identity.owner):
+            self._rule_changes.forget(stream.identity.owner)
+        stream.closed.set_result(reason)
 
-    def follow(self, changes: list[Change]) -> None:
-        """Call it for each record, so that matchers get its changes before any later event."""
+    def follow(self, record: Record, changes: list[Change]) -> None:
         for change in changes:
             match change:
                 case PolicyChanged():
@@ -95,36 +133,98 @@ class Router:
                 case SubscriptionsChanged():
                     self._follow_subscriptions(change)
                 case EventsRedated():
-                    self.rule_changes.add(list(self.streams), lambda *_: True)
+                    self._follow_rewind()
                 case IdentityBlocked():
                     for reader in self.readers.of(change.owner):
                         for stream in reader.streams():
                             self.close(stream, Close.BLOCKED)
-        self.dispatcher.wake_live()
+        for lane in self._lanes.append(record, self._log.rewinds):
+            self._tasks.create_task(self._run_live(lane))
+        self._catch_up.follow_head()
 
-    def _loaded(self, stream: Stream) -> None:
+    async def settled(self, org: str | None) -> None:
+        """Returns once the org's changes so far are enforced; with None, everyone's."""
+        orgs = self._settling if org is None else [org]
+        if tasks := [task for each in orgs for task in self._settling.get(each, ())]:
+            await asyncio.wait(tasks)
+
+    async def _run_live(self, lane: LiveLane) -> None:
+        await self.dispatcher.run(lane)
+        if self._lanes.live.get(lane.org) is lane:
+            del self._lanes.live[lane.org]
+        self.dispatcher.on_progress(lane.org)
+
+    def _load(self, stream: Stream) -> None:
+        """Keeps the stream out of all lanes until the matchers have applied what it needs now."""
+        self._lanes.move(stream, StreamState.LOADING)
+        # An identity that changes its subscriptions all the time would never get a shared batch.
+        stream.is_isolated |= stream.loaded_at == stream.queued
+        if stream.queued < self._lanes.head:
+            stream.loaded_at = stream.queued
+        needs = needs_of(stream)
+        members = self._pool.choose(lambda member: any(n in member.backlog.pending for n in needs))
+        loading = self._loading[stream] = self._pool.ask(members, None, needs)
+
+        def on_loaded(_: object) -> None:
+            if self._loading.get(stream) is loading:
+                del self._loading[stream]
+                self._lanes.place(stream)
+
+        loading.outcome.add_done_callback(on_loaded)
+
+    def _rematch(self, stream: Stream, position: int) -> None:
+        stream.was_rematched = True
         if stream.state is StreamState.LOADING:
-            self._lanes.next_live(self._log.head)  # An idle live lane skips to the head first.
-            self._lanes.place(stream)
-            self.dispatcher.wake()
+            stream.go_to(position)
+        else:
+            self._lanes.rewind(stream, position, StreamState.BLOCKED)
 
     def _follow_policy(self, change: PolicyChanged) -> None:
         self._sync.follow_policy(change)
-        audiences = {policy.audience for policy in (change.old, change.new) if policy}
-        readers = [each for each in self.readers.by_number.values() if audiences & each.audiences]
-        streams = [stream for reader in readers for stream in reader.streams()]
-        # A policy whose `since` the broker filled in covers no event that is matched already.
-        for_past = change.old, change.new if change.new and change.new.since_given else None
-        affected = {each.audience for each in for_past if each}
-        self.rule_changes.add(streams, invalidations.of_policy(change.org, affected))
+        live = self._lanes.live.get(change.org)
+        enforce = self._rule_changes.of_policy(change)
+        self._lanes.reach.follow(change)
+        if enforce is not None:
+            self._settle(change.org, enforce, [live] if live else [])
 
     def _follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         self._sync.follow_subscriptions(change)
-        if not (ids := change.removed + change.refiltered):
+        ids, readers = change.removed + change.refiltered, self.readers.of(change.owner)
+        if not ids or not readers:
             return
-        invalidation = invalidations.of_subscriptions(change.owner, ids)
-        for reader in self.readers.of(change.owner):
-            self.rule_changes.add(reader.streams(ids), invalidation)
+        enforce = self._rule_changes.of_subscriptions(change.owner, ids, bool(change.refiltered))
+        lanes = self._lanes.lanes_for(next(iter(reader.streams())) for reader in readers)
+        self._settle(change.owner.org, enforce, lanes)
+        for reader in readers:
             for stream in reader.streams(change.removed):
                 if stream.subscription_id is not None:
                     self.close(stream, Close.SUBSCRIPTION_GONE)
+
+    def _follow_rewind(self) -> None:
+        """Events have new times, which decide what policies cover them."""
+        self._rule_changes.invalidate_all()
+        for lane in list(self._lanes.live.values()):
+            self._lanes.drop(lane)
+        for stream in self.streams:
+            if self._lanes.rounds.of(stream) is not None:
+                self._lanes.evict(stream)
+
+    def _settle(self, org: str, enforce: Callable[[], None], lanes: Iterable[Lane]) -> None:
+        """Lets these lanes send the batches that they have in flight, and then enforces a change.
+
+        So a live stream gets the events from just before the change. On a shared log another proxy
+        may have answered the change already, so there it is enforced at once.
+        """
+        batches = [lane.in_flight[-1] for lane in lanes if lane.in_flight]
+        if self.read_barrier is not None or not batches:
+            enforce()
+            return
+
+        async def settle() -> None:
+            await asyncio.wait([each.completion() for each in batches], timeout=_SETTLE_TIMEOUT_S)
+            enforce()
+            self._settling[org].remove(task)
+            if not self._settling[org]:
+                del self._settling[org]
+
+        self._settling.setdefault(org, set()).add(task := self._tasks.create_task(settle()))

@@ -1,90 +1,102 @@
 """Makes a change of a policy or filter apply to matches that have not been sent yet.
 
-Each change gets a revision, and each match has the revision under which it was made. A stream that
-a change concerns drops its older matches, and they are matched again. Only then is the change
-answered, so no frame sent after a revocation's answer can hold what it revoked.
-
-Dropping at once would let a run of changes starve a stream. So the batches in flight may complete
-and be sent first. For the same reason, a frame that is waiting for a shared log's read barrier is
-dropped only if a change may have taken back part of that very frame.
+Each change gets a revision, and each match has the revision under which it was made. Just before a
+frame is written, it is checked against the changes since. If one may have taken any of it back, the
+stream is matched again. So no frame that is sent after a revocation's answer holds what it revoked,
+and a change costs nothing for each stream that it concerns.
 """
 
 from __future__ import annotations
 
-import asyncio
+from collections.abc import Hashable, Iterable
+from functools import partial
 
-from pubsub_proxy.base.waiting import wait_at_most
-from pubsub_proxy.delivery.dispatcher import Dispatcher
-from pubsub_proxy.delivery.invalidations import Invalidation, Invalidations
-from pubsub_proxy.delivery.lanes import InFlightBatch, Lanes
 from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.matching.readers import Readers
+from pubsub_proxy.state.model import PolicyChanged
+from pubsub_schemas.identity import Owner
 
-_SETTLE_TIMEOUT_S = 1  # How long a change waits for the batches in flight, before it voids them.
+_KEPT = 1024  # For each org's audiences, and for each identity's subscriptions.
+_WIDENED_KEPT = 100_000
+
+
+class _Revisions:
+    """The latest revision that changed each thing.
+
+    Overflow: all are forgotten, and everything counts as changed at that revision.
+    """
+
+    def __init__(self, kept: int) -> None:
+        self._kept = kept
+        self._of: dict[Hashable, int] = {}
+        self._floor = 0
+
+    def add(self, things: list[str] | list[Owner], revision: int) -> None:
+        if len(self._of) + len(things) > self._kept:
+            self._of, self._floor = {}, max(self._floor, revision, *self._of.values())
+            return
+        for each in things:
+            self._of[each] = max(revision, self._of.get(each, 0))
+
+    def any_since(self, revision: float, things: Iterable[Hashable]) -> bool:
+        return self._floor > revision or any(self._of.get(each, 0) > revision for each in things)
 
 
 class RuleChanges:
-    def __init__(self, lanes: Lanes, dispatcher: Dispatcher, readers: Readers[Stream]) -> None:
-        self._lanes = lanes
-        self._dispatcher = dispatcher
-        self._readers = readers
-        self._invalidations = Invalidations()
-        self._settling: set[asyncio.Task[None]] = set()
-        # The streams that wait for a read barrier, each with the latest revision that concerns it.
-        self._at_barrier: set[Stream] = set()
-        self._revisions: dict[Stream, int] = {}
+    """A change gets its revision when it is applied, and may be enforced a little later."""
 
-    def add(self, streams: list[Stream], invalidation: Invalidation) -> None:
-        """Call it for a change that concerns these streams, once the matchers have been sent it."""
-        if not streams:
-            return
-        self._dispatcher.revision += 1
-        revision, in_flight = self._dispatcher.revision, self._lanes.in_flight
-        self._invalidations.add(revision, invalidation)
-        self._revisions.update(dict.fromkeys(streams, revision))
-        settling = self._settle(streams, revision, in_flight[-1] if in_flight else None)
-        self._settling.add(task := asyncio.create_task(settling))
-        task.add_done_callback(self._settling.discard)
+    def __init__(self) -> None:
+        self.revision = 0
+        self._enforced = self._everything = 0
+        self._policies: dict[str, _Revisions] = {}  # By org: the audiences of its policies.
+        self._subscriptions: dict[Owner, _Revisions] = {}  # Only of identities with a stream.
+        self._widened = _Revisions(_WIDENED_KEPT)  # Audiences and owners that may now get more.
 
-    async def settled(self) -> None:
-        """Returns once nothing that the changes so far have taken back can still be sent."""
-        if self._settling:
-            await asyncio.wait(self._settling)
+    def of_policy(self, change: PolicyChanged) -> partial[None] | None:
+        """Returns the function that enforces the change, if it can affect earlier events."""
+        # A policy whose `since` the broker filled in covers no event that is matched already.
+        widened: list[str] = [change.new.audience] if change.new and change.new.since_given else []
+        if not (audiences := widened + ([change.old.audience] if change.old else [])):
+            return None
+        table = self._policies.setdefault(change.org, _Revisions(_KEPT))
+        return self._of(table, audiences, widened)
 
-    def enter_barrier(self, stream: Stream) -> None:
-        """Changes now leave the stream's outbox alone, and its next `take` applies them."""
-        self._at_barrier.add(stream)
+    def of_subscriptions(self, owner: Owner, ids: list[str], may_widen: bool) -> partial[None]:
+        table = self._subscriptions.setdefault(owner, _Revisions(_KEPT))
+        return self._of(table, ids, [owner] if may_widen else [])
 
-    def take(self, stream: Stream) -> list[Delivery]:
-        """The stream's next frame, as `Stream.take` gives it, unless a change has taken it back."""
-        if stream not in self._at_barrier:
-            return stream.take()
-        revision, reader = self._revisions.get(stream, 0), self._readers.by_stream[stream]
-        self._at_barrier.remove(stream)
-        is_old = stream.has_matches_older_than(revision)
-        is_invalid = is_old and self._invalidations.concern(reader, *stream.peek())
-        deliveries = [] if is_invalid else stream.take()
-        self._rematch_if_older(stream, revision)
-        return deliveries
+    def invalidate_all(self) -> None:
+        self._enforced = self._everything = self.revision = self.revision + 1
 
-    def forget(self, stream: Stream) -> None:
-        self._at_barrier.discard(stream)
-        self._revisions.pop(stream, None)
+    def forget(self, owner: Owner) -> None:
+        """Call it when the identity's last stream has closed."""
+        self._subscriptions.pop(owner, None)
 
-    async def _settle(
-        self, streams: list[Stream], revision: int, newest: InFlightBatch | None
+    def is_current(self, revision: float) -> bool:
+        return revision >= self._enforced
+
+    def takes_back(self, stream: Stream, revision: float, deliveries: list[Delivery]) -> bool:
+        """Whether a change since that revision may have removed or altered any of these."""
+        for org in {org for _, _, org, _, _, _ in deliveries}:
+            if org in self._policies and self._policies[org].any_since(revision, stream.audiences):
+                return True
+        changed = self._subscriptions.get(stream.identity.owner)
+        ids = (each for *_, joined, _ in deliveries for each in joined.decode().split())
+        return revision < self._everything or bool(changed and changed.any_since(revision, ids))
+
+    def may_add(self, stream: Stream, revision: float) -> bool:
+        """Whether a change since that revision may give the stream events that it did not get."""
+        return self._widened.any_since(revision, [stream.identity.owner, *stream.audiences])
+
+    def _of(
+        self, table: _Revisions, things: list[str], widened: list[str] | list[Owner]
+    ) -> partial[None]:
+        self.revision += 1
+        return partial(self._enforce, self.revision, table, things, widened)
+
+    def _enforce(
+        self, revision: int, table: _Revisions, things: list[str], widened: list[str] | list[Owner]
     ) -> None:
-        if newest is not None:
-            await wait_at_most(_SETTLE_TIMEOUT_S, newest.completed)
-            await asyncio.sleep(0)  # The sessions that the batch woke send it first.
-            self._lanes.void_older_than(revision)
-        for stream in streams:
-            if stream not in self._at_barrier:
-                self._rematch_if_older(stream, revision)
-        self._dispatcher.wake()
-
-    def _rematch_if_older(self, stream: Stream, revision: int) -> None:
-        if stream.has_matches_older_than(revision):
-            self._lanes.rematch(stream)
-            self._dispatcher.wake()
+        table.add(things, revision)
+        self._widened.add(widened, revision)
+        self._enforced = max(self._enforced, revision)

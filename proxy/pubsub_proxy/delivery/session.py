@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from pubsub_proxy.base.waiting import wait_at_most
@@ -29,7 +30,11 @@ class StreamRequest(NamedTuple):
 
 
 class StreamSession:
-    """`Streams.open` makes one. `read_barrier` is given only for a log that proxies share."""
+    """`Streams.open` makes one.
+
+    While the client keeps up, the session sleeps, and the lane that has matches for it calls
+    `_flush`. It wakes only to send a notice, or to wait for room in the transport.
+    """
 
     def __init__(
         self,
@@ -37,7 +42,6 @@ class StreamSession:
         request: StreamRequest,
         log: Log,
         router: Router,
-        read_barrier: Callable[[], Awaitable[None]] | None,
         acks: Acks | None,
     ) -> None:
         self.stream = stream
@@ -45,9 +49,9 @@ class StreamSession:
         self._request = request
         self._log = log
         self._router = router
-        self._read_barrier = read_barrier
         self._acks = acks
         self._quiet_s = 0
+        self._bug: Exception | None = None
 
     async def run(self, sink: Sink) -> Close:
         """Writes to the sink until the stream is closed, by either side, and returns why."""
@@ -74,7 +78,7 @@ class StreamSession:
         """Call it every second. One timer for all sessions costs far less than one for each."""
         self._quiet_s += 1
         self._close_if_expired(now_s)
-        if self._quiet_s >= _HEARTBEAT_S:
+        if self._quiet_s >= _HEARTBEAT_S or self.stream.has_unsent:
             self.stream.has_work.set()
 
     async def _send(self, sink: Sink) -> None:
@@ -84,36 +88,49 @@ class StreamSession:
                 await self._notify(sink, Notice("standby"))
             cursor = after if after and after != "now" else await self._log.cursor_at(stream.sent)
             await self._notify(sink, Notice("ready", cursor))
-            while await self._wait_until_sendable(sink):
-                if deliveries := self._router.rule_changes.take(stream):
-                    self._write_events(sink, deliveries)
+            stream.flush = partial(self._flush, sink)
+            while self._bug is None:
+                await sink.has_room.wait()
+                if stream.has_unsent:
+                    await self._write_in_turn(sink)
                 elif notice := await self._next_notice():
                     await self._notify(sink, notice)
+                await stream.has_work.wait()
+            raise self._bug
         except Unavailable as error:
             self.close(Close.after(error))
 
-    async def _wait_until_sendable(self, sink: Sink) -> bool:
-        """Returns at a moment when the next frame can be written, and obeys every answered change.
-
-        Returns False if the stream has been closed instead.
-        """
+    def _flush(self, sink: Sink) -> None:
+        """Called by a lane, in its own slice of time and after its own read barrier."""
         stream = self.stream
-        await stream.has_work.wait()
-        while True:
-            await sink.has_room.wait()
-            # A revocation may have been answered by another proxy, and not yet be known here.
-            if self._read_barrier is not None and stream.has_unsent:
-                self._router.rule_changes.enter_barrier(stream)
-                await self._read_barrier()
-            if sink.has_room.is_set():  # The transport's own writes may have filled it meanwhile.
-                self._close_if_expired(time.time())
-                return not stream.closed.done()
+        try:
+            if not stream.has_work.is_set():  # An awake session may be about to send a notice.
+                self._write_frame(sink)
+        except Exception as bug:  # It must end this stream, and not the lane that others share.
+            self._bug = bug
+        if stream.has_unsent or self._bug is not None:
+            stream.has_work.set()
 
-    def _write_events(self, sink: Sink, deliveries: list[Delivery]) -> None:
-        self._quiet_s = 0
+    async def _write_in_turn(self, sink: Sink) -> None:
+        stream, router = self.stream, self._router
+        async with stream.share.writers:
+            await router.scheduler.turn(stream.org)
+            # Another proxy may have answered a revocation that is not yet known here.
+            if router.read_barrier is not None:
+                await router.read_barrier()
+            with router.scheduler.timing(stream.org):
+                self._write_frame(sink)
+
+    def _write_frame(self, sink: Sink) -> None:
+        """The one place where events leave the broker."""
+        self._close_if_expired(time.time())
+        if not (self.stream.has_unsent and sink.has_room.is_set()):  # Closing empties the outbox.
+            return
+        deliveries = self._router.take(self.stream)
         if self._request.keeps is not None:
             deliveries = list(filter(self._request.keeps, deliveries))
         if deliveries:
+            self._quiet_s = 0
             self._router.events_sent += len(deliveries)
             sink.write(Events(deliveries))
 
@@ -121,17 +138,16 @@ class StreamSession:
         """What the client is due once the outbox is empty: a gap, a heartbeat, or nothing."""
         stream, router = self.stream, self._router
         if isinstance(gap := stream.interruption, Gap):
-            stream.skip_to(gap.position)
+            stream.go_to(gap.position)
             router.gaps_sent[gap.reason] += 1
             return Notice("gap", await self._log.cursor_at(gap.position), gap.reason)
-        stream.has_work.clear()
         if isinstance(reason := stream.interruption, Close):
             self.close(reason)
-            return None
         router.resume(stream)
-        if self._quiet_s < _HEARTBEAT_S:
+        if self._quiet_s < _HEARTBEAT_S or stream.closed.done():
+            stream.has_work.clear()
             return None
-        stream.skip_to(position := router.reached(stream))
+        stream.go_to(position := router.reached(stream))
         return Notice("position", await self._log.cursor_at(position))
 
     async def _notify(self, sink: Sink, notice: Notice) -> None:

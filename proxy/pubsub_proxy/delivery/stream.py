@@ -1,4 +1,4 @@
-"""One open stream: its state, its position in the log, and the outbox that waits for its socket.
+"""One open stream: its state, its position in the log, and the matches that wait for its socket.
 
 `Lanes` owns a stream: it alone changes its state and fills its outbox. The stream's `StreamSession`
 empties the outbox.
@@ -7,27 +7,33 @@ empties the outbox.
 from __future__ import annotations
 
 import asyncio
+import heapq
+import math
 from collections import deque
+from collections.abc import Callable
 from enum import Enum, auto
-from itertools import islice
 from typing import NamedTuple
 
-from pubsub_proxy.delivery.frames import FRAME_BYTES, DeliveryBatch
+from pubsub_policy.audience import audiences_of
+from pubsub_proxy.delivery.frames import FRAME_BYTES, DeliveryBatch, size_of, split_by_frame
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.identity.credential import Credential
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.shards import Shard
 
 OUTBOX_BYTES = 2 * MIB
+HELD_BYTES = 8 * MIB
+ORG_BYTES = 64 * MIB
+
+_WRITERS_MAX = 8
 
 
 class StreamState(Enum):
-    """A stream leaves the first two in this order, and then moves between the next three."""
-
     STANDBY = auto()  # Another stream of its consumer is the active one.
-    LOADING = auto()  # The matchers are being sent its subscriptions.
-    LIVE = auto()  # It is at the head of the log, and shares each new batch.
-    CATCHING_UP = auto()  # It is behind, and older batches are matched again for it.
+    LOADING = auto()  # The matchers are being sent its subscriptions, or changes to them.
+    CATCHING_UP = auto()  # It is behind, and older events are matched again for it.
+    JOINING = auto()  # It is in its last catch-up round, and already in the live lanes.
+    LIVE = auto()  # It shares the batches of new events.
     BLOCKED = auto()  # Nothing is matched for it until its outbox is empty.
     CLOSED = auto()
 
@@ -37,8 +43,17 @@ class Gap(NamedTuple):
     reason: str
 
 
+class OrgShare:
+    """What all of one org's streams have in common."""
+
+    def __init__(self) -> None:
+        self.unsent_bytes = 0
+        # Bounds the frames that one read barrier releases for the org at once.
+        self.writers = asyncio.Semaphore(_WRITERS_MAX)
+
+
 class Stream:
-    """Overflow: a stream whose outbox is full is BLOCKED, and later catches up from the log.
+    """Overflow: a stream that `is_full` is BLOCKED, and later catches up from the log.
 
     So it skips nothing, and neither publishers nor other streams ever wait for it.
     """
@@ -48,23 +63,34 @@ class Stream:
         credential: Credential,
         subscription_id: str | None,
         position: int,
-        shard: Shard | None = None,
-        state: StreamState = StreamState.LOADING,
+        shard: Shard | None,
+        share: OrgShare,
     ) -> None:
         self.credential = credential
         self.identity = credential.identity
         self.org = credential.identity.org
+        self.audiences = audiences_of(credential.identity)
         self.subscription_id = subscription_id  # None if it carries all of its owner's.
         self.shard = shard
-        self.state = state
+        self.share = share
+        self.state = StreamState.STANDBY
+        self.is_isolated = False  # It shares no batch with another org, whom it would delay.
         self.sent = position  # The client has been told of everything up to here.
         self.queued = position  # Matches up to here are sent or in the outbox; see `Lanes.reached`.
+        self.loaded_at: int | None = None  # Its position when it was last behind and LOADING
+        self.revision = math.inf  # The oldest revision of the rules that matched anything unsent
+        self.was_rematched = False  # It has dropped its outbox since it last sent a frame.
         self.interruption: Gap | Close | None = None  # What follows once the outbox is empty.
-        self.has_work = asyncio.Event()  # Wakes its session.
+        self.has_work = asyncio.Event()  # Set for as long as its session is awake.
+        self.has_work.set()
+        # Its session replaces this with a function that writes a frame at once if it can.
+        self.flush: Callable[[], None] = self.has_work.set
         self.closed: asyncio.Future[Close] = asyncio.get_running_loop().create_future()
-        # Each batch is paired with the revision of the rules under which it was matched.
-        self._outbox: deque[tuple[int, DeliveryBatch]] = deque()
-        self._outbox_bytes = 0
+        self._outbox: deque[DeliveryBatch] = deque()
+        self.outbox_bytes = 0
+        # A heap of matches that must wait, since an earlier event may yet turn out to match.
+        self._held: list[Delivery] = []
+        self._held_bytes = 0
 
     @property
     def has_unsent(self) -> bool:
@@ -72,15 +98,18 @@ class Stream:
 
     @property
     def first_unsent(self) -> int | None:
-        return self._outbox[0][1].deliveries[0][0] if self._outbox else None
+        return self._outbox[0].deliveries[0][0] if self._outbox else None
+
+    @property
+    def first_held(self) -> int | None:
+        return self._held[0][0] if self._held else None
 
     def is_full(self) -> bool:
-        return self._outbox_bytes >= OUTBOX_BYTES
+        if self.share.unsent_bytes >= ORG_BYTES:
+            return bool(self._outbox or self._held)
+        return self.outbox_bytes >= OUTBOX_BYTES or self._held_bytes >= HELD_BYTES
 
-    def has_matches_older_than(self, revision: int) -> bool:
-        return bool(self._outbox) and self._outbox[0][0] < revision
-
-    def offer(self, batches: list[DeliveryBatch], revision: int) -> None:
+    def offer(self, batches: list[DeliveryBatch], revision: float) -> None:
         """Queues the deliveries that are past `queued`. It may have had the others already."""
         for batch in batches:
             if batch.deliveries[-1][0] <= self.queued:
@@ -88,43 +117,62 @@ class Stream:
             if batch.deliveries[0][0] <= self.queued:
                 new = [each for each in batch.deliveries if each[0] > self.queued]
                 batch = DeliveryBatch(new, batch.size)
-            self._outbox.append((revision, batch))
-            self._outbox_bytes += batch.size
+            self._outbox.append(batch)
+            self.outbox_bytes += batch.size
+            self.share.unsent_bytes += batch.size
             self.queued = batch.deliveries[-1][0]
+            self.revision = min(self.revision, revision)
 
-    def peek(self) -> tuple[int, list[Delivery]]:
-        """What `take` would return, and the revision under which its first event was matched."""
-        batches = islice(self._outbox, self._batches_in_next_frame())
-        return self._outbox[0][0], [each for _, batch in batches for each in batch.deliveries]
+    def hold(self, batches: list[DeliveryBatch], revision: int) -> None:
+        for batch in batches:
+            for delivery in batch.deliveries:
+                heapq.heappush(self._held, delivery)
+            self._held_bytes += batch.size
+            self.share.unsent_bytes += batch.size
+        self.revision = min(self.revision, revision)
+
+    def release(self, position: int) -> None:
+        """Moves a frame's worth of the held deliveries, up to that position, to the outbox."""
+        deliveries, size = [], 0
+        while self._held and self._held[0][0] <= position and size < FRAME_BYTES:
+            deliveries.append(heapq.heappop(self._held))
+            size += size_of(deliveries[-1])
+        self._held_bytes -= size
+        self.share.unsent_bytes -= size
+        self.offer(split_by_frame(deliveries), self.revision)
 
     def take(self) -> list[Delivery]:
         """Removes the next frame's deliveries from the outbox, and counts them as sent."""
-        deliveries: list[Delivery] = []
-        for _ in range(self._batches_in_next_frame()):
-            _, batch = self._outbox.popleft()
-            deliveries += batch.deliveries
-            self._outbox_bytes -= batch.size
-        if deliveries:
-            self.sent = deliveries[-1][0]
+        outbox = self._outbox
+        deliveries, size = outbox.popleft()
+        if outbox:
+            deliveries = deliveries.copy()  # Other streams may have the same list.
+            while outbox and size + outbox[0].size <= FRAME_BYTES:
+                size += outbox[0].size
+                deliveries += outbox.popleft().deliveries
+        self.outbox_bytes -= size
+        self.share.unsent_bytes -= size
+        self.sent = deliveries[-1][0]
+        if not outbox and not self._held:
+            self.revision = math.inf
         return deliveries
 
-    def skip_to(self, position: int) -> None:
-        """Counts all up to that position as sent, any gap included. The outbox must be empty."""
-        self.sent = self.queued = position
-        self.drop_unsent()
+    def drop_held(self) -> None:
+        self.share.unsent_bytes -= self._held_bytes
+        self._held, self._held_bytes = [], 0
+        if not self._outbox:
+            self.revision = math.inf
 
-    def drop_unsent(self) -> None:
-        """Goes back to what was sent. A gap is dropped too, as the stream will reach it again."""
+    def go_to(self, position: int) -> None:
+        """Empties the outbox, and counts all up to that position as sent.
+
+        A gap is dropped too. Either it has been passed, or the stream will reach it again.
+        """
+        self.sent = self.queued = position
         self._outbox.clear()
-        self._outbox_bytes = 0
-        self.queued = self.sent
+        self.share.unsent_bytes -= self.outbox_bytes
+        self.outbox_bytes = 0
+        if not self._held:
+            self.revision = math.inf
         if isinstance(self.interruption, Gap):
             self.interruption = None
-
-    def _batches_in_next_frame(self) -> int:
-        size = 0
-        for count, (_, batch) in enumerate(self._outbox):
-            size += batch.size
-            if count and size > FRAME_BYTES:
-                return count
-        return len(self._outbox)

@@ -5,19 +5,21 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from operator import attrgetter
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
-from pubsub_proxy.base.retry import retry
+from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.delivery import lease_keeper
 from pubsub_proxy.delivery.consumers import Acks, ConsumerQueues
 from pubsub_proxy.delivery.expiry import IdleTimers
 from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.session import StreamRequest, StreamSession
 from pubsub_proxy.delivery.sink import Close
-from pubsub_proxy.delivery.stream import Stream, StreamState
+from pubsub_proxy.delivery.stream import OrgShare, Stream
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.state import commands
@@ -28,6 +30,7 @@ from pubsub_proxy.state.model import (
     Change,
     Lease,
     LeasesReleased,
+    Subscription,
     SubscriptionsChanged,
 )
 from pubsub_proxy.state.state import State
@@ -37,6 +40,8 @@ from pubsub_schemas.identity import Owner
 
 _EXPIRY_PERIOD_S = 0.5
 _LOG_SILENCE_MAX_S = 10
+_TICKS_AT_ONCE = 50
+_STARTS_A_STEP = 5000
 
 
 class Streams:
@@ -46,7 +51,7 @@ class Streams:
         self._log_writer = log_writer
         self._router = router
         self._sessions: set[StreamSession] = set()
-        self._read_barrier = partial(retry, log_writer.read_barrier, Unavailable, pause_s=0.2)
+        self._shares = WeakValueDictionary[str, OrgShare]()
         self.is_shared = log.store.shared
         # Another proxy needs a moment to write that it streams a subscription.
         self._timers = IdleTimers(grace_s=4 * lease_keeper.PERIOD_S if self.is_shared else 0)
@@ -63,8 +68,8 @@ class Streams:
             tasks.create_task(self.lease_keeper.run())
             tasks.create_task(self._tick_sessions())
             tasks.create_task(self._expire_subscriptions())
-            if self.is_shared:
-                tasks.create_task(self._close_all_when_log_is_silent())
+            if (read_barrier := self._router.read_barrier) is not None:
+                tasks.create_task(self._close_all_when_log_is_silent(read_barrier))
 
     def follow(self, changes: list[Change]) -> None:
         for change in changes:
@@ -88,30 +93,33 @@ class Streams:
             after = self._log.head
         elif request.after is not None:
             after = await self._log.locate(request.after, request.after_field)
+        owner, only = credential.identity.owner, request.subscription_id
+        earliest = await self._earliest_start(owner, only)
         # Nothing yields from here until the router has the stream, so it misses no change.
         self._check_admitted(credential, request)
-        owner, only = credential.identity.owner, request.subscription_id
-        position = self._start_position(owner, request, after)
-        stream = Stream(credential, only, position, request.shard, StreamState.STANDBY)
+        if only is not None:
+            self._state.subscription(owner, only)  # Raises if there is none.
+        share = self._shares.setdefault(owner.org, OrgShare())
+        stream = Stream(credential, only, earliest, request.shard, share)
         lease = None if request.consumer is None else Lease(*owner, CONSUMER, request.consumer)
         acks = lease and Acks(self._log_writer, lease)
-        barrier = self._read_barrier if self.is_shared else None
-        session = StreamSession(stream, request, self._log, self._router, barrier, acks)
+        session = StreamSession(stream, request, self._log, self._router, acks)
         if owner in self._timers.owners():
             self.lease_keeper.mention(Lease(*owner, SUBSCRIPTION, only or EVERY))
-        loading = self._router.open(stream)
+        self._router.open(stream)
 
-        def activate(start: int) -> None:
-            self._router.start(stream, start, loading)
+        def activate(earliest: int) -> None:
+            """Starts after the given cursor, or else the consumer's last ack as it is by now."""
+            consumer = self._state.consumers(owner).get(request.consumer or "")
+            start = after if after is not None else consumer.position if consumer else 0
+            self._router.start(stream, self._log.start.skip_to(max(start, earliest)))
             session.is_active.set()
 
         async with AsyncExitStack() as stack:
             if lease is None or acks is None:
-                activate(position)
+                activate(earliest)
             else:
-                # The active stream may acknowledge more meanwhile, so the start is found again.
-                take_over = partial(self._start_position, owner, request, after)
-                holding = self._hold_consumer(session, lease, lambda: activate(take_over()))
+                holding = self._hold_consumer(session, lease, activate)
                 stack.callback(asyncio.create_task(holding).cancel)
                 stack.push_async_callback(acks.flush)  # Before a standby can take over.
             self._sessions.add(session)
@@ -124,18 +132,18 @@ class Streams:
                 self._timers.restart(owner, only, time.monotonic())
 
     async def _hold_consumer(
-        self, session: StreamSession, lease: Lease, activate: Callable[[], None]
+        self, session: StreamSession, lease: Lease, activate: Callable[[int], None]
     ) -> None:
         """Waits to be the consumer's active stream, and stays so until this task is cancelled."""
         async with self._consumer_queues.hold(lease, partial(session.close, Close.TAKEN_OVER)):
+            earliest = await self._earliest_start(lease.owner, session.stream.subscription_id)
             if not session.stream.closed.done():
-                activate()
+                activate(earliest)
             await asyncio.Future()
 
     def _check_admitted(self, credential: Credential, request: StreamRequest) -> None:
         who, limits = credential.identity, self._state.limits
         self._state.check_admitted(credential)
-        self._router.budget.streaming.check(who.org)
         limit = limits.max_anonymous_subscriptions if who.anonymous else limits.max_streams
         if self._router.stream_count(who.owner) >= limit:
             problem = f"{limit} streams are open already"
@@ -146,17 +154,13 @@ class Streams:
             problem = f"you have {limits.max_consumers} consumers already"
             raise OverQuota(problem, "delete some first")
 
-    def _start_position(self, owner: Owner, request: StreamRequest, after: int | None) -> int:
-        """`after` or else the consumer's last ack, but no earlier than any subscription starts."""
-        if after is None:
-            consumer = self._state.consumers(owner).get(request.consumer or "")
-            after = consumer.position if consumer else 0
-        if request.subscription_id is not None:
-            earliest = self._state.subscription(owner, request.subscription_id).start
-        else:
-            starts = (each.start for each in self._state.subscriptions(owner).snapshot())
-            earliest = min(starts, default=self._log.head)
-        return self._log.start.skip_to(max(after, earliest))
+    async def _earliest_start(self, owner: Owner, only: str | None) -> int:
+        """The position before which none of the stream's subscriptions yields anything."""
+        table = self._state.subscriptions(owner)
+        if only is not None:
+            return table[only].start if only in table else self._log.head
+        steps = _least_start(table.snapshot(), self._log.head)
+        return await self._router.scheduler.run(owner.org, steps)
 
     def _subscription_leases(self) -> set[Lease]:
         """The leases that keep other proxies from expiring what this one streams."""
@@ -180,19 +184,32 @@ class Streams:
                     await self._log_writer.submit(command, None)
 
     async def _tick_sessions(self) -> NoReturn:
+        """Spreads the ticks over each second, so that heartbeats do not come in one burst."""
         while True:
-            await asyncio.sleep(1)
-            now_s = time.time()
-            for session in self._sessions:
-                session.tick(now_s)
+            sessions = list(self._sessions)
+            starts = range(0, len(sessions) or 1, _TICKS_AT_ONCE)
+            for start in starts:
+                await asyncio.sleep(1 / len(starts))
+                now_s = time.time()
+                for session in sessions[start : start + _TICKS_AT_ONCE]:
+                    session.tick(now_s)
 
-    async def _close_all_when_log_is_silent(self) -> NoReturn:
+    async def _close_all_when_log_is_silent(
+        self, read_barrier: Callable[[], Awaitable[None]]
+    ) -> NoReturn:
         """A proxy that cannot pass a read barrier sends no events, so its clients must move."""
         while True:
             try:
                 async with asyncio.timeout(_LOG_SILENCE_MAX_S - 1):
-                    await self._read_barrier()
+                    await read_barrier()
                 await asyncio.sleep(1)
             except TimeoutError:
                 for session in self._sessions:
                     session.close(Close.LOG_OUT_OF_REACH)
+
+
+def _least_start(subscriptions: list[Subscription], least: int) -> Steps[int]:
+    for at in range(0, len(subscriptions), _STARTS_A_STEP):
+        least = min(least, *map(attrgetter("start"), subscriptions[at : at + _STARTS_A_STEP]))
+        yield
+    return least

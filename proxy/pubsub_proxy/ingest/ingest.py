@@ -44,8 +44,6 @@ Publish = Callable[[bytes, ToJson | None], Awaitable[Accepted]]
 
 
 class Ingest:
-    """`check_budget` raises while an org must pause because its policies are slow to match."""
-
     def __init__(
         self,
         limits: Limits,
@@ -53,14 +51,12 @@ class Ingest:
         writer: LogWriter,
         limiter: IngressLimiter,
         parsing: FairSemaphore,
-        check_budget: Callable[[str], None],
     ) -> None:
         self._limits = limits
         self._log = log
         self._writer = writer
         self._limiter = limiter
         self._parsing = parsing
-        self._check_budget = check_budget
         self.counts = IngestCounts()
 
     def prepare(self, credential: Credential, groups: list[str], key: bytes | None) -> Publish:
@@ -84,7 +80,6 @@ class Ingest:
         to_json: ToJson | None,
     ) -> Accepted:
         owner, started_s = credential.identity.owner, time.monotonic()
-        self._check_budget(owner.org)
         await self._limiter.enter(owner.org, len(body))
         try:
             if len(body) <= _INLINE_BYTES_MAX:

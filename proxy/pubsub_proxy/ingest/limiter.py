@@ -1,7 +1,6 @@
 """Limits how fast each org publishes, so that a flood from one cannot delay the others.
 
-There is one log, and it is matched in order, so an event waits for all that was stored before it.
-Each org therefore has a window of bytes in flight. A request takes up room in it while it is parsed
+Each org has a window of bytes in flight. A request takes up room in it while it is parsed
 and committed. Under contention, which is when another org has a stream open, the events then keep
 that room until they have been matched for the live streams.
 
@@ -15,7 +14,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 
-from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Record
 from pubsub_schemas.errors import OverQuota
 from pubsub_schemas.limits import KIB, MIB
@@ -29,11 +27,10 @@ _BURST_S = 1
 class IngressLimiter:
     """Overflow: a request waits in its org's queue, and after _WAIT_MAX_S gets 429."""
 
-    def __init__(self, events_per_s: int | None, has_contention: Callable[[str], bool]) -> None:
+    def __init__(self, events_per_s: int | None, unmatched_bytes: Callable[[str], int]) -> None:
         self._events_per_s = events_per_s
-        self._has_contention = has_contention
+        self._unmatched_bytes = unmatched_bytes
         self._used: Counter[str] = Counter()
-        self._unmatched: deque[tuple[int, str, int]] = deque()  # position, org, bytes
         self._waiting: dict[str, deque[tuple[asyncio.Future[None], int]]] = {}
         # By org: when its events so far would have been sent, had it kept to the fixed rate.
         self._due_s: dict[str, float] = {}
@@ -42,7 +39,7 @@ class IngressLimiter:
         """Waits for room in the org's window. Unless this raises, the caller must `leave`."""
         if (ahead_s := self._ahead_s(org)) > 0:
             raise _too_fast(ahead_s)
-        if org not in self._waiting and self._used[org] < _WINDOW_BYTES:
+        if org not in self._waiting and self._has_room(org):
             self._used[org] += size + _REQUEST_BYTES
             return
         entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -62,13 +59,6 @@ class IngressLimiter:
     def leave(self, org: str, size: int) -> None:
         self._free(org, size + _REQUEST_BYTES)
 
-    def follow_unmatched(self, record: Record) -> None:
-        """Under contention, keeps the record's events in their windows until `matched`."""
-        for org, (_, size) in record.published.items():
-            if self._has_contention(org):
-                self._unmatched.append((position_of(record.number), org, size))
-                self._used[org] += size
-
     def follow_rate(self, record: Record) -> None:
         """The rate is counted from the log, so it holds for all proxies together."""
         if self._events_per_s is not None:
@@ -76,9 +66,13 @@ class IngressLimiter:
                 start_s = max(self._due_s.get(org, 0), time.monotonic())
                 self._due_s[org] = start_s + count / self._events_per_s
 
-    def matched(self, position: int) -> None:
-        while self._unmatched and self._unmatched[0][0] <= position:
-            self._free(*self._unmatched.popleft()[1:])
+    def review(self, org: str | None = None) -> None:
+        """Call it when the org's unmatched bytes may have fallen; with None, any org's."""
+        for each in list(self._waiting) if org is None else [org]:
+            self._free(each, 0)
+
+    def _has_room(self, org: str) -> bool:
+        return self._used[org] + self._unmatched_bytes(org) < _WINDOW_BYTES
 
     def _ahead_s(self, org: str) -> float:
         """How far the org is ahead of the fixed rate, beyond the burst that it is allowed."""
@@ -89,7 +83,7 @@ class IngressLimiter:
         """Returns bytes to the org's window, and lets in the waiting requests that now fit."""
         self._used[org] -= size
         if (waiting := self._waiting.get(org)) is not None:
-            while waiting and self._used[org] < _WINDOW_BYTES:
+            while waiting and self._has_room(org):
                 entered, size = waiting.popleft()
                 self._used[org] += size + _REQUEST_BYTES
                 entered.set_result(None)

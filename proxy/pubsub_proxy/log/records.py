@@ -8,12 +8,13 @@ kept as JSON text, which keeps their integers exact.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import orjson
 
 from pubsub_proxy.log import levels
+from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.sealing import UpgradeNeeded
 
 ENTRY_BYTES = 128  # About what an entry takes, beside its events, filters or policy.
@@ -23,7 +24,7 @@ Volume = tuple[int, int]  # events, bytes
 
 _LENGTH_BYTES = 4
 _STORED_BYTES = 100  # About what sealing and the store add to a record.
-_OBJECT_BYTES = 64  # About what Python adds to each event, and ten times that to each entry.
+_OBJECT_BYTES = 640  # About what Python adds to each entry.
 
 
 @dataclass(slots=True)
@@ -153,7 +154,7 @@ class Record:
         self.number = number
         self.digest = digest
         self.entries = entries
-        self._content = content
+        self.content = content
         self.size = len(content) + _STORED_BYTES
         self.event_count = 0
         self.published: dict[str, Volume] = {}  # by org
@@ -162,13 +163,15 @@ class Record:
                 self.event_count += entry.count
                 count, size = self.published.get(entry.org, (0, 0))
                 self.published[entry.org] = count + entry.count, size + entry.size + ENTRY_BYTES
-        objects = self.event_count + 10 * len(entries)
-        self.memory_bytes = 2 * len(content) + _OBJECT_BYTES * objects
+        self.memory_bytes = 2 * len(content) + _OBJECT_BYTES * len(entries)
 
-    @cached_property
-    def events(self) -> list[bytes]:
-        lines = self._content[_events_offset(self._content) :]
-        return lines.split(b"\n") if lines else []
+    def publications(self) -> Iterator[tuple[Published, int, int]]:
+        """Each request with events, its first event's position, and their offset in `content`."""
+        position, offset = position_of(self.number, 1), _events_offset(self.content)
+        for entry in self.entries:
+            if isinstance(entry, Published) and entry.count:
+                yield entry, position, offset
+                position, offset = position + entry.count, offset + entry.size + 1
 
 
 def encode_content(entries: list[Entry], events: list[bytes]) -> bytes:

@@ -1,80 +1,83 @@
-"""Cuts a stretch of the log into a batch of events that is small enough for the matchers."""
+"""Cuts records into spans of events, and joins spans into a batch for the matchers."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Published, Record
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
 from pubsub_schemas.limits import KIB
 from pubsub_schemas.link import Run
 
-EVENTS_MAX = 2000
-_BYTES_MAX = 512 * KIB
+_SPAN_BYTES = 32 * KIB  # A large request is cut at the first line end after this many bytes.
+_RUN_BYTES = 128  # About what a run, or one name in its `to`, costs beside the events.
+
+
+class Span(NamedTuple):
+    """Consecutive events of one request."""
+
+    run: Run
+    digest: bytes  # of their record
+    lines: bytes
+
+    @property
+    def last(self) -> int:
+        return self.run.position + self.run.length - 1
+
+    @property
+    def size(self) -> int:
+        return len(self.lines) + _RUN_BYTES * (1 + len(self.run.to or ()))
+
+    def split(self, count: int) -> tuple[Span, Span]:
+        """Its first `count` events, and the rest. Neither may be empty."""
+        run, rest = self.run, self.lines.split(b"\n", count)[-1]
+        later = run._replace(length=run.length - count, position=run.position + count)
+        first = Span(run._replace(length=count), self.digest, self.lines[: -len(rest) - 1])
+        return first, Span(later, self.digest, rest)
+
+
+def spans_of(
+    record: Record, after: int, is_wanted: Callable[[Published], bool], rewinds: Sequence[Rewind]
+) -> Iterator[Span]:
+    """The record's events past that position. Those of unwanted requests are not even looked at."""
+    content, digest = record.content, record.digest
+    for entry, position, start in record.publications():
+        if position + entry.count - 1 <= after or not is_wanted(entry):
+            continue
+        time_ns, end = corrected_time(rewinds, record.number, entry.time_ns), start + entry.size
+        while start < end:
+            stop = content.find(b"\n", start + _SPAN_BYTES, end)
+            stop = end if stop < 0 else stop
+            count = content.count(b"\n", start, stop) + 1
+            if position + count - 1 > after:
+                run = Run(count, position, time_ns, entry.org, entry.name, entry.to)
+                span = Span(run, digest, content[start:stop])
+                yield span if position > after else span.split(after - position + 1)[1]
+            position, start = position + count, stop + 1
 
 
 class MatchBatch:
-    """Every event after position `after`, up to and including position `end`."""
+    """Spans in log order, which need not be next to one another."""
 
-    def __init__(
-        self, records: list[Record], after: int, events_max: int, rewinds: Sequence[Rewind] = ()
-    ) -> None:
-        self.after = self.end = after
+    def __init__(self, spans: list[Span]) -> None:
+        self.spans = spans
+        self.size = sum(span.size for span in spans)
         self.events: list[bytes] = []
         self.positions: list[int] = []  # Each event's position in the log.
-        self.run_numbers: list[int] = []  # Each event's index into `runs`.
-        self.runs: list[Run] = []
-        self.digests: list[bytes] = []  # The digest of each run's log record.
-        self._events_max = events_max
-        self._rewinds = rewinds
-        self._bytes_free = _BYTES_MAX
-        for record in records:
-            if not self._take_record(record):
-                break
-            self.end = position_of(record.number)
+        self.span_numbers: list[int] = []  # Each event's index into `spans`.
+        for number, (run, _, lines) in enumerate(spans):
+            self.events += lines.split(b"\n")
+            self.positions += range(run.position, run.position + run.length)
+            self.span_numbers += [number] * run.length
 
-    def end_after(self, count: int) -> int:
-        """Returns the log position that is reached once its first `count` events are matched."""
+    def split(self, count: int) -> tuple[list[Span], list[Span]]:
+        """The spans of its first `count` events, and those of the rest."""
         if count == len(self.events):
-            return self.end
-        return self.positions[count - 1] if count else self.after
-
-    def _take_record(self, record: Record) -> bool:
-        """Adds as many of the record's events as fit. Returns whether all did."""
-        base = position_of(record.number, 0)
-        first = max(0, self.after - base)
-        events = self._fitting(record.events, first)
-        self.events += events
-        self.positions += range(base + first + 1, base + first + 1 + len(events))
-        last, stop = first + len(events), 0
-        for entry in record.entries:
-            if isinstance(entry, Published):
-                start, stop = stop, stop + entry.count
-                if start < first or stop > last:  # The batch has only part of the request.
-                    start, length = max(start, first), min(stop, last) - max(start, first)
-                else:
-                    length = entry.count
-                if length > 0:
-                    self.run_numbers += [len(self.runs)] * length
-                    time_ns = corrected_time(self._rewinds, record.number, entry.time_ns)
-                    self.runs.append(
-                        Run(length, base + start + 1, time_ns, entry.org, entry.name, entry.to)
-                    )
-                    self.digests.append(record.digest)
-        if events:
-            self.end = self.positions[-1]
-        return last >= len(record.events)
-
-    def _fitting(self, events: list[bytes], start: int) -> list[bytes]:
-        """Returns the events from `start` that fit. The last may pass the limit on bytes."""
-        if self._bytes_free < 0:
-            return []
-        events = events[start : start + self._events_max - len(self.events)]
-        size = sum(map(len, events))
-        if size > self._bytes_free:
-            del events[bisect_right(list(accumulate(map(len, events))), self._bytes_free) + 1 :]
-        self._bytes_free -= size
-        return events
+            return self.spans, []
+        number = self.span_numbers[count]
+        before, span, after = self.spans[:number], self.spans[number], self.spans[number + 1 :]
+        if within := self.positions[count] - span.run.position:
+            first, span = span.split(within)
+            before.append(first)
+        return before, [span, *after]

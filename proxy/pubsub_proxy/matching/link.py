@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
 import ssl
-from collections import deque
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NoReturn
+
+import orjson
 
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.base.retry import retry
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.attestation import Attest
 from pubsub_schemas import link
-from pubsub_schemas.limits import KIB, MIB
+from pubsub_schemas.limits import MIB
 
-_BACKLOG_BYTES_MAX = 128 * MIB
-_SEND_BYTES = 256  # About the memory that one entry of the backlog takes, beside its frames.
-# A matcher that reads a frame this large counts as alive, even while a long reload keeps it from
-# answering.
-_PROGRESS_BYTES = 128 * KIB
+_WATCH_PERIOD_S = 0.1
+_IDLE_PING_S = 1
+_SILENT_S = 0.5  # A matcher answers a ping between any two slices, so this is far too long.
 _RETRY_MIN_S, _RETRY_MAX_S = 0.05, 1.0
 
 logger = logging.getLogger(__name__)
 
 
 class Lost(Enum):
-    """Given in place of an answer: how far the matcher had got when the connection ended."""
+    """Given in place of an answer: whether the matcher had the request when the link broke."""
 
     WHILE_MATCHING = auto()
     BEFORE_STARTING = auto()
@@ -48,11 +48,7 @@ def tls_context(trust: Path, certificate: Path) -> ssl.SSLContext:
 
 
 class MatcherLink:
-    """Messages reach the matcher in the order given. While it is disconnected they are dropped.
-
-    Overflow: a matcher that lets _BACKLOG_BYTES_MAX pile up is disconnected. Nothing is lost in
-    either case, since each new connection begins by sending all the state that the matcher needs.
-    """
+    """It has no queue of its own: a lane has a few batches in flight, and an org one change."""
 
     def __init__(
         self,
@@ -70,60 +66,56 @@ class MatcherLink:
         self._attest = attest
         self._timeout_s = timeout_s
         self._writer: asyncio.StreamWriter | None = None
-        self._backlog: deque[tuple[Iterable[bytes], int]] = deque()
-        self._backlog_bytes = 0
-        self._has_backlog = asyncio.Event()
-        self._listeners: deque[Listener] = deque()  # One for each unanswered `match`, oldest first.
-        self._silent_s = 0
+        self._ids = itertools.count()
+        self._listeners: dict[int, Listener] = {}  # One for each unanswered request.
+        self._silent_s = 0.0  # For how long it has owed an answer, and sent none.
         self._has_failed = False
 
     @property
     def connected(self) -> bool:
         return self._writer is not None
 
-    def send(self, frame: bytes) -> None:
-        self.send_lazily([frame], len(frame))
+    @property
+    def is_silent(self) -> bool:
+        return self._silent_s >= _SILENT_S
 
-    def send_lazily(self, frames: Iterable[bytes], held_bytes: int) -> None:
-        """Queues frames that are produced only as the matcher reads them.
-
-        `held_bytes` is the memory that they keep alive until then.
-        """
-        if self._writer is None:
-            return
-        if self._backlog_bytes > _BACKLOG_BYTES_MAX:
-            self._writer.transport.abort()
-            return
-        self._backlog.append((frames, _SEND_BYTES + held_bytes))
-        self._backlog_bytes += _SEND_BYTES + held_bytes
-        self._has_backlog.set()
-
-    async def ping(self) -> None:
-        """Returns once the matcher has dealt with all that was sent before."""
-        answered = asyncio.Event()
-        self.ask(messages.PING, lambda _: answered.set())
-        await answered.wait()
-
-    def ask(self, frame: bytes, listener: Listener) -> None:
-        """Sends a `match`. The listener is called once, with the answer or with `Lost`."""
-        if self.connected:
-            self._listeners.append(listener)
-            self.send(frame)
+    def ask(self, message: messages.Message, listener: Listener) -> int:
+        """Returns the request's id. The listener is called once, with the answer or with `Lost`."""
+        request_id = next(self._ids)
+        if self._write(message, request_id):
+            self._listeners[request_id] = listener
         else:
             listener(Lost.BEFORE_STARTING)
+        return request_id
+
+    def request(self, message: messages.Message) -> asyncio.Future[None]:
+        """Resolves with the answer. It is for tasks that end with the connection."""
+        answered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def listen(reply: link.Answer | Lost) -> None:
+            if not isinstance(reply, Lost) and not answered.done():
+                answered.set_result(None)
+
+        self.ask(message, listen)
+        return answered
+
+    def cancel(self, request_id: int) -> None:
+        """Has the matcher answer at once, if it has not yet."""
+        if request_id in self._listeners:
+            self._write(messages.CANCEL, request_id)
 
     async def run(
         self,
-        on_connect: Callable[[], None],
         while_connected: _WhileConnected,
+        on_silence: Callable[[], None],
         on_hang: Callable[[], None] | None,
     ) -> NoReturn:
-        """`on_connect` sends a connection's first messages. `on_hang` is called on a time-out."""
+        """`on_silence` is called while it `is_silent`, and `on_hang` when it times out."""
 
         async def connect() -> None:
             """Returns when a connection that worked has ended, which resets the back-off."""
             try:
-                await self._serve(on_connect, while_connected)
+                await self._serve(while_connected, on_silence)
             except* (OSError, EOFError, link.LinkError) as errors:
                 if on_hang is not None and errors.subgroup(TimeoutError):
                     on_hang()
@@ -141,7 +133,7 @@ class MatcherLink:
             await asyncio.sleep(_RETRY_MIN_S)
 
     async def _serve(
-        self, on_connect: Callable[[], None], while_connected: _WhileConnected
+        self, while_connected: _WhileConnected, on_silence: Callable[[], None]
     ) -> None:
         async with asyncio.timeout(self._timeout_s):
             reader, writer = await asyncio.open_connection(
@@ -156,63 +148,54 @@ class MatcherLink:
                 tls = writer.get_extra_info("ssl_object")
                 await self._attest(quote, tls.getpeercert(binary_form=True))
             self._writer, self.interpreter = writer, str(hello.get("interpreter"))
-            on_connect()
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._write(writer))
-                tasks.create_task(self._watch())
+                tasks.create_task(self._watch(on_silence))
                 tasks.create_task(while_connected())
                 await self._read(reader)
         finally:
             writer.transport.abort()
 
-    async def _write(self, writer: asyncio.StreamWriter) -> NoReturn:
-        while True:
-            await self._has_backlog.wait()
-            while self._backlog:
-                frames, size = self._backlog.popleft()
-                self._backlog_bytes -= size
-                for frame in frames:
-                    if writer.is_closing():
-                        raise ConnectionResetError
-                    writer.write(frame)
-                    await writer.drain()
-                    if len(frame) >= _PROGRESS_BYTES:
-                        self._silent_s = 0
-            self._has_backlog.clear()
+    def _write(self, message: messages.Message, request_id: int) -> bool:
+        if self._writer is None or self._writer.is_closing():
+            return False
+        self._writer.write(message.frame(request_id))
+        return True
 
     async def _read(self, reader: asyncio.StreamReader) -> NoReturn:
         while True:
-            answer = link.decode_answer(*await _read_frame(reader))
-            if not self._listeners:
+            request_id, answer = link.decode_answer(*await _read_frame(reader))
+            if (listener := self._listeners.pop(request_id, None)) is None:
                 raise link.LinkError("it answered without being asked")
             self._silent_s = 0
             self.busy_s += answer.busy_s
-            self._listeners.popleft()(answer)
+            listener(answer)
 
-    async def _watch(self) -> NoReturn:
-        """Pings an idle matcher, and raises TimeoutError if it owes an answer for too long."""
-        self._silent_s = 0
+    async def _watch(self, on_silence: Callable[[], None]) -> NoReturn:
+        """Pings the matcher, and raises TimeoutError if it owes an answer for too long.
+
+        Time is counted in periods, so that a pause of the proxy itself is not held against it.
+        """
+        ping, idle_s = self.request(messages.PING), 0.0
         while self._silent_s <= self._timeout_s:
-            await asyncio.sleep(1)
-            if self._listeners:
-                self._silent_s += 1
-            else:
-                self.ask(messages.PING, lambda _: None)
+            await asyncio.sleep(_WATCH_PERIOD_S)
+            idle_s += _WATCH_PERIOD_S
+            if not ping.done():
+                self._silent_s += _WATCH_PERIOD_S
+            elif self._listeners or idle_s >= _IDLE_PING_S:
+                ping, idle_s = self.request(messages.PING), 0
+            if self.is_silent:
+                on_silence()
         raise TimeoutError
 
     def _disconnect(self) -> None:
-        self._writer = None
-        self._backlog.clear()
-        self._backlog_bytes = 0
-        lost = Lost.WHILE_MATCHING
+        self._writer, self._silent_s = None, 0
         while self._listeners:
-            self._listeners.popleft()(lost)
-            lost = Lost.BEFORE_STARTING
+            self._listeners.popitem()[1](Lost.WHILE_MATCHING)
 
 
 async def _read_frame(reader: asyncio.StreamReader) -> tuple[dict[str, Any], bytes]:
     header_bytes, body_bytes = link.decode_prefix(await reader.readexactly(link.PREFIX.size))
-    header = link.decode_header(await reader.readexactly(header_bytes))
+    header = link.decode_header(await reader.readexactly(header_bytes), orjson.loads)
     return header, await reader.readexactly(body_bytes)
 
 

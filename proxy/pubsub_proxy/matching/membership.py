@@ -132,9 +132,8 @@ class Membership:
         link = MatcherLink(name, address, self._tls, self._attest, self._settings.matcher_timeout_s)
         member = self._pool.members[name] = Member(link)
         self._last_seen_s[name] = time.monotonic()
-        bootstrap = partial(self._sync.bootstrap, member)
-        rebalance = partial(self._sync.rebalance, member)
-        work = [link.run(bootstrap, rebalance, process.kill if process else None)]
+        serve, avoid = partial(self._sync.serve, member), partial(self._pool.avoid_silent, member)
+        work = [link.run(serve, avoid, process.kill if process else None)]
         if process is not None:
             work.append(process.run())
         self._running[name] = [self._tasks.create_task(each) for each in work]

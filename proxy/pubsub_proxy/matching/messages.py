@@ -1,73 +1,52 @@
-"""The proxy's messages to matchers, as frames. `pubsub_schemas.link` has the protocol."""
+"""The proxy's requests to matchers, and the rows of a change. See `pubsub_schemas.link`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
+from pubsub_proxy.matching.batch import MatchBatch
 from pubsub_proxy.matching.readers import Reader
 from pubsub_proxy.state.model import StoredPolicy, Subscription
 from pubsub_schemas import link
-from pubsub_schemas.limits import KIB
-
-_BODY_BYTES = 256 * KIB
 
 
-class Terms(NamedTuple):
-    """The options of a `match`: which readers it is for, and how much time an org may take."""
+class Message(NamedTuple):
+    header: dict[str, Any]
+    body: bytes = b""
 
-    readers: list[int] | None = None
-    without: Sequence[int] = ()
-    follows: bool = False
-    share_s: float | None = None
-    limit_s: float | None = None
+    def frame(self, request_id: int) -> bytes:
+        return link.frame(orjson.dumps({**self.header, "id": request_id}), self.body)
 
 
-def match(runs: list[link.Run], events: list[bytes], terms: Terms) -> bytes:
-    head = orjson.dumps({"type": "match", "runs": list(map(tuple, runs)), **terms._asdict()})
-    return link.frame(head, link.events_body(events))
+PING = Message({"type": "ping"})
+CANCEL = Message({"type": "cancel"})
 
 
-PING = match([], [], Terms())
+def match(queue: str, batch: MatchBatch, scope: link.Scope) -> Message:
+    runs = [tuple(span.run) for span in batch.spans]
+    header = {"type": "match", "queue": queue, "runs": runs, **scope._asdict()}
+    return Message(header, link.events_body(batch.events))
 
 
-def reader(of: Reader[Any]) -> bytes:
-    who = {"org": of.identity.org, "name": of.identity.name, "groups": list(of.identity.groups)}
-    return link.encode({"type": "reader", "reader": of.number, "by": of.by, **who})
+def change(org: str, rows: list[bytes]) -> Message:
+    return Message({"type": "change", "queue": f"changes {org}", "org": org}, b"\n".join(rows))
 
 
-def forget(number: int) -> bytes:
-    return link.encode({"type": "forget", "reader": number})
+# Each of these rows removes what it names if it is given None.
 
 
-def subscribe(number: int, subscriptions: Iterable[Subscription]) -> Iterator[bytes]:
-    rows = ((each.id, each.start, orjson.Fragment(each.filter)) for each in subscriptions)
-    return (link.encode({"type": "subscribe", "reader": number}, body) for body in bodies(rows))
+def policy_row(policy_id: str, policy: StoredPolicy | None) -> bytes:
+    content = [orjson.Fragment(policy.document)] if policy else []
+    return orjson.dumps(["policy", policy_id, *content])
 
 
-def unsubscribe(number: int, ids: Iterable[str]) -> Iterator[bytes]:
-    return (link.encode({"type": "unsubscribe", "reader": number}, body) for body in bodies(ids))
+def subscription_row(name: str, subscription_id: str, found: Subscription | None) -> bytes:
+    content = [found.start, orjson.Fragment(found.filter)] if found else []
+    return orjson.dumps(["subscription", name, subscription_id, *content])
 
 
-def grant(policies: Iterable[tuple[str, StoredPolicy]]) -> Iterator[bytes]:
-    rows = ((org, policy.id, orjson.Fragment(policy.document)) for org, policy in policies)
-    return (link.encode({"type": "grant"}, body) for body in bodies(rows))
-
-
-def revoke(org: str, policy_id: str) -> bytes:
-    return link.encode({"type": "revoke", "org": org, "id": policy_id})
-
-
-def bodies(rows: Iterable[object]) -> Iterator[bytes]:
-    """Yields the rows as JSON lines, split into frame bodies of about _BODY_BYTES."""
-    lines, size = [], 0
-    for row in rows:
-        lines.append(orjson.dumps(row))
-        size += len(lines[-1])
-        if size >= _BODY_BYTES:
-            yield b"\n".join(lines)
-            lines, size = [], 0
-    if lines:
-        yield b"\n".join(lines)
+def reader_row(number: int, reader: Reader[Any] | None) -> bytes:
+    content = [reader.owner.name, list(reader.identity.groups), reader.by] if reader else []
+    return orjson.dumps(["reader", number, *content])

@@ -1,20 +1,24 @@
-"""The matchers in use: which partitions each has, and how a batch is sent to them all.
+"""The matchers in use: which partitions each has, and which of them a batch is sent to.
 
-A matcher answers for every subscription that it holds, and a batch is done once the answers cover
-every partition. That one rule gives replicas, where the first answer counts. It also lets a
-partition move without a pause: the new matcher loads it before the old one unloads it, and
-meanwhile both name the same subscriptions, which the proxy merges.
+A matcher answers for every subscription that it holds, so a batch goes to a set of matchers whose
+partitions cover all. With replicas there are several such sets, and batches are spread over them.
+The same rule lets a partition move without a pause: the new matcher loads it before the old one
+unloads it, and meanwhile both may name the same subscriptions, which the proxy merges.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
-from functools import partial
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial, reduce
+from operator import or_
 from typing import NamedTuple
 
-from pubsub_proxy.matching import messages, placement
+from pubsub_proxy.matching import placement
+from pubsub_proxy.matching.backlog import Backlog, Need
 from pubsub_proxy.matching.link import Lost, MatcherLink
+from pubsub_proxy.matching.messages import Message
 from pubsub_proxy.matching.placement import Partitions
 from pubsub_proxy.state.model import MatcherState
 from pubsub_schemas.link import Answer
@@ -33,6 +37,9 @@ class Member:
         # It is dropping these, and may still have some subscriptions.
         self.unloading: Partitions = 0
         self.changed = asyncio.Event()
+        self.backlog = Backlog()
+        self.requests: set[Request] = set()  # Those that wait for its answer.
+        self.last_asked = 0  # The pool's count of requests when it was last asked.
 
     @property
     def is_settled(self) -> bool:
@@ -43,7 +50,6 @@ class Outcome(NamedTuple):
     """The result of sending one batch to the pool."""
 
     answers: list[Answer]  # Empty if the batch must be sent again.
-    may_repeat: bool = False  # Whether two answers may name the same subscription.
     killed: bool = False  # Whether a matcher was lost while it was matching this batch.
 
 
@@ -54,6 +60,7 @@ class Pool:
         self._replicas = replicas
         self._placed: frozenset[str] = frozenset()
         self.members: dict[str, Member] = {}
+        self._asked = itertools.count(1)
         self.ready = False  # Whether every partition is being served.
         self.listeners: list[Callable[[], None]] = []
 
@@ -78,59 +85,115 @@ class Pool:
             spare &= ~(other.wanted & ~other.serving)
         return spare
 
+    @property
+    def served(self) -> Partitions:
+        return _served_by(self)
+
+    @property
+    def width(self) -> int:
+        """About how many batches the matchers can work on at once."""
+        return max(1, sum(member.serving.bit_count() for member in self) // self.partitions)
+
     def review(self) -> None:
         """Updates `ready` and tells the listeners. Call it after any member's partitions change."""
-        served = 0
         for member in self:
-            served |= member.serving
             member.changed.set()
-        self.ready = served == self.everything
+        self.ready = self.served == self.everything
         for listener in self.listeners:
             listener()
 
-    def broadcast(self, frame: bytes) -> None:
-        for member in self:
-            member.link.send(frame)
+    def withdraw(self, member: Member, partitions: Partitions, has_died: bool = False) -> None:
+        """The member stops serving them, so the answers that it owes may lack their matches."""
+        member.serving &= ~partitions
+        self.ready = self.served == self.everything
+        for request in list(member.requests):
+            request.fail(member, has_died)
 
-    def ping(self) -> asyncio.Future[Outcome]:
-        """Resolves once matchers for all partitions have handled all that was sent, or are lost."""
-        return self.ask(messages.PING)
+    def avoid_silent(self, member: Member) -> None:
+        """Has the requests that wait for a silent matcher sent again, if others can answer them."""
+        if _served_by(each for each in self if not each.link.is_silent) == self.everything:
+            for request in list(member.requests):
+                request.cancel()
 
-    def ask(self, frame: bytes) -> asyncio.Future[Outcome]:
-        asked = [member for member in self if member.serving]
-        collector = _Collector(self.everything, len(asked))
-        seen = 0
-        for member in asked:
-            has = member.held | member.unloading
-            collector.may_repeat |= bool(seen & has)
-            seen |= has
-            member.link.ask(frame, partial(collector.count, member.serving))
-        return collector.outcome
+    def choose(self, is_behind: Callable[[Member], bool]) -> list[Member]:
+        """Matchers that cover all partitions: not silent or behind if possible, and least busy."""
+        members = [member for member in self if member.serving]
+        if len(members) > 1:
+            members.sort(
+                key=lambda m: (m.link.is_silent, is_behind(m), len(m.requests), m.last_asked)
+            )
+        chosen, missing = [], self.everything
+        for member in members:
+            if member.serving & missing:
+                chosen.append(member)
+                missing &= ~member.serving
+        return [] if missing else chosen
+
+    def ask(
+        self, members: list[Member], message: Message | None, needs: Collection[Need]
+    ) -> Request:
+        """Each member gets the message once it has applied the changes that it `needs` now.
+
+        With no message, the request only waits for that.
+        """
+        for member in members:
+            member.last_asked = next(self._asked)
+        return Request(members, message, needs)
 
 
-class _Collector:
-    """Collects the answers to one batch until they cover every partition, or no more can come."""
+class Request:
+    """Collects the answers of the chosen matchers. It fails as a whole if any one of them does."""
 
-    def __init__(self, needed: Partitions, asked: int) -> None:
+    def __init__(
+        self, members: list[Member], message: Message | None, needs: Collection[Need]
+    ) -> None:
         self.outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self.may_repeat = False
-        self._needed = needed
-        self._awaited = asked
+        self._message = message
         self._answers: list[Answer] = []
-        self._killed = False
-        if not asked:
-            self.outcome.set_result(Outcome([]))
+        self._unanswered: dict[Member, int | None] = dict.fromkeys(members)  # Its id, once sent.
+        for member in members:
+            member.requests.add(self)
+        if not members:
+            self.cancel()
+        for member in members:
+            self._send_after(member, list(filter(None, map(member.backlog.applied, needs))))
 
-    def count(self, serving: Partitions, reply: Answer | Lost) -> None:
+    def cancel(self) -> None:
+        self._end(Outcome([]))
+
+    def fail(self, member: Member, has_died: bool) -> None:
+        self._end(Outcome([], killed=has_died and self._unanswered[member] is not None))
+
+    def _send_after(self, member: Member, changes: list[asyncio.Future[None]]) -> None:
+        while changes and changes[-1].done():
+            changes.pop()
         if self.outcome.done():
             return
-        self._awaited -= 1
+        if changes:
+            changes[-1].add_done_callback(lambda _: self._send_after(member, changes))
+        elif self._message is None:
+            self._count(member, Answer())
+        else:
+            self._unanswered[member] = member.link.ask(self._message, partial(self._count, member))
+
+    def _count(self, member: Member, reply: Answer | Lost) -> None:
         if isinstance(reply, Lost):
-            self._killed |= reply is Lost.WHILE_MATCHING
-        elif self._needed & serving:
-            self._needed &= ~serving
+            self._end(Outcome([], killed=reply is Lost.WHILE_MATCHING))
+        elif not self.outcome.done():
             self._answers.append(reply)
-        if not self._needed:
-            self.outcome.set_result(Outcome(self._answers, self.may_repeat))
-        elif not self._awaited:
-            self.outcome.set_result(Outcome([], killed=self._killed))
+            member.requests.remove(self)
+            del self._unanswered[member]
+            if not self._unanswered:
+                self._end(Outcome(self._answers))
+
+    def _end(self, outcome: Outcome) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(outcome)
+            for member, request_id in self._unanswered.items():
+                member.requests.remove(self)
+                if request_id is not None:
+                    member.link.cancel(request_id)
+
+
+def _served_by(members: Iterable[Member]) -> Partitions:
+    return reduce(or_, (member.serving for member in members), 0)

@@ -6,12 +6,10 @@ they are matched once, as one reader.
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 from collections.abc import Iterable
 from typing import Generic, Protocol, TypeVar
 
-from pubsub_policy.audience import audiences_of
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.shards import Shard
 
@@ -37,13 +35,11 @@ class Reader(Generic[S]):
         self.number = number
         self.identity = stream.identity
         self.owner = stream.identity.owner
-        self.audiences = audiences_of(stream.identity)
         self.by = _reader_key(stream)[1]
         self.of_all: set[S] = set()  # Streams that carry all of the owner's subscriptions.
         self.of_one: dict[str, set[S]] = {}  # Streams that carry one subscription, by its id.
         self.stream_count = 0
-        # Sends matchers the subscriptions for `of_all`.
-        self.loading: asyncio.Task[None] | None = None
+        self.live_count = 0  # Those of its streams that are in the live lanes.
 
     def carries(self, subscription_id: str) -> bool:
         return bool(self.of_all) or subscription_id in self.of_one
@@ -61,6 +57,7 @@ class Readers(Generic[S]):
         self.by_number: dict[int, Reader[S]] = {}
         self.by_stream: dict[S, Reader[S]] = {}
         self.by_org: dict[str, set[S]] = {}
+        self.absent: set[int] = set()  # The numbers of the readers that have no live stream.
 
     def of(self, owner: Owner) -> list[Reader[S]]:
         return list(self._by_owner.get(owner, {}).values())
@@ -74,6 +71,7 @@ class Readers(Generic[S]):
         if reader is None:
             reader = readers[_reader_key(stream)] = Reader(next(self._numbers), stream)
             self.by_number[reader.number] = reader
+            self.absent.add(reader.number)
         if stream.subscription_id is None:
             reader.of_all.add(stream)
         else:
@@ -82,6 +80,14 @@ class Readers(Generic[S]):
         self.by_stream[stream] = reader
         self.by_org.setdefault(stream.org, set()).add(stream)
         return reader
+
+    def set_live(self, stream: S, is_live: bool) -> None:
+        reader = self.by_stream[stream]
+        reader.live_count += 1 if is_live else -1
+        if reader.live_count:
+            self.absent.discard(reader.number)
+        else:
+            self.absent.add(reader.number)
 
     def remove(self, stream: S) -> Reader[S]:
         reader, only = self.by_stream.pop(stream), stream.subscription_id
@@ -92,6 +98,7 @@ class Readers(Generic[S]):
         _discard(self.by_org, stream.org, stream)
         reader.stream_count -= 1
         if not reader.stream_count:
+            self.absent.remove(reader.number)
             del self.by_number[reader.number], self._by_owner[reader.owner][_reader_key(stream)]
             if not self._by_owner[reader.owner]:
                 del self._by_owner[reader.owner]

@@ -1,158 +1,246 @@
 """Keeps each matcher's copy of the state current: all policies, and streamed subscriptions.
 
-Changes are sent as they happen. A large load is sent in steps, so that batches can be matched in
-between. Each step reads the current state, so it can never overwrite a change with older data.
+Changes wait in each matcher's `Backlog`, and an org has one small message on its way at a time. So
+a large load delays only its own org, and the link's buffers stay small.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Generic, NoReturn
 
+from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.matching import messages
+from pubsub_proxy.matching.backlog import Backlog, Id, Item, Kind, Need
 from pubsub_proxy.matching.placement import Partitions, partition_of
 from pubsub_proxy.matching.pool import Member, Pool
-from pubsub_proxy.matching.readers import Reader, Readers, S
+from pubsub_proxy.matching.readers import OpenStream, Readers, S
 from pubsub_proxy.state.model import PolicyChanged, SubscriptionsChanged
 from pubsub_proxy.state.state import State
+from pubsub_schemas.identity import Owner
 
-_STEP = 500  # Subscriptions sent before waiting for the matcher to catch up.
+# Matchers keep an identity's subscriptions this long after the last stream over all of them has
+# closed, so that a client which reconnects does not wait for them to be loaded again.
+LINGER_S = 60
+
+
+class _Streamed:
+    """Which of one identity's subscriptions the matchers are to have."""
+
+    def __init__(self) -> None:
+        self.has_all = False
+        self.streams: Counter[str | None] = Counter()  # By subscription id. None: over all.
+        self.linger: asyncio.TimerHandle | None = None
+
+    def __contains__(self, subscription_id: str) -> bool:
+        return self.has_all or subscription_id in self.streams
+
+    def singles(self) -> list[str]:
+        return [each for each in self.streams if each is not None]
+
+
+def needs_of(stream: OpenStream) -> list[Need]:
+    """What a matcher must have applied before it can match for the stream."""
+    kinds = [Kind.CHANGES] if stream.subscription_id else [Kind.CHANGES, Kind.LOAD]
+    return [Need(kind, *stream.identity.owner) for kind in kinds]
 
 
 class MatcherSync(Generic[S]):
-    def __init__(self, state: State, pool: Pool) -> None:
+    def __init__(self, state: State, pool: Pool, scheduler: FairScheduler) -> None:
         self._state = state
         self._pool = pool
+        self._scheduler = scheduler
+        self._streamed: dict[Owner, _Streamed] = {}
+        # For each connected matcher: the group of its sending tasks, and the orgs that have one.
+        self._senders: dict[Member, tuple[asyncio.TaskGroup, set[str]]] = {}
         self.readers = Readers[S]()
 
-    def attach(self, stream: S) -> asyncio.Task[None] | None:
-        """Has the matchers load the stream's subscriptions.
-
-        Returns a task if that takes several steps. Once it is done, every batch is matched for this
-        stream too.
-        """
+    def attach(self, stream: S) -> None:
+        """Has the matchers load the stream's reader and subscriptions."""
         reader, only = self.readers.add(stream), stream.subscription_id
+        streamed = self._streamed.setdefault(owner := reader.owner, _Streamed())
+        need = Need(Kind.CHANGES, *owner)
         if reader.stream_count == 1:
-            self._pool.broadcast(messages.reader(reader))
-        if only is None:
-            reader.loading = reader.loading or asyncio.create_task(self._load_reader(reader))
-            return reader.loading
-        if len(reader.of_one[only]) == 1:
-            self._send(reader, [only])
-        return None
+            self._add(need, [reader.number], is_new=True)
+        if only is not None and only not in streamed.streams:
+            self._add(need, [only])
+        streamed.streams[only] += 1
+        if only is None and streamed.linger is not None:
+            streamed.linger.cancel()
+        if only is None and not streamed.has_all:
+            streamed.has_all = True
+            self._scan_all(owner)
 
     def detach(self, stream: S) -> None:
         reader, only = self.readers.remove(stream), stream.subscription_id
-        if only is not None and not reader.carries(only):
-            self._send(reader, [only])
-        if not reader.of_all and reader.loading is not None:
-            reader.loading.cancel()
-            reader.loading = None
-            # Replacing a reader drops its subscriptions.
-            self._pool.broadcast(messages.reader(reader))
-            self._send(reader, list(reader.of_one))
+        streamed, need = self._streamed[owner := reader.owner], Need(Kind.CHANGES, *reader.owner)
         if not reader.stream_count:
-            self._pool.broadcast(messages.forget(reader.number))
+            self._remove(need, [reader.number])
+        streamed.streams[only] -= 1
+        if streamed.streams[only]:
+            return
+        del streamed.streams[only]
+        if only is None:
+            self._linger(owner)
+        elif not streamed.has_all:
+            self._add(need, [only])
+            if not streamed.streams:
+                del self._streamed[owner]
+
+    def streams_that_need(self, need: Need) -> Iterator[S]:
+        if need.kind in (Kind.CHANGES, Kind.LOAD):
+            for reader in self.readers.of(Owner(need.org, need.name)):
+                yield from reader.streams(None if need.kind is Kind.CHANGES else ())
 
     def follow_policy(self, change: PolicyChanged) -> None:
+        need = Need(Kind.POLICIES, change.org)
         if change.new is None:
-            self._pool.broadcast(messages.revoke(change.org, change.id))
+            self._remove(need, [change.id])
         else:
-            self._pool.broadcast(*messages.grant([(change.org, change.new)]))
+            self._add(need, [change.id], is_new=change.old is None)
 
     def follow_subscriptions(self, change: SubscriptionsChanged) -> None:
-        ids = [*(each.id for each in change.put), *change.removed]
-        for reader in self.readers.of(change.owner):
-            self._send(reader, list(filter(reader.carries, ids)))
+        if (streamed := self._streamed.get(change.owner)) is not None:
+            need = Need(Kind.CHANGES, *change.owner)
+            self._add(need, [each for each in change.created if each in streamed], is_new=True)
+            self._add(need, [each for each in change.refiltered if each in streamed])
+            self._remove(need, [each for each in change.removed if each in streamed])
 
-    def bootstrap(self, member: Member) -> None:
-        """Sends the policies and readers to a matcher that has just connected.
-
-        Its subscriptions follow from `rebalance`.
-        """
-        member.link.send_lazily(messages.grant(self._state.all_policies()), 0)
-        member.link.send_lazily(map(messages.reader, list(self.readers.by_number.values())), 0)
-
-    async def rebalance(self, member: Member) -> NoReturn:
-        """Moves partitions into and out of a matcher, for as long as its connection lasts."""
+    async def serve(self, member: Member) -> NoReturn:
+        """Sends a matcher all that it needs, for as long as its connection lasts."""
         try:
-            while True:
-                member.changed.clear()
-                if missing := member.wanted & ~member.held:
-                    await self._load(member, missing)
-                elif surplus := self._pool.surplus(member):
-                    await self._unload(member, surplus)
-                else:
-                    await member.changed.wait()
+            async with asyncio.TaskGroup() as tasks:
+                try:
+                    self._senders[member] = tasks, set()
+                    self._bootstrap(member)
+                    await self._rebalance(member)
+                finally:
+                    del self._senders[member]
+                    self._pool.withdraw(member, self._pool.everything, has_died=True)
         finally:
-            member.held = member.serving = member.unloading = 0
+            member.held = member.unloading = 0
+            member.backlog.abandon()
+            member.backlog = Backlog()
             self._pool.review()
 
-    async def _load(self, member: Member, partitions: Partitions) -> None:
-        member.held |= partitions
-        async for reader, ids in self._steps(member, partitions):
-            self._send_to(member, reader, ids, [])
-        member.serving |= partitions
-        self._pool.review()
+    def _bootstrap(self, member: Member) -> None:
+        for org, table in self._state.policy_tables.items():
+            self._backlog(member, org).scan(Need(Kind.POLICIES, org), list(table))
+        for number, reader in self.readers.by_number.items():
+            need = Need(Kind.CHANGES, *reader.owner)
+            self._backlog(member, need.org).add(need, [number], is_new=True)
 
-    async def _unload(self, member: Member, partitions: Partitions) -> None:
-        member.held &= ~partitions
-        member.serving &= ~partitions
-        member.unloading = partitions
-        async for reader, ids in self._steps(member, partitions):
-            self._send_to(member, reader, [], ids)
-        member.unloading = 0
-        self._pool.review()
-
-    async def _steps(
-        self, member: Member, partitions: Partitions
-    ) -> AsyncIterator[tuple[Reader[S], list[str]]]:
-        """Yields the subscriptions of those partitions in steps, at the matcher's own pace."""
-        unpaced = 0
-        for reader in list(self.readers.by_number.values()):
-            ids = list(self._state.subscriptions(reader.owner) if reader.of_all else reader.of_one)
-            for start in range(0, len(ids), _STEP):
-                step = ids[start : start + _STEP]
-                if reader.stream_count:
-                    yield reader, self._among(partitions, reader, step)
-                if (unpaced := unpaced + len(step)) >= _STEP:
-                    unpaced = 0
-                    await member.link.ping()
-        await member.link.ping()
-
-    async def _load_reader(self, reader: Reader[S]) -> None:
-        ids = list(self._state.subscriptions(reader.owner))
-        for start in range(0, len(ids), _STEP):
-            if start:
-                await self._pool.ping()
-            self._send(reader, ids[start : start + _STEP])
-
-    def _send(self, reader: Reader[S], ids: list[str]) -> None:
-        """Sends each matcher the current state of those subscriptions that concern it."""
-        for member in self._pool:
-            held = self._among(member.held, reader, ids)
-            self._send_to(member, reader, held, self._among(member.unloading, reader, ids))
-
-    def _send_to(
-        self, member: Member, reader: Reader[S], held: list[str], unloading: list[str]
-    ) -> None:
-        table = self._state.subscriptions(reader.owner)
-        present, absent = [], list(unloading)
-        for each in held:
-            if reader.carries(each) and (subscription := table.get(each)):
-                present.append(subscription)
+    async def _rebalance(self, member: Member) -> NoReturn:
+        while True:
+            member.changed.clear()
+            if missing := member.wanted & ~member.held:
+                member.held |= missing
+                # Partitions that nobody serves are served at once, each org's as soon as they are
+                # loaded. Others are loaded in the background, since their old holder goes on.
+                is_urgent = bool(missing & ~self._pool.served)
+                loading = self._move(member, missing, is_urgent)
+                if not is_urgent:
+                    await _all_of(loading)
+                member.serving |= missing
+            elif surplus := self._pool.surplus(member):
+                member.held &= ~surplus
+                member.unloading = surplus
+                self._pool.withdraw(member, surplus)
+                await _all_of(self._move(member, surplus, is_urgent=False))
+                member.unloading = 0
             else:
-                absent.append(each)
-        if present:
-            frames = messages.subscribe(reader.number, present)
-            member.link.send_lazily(frames, sum(each.size for each in present))
-        if absent:
-            frames = messages.unsubscribe(reader.number, absent)
-            member.link.send_lazily(frames, sum(map(len, absent)))
+                await member.changed.wait()
+                continue
+            self._pool.review()
 
-    def _among(self, partitions: Partitions, reader: Reader[S], ids: Iterable[str]) -> list[str]:
-        if partitions in (0, self._pool.everything):
-            return list(ids) if partitions else []
-        owner, count = reader.owner, self._pool.partitions
-        return [each for each in ids if partitions >> partition_of(owner, each, count) & 1]
+    def _move(
+        self, member: Member, partitions: Partitions, is_urgent: bool
+    ) -> list[asyncio.Future[None] | None]:
+        """Queues every streamed subscription of those partitions, to be loaded or unloaded."""
+        needs = []
+        for owner, streamed in self._streamed.items():
+            backlog, singles = self._backlog(member, owner.org), streamed.singles()
+            if is_urgent and singles:
+                backlog.add(Need(Kind.CHANGES, *owner), singles)
+            if streamed.has_all or not is_urgent:
+                needs.append(Need(Kind.LOAD if is_urgent else Kind.MOVE, *owner))
+                ids = list(self._state.subscriptions(owner)) if streamed.has_all else singles
+                backlog.scan(needs[-1], ids, partitions)
+        return list(map(member.backlog.applied, needs))
+
+    def _linger(self, owner: Owner) -> None:
+        loop = asyncio.get_running_loop()
+        self._streamed[owner].linger = loop.call_later(LINGER_S, self._end_linger, owner)
+
+    def _end_linger(self, owner: Owner) -> None:
+        # Waiting for the load to end keeps a client from queuing loads faster than they are done.
+        if any(Need(Kind.LOAD, *owner) in member.backlog.pending for member in self._senders):
+            self._linger(owner)
+            return
+        self._streamed[owner].has_all = False
+        if not self._streamed[owner].streams:
+            del self._streamed[owner]
+        self._scan_all(owner)
+
+    def _scan_all(self, owner: Owner) -> None:
+        if ids := list(self._state.subscriptions(owner)):
+            for member in self._senders:
+                if among := member.held | member.unloading:
+                    self._backlog(member, owner.org).scan(Need(Kind.LOAD, *owner), ids, among)
+
+    def _add(self, need: Need, ids: Sequence[Id], is_new: bool = False) -> None:
+        for member in self._senders if ids else ():
+            self._backlog(member, need.org).add(need, ids, is_new)
+
+    def _remove(self, need: Need, ids: Sequence[Id]) -> None:
+        for member in self._senders if ids else ():
+            self._backlog(member, need.org).remove(need, ids)
+
+    def _backlog(self, member: Member, org: str) -> Backlog:
+        """The member's backlog, with a task that will send what is now added for the org."""
+        tasks, sending = self._senders[member]
+        if org not in sending:
+            sending.add(org)
+            tasks.create_task(self._send(member, org, sending))
+        return member.backlog
+
+    async def _send(self, member: Member, org: str, sending: set[str]) -> None:
+        while True:
+            await self._scheduler.turn(org)
+            with self._scheduler.timing(org):
+                rows = member.backlog.take(org, partial(self._row, member))
+                if rows is None:
+                    sending.remove(org)
+                    return
+                answer = member.link.request(messages.change(org, rows)) if rows else None
+            if answer is not None:
+                await answer
+            member.backlog.answered(org)
+
+    def _row(self, member: Member, need: Need, item: Item) -> bytes | None:
+        """Says what the matcher should have now under that id."""
+        if isinstance(item.id, int):
+            return messages.reader_row(item.id, self.readers.by_number.get(item.id))
+        if need.kind is Kind.POLICIES:
+            return messages.policy_row(item.id, self._state.policy_tables.find(need.org, item.id))
+        owner, found = Owner(need.org, need.name), None
+        if item.among is not None and not self._is_among(item.among, owner, item.id):
+            return None
+        if item.id in self._streamed.get(owner, ()) and self._is_among(member.held, owner, item.id):
+            found = self._state.subscription_tables.find(owner, item.id)
+        if found is None and item.is_new:
+            return None
+        return messages.subscription_row(owner.name, item.id, found)
+
+    def _is_among(self, partitions: Partitions, owner: Owner, subscription_id: str) -> bool:
+        if partitions == self._pool.everything:
+            return True
+        return bool(partitions >> partition_of(owner, subscription_id, self._pool.partitions) & 1)
+
+
+async def _all_of(futures: Iterable[asyncio.Future[None] | None]) -> None:
+    if waited := list(filter(None, futures)):
+        await asyncio.wait(waited)

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
+from pubsub_proxy.base.retry import retry
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.stream import Stream
@@ -58,26 +59,26 @@ class Broker:
         self.retention = Retention(log, self.state, self.log_writer)
         self.health = Health(log, self.state, self.clock, self.retention)
         self.pool = Pool(settings.partitions, settings.replicas)
-        sync = MatcherSync[Stream](self.state, self.pool)
+        sync = MatcherSync[Stream](self.state, self.pool, self.scheduler)
         self.membership = Membership(settings, self.state, self.pool, sync, link_tls, launch)
-        self.router = Router(settings, log, self.pool, sync)
+        read_barrier = partial(retry, self.log_writer.read_barrier, Unavailable, pause_s=0.2)
+        before_frames = read_barrier if log.store.shared else None
+        self.router = Router(log, self.pool, sync, self.scheduler, before_frames)
         self.streams = Streams(log, self.state, self.log_writer, self.router)
         # Bounds how many large bodies are parsed at once: parsed JSON can be fifty times its text.
         self.parsing = FairSemaphore()
-        self._limiter = IngressLimiter(settings.max_org_events_per_s, self._has_contention)
-        check_budget = self.router.budget.publishing.check
-        self.ingest = Ingest(
-            settings, log, self.log_writer, self._limiter, self.parsing, check_budget
-        )
+        self._limiter = IngressLimiter(settings.max_org_events_per_s, self._unmatched_bytes)
+        self.ingest = Ingest(settings, log, self.log_writer, self._limiter, self.parsing)
         self.checkpoint_pages = CheckpointPages(log.store)
 
     async def run(self) -> None:
         """Call it after `log_writer.restore`."""
         self.log_writer.listeners.append(self._follow)
-        self.router.dispatcher.listeners.append(self._release_matched)
-        self.pool.listeners.append(self._release_matched)
+        self.router.dispatcher.on_progress = self._limiter.review
+        self.pool.listeners.append(self._limiter.review)
         async with asyncio.TaskGroup() as tasks:
-            for part in (self.log_writer, self.membership, self.router.dispatcher, self.streams):
+            tasks.create_task(self.router.run(self.state.all_policies()))
+            for part in (self.log_writer, self.membership, self.streams):
                 tasks.create_task(part.run())
             tasks.create_task(self.health.run())
             tasks.create_task(self.retention.run())
@@ -108,7 +109,7 @@ class Broker:
             return (await self.log_writer.submit(command, credential))[0]
         finally:
             # A refusal waits too, since a 404 to a retried delete says that the first took effect.
-            await self.router.rule_changes.settled()
+            await self.router.settled(credential.identity.org if credential else None)
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that has every change which any proxy has acknowledged."""
@@ -131,19 +132,14 @@ class Broker:
         return await self.write(credential, partial(guarded, guards, command))
 
     def _follow(self, record: Record, changes: list[Change]) -> None:
-        self.router.follow(changes)
+        self.router.follow(record, changes)
         self.streams.follow(changes)
-        if self.pool.ready:
-            self._limiter.follow_unmatched(record)
         self._limiter.follow_rate(record)
 
-    def _release_matched(self) -> None:
-        self._limiter.matched(self.router.matched)
-
-    def _has_contention(self, org: str) -> bool:
-        """Whether another org has a stream open, which this one's events could delay."""
+    def _unmatched_bytes(self, org: str) -> int:
+        """They pace the org only while another has a stream open, which its events could delay."""
         streaming = self.router.readers.by_org
-        return len(streaming) > (org in streaming)
+        return self.router.unmatched_bytes(org) if len(streaming) > (org in streaming) else 0
 
 
 def _fenced(org: str, command: Command[T], state: State, pending: PendingRecord) -> T:

@@ -108,7 +108,8 @@ class SubscriptionsChanged:
     owner: Owner
     put: list[Subscription]
     removed: list[str]
-    refiltered: list[str]  # Those of `put` that replace another filter.
+    refiltered: list[str]  # Those of `put` that replace another filter,
+    created: list[str]  # and those that are new.
 
 
 @dataclass(frozen=True)

@@ -147,11 +147,12 @@ class State:
                 put = [Subscription(*fields) for fields in entry.subscriptions]
                 pairs = [(self.subscription_tables.put(owner, new), new) for new in put]
                 refiltered = [new.id for old, new in pairs if old and old.filter != new.filter]
-                yield SubscriptionsChanged(owner, put, [], refiltered)
+                created = [new.id for old, new in pairs if old is None]
+                yield SubscriptionsChanged(owner, put, [], refiltered, created)
             case records.Unsubscribed():
                 for subscription_id in entry.ids:
                     self.subscription_tables.pop(owner, subscription_id)
-                yield SubscriptionsChanged(owner, [], entry.ids, [])
+                yield SubscriptionsChanged(owner, [], entry.ids, [], [])
             case records.Acked():
                 self.consumer_tables.put(owner, Consumer(entry.consumer, entry.position))
             case records.ConsumerDeleted():

@@ -1,242 +1,338 @@
-"""Lanes under every order of events that a seed can draw, against pretend matchers."""
+"""Lanes and rounds under every order of events that a seed can draw, against pretend matchers."""
 
 import asyncio
 import random
+from itertools import islice
 
 import pytest
 
-from pubsub_proxy.delivery import lanes
+from pubsub_policy.audience import Audience
+from pubsub_proxy.delivery import lane, lanes, stream
+from pubsub_proxy.delivery.lane import LiveLane, Round
 from pubsub_proxy.delivery.lanes import Lanes
-from pubsub_proxy.delivery.stream import OUTBOX_BYTES, Stream
+from pubsub_proxy.delivery.stream import OrgShare, Stream, StreamState
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import BEGINNING, next_record, position_of
 from pubsub_proxy.log.records import Published, Record, encode_content
-from pubsub_proxy.matching.batch import MatchBatch
+from pubsub_proxy.state.model import StoredPolicy
 from pubsub_schemas.identity import Identity
 
-LARGE = bytes(OUTBOX_BYTES // 8)
+LARGE = bytes(stream.OUTBOX_BYTES // 8)
+# Each publisher, and the orgs that it has a policy for.
+GRANTS = {"p": "a", "q": "ab", "r": "c", "s": ""}
 
 
 class Simulation:
-    def __init__(self, rng, data=LARGE):
+    """It plays the matchers, the tasks that run lanes, and each stream's session."""
+
+    def __init__(self, rng, data=b""):
         self.rng, self.data = rng, data
-        self.log_start, self.trouble = LogStart(), 0
-        self.gaps = {}  # For each stream, the stretches that it was told are missing.
-        self.lanes = Lanes(BEGINNING)
-        self.records, self.positions = [], []
+        self.lanes = Lanes(lambda *_: None)
+        self.rounds = self.lanes.rounds
+        for org, others in GRANTS.items():
+            audiences = (Audience(f"org:{other}") for other in others)
+            self.lanes.reach.add((org, StoredPolicy("", each, "", True)) for each in audiences)
+        self.log_start, self.records = LogStart(), []
+        self.events = {}  # By position: the orgs that may see it.
         self.streams = {}  # Each one's start, its interest (every nth event), and what it got.
-        self.known = {}  # For each batch, the streams that the matchers had when it was sent.
-        self.revision = self.catch_up_batches = self.frames = 0
+        self.gaps = {}  # For each stream, the stretches that it was told are missing.
+        self.known = {}  # For each batch, the streams that it was matched for.
+        self.steps = {}  # For each lane that is part-way through a delivery, the rest of it.
+        self.shares = {org: OrgShare() for org in "abc"}
+        self.stuck = set()  # The queues that the matchers do not answer.
+        self.batches = 0
 
-    @property
-    def head(self):
-        return position_of(len(self.records))
+    def publish(self, orgs="pqrs", to=0.2):
+        number, entries, bodies = len(self.records) + 1, [], []
+        position = position_of(number, 0)
+        for _ in range(self.rng.randrange(1, 4)):
+            org, count = self.rng.choice(orgs), self.rng.randrange(5)
+            named = self.rng.choice("abc") if self.rng.random() < to else None
+            lines = b"\n".join(b"%d" % (position + 1 + n) for n in range(count))
+            groups = named and [f"org:{named}"]
+            entries.append(Published(0, org, "x", count, len(lines), groups, None, None))
+            bodies += [lines] if count else []
+            self.events.update({position + 1 + n: named or GRANTS[org] for n in range(count)})
+            position += count
+        self.records.append(Record(number, b"", entries, encode_content(entries, bodies)))
+        self.lanes.append(self.records[-1], ())
 
-    def publish(self):
-        counts = [self.rng.randrange(5) for _ in range(self.rng.randrange(1, 4))]
-        entries = [Published(0, "acme", "x", count, 0, None, None, None) for count in counts]
-        number = len(self.records) + 1
-        content = encode_content(entries, [b"{}"] * sum(counts))
-        self.records.append(Record(number, b"", entries, content))
-        self.positions += [position_of(number, n + 1) for n in range(sum(counts))]
-
-    def open(self, start=None):
+    def open(self, start=None, org=None, every=None):
         if start is None:
-            start = self.rng.choice([BEGINNING, self.head, *self.positions[-20:]])
-        stream = Stream(Credential(Identity(self.rng.choice("ab"), "x"), 0, 0), None, start)
-        self.gaps[stream] = []
-        self.streams[stream] = start, self.rng.randrange(1, 4), []
-        self.lanes.place(stream)
-        return stream
+            start = self.rng.choice([BEGINNING, self.lanes.head, *list(self.events)[-20:]])
+        org = org or self.rng.choice("abc")
+        opened = Stream(Credential(Identity(org, "x"), 0, 0), None, start, None, self.shares[org])
+        self.gaps[opened] = []
+        self.streams[opened] = start, every or self.rng.randrange(1, 4), []
+        self.lanes.place(opened)
+        return opened
 
-    def dispatch(self, catching_up):
-        if not catching_up:
-            if (after := self.lanes.next_live(self.head)) is not None:
-                batch = self.batch(after)
-                bypassed = bool(batch and self.rng.random() < self.trouble)
-                sent = batch and self.lanes.dispatch_live(batch, self.revision, bypassed)
-                present = set() if bypassed else self.streams.keys() - self.lanes.absent()
-                self.known[sent] = [each for each in self.streams if each in present]
-        elif (leader := self.lanes.next_catch_up(self.head)) and (
-            batch := self.batch(leader.queued)
-        ):
-            sent = self.lanes.dispatch_catch_up(batch, self.revision, leader)
-            self.known[sent] = [each for each in self.streams if each in sent.catching_up]
-            self.catch_up_batches += 1
-
-    def batch(self, after):
-        if after < self.log_start.position:
-            return self.lanes.follow_trim(self.log_start)
-        return MatchBatch(
-            self.records[next_record(after) - 1 :][:3], after, self.rng.randrange(1, 9)
-        )
-
-    def trim(self):
-        number = self.rng.randint(
-            self.log_start.number, max(self.log_start.number, len(self.records) - 3)
-        )
-        dropped = [at for at in self.positions if at <= position_of(number)]
-        self.log_start = LogStart(number, b"", max(dropped, default=BEGINNING))
-
-    def mark_costly(self):
-        org = self.rng.choice("ab")
-        self.lanes.mark_costly([each for each in self.streams if each.org == org])
-
-    def toggle_throttle(self):
-        self.lanes.throttled = not self.lanes.throttled
-
-    def complete(self, early=0.2):
-        if not self.lanes.in_flight:
-            return
-        sent = self.lanes.in_flight[0]
-        done = len(sent.batch.events)
-        if done and self.rng.random() < early:
-            done = self.rng.randrange(done + 1)
-        matches = [
-            ([stream], [(at, b"", "", b"", b"", self.data) for at in wanted])
-            for stream in self.known.pop(sent)
-            if (wanted := self.wanted(stream, sent.batch.positions[:done]))
+    def running(self):
+        return [
+            *self.lanes.live.values(),
+            *self.rounds.sweeps.values(),
+            *self.rounds.solos.values(),
         ]
-        self.lanes.complete(done, matches)
 
-    def wanted(self, stream, positions):
-        return [at for at in positions if at % self.streams[stream][1] == 0]
+    def start_round(self, org=None):
+        if org is None:
+            leader = self.rounds.sweep_leader()
+        else:
+            leader = org not in self.rounds.solos and self.rounds.solo_leader(org, self.lanes.head)
+        if leader and leader.queued >= self.lanes.head:
+            self.lanes.place(leader)
+        elif leader and leader.queued < self.log_start.position:
+            self.lanes.follow_trim(self.log_start)
+        elif leader:
+            records = self.records[next_record(leader.queued) - 1 :][:3]
+            self.lanes.start_round(leader, org is None, records, ())
+
+    def dispatch(self, which):
+        if which not in self.steps and which.can_cut(3):
+            sent = which.cut()
+            if len(sent.batch.events) > 1 and self.rng.random() < 0.1:
+                which.shorten(sent, self.rng.randrange(1, len(sent.batch.events)))
+            assert list(map(int, sent.batch.events)) == sent.batch.positions
+            self.known[sent] = [each for each in self.streams if self.lanes.has(which, each)]
+            self.batches += 1
+
+    def advance(self, which, count=None, trouble=0.0):
+        """Runs that many steps of the lane's delivery, or all of them."""
+        if which.queue not in self.stuck:
+            steps = self.steps.setdefault(which, self.complete(which, trouble))
+            if len(list(islice(steps, count))) != count:
+                del self.steps[which]
+
+    def complete(self, which, trouble):
+        if which.has_next:
+            sent = which.in_flight[0]
+            done, known = len(sent.batch.events), self.known.pop(sent)
+            if self.rng.random() < trouble:
+                done = self.rng.randrange(done + 1)
+            if known and self.rng.random() < trouble / 2:
+                left_out = known.pop(self.rng.randrange(len(known)))
+                if self.lanes.has(which, left_out):
+                    self.lanes.evict(left_out, isolate=self.rng.random() < 0.5)
+            matches = (
+                ([each], [(at, b"", "", b"", b"", self.data) for at in wanted])
+                for each in known
+                if (wanted := self.wanted(each, sent.batch.positions[:done]))
+            )
+            for _ in self.lanes.deliver(which, sent, matches):
+                yield
+                if which.is_done:
+                    return
+            which.complete(done)
+            if isinstance(which, LiveLane):
+                yield from self.lanes.release_waiters(which)
+        if isinstance(which, Round) and (which.is_done or not which.streams):
+            for each in which.streams:
+                each.is_isolated &= self.rng.random() < trouble
+            which.abandon()
+            yield from self.lanes.end_round(which)
+        elif which.is_done and self.lanes.live.get(which.org) is which:
+            del self.lanes.live[which.org]
+
+    def wanted(self, of, positions):
+        every = self.streams[of][1]
+        return [at for at in positions if at % every == 0 and of.org in self.events[at]]
 
     def tick(self):
-        """As the timer does that makes a quiet stream send its position."""
-        self.rng.choice(list(self.streams)).has_work.set()
+        for each in self.rounds.tick(self.lanes.head, self.lanes.reached):
+            self.lanes.evict(each)
 
-    def write(self, stream):
-        if not stream.has_work.is_set():
+    def trim(self):
+        least = self.log_start.number
+        number = self.rng.randint(least, max(least, len(self.records) - 3))
+        dropped = [at for at in self.events if at <= position_of(number)]
+        self.log_start = LogStart(number, b"", max(dropped, default=BEGINNING))
+
+    def write(self, to):
+        if not to.has_work.is_set():
             return
-        if deliveries := stream.take():
-            self.frames += 1
-            self.streams[stream][2].extend(delivery[0] for delivery in deliveries)
+        if to.has_unsent:
+            self.streams[to][2].extend(delivery[0] for delivery in to.take())
             return
-        if gap := stream.interruption:
-            assert stream.sent < self.log_start.last_event
-            self.gaps[stream].append(range(stream.queued + 1, gap.position + 1))
-            stream.skip_to(gap.position)
-        stream.has_work.clear()
-        self.lanes.unblock(stream)
-        assert self.lanes.reached(stream) >= stream.sent
-        stream.sent = self.lanes.reached(stream)
-        self.check(stream, stream.sent)
+        if gap := to.interruption:
+            assert to.sent < self.log_start.last_event
+            self.gaps[to].append(range(to.queued + 1, gap.position + 1))
+            to.go_to(gap.position)
+        if to.state is StreamState.BLOCKED:
+            self.lanes.place(to)
+        to.has_work.clear()
+        assert self.lanes.reached(to) >= to.sent
+        to.go_to(self.lanes.reached(to))  # As a heartbeat does.
+        self.check(to, to.sent)
 
-    def change_rules(self, stream):
-        self.revision += 1
-        self.lanes.void_older_than(self.revision)
-        if stream.has_matches_older_than(self.revision):
-            self.lanes.rematch(stream)
+    def rematch(self, which):
+        self.lanes.rewind(which, which.sent, StreamState.BLOCKED)
 
-    def lose_a_matcher(self):
-        for sent in self.lanes.in_flight:
-            self.lanes.void(sent)
-
-    def check(self, stream, end):
-        start, _, got = self.streams[stream]
-        due = [at for at in self.positions if start < at <= end]
-        kept = [at for at in due if not any(at in gap for gap in self.gaps[stream])]
-        assert got == self.wanted(stream, kept)
+    def check(self, of, end):
+        start, _, got = self.streams[of]
+        due = [at for at in self.events if start < at <= end]
+        assert got == self.wanted(of, [at for at in due if not any(at in g for g in self.gaps[of])])
 
     def turn(self):
-        self.dispatch(catching_up=False)
-        self.dispatch(catching_up=True)
-        self.complete(early=0)
-        for stream in self.streams:
-            self.write(stream)
+        for org in None, *"abc":
+            self.start_round(org)
+        for each in self.running():
+            self.dispatch(each)
+            self.advance(each)
+        for each in self.streams:
+            self.write(each)
 
-    def is_done(self, stream):
-        return self.lanes.reached(stream) == self.head and not stream.has_unsent
+    def is_done(self, which):
+        return self.lanes.reached(which) == self.lanes.head and not which.has_unsent
 
     def finish(self):
         """No timer ticks here, so a stream that the lanes fail to wake is stuck."""
-        self.trouble, self.lanes.throttled = 0, False
+        self.rounds.favoured = None
         for _ in range(5000):
             self.turn()
-            if all(self.is_done(stream) for stream in self.streams):
+            if all(map(self.is_done, self.streams)):
                 return
         raise AssertionError("a stream is stuck")
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(150))
 def test_each_stream_gets_each_of_its_events_once_and_in_order(seed, monkeypatch):
     monkeypatch.setattr(lanes, "COALESCING_STREAMS_MIN", 1 + seed % 3)
+    monkeypatch.setattr(lanes, "ROUND_BYTES", 300 if seed % 2 else 10_000)
+    monkeypatch.setattr(lane, "EVENTS_MAX", 1 + seed % 7)
 
     async def main():
         rng = random.Random(seed)
-        sim = Simulation(rng, data=LARGE if seed % 5 > 1 else b"")
-        sim.trouble = 0.05
+        sim = Simulation(rng, data=LARGE if seed % 5 > 2 else b"")
         sim.open()
+
+        def with_a(things, act):
+            return lambda: (found := list(things())) and act(rng.choice(found))
+
         steps = {
-            sim.mark_costly: 1,
-            sim.toggle_throttle: 1,
-            sim.tick: 2,
-            sim.trim: 0.3 * (seed % 2),
             sim.publish: 6,
             sim.open: 0.5,
-            lambda: sim.dispatch(catching_up=False): 14,
-            lambda: sim.dispatch(catching_up=True): 14,
-            sim.complete: 20,
-            lambda: sim.write(rng.choice(list(sim.streams))): rng.choice([3, 60]),
-            lambda: sim.change_rules(rng.choice(list(sim.streams))): 1,
-            sim.lose_a_matcher: 0.5,
+            sim.tick: rng.choice([0.2, 3]),
+            sim.trim: 0.3 * (seed % 2),
+            with_a(lambda: [None, None, *"abc"], sim.start_round): 12,
+            with_a(sim.running, sim.dispatch): 25,
+            with_a(sim.running, lambda each: sim.advance(each, rng.randrange(1, 12), 0.2)): 45,
+            with_a(sim.lanes.live.values, sim.lanes.drop): 0.2,
+            with_a(sim.streams.keys, sim.write): rng.choice([3, 60]),
+            with_a(sim.streams.keys, lambda each: each.has_work.set()): 3,
+            with_a(sim.streams.keys, sim.rematch): 0.5,
         }
-        for step in rng.choices(list(steps), list(steps.values()), k=700):
+        for step in rng.choices(list(steps), list(steps.values()), k=1500):
             step()
         sim.finish()
-        for stream in sim.streams:
-            sim.check(stream, sim.head)
+        for each in sim.streams:
+            sim.check(each, sim.lanes.head)
+        assert not any(share.unsent_bytes for share in sim.shares.values())
 
     asyncio.run(main())
 
 
-def far_behind(streams, records=60):
-    sim = Simulation(random.Random(1), data=b"")
-    for _ in range(records):
+def run(test):
+    return lambda: asyncio.run(_call(test))
+
+
+async def _call(test):
+    test(Simulation(random.Random(1)))
+
+
+@run
+def test_a_stream_never_waits_for_events_that_cannot_reach_it(sim):
+    held_up, free = sim.open(BEGINNING, "a", every=1), sim.open(BEGINNING, "b", every=1)
+    sim.stuck = {"live p"}
+    for _ in range(30):
+        sim.publish("pq", to=0)
+    for _ in range(100):
+        sim.turn()
+    assert sim.is_done(free)
+    assert held_up.sent < position_of(3)
+    sim.stuck = set()
+    sim.finish()
+    sim.check(held_up, sim.lanes.head)
+
+
+@run
+def test_events_that_can_reach_no_stream_are_not_matched(sim):
+    idle = sim.open(BEGINNING, "b")
+    for _ in range(30):
+        sim.publish("prs", to=0)
+    assert not sim.lanes.live
+    replaying = sim.open(BEGINNING, "b")
+    sim.finish()
+    assert (sim.batches, sim.is_done(idle), sim.is_done(replaying)) == (0, True, True)
+
+
+@run
+def test_an_org_overtakes_a_slow_lane_that_gives_it_nothing(sim):
+    waiting = sim.open(BEGINNING, "a", every=1)
+    sim.stuck = {"live p"}
+    for _ in range(6):
+        sim.publish("pq", to=0)
+    for _ in range(30):
+        sim.turn()
+        sim.tick()
+    assert sim.is_done(waiting)
+    assert waiting.state is StreamState.LIVE
+    sim.check(waiting, sim.lanes.head)
+
+
+@run
+def test_a_stalled_sweep_holds_up_no_other_org(sim):
+    for _ in range(30):
         sim.publish()
-    sim.lanes.next_live(sim.head)
-    for start in sim.positions[:streams]:
-        sim.open(start)
-    return sim
+    sim.open(BEGINNING, "a")
+    others = [sim.open(BEGINNING, org) for org in "bc"]
+    sim.stuck = {"sweep a", "catch-up a"}
+    for _ in range(100):
+        sim.turn()
+        sim.tick()
+    assert all(map(sim.is_done, others))
 
 
-def test_many_lagging_streams_share_their_passes_over_the_log():
+@run
+def test_an_isolated_org_shares_no_batch(sim):
+    costly, other = sim.open(BEGINNING, "a"), sim.open(BEGINNING, "b")
+    sim.lanes.evict(costly, isolate=True)
+    sim.stuck = {"catch-up a"}
+    for _ in range(30):
+        sim.publish("q")
+        sim.turn()
+    assert [known for known in sim.known.values() if costly in known and len(known) > 1] == []
+    assert sim.is_done(other)
+    assert not sim.is_done(costly)
+
+
+def test_many_streams_that_are_behind_share_their_passes_over_the_log():
     async def batches_for(count):
-        sim = far_behind(count, records=200)
+        sim = Simulation(random.Random(1))
+        for _ in range(200):
+            sim.publish("q", to=0)
+        for start in list(sim.events)[:count]:
+            sim.open(start, sim.rng.choice("ab"))
         sim.finish()
-        return sim.catch_up_batches
+        return sim.batches
 
     assert asyncio.run(batches_for(100)) < 1.5 * asyncio.run(batches_for(1))
 
 
-def test_a_crowd_is_served_before_it_has_caught_up_and_despite_changes_of_rules():
-    async def served(turns, changing):
-        sim = far_behind(0, records=200)
-        crowd = [sim.open(BEGINNING) for _ in range(lanes.COALESCING_STREAMS_MIN)]
-        for _ in range(turns):
-            sim.turn()
-            for stream in crowd if changing else ():
-                sim.change_rules(stream)
-        return all(BEGINNING < stream.sent < sim.positions[-100] for stream in crowd)
+def test_an_orgs_streams_together_hold_a_bounded_number_of_bytes(monkeypatch):
+    monkeypatch.setattr(stream, "ORG_BYTES", 20 * len(LARGE))
+    monkeypatch.setattr(lane, "EVENTS_MAX", 1)
 
-    assert asyncio.run(served(lanes.COALESCING_ROUNDS_MAX, changing=False))
-    assert asyncio.run(served(10, changing=True))
-
-
-def test_a_costly_org_gets_no_turn_while_it_rests_and_others_do():
     async def main():
-        sim = far_behind(6)
-        sim.mark_costly()
-        costly = sim.lanes.absent()
-        starts = {stream: stream.sent for stream in costly}
-        sim.lanes.throttled = True
-        for _ in range(300):
-            sim.turn()
-        assert set() < costly < sim.streams.keys()
-        assert {stream: stream.sent for stream in costly} == starts
-        assert all(map(sim.is_done, sim.streams.keys() - costly))
+        sim = Simulation(random.Random(1), data=LARGE)
+        unread = [sim.open(BEGINNING, "a", every=1) for _ in range(10)]
+        for _ in range(100):
+            sim.publish("p", to=0)
+            for each in sim.running():
+                sim.dispatch(each)
+                sim.advance(each)
+        assert {each.state for each in unread} == {StreamState.BLOCKED}
+        assert sim.shares["a"].unsent_bytes < 21 * len(LARGE)
         sim.finish()
 
     asyncio.run(main())

@@ -1,0 +1,131 @@
+"""Reads the log for the catch-up rounds that `Rounds` plans, and runs them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from pubsub_proxy.base.scheduler import FairScheduler
+from pubsub_proxy.delivery.dispatcher import Dispatcher
+from pubsub_proxy.delivery.lane import Round
+from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.stream import Stream
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.positions import next_record
+from pubsub_proxy.log.records import Record
+from pubsub_schemas.errors import Unavailable
+
+TICK_S = 0.01
+
+_PAUSE_AFTER_FAULT_S = 0.2
+
+logger = logging.getLogger(__name__)
+
+
+class CatchUp:
+    def __init__(
+        self,
+        log: Log,
+        lanes: Lanes,
+        dispatcher: Dispatcher,
+        scheduler: FairScheduler,
+        read_barrier: Callable[[], Awaitable[None]] | None,
+    ) -> None:
+        self._log = log
+        self._lanes = lanes
+        self._rounds = lanes.rounds
+        self._dispatcher = dispatcher
+        self._scheduler = scheduler
+        self._read_barrier = read_barrier
+        self._tasks = asyncio.TaskGroup()
+        self._solo_orgs: set[str] = set()  # Those that have a task for solo rounds.
+        self._may_sweep, self._has_waiting = asyncio.Event(), asyncio.Event()
+        self._is_running = False
+        self._rounds.on_change = self._notice
+
+    async def run(self) -> NoReturn:
+        async with self._tasks:
+            try:
+                self._is_running = True
+                self._tasks.create_task(self._tick())
+                await self._start_sweeps()
+            finally:
+                self._is_running = False
+
+    def follow_head(self) -> None:
+        """Call it when the log has grown, since isolated streams stay out of the live lanes."""
+        for org in self._rounds.isolated_orgs():
+            self._start_solos(org)
+
+    def _notice(self, stream: Stream) -> None:
+        self._may_sweep.set()
+        self._has_waiting.set()
+        if stream.is_isolated or stream.org == self._rounds.favoured:
+            self._start_solos(stream.org)
+
+    async def _tick(self) -> NoReturn:
+        while True:
+            await self._has_waiting.wait()
+            await asyncio.sleep(TICK_S)
+            for stream in self._rounds.tick(self._lanes.head, self._lanes.reached):
+                self._lanes.evict(stream)
+            self._may_sweep.set()
+            if not self._rounds.has_waiting:
+                self._has_waiting.clear()
+
+    async def _start_sweeps(self) -> NoReturn:
+        while True:
+            await self._may_sweep.wait()
+            await self._scheduler.turn("")
+            self._may_sweep.clear()
+            if leader := self._rounds.sweep_leader():
+                if started := await self._start(leader, is_sweep=True):
+                    self._tasks.create_task(self._run(started))
+                else:
+                    self._may_sweep.set()
+
+    def _start_solos(self, org: str) -> None:
+        if self._is_running and org not in self._solo_orgs:
+            self._solo_orgs.add(org)
+            self._tasks.create_task(self._run_solos(org))
+
+    async def _run_solos(self, org: str) -> None:
+        await self._scheduler.turn(org)
+        while leader := self._rounds.solo_leader(org, self._lanes.head):
+            if started := await self._start(leader, is_sweep=False):
+                await self._run(started)
+            await self._scheduler.turn(org)
+        self._solo_orgs.remove(org)
+
+    async def _start(self, leader: Stream, is_sweep: bool) -> Round | None:
+        if (after := leader.queued) >= self._lanes.head:
+            self._lanes.place(leader)
+            return None
+        records = await self._read(after)
+        with self._scheduler.timing("" if is_sweep else leader.org):
+            if not records or leader.queued != after:
+                return None
+            return self._lanes.start_round(leader, is_sweep, records, self._log.rewinds)
+
+    async def _run(self, started: Round) -> None:
+        await self._dispatcher.run(started)
+        await self._scheduler.run(started.org, self._lanes.end_round(started), self._read_barrier)
+        self._may_sweep.set()
+
+    async def _read(self, after: int) -> list[Record]:
+        """Empty if the log cannot give them. Streams that need them get a gap, or are closed."""
+        try:
+            if after >= self._log.start.position:
+                return await self._log.read(next_record(after))
+        except Unavailable as error:
+            if after >= self._log.start.position:  # Otherwise they were trimmed during the read.
+                logger.error("cannot serve streams: %s", error)
+                for stream in [each for each in self._rounds.idle() if each.queued == after]:
+                    self._lanes.interrupt(stream, Close.after(error))
+                await asyncio.sleep(_PAUSE_AFTER_FAULT_S)
+                return []
+        self._lanes.follow_trim(self._log.start)
+        return []

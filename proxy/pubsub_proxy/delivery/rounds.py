@@ -1,0 +1,146 @@
+"""Decides which streams get the next catch-up round. It does no I/O.
+
+A *sweep* starts from one stream, and takes along every other that is within the same stretch of the
+log. One runs at a time. Two in three start from the stream that is furthest behind, so that it
+gains on the others and they merge into one pass over the log. The third starts from the org that
+has waited longest.
+
+A *solo* round is for one org, and runs beside all else. An org has those in two cases.
+
+- Its streams are isolated, since its filters would make a shared batch slow.
+- It is the favoured org. That turn passes at each `tick`, among the orgs that have waited for a
+  shared lane since the tick before. So however slow others make that lane, an org waits little
+  longer than its own matching takes, and this costs at most one more pass over the log.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+
+from pubsub_proxy.delivery.lane import Round
+from pubsub_proxy.delivery.stream import Stream, StreamState
+
+_ORGS_A_TICK = 32  # How many are looked at, to find one that has waited long enough.
+_STALLED_TICKS = 4  # A sweep that has not moved for this long no longer holds up the next.
+
+
+class _ByOrg(OrderedDict[str, dict[Stream, None]]):
+    """Streams in the order in which they were added, grouped by org."""
+
+    def include(self, stream: Stream, is_in: bool) -> None:
+        if is_in:
+            self.setdefault(stream.org, {})[stream] = None
+        elif stream in self.get(stream.org, ()):
+            del self[stream.org][stream]
+            if not self[stream.org]:
+                del self[stream.org]
+
+    def streams(self) -> Iterator[Stream]:
+        return chain.from_iterable(self.values())
+
+
+class Rounds:
+    def __init__(self) -> None:
+        self.sweeps: dict[str, Round] = {}  # By the org that leads each.
+        self.solos: dict[str, Round] = {}
+        self.favoured: str | None = None
+        self.on_change: Callable[[Stream], None] = lambda _: None  # Told when one starts to wait.
+        self._round_of: dict[Stream, Round] = {}
+        self._idle, self._isolated = _ByOrg(), _ByOrg()  # Both are catching up, and in no round.
+        self._waiting = _ByOrg()  # For a shared lane. The org that was favoured last comes last.
+        self._sweep_count = 0
+        self._head_at_tick = 0
+        self._stalls: dict[Round, tuple[int, int]] = {}  # A sweep's position, and its ticks there.
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def isolated_orgs(self) -> list[str]:
+        return list(self._isolated)
+
+    def of(self, stream: Stream) -> Round | None:
+        return self._round_of.get(stream)
+
+    def idle(self) -> Iterator[Stream]:
+        return chain(self._idle.streams(), self._isolated.streams())
+
+    def follow(self, stream: Stream) -> None:
+        """Call it whenever the stream's state is set. That takes it out of its round."""
+        if (left := self._round_of.pop(stream, None)) is not None:
+            left.streams.remove(stream)
+            if not left.streams:
+                left.has_work.set()
+        is_idle = stream.state is StreamState.CATCHING_UP
+        self._idle.include(stream, is_idle and not stream.is_isolated)
+        self._isolated.include(stream, is_idle and stream.is_isolated)
+        is_behind = is_idle or stream.state is StreamState.JOINING
+        self._waiting.include(stream, is_behind and not stream.is_isolated)
+        if is_idle:
+            self.on_change(stream)
+
+    def set_held_back(self, stream: Stream, is_held_back: bool) -> None:
+        """Whether a live stream's matches wait for a lane that gives it nothing."""
+        self._waiting.include(stream, is_held_back)
+        if is_held_back:
+            self.on_change(stream)
+
+    def sweep_leader(self) -> Stream | None:
+        if any(self._stalls.get(each, (0, 0))[1] < _STALLED_TICKS for each in self.sweeps.values()):
+            return None
+        free = [
+            s for org, s in self._idle.items() if org not in self.sweeps and org != self.favoured
+        ]
+        if not free:
+            return None
+        self._sweep_count += 1
+        if self._sweep_count % 3:
+            return min(chain.from_iterable(free), key=lambda stream: stream.queued)
+        return next(iter(free[0]))
+
+    def solo_leader(self, org: str, head: int) -> Stream | None:
+        behind = (stream for stream in self._solo_streams(org) if stream.queued < head)
+        return next(behind, None)
+
+    def peers(self, leader: Stream, is_sweep: bool) -> Iterator[Stream]:
+        """The streams that may share the leader's round. It is among them if it is still idle."""
+        if not is_sweep:
+            return self._solo_streams(leader.org)
+        return chain.from_iterable(s for org, s in self._idle.items() if org != self.favoured)
+
+    def start(self, org: str, is_sweep: bool, end: int, streams: set[Stream]) -> Round:
+        started = Round("sweep" if is_sweep else "catch-up", org, end, streams)
+        (self.sweeps if is_sweep else self.solos)[org] = started
+        for stream in streams:
+            self._round_of[stream] = started
+            self._idle.include(stream, False)
+            self._isolated.include(stream, False)
+        return started
+
+    def end(self, ended: Round) -> None:
+        del (self.solos if self.solos.get(ended.leader) is ended else self.sweeps)[ended.leader]
+
+    def tick(self, head: int, reached: Callable[[Stream], int]) -> list[Stream]:
+        """Picks the favoured org, and returns those of its streams that must leave their lane."""
+        before, self._stalls = self._stalls, {}
+        for sweep in self.sweeps.values():
+            position, ticks = before.get(sweep, (-1, 0))
+            self._stalls[sweep] = sweep.completed, ticks + 1 if position == sweep.completed else 0
+        earlier_head, self._head_at_tick, self.favoured = self._head_at_tick, head, None
+        for org in list(islice(self._waiting, _ORGS_A_TICK)):
+            self._waiting.move_to_end(org)
+            # A sweep of its own serves it alone already. More rounds would only split its pass.
+            is_served = org in self.sweeps and not self.sweeps[org].is_shared
+            streams = [
+                s for s in self._waiting[org] if not is_served or s.state is StreamState.LIVE
+            ]
+            if overdue := [s for s in streams if (s.first_held or reached(s) + 1) <= earlier_head]:
+                self.favoured = org
+                return [each for each in overdue if not (own := self.of(each)) or own.is_shared]
+        return []
+
+    def _solo_streams(self, org: str) -> Iterator[Stream]:
+        favoured = self._idle.get(org, ()) if org == self.favoured else ()
+        return chain(favoured, self._isolated.get(org, ()))
