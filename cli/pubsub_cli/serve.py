@@ -45,7 +45,7 @@ def serve(settings: Settings) -> None:
     """
     if settings.runtime != enclaves.NATIVE:
         raise InvalidSetting("runtime", "an enclave must not start processes", "run `proxy` there")
-    if settings.replicas > settings.matcher_range[0]:
+    if (settings.replicas or 1) > settings.matcher_range[0]:
         raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
     folder = _prepare(settings)
     command = matcher_command(find_interpreter(settings.pypy), folder, settings.json_logs)

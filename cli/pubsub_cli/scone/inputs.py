@@ -140,7 +140,7 @@ def _matchers(settings: Settings, count: int | None) -> list[Address]:
         problem = f"matcher_addresses lists {len(listed)}"
         raise Invalid("--matchers", problem, "leave one of the two out")
     found = listed or [Address(matcher_name(i), _MATCHER_PORT) for i in range(count or _MATCHERS)]
-    if settings.replicas > len(found):
+    if (settings.replicas or 1) > len(found):
         raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
     return found
 

@@ -60,7 +60,7 @@ class Dispatcher:
             while not lane.is_done and (isinstance(lane, LiveLane) or _streams_of(lane)):
                 lane.has_work.clear()
                 oldest = lane.in_flight[0] if lane.has_next else None
-                if self._pool.ready and lane.can_cut(2 * self._pool.width + 1):
+                if self._pool.ready and lane.can_cut(2 * len(self._pool.grid) + 1):
                     await self._dispatch(lane)
                 elif oldest and (oldest.request is None or oldest.request.outcome.done()):
                     await self._complete(lane, oldest)

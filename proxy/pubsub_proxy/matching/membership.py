@@ -18,6 +18,7 @@ from typing import Any, NoReturn, Protocol
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.matching.attestation import matcher_attestation
 from pubsub_proxy.matching.link import MatcherLink
+from pubsub_proxy.matching.placement import row_count
 from pubsub_proxy.matching.pool import Member, Pool
 from pubsub_proxy.matching.scaling import Scaler
 from pubsub_proxy.matching.settings import MatchingSettings
@@ -29,6 +30,7 @@ from pubsub_proxy.state.state import State
 # cheaper than moving them away and back.
 _FAILOVER_S = 5
 _PERIOD_S = 0.1
+_WEIGH_PERIOD_S = 1
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +71,7 @@ class Membership:
         self._tasks = asyncio.TaskGroup()
         self._running: dict[str, list[asyncio.Task[NoReturn]]] = {}
         self._last_seen_s: dict[str, float] = {}
+        self._load = self._weighed_s = 0.0  # The subscriptions' size over one matcher's room.
         self.own: dict[str, MatcherState] = {}  # Matchers that this proxy launched, oldest first.
 
     @property
@@ -119,10 +122,18 @@ class Membership:
                 self._last_seen_s[name] = now_s
         active = {name for name, state in desired_states.items() if state is MatcherState.ACTIVE}
         present = {name for name in active if now_s - self._last_seen_s[name] < _FAILOVER_S}
-        self._pool.place_on(frozenset(present or active))
+        self._pool.place_on(placed := present or active, self._row_count(len(placed), now_s))
         for name, member in list(self._pool.members.items()):
             if member.state is MatcherState.LEAVING and not member.held:
                 self._remove(name)
+
+    def _row_count(self, matchers: int, now_s: float) -> int:
+        if self._settings.replicas is not None or matchers <= 1:
+            return self._settings.replicas or 1
+        if now_s >= self._weighed_s + _WEIGH_PERIOD_S:
+            room = self._settings.matcher_index_bytes
+            self._load, self._weighed_s = self._sync.streamed_bytes() / room, now_s
+        return row_count(matchers, self._load, len(self._pool.grid))
 
     def _listed(self) -> Iterator[str]:
         for text in () if self.can_launch else self._settings.matcher_addresses:

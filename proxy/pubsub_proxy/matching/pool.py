@@ -1,7 +1,7 @@
 """The matchers in use: which partitions each has, and which of them a batch is sent to.
 
 A matcher answers for every subscription that it holds, so a batch goes to a set of matchers whose
-partitions cover all. With replicas there are several such sets, and batches are spread over them.
+partitions cover all. Each row of the grid is such a set, and batches are spread over the rows.
 The same rule lets a partition move without a pause: the new matcher loads it before the old one
 unloads it, and meanwhile both may name the same subscriptions, which the proxy merges.
 """
@@ -19,7 +19,7 @@ from pubsub_proxy.matching import placement
 from pubsub_proxy.matching.backlog import Backlog, Need
 from pubsub_proxy.matching.link import Lost, MatcherLink
 from pubsub_proxy.matching.messages import Message
-from pubsub_proxy.matching.placement import Partitions
+from pubsub_proxy.matching.placement import Grid, Partitions
 from pubsub_proxy.state.model import MatcherState
 from pubsub_schemas.link import Answer
 
@@ -54,11 +54,10 @@ class Outcome(NamedTuple):
 
 
 class Pool:
-    def __init__(self, partitions: int, replicas: int) -> None:
+    def __init__(self, partitions: int) -> None:
         self.partitions = partitions
         self.everything: Partitions = (1 << partitions) - 1
-        self._replicas = replicas
-        self._placed: frozenset[str] = frozenset()
+        self.grid: Grid = []
         self.members: dict[str, Member] = {}
         self._asked = itertools.count(1)
         self.ready = False  # Whether every partition is being served.
@@ -67,16 +66,17 @@ class Pool:
     def __iter__(self) -> Iterator[Member]:
         return iter(self.members.values())
 
-    def place_on(self, names: frozenset[str]) -> None:
-        if names != self._placed:
-            self._placed = names
-            shares = placement.place(self.partitions, names, self._replicas)
+    def place_on(self, names: Collection[str], rows: int) -> None:
+        grid = placement.arrange(self.grid, names, rows)
+        if sorted(grid) != sorted(self.grid):
+            self.grid = grid
+            shares = placement.place(self.partitions, grid)
             for name, member in self.members.items():
                 member.wanted = shares.get(name, 0)
             self.review()
 
     def holder_of(self, partition: int) -> str:
-        return placement.holders(partition, self._placed, 1)[0]
+        return placement.holder(partition, self.grid[0])
 
     def surplus(self, member: Member) -> Partitions:
         """Returns the partitions that the member can unload, as their new holders serve them."""
@@ -88,11 +88,6 @@ class Pool:
     @property
     def served(self) -> Partitions:
         return _served_by(self)
-
-    @property
-    def width(self) -> int:
-        """About how many batches the matchers can work on at once."""
-        return max(1, sum(member.serving.bit_count() for member in self) // self.partitions)
 
     def review(self) -> None:
         """Updates `ready` and tells the listeners. Call it after any member's partitions change."""
@@ -116,12 +111,17 @@ class Pool:
                 request.cancel()
 
     def choose(self, is_behind: Callable[[Member], bool]) -> list[Member]:
-        """Matchers that cover all partitions: not silent or behind if possible, and least busy."""
-        members = [member for member in self if member.serving]
+        """Matchers that cover all partitions: the least busy row, if one is whole and keeps up."""
+
+        def rank(row: list[Member]) -> tuple[bool, bool, int, int]:
+            is_broken = _served_by(m for m in row if not m.link.is_silent) != self.everything
+            busy = max(len(member.requests) for member in row)
+            return is_broken, any(map(is_behind, row)), busy, row[0].last_asked
+
+        members = list(self)
         if len(members) > 1:
-            members.sort(
-                key=lambda m: (m.link.is_silent, is_behind(m), len(m.requests), m.last_asked)
-            )
+            rows = ([self.members[name] for name in row] for row in self.grid)
+            members = sorted([*min(rows, key=rank), *members], key=lambda m: m.link.is_silent)
         chosen, missing = [], self.everything
         for member in members:
             if member.serving & missing:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pubsub_proxy.base.settings import EnclaveSettings
 from pubsub_schemas.errors import InvalidSetting
-from pubsub_schemas.limits import setting
+from pubsub_schemas.limits import MIB, setting
 
 MATCHERS_MAX = 64
 
@@ -18,13 +18,18 @@ _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 class MatchingSettings(EnclaveSettings):
     matchers: int | str = setting(1, "Matchers that `serve` starts, or MIN:MAX to scale with load")
     scale_after_s: int = setting(10, "Time over which the matchers' load is measured")
-    replicas: int = setting(1, "Matchers that hold each partition", high=MATCHERS_MAX)
+    replicas: int | None = setting(
+        None, "Matchers that hold each partition; unset, as many as have room", high=MATCHERS_MAX
+    )
+    matcher_index_bytes: int = setting(
+        1536 * MIB, "Memory for one proxy's subscriptions in a matcher, past which they are split"
+    )
     pypy: str | None = setting(None, "The PyPy that runs matchers, instead of the one found")
     matcher_addresses: tuple[str, ...] = setting((), "Each matcher's HOST:PORT, for `proxy`")
     matcher_listen: str = setting("127.0.0.1:9443", "HOST:PORT that `matcher` listens on")
     matcher_timeout_s: int = setting(60, "Silence after which a busy matcher counts as dead")
     partitions: int = setting(256, "Parts into which subscriptions are hashed", high=65536)
-    max_match_ms: int = setting(250, "Time of an org's filters on one event, while orgs compete")
+    max_match_ms: int = setting(250, "No effect: a costly filter now delays only its own org")
 
     @property
     def matcher_range(self) -> tuple[int, int]:

@@ -90,6 +90,15 @@ class MatcherSync(Generic[S]):
             if not streamed.streams:
                 del self._streamed[owner]
 
+    def streamed_bytes(self) -> int:
+        """About what the subscriptions would take in a matcher that held them all."""
+        total = 0
+        for owner, streamed in self._streamed.items():
+            table = self._state.subscriptions(owner)
+            share = 1 if streamed.has_all else len(streamed.streams) / max(1, len(table))
+            total += int(share * (1000 * len(table) + table.size))
+        return total
+
     def streams_that_need(self, need: Need) -> Iterator[S]:
         if need.kind in (Kind.CHANGES, Kind.LOAD):
             for reader in self.readers.of(Owner(need.org, need.name)):

@@ -58,7 +58,7 @@ class Broker:
         self.log_writer = LogWriter(log, self.state, self.clock)
         self.retention = Retention(log, self.state, self.log_writer)
         self.health = Health(log, self.state, self.clock, self.retention)
-        self.pool = Pool(settings.partitions, settings.replicas)
+        self.pool = Pool(settings.partitions)
         sync = MatcherSync[Stream](self.state, self.pool, self.scheduler)
         self.membership = Membership(settings, self.state, self.pool, sync, link_tls, launch)
         read_barrier = partial(retry, self.log_writer.read_barrier, Unavailable, pause_s=0.2)

@@ -35,7 +35,7 @@ class MatcherOperator(Role):
             "level": self._broker.log.level,
             "max_level": levels.LATEST,
             "partitions": self._broker.settings.partitions,
-            "replicas": self._broker.settings.replicas,
+            "replicas": self._broker.settings.replicas or len(self._broker.pool.grid),
             "matchers": [_show(member) for member in self._broker.pool],
         }
 
