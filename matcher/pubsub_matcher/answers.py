@@ -3,65 +3,79 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
-from pubsub_matcher.items import Item, Projection
-from pubsub_matcher.stopwatch import Stopwatch
+from pubsub_matcher.allowances import Account
+from pubsub_matcher.items import Item
 from pubsub_policy.views import View
-from pubsub_schemas import strict_json
-from pubsub_schemas.evaluator import MANY_STEPS, values
-from pubsub_schemas.filters import Source
-from pubsub_schemas.link import WHOLE, Answer, Hits
-from pubsub_schemas.paths import Event, Key
-from pubsub_schemas.shards import shard_key
+from pubsub_schemas.link import WHOLE, Hits
+from pubsub_schemas.meter import Meter, metered
 
-ANSWER_BYTES_MAX = 4 * 1024 * 1024  # An answer ends early once it is this large.
+ANSWER_BYTES = 256 * 1024  # An answer ends after the event that makes it this large.
+# An event that would make it larger than this is left for the next answer. If it is the first, the
+# readers for which there is no room are left out instead.
+ANSWER_BYTES_MAX = 8 * 1024 * 1024
 
-_FREE_PROJECTIONS = 4  # Making this many projections of one event is not timed.
-_HIT_BYTES = 64  # About what a hit costs the proxy to hold, beside its ids.
+_HIT_BYTES = 16  # About what a hit takes in the answer, beside its ids.
+_BYTES_PER_STEP = 2  # Of serialised JSON.
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False)
+
+
+class NoRoom(Exception):
+    """The current event does not fit, so the answer must end before it."""
 
 
 class ReaderHits:
     """One reader's hits in one batch, as the parallel lists that `link.Hits` describes."""
 
-    def __init__(self, reader: int, by: Key | None) -> None:
-        self.reader = reader
-        self.by = by
+    def __init__(self, reader: int, account: Account) -> None:
         self.last_event = -1
-        self.events: list[int] = []
-        self.views: list[int] = []
         # Subscription ids, with a space between them, or a newline between events.
         self.ids: list[bytes] = []
+        self.account = account  # Its org's.
+        self.is_left_out = False
+        self.reader = reader
+        self.events: list[int] = []
+        self.views: list[int] = []
         self.keys: list[int] = []
 
 
 class AnswerBuilder:
-    """Collects hits, which must be added in the order of their events.
+    """Collects hits, which must be added in the order of their events."""
 
-    An event is projected and serialised once for each view, however many readers share the view.
-    """
-
-    def __init__(self, bytes_max: int, stopwatch: Stopwatch) -> None:
-        self._bytes_free = bytes_max
-        self._stopwatch = stopwatch
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._bytes = 0
         self._hits: list[ReaderHits] = []
         self._projections: list[bytes] = []
+        self._projections_done = 0  # How many belong to events that are done.
+        self._members_of: Item | None = None
+        self._members: dict[str, bytes] = {}  # That item's serialised fields, by name.
+        self.left_out: list[int] = []
 
-    def is_full(self) -> bool:
-        return self._bytes_free < 0
+    def end_event(self) -> bool:
+        """Returns whether the answer is full."""
+        self._projections_done = len(self._projections)
+        return self._bytes > ANSWER_BYTES or bool(self.left_out)
 
-    def shown(self, item: Item, view: View) -> Event:
-        return item.event if view.whole else self._project(item, view).shown
+    def admits(self, hits: ReaderHits, item: Item) -> bool:
+        """Whether the reader may have a further hit. Raises NoRoom, or leaves it out, if not."""
+        if self._bytes > ANSWER_BYTES_MAX and not hits.is_left_out:
+            if item.number:
+                raise NoRoom
+            if hits is not self._hits[0]:  # One reader always stays, so that the proxy gets on.
+                self._leave_out(hits)
+        return not hits.is_left_out
 
-    def add(self, hits: ReaderHits, item: Item, view: View, name: bytes) -> None:
-        """Records that the reader's subscription with the id `name` gets the item in that view."""
+    def add(self, hits: ReaderHits, item: Item, view: View, name: bytes, key: int | None) -> None:
+        """Records that the reader's subscription with the id `name` gets the item in that view.
+
+        `key` is the event's shard key, if the reader has a `by` and this is its first hit on it.
+        """
         if hits.last_event == item.number:
             hits.ids.append(b" ")
         else:
-            # Computing the shard key may raise Overrun. It comes first, so that the parallel lists
-            # are never left with different lengths.
-            if hits.by is not None:
-                hits.keys.append(self._key(item, self.shown(item, view), hits.by))
             if hits.events:
                 hits.ids.append(b"\n")
             else:
@@ -69,49 +83,63 @@ class AnswerBuilder:
             hits.last_event = item.number
             hits.events.append(item.number)
             hits.views.append(WHOLE if view.whole else self._projection_number(item, view))
-            self._bytes_free -= _HIT_BYTES
+            if key is not None:
+                hits.keys.append(key)
+            self._bytes += _HIT_BYTES
         hits.ids.append(name)
-        self._bytes_free -= len(name) + 1
+        self._bytes += len(name) + 1
 
-    def finish(self, events_done: int, overran: tuple[str, ...] = ()) -> Answer:
-        hits = [
-            Hits(each.reader, each.events, each.views, b"".join(each.ids).split(b"\n"), each.keys)
-            for each in self._hits
-        ]
-        costly, policy_s = self._stopwatch.costly(), self._stopwatch.policy_s()
-        return Answer(events_done, hits, self._projections, 0.0, costly, overran, policy_s)
+    def finish(self, events_done: int) -> tuple[list[Hits], list[bytes]]:
+        """Returns the hits and the projected events, without those of an event that had no room."""
+        found = []
+        for each in self._hits:
+            self._meter.spend(8 + len(each.ids) // 16)
+            if each.is_left_out or each.account.is_dropped:
+                continue
+            hits = Hits(
+                each.reader, each.events, each.views, b"".join(each.ids).split(b"\n"), each.keys
+            )
+            if each.last_event >= events_done:
+                del hits.events[-1], hits.views[-1], hits.ids[-1], hits.keys[-1:]
+            if hits.events:
+                found.append(hits)
+        return found, self._projections[: self._projections_done]
 
-    def _key(self, item: Item, shown: Event, by: Key) -> int:
-        found = values(Source(by), shown, item.envelope.sender, self._stopwatch)
-        if found and isinstance(found[0], dict):
-            self._stopwatch.spend(MANY_STEPS)
-        return shard_key(found)
-
-    def _project(self, item: Item, view: View) -> Projection:
-        if item.projections is None:
-            item.projections = {}
-        projection = item.projections.get(view.fields)
-        if projection is None:
-            # The publisher pays, since its policies define the views. Projecting also takes time on
-            # hidden fields, which a charge to the subscriber would reveal.
-            previous = self._stopwatch.switch_to_publisher(item.envelope.sender.org)
-            if len(item.projections) >= _FREE_PROJECTIONS:
-                self._stopwatch.spend(MANY_STEPS)
-            projection = item.projections[view.fields] = Projection(view.cut(item.event))
-            self._stopwatch.switch(previous)
-        return projection
+    def _leave_out(self, hits: ReaderHits) -> None:
+        self.left_out.append(hits.reader)
+        self._bytes -= sum(map(len, metered(hits.ids, self._meter)))
+        hits.is_left_out, hits.ids = True, []
 
     def _projection_number(self, item: Item, view: View) -> int:
-        projection = self._project(item, view)
+        projection = item.projection(view, self._meter)
         if projection.number is None:
             projection.number = len(self._projections)
-            self._projections.append(_serialise(projection.shown))
-            self._bytes_free -= len(self._projections[-1])
+            self._projections.append(self._serialise(item, projection.shown))
+            self._bytes += len(self._projections[-1])
         return projection.number
 
+    def _serialise(self, item: Item, shown: dict[str, Any]) -> bytes:
+        """From an event's second view on, each field that is shown whole is serialised only once."""
+        if item is not self._members_of:
+            self._members_of, self._members = item, {}
+            return self._encode(shown, item)
+        members = []
+        for name, value in shown.items():
+            is_whole = not isinstance(value, (dict, list)) or value is item.event[name]
+            member = self._members.get(name) if is_whole else None
+            if member is None:
+                member = self._encode({name: value}, item)[1:-1]
+                if is_whole:
+                    self._members[name] = member
+            self._meter.spend(2 + len(member) // 1024)
+            members.append(member)
+        return b"{%b}" % b",".join(members)
 
-def _serialise(event: Event) -> bytes:
-    # PyPy encodes to ASCII much faster, but its escapes would make other text up to three times as
-    # large. So an event that needed escapes is encoded again, as UTF-8.
-    text = _ASCII_ENCODER.encode(event)
-    return (strict_json.dumps(event) if "\\u" in text else text).encode()
+    def _encode(self, value: dict[str, Any], item: Item) -> bytes:
+        if item.is_large:
+            return "".join(metered(_ENCODER.iterencode(value), self._meter, 4)).encode()
+        # PyPy encodes to ASCII much faster, but its escapes would make other text up to three times
+        # as large. So an event that needed escapes is encoded again, as UTF-8.
+        text = _ASCII_ENCODER.encode(value)
+        self._meter.spend(len(text) // _BYTES_PER_STEP)
+        return (_ENCODER.encode(value) if "\\u" in text else text).encode()

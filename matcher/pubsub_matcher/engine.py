@@ -1,115 +1,99 @@
 """Matches a batch: says which reader gets which event, and in which view.
 
-Events go through in chunks. Candidates come from the shared index, from any tenant indexes, and
-from the unindexed subscriptions. The verifier then checks each candidate against the policies and
-the rest of its filter.
+Events go through in chunks. Candidates come from the shared index, from tenant indexes, and from
+the unindexed subscriptions, each of which is asked only if the batch can reach one of its readers.
+The verifier then checks each candidate against the policies and the rest of its filter.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-
-from pubsub_matcher.answers import ANSWER_BYTES_MAX, AnswerBuilder
+from pubsub_matcher.access import Access
+from pubsub_matcher.answers import AnswerBuilder, NoRoom
+from pubsub_matcher.batch import Batch
 from pubsub_matcher.grants import Grants
-from pubsub_matcher.index import Catalog
-from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.stopwatch import Budget, Overrun, Stopwatch
-from pubsub_matcher.subscriptions import ReaderState, Subscriptions
-from pubsub_matcher.tenant_index import TenantIndexSearch
-from pubsub_matcher.unindexed import unindexed_readers
+from pubsub_matcher.index import Catalog, Index
+from pubsub_matcher.items import Chunk, chunks
+from pubsub_matcher.shared_index import SharedIndexSearch
+from pubsub_matcher.subscriptions import Subscriptions
+from pubsub_matcher.tenant_index import TenantIndexSearch, tenant_index_searches
+from pubsub_matcher.tenants import Subscription
+from pubsub_matcher.unindexed import UnindexedSearch
 from pubsub_matcher.verifier import Verifier
-from pubsub_policy.access import Envelope
-from pubsub_policy.audience import Audience
-from pubsub_schemas.identity import Owner
-from pubsub_schemas.link import Answer, Run
-from pubsub_schemas.paths import Event
+from pubsub_matcher.versions import Snapshot, Versions
+from pubsub_matcher.work import WorkMeter
+from pubsub_schemas.link import Answer, Run, Scope
 
-_CHUNK_EVENTS_MAX = 256
-# Chunks are smaller when the index is large, to bound memory if every event matches all of it.
-_CHUNK_CANDIDATES_MAX = 16_000_000
-_NO_BUDGET = Budget()
+# An answer ends early once it has taken this long, so that its first events are not held back by
+# its last, and so that a job soon gives up its thread and its snapshot.
+ANSWER_S = 0.02
 
 
 class Engine:
-    def __init__(
-        self, clock_s: Callable[[], float], answer_bytes_max: int = ANSWER_BYTES_MAX
-    ) -> None:
-        self._stopwatch = Stopwatch(clock_s)
-        self._answer_bytes_max = answer_bytes_max
-        catalog = Catalog(self._stopwatch)
-        self.grants = Grants(catalog)
-        self.subscriptions = Subscriptions(catalog)
+    """All that one proxy has loaded."""
 
-    def match(
-        self,
-        runs: list[Run],
-        events: Iterable[Event],
-        only: Collection[int] | None = None,
-        without: Collection[int] = (),
-        budget: Budget = _NO_BUDGET,
-    ) -> Answer:
-        """Matches for the readers in `only` or, if that is None, for all but those in `without`."""
+    def __init__(self, meter: WorkMeter) -> None:
+        self._meter = meter
+        catalog = Catalog(meter)
+        self.versions = Versions()
+        self.grants = Grants(catalog, self.versions, meter)
+        self.subscriptions = Subscriptions(catalog, self.versions, meter)
 
-        def wanted(reader: ReaderState) -> bool:
-            return reader.number not in without if only is None else reader.number in only
+    def match(self, snapshot: Snapshot, runs: list[Run], body: bytes, scope: Scope) -> Answer:
+        batch = Batch(runs, scope, snapshot, self.subscriptions, self.grants, self._meter)
+        builder = AnswerBuilder(self._meter)
+        events_done = _Matching(self.subscriptions.index, builder, batch).run(body)
+        hits, cuts = builder.finish(events_done)
+        costly, left_out = batch.costly(), set(builder.left_out)
+        for account in costly:
+            if account.is_dropped:
+                left_out.update(reader.number for reader in batch.readers_of(account.org))
+        orgs = sorted(account.org for account in costly)
+        return Answer(events_done, hits, cuts, costly=orgs, left_out=list(left_out))
 
-        stopwatch = self._stopwatch
-        stopwatch.start(budget)
-        positions = [run.position + i for run in runs for i in range(run.length)]
-        answer = AnswerBuilder(self._answer_bytes_max, stopwatch)
-        tenant_searches = [
-            TenantIndexSearch(tenant, wanted, self.grants, answer, stopwatch)
-            for tenant in self.subscriptions.isolated_tenants
-        ]
-        verifier = Verifier(
-            self.grants, wanted, positions, answer, stopwatch, bool(tenant_searches)
-        )
-        candidates_max = max(1, self.subscriptions.index.size)
-        size = max(1, min(_CHUNK_EVENTS_MAX, _CHUNK_CANDIDATES_MAX // candidates_max))
+
+class _Matching:
+    def __init__(self, index: Index[Subscription], builder: AnswerBuilder, batch: Batch) -> None:
+        self._builder = builder
+        self._batch = batch
+        access = Access(batch)
+        self._searches: list[SharedIndexSearch | TenantIndexSearch] = []
+        self._searches += tenant_index_searches(access, batch)
+        if batch.directory.shared and (shared := SharedIndexSearch(index, batch)).is_needed():
+            self._searches.append(shared)
+        unindexed = UnindexedSearch(access, batch)
+        self._unindexed = unindexed if unindexed.is_needed() else None
+        self._verifier = Verifier(access, builder, batch)
+        self._done = 0
+
+    def run(self, body: bytes) -> int:
+        """Returns the number of events that are done."""
+        batch = self._batch
+        if not self._searches and self._unindexed is None:
+            return len(batch.envelopes)
         try:
-            for items in _chunks(runs, events, size):
-                if (
-                    last := self._match_chunk(Chunk(items, stopwatch), tenant_searches, verifier)
-                ) is not None:
-                    return answer.finish(last.number + 1)
-        except Overrun as overrun:
-            return answer.finish(stopwatch.event, (overrun.org,))
-        return answer.finish(len(positions))
+            for chunk in chunks(body, batch.envelopes, batch.meter):
+                while self._done < chunk.stop:
+                    if not self._advance(chunk):
+                        return self._done
+        except NoRoom:
+            pass
+        return self._done
 
-    def _match_chunk(
-        self, chunk: Chunk, tenant_searches: list[TenantIndexSearch], verifier: Verifier
-    ) -> Item | None:
-        """Returns the last item matched if the answer must end early, and otherwise None."""
-        stopwatch = self._stopwatch
-        for item, subscription in self.subscriptions.index.search(chunk.items):
-            item.add(subscription)
-        unindexed = unindexed_readers(
-            chunk, self.grants, self.subscriptions.unindexed_readers, stopwatch
-        )
-        start, last = chunk.start, None
-        while start < chunk.stop and last is None:
-            stopwatch.event = start
-            stop = min(
-                [search.advance(chunk, start) for search in tenant_searches], default=chunk.stop
-            )
-            last = verifier.verify(
-                chunk.items[start - chunk.start : stop - chunk.start], chunk, unindexed
-            )
-            start = stop
-        return last
-
-
-def _chunks(runs: list[Run], events: Iterable[Event], size: int) -> Iterator[list[Item]]:
-    items: list[Item] = []
-    stop, remaining = 0, iter(events)
-    for run in runs:
-        to = None if run.to is None else frozenset(map(Audience, run.to))
-        envelope = Envelope(Owner(run.org, run.name), run.time_ns, to)
-        start, stop = stop, stop + run.length
-        for number in range(start, stop):
-            items.append(Item(next(remaining), envelope, number))
-            if len(items) == size:
-                yield items
-                items = []
-    if items:
-        yield items
+    def _advance(self, chunk: Chunk) -> bool:
+        """Searches for some events and verifies them. Returns False if the answer must end."""
+        meter, start = self._batch.meter, self._done
+        before = meter.steps()
+        stop = min([search.advance(chunk, start) for search in self._searches], default=chunk.stop)
+        # Ending the answer wastes the search for the events that are left. So before time can end
+        # it, verifying gets as many steps as the search took.
+        steps_due = 2 * meter.steps() - before
+        for item in chunk.between(start, stop):
+            if self._unindexed is not None:
+                self._verifier.verify_unindexed(self._unindexed.readers(item, chunk), item, chunk)
+            if item.candidates is not None:
+                self._verifier.verify_candidates(item, chunk)
+            self._batch.memo.clear()
+            self._done += 1
+            if self._builder.end_event() or (meter.busy_s > ANSWER_S and meter.steps() > steps_due):
+                return False
+        return meter.busy_s <= ANSWER_S

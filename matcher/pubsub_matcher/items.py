@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from pubsub_matcher.grants import Grant, PolicySet
-from pubsub_matcher.index import Probe
-from pubsub_matcher.stopwatch import Stopwatch
-from pubsub_matcher.subscriptions import Subscription
-from pubsub_policy.access import Envelope
-from pubsub_schemas.paths import Event, Path
+from collections.abc import Hashable, Iterator
 
-# Once this many events have each searched a policy set, it is searched for the whole chunk at once.
-_SINGLE_SEARCHES_MAX = 4
+from pubsub_matcher import json_pieces
+from pubsub_matcher.index import Probe
+from pubsub_matcher.tenants import Subscription
+from pubsub_policy.access import Envelope
+from pubsub_policy.views import View
+from pubsub_schemas.link import LINE_BYTES, LinkError
+from pubsub_schemas.meter import Meter
+from pubsub_schemas.paths import Event
+
+CHUNK_EVENTS_MAX = 256
 
 
 class Projection:
@@ -24,7 +27,8 @@ class Projection:
 class Item(Probe):
     """One event of the batch, and the subscriptions that the indexes have found for it."""
 
-    projections: dict[frozenset[Path], Projection] | None = None  # Keyed by the view's fields.
+    projections: dict[Hashable, Projection] | None = None  # By the view's key.
+    is_large = False  # Whether it is too large to be serialised in one call.
 
     def __init__(self, event: Event, envelope: Envelope, number: int) -> None:
         super().__init__(event, envelope)
@@ -37,56 +41,47 @@ class Item(Probe):
         else:
             self.candidates.append(subscription)
 
+    def shown(self, view: View, meter: Meter) -> Event:
+        return self.event if view.whole else self.projection(view, meter).shown
+
+    def projection(self, view: View, meter: Meter) -> Projection:
+        """An event is projected once for each view, however many readers share the view."""
+        if self.projections is None:
+            self.projections = {}
+        projection = self.projections.get(view.key)
+        if projection is None:
+            projection = self.projections[view.key] = Projection(view.cut(self.event, meter))
+        return projection
+
 
 class Chunk:
-    """Items that go through the indexes together, and the grants found for them so far."""
+    """Items that go through the indexes together."""
 
-    def __init__(self, items: list[Item], stopwatch: Stopwatch) -> None:
+    def __init__(self, items: list[Item]) -> None:
         self.items = items
         self.start, self.stop = items[0].number, items[-1].number + 1
-        self._stopwatch = stopwatch
-        self._too_slow: set[PolicySet] = (
-            set()
-        )  # Searching these for all items at once took too long.
-        self._found: dict[PolicySet, list[list[Grant] | None]] = {}
-        self._searched_singly: dict[PolicySet, dict[int, list[Grant]]] = {}
+        self.found = 0  # How many candidates and grants searches have returned for them.
 
-    def grants(self, policy_sets: list[PolicySet], item: Item) -> list[Grant]:
-        """Returns the conditional policies in these sets whose index terms match the item.
+    def between(self, start: int, stop: int) -> list[Item]:
+        return self.items[start - self.start : stop - self.start]
 
-        Results are cached, so all readers of an audience share one search.
-        """
-        if len(policy_sets) == 1:
-            return self._grants(policy_sets[0], item)
-        return [grant for policy_set in policy_sets for grant in self._grants(policy_set, item)]
 
-    def _grants(self, policy_set: PolicySet, item: Item) -> list[Grant]:
-        if policy_set in self._found:
-            return self._found[policy_set][item.number - self.start] or []
-        singles = self._searched_singly.setdefault(policy_set, {})
-        if item.number not in singles:
-            if len(singles) == _SINGLE_SEARCHES_MAX and policy_set not in self._too_slow:
-                self.search(policy_set, item.envelope.sender.org)
-                return self._grants(policy_set, item)
-            pairs = policy_set.conditional.search([item], self._stopwatch)
-            singles[item.number] = [grant for _, grant in pairs]
-        return singles[item.number]
-
-    def search(self, policy_set: PolicySet, org: str) -> list[tuple[Item, Grant]] | None:
-        """Searches the policy set for all of that org's items. None if that takes too long."""
-        items = [item for item in self.items if item.envelope.sender.org == org]
-        stopwatch = self._stopwatch
-        pairs = stopwatch.attempt(
-            lambda: policy_set.conditional.search(items, stopwatch), len(items)
-        )
-        if pairs is None:
-            self._too_slow.add(policy_set)
-            return None
-        found = self._found[policy_set] = [None] * len(self.items)
-        for item, grant in pairs:
-            row = item.number - self.start
-            if (grants := found[row]) is None:
-                found[row] = [grant]
-            else:
-                grants.append(grant)
-        return pairs
+def chunks(body: bytes, envelopes: list[Envelope], meter: Meter) -> Iterator[Chunk]:
+    """Parses a batch a line at a time, so that events are freed while still in PyPy's nursery."""
+    items: list[Item] = []
+    number = 0
+    for line in json_pieces.lines(body):
+        is_large = len(line) > LINE_BYTES
+        for event in json_pieces.loads(line, meter):
+            items.append(Item(event, envelopes[number], number))
+            number += 1
+            if is_large:
+                items[-1].is_large = True
+            if len(items) == CHUNK_EVENTS_MAX:
+                yield Chunk(items)
+                items = []
+        if items:
+            yield Chunk(items)
+            items = []
+    if number != len(envelopes):
+        raise LinkError("a batch has fewer events than its runs")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import base64
 import logging
+import select
 import socket
 import ssl
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pubsub_matcher.session import Session
 from pubsub_schemas import enclaves, link
@@ -21,6 +21,9 @@ from pubsub_schemas.errors import describe_bug
 CONNECTIONS_MAX = 128
 _HANDSHAKE_TIMEOUT_S = 5
 _ACCEPT_RETRY_S = 0.1
+_TLS_RECORD_BYTES = 16 * 1024
+# So that a flood of small frames cannot keep the jobs from their next slice.
+_FRAMES_PER_POLL = 256
 _PEM_BEGIN = "-----BEGIN CERTIFICATE-----"
 
 logger = logging.getLogger(__name__)
@@ -78,16 +81,66 @@ def _serve_proxy(connection: socket.socket, context: ssl.SSLContext, quote: byte
     connection.settimeout(_HANDSHAKE_TIMEOUT_S)
     if not connection.recv(1, socket.MSG_PEEK):  # A health check, which is not worth a warning.
         return
-    with context.wrap_socket(connection, server_side=True) as tls, tls.makefile("rb") as incoming:
+    with context.wrap_socket(connection, server_side=True) as tls:
         tls.settimeout(None)
-        session = Session()
-        _write(tls, session.hello(quote))
-        while True:
-            header_bytes, body_bytes = link.decode_prefix(_read(incoming, link.PREFIX.size))
-            header = link.decode_header(_read(incoming, header_bytes))
-            answer = session.handle(header, _read(incoming, body_bytes))
-            if answer is not None:
-                _write(tls, answer)
+        _converse(_Frames(tls), Session(), quote)
+
+
+def _converse(frames: _Frames, session: Session, quote: bytes) -> NoReturn:
+    def exchange() -> None:
+        frames.write(session.take_answers())
+        for _ in range(_FRAMES_PER_POLL):
+            if not (session.has_room() and frames.has_input()):
+                break
+            session.receive(*frames.read())
+        frames.write(session.take_answers())
+
+    frames.write([session.hello(quote)])
+    while True:
+        session.receive(*frames.read())
+        frames.write(session.take_answers())
+        session.run(exchange)
+
+
+class _Frames:
+    """Reads and writes whole frames.
+
+    Both block once a frame has begun. That holds up only this proxy's own requests, which would
+    have to wait behind the frame on the connection in any case.
+    """
+
+    def __init__(self, tls: ssl.SSLSocket) -> None:
+        self._tls = tls
+        self._poll = select.poll()
+        self._poll.register(tls, select.POLLIN)
+        self._received = b""
+        self._offset = 0  # How much of that has been read.
+
+    def has_input(self) -> bool:
+        is_buffered = self._offset < len(self._received) or self._tls.pending() > 0
+        return is_buffered or bool(self._poll.poll(0))
+
+    def read(self) -> tuple[dict[str, Any], bytes]:
+        header_bytes, body_bytes = link.decode_prefix(self._read(link.PREFIX.size))
+        return link.decode_header(self._read(header_bytes)), self._read(body_bytes)
+
+    def write(self, frames: list[bytes]) -> None:
+        if frames:
+            with _link_errors():
+                self._tls.sendall(b"".join(frames))
+
+    def _read(self, size: int) -> bytes:
+        pieces = []
+        while size:
+            if self._offset == len(self._received):
+                with _link_errors():
+                    self._received, self._offset = self._tls.recv(_TLS_RECORD_BYTES), 0
+                if not self._received:
+                    raise EOFError
+            pieces.append(self._received[self._offset : self._offset + size])
+            self._offset += len(pieces[-1])
+            size -= len(pieces[-1])
+        return b"".join(pieces)
 
 
 @contextmanager
@@ -96,16 +149,3 @@ def _link_errors() -> Iterator[None]:
         yield
     except RuntimeError:  # PyPy's ssl module raises this while formatting a system call's error.
         raise ConnectionError from None
-
-
-def _write(tls: ssl.SSLSocket, data: bytes) -> None:
-    with _link_errors():
-        tls.sendall(data)
-
-
-def _read(incoming: BufferedReader, size: int) -> bytes:
-    with _link_errors():
-        data = incoming.read(size)
-    if len(data) < size:
-        raise EOFError
-    return data

@@ -1,4 +1,4 @@
-"""Handles one proxy's messages, without I/O. `pubsub_schemas.link` describes the protocol."""
+"""Handles one proxy's requests, without I/O. `pubsub_schemas.link` describes the protocol."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ import platform
 import sys
 import time
 from collections.abc import Callable
-from itertools import chain
+from functools import partial
 from typing import Any
 
+from pubsub_matcher import changes
 from pubsub_matcher.engine import Engine
-from pubsub_matcher.stopwatch import Budget
-from pubsub_policy.policies import parse_policy
+from pubsub_matcher.scheduler import Job, Scheduler
+from pubsub_matcher.versions import Garbage
+from pubsub_matcher.work import WorkMeter
 from pubsub_schemas import link
-from pubsub_schemas.filter_parser import parse_filter
-from pubsub_schemas.identity import Identity
-from pubsub_schemas.limits import UNLIMITED
-from pubsub_schemas.paths import parse_key
+from pubsub_schemas.meter import UNMETERED, Meter, metered
+
+# While this much is unanswered, the server reads no more, and the rest waits in the proxy.
+REQUESTS_MAX = 16_384
+REQUEST_BYTES_MAX = 256 * 1024 * 1024
+
+_RETIRE_STEPS = 16
 
 
 def interpreter() -> str:
@@ -25,63 +30,103 @@ def interpreter() -> str:
 
 
 class Session:
+    """`receive` takes requests, `run` works on them, and `take_answers` gives their frames.
+
+    The proxy has validated the content of all requests.
+    """
+
     def __init__(self, clock_s: Callable[[], float] = time.monotonic) -> None:
-        self._clock_s = clock_s
-        self._engine = Engine(clock_s)
-        self._busy_s = 0.0  # Time spent working that no answer has reported yet.
-        self._live_ended_early = False
+        self._scheduler = Scheduler(clock_s)
+        self._meter = WorkMeter(self._scheduler.pause)
+        self.engine = Engine(self._meter)
+        self._unanswered: dict[int, tuple[Job, int]] = {}  # By id, with the size of the body.
+        self._unanswered_bytes = 0
+        self._change_queues: dict[str, str] = {}  # By org.
+        self._answers: list[bytes] = []
 
     def hello(self, quote: bytes = b"") -> bytes:
         header = {"type": "hello", "version": link.VERSION, "interpreter": interpreter()}
         return link.encode(header, quote)
 
-    def handle(self, header: dict[str, Any], body: bytes) -> bytes | None:
-        """Returns the answer, if the message has one. The proxy has validated the content."""
-        started_s, frame = self._clock_s(), None
-        if header["type"] == "match":
-            answer = self._match(header, body)
-            matched_s = self._clock_s()
-            frame = link.encode_answer(answer._replace(busy_s=self._busy_s + matched_s - started_s))
-            self._busy_s, started_s = 0.0, matched_s
-        else:
-            self._change(header, body)
-        self._busy_s += self._clock_s() - started_s
-        return frame
+    def handle(self, header: dict[str, Any], body: bytes = b"") -> list[bytes]:
+        """Takes one frame, works until nothing is left to do, and returns the answers."""
+        self.receive(header, body)
+        self.run()
+        return self.take_answers()
+
+    def has_room(self) -> bool:
+        return len(self._unanswered) < REQUESTS_MAX and self._unanswered_bytes < REQUEST_BYTES_MAX
+
+    def receive(self, header: dict[str, Any], body: bytes = b"") -> None:
+        kind = header["type"]
+        if kind == "match":
+            self._accept(header, body, self._match)
+        elif kind == "change":
+            # One org's changes must not be interleaved with each other, and one queue sees to that.
+            if self._change_queues.setdefault(header["org"], header["queue"]) != header["queue"]:
+                raise link.LinkError("an org's changes came in two queues")
+            self._accept(header, body, self._change)
+        elif kind == "ping":
+            self._answers.append(link.encode_answer(header["id"], link.Answer()))
+        elif kind != "cancel":
+            raise link.LinkError("unknown message type")
+        elif header["id"] in self._unanswered:
+            job, _ = self._unanswered[header["id"]]
+            job.cancel()
+            self._answer(header["id"], link.Answer(busy_s=job.busy_s), UNMETERED)
+
+    def run(self, between_slices: Callable[[], None] = lambda: None) -> None:
+        """Works until nothing is left to do. `between_slices` may call all other methods but one.
+
+        That is `handle`. After an exception, the session is of no further use.
+        """
+        self._scheduler.run(between_slices)
+
+    def take_answers(self) -> list[bytes]:
+        answers, self._answers = self._answers, []
+        return answers
+
+    def _accept(
+        self,
+        header: dict[str, Any],
+        body: bytes,
+        work: Callable[[dict[str, Any], bytes], link.Answer],
+    ) -> None:
+        def work_and_answer() -> None:
+            self._meter.start()
+            answer = work(header, body)._replace(busy_s=self._scheduler.busy_s())
+            self._answer(header["id"], answer, self._meter)
+
+        job = Job(work_and_answer)
+        self._unanswered[header["id"]] = job, len(body)
+        self._unanswered_bytes += len(body)
+        self._scheduler.add(header["queue"], job)
+
+    def _answer(self, request_id: int, answer: link.Answer, meter: Meter) -> None:
+        frame = link.encode_answer(request_id, answer, meter)
+        self._answers.append(frame)
+        self._unanswered_bytes -= self._unanswered.pop(request_id)[1]
 
     def _match(self, header: dict[str, Any], body: bytes) -> link.Answer:
-        only = None if header.get("readers") is None else set(header["readers"])
-        is_live = only is None and bool(header["runs"])
-        if is_live and self._live_ended_early and header.get("follows"):
-            # The proxy sent this batch before it learned that the previous one ended early. It will
-            # send both again, so matching this one would be wasted.
-            return link.Answer(0, [], [])
-        runs = [link.Run(*run) for run in header["runs"]]
-        events = chain.from_iterable(link.rows(body))
-        budget = Budget(**{n: header[n] for n in Budget._fields if header.get(n) is not None})
-        answer = self._engine.match(runs, events, only, set(header.get("without") or ()), budget)
-        if is_live:
-            self._live_ended_early = answer.events_done < sum(run.length for run in runs)
-        return answer
+        scope = link.Scope(
+            header.get("readers"), header.get("without") or (), header.get("shared", False)
+        )
+        snapshot = self.engine.versions.open()
+        try:
+            runs = [link.Run(*run) for run in header["runs"]]
+            return self.engine.match(snapshot, runs, body, scope)
+        finally:
+            self.engine.versions.close(snapshot)
+            for org, garbage in snapshot.kept.items():
+                collect = Job(partial(self._collect, org, garbage))
+                self._scheduler.add(self._change_queues[org], collect)
 
-    def _change(self, header: dict[str, Any], body: bytes) -> None:
-        kind, engine = header["type"], self._engine
-        if kind == "subscribe":
-            for subscription_id, start, document in link.rows(body):
-                constraints = parse_filter(document, UNLIMITED)
-                engine.subscriptions.put(header["reader"], subscription_id, start, constraints)
-        elif kind == "unsubscribe":
-            for subscription_id in link.rows(body):
-                engine.subscriptions.remove(header["reader"], subscription_id)
-        elif kind == "reader":
-            identity = Identity(header["org"], header["name"], frozenset(header["groups"]))
-            by = None if header.get("by") is None else parse_key(header["by"])
-            engine.subscriptions.add_reader(header["reader"], identity, by)
-        elif kind == "forget":
-            engine.subscriptions.remove_reader(header["reader"])
-        elif kind == "grant":
-            for org, policy_id, document in link.rows(body):
-                engine.grants.put(policy_id, parse_policy(document, org, UNLIMITED))
-        elif kind == "revoke":
-            engine.grants.remove(header["org"], header["id"])
-        else:
-            raise link.LinkError("unknown message type")
+    def _change(self, header: dict[str, Any], body: bytes) -> link.Answer:
+        changes.apply(self.engine, header["org"], body, self._meter)
+        return link.Answer()
+
+    def _collect(self, org: str, garbage: list[Garbage]) -> None:
+        """Finishes an org's removals, in its own queue and at its own expense."""
+        self._meter.start()
+        for entry, discard in metered(garbage, self._meter, _RETIRE_STEPS):
+            self.engine.versions.retire(org, entry, discard)

@@ -2,26 +2,31 @@
 
 The shared index is searched first and grants are checked afterwards. Here the order is reversed:
 the index is given only the events, and the fields, that some reader of the tenant may see. So the
-search costs nothing on other events, and its time can be charged to the tenant without revealing
+search costs nothing on other events, and its steps can be charged to the tenant without revealing
 anything about hidden data.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from pubsub_matcher.answers import AnswerBuilder
-from pubsub_matcher.grants import Grant, Grants, PolicySet
-from pubsub_matcher.index import Probe
+from pubsub_matcher.access import Access, AudienceAccess
+from pubsub_matcher.allowances import Account
+from pubsub_matcher.batch import Batch, named_audiences
+from pubsub_matcher.directory import Members, common_audiences
+from pubsub_matcher.grants import Grant
+from pubsub_matcher.index import Index, Probe
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.stopwatch import Stopwatch
-from pubsub_matcher.subscriptions import ReaderState, Subscription, Tenant
-from pubsub_matcher.unindexed import readers_named_by, shared_audiences
+from pubsub_matcher.searches import SEARCH_STEPS_MAX, Stride
+from pubsub_matcher.tenants import ReaderState, Subscription
+from pubsub_matcher.versions import Bag
+from pubsub_matcher.work import NO_LIMIT
 from pubsub_policy.access import Envelope
-from pubsub_policy.audience import Audience, audience_of_one
-from pubsub_policy.views import WHOLE, View, union
-from pubsub_schemas.evaluator import Parties
+from pubsub_policy.audience import Audience
+from pubsub_policy.views import WHOLE, View
 from pubsub_schemas.paths import Event
+
+_SEARCH_STEPS = 16
 
 
 class _ProjectedEvent(Probe):
@@ -33,74 +38,71 @@ class _ProjectedEvent(Probe):
 
 
 class _UnitedView:
-    """The union of the views of a tenant's readers, computed by audience, not reader by reader.
+    """The union of the views of an index's readers, computed by audience, not reader by reader.
 
-    Only readers that the batch is matched for, and that have an indexed subscription, count.
+    Only readers that the batch is matched for count.
     """
 
-    def __init__(
-        self,
-        tenant: Tenant,
-        wanted: Callable[[ReaderState], bool],
-        grants: Grants,
-        stopwatch: Stopwatch,
-    ) -> None:
-        self._members = tenant.members
-        self._wanted = wanted
-        self._grants = grants
-        self._stopwatch = stopwatch
+    def __init__(self, members: Members, access: Access, batch: Batch) -> None:
+        self._members = members
+        self._access = access
+        self._batch = batch
         self._representatives: dict[Audience, ReaderState | None] = {}
         self.base_view: View | None = None  # What is visible of every event in the envelope.
-        self.policy_sets: list[PolicySet] = []  # Their conditional policies may show more.
+        self.conditional: list[AudienceAccess] = []  # Their policies may show more.
 
     def enter(self, envelope: Envelope) -> None:
         """Prepares for the events of another envelope."""
-        self.base_view, self.policy_sets = WHOLE, []
-        if any(map(self._representative, [audience_of_one(envelope.sender), *(envelope.to or ())])):
+        self.base_view, self.conditional = WHOLE, []
+        if any(map(self._representative, named_audiences(envelope))):
             return
-        views, policy_sets = [], self._grants.policy_sets(envelope)
-        for audience in shared_audiences(policy_sets, self._members):
-            if reader := self._representative(audience):
-                policy_set = policy_sets[audience]
-                views += policy_set.views(reader, envelope, self._stopwatch)
-                self.policy_sets += [policy_set] if policy_set.conditional.size else []
-        self.base_view = union(views) if views else None
+        views, org, batch = [], envelope.sender.org, self._batch
+        policy_sets = batch.grants.of(org) if envelope.to is None else {}
+        for audience in common_audiences(policy_sets, self._members, batch.meter):
+            if self._representative(audience) and (access := self._access.of(org, audience)):
+                if view := access.base_view(envelope.time_ns):
+                    views.append(view)
+                if access.has_conditional:
+                    self.conditional.append(access)
+        self.base_view = self._access.unite(views)
         if self.base_view is WHOLE:
-            self.policy_sets = []
+            self.conditional = []
 
     def view(self, item: Item, chunk: Chunk) -> View | None:
-        view = self.base_view
-        for grant in chunk.grants(self.policy_sets, item):
-            if self._permits_any(grant, item):
-                view = grant.widen(view)
-        return view
+        views = [self.base_view] if self.base_view else []
+        for access in self.conditional:
+            self._batch.meter.spend(2)
+            granted = access.granted(item, chunk)
+            if granted.view:
+                views.append(granted.view)
+            for grant in granted.with_refs:
+                if self._grants_any(grant, item):
+                    views.append(grant.policy.view)
+        return self._access.unite(views)
 
-    def _permits_any(self, grant: Grant, item: Item) -> bool:
-        audience = grant.policy.audience
+    def _grants_any(self, grant: Grant, item: Item) -> bool:
+        audience, access = grant.policy.audience, self._access
         if not grant.depends_on_identity:
-            return self._permits(self._representatives[audience], grant, item)
-        groups: Iterable[set[ReaderState]] = [self._members[audience]]
+            reader = self._representative(audience)
+            return reader is not None and access.refs_hold(grant, item, reader)
+        groups: Iterable[Bag[ReaderState] | None] = [self._members.get(audience)]
         if grant.subscriber_ref is not None:
-            groups = readers_named_by(item, grant, self._members, self._stopwatch)
-        readers = (reader for group in groups for reader in group if self._counts(reader))
-        return any(self._permits(reader, grant, item) for reader in readers)
-
-    def _permits(self, reader: ReaderState | None, grant: Grant, item: Item) -> bool:
-        assert reader is not None
-        parties = Parties(item.envelope.sender, reader.owner)
-        return grant.permits(item, reader, parties, self._stopwatch)
-
-    def _counts(self, reader: ReaderState) -> bool:
-        return len(reader.subscriptions) > len(reader.unindexed) and self._wanted(reader)
+            groups = access.named_by(grant, item, self._members)
+        readers = (reader for group in groups for reader in self._batch.wanted(group))
+        return any(
+            audience in reader.audiences and access.refs_hold(grant, item, reader)
+            for reader in readers
+        )
 
     def _representative(self, audience: Audience) -> ReaderState | None:
         """Returns one reader of the audience, if any counts.
 
         It stands for all of them, except under a policy that depends on the subscriber's identity.
         """
+        self._batch.meter.spend(1)
         if audience not in self._representatives:
-            members = self._members.get(audience, ())
-            self._representatives[audience] = next(filter(self._counts, members), None)
+            readers = self._batch.wanted(self._members.get(audience))
+            self._representatives[audience] = next(readers, None)
         return self._representatives[audience]
 
 
@@ -108,20 +110,13 @@ class TenantIndexSearch:
     """The search of one tenant index during one batch."""
 
     def __init__(
-        self,
-        tenant: Tenant,
-        wanted: Callable[[ReaderState], bool],
-        grants: Grants,
-        answer: AnswerBuilder,
-        stopwatch: Stopwatch,
+        self, index: Index[Subscription], account: Account, united_view: _UnitedView, batch: Batch
     ) -> None:
-        assert tenant.index is not None
-        self._org = tenant.org
-        self._index = tenant.index
-        self._united_view = _UnitedView(tenant, wanted, grants, stopwatch)
-        self._answer = answer
-        self._stopwatch = stopwatch
-        self._singly = False  # Set once searching many events at once has taken too long.
+        self._index = index
+        self._account = account
+        self._united_view = united_view
+        self._meter = batch.meter
+        self._stride = Stride(index.size)
         self._done = 0  # Events numbered below this already have their candidates.
         self._envelope: Envelope | None = None  # The one that the united view is prepared for.
         # The same, without the sender's name if the tenant may not see that.
@@ -132,66 +127,70 @@ class TenantIndexSearch:
 
         Returns the number of the first event that has not been searched.
         """
+        self._meter.spend(1)
         while self._done <= start:
-            probes, stop = self._project(chunk, start)
-            if len(probes) == 1 and probes[0].item.number > start:
-                # Put off this search until the events before it are verified. If it overran its
-                # time limit now, the answer would end before those events.
-                self._done = probes[0].item.number
-            elif not probes or self._search(probes):
+            if self._account.is_dropped:
+                return chunk.stop
+            stop = self._stride.stop(chunk, start)
+            probes = self._project(chunk.between(start, stop), chunk)
+            if not probes or self._search(probes, chunk):
                 self._done = stop
             else:
-                self._singly = True
+                self._stride.shrink(stop - start)
         return self._done
 
-    def _project(self, chunk: Chunk, start: int) -> tuple[list[_ProjectedEvent], int]:
-        """Projects the visible events from `start` on. Also returns the number it stopped at."""
-        probes, united, stopwatch = [], self._united_view, self._stopwatch
-        for item in chunk.items[start - chunk.start :]:
+    def _project(self, items: list[Item], chunk: Chunk) -> list[_ProjectedEvent]:
+        """Projects those of the items that the tenant may see."""
+        probes, united = [], self._united_view
+        self._meter.spend(_SEARCH_STEPS + len(items))
+        for item in items:
             if item.envelope is not self._envelope:
                 self._enter(item.envelope)
-            view = united.base_view
-            if united.policy_sets:
-                stopwatch.switch_to_publisher(item.envelope.sender.org)
-                view = united.view(item, chunk)
-                stopwatch.switch(None)
+            view = united.view(item, chunk) if united.conditional else united.base_view
             if view is not None:
-                shown = self._answer.shown(item, view)
+                shown = item.shown(view, self._meter)
                 probes.append(_ProjectedEvent(shown, self._shown_envelope, item))
-            if stopwatch.must_end or (self._singly and probes):
-                return probes, item.number + 1
-        return probes, chunk.stop
+                self._account.credit(item.number)
+        return probes
 
     def _enter(self, envelope: Envelope) -> None:
         self._envelope = self._shown_envelope = envelope
-        if envelope.sender.org != self._org:
+        if envelope.sender.org != self._account.org:
             self._shown_envelope = envelope._replace(sender=envelope.sender._replace(name=""))
-        self._stopwatch.switch_to_publisher(envelope.sender.org)
+        self._meter.spend(_SEARCH_STEPS)
         self._united_view.enter(envelope)
-        self._stopwatch.switch(None)
 
-    def _search(self, probes: list[_ProjectedEvent]) -> bool:
-        """Returns False if a search of several events took too long and was abandoned."""
-        stopwatch = self._stopwatch
-        stopwatch.switch(stopwatch.subscriber(self._org))
-        if len(probes) == 1:
-            finished = self._add_candidates(probes)
-        else:
-            attempt = stopwatch.attempt(lambda: self._add_candidates(probes), len(probes))
-            finished = bool(attempt)
-        stopwatch.switch(None)
-        return finished
-
-    def _add_candidates(self, probes: list[_ProjectedEvent]) -> bool:
-        pairs = self._index.search(probes, self._stopwatch)
-        self._stopwatch.spend(len(pairs))
-        # The stopwatch cannot raise from here on, so an abandoned search adds no candidates.
-        seen: set[tuple[_ProjectedEvent, Subscription]] = set()
-        for pair in pairs:
-            probe, subscription = pair
-            if probe.had_lists or subscription.residual.may_repeat:
-                if pair in seen:
-                    continue
-                seen.add(pair)
+    def _search(self, probes: list[_ProjectedEvent], chunk: Chunk) -> bool:
+        """Returns False if the search was abandoned."""
+        meter, account = self._meter, self._account
+        steps_max = min(account.steps_max(), SEARCH_STEPS_MAX if len(probes) > 1 else NO_LIMIT)
+        before = meter.steps()
+        pairs = meter.within(steps_max, lambda: self._index.search(probes, meter))
+        # How far past its limit a search got depends on the work before it, so that is not charged.
+        account.charge(min(meter.steps() - before, steps_max + 1))
+        if pairs is None:
+            return False
+        for probe, subscription in pairs:
+            meter.spend(1)
             probe.item.add(subscription)
+            if probe.may_repeat:
+                probe.item.may_repeat = True
+        chunk.found += len(pairs)
         return True
+
+
+def tenant_index_searches(access: Access, batch: Batch) -> list[TenantIndexSearch]:
+    """Returns a search for each tenant index that has a wanted reader within the batch's reach."""
+    directory, searches = batch.directory, dict[Index[Subscription], TenantIndexSearch]()
+    for audience in batch.reached(directory.tenant_indexes):
+        indexes = directory.tenant_indexes.get(audience)
+        for index in indexes.listed() if indexes else ():
+            batch.meter.spend(_SEARCH_STEPS)
+            members = directory.by_tenant_index.get(index, {})
+            if index not in searches and (
+                reader := next(batch.wanted(members.get(audience)), None)
+            ):
+                account = batch.account(reader.owner.org)
+                united_view = _UnitedView(members, access, batch)
+                searches[index] = TenantIndexSearch(index, account, united_view, batch)
+    return list(searches.values())

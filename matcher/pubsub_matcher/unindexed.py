@@ -8,88 +8,112 @@ wrong.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from pubsub_matcher.grants import Grant, Grants, PolicySet
+from pubsub_matcher.access import Access, AudienceAccess
+from pubsub_matcher.batch import Batch, named_audiences
+from pubsub_matcher.directory import common_audiences
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.stopwatch import Stopwatch
-from pubsub_matcher.subscriptions import ReaderState
+from pubsub_matcher.tenants import ReaderState
+from pubsub_matcher.versions import Bag
 from pubsub_policy.access import Envelope
-from pubsub_policy.audience import Audience, audience_of_one, audience_of_ref
-from pubsub_schemas.evaluator import Meter, values
+from pubsub_schemas.meter import metered
+
+_Groups = list[Bag[ReaderState]]
 
 
-def unindexed_readers(
-    chunk: Chunk, grants: Grants, members: Mapping[Audience, set[ReaderState]], stopwatch: Stopwatch
-) -> dict[int, list[Collection[ReaderState]]]:
-    """Maps an item's number to groups of readers. One reader may be in several of the groups."""
-    found: dict[int, list[Collection[ReaderState]]] = {}
-    if not members:
+class _Audiences:
+    """The audiences of one org's policies that have a wanted reader with an unindexed filter."""
+
+    def __init__(self) -> None:
+        self.unconditional: _Groups = []  # The readers of those with a policy for every event.
+        self.conditional: list[AudienceAccess] = []
+
+
+class UnindexedSearch:
+    def __init__(self, access: Access, batch: Batch) -> None:
+        self._access = access
+        self._batch = batch
+        self._members = batch.directory.unindexed
+        self._audiences: dict[str, _Audiences] = {}  # By publishing org.
+        self._chunk: Chunk | None = None
+        # For each org with events in the chunk: the audiences to ask about every event. Those that
+        # need asking only about some are in `_by_item`.
+        self._by_org: dict[str, list[AudienceAccess]] = {}
+        self._by_item: dict[Item, list[AudienceAccess]] = {}
+        self._envelope: Envelope | None = None
+        self._always: dict[ReaderState, None] = {}  # To be tried on every event of the envelope.
+
+    def is_needed(self) -> bool:
+        return bool(self._batch.reached(self._members))
+
+    def readers(self, item: Item, chunk: Chunk) -> Collection[ReaderState]:
+        envelope = item.envelope
+        if envelope is not self._envelope:
+            self._enter(envelope)
+        if envelope.to is not None:
+            return self._always
+        if chunk is not self._chunk:
+            self._chunk, self._by_org, self._by_item = chunk, {}, {}
+        org = envelope.sender.org
+        if org not in self._by_org:
+            self._search(org, chunk)
+        if not self._by_org[org] and item not in self._by_item:
+            return self._always
+        groups: _Groups = []
+        for access in self._by_org[org] + self._by_item.get(item, []):
+            groups += self._granted_groups(access, item, chunk)
+        return self._wanted(groups, self._always) if groups else self._always
+
+    def _enter(self, envelope: Envelope) -> None:
+        self._envelope = envelope
+        named = metered(named_audiences(envelope), self._batch.meter)
+        groups = [readers for audience in named if (readers := self._members.get(audience))]
+        if envelope.to is None:
+            groups += self._audiences_of(envelope.sender.org).unconditional
+        self._always = self._wanted(groups, {})
+
+    def _audiences_of(self, org: str) -> _Audiences:
+        if org not in self._audiences:
+            batch, found = self._batch, _Audiences()
+            for audience in common_audiences(batch.grants.of(org), self._members, batch.meter):
+                readers = self._members.get(audience)
+                if readers and any(batch.wanted(readers)):
+                    access = self._access.of(org, audience)
+                    if access and access.has_unconditional:
+                        found.unconditional.append(readers)
+                    elif access:
+                        found.conditional.append(access)
+            self._audiences[org] = found
+        return self._audiences[org]
+
+    def _search(self, org: str, chunk: Chunk) -> None:
+        self._by_org[org] = []
+        for access in metered(self._audiences_of(org).conditional, self._batch.meter):
+            found = access.search_chunk(chunk)
+            if found is None:
+                self._by_org[org].append(access)
+            for item in found or ():
+                self._by_item.setdefault(item, []).append(access)
+
+    def _granted_groups(self, access: AudienceAccess, item: Item, chunk: Chunk) -> _Groups:
+        self._batch.meter.spend(2)
+        granted = access.granted(item, chunk)
+        is_for_all, groups = granted.view is not None, _Groups()
+        for grant in granted.with_refs:
+            self._batch.meter.spend(1)
+            if grant.subscriber_ref is None:
+                is_for_all = True
+            elif not is_for_all:
+                groups += self._access.named_by(grant, item, self._members)
+        readers = self._members.get(access.audience)
+        return [readers] if is_for_all and readers else groups
+
+    def _wanted(self, groups: _Groups, also: Collection[ReaderState]) -> dict[ReaderState, None]:
+        batch, found = self._batch, dict.fromkeys(also)
+        for readers in dict.fromkeys(groups) if len(groups) > 1 else groups:
+            for reader in readers.listed():
+                batch.meter.spend(2)
+                if batch.wants(reader):
+                    found[reader] = None
         return found
-    by_org: dict[str, set[ReaderState]] = {}
-    envelope: Envelope | None = None
-    for item in chunk.items:
-        if item.envelope is not envelope:
-            envelope, org = item.envelope, item.envelope.sender.org
-            named = [audience_of_one(envelope.sender), *(envelope.to or ())]
-            groups: list[Collection[ReaderState]] = [members[a] for a in named if a in members]
-            if envelope.to is None:
-                if org not in by_org:
-                    stopwatch.switch_to_publisher(org)
-                    policy_sets = grants.policy_sets(envelope)
-                    by_org[org] = _search_policy_sets(
-                        chunk, org, policy_sets, members, found, stopwatch
-                    )
-                    stopwatch.switch(None)
-                groups += [by_org[org]] if by_org[org] else []
-        if groups:
-            found.setdefault(item.number, []).extend(groups)
-    return found
-
-
-def _search_policy_sets(
-    chunk: Chunk,
-    org: str,
-    policy_sets: Mapping[Audience, PolicySet],
-    members: Mapping[Audience, set[ReaderState]],
-    found: dict[int, list[Collection[ReaderState]]],
-    meter: Meter,
-) -> set[ReaderState]:
-    """Finds the readers that the org's policies may grant its events to.
-
-    Those found for particular events are added to `found`. Those to be tried on every event of the
-    org are returned.
-    """
-    always: set[ReaderState] = set()
-    for audience in shared_audiences(policy_sets, members):
-        pairs = (
-            None
-            if policy_sets[audience].unconditional
-            else chunk.search(policy_sets[audience], org)
-        )
-        if pairs is None:
-            always |= members[audience]
-            continue
-        for item, grant in pairs:
-            groups = found.setdefault(item.number, [])
-            if grant.subscriber_ref is not None:
-                groups += readers_named_by(item, grant, members, meter)
-            elif not groups or groups[-1] is not members[audience]:
-                groups.append(members[audience])
-    return always
-
-
-def shared_audiences(one: Collection[Audience], other: Collection[Audience]) -> list[Audience]:
-    """Returns the audiences that are in both, going through the smaller collection."""
-    fewer, more = (one, other) if len(one) < len(other) else (other, one)
-    return [audience for audience in fewer if audience in more]
-
-
-def readers_named_by(
-    item: Item, grant: Grant, members: Mapping[Audience, set[ReaderState]], meter: Meter
-) -> list[set[ReaderState]]:
-    """Returns the readers whose org or id the event has in the field that the policy refers to."""
-    assert grant.subscriber_ref is not None
-    names = values(grant.subscriber_ref.source, item.event, item.envelope.sender, meter)
-    audiences = [audience_of_ref(grant.subscriber_ref.ref, n) for n in names if isinstance(n, str)]
-    return [members[audience] for audience in audiences if audience in members]

@@ -43,12 +43,16 @@ def covers(policy: Policy, subscriber: Subscriber, envelope: Envelope) -> bool:
         envelope.to is None
         and policy.org == envelope.sender.org
         and policy.audience in subscriber.audiences
-        and (policy.since_ns is None or envelope.time_ns >= policy.since_ns)
-        and (policy.until_ns is None or envelope.time_ns < policy.until_ns)
+        and in_force(policy, envelope.time_ns)
         # An anonymous subscriber never passes a policy that has a `ref`. Otherwise, under `not`,
         # having no org would earn it a grant.
         and not (policy.has_ref and subscriber.anonymous)
     )
+
+
+def in_force(policy: Policy, time_ns: int) -> bool:
+    has_begun = policy.since_ns is None or time_ns >= policy.since_ns
+    return has_begun and (policy.until_ns is None or time_ns < policy.until_ns)
 
 
 def sees_whole(subscriber: Subscriber, envelope: Envelope) -> bool:

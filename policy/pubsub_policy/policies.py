@@ -11,6 +11,7 @@ from pubsub_schemas.errors import InvalidPolicy
 from pubsub_schemas.filter_parser import check_key, parse_filter
 from pubsub_schemas.filters import EqualsRef, Filter, leaves
 from pubsub_schemas.limits import Limits
+from pubsub_schemas.meter import UNMETERED, Meter
 from pubsub_schemas.paths import Meta
 from pubsub_schemas.times import parse_time
 
@@ -46,11 +47,17 @@ def read_policy(
     return normal, parse_policy(normal, org, limits, place)
 
 
-def parse_policy(normal: dict[str, Any], org: str, limits: Limits, place: str = "") -> Policy:
+def parse_policy(
+    normal: dict[str, Any], org: str, limits: Limits, place: str = "", meter: Meter = UNMETERED
+) -> Policy:
     """Parses a document that `normalize` has returned."""
     audience = parse_audience(normal["group"], org, member(place, "group"))
-    constraints = parse_filter(normal["filter"], limits, member(place, "filter"), refs=True)
-    view = _view(normal["fields"], limits, member(place, "fields")) if "fields" in normal else WHOLE
+    constraints = parse_filter(
+        normal["filter"], limits, member(place, "filter"), refs=True, meter=meter
+    )
+    view = WHOLE
+    if "fields" in normal:
+        view = _view(normal["fields"], limits, member(place, "fields"), meter)
     since_ns, until_ns = (_time(normal.get(n), member(place, n)) for n in ("since", "until"))
     has_ref = any(isinstance(leaf, EqualsRef) for _, leaf in leaves(constraints))
     return Policy(org, audience, constraints, view, since_ns, until_ns, has_ref)
@@ -69,7 +76,7 @@ def _from_paper_form(constraints: list[Any], limits: Limits, place: str) -> dict
     return {"group": groups[0]["val"], "filter": [c for c in constraints if c is not groups[0]]}
 
 
-def _view(fields: Any, limits: Limits, place: str) -> View:
+def _view(fields: Any, limits: Limits, place: str, meter: Meter) -> View:
     if not isinstance(fields, list):
         raise InvalidPolicy(
             place, "not a list", "give a list of paths, or leave it out to show all"
@@ -81,8 +88,9 @@ def _view(fields: Any, limits: Limits, place: str) -> View:
         key = check_key(text, f"{place}[{i}]", limits, InvalidPolicy)
         if isinstance(key, Meta):
             raise InvalidPolicy(f"{place}[{i}]", "this is not a field of the event", "leave it out")
+        meter.spend(8 + len(text))
         paths.append(key)
-    return View(paths)
+    return View(paths, meter)
 
 
 def _time(text: Any, place: str) -> int | None:

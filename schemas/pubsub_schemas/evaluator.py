@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple, Protocol
 
 from pubsub_schemas.filters import (
@@ -22,17 +23,17 @@ from pubsub_schemas.filters import (
 )
 from pubsub_schemas.geo import Area, Point, Shape
 from pubsub_schemas.identity import Owner
-from pubsub_schemas.paths import Event, Meta, Path, values_at
+from pubsub_schemas.meter import CHARS_PER_STEP, UNMETERED, Meter, overlap
+from pubsub_schemas.paths import Event, Meta, values_at
 from pubsub_schemas.substrings import find
-from pubsub_schemas.values import convert_all, equality_key, is_number
+from pubsub_schemas.values import DistinctValues, convert_all, equality_key, is_number
 
-MANY_STEPS = 2**20  # Charged for work of unknown size, so that a meter always times it.
-CHARS_PER_STEP = 32
+_POINT_STEPS = 4
 
 
-class Meter(Protocol):
-    def spend(self, steps: int) -> None:
-        """Called before work is done, and may raise to stop it. A step is about one look-up."""
+class Memo(Protocol):
+    def values(self, source: Source, event: Event, sender: Owner) -> list[Any]:
+        """As `values`, but it may remember a long list from an earlier call, as DistinctValues."""
 
 
 class Parties(NamedTuple):
@@ -43,65 +44,66 @@ class Parties(NamedTuple):
 
 
 def matches(
-    constraints: Filter, event: Event, parties: Parties, meter: Meter | None = None
+    constraints: Filter,
+    event: Event,
+    parties: Parties,
+    meter: Meter = UNMETERED,
+    memo: Memo | None = None,
 ) -> bool:
-    if meter is not None:
-        meter.spend(1 + len(constraints))
+    meter.spend(1)
     for constraint in constraints:  # noqa: SIM110 (on PyPy, a generator here costs a third more)
-        if not holds(constraint, event, parties, meter):
+        if not holds(constraint, event, parties, meter, memo):
             return False
     return True
 
 
 def holds(
-    constraint: Constraint, event: Event, parties: Parties, meter: Meter | None = None
+    constraint: Constraint,
+    event: Event,
+    parties: Parties,
+    meter: Meter = UNMETERED,
+    memo: Memo | None = None,
 ) -> bool:
+    meter.spend(1)
     if isinstance(constraint, Or):
-        return any(matches(branch, event, parties, meter) for branch in constraint.branches)
+        return any(matches(branch, event, parties, meter, memo) for branch in constraint.branches)
     if isinstance(constraint, Not):
-        return not matches(constraint.inner, event, parties, meter)
+        return not matches(constraint.inner, event, parties, meter, memo)
     if isinstance(constraint, AnyObject):
-        return any(
-            isinstance(value, dict) and matches(constraint.inner, value, parties, meter)
-            for value in _values_at(event, constraint.path, meter)
-        )
+        return _any_object(constraint, event, parties, meter)
     if isinstance(constraint, Within):
         found = points(constraint.point, event, parties.sender, meter)
         if len(found) == 1:  # The usual case, and twice as fast on PyPy without the generator.
             return _is_in(constraint.shape, found[0], meter)
         return any(_is_in(constraint.shape, point, meter) for point in found)
 
-    found_values = values(constraint.source, event, parties.sender, meter)
+    if memo is None:
+        found_values = values(constraint.source, event, parties.sender, meter)
+    else:
+        found_values = memo.values(constraint.source, event, parties.sender)
     if isinstance(constraint, OneOf):
-        return any(equality_key(value) in constraint.keys for value in found_values)
+        return _any_among(found_values, constraint.keys, meter)
     if isinstance(constraint, NoneOf):
-        return bool(found_values) and constraint.keys.isdisjoint(map(equality_key, found_values))
+        return bool(found_values) and not _any_among(found_values, constraint.keys, meter)
     if isinstance(constraint, Compare):
-        return any(
-            same_kind(value, constraint.bound) and constraint.relation(value, constraint.bound)
-            for value in found_values
-        )
+        return any(_compares(value, constraint, meter) for value in found_values)
     if isinstance(constraint, Fits):
-        return any(
-            isinstance(text, str) and _fits(text, constraint.parts, meter) for text in found_values
-        )
+        return any(_fits(value, constraint.parts, meter) for value in found_values)
     if isinstance(constraint, Exists):
         return bool(found_values) == constraint.wanted
-    return any(wanted in found_values for wanted in _resolve(constraint, parties.subscriber))
+    return _any_among(found_values, _resolve(constraint, parties.subscriber), meter)
 
 
-def values(source: Source, event: Event, sender: Owner, meter: Meter | None = None) -> list[Any]:
+def values(source: Source, event: Event, sender: Owner, meter: Meter = UNMETERED) -> list[Any]:
     if isinstance(source.key, Meta):
         found = [sender.org if source.key is Meta.PUBLISHER else sender.name]
     else:
-        found = _values_at(event, source.key, meter)
-    if meter is not None and found and isinstance(found[0], str):
-        meter.spend(len(found[0]) // CHARS_PER_STEP)
-    return convert_all(found, source.conversion)
+        found = values_at(event, source.key, meter)
+    return convert_all(found, source.conversion, meter)
 
 
 def points(
-    where: Source | LatLon, event: Event, sender: Owner, meter: Meter | None = None
+    where: Source | LatLon, event: Event, sender: Owner, meter: Meter = UNMETERED
 ) -> list[Point]:
     """Returns the event's valid points. Others, like latitude 91 for "unknown", are dropped."""
     if isinstance(where, LatLon):
@@ -110,10 +112,9 @@ def points(
         return _valid_points(lons[0], lats[0]) if len(lons) == len(lats) == 1 else []
     found = []
     for value in values(Source(where.key), event, sender, meter):
+        meter.spend(_POINT_STEPS)
         if (coordinates := point_coordinates(value)) is not None:
-            if meter is not None and where.conversion is not None:
-                meter.spend(MANY_STEPS)
-            pair = convert_all(coordinates[:2], where.conversion)
+            pair = convert_all(coordinates[:2], where.conversion, meter)
             found += _valid_points(*pair) if len(pair) == 2 else []
     return found
 
@@ -128,25 +129,40 @@ def point_coordinates(value: object) -> list[Any] | None:
     return None
 
 
-def _values_at(event: Event, path: Path, meter: Meter | None) -> list[Any]:
-    if meter is not None:
-        meter.spend(MANY_STEPS if _meets_list(event, path, 0) else len(path))
-    return values_at(event, path)
-
-
-def _meets_list(node: Event, path: Path, depth: int) -> bool:
-    value = node.get(path[depth])
-    if type(value) is dict and depth + 1 < len(path):
-        return _meets_list(value, path, depth + 1)
-    return type(value) is list
-
-
-def _is_in(shape: Shape, point: Point, meter: Meter | None) -> bool:
-    if meter is not None:
+def _any_object(constraint: AnyObject, event: Event, parties: Parties, meter: Meter) -> bool:
+    for value in values_at(event, constraint.path, meter):
         meter.spend(1)
-        if isinstance(shape, Area):
-            return shape.contains(*point, meter.spend)
-    return shape.contains(*point)
+        if isinstance(value, dict) and matches(constraint.inner, value, parties, meter):
+            return True
+    return False
+
+
+def _any_among(found: list[Any], keys: Collection[Hashable], meter: Meter) -> bool:
+    if isinstance(found, DistinctValues):
+        return overlap(found.keys, keys, meter)
+    for value in found:
+        meter.spend(1)
+        if equality_key(value) in keys:
+            return True
+    return False
+
+
+def _compares(value: Any, constraint: Compare, meter: Meter) -> bool:
+    bound = constraint.bound
+    meter.spend(1 + (_text_steps(value, bound) if isinstance(bound, str) else 0))
+    return same_kind(value, bound) and constraint.relation(value, bound)
+
+
+def _text_steps(value: object, text: str) -> int:
+    """The steps that it takes to compare a value with a text."""
+    return min(len(value), len(text)) // CHARS_PER_STEP if isinstance(value, str) else 0
+
+
+def _is_in(shape: Shape, point: Point, meter: Meter) -> bool:
+    meter.spend(_POINT_STEPS)
+    return (
+        shape.contains(*point, meter.spend) if isinstance(shape, Area) else shape.contains(*point)
+    )
 
 
 def _valid_points(lon: Any, lat: Any) -> list[Point]:
@@ -161,23 +177,24 @@ def same_kind(value: object, bound: object) -> bool:
     return isinstance(value, str) if isinstance(bound, str) else is_number(value)
 
 
-def _fits(text: str, parts: tuple[str, ...], meter: Meter | None) -> bool:
+def _fits(text: object, parts: tuple[str, ...], meter: Meter) -> bool:
     """Matches a wildcard. Each part's earliest occurrence is best, so it never backtracks."""
+    meter.spend(1 + _text_steps(text, parts[0]) + _text_steps(text, parts[-1]))
+    if not isinstance(text, str):
+        return False
     if len(parts) == 1:
         return text == parts[0]
     start, end = len(parts[0]), len(text) - len(parts[-1])
     if start > end or not text.startswith(parts[0]) or not text.endswith(parts[-1]):
         return False
-    if meter is not None:
-        meter.spend(len(parts))
-    for part in parts[1:-1]:
-        start = find(text, part, start, end)
+    for i in range(1, len(parts) - 1):
+        start = find(text, parts[i], start, end, meter)
         if start < 0:
             return False
-        start += len(part)
+        start += len(parts[i])
     return True
 
 
-def _resolve(constraint: EqualsRef, subscriber: Owner) -> list[Any]:
+def _resolve(constraint: EqualsRef, subscriber: Owner) -> list[Hashable]:
     name = subscriber.org if constraint.ref == "subscriber.org" else subscriber.id
-    return convert_all([name], constraint.source.conversion)
+    return [equality_key(value) for value in convert_all([name], constraint.source.conversion)]

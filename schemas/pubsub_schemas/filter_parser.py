@@ -25,6 +25,7 @@ from pubsub_schemas.filters import (
     Within,
 )
 from pubsub_schemas.limits import Limits
+from pubsub_schemas.meter import CHARS_PER_STEP, UNMETERED, Meter
 from pubsub_schemas.paths import Key, Meta, parse_key, split_escaped
 from pubsub_schemas.shape_parser import ShapeParser
 from pubsub_schemas.values import CONVERSIONS, Conversion, equality_key, is_number, is_scalar
@@ -44,13 +45,20 @@ OPERATORS: dict[str, tuple[str, ...]] = {
 REFS = ("subscriber.org", "subscriber.id")
 
 _DEFAULT_LIMITS = Limits()
+_CONSTRAINT_STEPS = 32
+_VALUE_STEPS = 8
 
 
 def parse_filter(
-    document: Any, limits: Limits = _DEFAULT_LIMITS, place: str = "filter", *, refs: bool = False
+    document: Any,
+    limits: Limits = _DEFAULT_LIMITS,
+    place: str = "filter",
+    *,
+    refs: bool = False,
+    meter: Meter = UNMETERED,
 ) -> Filter:
     """Errors name their field starting from `place`. `refs` allows `ref`, which is for policies."""
-    return _Parser(limits, refs).filter(document, place, level=1)
+    return _Parser(limits, refs, meter).filter(document, place, level=1)
 
 
 def check_key(text: Any, place: str, limits: Limits, error: type[Invalid] = InvalidFilter) -> Key:
@@ -69,7 +77,8 @@ def check_key(text: Any, place: str, limits: Limits, error: type[Invalid] = Inva
 
 
 class _Parser:
-    def __init__(self, limits: Limits, refs: bool) -> None:
+    def __init__(self, limits: Limits, refs: bool, meter: Meter) -> None:
+        self._meter = meter
         self._limits = limits
         self._refs = refs
         self._constraints = 0
@@ -95,6 +104,7 @@ class _Parser:
         )
 
     def _constraint(self, item: Any, place: str, level: int) -> Constraint:
+        self._meter.spend(_CONSTRAINT_STEPS)
         if isinstance(item, dict) and "not" in item:
             check_object(item, place, ["not"], error=InvalidFilter)
             return Not(self.filter(item["not"], f"{place}.not", level + 1))
@@ -115,7 +125,8 @@ class _Parser:
             raise InvalidFilter(f"{place}.val", "this field is missing", "add it")
         val, val_place = item["val"], f"{place}.val"
         if op == "within":
-            shape = ShapeParser(conversion, self._limits.max_polygon_points).shape(val, val_place)
+            shapes = ShapeParser(conversion, self._limits.max_polygon_points, self._meter)
+            shape = shapes.shape(val, val_place)
             return Within(self._point(item, place, conversion), shape)
         source = self._source(item, place, conversion)
         if op in _EQUALITIES:
@@ -124,7 +135,7 @@ class _Parser:
         if op in _RELATIONS:
             return Compare(source, _RELATIONS[op], _bound(val, val_place, conversion))
         if op in _PATTERNS:
-            return Fits(source, _pattern(op, val, val_place, conversion))
+            return Fits(source, _pattern(op, val, val_place, conversion, self._meter))
         if op == "exists":
             if not isinstance(val, bool):
                 raise InvalidFilter(val_place, "exists needs a boolean", "give true or false")
@@ -133,8 +144,13 @@ class _Parser:
             raise InvalidFilter(f"{place}.key", "this key holds text", "give the path of objects")
         return AnyObject(source.key, self.filter(val, val_place, level + 1))
 
+    def _key(self, text: Any, place: str) -> Key:
+        key = check_key(text, place, self._limits)
+        self._meter.spend(len(text))
+        return key
+
     def _source(self, item: dict[str, Any], place: str, conversion: Conversion | None) -> Source:
-        return Source(check_key(item["key"], f"{place}.key", self._limits), conversion)
+        return Source(self._key(item["key"], f"{place}.key"), conversion)
 
     def _point(
         self, item: dict[str, Any], place: str, conversion: Conversion | None
@@ -142,7 +158,7 @@ class _Parser:
         if not isinstance(item["key"], dict):
             return self._source(item, place, conversion)
         paths = check_object(item["key"], f"{place}.key", ["lat", "lon"], error=InvalidFilter)
-        lat, lon = (check_key(paths[n], f"{place}.key.{n}", self._limits) for n in ("lat", "lon"))
+        lat, lon = (self._key(paths[n], f"{place}.key.{n}") for n in ("lat", "lon"))
         return LatLon(Source(lat, conversion), Source(lon, conversion))
 
     def _ref(self, item: dict[str, Any], op: str, place: str) -> str:
@@ -165,9 +181,13 @@ class _Parser:
         if len(val) > self._limits.max_in_values:
             count = self._limits.max_in_values
             raise InvalidFilter(place, f"over {count} values", "split them over several filters")
-        return frozenset(
-            equality_key(_scalar(value, f"{place}[{i}]", conversion)) for i, value in enumerate(val)
-        )
+        keys = set()
+        for i, value in enumerate(val):
+            self._meter.spend(
+                _VALUE_STEPS + (len(value) // CHARS_PER_STEP if type(value) is str else 0)
+            )
+            keys.add(equality_key(_scalar(value, f"{place}[{i}]", conversion)))
+        return frozenset(keys)
 
 
 def _operator(item: dict[str, Any], place: str) -> tuple[str, Conversion | None]:
@@ -211,13 +231,15 @@ def _bound(val: Any, place: str, conversion: Conversion | None) -> Any:
     return _scalar(val, place, conversion)
 
 
-def _pattern(op: str, val: Any, place: str, conversion: Conversion | None) -> tuple[str, ...]:
+def _pattern(
+    op: str, val: Any, place: str, conversion: Conversion | None, meter: Meter
+) -> tuple[str, ...]:
     if not isinstance(val, str):
         raise InvalidFilter(place, f"{op} needs a string", "put the value in quotes")
     text = _scalar(val, place, conversion)
     if op != "wildcard":
         return {"prefix": (text, ""), "suffix": ("", text), "contains": ("", text, "")}[op]
     try:
-        return split_escaped(text, "*")
+        return split_escaped(text, "*", meter)
     except ValueError as problem:
         raise InvalidFilter(place, str(problem), "double it for a literal backslash") from None

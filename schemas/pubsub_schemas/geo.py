@@ -8,8 +8,10 @@ only into boxes that hold the point. That takes logarithmic time unless many of 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, Union
+
+from pubsub_schemas.meter import UNMETERED, Meter, metered, metered_sort
 
 EARTH_RADIUS_M = 6_371_008.8
 
@@ -78,11 +80,11 @@ class Circle(NamedTuple):
 class Polygon:
     """An outline and its holes. Edges are straight in longitude and latitude, as in GeoJSON."""
 
-    def __init__(self, outline: Ring, holes: tuple[Ring, ...]) -> None:
+    def __init__(self, outline: Ring, holes: tuple[Ring, ...], meter: Meter = UNMETERED) -> None:
         self.outline = outline
         self.holes = holes
-        self._edges = _Run(outline)
-        self._holes = _Group([_Hole(ring) for ring in holes]) if holes else None
+        self._edges = _Run(outline, meter)
+        self._holes = _Group([_Hole(ring, meter) for ring in holes], meter) if holes else None
         self.box = self._edges.box
 
     def contains(self, lon: float, lat: float, spend: Spend | None) -> bool:
@@ -94,10 +96,11 @@ class Polygon:
 class Area:
     """The union of some polygons, which may overlap."""
 
-    def __init__(self, polygons: tuple[Polygon, ...]) -> None:
+    def __init__(self, polygons: tuple[Polygon, ...], meter: Meter = UNMETERED) -> None:
         self.polygons = polygons
-        self.corners = sum(len(ring) for each in polygons for ring in (each.outline, *each.holes))
-        self._region: _Region = polygons[0] if len(polygons) == 1 else _Group(polygons)
+        rings = (ring for each in polygons for ring in (each.outline, *each.holes))
+        self.corners = sum(map(len, metered(rings, meter)))
+        self._region: _Region = polygons[0] if len(polygons) == 1 else _Group(polygons, meter)
 
     def contains(self, lon: float, lat: float, spend: Spend | None = None) -> bool:
         return self._region.contains(lon, lat, spend)
@@ -109,10 +112,14 @@ class Area:
 Shape = Union[Box, Circle, Area]
 
 
-def enclosing(boxes: Sequence[Box]) -> Box:
+def enclosing(boxes: Iterable[Box]) -> Box:
     """The least box around boxes that do not cross the 180th meridian."""
-    wests, souths, easts, norths = zip(*boxes)
-    return Box(min(wests), min(souths), max(easts), max(norths))
+    west = south = math.inf
+    east = north = -math.inf
+    for box in boxes:
+        west, south = min(west, box.west), min(south, box.south)
+        east, north = max(east, box.east), max(north, box.north)
+    return Box(west, south, east, north)
 
 
 class _Region(Protocol):
@@ -124,15 +131,15 @@ class _Region(Protocol):
 class _Group:
     """The union of some regions. A large group is halved along the longer side of its box."""
 
-    def __init__(self, members: Sequence[_Region]) -> None:
-        self.box = box = enclosing([member.box for member in members])
+    def __init__(self, members: Sequence[_Region], meter: Meter) -> None:
+        self.box = box = enclosing(member.box for member in metered(members, meter, 4))
         if len(members) > _GROUP_MEMBERS_MAX:
             if box.east - box.west > box.north - box.south:
-                members = sorted(members, key=lambda each: each.box.west + each.box.east)
+                members = metered_sort(members, meter, lambda each: each.box.west + each.box.east)
             else:
-                members = sorted(members, key=lambda each: each.box.south + each.box.north)
+                members = metered_sort(members, meter, lambda each: each.box.south + each.box.north)
             middle = len(members) // 2
-            members = [_Group(members[:middle]), _Group(members[middle:])]
+            members = [_Group(members[:middle], meter), _Group(members[middle:], meter)]
         self._members = members
 
     def contains(self, lon: float, lat: float, spend: Spend | None) -> bool:
@@ -147,8 +154,8 @@ class _Group:
 class _Hole:
     """What a ring cuts out of its polygon. The ring itself stays part of the polygon."""
 
-    def __init__(self, ring: Ring) -> None:
-        self._edges = _Run(ring)
+    def __init__(self, ring: Ring, meter: Meter) -> None:
+        self._edges = _Run(ring, meter)
         self.box = self._edges.box
 
     def contains(self, lon: float, lat: float, spend: Spend | None) -> bool:
@@ -158,11 +165,12 @@ class _Hole:
 class _Run:
     """Consecutive edges of a ring. A long run is made of two halves."""
 
-    def __init__(self, points: Ring) -> None:
+    def __init__(self, points: Ring, meter: Meter) -> None:
+        meter.spend(2 * _RUN_EDGES_MAX)
         self._halves: tuple[_Run, _Run] | None = None
         if len(points) - 1 > _RUN_EDGES_MAX:
             middle = len(points) // 2
-            self._halves = _Run(points[: middle + 1]), _Run(points[middle:])
+            self._halves = _Run(points[: middle + 1], meter), _Run(points[middle:], meter)
             self._points: Ring = points[0], points[-1]
             self.box: Box = enclosing([half.box for half in self._halves])
         else:

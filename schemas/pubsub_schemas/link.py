@@ -17,7 +17,8 @@ worked on in order. Queues share the matcher's time equally, in short slices, so
 in any order. A `ping` is answered at once. So is a cancelled `match`, with no event done.
 
 A `match` sees every change that was answered before it arrived. Of a later change it sees each row
-either wholly or not at all, for the whole of an event, however the two are interleaved.
+either wholly or not at all, for the whole of an event, however the two are interleaved. All
+changes of one org must name the same queue.
 
 | A row of a `change`                | Meaning, for the header's `org`                         |
 |------------------------------------|---------------------------------------------------------|
@@ -41,6 +42,8 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pubsub_schemas.meter import UNMETERED, Meter
+
 VERSION = 2
 # The name in every matcher's certificate. All matchers are equally trusted, so they share one.
 MATCHER_NAME = "matcher.pubsub-sgx.internal"
@@ -50,6 +53,8 @@ FRAME_BYTES_MAX = 512 * 1024 * 1024
 # Enough events for PyPy's JSON parser to reuse their keys, and few enough to be matched while they
 # are still in the processor's cache.
 _EVENTS_A_LINE = 256
+# A matcher parses a line of up to this size in one call, which it cannot interrupt.
+LINE_BYTES = 64 * 1024
 
 WHOLE = -1  # In `Hits.views`: the event as it was published.
 
@@ -135,7 +140,15 @@ def decode_header(head: bytes, loads: Callable[[bytes], Any] = json.loads) -> di
 
 def events_body(events: list[bytes]) -> bytes:
     starts = range(0, len(events) or 1, _EVENTS_A_LINE)
-    return b"\n".join([b"[%b]" % b",".join(events[i : i + _EVENTS_A_LINE]) for i in starts])
+    return b"\n".join([_lines(events[i : i + _EVENTS_A_LINE]) for i in starts])
+
+
+def _lines(events: list[bytes]) -> bytes:
+    """One line, or as many as it takes for only a line of one event to pass LINE_BYTES."""
+    if len(events) > 1 and sum(map(len, events)) + len(events) >= LINE_BYTES:
+        middle = len(events) // 2
+        return b"\n".join([_lines(events[:middle]), _lines(events[middle:])])
+    return b"[%b]" % b",".join(events)
 
 
 def rows(body: bytes) -> Iterator[Any]:
@@ -143,22 +156,21 @@ def rows(body: bytes) -> Iterator[Any]:
     return map(json.loads, body.split(b"\n"))
 
 
-def encode_answer(request_id: int, answer: Answer) -> bytes:
+def encode_answer(request_id: int, answer: Answer, meter: Meter = UNMETERED) -> bytes:
     """Projected events and ids go as lines of the body, so the proxy need not parse them."""
-    lines = list(answer.cuts)
+    lines, hit_rows = list(answer.cuts), []
     for hits in answer.hits:
-        lines.extend(hits.ids)
-    header = {
-        "type": "done",
-        "id": request_id,
-        "done": answer.events_done,
-        "cuts": len(answer.cuts),
-        "hits": [[hits.reader, hits.events, hits.views, hits.keys] for hits in answer.hits],
-        "busy_s": answer.busy_s,
-        "costly": answer.costly,
-        "left_out": answer.left_out,
-    }
-    return encode(header, b"\n".join(lines))
+        meter.spend(8 + len(hits.events))
+        lines.append(b"\n".join(hits.ids))
+        # Python writes a list of integers as JSON does, and on PyPy far faster than `json`.
+        hit_rows.append(f"[{hits.reader},{hits.events},{hits.views},{hits.keys}]")
+    head = (
+        f'{{"type":"done","id":{request_id},"done":{answer.events_done},"cuts":{len(answer.cuts)},'
+        f'"hits":[{",".join(hit_rows)}],"busy_s":{answer.busy_s:.6f},'
+        f'"costly":{json.dumps(answer.costly) if answer.costly else "[]"},'
+        f'"left_out":{list(answer.left_out)}}}'
+    )
+    return frame(head.encode(), b"\n".join(lines))
 
 
 def decode_answer(header: dict[str, Any], body: bytes) -> tuple[int, Answer]:
@@ -169,6 +181,12 @@ def decode_answer(header: dict[str, Any], body: bytes) -> tuple[int, Answer]:
         return int(header["id"]), _answer_of(header, body.split(b"\n"))
     except (KeyError, TypeError, ValueError):
         raise LinkError("an answer is malformed") from None
+
+
+def decode_frame(data: bytes) -> tuple[dict[str, Any], bytes]:
+    """The header and the body of one whole frame."""
+    body_start = PREFIX.size + decode_prefix(data[: PREFIX.size])[0]
+    return decode_header(data[PREFIX.size : body_start]), data[body_start:]
 
 
 def _answer_of(header: dict[str, Any], lines: list[bytes]) -> Answer:

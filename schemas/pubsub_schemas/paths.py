@@ -6,8 +6,12 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Union
 
+from pubsub_schemas.meter import UNMETERED, Meter, metered
+
 Event = dict[str, Any]
 Path = tuple[str, ...]
+
+_SPLIT_AT_ONCE_CHARS = 4096
 
 
 class Meta(Enum):
@@ -20,12 +24,12 @@ class Meta(Enum):
 Key = Union[Path, Meta]
 
 
-def split_escaped(text: str, separator: str) -> tuple[str, ...]:
+def split_escaped(text: str, separator: str, meter: Meter = UNMETERED) -> tuple[str, ...]:
     """Split at each separator; a backslash makes the next character literal."""
-    if "\\" not in text:
+    if len(text) <= _SPLIT_AT_ONCE_CHARS and "\\" not in text:
         return tuple(text.split(separator))
     parts: list[list[str]] = [[]]
-    characters = iter(text)
+    characters = metered(text, meter)
     for character in characters:
         if character == separator:
             parts.append([])
@@ -35,7 +39,7 @@ def split_escaped(text: str, separator: str) -> tuple[str, ...]:
             parts[-1].append(literal)
         else:
             raise ValueError("it ends in a lone backslash")
-    return tuple("".join(part) for part in parts)
+    return tuple("".join(part) for part in metered(parts, meter))
 
 
 @lru_cache(maxsize=1024)  # Filters on one path then share one copy of it.
@@ -52,22 +56,25 @@ def parse_key(text: str) -> Key:
     return path
 
 
-def values_at(node: Event, path: Path) -> list[Any]:
+def values_at(node: Event, path: Path, meter: Meter = UNMETERED) -> list[Any]:
     """Every value at the path. A list, on the way or at the end, stands for its elements."""
+    meter.spend(len(path))
     if len(path) == 1 and type(node.get(path[0])) is not list:
         return [node[path[0]]] if path[0] in node else []
     found: list[Any] = [node]
     for name in path:
         parents, found = found, []
         for parent in parents:
+            meter.spend(1)
             if isinstance(parent, dict) and name in parent:
-                _add_elements(parent[name], found)
+                _add_elements(parent[name], found, meter)
     return found
 
 
-def _add_elements(value: Any, found: list[Any]) -> None:
+def _add_elements(value: Any, found: list[Any], meter: Meter) -> None:
     if isinstance(value, list):
         for element in value:
-            _add_elements(element, found)
+            meter.spend(1)
+            _add_elements(element, found, meter)
     else:
         found.append(value)

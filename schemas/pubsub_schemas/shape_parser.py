@@ -9,9 +9,11 @@ from typing import Any
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidFilter
 from pubsub_schemas.geo import Area, Box, Circle, Point, Polygon, Ring, Shape
+from pubsub_schemas.meter import UNMETERED, Meter
 from pubsub_schemas.values import Conversion, is_number, is_scalar
 
 _RING_POINTS_MIN = 4
+_POINT_STEPS = 16
 # Outlines that were reprojected often end at 180.00000000000006. This much is about 10 cm.
 _OVERSHOOT_DEGREES = 1e-6
 # The member in which each kind of GeoJSON collection keeps its parts.
@@ -21,7 +23,10 @@ _WGS_84 = re.compile(r".*[:/](?:CRS84|4326|4269|4258)")
 
 
 class ShapeParser:
-    def __init__(self, conversion: Conversion | None, points_max: int) -> None:
+    def __init__(
+        self, conversion: Conversion | None, points_max: int, meter: Meter = UNMETERED
+    ) -> None:
+        self._meter = meter
         self._conversion = conversion
         self._points_max = points_max
         self._points = 0
@@ -29,7 +34,7 @@ class ShapeParser:
     def shape(self, val: Any, place: str) -> Shape:
         if isinstance(val, dict):
             if "type" in val:
-                return Area(tuple(self._polygons(val, place)))
+                return Area(tuple(self._polygons(val, place)), self._meter)
             if "bbox" in val:
                 return self._box(val, place)
             if "center" in val or "radius_m" in val:
@@ -85,7 +90,7 @@ class ShapeParser:
 
     def _polygon(self, rings: Any, place: str) -> Polygon:
         outline, *holes = (self._ring(*ring) for ring in _items(rings, place, "rings", 1))
-        return Polygon(outline, tuple(holes))
+        return Polygon(outline, tuple(holes), self._meter)
 
     def _ring(self, points: Any, place: str) -> Ring:
         self._points += len(points) if isinstance(points, list) else 0
@@ -98,6 +103,7 @@ class ShapeParser:
         return ring
 
     def _point(self, position: Any, place: str) -> Point:
+        self._meter.spend(_POINT_STEPS)
         if not isinstance(position, list) or len(position) not in (2, 3):
             raise InvalidFilter(place, "this is not a point", "give [longitude, latitude]")
         lon, lat, *_altitude = [self._number(value, place) for value in position]
@@ -127,7 +133,7 @@ def _check_crs(crs: Any, place: str) -> None:
         raise InvalidFilter(place, problem, "export the shape as EPSG:4326")
 
 
-def _items(value: Any, place: str, what: str, count_min: int) -> list[tuple[Any, str]]:
+def _items(value: Any, place: str, what: str, count_min: int) -> Iterator[tuple[Any, str]]:
     if not isinstance(value, list) or len(value) < count_min:
         raise InvalidFilter(place, f"not a list of {what}", f"give {count_min} or more")
-    return [(item, f"{place}[{i}]") for i, item in enumerate(value)]
+    return ((item, f"{place}[{i}]") for i, item in enumerate(value))

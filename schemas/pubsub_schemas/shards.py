@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.filter_parser import check_key
 from pubsub_schemas.limits import Limits
+from pubsub_schemas.meter import UNMETERED, Meter, metered_sort
 
 SHARDS_MAX = 1024
 
@@ -43,15 +44,15 @@ def parse_shard(shard: str | None, by: str | None, limits: Limits) -> Shard | No
     return Shard(int(parts[1]), int(parts[2]), by)
 
 
-def shard_key(values: list[Any]) -> int:
+def shard_key(values: list[Any], meter: Meter = UNMETERED) -> int:
     """Hashes an event's values at `by`, in any order. A missing key has no values.
 
     Consumers' stored positions depend on which shard gets an event, so this must never change.
     """
     text = (
-        _canonical(values[0])
+        _canonical(values[0], meter)
         if len(values) == 1
-        else ",".join(sorted(set(map(_canonical, values))))
+        else ",".join(metered_sort({_canonical(value, meter) for value in values}, meter))
     )
     data = text.encode() or b"\0"
     # The last byte is added, not mixed in. So truck-1 to truck-9 go round the shards in turn,
@@ -59,14 +60,16 @@ def shard_key(values: list[Any]) -> int:
     return (zlib.crc32(data[:-1]) * _MIXER >> 31) + data[-1]
 
 
-def _canonical(value: Any) -> str:
+def _canonical(value: Any, meter: Meter) -> str:
     """Returns canonical text for a value, which is the same for values that filters call equal."""
+    meter.spend(4)
     if isinstance(value, str):
         return f'"{value}'
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else "{}/{}".format(*value.as_integer_ratio())
     if isinstance(value, list):
-        return "[" + ",".join(map(_canonical, value))
+        return "[" + ",".join([_canonical(element, meter) for element in value])
     if isinstance(value, dict):
-        return "{" + ",".join([f"{name}:{_canonical(value[name])}" for name in sorted(value)])
+        names = metered_sort(value, meter)
+        return "{" + ",".join([f"{name}:{_canonical(value[name], meter)}" for name in names])
     return str(value)

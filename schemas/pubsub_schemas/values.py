@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import Any, Union
 
+from pubsub_schemas.meter import CHARS_PER_STEP, UNMETERED, Meter
 from pubsub_schemas.times import parse_time
 
 Number = Union[int, float]
@@ -21,6 +22,7 @@ _INTEGER_CHARS_MAX = len(str(-int(sys.float_info.max)))
 # Python hashes numbers modulo 2**61 - 1. With larger ones, a user could choose values that all
 # collide, and make building a set take seconds.
 _PLAIN_NUMBER_MAX = 2**61 - 1
+_CONVERSION_STEPS = 8
 _TRUE, _FALSE, _OBJECT = object(), object(), object()
 
 
@@ -78,7 +80,26 @@ CONVERSIONS: dict[str, Conversion] = {
 }
 
 
-def convert_all(values: list[Any], conversion: Conversion | None) -> list[Any]:
+def convert_all(
+    values: list[Any], conversion: Conversion | None, meter: Meter = UNMETERED
+) -> list[Any]:
     if conversion is None:
         return values
-    return [value for value in map(conversion, values) if value is not None]
+    converted = []
+    for value in values:
+        meter.spend(_CONVERSION_STEPS + (len(value) // CHARS_PER_STEP if type(value) is str else 0))
+        if (result := conversion(value)) is not None:
+            converted.append(result)
+    return converted
+
+
+class DistinctValues(list[Any]):
+    """Values without their repeats, which no constraint but `within` and `any` can tell apart."""
+
+    def __init__(self, values: list[Any], meter: Meter) -> None:
+        self.keys: set[Hashable] = set()  # The `equality_key` of each.
+        for value in values:
+            meter.spend(2)
+            if (key := equality_key(value)) not in self.keys:
+                self.keys.add(key)
+                self.append(value)

@@ -5,14 +5,13 @@ import random
 
 import pytest
 
-from pubsub_matcher import engine as engine_module
-from pubsub_matcher import subscriptions, verifier
+from pubsub_matcher import answers, items, subscriptions, verifier
 from pubsub_policy.access import Subscriber, view_of
 from pubsub_schemas.filters import tested_keys as keys_of
 from pubsub_schemas.link import Run
 from support import generators
 from support.cases import rule
-from support.world import READERS, World, envelope_of, random_run
+from support.world import READERS, World, envelope_of, random_run, received
 
 
 @pytest.fixture(params=[0, 1, 2])
@@ -24,7 +23,7 @@ def tenant_indexes(request, monkeypatch):
 
 @pytest.mark.parametrize("chunk_events", [7, 256])
 def test_the_engine_equals_the_plain_rules(tenant_indexes, chunk_events, monkeypatch):
-    monkeypatch.setattr(engine_module, "_CHUNK_EVENTS_MAX", chunk_events)
+    monkeypatch.setattr(items, "CHUNK_EVENTS_MAX", chunk_events)
     rng, hits = random.Random(tenant_indexes + chunk_events), 0
     keys = ["a", "a.b", "c", "$sender", "$publisher"]
     world = World(by=dict(zip(rng.sample(range(len(READERS)), 3), rng.sample(keys, 3))))
@@ -83,9 +82,9 @@ def test_changing_a_hidden_field_changes_nothing_that_is_received():
             view = view_of(policies, Subscriber(READERS[reader]), envelope_of(run), event)
             changed = copy.deepcopy(event)
             change_hidden(rng, changed, tested | view.fields)
-            received = world.answered([run], [event])
-            assert world.answered([run], [changed]) == received
-            compared += len(received) * (changed != event)
+            before = world.answered([run], [event])
+            assert world.answered([run], [changed]) == before
+            compared += len(before) * (changed != event)
     assert compared > 500
 
 
@@ -125,22 +124,52 @@ def test_an_event_is_projected_once_for_all_who_share_a_view():
     for reader in range(len(READERS)):
         world.grant("acme", f"p{reader}", {"group": "*", "fields": ["id"]})
         world.subscribe(reader, "all", [])
-    answer = world.engine.match([Run(1, 1, 0, "acme", "z", None)], [{"id": 1, "x": 2}])
+    answer = world.match([Run(1, 1, 0, "acme", "z", None)], [{"id": 1, "x": 2}])
     assert (len(answer.hits), answer.cuts) == (len(READERS), [b'{"id":1}'])
 
 
-def test_a_large_answer_ends_early_on_a_whole_event():
-    world = World(answer_bytes_max=1000)
+def test_a_large_answer_ends_early_on_a_whole_event(monkeypatch):
+    monkeypatch.setattr(answers, "ANSWER_BYTES", 1000)
+    world = World()
     for i in range(100):
         world.subscribe(1, f"s{i}", [])
-    answer = world.engine.match([Run(50, 1, 0, "acme", "x", None)], [{}] * 50)
+    answer = world.match([Run(50, 1, 0, "acme", "x", None)], [{}] * 50)
     assert 0 < answer.events_done < 50
     assert [len(ids.split()) for ids in answer.hits[0].ids] == [100] * answer.events_done
 
 
+def test_readers_without_room_are_left_out_whole_and_one_always_stays(monkeypatch):
+    monkeypatch.setattr(answers, "ANSWER_BYTES_MAX", 300)
+    world = World()
+    world.grant("acme", "p", {"group": "*", "fields": ["n"]})
+    for reader, i in itertools.product(range(len(READERS)), range(100)):
+        world.subscribe(reader, f"s{i}", [rule("n", "eq", 1)] if i % 2 else [])
+    runs, events = [Run(2, 1, 0, "acme", "z", None)], [{"n": 1}] * 2
+    got, readers = {}, list(world.readers)
+    while readers:
+        answer = world.match(runs, events, readers=readers)
+        assert answer.events_done == 1
+        assert sorted([*answer.left_out, *(hits.reader for hits in answer.hits)]) == readers
+        assert answer.hits
+        got.update(received(answer, events))
+        readers = sorted(answer.left_out)
+    assert got == {k: v for k, v in world.expected(runs, events).items() if k[0] == 0}
+
+
+def test_a_later_event_without_room_is_left_for_the_next_answer(monkeypatch):
+    monkeypatch.setattr(answers, "ANSWER_BYTES_MAX", 300)
+    world = World(by={2: "n"})
+    world.grant("acme", "p", {"group": "*", "fields": ["n"]})
+    for i in range(100):
+        world.subscribe(2, f"s{i}", [rule("n", "ge", i)])
+    answer = world.match([Run(2, 1, 0, "acme", "z", None)], [{"n": 0}, {"n": 99}])
+    assert (answer.events_done, answer.left_out, answer.cuts) == (1, (), [b'{"n":0}'])
+    assert [(hits.events, hits.ids, len(hits.keys)) for hits in answer.hits] == [([0], [b"s0"], 1)]
+
+
 def test_a_slow_answer_ends_early():
-    world = World(clock_s=itertools.count(step=0.1).__next__)
+    world = World(clock_s=itertools.count(step=0.01).__next__)
     world.subscribe(1, "costly", [rule("text", "contains", "x")])
-    answer = world.engine.match([Run(500, 1, 0, "acme", "x", None)], [{"text": "x"}] * 500)
-    assert 0 < answer.events_done < 50
+    answer = world.match([Run(500, 1, 0, "acme", "x", None)], [{"text": "x"}] * 500)
+    assert 0 < answer.events_done < 500
     assert answer.hits[0].events == list(range(answer.events_done))

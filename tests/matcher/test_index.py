@@ -5,11 +5,12 @@ from functools import partial
 import pytest
 
 from pubsub_matcher.index import Catalog, Index, Probe, bitsets, grid, node, plan, postings, tables
-from pubsub_matcher.stopwatch import Stopwatch
+from pubsub_matcher.index.terms import copies
 from pubsub_policy.access import Envelope
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Owner
+from pubsub_schemas.meter import UNMETERED
 from support import generators
 from support.cases import rule
 
@@ -26,7 +27,7 @@ class Checked:
     """An index, and the list that a plain scan needs."""
 
     def __init__(self):
-        self.catalog, self.index, self.entries = Catalog(Stopwatch(lambda: 0)), Index(), {}
+        self.catalog, self.index, self.entries = Catalog(UNMETERED), Index(), {}
 
     def add(self, document):
         entry = Entry(parse_filter(document), self.catalog)
@@ -50,7 +51,7 @@ class Checked:
             found = {each for each in entries if matches(each.residual, probe.event, PARTIES)}
             assert found == {e for e in self.entries if matches(e.filter, probe.event, PARTIES)}
             single = [each for each in entries if len(each.alternatives) == 1]
-            assert probe.had_lists or len(single) == len(set(single))
+            assert probe.may_repeat or len(single) == len(set(single))
             hits += len(found)
         return hits
 
@@ -119,14 +120,14 @@ def test_filters_deeper_than_the_tree_equal_the_plain_evaluator():
     churn(random.Random(1), many_equalities, event, rounds=4, adds=150)
 
 
-@pytest.mark.parametrize("copies", [2, 150])
+@pytest.mark.parametrize("count", [2, 150])
 @pytest.mark.parametrize(
     "document",
     [[], [rule("x", "eq", 1)], [rule("x", "gt", 0)], [rule("x", "gt", 0), rule("x", "lt", 2)]],
 )
-def test_deleting_one_of_equal_filters_leaves_the_others(document, copies):
+def test_deleting_one_of_equal_filters_leaves_the_others(document, count):
     checked = Checked()
-    entries = [checked.add(document) for _ in range(copies)]
+    entries = [checked.add(document) for _ in range(count)]
     while entries:
         checked.remove(entries.pop(len(entries) // 2))
         assert checked.check([{"x": 1}]) == len(entries)
@@ -176,10 +177,23 @@ def test_a_long_list_is_not_multiplied_by_the_branches_of_an_or():
     ports = [[rule("at", "within", {"center": [i, 0], "radius_m": 9})] for i in range(100)]
     checked = Checked()
     entry = checked.add([{"or": ports}, rule("id", "in", list(range(3000)))])
-    assert len(entry.alternatives) == 1
+    assert sum(map(copies, entry.alternatives)) == 3000
     assert len(checked.add([{"or": ports}, rule("id", "eq", 7)]).alternatives) == 100
     at = {"type": "Point", "coordinates": [5, 0]}
     assert checked.check([{"id": 7, "at": at}, {"id": -1, "at": at}, {"id": 7}]) == 2
+
+
+def test_many_ors_do_not_multiply_without_end():
+    checked = Checked()
+    either = [{"or": [[rule(f"a{i}", "eq", 1)], [rule(f"b{i}", "eq", 1)]]} for i in range(80)]
+    assert len(checked.add(either).alternatives) <= 4 * 80
+    assert checked.check([{f"{'ab'[i % 2]}{i}": 1 for i in range(n)} for n in (79, 80)]) == 1
+
+
+def test_terms_that_the_index_leaves_out_are_still_checked():
+    checked = Checked()
+    checked.add([rule(f"a{i}", "eq", 1) for i in range(30)])
+    assert checked.check([{f"a{i}": 1 for i in range(30) if i != n} for n in range(31)]) == 1
 
 
 def test_paths_are_forgotten_with_their_filters():

@@ -1,11 +1,13 @@
-"""A matching engine, and the reference evaluator that says what it should answer."""
+"""A matcher's session, and the reference evaluator that says what it should answer."""
 
+import itertools
 import json
 
-from pubsub_matcher.engine import Engine
+from pubsub_matcher.session import Session
 from pubsub_policy.access import Envelope, Subscriber, delivery
 from pubsub_policy.audience import parse_audience
 from pubsub_policy.policies import normalize, parse_policy
+from pubsub_schemas import link
 from pubsub_schemas.evaluator import values
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filters import Source
@@ -26,53 +28,98 @@ READERS = [
 
 
 class World:
-    def __init__(self, clock_s=lambda: 0, by=None, **options):
+    def __init__(self, clock_s=lambda: 0, by=None, readers=READERS):
         """`by` gives the paths that some readers are sharded by."""
-        self.by = {reader: parse_key(text) for reader, text in (by or {}).items()}
-        self.engine, self.policies, self.subscriptions = Engine(clock_s, **options), {}, {}
-        for number, identity in enumerate(READERS):
-            self.engine.subscriptions.add_reader(number, identity, self.by.get(number))
+        self.session, self.ids = Session(clock_s), itertools.count()
+        self.engine = self.session.engine
+        self.readers, self.policies, self.subscriptions = {}, {}, {}
+        for number, identity in enumerate(readers):
+            self.add_reader(number, identity, (by or {}).get(number))
+
+    def change(self, org, *rows):
+        self.session.handle(*change_request(next(self.ids), org, rows))
+
+    def add_reader(self, number, identity, by=None):
+        self.readers[number] = identity, by and parse_key(by)
+        self.change(identity.org, ["reader", number, identity.name, sorted(identity.groups), by])
+
+    def remove_reader(self, number):
+        self.change(self.readers.pop(number)[0].org, ["reader", number])
 
     def grant(self, org, policy_id, document):
-        policy = parse_policy(normalize(document, org, Limits()), org, Limits())
-        self.policies[org, policy_id] = policy
-        self.engine.grants.put(policy_id, policy)
+        normal = normalize(document, org, Limits())
+        self.policies[org, policy_id] = parse_policy(normal, org, Limits())
+        self.change(org, ["policy", policy_id, normal])
+
+    def revoke(self, org, policy_id):
+        self.policies.pop((org, policy_id), None)
+        self.change(org, ["policy", policy_id])
 
     def subscribe(self, reader, subscription_id, document, start=0):
-        self.subscriptions[reader, subscription_id] = start, parse_filter(document)
-        self.engine.subscriptions.put(reader, subscription_id, start, parse_filter(document))
+        """Gives the subscription to that reader's identity."""
+        owner = self.readers[reader][0].owner
+        self.subscriptions[owner, subscription_id] = start, parse_filter(document)
+        self.change(owner.org, ["subscription", owner.name, subscription_id, start, document])
+
+    def unsubscribe(self, owner, subscription_id):
+        self.subscriptions.pop((owner, subscription_id), None)
+        self.change(owner.org, ["subscription", owner.name, subscription_id])
 
     def change_at_random(self, rng):
         for _ in range(12):
-            times = {name: format_time(rng.randrange(4) * 1000) for name in ("since", "until")}
-            document = {**generators.policy(rng), **(times if rng.random() < 0.2 else {})}
-            self.grant(rng.choice(generators.ORGS[:2]), f"p{rng.randrange(12)}", document)
+            self.grant(rng.choice(generators.ORGS[:2]), f"p{rng.randrange(12)}", random_policy(rng))
         for key in rng.sample(sorted(self.policies), 3):
-            del self.policies[key]
-            self.engine.grants.remove(*key)
+            self.revoke(*key)
         for _ in range(80):
             document = generators.constraints(rng)[: rng.randrange(3)]
-            reader = rng.randrange(len(READERS))
+            reader = rng.choice(list(self.readers))
             self.subscribe(reader, f"s{rng.randrange(25)}", document, rng.choice([0, 0, 0, 12]))
         for key in rng.sample(sorted(self.subscriptions), 20):
-            del self.subscriptions[key]
-            self.engine.subscriptions.remove(*key)
+            self.unsubscribe(*key)
+
+    def match(self, runs, events, **scope):
+        [frame] = self.session.handle(*match_request(next(self.ids), runs, events, **scope))
+        return answer_of(frame)[1]
 
     def answered(self, runs, events, only=None, without=()):
-        return received(self.engine.match(runs, events, only, without), events)
+        return received(self.match(runs, events, readers=only, without=without), events)
 
     def expected(self, runs, events):
-        wanted, policies = {}, list(self.policies.values())
-        places = [(run, run.position + n) for run in runs for n in range(run.length)]
-        for i, (run, position) in enumerate(places):
-            envelope = envelope_of(run)
-            for (reader, each), (start, parsed) in self.subscriptions.items():
-                by, subscriber = self.by.get(reader), Subscriber(READERS[reader])
+        return expected(self.readers, self.policies, self.subscriptions, runs, events)
+
+
+def change_request(request_id, org, rows):
+    header = {"type": "change", "id": request_id, "queue": f"changes {org}", "org": org}
+    return header, "\n".join(map(json.dumps, rows)).encode()
+
+
+def match_request(request_id, runs, events, queue="live", **scope):
+    header = {"type": "match", "id": request_id, "queue": queue, "runs": runs, **scope}
+    return header, link.events_body([json.dumps(event).encode() for event in events])
+
+
+def answer_of(frame):
+    return link.decode_answer(*link.decode_frame(frame))
+
+
+def expected(readers, policies, subscriptions, runs, events):
+    """What `received` should give, by the plain rules."""
+    wanted, policies = {}, list(policies.values())
+    places = [(envelope_of(run), run.position + n) for run in runs for n in range(run.length)]
+    for reader, (identity, by) in readers.items():
+        subscriber = Subscriber(identity)
+        for (owner, each), (start, parsed) in subscriptions.items():
+            for i, (envelope, position) in enumerate(places if owner == identity.owner else ()):
                 shown = delivery(parsed, policies, subscriber, envelope, events[i], by)
                 if shown is not None and position > start:
                     key = by and shard_key(values(Source(by), events[i], envelope.sender))
                     wanted[i, reader, each] = json.dumps(shown), key
-        return wanted
+    return wanted
+
+
+def random_policy(rng):
+    times = {name: format_time(rng.randrange(4) * 1000) for name in ("since", "until")}
+    return {**generators.policy(rng), **(times if rng.random() < 0.2 else {})}
 
 
 def received(answer, events):

@@ -7,20 +7,21 @@ import os
 import sys
 
 from pubsub_matcher.session import Session
+from pubsub_schemas import link
 
 fatal_for, _, _, _, code, *sys.argv[1:] = sys.argv[1:]
-handle, frail = Session.handle, set()
+receive, frail = Session.receive, set()
 
 
-def handle_or_die(self, header, body):
-    if header["type"] == "reader" and fatal_for in (header["org"], "all"):
-        frail.add(header["reader"])
+def receive_or_die(self, header, body):
+    if header["type"] == "change" and fatal_for in (header["org"], "all"):
+        frail.update(row[1] for row in link.rows(body) if row[0] == "reader")
     if header["type"] == "match" and b'"fatal"' in body:
-        readers = frail - set(header["without"]) if header["readers"] is None else header["readers"]
-        if frail.intersection(readers):
+        readers = header.get("readers")
+        if frail - set(header.get("without") or ()) if readers is None else frail & set(readers):
             os._exit(1)
-    return handle(self, header, body)
+    receive(self, header, body)
 
 
-Session.handle = handle_or_die
+Session.receive = receive_or_die
 exec(code)

@@ -14,8 +14,8 @@ from weakref import WeakValueDictionary
 
 from pubsub_policy.access import Envelope
 from pubsub_schemas import evaluator
-from pubsub_schemas.evaluator import Meter
 from pubsub_schemas.filters import LatLon, Source
+from pubsub_schemas.meter import Meter, metered
 from pubsub_schemas.paths import Event, Meta, Path
 from pubsub_schemas.values import equality_key, is_number
 
@@ -33,7 +33,7 @@ class Probe:
 
     # These are class defaults because few probes set them. PyPy keeps four attributes in the object
     # itself, and needs a second allocation for more.
-    had_lists = False  # Whether a list of values led it down several branches of the tree.
+    may_repeat = False  # Whether it went down several branches that can hold the same entry.
     memo: dict[object, Any] | None = None
 
     def __init__(self, event: Event, envelope: Envelope) -> None:
@@ -72,12 +72,12 @@ class _Indirect:
 class _AtPath:
     def __init__(self, source: Source, meter: Meter) -> None:
         self._source = source
-        self._meter = meter
+        self.meter = meter
         self._path = _path_reader(source)
         self.is_direct = isinstance(self._path, _Direct)
 
     def _values(self, probe: Probe) -> list[Any]:
-        return evaluator.values(self._source, probe.event, probe.envelope.sender, self._meter)
+        return evaluator.values(self._source, probe.event, probe.envelope.sender, self.meter)
 
 
 class Attribute(_AtPath):
@@ -93,12 +93,18 @@ class Attribute(_AtPath):
             return next(iter(keys))
         return SEVERAL if keys else ABSENT
 
-    def keys(self, probe: Probe) -> frozenset[Hashable]:
-        memo = memo_of(probe)
+    def keys(self, probe: Probe) -> set[Hashable]:
+        memo = _memo_of(probe)
         if self not in memo:
-            memo[self] = frozenset(map(equality_key, self._values(probe)))
-        keys: frozenset[Hashable] = memo[self]
-        self._meter.spend(len(keys))
+            memo[self] = self._read_keys(probe)
+        keys: set[Hashable] = memo[self]
+        return keys
+
+    def _read_keys(self, probe: Probe) -> set[Hashable]:
+        keys = set()
+        for value in self._values(probe):
+            self.meter.spend(1)
+            keys.add(equality_key(value))
         return keys
 
 
@@ -117,7 +123,7 @@ class Axis(_AtPath):
         return self._evaluated(probe) if value is SEVERAL else _NO_NUMBER
 
     def _evaluated(self, probe: Probe) -> tuple[float, float]:
-        memo = memo_of(probe)
+        memo = _memo_of(probe)
         if self not in memo:
             numbers = self._numbers(probe)
             memo[self] = (float(min(numbers)), float(max(numbers))) if numbers else _NO_NUMBER
@@ -125,7 +131,7 @@ class Axis(_AtPath):
         return extent
 
     def _numbers(self, probe: Probe) -> list[float]:
-        return [value for value in self._values(probe) if is_number(value)]
+        return [value for value in metered(self._values(probe), self.meter) if is_number(value)]
 
 
 class PointAxis(Axis):
@@ -136,7 +142,7 @@ class PointAxis(Axis):
 
     def __init__(self, where: Source | LatLon, coordinate: int, meter: Meter) -> None:
         self._where = where
-        self._meter = meter
+        self.meter = meter
         self._coordinate = coordinate
         sources = (where.lon, where.lat) if isinstance(where, LatLon) else (None, None)
         self._lon, self._lat = map(_path_reader, sources)
@@ -150,8 +156,8 @@ class PointAxis(Axis):
         return _NO_NUMBER if lon is ABSENT or lat is ABSENT else self._evaluated(probe)
 
     def _numbers(self, probe: Probe) -> list[float]:
-        points = evaluator.points(self._where, probe.event, probe.envelope.sender, self._meter)
-        return [point[self._coordinate] for point in points if point[LON] != -180]
+        points = evaluator.points(self._where, probe.event, probe.envelope.sender, self.meter)
+        return [each[self._coordinate] for each in metered(points, self.meter) if each[LON] != -180]
 
 
 class Catalog:
@@ -189,7 +195,7 @@ def _path_reader(source: Source | None) -> _Direct | _Indirect:
     return _Direct(source.key) if len(source.key) <= _DIRECT_NAMES_MAX else _Indirect()
 
 
-def memo_of(probe: Probe) -> dict[object, Any]:
+def _memo_of(probe: Probe) -> dict[object, Any]:
     """Returns the probe's cache of results, keyed by the object that computed each."""
     if probe.memo is None:
         probe.memo = {}

@@ -18,11 +18,12 @@ from typing import Any
 from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
 from pubsub_matcher.index.postings import Posting, scan
 from pubsub_matcher.index.terms import Range
-from pubsub_schemas.evaluator import Meter
+from pubsub_schemas.meter import Meter
 
 _WORD_BITS = 62
 _BLOCK_POSTINGS = 8 * _WORD_BITS
 _SCANS_PER_REBUILD = 16
+_BUILD_STEPS_EACH = 4
 # Powers of two leave distinct remainders by 67, which finds a bit's number without a loop.
 _BIT_NUMBERS = [next((n for n in range(_WORD_BITS) if 2**n % 67 == r), -1) for r in range(67)]
 
@@ -42,19 +43,22 @@ class Bitsets:
         self._blocks_by_entry.setdefault(posting.entry, []).append(self._blocks[-1])
 
     def remove(self, entry: Any) -> None:
-        blocks = self._blocks_by_entry.pop(entry, [])
+        blocks = dict.fromkeys(self._blocks_by_entry.pop(entry, []))
         for block in blocks:
             block.remove(entry)
-        for block in set(blocks):
+        for block in blocks:
             if block.is_sparse():
                 self._dissolve(block)
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None:
-        for block in self._blocks:
+        for block in self._blocks[:]:
             block.search(probes, found, meter)
 
     def _dissolve(self, block: _Block) -> None:
-        """Moves the postings of a mostly empty block into the newest blocks."""
+        """Moves the postings of a mostly empty block into the newest blocks.
+
+        The block itself is left as it is, for a suspended search that has yet to reach it.
+        """
         self._blocks.remove(block)
         for posting in block.postings():
             self._blocks_by_entry[posting.entry].remove(block)
@@ -94,30 +98,35 @@ class _Block:
                     self._present[slot // _WORD_BITS] &= ~(1 << slot % _WORD_BITS)
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None:
-        meter.spend(len(self._slots) + len(probes))
         self._scanned += len(probes) * (len(self._slots) - self._built)
         if self._scanned > _SCANS_PER_REBUILD * len(self._slots):
             self._build()
+            meter.spend(_BUILD_STEPS_EACH * len(self._slots))
+        # Another search may rebuild the block while this one is suspended, so all is read first.
+        columns, exact, unbuilt = self._columns, self._exact, self._slots[self._built :]
         words = len(self._present)
         passing = self._present * len(probes)
-        for column in self._columns:
+        meter.spend(len(probes))
+        for column in columns:
             meter.spend(len(probes))
             column.narrow(probes, passing, words)
         unsure: list[tuple[Probe, Posting]] = []
         for i, bits in enumerate(passing):
             while bits:
+                meter.spend(1)
                 lowest = bits & -bits
                 bits ^= lowest
                 posting = self._slots[i % words * _WORD_BITS + _BIT_NUMBERS[lowest % 67]]
-                assert posting is not None
-                if self._exact:
+                if posting is None:
+                    continue
+                if exact:
                     found.append((probes[i // words], posting.entry))
                 else:
                     unsure.append((probes[i // words], posting))
-        for posting in self._slots[self._built :]:
-            if posting is not None:
-                unsure += [(probe, posting) for probe in probes]
         scan(unsure, found, meter)
+        for posting in unbuilt:
+            if posting is not None:
+                scan([(probe, posting) for probe in probes], found, meter)
 
     def _build(self) -> None:
         self._built, self._scanned, self._exact = len(self._slots), 0, True

@@ -21,7 +21,8 @@ from itertools import product
 from pubsub_matcher.index.attributes import Attribute, Axis
 from pubsub_matcher.index.grid import box_of, width
 from pubsub_matcher.index.plans import Alternatives
-from pubsub_matcher.index.terms import Among, Prefix, Range, Terms
+from pubsub_matcher.index.terms import Among, Prefix, Range, Terms, copies
+from pubsub_schemas.meter import Meter
 
 # The tree may meet a filter's terms in any order, and its depth is limited. So it is sure to tell
 # filters apart cheaply only if they have at most this many keyed terms.
@@ -46,9 +47,12 @@ class Footprint:
         self._forms: dict[Hashable, _Buckets] = {}
         self._attributes: Counter[Attribute | Axis] = Counter()  # How many forms use each.
 
-    def add(self, alternatives: Alternatives) -> None:
+    def add(self, alternatives: Alternatives, meter: Meter) -> None:
         for terms in alternatives:
+            meter.spend(4 * (copies(terms) + len(terms)))
             form, hashes = _classify(terms)
+            if not hashes:
+                continue
             buckets = self._forms.get(form)
             if buckets is None:
                 buckets = self._forms[form] = _Buckets(terms)
@@ -62,9 +66,12 @@ class Footprint:
                     buckets.largest = size
                     self.steps += buckets.steps_each
 
-    def remove(self, alternatives: Alternatives) -> None:
+    def remove(self, alternatives: Alternatives, meter: Meter) -> None:
         for terms in alternatives:
+            meter.spend(4 * (copies(terms) + len(terms)))
             form, hashes = _classify(terms)
+            if not hashes:
+                continue
             buckets = self._forms[form]
             for bucket in hashes:
                 if size := buckets.sizes.pop(bucket) - 1:
@@ -82,11 +89,17 @@ def _classify(terms: Terms) -> tuple[Hashable, list[int]]:
     """Returns the filter's form, and the hashes of the buckets that the filter is in."""
     form: list[object] = []
     values: list[Collection[Hashable]] = []
+    piece = 0
     for term in terms:
         if isinstance(term, Range):
             form.append(term.axis)
         elif isinstance(term, Among) and not term.is_key:
             form += term.attribute, None
+        elif isinstance(term, Among) and term.piece:
+            # A long list is taken to overlap every other, which saves a bucket for each value.
+            form += term.attribute, -1
+            values.append([None])
+            piece = term.piece
         else:
             form += term.attribute, len(term.text) if isinstance(term, Prefix) else 0
             values.append(term.keys)
@@ -97,6 +110,8 @@ def _classify(terms: Terms) -> tuple[Hashable, list[int]]:
         values.append([(math.floor(box[0].low * x), math.floor(box[1].low * y))])
     if len(values) > _KEYED_TERMS_MAX:
         return tuple(form), [0]
+    if piece > 1:  # An event's value is in only one piece, so the first stands for all.
+        return tuple(form), []
     return tuple(form), [hash(each) for each in product(*values)]
 
 

@@ -18,7 +18,7 @@ from typing import Any
 from pubsub_matcher.index.attributes import Axis, Found, Probe, Probes
 from pubsub_matcher.index.postings import Posting, Subtree, scan
 from pubsub_matcher.index.terms import Range, Terms, without
-from pubsub_schemas.evaluator import Meter
+from pubsub_schemas.meter import UNMETERED, Meter, metered
 
 # How many cells wide a box may be. Near the least, cells hold many boxes that miss; near the most,
 # a box is copied into many cells. A wide band between them keeps the layers few.
@@ -86,9 +86,9 @@ class Grid:
             where = _EventBox(probe, self._x.extent(probe), self._y.extent(probe))
             if where.x_least <= where.x_most and where.y_least <= where.y_most:  # Not NaN.
                 event_boxes.append(where)
-        for layer in self._layers:
+        for layer in list(self._layers):
             meter.spend(len(event_boxes))
-            _search_cells(layer.cells_under(event_boxes), found, meter)
+            _search_cells(layer.cells_under(event_boxes, meter), found, meter)
 
     def _suited(self, box: Box) -> list[_Layer]:
         """Returns the layers whose cells suit the box's size.
@@ -133,7 +133,7 @@ class _Cell:
             if self.postings[i].entry is entry:
                 del self.postings[i], self.corners[4 * i : 4 * i + 4]
         if self.overflow is not None:
-            self.overflow.remove(entry, terms)
+            self.overflow.remove(entry, terms, UNMETERED)
             if self.overflow.is_empty():
                 self.overflow = None
         return not self.postings and self.overflow is None
@@ -156,11 +156,13 @@ class _Layer:
         x, y = box
         return _keys(_span(x.low, x.high, self._x_scale), _span(y.low, y.high, self._y_scale))
 
-    def cells_under(self, event_boxes: list[_EventBox]) -> list[tuple[_EventBox, _Cell]]:
+    def cells_under(
+        self, event_boxes: list[_EventBox], meter: Meter
+    ) -> list[tuple[_EventBox, _Cell]]:
         pairs = []
         for where in event_boxes:
             if where.x_least != where.x_most or where.y_least != where.y_most:
-                pairs += self._cells_under_box(where)
+                pairs += self._cells_under_box(where, meter)
                 continue
             column, row = _cell(where.x_most * self._x_scale), _cell(where.y_most * self._y_scale)
             cell = self.cells.get(row * _ROW_STRIDE + column)
@@ -168,11 +170,13 @@ class _Layer:
                 pairs.append((where, cell))
         return pairs
 
-    def _cells_under_box(self, where: _EventBox) -> list[tuple[_EventBox, _Cell]]:
-        where.probe.had_lists = True
+    def _cells_under_box(self, where: _EventBox, meter: Meter) -> list[tuple[_EventBox, _Cell]]:
+        where.probe.may_repeat = True
         columns = _span(where.x_least, where.x_most, self._x_scale)
         rows = _span(where.y_least, where.y_most, self._y_scale)
-        keys = self.cells if len(columns) * len(rows) > len(self.cells) else _keys(columns, rows)
+        if len(columns) * len(rows) > len(self.cells):
+            return [(where, cell) for cell in metered(list(self.cells.values()), meter)]
+        keys = metered((row * _ROW_STRIDE + column for row in rows for column in columns), meter)
         return [(where, self.cells[key]) for key in keys if key in self.cells]
 
 
@@ -181,9 +185,9 @@ def _search_cells(pairs: list[tuple[_EventBox, _Cell]], found: Found, meter: Met
     overflowing: dict[Subtree, list[Probe]] = {}
     for where, cell in pairs:
         corners = cell.corners
+        meter.spend(1 + (len(corners) >> 4))
         x_least, x_most, y_least, y_most = where.x_least, where.x_most, where.y_least, where.y_most
         i = len(corners)
-        meter.spend(1 + (i >> 4))
         while i:
             i -= 4
             # `&` has no branch for the processor to guess wrong, which `and` would have.

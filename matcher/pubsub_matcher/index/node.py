@@ -20,7 +20,7 @@ from pubsub_matcher.index.grid import Box, Grid, box_of
 from pubsub_matcher.index.postings import CHAIN_MAX, Posting, length, links, scan, unlink
 from pubsub_matcher.index.tables import EqualityTable, PrefixTable
 from pubsub_matcher.index.terms import Among, Keyed, Prefix, Range, Terms
-from pubsub_schemas.evaluator import Meter
+from pubsub_schemas.meter import Meter
 
 _DEPTH_MAX = 8  # A node at this depth opens no table or grid, only bitsets.
 
@@ -34,6 +34,8 @@ class Node:
         self._tables: dict[_TableKey, EqualityTable] = {}
         self._grids: dict[tuple[Axis, Axis], Grid] = {}
         self._bitsets: Bitsets | None = None
+        # The tables, grids and bitsets, as searches last listed them. The list is never altered.
+        self._parts: list[EqualityTable | Grid | Bitsets] | None = None
         self.size = CHAIN_MAX  # Only an estimate, for choosing a table: removals do not lower it.
 
     def is_empty(self) -> bool:
@@ -46,37 +48,45 @@ class Node:
         self._chain = Posting(entry, terms, self._chain)
         if length(self._chain) > CHAIN_MAX:
             waiting, self._chain = list(links(self._chain)), None
+            self._parts = None
             self._open_for([posting.terms for posting in waiting])
             for posting in waiting:
                 if not self._store(posting.entry, posting.terms):
                     self._chain = Posting(posting.entry, posting.terms, self._chain)
 
-    def remove(self, entry: Any, terms: Terms) -> None:
-        """Removes the entry from every place where these terms could have put it."""
+    def remove(self, entry: Any, terms: Terms, meter: Meter) -> None:
+        """Removes the entry from every place where these terms could have put it.
+
+        It works from the top down. While it is suspended, additions can only move the entry further
+        down, where it has yet to look.
+        """
         self._chain = unlink(self._chain, entry)
         for term in self._keyed(terms):
-            if table := self._tables.get(_table_key(term)):
-                table.remove(entry, terms, term)
-                if table.is_empty():
-                    del self._tables[_table_key(term)]
+            if table := self._tables.get(key := _table_key(term)):
+                table.remove(entry, terms, term, meter)
+                if table.is_empty() and self._tables.get(key) is table:
+                    del self._tables[key]
+                    self._parts = None
         if (box := self._box(terms)) and (grid := self._grids.get(_grid_key(box))):
             grid.remove(entry, terms, box)
             if grid.is_empty():
                 del self._grids[_grid_key(box)]
+                self._parts = None
         if self._bitsets is not None:
             self._bitsets.remove(entry)
             if self._bitsets.is_empty():
-                self._bitsets = None
+                self._bitsets = self._parts = None
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None:
-        if self._chain is not None:
-            scan([(probe, self._chain) for probe in probes], found, meter)
-        for table in self._tables.values():
-            table.search(probes, found, meter)
-        for grid in self._grids.values():
-            grid.search(probes, found, meter)
-        if self._bitsets is not None:
-            self._bitsets.search(probes, found, meter)
+        chain, parts = self._chain, self._parts
+        if parts is None:
+            parts = self._parts = [*self._tables.values(), *self._grids.values()]
+            if self._bitsets is not None:
+                parts.append(self._bitsets)
+        if chain is not None:
+            scan([(probe, chain) for probe in probes], found, meter)
+        for part in parts:
+            part.search(probes, found, meter)
 
     def _store(self, entry: Any, terms: Terms) -> bool:
         """Puts the entry in the existing structure that suits it best. False if none does."""

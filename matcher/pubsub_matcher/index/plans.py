@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import operator
+from itertools import islice
 from typing import NamedTuple
 
 from pubsub_matcher.index.attributes import LAT, LON, Axis, Catalog
@@ -25,8 +26,10 @@ from pubsub_schemas.filters import (
     Or,
     Source,
     Within,
+    leaves,
 )
-from pubsub_schemas.geo import Box, enclosing
+from pubsub_schemas.geo import Area, Box, enclosing
+from pubsub_schemas.meter import UNMETERED, Meter, metered
 from pubsub_schemas.paths import Meta, Path
 
 # Each `or` multiplies the alternatives. Past about this many, a further `or` adds no terms and is
@@ -35,6 +38,11 @@ _ALTERNATIVES_MAX = 16
 # A filter is stored once for each value of an `in` list, so several lists multiply its copies.
 # Lists after the longest are used as keys only while the copies stay within this.
 _COPIES_MAX = 16
+# An alternative is added to an index without a suspension, so it must be small. Further terms are
+# left to the residual, and a longer list is split over several alternatives.
+_TERMS_MAX = 16
+_PIECE_KEYS = 32
+_CONSTRAINT_STEPS = 32
 # Below this, rounding an event's integer to a float never carries it across a bound.
 _EXACT_FLOAT_MAX = 2**53 - 2
 
@@ -51,9 +59,29 @@ class Plan(NamedTuple):
         return () in self.alternatives
 
 
-def plan(constraints: Filter, catalog: Catalog) -> Plan:
-    alternatives = tuple(map(_normalize, _implied(constraints, (), catalog)))
-    return Plan(alternatives, tuple([each for each in constraints if not _is_exact(each)]))
+def plan(constraints: Filter, catalog: Catalog, meter: Meter = UNMETERED) -> Plan:
+    alternatives: list[Terms] = []
+    residual = tuple([each for each in constraints if not _is_exact(each)])
+    for implied in _implied(constraints, (), catalog, meter):
+        meter.spend(4 * len(implied))
+        terms = _normalize(implied)
+        if len(terms) > _TERMS_MAX:
+            residual = constraints
+            terms = _normalize(sorted(terms, key=lambda each: -_longest_list([each]))[:_TERMS_MAX])
+        alternatives += _pieces(terms, meter)
+    return Plan(tuple(alternatives), residual)
+
+
+def _pieces(terms: Terms, meter: Meter) -> list[Terms]:
+    """Splits the longest `in` list, if it is long, into alternatives that have a piece each."""
+    for i, term in enumerate(terms):
+        if isinstance(term, Among) and term.is_key and len(term.keys) > _PIECE_KEYS:
+            keys, pieces = metered(term.keys, meter, 4), list[Terms]()
+            while some := frozenset(islice(keys, _PIECE_KEYS)):
+                piece = Among(term.attribute, some, piece=len(pieces) + 1)
+                pieces.append((*terms[:i], piece, *terms[i + 1 :]))
+            return pieces
+    return [terms]
 
 
 def _is_exact(constraint: Constraint) -> bool:
@@ -68,31 +96,44 @@ def _is_exact(constraint: Constraint) -> bool:
     return isinstance(constraint, OneOf)
 
 
-def _implied(constraints: Filter, base: Path, catalog: Catalog) -> _Alternatives:
+def _implied(constraints: Filter, base: Path, catalog: Catalog, meter: Meter) -> _Alternatives:
     # A constraint is left out if one of its choices has no terms, since any event may then pass.
-    offered = [each for c in constraints if all(each := _choices(c, base, catalog))]
-    product: _Alternatives = [[]]
-    # Constraints with one choice go first, and are always kept: an exact one is not in the
-    # residual, so nothing else would check it.
-    for choices in sorted(offered, key=lambda each: len(each) > 1):
-        if len(choices) <= 1 or _is_affordable(product, choices):
-            product = [terms + more for terms in product for more in choices]
+    offered = [each for c in constraints if all(each := _choices(c, base, catalog, meter))]
+    if not all(offered):
+        return []
+    # Constraints with one choice are always kept: an exact one is not in the residual, so nothing
+    # else would check it.
+    product = [[term for choices in offered if len(choices) == 1 for term in choices[0]]]
+    if several := [choices for choices in offered if len(choices) > 1]:
+        alternatives_max, copies_max = _affordable(constraints, meter)
+        for choices in several:
+            if len(product) * len(choices) <= alternatives_max:
+                pairs = ((terms, more) for terms in product for more in choices)
+                wider = [terms + more for terms, more in metered(pairs, meter, 8 + len(product[0]))]
+                if sum(map(_longest_list, metered(wider, meter, len(wider[0])))) <= copies_max:
+                    product = wider
     return product
 
 
-def _is_affordable(product: _Alternatives, choices: _Alternatives) -> bool:
-    """Whether the copies that the index would hold stay in proportion to the filter's size."""
-    ours, theirs = ([_longest_list(terms) for terms in each] for each in (product, choices))
-    copies = sum(max(one, other) for one in ours for other in theirs)
-    return copies <= max(_ALTERNATIVES_MAX, 2 * (sum(ours) + sum(theirs)))
+def _affordable(constraints: Filter, meter: Meter) -> tuple[int, int]:
+    """The most alternatives, and copies in the index, that are in proportion to a filter's size."""
+    tests = keys = 0
+    for _, leaf in metered(leaves(constraints), meter, 8):
+        tests += 1
+        if isinstance(leaf, OneOf):
+            keys += len(leaf.keys)
+        elif isinstance(leaf, Within) and isinstance(leaf.shape, Area):
+            tests += min(len(leaf.shape.polygons), _ALTERNATIVES_MAX) - 1
+    return max(_ALTERNATIVES_MAX, 2 * tests), max(_ALTERNATIVES_MAX, 2 * (tests + keys))
 
 
 def _longest_list(terms: list[Term]) -> int:
     return max((len(term.keys) for term in terms if isinstance(term, Among)), default=1)
 
 
-def _choices(constraint: Constraint, base: Path, catalog: Catalog) -> _Alternatives:
+def _choices(constraint: Constraint, base: Path, catalog: Catalog, meter: Meter) -> _Alternatives:
     """Returns the constraint's alternatives: `[]` if it never holds, `[[]]` if it has no terms."""
+    meter.spend(_CONSTRAINT_STEPS + len(base))
     if isinstance(constraint, OneOf):
         attribute, keys = catalog.attribute(_rebase(constraint.source, base)), constraint.keys
         if len(keys) == 1:
@@ -104,11 +145,11 @@ def _choices(constraint: Constraint, base: Path, catalog: Catalog) -> _Alternati
     if isinstance(constraint, Compare) and not isinstance(constraint.bound, str):
         return [[_range(constraint, catalog.axis(_rebase(constraint.source, base)))]]
     if isinstance(constraint, Within):
-        return _boxes(constraint, base, catalog)
+        return _boxes(constraint, base, catalog, meter)
     if isinstance(constraint, AnyObject):
-        return _implied(constraint.inner, base + constraint.path, catalog)
+        return _implied(constraint.inner, base + constraint.path, catalog, meter)
     if isinstance(constraint, Or):
-        branches = (_implied(branch, base, catalog) for branch in constraint.branches)
+        branches = (_implied(branch, base, catalog, meter) for branch in constraint.branches)
         return [terms for alternatives in branches for terms in alternatives]
     return [[]]
 
@@ -121,7 +162,7 @@ def _range(constraint: Compare, axis: Axis) -> Range:
     return Range(axis, bound, math.inf) if upward else Range(axis, -math.inf, bound)
 
 
-def _boxes(constraint: Within, base: Path, catalog: Catalog) -> _Alternatives:
+def _boxes(constraint: Within, base: Path, catalog: Catalog, meter: Meter) -> _Alternatives:
     where = constraint.point
     if isinstance(where, Source):
         where = _rebase(where, base)
@@ -129,9 +170,11 @@ def _boxes(constraint: Within, base: Path, catalog: Catalog) -> _Alternatives:
         # Under `any` each object has its own latitude, but their joined path gives no one point.
         return [[]]
     boxes = constraint.shape.bounds()
-    boxes += [box._replace(west=180.0, east=180.0) for box in boxes if box.west == -180]
+    boxes += [
+        box._replace(west=180.0, east=180.0) for box in metered(boxes, meter) if box.west == -180
+    ]
     if len(boxes) > _ALTERNATIVES_MAX:
-        boxes = [enclosing(boxes)]
+        boxes = [enclosing(metered(boxes, meter, 4))]
     lon, lat = catalog.point_axis(where, LON), catalog.point_axis(where, LAT)
     return [[Range(lat, box.south, box.north), Range(lon, box.west, box.east)] for box in boxes]
 

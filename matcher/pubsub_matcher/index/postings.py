@@ -1,7 +1,8 @@
 """Postings, each of which is one place of a filter in the index, and short chains of them.
 
 A chain is a linked list of postings, and is searched by scanning it. Most chains hold one or two,
-for which a Python list would cost more memory than they do, and two more reads from it.
+for which a Python list would cost more memory than they do, and two more reads from it. Postings
+are never altered, so chains can share them, and a suspended search can keep its place in one.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 
 from pubsub_matcher.index.attributes import Found, Probe, Probes
 from pubsub_matcher.index.terms import Terms
-from pubsub_schemas.evaluator import Meter
+from pubsub_schemas.meter import Meter
 
 CHAIN_MAX = 6
 
@@ -36,7 +37,7 @@ class Subtree(Protocol):
 
     def add(self, entry: Any, terms: Terms) -> None: ...
 
-    def remove(self, entry: Any, terms: Terms) -> None: ...
+    def remove(self, entry: Any, terms: Terms, meter: Meter) -> None: ...
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None: ...
 
@@ -55,8 +56,10 @@ def unlink(chain: Posting | None, entry: Any) -> Posting | None:
     """Returns the chain without the entry's postings."""
     if chain is None:
         return None
-    chain.next = unlink(chain.next, entry)
-    return chain.next if chain.entry is entry else chain
+    rest = unlink(chain.next, entry)
+    if chain.entry is entry:
+        return rest
+    return chain if rest is chain.next else Posting(chain.entry, chain.terms, rest)
 
 
 def scan(chains: list[tuple[Probe, Posting]], found: Found, meter: Meter) -> None:

@@ -14,7 +14,9 @@ from typing import Any
 from pubsub_matcher.index.attributes import ABSENT, SEVERAL, Attribute, Found, Probe, Probes
 from pubsub_matcher.index.postings import CHAIN_MAX, Posting, Subtree, length, links, scan, unlink
 from pubsub_matcher.index.terms import Keyed, Terms, without
-from pubsub_schemas.evaluator import CHARS_PER_STEP, Meter
+from pubsub_schemas.meter import CHARS_PER_STEP, Meter, metered
+
+_REMOVAL_STEPS = 16
 
 
 class EqualityTable:
@@ -33,11 +35,13 @@ class EqualityTable:
 
     def add(self, entry: Any, terms: Terms, term: Keyed) -> None:
         rest = without(terms, term)
+        alone = Posting(entry, rest)  # One object serves all keys that no other filter has.
         for key in term.keys:
             child = self._children.get(key)
             if child is None:
                 self._key_changed(key, 1)
-            if child is not None and not isinstance(child, Posting):
+                self._children[key] = alone
+            elif not isinstance(child, Posting):
                 child.add(entry, rest)
             elif length(child) < CHAIN_MAX:
                 self._children[key] = Posting(entry, rest, child)
@@ -46,27 +50,30 @@ class EqualityTable:
                 for posting in links(Posting(entry, rest, child)):
                     subtree.add(posting.entry, posting.terms)
 
-    def remove(self, entry: Any, terms: Terms, term: Keyed) -> None:
+    def remove(self, entry: Any, terms: Terms, term: Keyed, meter: Meter) -> None:
         for key in term.keys:
+            meter.spend(_REMOVAL_STEPS)
             child = self._children.get(key)
-            if child is None:
-                continue
             if isinstance(child, Posting):
-                child = unlink(child, entry)
-            else:
-                child.remove(entry, without(terms, term))
-                child = None if child.is_empty() else child
-            if child is None:
-                del self._children[key]
-                self._key_changed(key, -1)
-            else:
-                self._children[key] = child
+                if (rest := unlink(child, entry)) is None:
+                    self._delete(key)
+                else:
+                    self._children[key] = rest
+            elif child is not None:
+                child.remove(entry, without(terms, term), meter)
+                if child.is_empty() and self._children.get(key) is child:
+                    self._delete(key)
+
+    def _delete(self, key: Hashable) -> None:
+        del self._children[key]
+        self._key_changed(key, -1)
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None:
         chains: list[tuple[Probe, Posting]] = []
         descending: dict[Subtree, list[Probe]] = {}
         meter.spend(len(probes))
         for probe, key in self._lookups(probes, meter):
+            meter.spend(1)
             child = self._children.get(key)
             if isinstance(child, Posting):
                 chains.append((probe, child))
@@ -82,7 +89,7 @@ class EqualityTable:
         for probe in probes:
             key = self._attribute.key(probe)
             if key is SEVERAL:
-                probe.had_lists = True
+                probe.may_repeat = True
                 lookups += self._present_keys(probe, meter)
             elif key is not ABSENT:
                 lookups.append((probe, key))
@@ -90,7 +97,10 @@ class EqualityTable:
 
     def _present_keys(self, probe: Probe, meter: Meter) -> list[tuple[Probe, Any]]:
         """For a probe with several values: returns those that are keys of this table."""
-        return [(probe, key) for key in self._attribute.keys(probe) if key in self._children]
+        keys, children = self._attribute.keys(probe), self._children
+        if len(children) < len(keys):
+            return [(probe, key) for key in metered(list(children), meter) if key in keys]
+        return [(probe, key) for key in metered(keys, meter) if key in children]
 
     def _key_changed(self, key: Any, change: int) -> None:
         """A hook for subclasses: a key was added (`change` is 1) or removed (-1)."""
@@ -100,30 +110,38 @@ class PrefixTable(EqualityTable):
     def __init__(self, attribute: Attribute, new_subtree: Callable[[], Subtree]) -> None:
         super().__init__(attribute, new_subtree)
         self._keys_by_length: dict[int, int] = {}
+        self._sizes: list[int] | None = None  # The same lengths, in a list that is never altered.
+
+    def _listed_sizes(self) -> list[int]:
+        if self._sizes is None:
+            self._sizes = list(self._keys_by_length)
+        return self._sizes
 
     def _lookups(self, probes: Probes, meter: Meter) -> list[tuple[Probe, Any]]:
         lookups = []
+        sizes = self._listed_sizes()
         for probe in probes:
             text = self._attribute.key(probe)
             if isinstance(text, str):
-                for size in self._keys_by_length:
+                for size in sizes:
                     meter.spend(1 + size // CHARS_PER_STEP)
                     if size <= len(text):
                         lookups.append((probe, text[:size]))
             elif text is SEVERAL:
-                probe.had_lists = True
+                probe.may_repeat = True
                 lookups += self._present_keys(probe, meter)
         return lookups
 
     def _present_keys(self, probe: Probe, meter: Meter) -> list[tuple[Probe, Any]]:
-        texts = [key for key in self._attribute.keys(probe) if isinstance(key, str)]
-        starts: set[str] = set()
-        for size in self._keys_by_length:
-            meter.spend(len(texts) + size // CHARS_PER_STEP)
-            starts.update(start for text in texts if (start := text[:size]) in self._children)
-        return [(probe, start) for start in starts]
+        starts: dict[str, tuple[Probe, str]] = {}
+        for size in self._listed_sizes():
+            for text in metered(self._attribute.keys(probe), meter, 2 + size // CHARS_PER_STEP):
+                if isinstance(text, str) and (start := text[:size]) in self._children:
+                    starts[start] = probe, start
+        return list(starts.values())
 
     def _key_changed(self, key: Any, change: int) -> None:
+        self._sizes = None
         count = self._keys_by_length.pop(len(key), 0) + change
         if count:
             self._keys_by_length[len(key)] = count

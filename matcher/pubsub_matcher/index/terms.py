@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Union
 
 from pubsub_matcher.index.attributes import SEVERAL, Attribute, Axis, Probe
+from pubsub_schemas.meter import metered, overlap
 
 
 class Equal:
@@ -30,19 +31,20 @@ class Equal:
 class Among:
     """Some value is one of these."""
 
-    __slots__ = ("attribute", "is_key", "keys")
+    __slots__ = ("attribute", "is_key", "keys", "piece")
 
     def __init__(
-        self, attribute: Attribute, keys: frozenset[Hashable], is_key: bool = True
+        self, attribute: Attribute, keys: frozenset[Hashable], is_key: bool = True, piece: int = 0
     ) -> None:
         self.attribute = attribute
         self.keys = keys
         self.is_key = is_key  # Whether a table may hold a copy of the filter under each key.
+        self.piece = piece  # Its number, from 1, if the keys are a piece of a longer list.
 
     def holds(self, probe: Probe) -> bool:
         key = self.attribute.key(probe)
         if key is SEVERAL:
-            return not self.keys.isdisjoint(self.attribute.keys(probe))
+            return overlap(self.keys, self.attribute.keys(probe), self.attribute.meter)
         return key in self.keys
 
 
@@ -62,7 +64,7 @@ class Prefix:
     def holds(self, probe: Probe) -> bool:
         key = self.attribute.key(probe)
         if key is SEVERAL:
-            return any(self._starts(each) for each in self.attribute.keys(probe))
+            return any(map(self._starts, metered(self.attribute.keys(probe), self.attribute.meter)))
         return self._starts(key)
 
     def _starts(self, key: Hashable) -> bool:
@@ -92,6 +94,15 @@ Terms = tuple[Term, ...]
 # Thousands of filters say `type = position`. One object for all of them saves memory, and stays
 # in the processor's cache.
 equal = lru_cache(maxsize=256)(Equal)
+
+
+def copies(terms: Terms) -> int:
+    """The most keys under which tables may store a filter with these terms."""
+    count = 1
+    for term in terms:
+        if isinstance(term, Among) and term.is_key:
+            count *= len(term.keys)
+    return count
 
 
 def without(terms: Terms, *known: Term) -> Terms:

@@ -1,0 +1,179 @@
+"""Applies policies to the events of one batch. `pubsub_policy.access.view_of` is the definition.
+
+Whatever is the same for a whole audience is worked out once, and only when some reader of that
+audience needs it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pubsub_matcher.batch import Batch
+from pubsub_matcher.directory import Members
+from pubsub_matcher.grants import Grant, PolicySet
+from pubsub_matcher.items import Chunk, Item
+from pubsub_matcher.searches import SEARCH_STEPS_MAX, is_crowded
+from pubsub_matcher.tenants import ReaderState
+from pubsub_matcher.versions import Bag
+from pubsub_policy.access import in_force
+from pubsub_policy.audience import Audience, audience_of_ref
+from pubsub_policy.views import View, union
+from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.filters import Filter
+from pubsub_schemas.identity import Owner
+
+# Once this many events have each searched a policy set, it is searched for the whole chunk at once.
+_SINGLE_SEARCHES_MAX = 4
+_GRANT_STEPS = 4
+
+
+class Granted(NamedTuple):
+    """What the conditional policies for one audience give of one event."""
+
+    view: View | None  # To all of the audience.
+    with_refs: Sequence[Grant]  # Each gives its view to those for whom its refs hold.
+
+
+_NOTHING = Granted(None, ())
+
+
+class Access:
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._audiences: dict[PolicySet, AudienceAccess] = {}
+        self._unions: dict[frozenset[View], View] = {}
+
+    def of(self, org: str, audience: Audience) -> AudienceAccess | None:
+        """None if the org has no policy for the audience."""
+        policy_set = self._batch.grants.of(org).get(audience)
+        if policy_set is None:
+            return None
+        found = self._audiences.get(policy_set)
+        if found is None:
+            found = AudienceAccess(org, audience, policy_set, self, self._batch)
+            self._audiences[policy_set] = found
+        return found
+
+    def unite(self, views: list[View]) -> View | None:
+        """The same views always give the same object, so that its projections are shared."""
+        if len(views) < 2:
+            return views[0] if views else None
+        distinct = frozenset(views)
+        united = self._unions.get(distinct)
+        if united is None:
+            united = self._unions[distinct] = union(list(distinct), self._batch.meter)
+        return united
+
+    def refs_hold(self, grant: Grant, item: Item, reader: ReaderState) -> bool:
+        return not reader.anonymous and self.holds(grant.with_refs, item, reader.owner)
+
+    def holds(self, constraints: Filter, item: Item, subscriber: Owner) -> bool:
+        parties = Parties(item.envelope.sender, subscriber)
+        return matches(constraints, item.event, parties, self._batch.meter, self._batch.memo)
+
+    def named_by(self, grant: Grant, item: Item, members: Members) -> Iterator[Bag[ReaderState]]:
+        """Yields the readers whose org or id the event has in the field that the policy names."""
+        ref = grant.subscriber_ref
+        assert ref is not None
+        for name in self._batch.memo.values(ref.source, item.event, item.envelope.sender):
+            self._batch.meter.spend(2)
+            if isinstance(name, str) and (readers := members.get(audience_of_ref(ref.ref, name))):
+                yield readers
+
+
+class AudienceAccess:
+    """One org's policies for one audience."""
+
+    def __init__(
+        self, org: str, audience: Audience, policy_set: PolicySet, access: Access, batch: Batch
+    ) -> None:
+        self.audience = audience
+        self.has_unconditional = bool(policy_set.unconditional)
+        self.has_conditional = policy_set.conditional.size > 0
+        self._org = org
+        self._policy_set = policy_set
+        self._access = access
+        self._batch = batch
+        self._base_view: View | None = None
+        self._base_period: tuple[float, float] = (0, 0)  # When `_base_view` holds, in ns.
+        self._chunk: Chunk | None = None  # The one that the following are about.
+        self._granted: dict[int, Granted] = {}  # By the item's number.
+        self._found: dict[Item, list[Grant]] | None = None
+        self._searches = 0
+
+    def base_view(self, time_ns: int) -> View | None:
+        """What the policies without a filter give of every event of that time."""
+        if self.has_unconditional and not self._base_period[0] <= time_ns < self._base_period[1]:
+            self._find_base_view(time_ns)
+        return self._base_view
+
+    def granted(self, item: Item, chunk: Chunk) -> Granted:
+        self._enter(chunk)
+        if self._found is None and self._searches >= _SINGLE_SEARCHES_MAX:
+            self.search_chunk(chunk)
+        if self._found is not None and item not in self._found:
+            return _NOTHING
+        granted = self._granted.get(item.number)
+        if granted is None:
+            found = self._found
+            if found is None:
+                self._searches += 1
+                found = self._search([item])
+            granted = self._granted[item.number] = self._evaluate(found.get(item, []), item)
+        return granted
+
+    def search_chunk(self, chunk: Chunk) -> dict[Item, list[Grant]] | None:
+        """Returns the policies whose index terms match each item. None if they are too many."""
+        self._enter(chunk)
+        if self._found is None and self._searches >= 0 and not is_crowded(chunk):
+            items = [item for item in chunk.items if item.envelope.sender.org == self._org]
+            self._found = self._batch.meter.within(SEARCH_STEPS_MAX, lambda: self._search(items))
+            self._searches = -len(chunk.items)  # If that was abandoned, it is not tried again.
+        return self._found
+
+    def _enter(self, chunk: Chunk) -> None:
+        if chunk is not self._chunk:
+            self._chunk, self._granted, self._found, self._searches = chunk, {}, None, 0
+
+    def _search(self, items: list[Item]) -> dict[Item, list[Grant]]:
+        meter, found = self._batch.meter, dict[Item, list[Grant]]()
+        meter.spend(len(items))
+        pairs = self._policy_set.conditional.search(items, meter)
+        for item, grant in pairs:
+            meter.spend(1)
+            if self._batch.snapshot.sees(grant):
+                found.setdefault(item, []).append(grant)
+        assert self._chunk is not None
+        self._chunk.found += len(pairs)
+        return found
+
+    def _evaluate(self, found: list[Grant], item: Item) -> Granted:
+        views, with_refs, envelope = [], [], item.envelope
+        for grant in dict.fromkeys(found) if len(found) > 1 else found:
+            self._batch.meter.spend(_GRANT_STEPS)
+            if in_force(grant.policy, envelope.time_ns) and (
+                not grant.without_refs
+                or self._access.holds(grant.without_refs, item, envelope.sender)
+            ):
+                if grant.with_refs:
+                    with_refs.append(grant)
+                else:
+                    views.append(grant.policy.view)
+        return Granted(self._access.unite(views), with_refs)
+
+    def _find_base_view(self, time_ns: int) -> None:
+        views, since_ns, until_ns = [], -math.inf, math.inf
+        for grant in self._policy_set.unconditional.listed():
+            self._batch.meter.spend(_GRANT_STEPS)
+            if self._batch.snapshot.sees(grant):
+                policy = grant.policy
+                if in_force(policy, time_ns):
+                    views.append(policy.view)
+                for edge_ns in (policy.since_ns, policy.until_ns):
+                    if edge_ns is not None and edge_ns <= time_ns:
+                        since_ns = max(since_ns, edge_ns)
+                    elif edge_ns is not None:
+                        until_ns = min(until_ns, edge_ns)
+        self._base_view, self._base_period = self._access.unite(views), (since_ns, until_ns)

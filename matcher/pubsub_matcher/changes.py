@@ -1,0 +1,45 @@
+"""Applies the rows of a `change`, which `pubsub_schemas.link` lists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pubsub_matcher import json_pieces
+from pubsub_matcher.engine import Engine
+from pubsub_policy.policies import parse_policy
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.limits import UNLIMITED
+from pubsub_schemas.link import LinkError
+from pubsub_schemas.meter import Meter
+from pubsub_schemas.paths import parse_key
+
+_ROW_STEPS = 64
+
+
+def apply(engine: Engine, org: str, body: bytes, meter: Meter) -> None:
+    for line in json_pieces.lines(body):
+        meter.spend(_ROW_STEPS)
+        _apply_row(engine, org, json_pieces.loads(line, meter), meter)
+
+
+def _apply_row(engine: Engine, org: str, row: list[Any], meter: Meter) -> None:
+    form = row[0], len(row)
+    if form == ("subscription", 5):
+        _, name, subscription_id, start, document = row
+        constraints = parse_filter(document, UNLIMITED, meter=meter)
+        engine.subscriptions.put(Owner(org, name), subscription_id, start, constraints)
+    elif form == ("subscription", 3):
+        engine.subscriptions.remove(Owner(org, row[1]), row[2])
+    elif form == ("policy", 3):
+        engine.grants.put(row[1], parse_policy(row[2], org, UNLIMITED, meter=meter))
+    elif form == ("policy", 2):
+        engine.grants.remove(org, row[1])
+    elif form == ("reader", 5):
+        _, number, name, groups, by = row
+        identity = Identity(org, name, frozenset(groups))
+        engine.subscriptions.add_reader(number, identity, None if by is None else parse_key(by))
+    elif form == ("reader", 2):
+        engine.subscriptions.remove_reader(row[1])
+    else:
+        raise LinkError("a change has a row of an unknown form")

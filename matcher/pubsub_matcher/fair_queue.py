@@ -1,0 +1,81 @@
+"""Start-time fair queuing: says whose turn it is, so that busy queues get equal time.
+
+Each queue has a tag: the virtual time at which its next slice starts. The lowest tag goes next, and
+a slice adds its duration to the tag. A queue that was idle starts at the virtual time of the slice
+in progress. So it goes before those that have been busy, and has saved nothing up.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Generic, TypeVar
+
+J = TypeVar("J")
+
+
+class _Queue(Generic[J]):
+    def __init__(self, name: str, tag_s: float) -> None:
+        self.name = name
+        self.tag_s = tag_s
+        self.jobs: deque[J] = deque()
+
+
+class FairQueue(Generic[J]):
+    """Each `take` starts a slice, which `suspend` or `finish` must end before the next."""
+
+    def __init__(self) -> None:
+        self._virtual_s = 0.0
+        self._queues: dict[str, _Queue[J]] = {}
+        self._arrivals = count()  # Breaks ties between tags.
+        # A heap of the queues whose first job has not begun. It also has those that have run out of
+        # jobs, until their turn comes: otherwise a queue could shed its tag by pausing briefly.
+        self._waiting: list[tuple[float, int, _Queue[J]]] = []
+        self._suspended: list[_Queue[J]] = []
+        self._running: _Queue[J]
+
+    def add(self, name: str, job: J) -> None:
+        queue = self._queues.get(name)
+        if queue is None:
+            queue = self._queues[name] = _Queue(name, self._virtual_s)
+            self._wait(queue)
+        queue.jobs.append(job)
+
+    def take(self, may_begin: Callable[[], bool]) -> J | None:
+        """Returns the job whose turn it is, or None if there is none.
+
+        `may_begin` is asked if that job has not begun while others have. If it says no, the turn
+        goes to one of those.
+        """
+        begun = min(self._suspended, key=lambda each: each.tag_s) if self._suspended else None
+        while self._waiting and (begun is None or self._waiting[0][0] <= begun.tag_s):
+            queue = self._waiting[0][2]
+            if queue.jobs and begun is not None and not may_begin():
+                break
+            heapq.heappop(self._waiting)
+            if queue.jobs:
+                return self._run(queue)
+            del self._queues[queue.name]
+        if begun is None:
+            return None
+        self._suspended.remove(begun)
+        return self._run(begun)
+
+    def suspend(self, used_s: float) -> None:
+        self._running.tag_s += used_s
+        self._suspended.append(self._running)
+
+    def finish(self, used_s: float) -> None:
+        self._running.tag_s += used_s
+        self._running.jobs.popleft()
+        self._wait(self._running)
+
+    def _run(self, queue: _Queue[J]) -> J:
+        self._running = queue
+        self._virtual_s = max(self._virtual_s, queue.tag_s)
+        return queue.jobs[0]
+
+    def _wait(self, queue: _Queue[J]) -> None:
+        heapq.heappush(self._waiting, (queue.tag_s, next(self._arrivals), queue))
