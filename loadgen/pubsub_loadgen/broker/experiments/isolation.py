@@ -64,7 +64,7 @@ def as_result(outcomes: Sequence[Outcome]) -> Result:
 def _row(outcome: Outcome) -> list[Cell]:
     return [
         outcome.scenario.name,
-        *outcome.during_load,
+        *(ms or None for ms in outcome.during_load),  # Zero if all its events were refused.
         outcome.during_setup.max_ms,
         " / ".join(f"{ms:.1f}" for ms in outcome.alone),
         *(round(figure, 1) for name in ("proxy", "matcher") for figure in outcome.usage[name]),

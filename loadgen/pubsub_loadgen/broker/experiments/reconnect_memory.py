@@ -17,12 +17,12 @@ from pubsub_loadgen.broker.deployment import (
 )
 from pubsub_loadgen.broker.errors import WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
-from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.report.result import Cell, Plot, Result, at_most
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import KIB
 
 _IDENTITY = Identity("shipper", "app", roles=frozenset({"publish", "subscribe"}))
+_EVENT = {"id": "truck-1"}
 _SAMPLES = 8
 
 
@@ -39,16 +39,17 @@ async def measure(size: Size) -> Result:
     with deployed() as broker:
         tls = client_tls(broker.folder, _IDENTITY)
         await subscribe(broker.port, tls, [[]])
-        resident_mib = [broker.meter.read().resident_mib("proxy")]
         async with connections(1, broker.port, tls) as [publisher]:
-            for seq in range(1, step * _SAMPLES + 1):
-                stream = await open_stream(broker.port, tls)
-                await publisher.publish(orjson.dumps({SEQ: seq}))
-                if [event["data"] for event in await next_events(stream)] != [{SEQ: seq}]:
-                    raise WrongDelivery("a new stream did not get just the event that followed")
-                await (drop(stream) if seq % 2 else stream.close())
-                if seq % step == 0:
-                    resident_mib.append(broker.meter.read().resident_mib("proxy"))
+            await publisher.publish(orjson.dumps(_EVENT))
+        resident_mib = [broker.meter.read().resident_mib("proxy")]
+        for count in range(1, step * _SAMPLES + 1):
+            # Each stream replays the same event, so the log and its cache do not grow.
+            stream = await open_stream(broker.port, tls, query="")
+            if [event["data"] for event in await next_events(stream)] != [_EVENT]:
+                raise WrongDelivery("a new stream did not get just the one event in the log")
+            await (drop(stream) if count % 2 else stream.close())
+            if count % step == 0:
+                resident_mib.append(broker.meter.read().resident_mib("proxy"))
     half = _SAMPLES // 2
     late_growth_kib = KIB * (resident_mib[-1] - resident_mib[half]) / (step * half)
     rows: list[list[Cell]] = [[step * i, round(mib, 1)] for i, mib in enumerate(resident_mib)]

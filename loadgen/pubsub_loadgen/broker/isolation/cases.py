@@ -32,6 +32,7 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
         return min(times(count), limit)
 
     subscriptions_max = LIMITS.max_subscriptions - 1  # A reader needs one more.
+    connections = max(times(1000), 200)
     trickle = Repeat(Publish("position", 1), pause_s=0.1)
     scenarios = [
         # Filters that are granted nothing, and together exceed what a matcher's link may buffer.
@@ -94,9 +95,9 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
         Scenario(
             "all_connections",
             victims=(NEWCOMER,),
-            setup=(Open(max(times(1000), 200), "costly/app-{}"),),
+            setup=tuple(Open(250, f"costly/app-{i}") for i in range(connections // 250 + 1)),
             load=(Repeat(NEWCOMER, pause_s=0.2),),
-            flags=("--max-connections", str(max(times(1000), 200))),
+            flags=("--max-connections", str(connections)),
         ),
         Scenario(
             "batch_flood",
@@ -114,13 +115,14 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
             setup=(Subscribe("contains", times(300), 3), Open()),
             load=(Repeat(Publish("text", 1, 520_000), pause_s=0.05),),
         ),
-        # Each rewrite voids what was matched for the quiet org's stream, and not yet sent.
+        # Each rewrite voids what was matched for the quiet org's stream and not yet sent. The other
+        # policies make the costly org's one event take longer to match than the next rewrite takes.
         Scenario(
             "policy_churn",
-            setup=(Grant("whole", "org:quiet"),),
+            setup=(Grant("if_contains", "org:quiet", 50, 3),),
             load=(
-                Repeat(Publish("for_quiet_org", 1), pause_s=0.1),
-                Repeat(RewritePolicy("org:quiet"), times(1), pause_s=0.1),
+                Publish("for_quiet_org", 1, 500_000),
+                Repeat(RewritePolicy("org:quiet"), times(1), pause_s=0.02),
             ),
             cluster=True,
         ),

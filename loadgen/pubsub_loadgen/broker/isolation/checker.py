@@ -54,7 +54,7 @@ class History:
 
     def grant(self, org: str, policy: dict[str, Any]) -> None:
         """Records a policy. It must be stored before its org publishes."""
-        if "filter" not in policy:
+        if policy.get("filter", ALL_FILTER) == ALL_FILTER:
             fields = self._fields.setdefault((org, policy["group"]), set())
             fields.update(policy.get("fields", [_WHOLE]))
 

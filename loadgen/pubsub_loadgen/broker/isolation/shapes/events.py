@@ -53,5 +53,5 @@ EVENTS: dict[str, Shape[Event]] = {
     "times": Shape(_times, _BYTES // 28),
     "deep": Shape(_deep, LIMITS.max_nesting),
     # The quiet org's filter matches this one, so it goes on that org's stream if it is granted.
-    "for_quiet_org": Shape(lambda r, n: {MARK: True}),
+    "for_quiet_org": Shape(lambda r, n: {MARK: True, "text": word(r, n)}, _BYTES),
 }

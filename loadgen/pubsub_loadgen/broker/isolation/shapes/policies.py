@@ -1,7 +1,8 @@
 """Sets of policies. Each function makes the policy with one index in its set.
 
-The checker must know every view without evaluating filters. So a policy with a `filter` shows only
-a field that no event has, and `fields` names only top-level keys, or paths that no event has.
+The checker must know every view without evaluating filters. So a policy whose filter is not
+ALL_FILTER shows only a field that no event has. And `fields` has only top-level keys, or paths that
+no event has.
 """
 
 from __future__ import annotations
@@ -10,13 +11,14 @@ from collections.abc import Callable
 from random import Random
 from typing import Any, NamedTuple
 
-from pubsub_loadgen.broker.isolation.checker import NUMBER
+from pubsub_loadgen.broker.isolation.checker import ALL_FILTER, NUMBER
+from pubsub_loadgen.broker.probe import MARK
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS, words
 
 Policy = dict[str, Any]
 
-_KEYS = [NUMBER, "id", "lat", "lon", "goods", "text", "items", "at", "eta"]
+_KEYS = [NUMBER, MARK, "id", "lat", "lon", "goods", "text", "items", "at", "eta"]
 
 
 class PolicyShape(NamedTuple):
@@ -46,7 +48,7 @@ def _conditional(make_filter: Callable[[Random, int], Any]) -> Callable[[Random,
 POLICIES: dict[str, PolicyShape] = {
     "whole": PolicyShape(lambda r, n, i: {}),
     "own_view": PolicyShape(_own_view),
-    "one_field": PolicyShape(lambda r, n, i: {"fields": [f"f{i}" if i else NUMBER]}),
+    "one_field": PolicyShape(lambda r, n, i: {"filter": ALL_FILTER, "fields": [f"f{i}" if i else NUMBER]}),
     "many_fields": PolicyShape(_many_fields, LIMITS.max_fields),
     "until": PolicyShape(lambda r, n, i: {"until": f"{r.randint(2200, 2260)}-01-01"}),
     "ref": PolicyShape(
