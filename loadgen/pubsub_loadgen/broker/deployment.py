@@ -43,8 +43,8 @@ class Deployment:
     def __init__(self, folder: Folder, server: Server) -> None:
         self.folder = folder
         self.pid, self.port = server.pid, server.port
-        selis = re.search(r"SELIS ports: (\d+)", server.output)
-        self.selis_port = int(selis[1]) if selis else 0
+        selis = re.search(r"SELIS ports: (\d+) \(REST\), (\d+)", server.output)
+        self.selis_port, self.selis_line_port = map(int, selis.groups()) if selis else (0, 0)
         self.publisher_tls = client_tls(folder, PUBLISHER)
         self.interpreter: str = re.findall(_READY, server.output)[0][1]
         matchers = re.findall(r"(matcher-\d+) started as process (\d+)", server.output)

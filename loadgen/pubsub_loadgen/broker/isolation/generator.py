@@ -15,6 +15,7 @@ from typing import Any
 
 from pubsub_loadgen.broker.isolation.cases import NEWCOMER
 from pubsub_loadgen.broker.isolation.checker import GROUP
+from pubsub_loadgen.broker.isolation.shapes.connections import CONNECTIONS
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.policies import POLICIES
@@ -24,6 +25,7 @@ from pubsub_loadgen.broker.isolation.steps import (
     COSTLY,
     Call,
     Grant,
+    Hold,
     Open,
     Page,
     Publish,
@@ -46,17 +48,29 @@ _SHAPES: dict[type[Step], Mapping[str, Any]] = {
     Grant: POLICIES,
     Publish: EVENTS,
     Call: REQUESTS,
+    Hold: CONNECTIONS,
 }
 _COUNT_MAX: dict[type[Step], int] = {
     Subscribe: LIMITS.max_subscriptions,
     Grant: LIMITS.max_policies,
     Publish: 100_000,
     Open: LIMITS.max_streams,
+    Hold: 200,
 }
 _CLIENTS_MAX = 256
 # Bounds count * size in a newly drawn step, so that most setups finish. Mutations may go beyond it.
-_DRAWN_VOLUME_MAX: dict[type[Step], int] = {Subscribe: 1_000_000, Grant: 100_000, Publish: 10**7}
-_DRAWN_COUNT_MAX: dict[type[Step], int] = {Subscribe: 50_000, Grant: 2000, Publish: 100_000}
+_DRAWN_VOLUME_MAX: dict[type[Step], int] = {
+    Subscribe: 1_000_000,
+    Grant: 100_000,
+    Publish: 10**7,
+    Hold: 10**9,
+}
+_DRAWN_COUNT_MAX: dict[type[Step], int] = {
+    Subscribe: 50_000,
+    Grant: 2000,
+    Publish: 100_000,
+    Hold: 200,
+}
 # The checker needs every grant to come before the first event. The rest is the natural order.
 _SETUP_ORDER: list[type[Step]] = [Grant, Subscribe, Publish, Open]
 
@@ -104,6 +118,8 @@ def _setup_step(random: Random) -> Step:
 
 
 def _load_step(random: Random) -> Step:
+    if random.random() < 0.1:
+        return _sized(Hold, random)
     makers: list[Callable[[], Step]] = [
         lambda: _publish(random),
         lambda: _sized(Call, random),
@@ -175,7 +191,7 @@ def _grown(step: Step, random: Random) -> Step:
         limits["clients"] = _CLIENTS_MAX
     if type(step) in _COUNT_MAX:
         limits["count"] = _COUNT_MAX[type(step)]
-    if isinstance(step, Subscribe | Grant | Publish | Call):
+    if isinstance(step, Subscribe | Grant | Publish | Call | Hold):
         limits["size"] = _SHAPES[type(step)][step.shape].size_max
     if not limits:
         return step

@@ -60,7 +60,9 @@ class Outcome:
         parts = [self._describe_incidents(costly=True)]
         if self.cut_short:
             parts.append(f"out of time in the {self.cut_short}")
-        parts = [part for part in parts if part] or ["not refused" if self.undelivered else "served in full"]
+        parts = [part for part in parts if part] or [
+            "not refused" if self.undelivered else "served in full"
+        ]
         if self.published:
             due = f", {self.undelivered:,} still due" if self.undelivered else ""
             parts.append(f"{self.published:,} events, {self.delivered:,} deliveries checked{due}")

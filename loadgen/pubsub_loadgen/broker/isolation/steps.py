@@ -20,10 +20,11 @@ import orjson
 
 from pubsub_loadgen.broker.errors import Refused
 from pubsub_loadgen.broker.isolation.checker import NUMBER, org_of
+from pubsub_loadgen.broker.isolation.shapes.connections import CONNECTIONS, SELIS_LINES
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.policies import POLICIES
-from pubsub_loadgen.broker.isolation.shapes.requests import REQUESTS, Request, with_json
+from pubsub_loadgen.broker.isolation.shapes.requests import REQUESTS, TOKEN, Request, with_json
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
 from pubsub_loadgen.broker.isolation.tenants import Failed, Tenants
 from pubsub_loadgen.workloads import Event
@@ -199,6 +200,22 @@ class Call(Step):
 
     async def run(self, tenants: Tenants) -> None:
         await tenants.call(COSTLY, REQUESTS[self.shape].make(self._random, self.size))
+
+
+@dataclass(frozen=True)
+class Hold(Step):
+    """Opens `count` connections, writes bytes of a shape on each, and leaves them open."""
+
+    shape: str
+    count: int
+    size: int = 1
+
+    async def run(self, tenants: Tenants) -> None:
+        if selis := self.shape == SELIS_LINES:
+            everything = {"authHash": TOKEN, "data": []}
+            await tenants.call(COSTLY, with_json("POST /subscribe", everything, selis=True))
+        parts = CONNECTIONS[self.shape].make(self._random, self.size)
+        await _for_each(self.count, lambda _: tenants.hold(COSTLY, parts, selis))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import orjson
 
-from pubsub_loadgen.broker.connection import HttpConnection, connections
+from pubsub_loadgen.broker.connection import HOST, HttpConnection, connections
 from pubsub_loadgen.broker.deployment import VALID_FOR_S, Deployment, client_tls
 from pubsub_loadgen.broker.errors import Refused, RunFailed, WrongDelivery
 from pubsub_loadgen.broker.isolation.checker import (
@@ -28,6 +28,7 @@ from pubsub_loadgen.broker.isolation.transports import TRANSPORTS, Endpoint
 from pubsub_schemas.identity import Identity
 
 _ROLES = frozenset({"publish", "subscribe", "grant", "admin"})
+_PART_PAUSE_S = 0.1
 _RESUME_AFTER_S = 0.2  # Readers ignore Retry-After, as a careless client would.
 
 
@@ -94,6 +95,21 @@ class Tenants:
                 )
             finally:
                 idle.append(connection)
+
+    async def hold(self, identity: str, parts: list[bytes], selis: bool) -> None:
+        """Writes on a new connection, and leaves it open. What comes back is not looked at."""
+        port = self._broker.selis_line_port if selis else self._port(identity)
+        try:
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                asyncio.Protocol, HOST, port, ssl=self._tls
+            )
+        except OSError:  # The broker may close a connection that has shown no credential.
+            return
+        self._connections.callback(transport.abort)
+        for part in parts:
+            if not transport.is_closing():
+                transport.write(part.replace(TOKEN.encode(), self._token(identity).encode()))
+                await asyncio.sleep(_PART_PAUSE_S)
 
     async def open(
         self, identity: str, transport: str, by: str | None = None, paused: bool = False

@@ -15,7 +15,7 @@ from pubsub_loadgen.broker.deployment import Deployment, deployed
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.isolation.checker import org_of
 from pubsub_loadgen.broker.isolation.outcome import Outcome
-from pubsub_loadgen.broker.isolation.steps import COSTLY_ORG, POLL_S, Open, Scenario
+from pubsub_loadgen.broker.isolation.steps import COSTLY_ORG, POLL_S, Hold, Open, Scenario
 from pubsub_loadgen.broker.isolation.tenants import Failed, Incident, Tenants
 from pubsub_loadgen.broker.probe import QUIET_ORG, Latencies, Probe, running_probe
 from pubsub_loadgen.broker.usage import TreeMeter
@@ -36,8 +36,9 @@ class Options(NamedTuple):
 
 
 async def run_trial(scenario: Scenario, options: Options) -> Outcome:
-    streams = sum(step.count for step in scenario.setup + scenario.load if isinstance(step, Open))
-    allow_connections(streams + _SPARE_CONNECTIONS)
+    steps = scenario.setup + scenario.load
+    lasting = sum(step.count for step in steps if isinstance(step, Open | Hold))
+    allow_connections(lasting + _SPARE_CONNECTIONS)
     with _broker(scenario, options.python) as (broker, ports, meter):
         async with aclosing(Tenants(broker, ports)) as tenants, running_probe(broker) as probe:
             return await _Trial(scenario, options, tenants, probe, meter).run()

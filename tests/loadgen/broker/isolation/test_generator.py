@@ -11,6 +11,7 @@ from pubsub_loadgen.broker.isolation import steps
 from pubsub_loadgen.broker.isolation.generator import generate
 from pubsub_loadgen.broker.isolation.outcome import Outcome
 from pubsub_loadgen.broker.isolation.search import search, worst
+from pubsub_loadgen.broker.isolation.shapes.connections import CONNECTIONS
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.policies import POLICIES
@@ -51,6 +52,7 @@ def test_the_generator_draws_every_shape():
         steps.Subscribe: FILTERS,
         steps.Grant: POLICIES,
         steps.Call: REQUESTS,
+        steps.Hold: CONNECTIONS,
         steps.Publish: EVENTS.keys() - {"for_quiet_org"},
     }
     assert {(kind, name) for kind, table in tables.items() for name in table} <= drawn

@@ -48,7 +48,9 @@ def _conditional(make_filter: Callable[[Random, int], Any]) -> Callable[[Random,
 POLICIES: dict[str, PolicyShape] = {
     "whole": PolicyShape(lambda r, n, i: {}),
     "own_view": PolicyShape(_own_view),
-    "one_field": PolicyShape(lambda r, n, i: {"filter": ALL_FILTER, "fields": [f"f{i}" if i else NUMBER]}),
+    "one_field": PolicyShape(
+        lambda r, n, i: {"filter": ALL_FILTER, "fields": [f"f{i}" if i else NUMBER]}
+    ),
     "many_fields": PolicyShape(_many_fields, LIMITS.max_fields),
     "until": PolicyShape(lambda r, n, i: {"until": f"{r.randint(2200, 2260)}-01-01"}),
     "ref": PolicyShape(
