@@ -5,6 +5,7 @@ It takes the same link messages as a matcher, but shares none of the matcher's c
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from pubsub_policy.access import Envelope, Subscriber, may_test, view_of
@@ -13,7 +14,7 @@ from pubsub_schemas import link
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filters import Filter, tested_keys
-from pubsub_schemas.identity import Identity
+from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.paths import Event
 
@@ -30,40 +31,37 @@ class PlainScan:
     """Ignores start positions: every subscription is taken to be older than every event."""
 
     def __init__(self) -> None:
-        self._readers: dict[int, tuple[Subscriber, dict[str, Filter]]] = {}
+        self._readers: dict[int, Subscriber] = {}
+        self._filters: dict[Owner, dict[str, Filter]] = defaultdict(dict)
         self._policies: dict[tuple[str, str], Policy] = {}
 
     def handle(self, header: dict[str, Any], body: bytes) -> None:
-        kind = header["type"]
-        if kind == "reader":
-            identity = Identity(header["org"], header["name"], frozenset(header["groups"]))
-            self._readers[header["reader"]] = Subscriber(identity), {}
-        elif kind == "subscribe":
-            _, filters = self._readers[header["reader"]]
-            for subscription_id, _start, document in link.rows(body):
-                filters[subscription_id] = parse_filter(document, UNLIMITED)
-        elif kind == "unsubscribe":
-            _, filters = self._readers[header["reader"]]
-            for subscription_id in link.rows(body):
-                del filters[subscription_id]
-        elif kind == "grant":
-            for org, policy_id, document in link.rows(body):
-                self._policies[org, policy_id] = parse_policy(document, org, UNLIMITED)
-        else:
-            raise ValueError(f"a plain scan takes no `{kind}` message")
+        """Takes a `change`. Of the removals, it knows only that of a subscription."""
+        org = header["org"]
+        for kind, key, *rest in link.rows(body):
+            if kind == "reader":
+                name, groups, _by = rest
+                self._readers[key] = Subscriber(Identity(org, name, frozenset(groups)))
+            elif kind == "policy":
+                self._policies[org, key] = parse_policy(rest[0], org, UNLIMITED)
+            elif len(rest) == 1:
+                del self._filters[Owner(org, key)][rest[0]]
+            else:
+                subscription_id, _start, document = rest
+                self._filters[Owner(org, key)][subscription_id] = parse_filter(document, UNLIMITED)
 
     def deliveries(self, event: Event, envelope: Envelope) -> list[Delivery]:
         """The event's deliveries, sorted by reader number."""
         found = []
         for number in sorted(self._readers):
-            subscriber, filters = self._readers[number]
+            subscriber = self._readers[number]
             view = view_of(self._policies.values(), subscriber, envelope, event)
             if view is None:
                 continue
             shown, parties = view.cut(event), Parties(envelope.sender, subscriber.owner)
             ids = [
                 subscription_id
-                for subscription_id, constraints in filters.items()
+                for subscription_id, constraints in self._filters[subscriber.owner].items()
                 if matches(constraints, shown, parties)
                 and may_test(tested_keys(constraints), view, subscriber, envelope)
             ]

@@ -119,7 +119,7 @@ class AnswerBuilder:
         return projection.number
 
     def _serialise(self, item: Item, shown: dict[str, Any]) -> bytes:
-        """From an event's second view on, each field that is shown whole is serialised only once."""
+        """From an event's second view on, a field that is shown whole is serialised only once."""
         if item is not self._members_of:
             self._members_of, self._members = item, {}
             return self._encode(shown, item)

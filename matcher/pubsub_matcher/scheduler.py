@@ -2,7 +2,7 @@
 
 A job is an ordinary function, which calls `pause` often. A suspended job keeps its stack in a
 thread. Only one thread of a scheduler runs at any moment: it holds the baton, and hands it on by
-releasing the lock that another waits on. So jobs need no locks, and are interleaved only at `pause`.
+releasing the lock that another waits on. So jobs need no locks: they interleave only at `pause`.
 
 Whichever thread holds the baton starts the next job itself. Threads therefore change only when a
 job is suspended in favour of another, and never at light load.

@@ -28,19 +28,19 @@ def _corrupt_frames(spoil):
 
 
 def _ignore_deletes():
-    revoke = messages.revoke
-    messages.revoke = lambda org, _: revoke(org, "another")
+    row = messages.policy_row
+    messages.policy_row = lambda name, policy: row(name if policy else "another", policy)
 
 
 def _show_price():
-    grant = messages.grant
+    row = messages.policy_row
 
     def widen(policy):
         document = orjson.loads(policy.document)
         document.get("fields", []).append("price")
         return policy._replace(document=orjson.dumps(document).decode())
 
-    messages.grant = lambda policies: grant([(org, widen(each)) for org, each in policies])
+    messages.policy_row = lambda name, policy: row(name, policy and widen(policy))
 
 
 def _ignore_keys():

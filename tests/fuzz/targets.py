@@ -5,7 +5,6 @@ import json
 from contextlib import suppress
 
 from pubsub_cli.typed_filters import parse_typed_filter
-from pubsub_matcher.engine import Engine
 from pubsub_policy.policies import normalize, parse_policy
 from pubsub_proxy.ingest.events import parse_events
 from pubsub_proxy.log import records
@@ -21,6 +20,8 @@ from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import UNLIMITED, Limits
 from pubsub_schemas.paths import Meta, parse_key
 from support.cases import own_cases
+from support.stores import events_of
+from support.world import World
 
 LIMITS = Limits()
 INDEXED = 12  # Enough copies of a filter for the index to build something.
@@ -54,11 +55,10 @@ def filters(data):
     parties = Parties(ANN.owner, ANN.owner)
     wanted = matches(constraints, event, parties)
     assert all(each["holds"] for each in explain(constraints, event, parties)) == wanted
-    engine = Engine(lambda: 0)
-    engine.subscriptions.add_reader(0, ANN, None)
+    world = World(readers=[ANN])
     for i in range(INDEXED):
-        engine.subscriptions.put(0, str(i), 0, constraints)
-    answer = engine.match([link.Run(1, 1, 1, *ANN.owner, None)], [event])
+        world.subscribe(0, str(i), strict_json.loads(document))
+    answer = world.match([link.Run(1, 1, 1, *ANN.owner, None)], [event])
     assert [len(ids.split()) for hits in answer.hits for ids in hits.ids] == [INDEXED] * wanted
 
 
@@ -98,7 +98,7 @@ def link_frames(data):
     with suppress(link.LinkError):
         link.decode_prefix(data.ljust(link.PREFIX.size)[: link.PREFIX.size])
     try:
-        answer = link.decode_answer(link.decode_header(head), body)
+        _, answer = link.decode_answer(link.decode_header(head), body)
     except link.LinkError:
         return
     assert all(len(hits.events) == len(hits.views) == len(hits.ids) for hits in answer.hits)
@@ -120,10 +120,11 @@ def record_contents(data):
     """Contents are read only once they have opened, so any must come back whole."""
     name, *lines = data.split(b"\n")
     lines, org = [line for line in lines if line], name.decode(errors="replace")
-    entries = [records.Published(1, org, org, len(lines), len(data), [org], None, None)]
+    size = len(b"\n".join(lines))
+    entries = [records.Published(1, org, org, len(lines), size, [org], None, None)]
     content = records.encode_content(entries, lines)
     assert records.decode_entries(1, content) == entries
-    assert records.Record(1, b"", entries, content).events == lines
+    assert events_of(records.Record(1, b"", entries, content)) == lines
 
 
 def cursors(data):
@@ -138,7 +139,7 @@ def _lines(*values):
 
 
 _FILTERS = own_cases("filters")
-_ANSWER = link.encode_answer(link.Answer(2, [link.Hits(0, [1], [0], [b"a b"], [7])], [b"{}"]))
+_ANSWER = link.encode_answer(1, link.Answer(2, [link.Hits(0, [1], [0], [b"a b"], [7])], [b"{}"]))
 _TYPED = [
     "lat > 50\nid = truck-bcd",
     "status not in late, 'lost, found'",

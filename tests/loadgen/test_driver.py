@@ -34,9 +34,9 @@ def answering(events_done):
 
     def handle(header, body):
         if header["type"] != "match":
-            return None
+            return []
         batches.append([event["n"] for row in link.rows(body) for event in row])
-        return link.encode_answer(link.Answer(events_done(batches[-1]), [], []))
+        return [link.encode_answer(0, link.Answer(events_done(batches[-1])))]
 
     return handle, batches
 
@@ -82,7 +82,7 @@ def test_a_slow_matcher_is_not_given_every_event():
 def test_changes_keep_pace_with_the_clock_and_are_timed():
     handle, batches = answering(len)
     running = driver(handle)
-    running.changes = [({"type": "unsubscribe"}, b"")]
+    running.changes = [({"type": "change"}, b"")]
     _, seconds = running.timed_pass(50, 0, changes_per_s=2)
     assert running.changes_made == 2 * (len(batches) - 1)
     assert seconds == len(batches) + running.changes_made

@@ -82,8 +82,8 @@ def test_changing_a_hidden_field_changes_nothing_that_is_received():
             view = view_of(policies, Subscriber(READERS[reader]), envelope_of(run), event)
             changed = copy.deepcopy(event)
             change_hidden(rng, changed, tested | view.fields)
-            before = world.answered([run], [event])
-            assert world.answered([run], [changed]) == before
+            before = world.answered([run], [event], [reader])
+            assert world.answered([run], [changed], [reader]) == before
             compared += len(before) * (changed != event)
     assert compared > 500
 

@@ -1,98 +1,216 @@
+"""Requests that share a matcher: their order, their turns, and what each sees of the others."""
+
 import itertools
-import json
+import math
+import random
+import threading
 
 import pytest
 
-from pubsub_matcher.session import Session
+from pubsub_matcher import changes, scheduler, searches, shared_index, subscriptions, work
 from pubsub_schemas import link
+from pubsub_schemas.identity import Identity
+from pubsub_schemas.link import Run
 from pubsub_schemas.shards import shard_key
+from support import generators
 from support.cases import rule
+from support.world import (
+    READERS,
+    World,
+    answer_of,
+    change_request,
+    expected,
+    match_request,
+    random_run,
+    received,
+)
 
+ONE = [Run(1, 1, 0, "acme", "z", None)]
 LONG = {"text": "a" * 50_000}
-
-
-def lines(rows):
-    return "\n".join(map(json.dumps, rows)).encode()
-
-
-class Proxy:
-    """Its matcher's clock moves on by a millisecond whenever it is read."""
-
-    def __init__(self):
-        self.clock = itertools.count()
-        self.session = Session(lambda: next(self.clock) / 1000)
-        self.tell("grant", [["acme", "p", {"group": "*", "filter": []}]])
-
-    def tell(self, kind, rows=(), **header):
-        return self.session.handle({"type": kind, **header}, lines(rows))
-
-    def reader(self, number, org, filters, by=None):
-        self.tell("reader", reader=number, org=org, name="app", groups=[], by=by)
-        self.tell("subscribe", [[f"s{i}", 0, f] for i, f in enumerate(filters)], reader=number)
-
-    def match(self, events, **options):
-        runs = [[len(events), 1, 0, "acme", "truck", None]] if events else []
-        frame = self.tell("match", [events], runs=runs, **options)
-        end = link.PREFIX.size + link.decode_prefix(frame[: link.PREFIX.size])[0]
-        return link.decode_answer(link.decode_header(frame[link.PREFIX.size : end]), frame[end:])
+TICK_S = 1e-7
 
 
 @pytest.fixture
-def proxy():
-    return Proxy()
+def world():
+    """Reader 0 takes dozens of slices for a LONG event, and reader 1 takes less than one."""
+    readers = [Identity("shop", "app"), Identity("port", "app")]
+    made = World(itertools.count(step=TICK_S).__next__, readers=readers)
+    made.grant("acme", "p", {"group": "*"})
+    for i in range(300):
+        made.subscribe(0, f"s{i}", [rule("text", "contains", f"b{i}")])
+    made.subscribe(1, "all", [])
+    return made
 
 
-def costly(count):
-    return [[rule("text", "contains", f"b{i}")] for i in range(count)]
+def costly(request_id, queue):
+    return match_request(request_id, ONE, [LONG], queue, readers=[0])
 
 
-def test_only_a_sharded_reader_gets_keys(proxy):
-    for number, by in enumerate([None, "id", "$publisher", "$sender"]):
-        proxy.reader(number, "shop", [[]], by)
-    keys = {hits.reader: hits.keys for hits in proxy.match([{"id": 4.0}, {}]).hits}
+def cheap(request_id, queue):
+    return match_request(request_id, ONE, [{}], queue, readers=[1])
+
+
+def converse(session, requests):
+    """Sends each list of requests after the slice of that number.
+
+    Returns each answer by id, with the number of the slice that ended with it.
+    """
+    slices, answers = itertools.count(1), {}
+
+    def exchange(number):
+        for request in requests.get(number, ()):
+            session.receive(*request)
+        for request_id, answer in map(answer_of, session.take_answers()):
+            assert request_id not in answers
+            answers[request_id] = number, answer
+
+    exchange(0)
+    session.run(lambda: exchange(next(slices)))
+    return answers
+
+
+def test_only_a_sharded_reader_gets_keys():
+    by = dict(enumerate([None, "id", "$publisher", "$sender"]))
+    world = World(by=by, readers=[Identity("shop", "app")] * 4)
+    world.grant("acme", "p", {"group": "*"})
+    world.subscribe(0, "all", [])
+    answer = world.match([Run(2, 1, 0, "acme", "z", None)], [{"id": 4.0}, {}])
+    keys = {hits.reader: hits.keys for hits in answer.hits}
     assert keys == {0: [], 1: [shard_key([4]), shard_key([])], 2: [shard_key(["acme"])] * 2}
 
 
-def test_many_are_unsubscribed_at_once(proxy):
-    proxy.reader(0, "shop", [[], [], []])
-    proxy.tell("unsubscribe", ["s0", "unknown", "s2"], reader=0)
-    assert proxy.match([{}]).hits[0].ids == [b"s1"]
+def test_readers_of_one_identity_share_its_subscriptions():
+    world = World(by={n: f"k{n}" for n in range(20)}, readers=[Identity("shop", "app")] * 20)
+    world.subscribe(0, "s", [rule("id", "eq", 1)])
+    assert world.engine.subscriptions.index.size == 1
 
 
-def test_without_applies_only_to_a_live_batch(proxy):
-    for number in range(2):
-        proxy.reader(number, "shop", [[]])
-    assert [hits.reader for hits in proxy.match([{}], readers=None, without=[0]).hits] == [1]
-    assert [hits.reader for hits in proxy.match([{}], readers=[0], without=[0]).hits] == [0]
+def test_a_cheap_request_and_a_ping_wait_one_slice_for_a_costly_one(world):
+    later = [cheap(2, "quiet"), ({"type": "ping", "id": 3}, b""), cheap(4, "busy")]
+    ended = {
+        n: at for n, (at, _) in converse(world.session, {0: [costly(1, "busy")], 5: later}).items()
+    }
+    assert (ended[3], ended[2]) == (5, 6)
+    assert 20 < ended[1] < ended[4]
 
 
-def test_a_batch_that_follows_an_answer_that_ended_early_is_not_parsed(proxy):
-    proxy.reader(0, "shop", costly(10))
-    assert proxy.match([LONG] * 3, share_s=0.002).events_done == 1
-    assert proxy.match([{}], readers=[0], follows=True).events_done == 1
-    proxy.match([])
-    following = {"type": "match", "runs": [[1, 4, 0, "acme", "truck", None]], "follows": True}
-    assert b'"done":0' in proxy.session.handle(following, b"not JSON")
-    assert proxy.match([{}], follows=True).events_done == 0
-    assert proxy.match([{}], follows=False).events_done == 1
-    assert proxy.match([LONG] * 3, readers=[0], share_s=0.002).events_done == 1
-    assert proxy.match([{}], follows=True).events_done == 1
+def test_busy_queues_take_equal_turns_however_many_requests_they_have(world):
+    requests = [*(costly(n, "many") for n in range(5)), costly(5, "one")]
+    answers = converse(world.session, {0: requests})
+    assert abs(answers[5][0] - answers[0][0]) <= 2
+    assert answers[5][1].busy_s == pytest.approx(answers[4][1].busy_s, rel=0.1)
 
 
-def test_an_answer_names_who_passed_the_budget(proxy):
-    proxy.reader(0, "shop", costly(50))
-    proxy.reader(1, "port", [[]])
-    answer = proxy.match([{}, LONG, {}], share_s=0.01, limit_s=None)
-    assert (answer.events_done, answer.costly, answer.overran) == (2, ("shop",), ())
-    answer = proxy.match([{}, LONG, {}], share_s=None, limit_s=0.01)
-    assert (answer.events_done, answer.costly, answer.overran) == (1, (), ("shop",))
+def test_a_cancelled_request_is_answered_at_once_and_its_work_stops(world):
+    cancels = [({"type": "cancel", "id": n}, b"") for n in (1, 2, 99)]
+    requests = {0: [costly(1, "a"), costly(2, "a"), cheap(3, "a")], 4: cancels}
+    answers = converse(world.session, requests)
+    assert [(answers[n][0], answers[n][1].events_done) for n in (1, 2)] == [(4, 0)] * 2
+    assert answers[3][0] < 8
 
 
-def test_busy_time_covers_changes_once_and_no_waiting(proxy):
-    proxy.match([])
-    ping_s = proxy.match([]).busy_s
-    for _ in range(10):
-        proxy.tell("forget", reader=0)
-        proxy.clock = itertools.count(next(proxy.clock) + 5000)
-    assert proxy.match([]).busy_s == pytest.approx(ping_s + 10 / 1000)
-    assert proxy.match([]).busy_s == pytest.approx(ping_s)
+def test_with_no_thread_to_spare_jobs_wait_for_those_that_have_begun(world, monkeypatch):
+    monkeypatch.setattr(scheduler, "_thread_slots", threading.Semaphore(2))
+    answers = converse(world.session, {0: [costly(n, f"q{n}") for n in range(6)]})
+    assert [answer.events_done for _, answer in answers.values()] == [1] * 6
+    ends = sorted(at for at, _ in answers.values())
+    assert ends[0] < 0.6 * ends[-1]  # With a thread for each, all six would end together.
+
+
+def test_a_bad_request_ends_the_session_and_every_suspended_job(world):
+    before = set(threading.enumerate())
+    bad = change_request(9, "shop", [["unknown"]])
+    with pytest.raises(link.LinkError, match="unknown form"):
+        converse(world.session, {0: [costly(n, f"q{n}") for n in range(3)], 7: [bad]})
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+class Model(World):
+    """Keeps its changes to itself, so that a test can send them when it likes."""
+
+    def __init__(self, **options):
+        self.rows = {}
+        super().__init__(**options)
+
+    def change(self, org, *rows):
+        own = [
+            {key: value for key, value in table.items() if org_of(key, value) == org}
+            for table, org_of in (
+                (self.readers, lambda _, reader: reader[0].org),
+                (self.policies, lambda key, _: key[0]),
+                (self.subscriptions, lambda key, _: key[0].org),
+            )
+        ]
+        self.rows.setdefault(org, []).append((rows[0], own))
+
+    def expected_after(self, counts, runs, events):
+        """What a batch must get once each org has had that many of its rows applied."""
+        tables = {}, {}, {}
+        for org, count in counts.items():
+            for table, own in zip(tables, self.rows[org][count - 1][1]):
+                table.update(own)
+        return expected(*tables, runs, events)
+
+
+@pytest.mark.parametrize(("seed", "shared_steps"), [(0, 0), (1, 150), (2, 150), (3, math.inf)])
+def test_a_batch_is_matched_against_one_moment_however_changes_interleave(
+    seed, shared_steps, monkeypatch
+):
+    rng = random.Random(seed)
+    monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", shared_steps)
+    monkeypatch.setattr(work, "PAUSE_STEPS", 8)
+    monkeypatch.setattr(scheduler, "SLICE_PAUSES", 1)
+    monkeypatch.setattr(searches, "_EVENTS_TIMES_ENTRIES", 500)
+    monkeypatch.setattr(shared_index, "SEARCH_STEPS_MAX", 300)
+    # Steps of uneven length make the order of slices irregular.
+    clock_s = itertools.accumulate(iter(lambda: rng.random() ** 8 * TICK_S, None)).__next__
+    model = Model(clock_s=clock_s, by={2: "a"})
+    model.change_at_random(rng)
+    loaded = {org: len(rows) for org, rows in model.rows.items()}
+    for number in (1, 2):
+        model.change_at_random(rng)
+        model.remove_reader(number)
+        model.add_reader(len(READERS) + number, READERS[number])
+    for org, rows in model.rows.items():
+        model.session.handle(*change_request(0, org, [row for row, _ in rows[: loaded[org]]]))
+
+    begun, ended, moments = dict(loaded), dict(loaded), {}
+    apply_row, match = changes._apply_row, model.engine.match
+
+    def counted_row(engine, org, row, meter):
+        begun[org] += 1
+        apply_row(engine, org, row, meter)
+        ended[org] += 1
+
+    def dated_match(snapshot, runs, *rest):
+        moments[tuple(runs[0][:2])] = [{ended[org], begun[org]} for org in loaded]
+        return match(snapshot, runs, *rest)
+
+    monkeypatch.setattr(changes, "_apply_row", counted_row)
+    monkeypatch.setattr(model.engine, "match", dated_match)
+    batches = [
+        ([random_run(rng, n + 1)], [generators.event(rng) for _ in "1234"]) for n in range(60)
+    ]
+    requests = {0: [match_request(n, *batch, f"q{n % 3}") for n, batch in enumerate(batches)]}
+    ids = itertools.count(len(batches))
+    for org, rows in model.rows.items():
+        for n, (row, _) in enumerate(rows[loaded[org] :]):
+            requests.setdefault(n * 60, []).append(change_request(next(ids), org, [row]))
+    answers = converse(model.session, requests)
+
+    for n, (runs, events) in enumerate(batches):
+        choices = itertools.product(*moments[tuple(runs[0][:2])])
+        allowed = (model.expected_after(dict(zip(loaded, each)), runs, events) for each in choices)
+        assert received(answers[n][1], events) in allowed
+    assert len({str(each) for each in moments.values()}) > 20
+    assert sum(len(answer.hits) for _, answer in answers.values()) > 60
+
+    assert all(ended[org] == len(rows) for org, rows in model.rows.items())
+    for owner, name in list(model.subscriptions):
+        model.session.handle(*change_request(0, owner.org, [["subscription", owner.name, name]]))
+    for number, (identity, _) in model.readers.items():
+        model.session.handle(*change_request(0, identity.org, [["reader", number]]))
+    held = model.engine.subscriptions
+    assert (held.orgs, held.readers, held.index.is_empty()) == ({}, {}, True)

@@ -70,3 +70,8 @@ async def running(coroutine):
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+def events_of(record):
+    spans = ((start, start + entry.size) for entry, _, start in record.publications())
+    return [event for start, end in spans for event in record.content[start:end].split(b"\n")]

@@ -81,6 +81,10 @@ class World:
         [frame] = self.session.handle(*match_request(next(self.ids), runs, events, **scope))
         return answer_of(frame)[1]
 
+    def steps(self):
+        """The steps that the last request took."""
+        return self.session._meter.steps()
+
     def answered(self, runs, events, only=None, without=()):
         return received(self.match(runs, events, readers=only, without=without), events)
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import orjson
 
 from pubsub_loadgen.dataset import Dataset
 from pubsub_loadgen.engine.driver import ENVELOPE, Message
-from pubsub_proxy.matching.messages import bodies
+from pubsub_proxy.matching.backlog import MESSAGE_IDS
+from pubsub_proxy.matching.messages import change
 from pubsub_schemas.identity import Identity
 
 PUBLISHER = Identity(*ENVELOPE.sender)
@@ -45,16 +47,13 @@ class Case:
     def setup(self) -> Iterator[Message]:
         """The link messages that load the policies, readers and subscriptions into a matcher."""
         policies = (
-            (PUBLISHER.org, str(number), {"filter": [], **policy})
+            ["policy", str(number), {"filter": [], **policy}]
             for number, policy in enumerate(self.policies)
         )
-        for body in bodies(policies):
-            yield {"type": "grant"}, body
-        for number, (identity, filters) in enumerate(self.readers.items()):
-            who = {"org": identity.org, "name": identity.name, "groups": sorted(identity.groups)}
-            yield {"type": "reader", "reader": number, **who}, b""
-            for body in bodies(_row(*each) for each in enumerate(filters, 1)):
-                yield {"type": "subscribe", "reader": number}, body
+        yield from _changes(PUBLISHER, policies)
+        for number, (who, filters) in enumerate(self.readers.items()):
+            yield from _changes(who, [["reader", number, who.name, sorted(who.groups), None]])
+            yield from _changes(who, (_added(who, *each) for each in enumerate(filters, 1)))
 
     def changes(self) -> list[Message]:
         """The churn messages.
@@ -63,15 +62,22 @@ class Case:
         """
         if self.churn is None:
             return []
-        filters = next(iter(self.readers.values()))
+        who, filters = next(iter(self.readers.items()))
         spares = list(enumerate(self.churn.spare_filters, len(filters) + 1))
         originals = list(enumerate(filters[: len(spares)], 1))
         messages: list[Message] = []
         for (removed, _), added in zip(originals + spares, spares + originals, strict=True):
-            messages.append(({"type": "unsubscribe", "reader": 0}, orjson.dumps(str(removed))))
-            messages.append(({"type": "subscribe", "reader": 0}, orjson.dumps(_row(*added))))
+            messages += _changes(who, [["subscription", who.name, str(removed)]])
+            messages += _changes(who, [_added(who, *added)])
         return messages
 
 
-def _row(number: int, document: bytes) -> object:
-    return str(number), 0, orjson.Fragment(document)
+def _added(who: Identity, number: int, document: bytes) -> object:
+    return "subscription", who.name, str(number), 0, orjson.Fragment(document)
+
+
+def _changes(who: Identity, rows: Iterable[object]) -> Iterator[Message]:
+    lines = map(orjson.dumps, rows)
+    while some := list(islice(lines, MESSAGE_IDS)):
+        message = change(who.org, some)
+        yield {**message.header, "id": 0}, message.body

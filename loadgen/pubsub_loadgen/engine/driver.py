@@ -19,7 +19,7 @@ Message = tuple[dict[str, Any], bytes]
 class Driver:
     def __init__(
         self,
-        handle: Callable[[dict[str, Any], bytes], bytes | None],
+        handle: Callable[[dict[str, Any], bytes], list[bytes]],
         clock: Callable[[], float],
         events: list[bytes],
         batch_events_max: int,
@@ -100,14 +100,10 @@ class Driver:
 
     def _match(self, batch: list[bytes]) -> link.Answer:
         run = [len(batch), self._position, ENVELOPE.time_ns, *ENVELOPE.sender, None]
-        header = {"type": "match", "runs": [run], "readers": None}
-        frame = self._send(header, link.events_body(batch))
-        if frame is None:
-            raise link.LinkError("a batch got no answer")
-        body_start = link.PREFIX.size + link.decode_prefix(frame[: link.PREFIX.size])[0]
-        head = link.decode_header(frame[link.PREFIX.size : body_start])
-        answer = link.decode_answer(head, frame[body_start:])
-        if not 0 < answer.events_done <= len(batch):
+        header = {"type": "match", "id": 0, "queue": "live", "runs": [run]}
+        [frame] = self._send(header, link.events_body(batch))
+        _, answer = link.decode_answer(*link.decode_frame(frame))
+        if answer.left_out or not 0 < answer.events_done <= len(batch):
             raise link.LinkError("an answer does not fit its batch")
         self._position += answer.events_done
         # Size batches as the proxy does: shrink to the number of events that fitted in one answer,
@@ -116,8 +112,8 @@ class Driver:
         self._batch_events = answer.events_done if answer.events_done < len(batch) else grown
         return answer
 
-    def _send(self, header: dict[str, Any], body: bytes) -> bytes | None:
+    def _send(self, header: dict[str, Any], body: bytes) -> list[bytes]:
         started = self._clock()
-        frame = self._handle(header, body)
+        frames = self._handle(header, body)
         self._busy_s += self._clock() - started
-        return frame
+        return frames

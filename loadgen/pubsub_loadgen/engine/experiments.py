@@ -124,7 +124,7 @@ def neighbours(runtime: Runtime, quick: bool) -> Result:
     """What expensive filters cost when their org has been granted no events.
 
     Each case overloads the shared index in a different way. Only orgs with no grant are measured,
-    because work on granted events is charged to the subscriber's own budget.
+    because work on granted events delays only the subscriber itself.
     """
     count, fleet = _scaled(100_000, quick), _fleet(quick)
     filters = fleet.filters[: count // 10]

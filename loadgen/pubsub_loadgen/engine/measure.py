@@ -17,14 +17,13 @@ from pubsub_loadgen.engine.child import Child
 from pubsub_loadgen.engine.errors import WrongAnswer
 from pubsub_loadgen.engine.timing import Pass, Rates, TimeBudget, time_interleaved
 from pubsub_loadgen.scan import Delivery
-from pubsub_proxy.matching.batch import EVENTS_MAX
+from pubsub_proxy.delivery.lane import BATCH_BYTES, EVENTS_MAX
 from pubsub_schemas import link
-from pubsub_schemas.limits import KIB
 
 _BOOTSTRAP = (
     "import sys; sys.path += {roots!r}; from pubsub_loadgen.engine.worker import main; main()"
 )
-_BATCH_LIMITS = {"batch_events_max": EVENTS_MAX, "batch_bytes_max": 512 * KIB}
+_BATCH_LIMITS = {"batch_events_max": EVENTS_MAX, "batch_bytes_max": BATCH_BYTES}
 _MESSAGES_PER_SWAP = 2
 _LAST_SWEEP_S = 5
 _SAMPLE_MAX = 20_000

@@ -148,7 +148,7 @@ _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 class Record:
-    """A record that has been opened and verified. Its events are split only when first needed."""
+    """A record that has been opened and verified."""
 
     def __init__(self, number: int, digest: bytes, entries: list[Entry], content: bytes) -> None:
         self.number = number

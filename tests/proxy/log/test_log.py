@@ -17,6 +17,7 @@ from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of, key_id_of
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.log.store import LostRace, StoreFailed
 from pubsub_schemas.errors import ForeignCursor, InvalidCursor, InvalidSetting
+from support.stores import events_of
 
 KEYS = LogKeys.generate()
 
@@ -57,7 +58,7 @@ async def catch_up(log):
 
 
 async def read_all(store, keys=KEYS):
-    return [event for record in await catch_up(Log(store, keys)) for event in record.events]
+    return [event for record in await catch_up(Log(store, keys)) for event in events_of(record)]
 
 
 def edit(path, script):

@@ -12,9 +12,9 @@ from random import Random
 from typing import Any, NamedTuple
 
 from pubsub_loadgen.broker.isolation.checker import ALL_FILTER, NUMBER
-from pubsub_loadgen.broker.probe import MARK
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS, words
+from pubsub_loadgen.broker.probe import MARK
 
 Policy = dict[str, Any]
 
