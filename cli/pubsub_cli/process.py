@@ -1,4 +1,4 @@
-"""Sets up the process of a proxy or matcher: logging, garbage collection, malloc, open files."""
+"""Sets up the process of a proxy or matcher: logging, memory, threads and open files."""
 
 from __future__ import annotations
 
@@ -21,6 +21,10 @@ def prepare_process(json_logs: bool = False) -> None:
     # survive into the oldest generation, which triggers full collections. Each of those walks every
     # subscription, and pauses every stream.
     gc.set_threshold(50_000)
+
+    # The event loop gives up the interpreter's lock at every TLS read and write. If a thread is
+    # busy, the loop then waits this long to get it back. The default is 5 ms.
+    sys.setswitchinterval(0.0005)
 
     # glibc gives each thread a heap of its own, which stays as large as the largest body that the
     # thread has parsed. One heap serves as well, since the GIL lets one thread run at a time.

@@ -36,7 +36,7 @@ def normalize(document: Any, org: str, limits: Limits, place: str = "") -> dict[
 
 
 def read_policy(
-    document: Any, org: str, limits: Limits, place: str = ""
+    document: Any, org: str, limits: Limits, place: str = "", meter: Meter = UNMETERED
 ) -> tuple[dict[str, Any], Policy]:
     """Returns what `normalize` does, and also the parsed policy."""
     if isinstance(document, list):
@@ -44,7 +44,7 @@ def read_policy(
     optional = ["filter", "fields", "since", "until"]
     check_object(document, place, ["group"], optional, InvalidPolicy)
     normal = {"group": document["group"], "filter": [], "until": None, **document}
-    return normal, parse_policy(normal, org, limits, place)
+    return normal, parse_policy(normal, org, limits, place, meter)
 
 
 def parse_policy(

@@ -19,6 +19,7 @@ from pubsub_schemas.filters import (
     Source,
     Within,
 )
+from pubsub_schemas.meter import UNMETERED, Meter
 from pubsub_schemas.paths import Event
 from pubsub_schemas.values import as_number, is_number
 
@@ -35,40 +36,44 @@ _REASONS: dict[type, tuple[str, str]] = {
 }
 
 
-def explain(constraints: Filter, event: Event, parties: Parties) -> list[dict[str, Any]]:
+def explain(
+    constraints: Filter, event: Event, parties: Parties, meter: Meter = UNMETERED
+) -> list[dict[str, Any]]:
     """Returns one entry for each constraint, in order."""
-    return [_explain(constraint, event, parties) for constraint in constraints]
+    return [_explain(constraint, event, parties, meter) for constraint in constraints]
 
 
-def _explain(constraint: Constraint, event: Event, parties: Parties) -> dict[str, Any]:
-    held = holds(constraint, event, parties)
+def _explain(
+    constraint: Constraint, event: Event, parties: Parties, meter: Meter
+) -> dict[str, Any]:
+    held = holds(constraint, event, parties, meter)
     if isinstance(constraint, Exists):
         reason = "the path has a value" if held == constraint.wanted else "the path has no value"
     elif held:
         reason = _REASONS[type(constraint)][0]
     else:
-        reason = _obstacle(constraint, event, parties) or _REASONS[type(constraint)][1]
+        reason = _obstacle(constraint, event, parties, meter) or _REASONS[type(constraint)][1]
     entry: dict[str, Any] = {"holds": held, "reason": reason}
     if isinstance(constraint, Or):
-        entry["or"] = [explain(branch, event, parties) for branch in constraint.branches]
+        entry["or"] = [explain(branch, event, parties, meter) for branch in constraint.branches]
     elif isinstance(constraint, Not):
-        entry["not"] = explain(constraint.inner, event, parties)
+        entry["not"] = explain(constraint.inner, event, parties, meter)
     return entry
 
 
-def _obstacle(constraint: Constraint, event: Event, parties: Parties) -> str | None:
+def _obstacle(constraint: Constraint, event: Event, parties: Parties, meter: Meter) -> str | None:
     """Says what kept the values from being compared at all, such as a wrong type, if anything."""
     if isinstance(constraint, Within):
-        if points(constraint.point, event, parties.sender):
+        if points(constraint.point, event, parties.sender, meter):
             return None
         return 'there is no valid point here; for coordinates sent as text, add "as": "number"'
     if not isinstance(constraint, (OneOf, NoneOf, Compare, Fits)):
         return None
-    found = values(Source(constraint.source.key), event, parties.sender)
+    found = values(Source(constraint.source.key), event, parties.sender, meter)
     if not found:
         return "the path has no value"
     if constraint.source.conversion is not None:
-        converted = values(constraint.source, event, parties.sender)
+        converted = values(constraint.source, event, parties.sender, meter)
         return None if converted else "no value converts as `as` asks"
     if isinstance(constraint, NoneOf):
         return None

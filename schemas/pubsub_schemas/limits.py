@@ -38,6 +38,9 @@ class Limits:
     max_stored_bytes: int = setting(
         256 * MIB, "Size of an identity's filters, of an org's policies, and of its audit trail"
     )
+    max_org_memory_bytes: int = setting(
+        3072 * MIB, "Estimated memory of one org's subscriptions and policies in the matchers"
+    )
     max_idempotency_keys: int = setting(1_000_000, "Idempotency keys kept for one identity")
     max_anonymous_subscriptions: int = setting(
         10_000, "Subscriptions, and streams, of all callers without a credential together"

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object, member, take_answer_fields
-from pubsub_schemas.errors import Invalid
+from pubsub_schemas.errors import Invalid, OverQuota
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filter_warnings import WARNINGS_MAX, DocumentWarning, filter_warnings
 from pubsub_schemas.limits import Limits
+from pubsub_schemas.meter import UNMETERED, Meter
 
 ID_GRAMMAR = r"[A-Za-z0-9._~-]{1,128}"
 STARTS = ("now", "earliest")
@@ -19,6 +20,7 @@ TTL_MAX_S = 10**9
 # Responses have these. Requests ignore them.
 INFORMATIVE_FIELDS = ("stream", "partition", "matcher")
 
+_SUBSCRIPTION_STEPS = 64
 _ID = re.compile(ID_GRAMMAR)
 
 
@@ -37,20 +39,27 @@ def check_id(value: object, place: str) -> str:
     return value
 
 
-def parse_subscription(document: Any, limits: Limits) -> SubscriptionRequest:
+def parse_subscription(
+    document: Any, limits: Limits, meter: Meter = UNMETERED
+) -> SubscriptionRequest:
     """Parses a bare filter, or an object with `filter` and options."""
     if isinstance(document, list):
         document = {"filter": document}
-    return _subscription(document, limits, "", ["start", "ttl_s"])
+    return _subscription(document, limits, "", ["start", "ttl_s"], meter)
 
 
-def parse_subscription_batch(document: Any, limits: Limits) -> list[SubscriptionRequest]:
+def parse_subscription_batch(
+    document: Any, limits: Limits, meter: Meter = UNMETERED
+) -> list[SubscriptionRequest]:
     items = check_object(document, "", ["subscriptions"])["subscriptions"]
     if not isinstance(items, list):
         raise Invalid("subscriptions", "this is not a list", 'give [{"filter": ...}, ...]')
-    requests, ids = [], set()
+    if len(items) > limits.max_subscriptions:  # Refused now, since parsing them takes seconds.
+        problem = f"this would make over {limits.max_subscriptions} subscriptions"
+        raise OverQuota(problem, "send fewer")
+    requests, ids, optional = [], set(), ["id", "start", "ttl_s"]
     for i, item in enumerate(items):
-        request = _subscription(item, limits, f"subscriptions[{i}]", ["id", "start", "ttl_s"])
+        request = _subscription(item, limits, f"subscriptions[{i}]", optional, meter)
         if request.id is not None and request.id in ids:
             raise Invalid(f"subscriptions[{i}].id", "this id is repeated", "give each id once")
         ids.add(request.id)
@@ -59,12 +68,13 @@ def parse_subscription_batch(document: Any, limits: Limits) -> list[Subscription
 
 
 def _subscription(
-    document: Any, limits: Limits, place: str, optional: list[str]
+    document: Any, limits: Limits, place: str, optional: list[str], meter: Meter
 ) -> SubscriptionRequest:
+    meter.spend(_SUBSCRIPTION_STEPS)
     etag = take_answer_fields(document, INFORMATIVE_FIELDS)
     check_object(document, place, ["filter"], optional)
     filter_place = member(place, "filter")
-    constraints = parse_filter(document["filter"], limits, filter_place)
+    constraints = parse_filter(document["filter"], limits, filter_place, meter=meter)
     start, ttl_s = document.get("start", "now"), document.get("ttl_s")
     if start not in STARTS:
         raise Invalid(member(place, "start"), "unknown start", 'use "now" or "earliest"')

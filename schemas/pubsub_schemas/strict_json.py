@@ -14,10 +14,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from pubsub_schemas.errors import InvalidJson
+from pubsub_schemas.meter import UNMETERED, Meter, metered
 from pubsub_schemas.values import NUMBER_GRAMMAR, parse_number
 
 NESTING_MAX = 256
 
+_NODES_A_STEP = 1024
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with the mark of UTF-16, so it comes first.
@@ -52,10 +54,10 @@ def decode_text(data: bytes) -> str:
         raise _fault(before, len(before), "invalid Unicode", "save the text as UTF-8") from None
 
 
-def loads(data: bytes | str, nesting_max: int = NESTING_MAX) -> Any:
+def loads(data: bytes | str, nesting_max: int = NESTING_MAX, meter: Meter = UNMETERED) -> Any:
     """The one value that the text holds."""
     text = data if isinstance(data, str) else decode_text(data)
-    found = scan(text, nesting_max)
+    found = scan(text, nesting_max, 0, meter)
     first = next(found, None)
     if first is None:
         raise _fault(text, 0, "there is no JSON here", "send one JSON value")
@@ -64,11 +66,13 @@ def loads(data: bytes | str, nesting_max: int = NESTING_MAX) -> Any:
     return first[0]
 
 
-def scan(text: str, nesting_max: int = NESTING_MAX) -> Iterator[tuple[Any, int]]:
+def scan(
+    text: str, nesting_max: int = NESTING_MAX, start: int = 0, meter: Meter = UNMETERED
+) -> Iterator[tuple[Any, int]]:
     """Each value of a text that holds any number of them, with the offset where it starts."""
-    end = 0
+    end, decoder = start, _decoder(meter)
     while found := _NOT_BLANK.search(text, end):
-        value, end = _value_at(text, found.start(), nesting_max)
+        value, end = _value_at(text, found.start(), nesting_max, decoder, meter)
         yield value, found.start()
 
 
@@ -76,12 +80,17 @@ def is_list(text: str) -> bool:
     return text.startswith("[", _past_blanks(text, 0))
 
 
-def elements(text: str, nesting_max: int = NESTING_MAX) -> Iterator[Any]:
-    """The elements of a text that `is_list`, one at a time. The list does not count as a level."""
-    at = _past_blanks(text, _past_blanks(text, 0) + 1)
+def elements(
+    text: str, nesting_max: int = NESTING_MAX, start: int = 0, meter: Meter = UNMETERED
+) -> Iterator[Any]:
+    """The elements of a text that `is_list`, one at a time. The list does not count as a level.
+
+    `start`, unless it is 0, is the offset of the first element that is wanted.
+    """
+    at, decoder = start or _past_blanks(text, _past_blanks(text, 0) + 1), _decoder(meter)
     more = not text.startswith("]", at)
     while more:
-        value, end = _value_at(text, at, nesting_max)
+        value, end = _value_at(text, at, nesting_max, decoder, meter)
         yield value
         at = _past_blanks(text, end)
         if more := text.startswith(",", at):
@@ -92,15 +101,21 @@ def elements(text: str, nesting_max: int = NESTING_MAX) -> Iterator[Any]:
         raise _more_follows(text, found.start())
 
 
-def nesting(value: Any) -> int:
+def nesting(value: Any, meter: Meter = UNMETERED) -> int:
     """How many objects and lists lie inside one another; 1 for a flat object."""
     depth, level = 0, [value]
-    while level := [node for node in level if isinstance(node, (dict, list))]:
-        depth += 1
-        level = [
-            child for node in level for child in (node.values() if isinstance(node, dict) else node)
-        ]
-    return depth
+    while True:
+        containers = []
+        for start in range(0, len(level), _NODES_A_STEP):
+            some = level[start : start + _NODES_A_STEP]
+            meter.spend(len(some))
+            containers += [node for node in some if isinstance(node, (dict, list))]
+        if not containers:
+            return depth
+        depth, level = depth + 1, []
+        for node in containers:
+            meter.spend(1)
+            level += node.values() if isinstance(node, dict) else node
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> str:
@@ -113,33 +128,45 @@ def _past_blanks(text: str, start: int) -> int:
     return found.start() if found else len(text)
 
 
-def _value_at(text: str, start: int, nesting_max: int) -> tuple[Any, int]:
+def _value_at(
+    text: str, start: int, nesting_max: int, decoder: json.JSONDecoder, meter: Meter
+) -> tuple[Any, int]:
     """The value, and the offset of its end."""
     try:
-        value, end = _DECODER.raw_decode(text, start)
+        value, end = decoder.raw_decode(text, start)
         if _SURROGATE_ESCAPE.search(text, start, end) or _SURROGATE.search(text, start, end):
             _check_text(json.dumps(value, ensure_ascii=False))
-        if end - start > 2 * nesting_max and nesting(value) > nesting_max:
+        may_be_deep = text.count("{", start, end) + text.count("[", start, end) > nesting_max
+        if may_be_deep and nesting(value, meter) > nesting_max:
             raise _Refused
     except json.JSONDecodeError as error:
         raise _not_json(text, error.pos, error.msg.removesuffix(" at").lower()) from None
     except (_Refused, RecursionError):
-        raise _locate(text, start, nesting_max) from None
+        raise _locate(text, start, nesting_max, meter) from None
     return value, end
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    made = dict(pairs)
-    if len(made) != len(pairs):
-        raise _Refused
-    return made
+def _new_decoder(meter: Meter) -> json.JSONDecoder:
+    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        meter.spend(4 + len(pairs))
+        made = dict(pairs)
+        if len(made) != len(pairs):
+            raise _Refused
+        return made
 
+    def to_number(text: str) -> Any:
+        meter.spend(4)
+        number = parse_number(text)
+        if number is None:
+            raise _Refused
+        return number
 
-def _number(text: str) -> Any:
-    number = parse_number(text)
-    if number is None:
-        raise _Refused
-    return number
+    return json.JSONDecoder(
+        object_pairs_hook=to_object,
+        parse_int=to_number,
+        parse_float=to_number,
+        parse_constant=_constant,
+    )
 
 
 def _constant(_name: str) -> Any:
@@ -157,15 +184,17 @@ _ENCODERS = {
     )
     for each in (False, True)
 }
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=_number, parse_float=_number, parse_constant=_constant
-)
+_UNMETERED_DECODER = _new_decoder(UNMETERED)
 
 
-def _locate(text: str, start: int, nesting_max: int) -> InvalidJson:
+def _decoder(meter: Meter) -> json.JSONDecoder:
+    return _UNMETERED_DECODER if meter is UNMETERED else _new_decoder(meter)
+
+
+def _locate(text: str, start: int, nesting_max: int, meter: Meter) -> InvalidJson:
     """The first fault from `start` on. The text is well formed up to there."""
     open_keys: list[set[str]] = []
-    for token in _TOKEN.finditer(text, start):
+    for token in metered(_TOKEN.finditer(text, start), meter, 8):
         fault = None
         if token["open"]:
             open_keys.append(set())

@@ -115,8 +115,8 @@ class Proxy:
         """Serves until `stop` is set, or the next record is trimmed or needs a later release."""
         tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
         exporter = Exporter(broker, connection_limits, self._worker_file)
-        transient, loop = TransientSubscriptions(broker), asyncio.get_running_loop()
-        service = Service(Backend(broker, self._authenticator, exporter.scrape, transient, loop))
+        transient = TransientSubscriptions(broker)
+        service = Service(Backend(broker, self._authenticator, exporter.scrape, transient))
         app = App(service, self._settings.origins, exporter.replies)
         web = server.HttpServer(app, tls, self._settings, connection_limits)
         ending = broker.log_writer.fell_behind

@@ -1,4 +1,4 @@
-"""Limits concurrent work whose use of memory is not known beforehand, such as parsing a body."""
+"""Limits how much work of one kind is done at once, so that no org can take all the room."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-_AT_ONCE = 2  # More than one, so that no one org can keep the others waiting.
-
 
 class FairSemaphore:
     """Each org holds or waits for at most one slot, so orgs take turns.
@@ -16,8 +14,9 @@ class FairSemaphore:
     It does not bound its waiters. The budget for request bodies does that.
     """
 
-    def __init__(self) -> None:
-        self._free = asyncio.Semaphore(_AT_ONCE)
+    def __init__(self, slots: int = 2) -> None:
+        """With more than one slot, no one org can keep the others waiting."""
+        self._free = asyncio.Semaphore(slots)
         self._org_locks = WeakValueDictionary[str, asyncio.Lock]()
 
     @asynccontextmanager

@@ -7,6 +7,10 @@ Work that a tenant can make large is written as a generator that yields between 
 It is run in slices. Each iteration of the event loop runs about one slice, so sockets are served in
 between, and the next slice goes to the waiting org that has used the least time (start-time fair
 queuing). Small work on an idle loop runs at once, and does not yield at all.
+
+Some steps cannot be made small, such as one call of a JSON parser. While other orgs are at work, an
+org rests after such a step for about as long as it took. One event of theirs, which needs several
+iterations of the loop, then meets only one long step, and not one in each iteration.
 """
 
 from __future__ import annotations
@@ -14,7 +18,9 @@ from __future__ import annotations
 import asyncio
 import heapq
 import itertools
+import math
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -25,6 +31,8 @@ Steps = Generator[None, None, T]
 
 SLICE_S = 0.001
 
+_LONG_STEP_S = 5 * SLICE_S
+_CONTENTION_S = 1  # For this long after two orgs have both been at work, they are taken to be so.
 _ORGS_KEPT = 10_000  # Overflow: the orgs that are not ahead of the others are forgotten.
 
 
@@ -34,11 +42,13 @@ class FairScheduler:
         # Each org's time so far. One that was idle starts from `_floor_s`, so it saves none up.
         self._used_s: dict[str, float] = {}
         self._floor_s = 0.0
-        self._waiting: dict[str, list[asyncio.Future[None]]] = {}
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._order: list[tuple[float, int, str]] = []  # A heap of the orgs in `_waiting`.
         self._arrivals = itertools.count()
         self._iteration_s = 0.0  # Time used in this iteration of the event loop.
         self._is_armed = False
+        self._last_org, self._contended_until_s = "", -math.inf
+        self._resting: dict[str, bool] = {}  # Whether each is to be queued when its rest ends.
 
     async def run(
         self, org: str, steps: Steps[T], before_slice: Callable[[], Awaitable[None]] | None = None
@@ -62,10 +72,11 @@ class FairScheduler:
     async def turn(self, org: str) -> None:
         """Returns when the org may do one step of work, which it must then `charge` or time."""
         is_first = not self._order or self._start_s(org) < self._order[0][0]
-        if is_first and self._iteration_s < (2 * SLICE_S if self._order else SLICE_S):
+        has_time = self._iteration_s < (2 * SLICE_S if self._order else SLICE_S)
+        if is_first and has_time and org not in self._resting:
             return
         if org not in self._waiting:
-            self._waiting[org] = []
+            self._waiting[org] = deque()
             self._enqueue(org)
         self._waiting[org].append(granted := asyncio.get_running_loop().create_future())
         self._arm()
@@ -86,10 +97,24 @@ class FairScheduler:
         self._used_s[org] = self._start_s(org) + spent_s
         self._iteration_s += spent_s
         self._arm()
+        if org != self._last_org:
+            self._last_org, self._contended_until_s = org, self._clock_s() + _CONTENTION_S
+        if spent_s > _LONG_STEP_S and self._clock_s() < self._contended_until_s:
+            self._rest(org, spent_s)
         if len(self._used_s) > _ORGS_KEPT:
             self._used_s = {
                 org: s for org, s in self._used_s.items() if s > self._floor_s + SLICE_S
             }
+
+    def _rest(self, org: str, duration_s: float) -> None:
+        if org not in self._resting:
+            self._resting[org] = False
+            asyncio.get_running_loop().call_later(duration_s, self._end_rest, org)
+
+    def _end_rest(self, org: str) -> None:
+        if self._resting.pop(org):
+            self._enqueue(org)
+            self._arm()
 
     def _start_s(self, org: str) -> float:
         return max(self._used_s.get(org, 0), self._floor_s)
@@ -106,11 +131,14 @@ class FairScheduler:
         self._is_armed, self._iteration_s = False, 0.0
         while self._order:
             start_s, _, org = heapq.heappop(self._order)
+            if org in self._resting:
+                self._resting[org] = True
+                continue
             if self._used_s.get(org, 0) > start_s:  # It has been charged since it was queued.
                 self._enqueue(org)
                 continue
             self._floor_s = max(self._floor_s, start_s)
-            granted = self._waiting[org].pop(0)
+            granted = self._waiting[org].popleft()
             if self._waiting[org]:
                 self._enqueue(org)
             else:

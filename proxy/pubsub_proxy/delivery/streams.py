@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from itertools import repeat
 from operator import attrgetter
 from typing import NoReturn
 from weakref import WeakValueDictionary
@@ -39,6 +40,7 @@ from pubsub_schemas.errors import OverQuota, Unavailable
 from pubsub_schemas.identity import Owner
 
 _EXPIRY_PERIOD_S = 0.5
+_EXPIRED_AT_ONCE = 1000
 _LOG_SILENCE_MAX_S = 10
 _TICKS_AT_ONCE = 50
 _STARTS_A_STEP = 5000
@@ -148,6 +150,10 @@ class Streams:
         if self._router.stream_count(who.owner) >= limit:
             problem = f"{limit} streams are open already"
             raise OverQuota(problem, "close one first", code="too_many_streams")
+        org_max = limits.max_org_streams
+        if org_max is not None and len(self._router.readers.by_org.get(who.org, ())) >= org_max:
+            problem = f"your org has {org_max} streams open already"
+            raise OverQuota(problem, "close one first", code="too_many_streams")
         consumers = self._state.consumers(who.owner)
         is_new = request.consumer is not None and request.consumer not in consumers
         if is_new and len(consumers) >= limits.max_consumers:
@@ -178,10 +184,20 @@ class Streams:
     async def _expire_subscriptions(self) -> NoReturn:
         while True:
             await asyncio.sleep(_EXPIRY_PERIOD_S)
-            if expired := self._timers.expired(time.monotonic(), self._has_stream):
-                command = partial(commands.expire_subscriptions, expired)
-                with suppress(Unavailable):  # The next round tries again.
-                    await self._log_writer.submit(command, None)
+            with suppress(Unavailable):  # The next round tries again.
+                await self._expire_due(time.monotonic())
+
+    async def _expire_due(self, now_s: float) -> None:
+        timers, due = self._timers, list[tuple[Owner, Subscription]]()
+        for owner in [each for each in timers.owners() if not self._has_stream(each, EVERY)]:
+            steps = timers.candidates(owner, now_s, self._has_stream)
+            due += zip(repeat(owner), await self._router.scheduler.run(owner.org, steps))
+        for start in range(0, len(due), _EXPIRED_AT_ONCE):
+            expired: dict[Owner, list[Subscription]] = {}
+            for owner, each in due[start : start + _EXPIRED_AT_ONCE]:
+                if timers.is_expired(owner, each, now_s, self._has_stream):  # It may be used again.
+                    expired.setdefault(owner, []).append(each)
+            await self._log_writer.submit(partial(commands.expire_subscriptions, expired), None)
 
     async def _tick_sessions(self) -> NoReturn:
         """Spreads the ticks over each second, so that heartbeats do not come in one burst."""

@@ -1,32 +1,44 @@
 """Parses the events of a publish request, and rewrites each as one line of compact JSON.
 
 orjson is several times as fast as the strict parser, but keeps the last of a repeated key and turns
-integers past 64 bits into floats, both silently. So its result is used only where neither can have
-happened. Any other body, and any with a syntax error, goes to the strict parser.
+integers past 64 bits into floats, both silently. So it gets the body a piece at a time, and its
+result is used only where neither can have happened. The strict parser takes over at the first piece
+that is in doubt, or has a syntax error.
 """
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator
+import re
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import orjson
 
+from pubsub_proxy.base.scheduler import Steps
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidEvent, TooLarge
-from pubsub_schemas.limits import Limits
+from pubsub_schemas.limits import KIB, Limits
+from pubsub_schemas.meter import UNMETERED, Meter
 
+PIECE_BYTES = 16 * KIB
+
+_LIST_START = re.compile(rb"[ \t\r\n]*+\[")
+# What lies between two events of a list, and between two lines.
+_BETWEEN_ELEMENTS = re.compile(rb"\}[ \t\r\n]*+,[ \t\r\n]*+\{")
+_BETWEEN_LINES = re.compile(rb"\}\r?\n\{")
+_CUTS_TRIED_MAX = 2000
 # A table that turns every digit into 0 and all else into NUL, so that one search finds a long run.
 _DIGITS_ONLY = bytes(ord("0") if chr(byte) in "0123456789" else 0 for byte in range(256))
 _LONG_INTEGER = b"0" * 19  # The fewest digits that may not fit in 64 bits.
 # `_parse_fast` counts colons, and would miss an escaped one. This prefix of \u003a and \u003A also
 # matches a few other escapes, which only sends them to the strict parser.
 _ESCAPED_COLON = b"\\u003"
-# To write a list or an object, orjson reserves about 256 bytes for each member, and it crashes if
-# it cannot have them. A body with more commas than this may hold one that is too long for it.
-_COMMAS_MAX = 256 * 1024
+# A call of orjson cannot be interrupted, and to write a list or an object it reserves about 256
+# bytes for each member. So it is given no piece with more commas, braces and brackets than this.
+_MARKS_MAX = 128 * 1024
+_EVENT_STEPS = 16
 
 _fast_line = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
 
@@ -36,86 +48,124 @@ class ParsedEvents(NamedTuple):
     total: int
 
 
-def parse_events(body: bytes, limits: Limits) -> ParsedEvents:
-    events = _parse_fast(body, limits.max_nesting) or _parse_strict(body, limits.max_nesting)
-    if len(events.lines) > (bytes_max := limits.max_event_bytes):
-        for number, line in enumerate(io.BytesIO(events.lines), 1):
-            if len(line) > bytes_max and len(line.rstrip()) > bytes_max:
-                problem = f"it has over {bytes_max} bytes"
-                raise TooLarge(
-                    problem, "split it, or send a link to its bulk", field=f"event {number}"
-                )
-    return events
+def parse_events(body: bytes, limits: Limits, meter: Meter = UNMETERED) -> ParsedEvents:
+    parser = EventParser(body, limits)
+    for _ in parser.parse_fast():
+        meter.spend(PIECE_BYTES)
+    if parser.bytes_left is not None:
+        parser.parse_rest(meter)
+    return parser.result()
 
 
-def _parse_fast(body: bytes, nesting_max: int) -> ParsedEvents | None:
-    """None if the strict parser must decide."""
-    if _ESCAPED_COLON in body or _LONG_INTEGER in body.translate(_DIGITS_ONLY):
+class EventParser:
+    """Run `parse_fast`, and then `parse_rest` unless `bytes_left` is None."""
+
+    def __init__(self, body: bytes, limits: Limits) -> None:
+        self._body = body
+        self._limits = limits
+        self._is_list = bool(_LIST_START.match(body))
+        self._written = io.BytesIO()
+        self._total = 0
+        self.bytes_left: int | None = len(body)  # They begin with an event, or are the whole body.
+
+    def result(self) -> ParsedEvents:
+        self._written.truncate(max(0, self._written.tell() - 1))
+        return ParsedEvents(self._written.getvalue(), self._total)
+
+    def parse_fast(self) -> Steps[None]:
+        body, start = self._body, 0
+        while True:
+            end, following = self._cut(start)
+            piece = body[start:end]
+            if self._is_list:
+                piece = b"[" * (start > 0) + piece + b"]" * (end < len(body))
+            if (lines := _parse_fast(piece, self._limits.max_nesting)) is None:
+                return
+            self._add(lines)
+            if end == len(body):
+                self.bytes_left = None
+                return
+            start, self.bytes_left = following, len(body) - following
+            yield
+
+    def parse_rest(self, meter: Meter) -> None:
+        assert self.bytes_left is not None
+        text, nesting_max = strict_json.decode_text(self._body), self._limits.max_nesting
+        start = len(self._body[: len(self._body) - self.bytes_left].decode())
+        if is_list := strict_json.is_list(text):
+            values = strict_json.elements(text, nesting_max, start, meter)
+        else:
+            # Objects may follow one another with no line break between: `curl -d @file` strips it.
+            values = (value for value, _ in strict_json.scan(text, nesting_max, start, meter))
+        for value in values:
+            meter.spend(_EVENT_STEPS)
+            if not isinstance(value, dict):
+                fix = 'wrap it in one, as in {"value": ...}'
+                raise InvalidEvent(f"event {self._total + 1}", "this is not a JSON object", fix)
+            self._add((strict_json.dumps(value) + "\n").encode())
+        if not self._total and not is_list:
+            fix = "send a JSON object, an array of them, or NDJSON"
+            raise InvalidEvent("body", "it is empty", fix)
+
+    def _cut(self, start: int) -> tuple[int, int]:
+        """Where the piece that starts there ends, and where the next one starts.
+
+        The cut is a guess, since braces in strings are counted too. A wrong one does no harm: the
+        piece then ends inside a value, so it is not valid JSON, and goes to the strict parser.
+        """
+        body, depth, counted = self._body, 0, start
+        between = _BETWEEN_ELEMENTS if self._is_list else _BETWEEN_LINES
+        for found in islice(between.finditer(body, start + PIECE_BYTES), _CUTS_TRIED_MAX):
+            end = found.start() + 1
+            if self._is_list:
+                depth += body.count(b"{", counted, end) - body.count(b"}", counted, end)
+            if depth == 0:
+                return end, found.end() - 1
+            counted = end
+        return len(body), len(body)
+
+    def _add(self, lines: bytes) -> None:
+        """Each line ends with a line feed."""
+        if len(lines) > (bytes_max := self._limits.max_event_bytes):
+            for number, line in enumerate(io.BytesIO(lines), self._total + 1):
+                if len(line) - 1 > bytes_max:
+                    fix = "split it, or send a link to its bulk"
+                    raise TooLarge(f"it has over {bytes_max} bytes", fix, field=f"event {number}")
+        self._written.write(lines)
+        self._total += lines.count(b"\n")
+
+
+def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
+    """Its events, each on a line. None if the strict parser must decide."""
+    if len(piece) > _MARKS_MAX and sum(map(piece.count, b",{[")) > _MARKS_MAX:
         return None
+    if _ESCAPED_COLON in piece or _LONG_INTEGER in piece.translate(_DIGITS_ONLY):
+        return None
+    # Not `bytes.join`, which would hold all lines at once: orjson allocates 4 KiB or more each.
+    lines = io.BytesIO()
     try:
-        if not (values := _load(body)):
+        if set(map(type, values := _load(piece))) != {dict}:
             return None
-        may_be_long = len(body) > _COMMAS_MAX and body.count(b",") > _COMMAS_MAX
-        events = _join(map(_strict_line if may_be_long else _fast_line, values))
+        lines.writelines(map(_fast_line, values))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
         return None
-    written = events.lines
+    written = lines.getvalue()
     # A repeated key is dropped along with its colon, and nothing else adds or drops one.
-    if written.count(b":") != body.count(b":"):
+    if written.count(b":") != piece.count(b":"):
         return None
     # Depth is costly to measure, so it is measured only where there are enough brackets.
-    if written.count(b"{") + written.count(b"[") - events.total >= nesting_max:
+    if written.count(b"{") + written.count(b"[") - len(values) >= nesting_max:
         for event, line in zip(values, io.BytesIO(written), strict=True):
-            may_be_deep = line.count(b"{") + line.count(b"[") > nesting_max
-            if may_be_deep and strict_json.nesting(event) > nesting_max:
+            if line.count(b"{") + line.count(b"[") <= nesting_max:
+                continue
+            if len(line) > PIECE_BYTES or strict_json.nesting(event) > nesting_max:
                 return None
-    return events
+    return written
 
 
-def _load(body: bytes) -> list[Any] | None:
+def _load(piece: bytes) -> list[Any]:
     try:
-        value = orjson.loads(body)
+        value = orjson.loads(piece)
     except orjson.JSONDecodeError:
-        values = [orjson.loads(line) for line in body.splitlines() if line]
-        return values if set(map(type, values)) == {dict} else None
-    values = value if isinstance(value, list) else [value]
-    # Refused here, since the strict parser could take seconds to reach the same conclusion.
-    if not set(map(type, values)) <= {dict}:
-        raise _not_an_object(next(i for i, each in enumerate(values, 1) if type(each) is not dict))
-    return values
-
-
-def _parse_strict(body: bytes, nesting_max: int) -> ParsedEvents:
-    text = strict_json.decode_text(body)
-    if strict_json.is_list(text):
-        return _join(_written(strict_json.elements(text, nesting_max)))
-    # Objects may follow one another with no line break between: `curl -d @file` strips those.
-    values = (value for value, _ in strict_json.scan(text, nesting_max))
-    events = _join(_written(values))
-    if not events.total:
-        raise InvalidEvent("body", "it is empty", "send a JSON object, an array of them, or NDJSON")
-    return events
-
-
-def _written(values: Iterable[Any]) -> Iterator[bytes]:
-    for number, value in enumerate(values, 1):
-        if not isinstance(value, dict):
-            raise _not_an_object(number)
-        yield _strict_line(value)
-
-
-def _strict_line(value: Any) -> bytes:
-    return (strict_json.dumps(value) + "\n").encode()
-
-
-def _join(lines: Iterable[bytes]) -> ParsedEvents:
-    """Not `bytes.join`, which would hold all lines at once: orjson allocates 4 KiB or more each."""
-    written = io.BytesIO()
-    written.writelines(lines)
-    joined = written.getvalue()
-    return ParsedEvents(joined[:-1], joined.count(b"\n"))
-
-
-def _not_an_object(number: int) -> InvalidEvent:
-    fix = 'wrap it in one, as in {"value": ...}'
-    return InvalidEvent(f"event {number}", "this is not a JSON object", fix)
+        return [orjson.loads(line) for line in piece.splitlines() if line]
+    return value if isinstance(value, list) else [value]

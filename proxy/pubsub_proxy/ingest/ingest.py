@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
@@ -12,10 +11,11 @@ from typing import NamedTuple
 import orjson
 
 from pubsub_policy.audience import parse_audience
-from pubsub_proxy.base.fair_semaphore import FairSemaphore
+from pubsub_proxy.base.scheduler import FairScheduler, Steps
+from pubsub_proxy.base.workers import Workers
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.ingest.counts import IngestCounts
-from pubsub_proxy.ingest.events import parse_events
+from pubsub_proxy.ingest.events import EventParser
 from pubsub_proxy.ingest.limiter import IngressLimiter
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.cursors import Mark
@@ -24,12 +24,13 @@ from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import KIB, Limits
+from pubsub_schemas.meter import Meter
 
 # Turns a body in a protocol's own format into JSON events. It may be run in a thread.
-ToJson = Callable[[bytes], bytes]
+ToJson = Callable[[bytes, Meter], bytes]
 
-# A larger body is parsed in a thread, so that the event loop can serve streams meanwhile.
-_INLINE_BYTES_MAX = 256 * KIB
+_HASHED_A_STEP = 128 * KIB
+_HASH_CHARS = 32
 _KEY_BYTES_MAX = 255
 
 
@@ -50,13 +51,15 @@ class Ingest:
         log: Log,
         writer: LogWriter,
         limiter: IngressLimiter,
-        parsing: FairSemaphore,
+        scheduler: FairScheduler,
+        workers: Workers,
     ) -> None:
         self._limits = limits
         self._log = log
         self._writer = writer
         self._limiter = limiter
-        self._parsing = parsing
+        self._scheduler = scheduler
+        self._workers = workers
         self.counts = IngestCounts()
 
     def prepare(self, credential: Credential, groups: list[str], key: bytes | None) -> Publish:
@@ -82,11 +85,7 @@ class Ingest:
         owner, started_s = credential.identity.owner, time.monotonic()
         await self._limiter.enter(owner.org, len(body))
         try:
-            if len(body) <= _INLINE_BYTES_MAX:
-                parsed = self._parse(to, key, body, to_json)
-            else:
-                async with self._parsing.take(owner.org):
-                    parsed = await asyncio.to_thread(self._parse, to, key, body, to_json)
+            parsed = await self._parse(owner.org, to, key, body, to_json)
             command = partial(commands.publish, owner, parsed)
             result, digest = await self._writer.submit(command, credential)
         finally:
@@ -98,20 +97,26 @@ class Ingest:
         self.counts.event_bytes += len(parsed.lines)
         return Accepted(parsed.event_count, self._log.cursors.encode(Mark(result, digest)), False)
 
-    def _parse(
-        self, to: list[str] | None, key: bytes | None, body: bytes, to_json: ToJson | None
+    async def _parse(
+        self, org: str, to: list[str] | None, key: bytes | None, body: bytes, to_json: ToJson | None
     ) -> commands.Publication:
         if to_json is not None:
-            body = to_json(body)
-        events = parse_events(body, self._limits)
+            body = await self._workers.run(org, len(body), partial(to_json, body))
+        parser = EventParser(body, self._limits)
+        await self._scheduler.run(org, parser.parse_fast())
+        if parser.bytes_left is not None:
+            await self._workers.run(org, len(body), parser.parse_rest)
         if key is None:
-            return commands.Publication(*events, to)
-        # The second hash tells a retry from another request that reuses the key by mistake.
-        return commands.Publication(*events, to, _hash(key), _hash(orjson.dumps(to), body))
+            return commands.Publication(*parser.result(), to)
+        # The fingerprint tells a retry from another request that reuses the key by mistake.
+        fingerprint = await self._scheduler.run(org, _fingerprint(to, body))
+        key_hash = hashlib.sha256(key).hexdigest()[:_HASH_CHARS]
+        return commands.Publication(*parser.result(), to, key_hash, fingerprint)
 
 
-def _hash(*parts: bytes) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:32]
+def _fingerprint(to: list[str] | None, body: bytes) -> Steps[str]:
+    digest = hashlib.sha256(orjson.dumps(to))
+    for start in range(0, len(body), _HASHED_A_STEP):
+        digest.update(body[start : start + _HASHED_A_STEP])
+        yield
+    return digest.hexdigest()[:_HASH_CHARS]

@@ -47,7 +47,7 @@ class IngressLimiter:
         try:
             await asyncio.wait([entered], timeout=_WAIT_MAX_S)
             if not entered.done():
-                raise _too_fast(1)
+                raise _too_costly() if self._unmatched_bytes(org) else _too_fast(1)
         except BaseException:
             if entered.done():
                 self.leave(org, size)
@@ -91,6 +91,12 @@ class IngressLimiter:
                 del self._waiting[org]
         if not self._used[org]:
             del self._used[org]
+
+
+def _too_costly() -> OverQuota:
+    problem = "your org's earlier events are taking long to match"
+    fix = "slow down, or make its events and policies cheaper"
+    return OverQuota(problem, fix, code="over_matching_budget", retry_after_s=1)
 
 
 def _too_fast(retry_after_s: float) -> OverQuota:

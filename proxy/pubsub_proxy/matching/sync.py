@@ -14,7 +14,7 @@ from typing import Generic, NoReturn
 
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.matching import messages
-from pubsub_proxy.matching.backlog import Backlog, Id, Item, Kind, Need
+from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Id, Item, Kind, Need
 from pubsub_proxy.matching.placement import Partitions, partition_of
 from pubsub_proxy.matching.pool import Member, Pool
 from pubsub_proxy.matching.readers import OpenStream, Readers, S
@@ -37,6 +37,9 @@ class _Streamed:
 
     def __contains__(self, subscription_id: str) -> bool:
         return self.has_all or subscription_id in self.streams
+
+    def among(self, ids: list[str]) -> list[str]:
+        return ids if self.has_all else list(filter(self.streams.__contains__, ids))
 
     def singles(self) -> list[str]:
         return [each for each in self.streams if each is not None]
@@ -96,7 +99,7 @@ class MatcherSync(Generic[S]):
         for owner, streamed in self._streamed.items():
             table = self._state.subscriptions(owner)
             share = 1 if streamed.has_all else len(streamed.streams) / max(1, len(table))
-            total += int(share * (1000 * len(table) + table.size))
+            total += int(share * table.usage.memory_bytes)
         return total
 
     def streams_that_need(self, need: Need) -> Iterator[S]:
@@ -112,11 +115,16 @@ class MatcherSync(Generic[S]):
             self._add(need, [change.id], is_new=change.old is None)
 
     def follow_subscriptions(self, change: SubscriptionsChanged) -> None:
-        if (streamed := self._streamed.get(change.owner)) is not None:
-            need = Need(Kind.CHANGES, *change.owner)
-            self._add(need, [each for each in change.created if each in streamed], is_new=True)
-            self._add(need, [each for each in change.refiltered if each in streamed])
-            self._remove(need, [each for each in change.removed if each in streamed])
+        if (streamed := self._streamed.get(change.owner)) is None:
+            return
+        need, created = Need(Kind.CHANGES, *change.owner), streamed.among(change.created)
+        if len(created) <= MESSAGE_IDS:
+            self._add(need, created, is_new=True)
+        else:
+            for member in self._senders:
+                self._backlog(member, need.org).scan(need, created)
+        self._add(need, streamed.among(change.refiltered))
+        self._remove(need, streamed.among(change.removed))
 
     async def serve(self, member: Member) -> NoReturn:
         """Sends a matcher all that it needs, for as long as its connection lasts."""

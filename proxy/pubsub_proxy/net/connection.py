@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pubsub_proxy.net import liveness
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 
+_GOODBYE_S = 1
+
 
 def _nothing(*_: object) -> None:
     pass
@@ -22,6 +24,7 @@ class Connection:
         self.abort: Callable[[], None] = _nothing
         # Writes one message of a stream at once: a websocket's text frame, or an HTTP chunk.
         self.send: Callable[[bytes], None] = _nothing
+        self.say_goodbye: Callable[[], None] | None = None  # Tells a stream why it is evicted.
         self.has_room = asyncio.Event()  # Set while the transport can take a write.
         self.has_room.set()
         # Since when the proxy has waited for the client. None during a response or a stream.
@@ -36,14 +39,21 @@ class Connection:
         """Starts the time within which the client must send a request, or close."""
         self.waiting_since_s = self._loop.time()
 
-    def admit(self) -> None:
+    def admit(self, org: str) -> None:
         """Counts it as authenticated, so that no flood of new connections can evict it.
 
-        Raises Unavailable if the limit is reached and no authenticated connection is idle.
+        Raises Unavailable if the limit is reached and the org has its share.
         """
         if self.connection_limits is not None:
-            self.connection_limits.admit(self)
+            self.connection_limits.admit(self, org)
         self.admitted = True
+
+    def evict(self) -> None:
+        if self.say_goodbye is None:
+            self.abort()
+        else:
+            self.say_goodbye()
+            self._loop.call_later(_GOODBYE_S, lambda: self.abort())
 
     def watch(self, peer: socket.socket, timeout_s: float) -> None:
         """Aborts the connection once the client has kept the proxy waiting for `timeout_s`.
@@ -61,7 +71,7 @@ class Connection:
         if self._watchdog is not None:
             self._watchdog.cancel()
         self.abort = self.send = _nothing  # The old values would keep TLS buffers alive.
-        self.is_lost = True
+        self.say_goodbye, self.is_lost = None, True
         self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()
         if self.connection_limits is not None:

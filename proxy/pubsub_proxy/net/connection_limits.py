@@ -9,7 +9,6 @@ uvloop gives every TLS connection a buffer of 256 KiB from the moment that it is
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Protocol
 
 from pubsub_schemas.errors import Unavailable
@@ -20,17 +19,39 @@ _UNAUTHENTICATED_MIN = 256  # Enough for the handshakes that are under way at on
 class Evictable(Protocol):
     """What the limits need of a `Connection`."""
 
-    abort: Callable[[], None]
     waiting_since_s: float | None
     """Since when the proxy has waited for the client. None during a response or a stream."""
+
+    def evict(self) -> None: ...
+
+
+class _OrgConnections:
+    def __init__(self) -> None:
+        self.members: dict[Evictable, None] = {}  # Oldest first.
+        # The idle ones, longest idle last. The list is rebuilt only when it runs out, so that
+        # requests need not keep it in order. Stale entries are skipped.
+        self._idle: list[tuple[float, Evictable]] = []
+
+    def longest_idle(self) -> Evictable | None:
+        while self._idle or self._list_idle():
+            since_s, connection = self._idle.pop()
+            if connection in self.members and connection.waiting_since_s == since_s:
+                return connection
+        return None
+
+    def _list_idle(self) -> bool:
+        idle = ((s, c) for c in self.members if (s := c.waiting_since_s) is not None)
+        self._idle = sorted(idle, key=lambda pair: pair[0], reverse=True)
+        return bool(self._idle)
 
 
 class ConnectionLimits:
     """Overflow: a connection of the same kind as the new one is evicted.
 
     Among unauthenticated connections, that is the oldest from the address that has the most, so a
-    flood from one address displaces only itself. Among authenticated ones, it is the one that has
-    been idle longest. If none is idle, the new one gets 503.
+    flood from one address displaces only itself. Authenticated ones are shared between orgs. The
+    org that has the most gives up its longest idle one, or else its newest. An org that would then
+    have the most can only replace an idle one of its own, and otherwise gets 503.
     """
 
     def __init__(self, count: int) -> None:
@@ -38,10 +59,8 @@ class ConnectionLimits:
         self._authenticated_max = max(1, count - self._unauthenticated_max)
         self._unauthenticated: dict[Evictable, str] = {}  # With their addresses, oldest first.
         self._count_by_address = Counter[str]()
-        self._authenticated: set[Evictable] = set()
-        # Idle authenticated connections, longest idle last. The list is rebuilt only when it runs
-        # out, so that requests need not keep it in order. Stale entries are skipped.
-        self._idle: list[tuple[float, Evictable]] = []
+        self._authenticated: dict[Evictable, str] = {}  # With their orgs.
+        self._by_org: dict[str, _OrgConnections] = {}
         self.shed_count = 0
 
     @property
@@ -55,16 +74,20 @@ class ConnectionLimits:
         self._unauthenticated[connection] = address
         self._count_by_address[address] += 1
 
-    def admit(self, connection: Evictable) -> None:
+    def admit(self, connection: Evictable, org: str) -> None:
         if connection not in self._unauthenticated:  # It is authenticated already, or has closed.
             return
         if len(self._authenticated) >= self._authenticated_max:
-            self._evict(self._longest_idle())
+            self._evict(self._displaced_by(org))
         self.remove(connection)
-        self._authenticated.add(connection)
+        self._authenticated[connection] = org
+        self._by_org.setdefault(org, _OrgConnections()).members[connection] = None
 
     def remove(self, connection: Evictable) -> None:
-        self._authenticated.discard(connection)
+        if (org := self._authenticated.pop(connection, None)) is not None:
+            del self._by_org[org].members[connection]
+            if not self._by_org[org].members:
+                del self._by_org[org]
         if (address := self._unauthenticated.pop(connection, None)) is not None:
             self._count_by_address[address] -= 1
             if not self._count_by_address[address]:
@@ -73,17 +96,16 @@ class ConnectionLimits:
     def _evict(self, connection: Evictable) -> None:
         self.shed_count += 1
         self.remove(connection)
-        connection.abort()
+        connection.evict()
 
-    def _longest_idle(self) -> Evictable:
-        while self._idle or self._list_idle():
-            since_s, connection = self._idle.pop()
-            if connection in self._authenticated and connection.waiting_since_s == since_s:
-                return connection
-        problem, fix = "the broker has no room for another connection", "try again"
-        raise Unavailable(problem, fix, code="too_many_connections")
-
-    def _list_idle(self) -> bool:
-        idle = ((s, c) for c in self._authenticated if (s := c.waiting_since_s) is not None)
-        self._idle = sorted(idle, key=lambda pair: pair[0], reverse=True)
-        return bool(self._idle)
+    def _displaced_by(self, org: str) -> Evictable:
+        own = self._by_org.get(org) or _OrgConnections()
+        largest = max(self._by_org.values(), key=lambda each: len(each.members))
+        if len(largest.members) > len(own.members) + 1:
+            return largest.longest_idle() or next(reversed(largest.members))
+        larger = (each for each in self._by_org.values() if len(each.members) > len(own.members))
+        for each in (own, *larger):
+            if idle := each.longest_idle():
+                return idle
+        problem = "the broker has no room for another connection, and your org has its share"
+        raise Unavailable(problem, "close one, or try again", code="too_many_connections")

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pubsub_proxy.base.fair_semaphore import FairSemaphore
 from pubsub_proxy.base.retry import retry
 from pubsub_proxy.base.scheduler import FairScheduler
+from pubsub_proxy.base.workers import Workers
 from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.delivery.streams import Streams
@@ -65,10 +65,11 @@ class Broker:
         before_frames = read_barrier if log.store.shared else None
         self.router = Router(log, self.pool, sync, self.scheduler, before_frames)
         self.streams = Streams(log, self.state, self.log_writer, self.router)
-        # Bounds how many large bodies are parsed at once: parsed JSON can be fifty times its text.
-        self.parsing = FairSemaphore()
+        self.workers = Workers(self.scheduler)
         self._limiter = IngressLimiter(settings.max_org_events_per_s, self._unmatched_bytes)
-        self.ingest = Ingest(settings, log, self.log_writer, self._limiter, self.parsing)
+        self.ingest = Ingest(
+            settings, log, self.log_writer, self._limiter, self.scheduler, self.workers
+        )
         self.checkpoint_pages = CheckpointPages(log.store)
 
     async def run(self) -> None:
@@ -117,18 +118,15 @@ class Broker:
         self.state.check_admitted(credential)
         return query(self.state)
 
-    async def put_subscriptions(
-        self,
-        credential: Credential,
-        requests: list[SubscriptionRequest],
-        guards: Sequence[Guard] = (),
-    ) -> list[tuple[Subscription, bool]]:
-        """Returns each subscription, and whether it is new."""
+    async def put_subscription(
+        self, credential: Credential, request: SubscriptionRequest, guards: Sequence[Guard] = ()
+    ) -> tuple[Subscription, bool]:
+        """Returns the subscription, and whether it is new."""
         if credential.identity.anonymous:
             longest_s = self.settings.max_anonymous_ttl_s
-            requests = [r._replace(ttl_s=min(r.ttl_s or longest_s, longest_s)) for r in requests]
-        by_id = {request.id or new_id(): request for request in requests}
-        command = partial(commands.put_subscriptions, credential.identity.owner, by_id)
+            request = request._replace(ttl_s=min(request.ttl_s or longest_s, longest_s))
+        owner, subscription_id = credential.identity.owner, request.id or new_id()
+        command = partial(commands.put_subscription, owner, subscription_id, request)
         return await self.write(credential, partial(guarded, guards, command))
 
     def _follow(self, record: Record, changes: list[Change]) -> None:

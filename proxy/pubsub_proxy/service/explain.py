@@ -6,7 +6,6 @@ It uses only what the caller sends and the policies of the caller's org, never a
 from __future__ import annotations
 
 import json
-import threading
 import time
 from collections.abc import Iterator
 from itertools import chain
@@ -15,12 +14,13 @@ from typing import Any
 from pubsub_policy import access
 from pubsub_policy.policies import Policy, parse_policy
 from pubsub_policy.policy_warnings import list_warnings
+from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.ingest.events import parse_events
 from pubsub_proxy.service.roles import Backend, Role
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object
-from pubsub_schemas.errors import Forbidden, InvalidEvent, TooLarge, Unavailable
+from pubsub_schemas.errors import Forbidden, InvalidEvent, TooLarge
 from pubsub_schemas.evaluator import Parties
 from pubsub_schemas.explain import explain
 from pubsub_schemas.filter_parser import parse_filter
@@ -28,14 +28,15 @@ from pubsub_schemas.filter_warnings import DocumentWarning, filter_warnings, war
 from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import ROLES, Identity, check_identity
 from pubsub_schemas.limits import UNLIMITED
+from pubsub_schemas.meter import metered
 from pubsub_schemas.paths import Event
 
 # The name of a subscriber who was given none. No policy can name it, as no real name has a `*`.
 _ANY_NAME = "*"
-# Explaining runs in the proxy, where it slows everyone. Its cost is at most about the size of the
-# filters times the values in the event, and this much takes around a second.
+# The cost of explaining is at most about the size of the filters times the values in the event.
+# This much takes around a second.
 _WORK_MAX = 30_000_000
-_running = threading.BoundedSemaphore(4)
+_POLICY_STEPS = 64
 
 
 class Explainer(Role):
@@ -48,46 +49,47 @@ class Explainer(Role):
         if ROLES.isdisjoint(credential.identity.roles):
             raise Forbidden("this credential has no role", "use one that has", code="missing_role")
 
-    def explain(self, request: bytes) -> str:
-        """Blocks. The request and the result are both JSON, as docs/api.md describes."""
-        if not _running.acquire(blocking=False):
-            raise Unavailable("others are being explained", "try again", code="overloaded")
-        try:
-            return strict_json.dumps(self._explain(strict_json.loads(request)))
-        finally:
-            _running.release()
+    def explain(self, request: bytes, worker: Worker) -> str:
+        """The request and the result are both JSON, as docs/api.md describes."""
+        return strict_json.dumps(self._explain(strict_json.loads(request, meter=worker), worker))
 
-    def _explain(self, request: object) -> dict[str, Any]:
+    def _explain(self, request: object, worker: Worker) -> dict[str, Any]:
         limits, owner = self._broker.settings, self._owner
         document = check_object(request, "", ["filter", "event"], ["subscriber"])
-        constraints, event = parse_filter(document["filter"], limits), document["event"]
+        constraints, event = (
+            parse_filter(document["filter"], limits, meter=worker),
+            document["event"],
+        )
         if not isinstance(event, dict):
             raise InvalidEvent("event", "this is not a JSON object", "give one event")
-        line = parse_events(strict_json.dumps(event).encode(), limits).lines
+        line = parse_events(strict_json.dumps(event).encode(), limits, worker).lines
         event_weight = 1 + line.count(b",") + len(line) // 100
         _check_work("filter", len(strict_json.dumps(document["filter"])), event_weight)
 
-        reasons = explain(constraints, event, Parties(owner, owner))
+        reasons = explain(constraints, event, Parties(owner, owner), worker)
         result = {"matches": all(each["holds"] for each in reasons), "constraints": reasons}
         warnings = filter_warnings(document["filter"], constraints)
         if "subscriber" in document:
             self._credential.require("grant")
             subscriber = access.Subscriber(_identity(document["subscriber"]))
-            granting, envelope = self._granting(subscriber, event, event_weight)
+            granting, envelope = self._granting(subscriber, event, event_weight, worker)
             result |= _outcome(constraints, granting, subscriber, envelope, event)
             warnings = chain(_sharing_warnings(granting, event), warnings)
         return result | warnings_field(warnings)
 
     def _granting(
-        self, subscriber: access.Subscriber, event: Event, event_weight: int
+        self, subscriber: access.Subscriber, event: Event, event_weight: int, worker: Worker
     ) -> tuple[dict[str, Policy], access.Envelope]:
         """The policies, by id, that would grant the event if the caller published it now."""
         org = self._owner.org
         reading = self._read(lambda state: (state.policies(org).snapshot(), state.time_ns))
-        stored, log_time_ns = self._backend.wait(reading)
-        stored = [each for each in stored if each.audience in subscriber.audiences]
+        stored, log_time_ns = worker.wait(reading)
+        stored = [each for each in metered(stored, worker) if each.audience in subscriber.audiences]
         _check_work("subscriber", sum(each.size for each in stored), max(event_weight, 10))
-        parsed = ((p.id, parse_policy(json.loads(p.document), org, UNLIMITED)) for p in stored)
+        parsed = (
+            (each.id, parse_policy(json.loads(each.document), org, UNLIMITED, meter=worker))
+            for each in metered(stored, worker, event_weight + _POLICY_STEPS)
+        )
         envelope = access.Envelope(self._owner, max(time.time_ns(), log_time_ns))
         return {i: p for i, p in parsed if access.grants(p, subscriber, envelope, event)}, envelope
 

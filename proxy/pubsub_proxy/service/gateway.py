@@ -17,13 +17,15 @@ from pubsub_schemas.identity import Identity, Owner
 
 R = TypeVar("R", bound=Role)
 
+# About what a request costs in TLS and HTTP, which cannot be timed for an org before it is known.
+_REQUEST_S = 0.0001
+
 
 class Caller:
     def __init__(self, backend: Backend, credential: Credential) -> None:
         self._backend = backend
         self._credential = credential
         self.identity = credential.identity
-        self.wait = backend.wait
 
     def acting_as(self, role: type[R]) -> R:
         """Raises Unauthenticated or Forbidden unless the caller has that role."""
@@ -34,7 +36,7 @@ class Service:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.settings = backend.broker.settings
-        self.parsing = backend.broker.parsing
+        self.workers = backend.broker.workers
         self.tls = backend.authenticator.trust.tls
         self.delete_transient_leftovers = backend.transient.delete_leftovers
         self.anonymous = Caller(backend, NO_CREDENTIAL)  # For routes that ask for no credential.
@@ -50,6 +52,7 @@ class Service:
         credential = await self._backend.authenticator.authenticate(
             time.time(), ticket, authorization, certificate
         )
+        self._backend.broker.scheduler.charge(credential.identity.org, _REQUEST_S)
         self._backend.broker.state.check_admitted(credential)
         return Caller(self._backend, credential)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from pubsub_policy.policies import read_policy
 from pubsub_policy.policy_warnings import policy_warnings
+from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.identity.mapping import may_state_any_group
 from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state import commands
@@ -28,19 +29,19 @@ class Grantor(Role):
         return await self._read(lambda state: state.policy(self._owner.org, policy_id))
 
     def put(
-        self, policy_id: str, document: Any, preconditions: Sequence[Precondition] = ()
+        self, policy_id: str, document: Any, preconditions: Sequence[Precondition], worker: Worker
     ) -> tuple[StoredPolicy, bool, Iterable[DocumentWarning]]:
-        """Blocks. Returns the stored policy, whether it is new, and warnings about it."""
+        """Returns the stored policy, whether it is new, and warnings about it."""
         org, settings = self._owner.org, self._broker.settings
 
         def etag_if_any(state: State) -> str | None:
             found = state.policy_tables.find(org, policy_id)
             return None if found is None else policy_etag(found)
 
-        normal, policy = read_policy(document, org, settings)
+        normal, policy = read_policy(document, org, settings, meter=worker)
         guard = Guard("policy", etag_if_any, preconditions)
         command = partial(commands.put_policy, self._owner, check_editable(policy_id), normal)
-        stored, is_new = self._backend.wait(self._write(partial(guarded, [guard], command)))
+        stored, is_new = worker.wait(self._write(partial(guarded, [guard], command)))
         if "since" not in normal:  # The command has filled it in.
             policy = policy._replace(since_ns=stored.time_ns("since"))
         warnings = policy_warnings(document, policy, partial(may_state_any_group, settings))

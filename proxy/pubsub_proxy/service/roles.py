@@ -4,15 +4,14 @@ Each operation that an adapter can call is a method of a subclass of `Role`, who
 refuses a credential without that role. An adapter is never given the `Backend`, so it has no other
 way to read, write or stream.
 
-A role's coroutines run on the event loop, which owns the broker's state. A method whose docstring
-says that it blocks is for a worker thread: it does its parsing there, and waits for the loop.
+A role's coroutines run on the event loop, which owns the broker's state. A method that takes a
+`Worker` is for that worker's thread: it does its parsing there, and waits for the loop.
 """
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import ClassVar, NamedTuple, TypeVar
 
 from pubsub_proxy.identity.authenticator import Authenticator
 from pubsub_proxy.identity.credential import Credential
@@ -30,11 +29,6 @@ class Backend(NamedTuple):
     authenticator: Authenticator
     scrape: Callable[[], Awaitable[bytes]]  # Returns the metrics, in Prometheus's text format.
     transient: TransientSubscriptions
-    loop: asyncio.AbstractEventLoop
-
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs a coroutine on the event loop, from a worker thread, and returns its result."""
-        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
 
 
 class Role:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
+from pubsub_proxy.base.workers import Worker
+from pubsub_proxy.log import levels
 from pubsub_proxy.matching.placement import partition_of
+from pubsub_proxy.service.ids import new_id
 from pubsub_proxy.service.roles import Role
-from pubsub_proxy.state import commands
+from pubsub_proxy.state import commands, feature_level
 from pubsub_proxy.state.model import Consumer, Subscription
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, subscription_etag
 from pubsub_proxy.state.state import State
+from pubsub_schemas.meter import CHARS_PER_STEP
 from pubsub_schemas.requests import SubscriptionRequest
 
 Preconditions = Sequence[Precondition]
+
+_REQUEST_STEPS = 16
 
 
 class SubscriptionHolder(Role):
@@ -54,8 +60,7 @@ class SubscriptionHolder(Role):
         self, request: SubscriptionRequest, preconditions: Preconditions
     ) -> tuple[Subscription, bool]:
         guard = Guard("subscription", partial(self._etag_if_any, request.id), preconditions)
-        [result] = await self._broker.put_subscriptions(self._credential, [request], [guard])
-        return result
+        return await self._broker.put_subscription(self._credential, request, [guard])
 
     def _etag_if_any(self, subscription_id: str | None, state: State) -> str | None:
         found = state.subscription_tables.find(self._owner, subscription_id or "")
@@ -71,16 +76,24 @@ class Subscriber(SubscriptionHolder):
         """Returns the subscription, and whether it is new."""
         return await self._put(request, preconditions)
 
-    async def put_batch(
-        self, requests: list[SubscriptionRequest], preconditions: Sequence[Preconditions]
-    ) -> list[tuple[Subscription, bool]]:
-        """Stores all or none. `preconditions` has an entry for each request."""
-        guards = [
-            Guard(f"subscription for subscriptions[{i}]", partial(self._etag_if_any, r.id), each)
-            for i, (r, each) in enumerate(zip(requests, preconditions, strict=True))
-            if each
-        ]
-        return await self._broker.put_subscriptions(self._credential, requests, guards)
+    def put_batch(
+        self,
+        requests: list[SubscriptionRequest],
+        preconditions: Iterable[Preconditions],
+        worker: Worker,
+    ) -> list[str]:
+        """Stores all or none, and returns their ids. `preconditions` has an entry for each."""
+        by_id, guards, level = {}, [], levels.FIRST
+        for i, (request, own) in enumerate(zip(requests, preconditions, strict=True)):
+            worker.spend(_REQUEST_STEPS + len(request.filter) // CHARS_PER_STEP)
+            by_id[request.id or new_id()] = request
+            level = max(level, feature_level.of_filter(request.filter))
+            if own:
+                noun = f"subscription for subscriptions[{i}]"
+                guards.append(Guard(noun, partial(self._etag_if_any, request.id), own))
+        command = partial(commands.put_subscriptions, self._owner, by_id, level)
+        worker.wait(self._write(partial(guarded, guards, command)))
+        return list(by_id)
 
     async def subscriptions(self) -> list[Subscription]:
         return await self._read(lambda state: state.subscriptions(self._owner).snapshot())

@@ -58,7 +58,7 @@ class TransientSubscriptions:
         self._awaited.move_to_end(key)
         request = SubscriptionRequest(key[1], filter_text, earliest=False, ttl_s=_CONNECT_S)
         try:
-            await self._broker.put_subscriptions(credential, [request])
+            await self._broker.put_subscription(credential, request)
         except BrokerError:
             self._awaited.pop(key, None)
             raise
@@ -134,5 +134,5 @@ def _own(state: State, owner: Owner, only: str | None) -> list[Subscription]:
 
 def _delete(owner: Owner, only: str | None, state: State, pending: PendingRecord) -> None:
     if ids := [each.id for each in _own(state, owner, only)]:
-        pending.claim(*(("subscription", owner, each) for each in ids))
+        pending.claim(("subscriptions", owner), ids)
         pending.add(records.Unsubscribed(pending.time_ns, *owner, ids), sum(map(len, ids)))

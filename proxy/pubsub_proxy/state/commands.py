@@ -7,8 +7,8 @@ runs again if that record loses a race with another proxy's, so it has no other 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
@@ -18,12 +18,16 @@ from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
-from pubsub_proxy.state.table import T, Table
+from pubsub_proxy.state.table import Usage, org_of
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import KeyReused, NotFound, OverQuota
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 from pubsub_schemas.times import format_time
+
+# What a subscription counts for in a record's size beside its filter. It stands for the time that
+# applying it takes, which is that of far more bytes of events.
+_ROW_BYTES = 512
 
 
 class Publication(NamedTuple):
@@ -38,8 +42,9 @@ def publish(
     owner: Owner, request: Publication, state: State, pending: PendingRecord
 ) -> int | DedupEntry:
     """The position of the last event or, for a repeated key, the first request's result."""
+    pending.check_room(len(request.lines))
     if request.key is not None:
-        pending.claim(("key", owner, request.key))
+        pending.claim(("keys", owner), [request.key])
         if entry := state.dedup.find(owner, request.key):
             if entry.fingerprint != request.fingerprint:
                 raise KeyReused(
@@ -62,36 +67,55 @@ def publish(
     return pending.position
 
 
+def put_subscription(
+    owner: Owner,
+    subscription_id: str,
+    request: SubscriptionRequest,
+    state: State,
+    pending: PendingRecord,
+) -> tuple[Subscription, bool]:
+    """The subscription, and whether it is new."""
+    old = state.subscription_tables.find(owner, subscription_id)
+    level = feature_level.of_filter(request.filter)
+    rows = put_subscriptions(owner, {subscription_id: request}, level, state, pending)
+    return (old, False) if old and not rows else (Subscription(*rows[0]), old is None)
+
+
 def put_subscriptions(
-    owner: Owner, requests: dict[str, SubscriptionRequest], state: State, pending: PendingRecord
-) -> list[tuple[Subscription, bool]]:
-    """Each subscription, and whether it is new."""
-    pending.claim(*(("subscription", owner, subscription_id) for subscription_id in requests))
-    table, limits = state.subscriptions(owner), state.limits
-    results, changed = [], []
-    for subscription_id, request in requests.items():
-        old = table.get(subscription_id)
-        start = state.retention.log_start.position if request.earliest else pending.position
-        new = Subscription(
-            subscription_id, request.filter, old.start if old else start, request.ttl_s
-        )
-        results.append((new, old is None))
-        if new != old or new.ttl_s is not None:  # Every proxy must restart the TTL's timer.
-            changed.append(new)
-    if changed:
-        count_max = limits.max_subscriptions if owner.org else limits.max_anonymous_subscriptions
-        _reserve("subscriptions", owner, table, changed, count_max, state, pending)
-        rows = [(each.id, each.filter, each.start, each.ttl_s) for each in changed]
-        level = max(feature_level.of_filter(each.filter) for each in changed)
-        size = sum(each.size for each in changed)
+    owner: Owner,
+    requests: dict[str, SubscriptionRequest],
+    level: int,
+    state: State,
+    pending: PendingRecord,
+) -> list[tuple[str, str, int, float | None]]:
+    """Returns the fields of each subscription that it has written, which is each that changes.
+
+    `level` is the highest feature level of their filters.
+    """
+    usage = Usage.of(list(map(attrgetter("filter"), requests.values())))
+    pending.check_room(size := usage.size + _ROW_BYTES * len(requests))
+    pending.claim(("subscriptions", owner), requests)
+    tables, limits = state.subscription_tables, state.limits
+    olds = tables.of(owner).among(requests)
+    growth = usage.plus(tables.usage_of(olds.values()), -1)
+    count_max = limits.max_subscriptions if owner.org else limits.max_anonymous_subscriptions
+    _reserve("subscriptions", owner, tables.of(owner).usage, growth, count_max, state, pending)
+    now, earliest = pending.position, state.retention.log_start.position
+    rows = [
+        (name, text, old.start if old else earliest if is_earliest else now, ttl_s)
+        for name, (_, text, is_earliest, ttl_s, _, _) in requests.items()
+        # One with a TTL is always written, since every proxy must restart its timer.
+        if (old := olds.get(name)) is None or old.filter != text or old.ttl_s or ttl_s
+    ]
+    if rows:
         pending.add(records.Subscribed(pending.time_ns, *owner, rows), size, level)
-    return results
+    return rows
 
 
 def delete_subscription(
     owner: Owner, subscription_id: str, state: State, pending: PendingRecord
 ) -> None:
-    pending.claim(("subscription", owner, subscription_id))
+    pending.claim(("subscriptions", owner), [subscription_id])
     state.subscription(owner, subscription_id)
     pending.add(records.Unsubscribed(pending.time_ns, *owner, [subscription_id]))
 
@@ -100,7 +124,8 @@ def expire_subscriptions(
     expired: dict[Owner, list[Subscription]], state: State, pending: PendingRecord
 ) -> None:
     """Deletes these subscriptions, except any that has since been replaced or has a stream."""
-    pending.claim(*(("subscription", owner, s.id) for owner in expired for s in expired[owner]))
+    for owner, subscriptions in expired.items():
+        pending.claim(("subscriptions", owner), [each.id for each in subscriptions])
     for owner, subscriptions in expired.items():
         table = state.subscriptions(owner)
         unchanged = (each.id for each in subscriptions if table.get(each.id) is each)
@@ -111,14 +136,14 @@ def expire_subscriptions(
 def acknowledge(
     owner: Owner, consumer: str, position: int, state: State, pending: PendingRecord
 ) -> None:
-    pending.claim(("consumer", owner, consumer))
+    pending.claim(("consumers", owner), [consumer])
     old = state.consumers(owner).get(consumer)
     if old is None or position > old.position:
         pending.add(records.Acked(pending.time_ns, *owner, consumer, position), len(consumer))
 
 
 def delete_consumer(owner: Owner, consumer: str, state: State, pending: PendingRecord) -> None:
-    pending.claim(("consumer", owner, consumer))
+    pending.claim(("consumers", owner), [consumer])
     if consumer not in state.consumers(owner):
         raise NotFound("you have no consumer with this id", "see GET /v1/consumers")
     pending.add(records.ConsumerDeleted(pending.time_ns, *owner, consumer))
@@ -128,7 +153,7 @@ def put_policy(
     by: Owner, policy_id: str, normal: dict[str, Any], state: State, pending: PendingRecord
 ) -> tuple[StoredPolicy, bool]:
     """The policy, and whether it is new. `normal` is from `pubsub_policy.policies.normalize`."""
-    pending.claim(("policy", by.org, policy_id))
+    pending.claim(("policies", by.org), [policy_id])
     table = state.policies(by.org)
     old = table.get(policy_id)
     if old and _is_same(old, normal):
@@ -140,14 +165,15 @@ def put_policy(
     # A policy from the settings is exempt, since refusing it would keep the proxy from starting.
     if not policy_id.startswith(LISTED_PREFIX):
         log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
-    _reserve("policies", by.org, table, [new], state.limits.max_policies, state, pending)
+    growth = Usage.of([document]).plus(Usage.of([old.document] if old else []), -1)
+    _reserve("policies", by.org, table.usage, growth, state.limits.max_policies, state, pending)
     entry = records.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
     pending.add(entry, new.size, feature_level.of_policy(normal))
     return new, old is None
 
 
 def delete_policy(by: Owner, policy_id: str, state: State, pending: PendingRecord) -> None:
-    pending.claim(("policy", by.org, policy_id))
+    pending.claim(("policies", by.org), [policy_id])
     state.policy(by.org, policy_id)
     pending.add(records.PolicyDeleted(pending.time_ns, *by, policy_id))
 
@@ -194,20 +220,29 @@ def _is_same(old: StoredPolicy, normal: dict[str, Any]) -> bool:
 def _reserve(
     what: str,
     owner: Owner | str,
-    table: Table[T],
-    items: Sequence[T],
+    usage: Usage,
+    growth: Usage,
     count_max: int,
     state: State,
     pending: PendingRecord,
 ) -> None:
-    """Raises OverQuota unless the items fit the table, along with what this record adds to it."""
-    replaced = [table[item.id] for item in items if item.id in table]
-    count = len(items) - len(replaced)
-    size = sum(item.size for item in items) - sum(item.size for item in replaced)
-    earlier_count, earlier_size = pending.growth(owner)
-    if count > 0 and len(table) + earlier_count + count > count_max:
+    """Raises OverQuota unless a table with that usage may grow so, beside the rest of the record.
+
+    What does not grow is never refused, so an org that is over a lowered limit can still shrink.
+    """
+    limits, org = state.limits, org_of(owner)
+    after = usage.plus(pending.growth((what, owner))).plus(growth)
+    if growth.items > 0 and after.items > count_max:
         raise OverQuota(f"this would make over {count_max} {what}", "delete some first")
-    if size > 0 and table.size + earlier_size + size > state.limits.max_stored_bytes:
-        problem = f"the {what} would take over {state.limits.max_stored_bytes} bytes"
+    if growth.size > 0 and after.size > limits.max_stored_bytes:
+        problem = f"the {what} would take over {limits.max_stored_bytes} bytes"
         raise OverQuota(problem, "delete some first")
-    pending.grow(owner, count, size)
+    memory_bytes = state.memory_bytes(org) + pending.growth(org).plus(growth).memory_bytes
+    if growth.memory_bytes > 0 and memory_bytes > limits.max_org_memory_bytes:
+        problem = (
+            "your org's subscriptions and policies would need over "
+            f"{limits.max_org_memory_bytes} bytes of memory"
+        )
+        raise OverQuota(problem, "delete some first, or use shorter lists")
+    pending.grow((what, owner), growth)
+    pending.grow(org, growth)

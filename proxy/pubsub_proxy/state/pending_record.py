@@ -7,11 +7,12 @@ waits for the next record, where it will see the outcome of the earlier.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 
 from pubsub_proxy.log import levels
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import ENTRY_BYTES, TICK_NS, Entry
+from pubsub_proxy.state.table import Usage
 from pubsub_schemas.errors import Conflict
 from pubsub_schemas.limits import MIB
 
@@ -19,7 +20,7 @@ _RECORD_BYTES = 1 * MIB  # A record takes no further command once it has this mu
 
 
 class MustWait(Exception):
-    """The command depends on an earlier one in the same record, and must wait for the next."""
+    """The command depends on an earlier one in the record, or does not fit. It gets the next."""
 
 
 class PendingRecord:
@@ -49,8 +50,8 @@ class PendingRecord:
         # No two entries share a time, so a `since` of now cannot open an event from just before.
         self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
         self._bytes_free = _RECORD_BYTES
-        self._claims: set[Hashable] = set()
-        self._growth: dict[Hashable, tuple[int, int]] = {}
+        self._claims: dict[Hashable, set[str]] = {}
+        self._growth: dict[Hashable, Usage] = {}
 
     def is_full(self) -> bool:
         return self._bytes_free <= 0
@@ -59,19 +60,24 @@ class PendingRecord:
         """Every later command waits for the next record."""
         self._bytes_free = 0
 
-    def claim(self, *things: Hashable) -> None:
-        """Raises MustWait if an earlier command in this record has claimed any of them."""
-        if not self._claims.isdisjoint(things):
+    def claim(self, table: Hashable, ids: Collection[str] = ("",)) -> None:
+        """Raises MustWait if an earlier command in this record has claimed any of those items."""
+        claimed = self._claims.setdefault(table, set())
+        if claimed and not claimed.isdisjoint(ids):
             raise MustWait
-        self._claims.update(things)
+        claimed.update(ids)
 
-    def growth(self, table: Hashable) -> tuple[int, int]:
-        """The items and bytes that this record already adds to a table, for its quota."""
-        return self._growth.get(table, (0, 0))
+    def check_room(self, size: int) -> None:
+        """Raises MustWait if that much would make the commands already in it wait much longer."""
+        if self.entries and size > self._bytes_free:
+            raise MustWait
 
-    def grow(self, table: Hashable, count: int, size: int) -> None:
-        earlier_count, earlier_size = self.growth(table)
-        self._growth[table] = earlier_count + count, earlier_size + size
+    def growth(self, table: Hashable) -> Usage:
+        """What this record already adds to a table, for its quota."""
+        return self._growth.get(table, Usage())
+
+    def grow(self, table: Hashable, usage: Usage) -> None:
+        self._growth[table] = self.growth(table).plus(usage)
 
     def add(self, entry: Entry, size: int = 0, level: int = levels.FIRST) -> None:
         """`size` is the bytes of its filters or policy, and `level` is the level that they need."""

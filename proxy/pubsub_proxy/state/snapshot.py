@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, starmap
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -69,8 +71,13 @@ def estimated_size(state: State) -> int:
 
 def restore(state: State, contents: Iterable[bytes]) -> None:
     for number, content in enumerate(contents, 2):  # Part 1 is the checkpoint's own header.
-        for table, key, row in _rows(content):
-            _restore_row(state, table, key, row, number)
+        for (table, key), group in groupby(_rows(content), key=itemgetter(0, 1)):
+            rows = map(itemgetter(2), group)
+            if table == "subscriptions":  # There may be millions, so they are added in bulk.
+                state.subscription_tables.put_all(Owner(*key), list(starmap(Subscription, rows)))
+                continue
+            for row in rows:
+                _restore_row(state, table, key, row, number)
 
 
 def _encode(sections: list[_Section]) -> Iterator[bytes]:
@@ -103,8 +110,6 @@ def _rows(content: bytes) -> Iterator[tuple[str, Any, list[Any]]]:
 
 def _restore_row(state: State, table: str, key: Any, row: list[Any], part: int) -> None:
     match table, row:
-        case "subscriptions", _:
-            state.subscription_tables.put(Owner(*key), Subscription(*row))
         case "receipts", [name, [fingerprint, time_ns, accepted, [position, digest]]]:
             mark = Mark(position, bytes.fromhex(digest))
             state.dedup.add(Owner(*key), name, DedupEntry(fingerprint, time_ns, accepted, mark))

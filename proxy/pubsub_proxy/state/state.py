@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, filterfalse
+from operator import attrgetter
 from typing import Any
 
 from pubsub_policy.audience import Audience
@@ -40,6 +42,9 @@ from pubsub_schemas.errors import NotFound, Unauthenticated
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.times import SECOND_NS, format_time
 
+# As `Subscription._make`, without running any Python code for each of a large batch.
+_subscription_of: Callable[[Any], Subscription] = partial(tuple.__new__, Subscription)
+
 
 class State:
     """Only `apply` and `snapshot.restore` change it."""
@@ -52,9 +57,9 @@ class State:
         self.leases = Leases()
         self.matchers: dict[str, MatcherState] = {}  # By address, as operators have set them.
         self.audits: dict[str, AuditTrail] = {}
-        self.subscription_tables: Tables[Owner, Subscription] = Tables()
+        self.subscription_tables: Tables[Owner, Subscription] = Tables(attrgetter("filter"))
         self.consumer_tables: Tables[Owner, Consumer] = Tables()
-        self.policy_tables: Tables[str, StoredPolicy] = Tables()
+        self.policy_tables: Tables[str, StoredPolicy] = Tables(attrgetter("document"))
         self.block_tables: Tables[str, Block] = Tables()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
@@ -65,6 +70,10 @@ class State:
             "policies": self.policy_tables,
             "blocks": self.block_tables,
         }
+
+    def memory_bytes(self, org: str) -> int:
+        """About what the org's subscriptions and policies take in a matcher that has them all."""
+        return self.subscription_tables.memory_bytes[org] + self.policy_tables.memory_bytes[org]
 
     def subscriptions(self, owner: Owner) -> Table[Subscription]:
         return self.subscription_tables.of(owner)
@@ -144,19 +153,14 @@ class State:
         org, owner = entry.org, Owner(entry.org, entry.name)
         match entry:
             case records.Subscribed():
-                put = [Subscription(*fields) for fields in entry.subscriptions]
-                pairs = [(self.subscription_tables.put(owner, new), new) for new in put]
-                refiltered = [new.id for old, new in pairs if old and old.filter != new.filter]
-                created = [new.id for old, new in pairs if old is None]
-                yield SubscriptionsChanged(owner, put, [], refiltered, created)
+                yield self._subscribe(owner, entry)
             case records.Unsubscribed():
-                for subscription_id in entry.ids:
-                    self.subscription_tables.pop(owner, subscription_id)
+                self.subscription_tables.pop_all(owner, entry.ids)
                 yield SubscriptionsChanged(owner, [], entry.ids, [], [])
             case records.Acked():
                 self.consumer_tables.put(owner, Consumer(entry.consumer, entry.position))
             case records.ConsumerDeleted():
-                self.consumer_tables.pop(owner, entry.consumer)
+                self.consumer_tables.pop_all(owner, [entry.consumer])
             case records.PolicyPut():
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)
@@ -166,7 +170,8 @@ class State:
             case records.PolicyDeleted():
                 self._policy_bounds.pop(org, None)
                 self._audit(entry, "policy.delete", entry.id)
-                yield PolicyChanged(org, entry.id, self.policy_tables.pop(org, entry.id), None)
+                [deleted] = self.policy_tables.pop_all(org, [entry.id])
+                yield PolicyChanged(org, entry.id, deleted, None)
             case records.Blocked():
                 self.block_tables.put(org, Block(entry.target, entry.time_ns, entry.name))
                 self._audit(entry, "block.put", entry.target)
@@ -188,6 +193,14 @@ class State:
                 self.retention.trim(LogStart(entry.number, digest, entry.last_event))
             case records.TimeRewound():
                 yield from self._rewind(self.plan_rewind(number, entry.to_ns))
+
+    def _subscribe(self, owner: Owner, entry: records.Subscribed) -> SubscriptionsChanged:
+        put = list(map(_subscription_of, entry.subscriptions))
+        olds = self.subscription_tables.put_all(owner, put)
+        new = self.subscriptions(owner).among(olds)
+        refiltered = [each for each, old in olds.items() if old.filter != new[each].filter]
+        created = list(filterfalse(olds.__contains__, map(attrgetter("id"), put)))
+        return SubscriptionsChanged(owner, put, [], refiltered, created)
 
     def _rewind(self, rewind: Rewind) -> Iterator[Change]:
         """Redates every time that the broker assigned. Times that users stated stay as they are."""

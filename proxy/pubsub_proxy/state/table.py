@@ -1,17 +1,33 @@
-"""Tables of subscriptions, policies, consumers or blocks, which keep count of their sizes."""
+"""Tables of subscriptions, policies, consumers or blocks, which keep count of their sizes.
+
+One request can add hundreds of thousands of subscriptions, in a step that cannot be interrupted. So
+what is done for each item is left to built-in functions, which are many times as fast as a loop.
+"""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import orjson
 
+from pubsub_schemas.identity import Owner
 from pubsub_schemas.limits import MIB
+from pubsub_schemas.meter import Meter
 
 _PAGE_BYTES = 4 * MIB
+_SCANNED_AT_ONCE = 4000
 _HEADING_BYTES = 40  # What an owner's table takes in a checkpoint, beside its owner and items.
+
+# Fitted to the resident memory of PyPy matchers. A comma stands for a value or a constraint, a star
+# for a part of a wildcard, and a dot for a name in a path.
+_ITEM_MEMORY_BYTES = 600
+_CHAR_MEMORY_BYTES = 4
+_MARK_MEMORY_BYTES = {",": 120, "*": 100, ".": 30}
+
+_ID = attrgetter("id")
 
 
 class Item(Protocol):
@@ -23,7 +39,25 @@ class Item(Protocol):
 
 
 T = TypeVar("T", bound=Item)
-K = TypeVar("K")
+K = TypeVar("K", bound=Owner | str)
+
+
+class Usage(NamedTuple):
+    """What some items take, for quotas."""
+
+    items: int = 0
+    size: int = 0  # The length of their JSON.
+    memory_bytes: int = 0  # About what they take in a matcher that has loaded them.
+
+    @classmethod
+    def of(cls, texts: Collection[str]) -> Usage:
+        joined = "".join(texts)
+        memory_bytes = _ITEM_MEMORY_BYTES * len(texts) + _CHAR_MEMORY_BYTES * len(joined)
+        memory_bytes += sum(joined.count(mark) * each for mark, each in _MARK_MEMORY_BYTES.items())
+        return cls(len(texts), len(joined), memory_bytes)
+
+    def plus(self, other: Usage, sign: int = 1) -> Usage:
+        return Usage(*(own + sign * more for own, more in zip(self, other, strict=True)))
 
 
 class Page(NamedTuple, Generic[T]):
@@ -32,11 +66,11 @@ class Page(NamedTuple, Generic[T]):
 
 
 class Table(Mapping[str, T]):
-    """Items by id, and their total size."""
+    """One owner's items, by id. Only `Tables` changes it."""
 
     def __init__(self) -> None:
         self._items: dict[str, T] = {}
-        self.size = 0
+        self.usage = Usage()
 
     def __getitem__(self, item_id: str) -> T:
         return self._items[item_id]
@@ -50,25 +84,19 @@ class Table(Mapping[str, T]):
     def snapshot(self) -> list[T]:
         return list(self._items.values())
 
-    def put(self, item: T) -> T | None:
-        """Gives the item that it replaces."""
-        old = self._items.get(item.id)
-        self._items[item.id] = item
-        self.size += item.size - (old.size if old else 0)
-        return old
-
-    def pop(self, item_id: str) -> T:
-        item = self._items.pop(item_id)
-        self.size -= item.size
-        return item
+    def among(self, ids: Iterable[str]) -> dict[str, T]:
+        """Those of its items that have one of these ids."""
+        return {each: self._items[each] for each in filter(self._items.__contains__, ids)}
 
 
 class Tables(Generic[K, T]):
-    """A table for each owner. An empty table is removed."""
+    """A table for each owner. An empty table is removed. `text_of` gives what an item stores."""
 
-    def __init__(self) -> None:
+    def __init__(self, text_of: Callable[[T], str] = _ID) -> None:
+        self._text_of = text_of
         self._tables: dict[K, Table[T]] = {}
         self.count = self.encoded_bytes = 0  # of all owners' items
+        self.memory_bytes = Counter[str]()  # by org
 
     def of(self, owner: K) -> Table[T]:
         return self._tables.get(owner) or Table()
@@ -79,23 +107,47 @@ class Tables(Generic[K, T]):
     def items(self) -> Iterable[tuple[K, Table[T]]]:
         return self._tables.items()
 
+    def usage_of(self, items: Iterable[T]) -> Usage:
+        return Usage.of(list(map(self._text_of, items)))
+
     def put(self, owner: K, item: T) -> T | None:
+        """Returns the item that it replaces."""
+        return self.put_all(owner, [item]).get(item.id)
+
+    def put_all(self, owner: K, items: list[T]) -> dict[str, T]:
+        """Returns the items that they replace. There must be some, with distinct ids."""
         if owner not in self._tables:
             self._tables[owner] = Table()
             self.encoded_bytes += encoded_size(owner) + _HEADING_BYTES
-        old = self._tables[owner].put(item)
-        self.count += old is None
-        self.encoded_bytes += encoded_size(item) - (encoded_size(old) if old else 0)
-        return old
+        table, ids = self._tables[owner], list(map(_ID, items))
+        replaced = table.among(ids)
+        table._items.update(zip(ids, items, strict=True))
+        self._count(owner, items, 1)
+        self._count(owner, list(replaced.values()), -1)
+        return replaced
 
-    def pop(self, owner: K, item_id: str) -> T:
-        item = self._tables[owner].pop(item_id)
-        self.count -= 1
-        self.encoded_bytes -= encoded_size(item)
+    def pop_all(self, owner: K, ids: Iterable[str]) -> list[T]:
+        items = list(map(self._tables[owner]._items.pop, ids))
+        self._count(owner, items, -1)
         if not self._tables[owner]:
             del self._tables[owner]
             self.encoded_bytes -= encoded_size(owner) + _HEADING_BYTES
-        return item
+        return items
+
+    def _count(self, owner: K, items: list[T], sign: int) -> None:
+        if not items:
+            return
+        usage, table, org = self.usage_of(items), self._tables[owner], org_of(owner)
+        table.usage = table.usage.plus(usage, sign)
+        self.count += sign * len(items)
+        self.encoded_bytes += sign * (encoded_size(items) - len(items) - 1)  # Without [ , ]
+        self.memory_bytes[org] += sign * usage.memory_bytes
+        if not self.memory_bytes[org]:
+            del self.memory_bytes[org]
+
+
+def org_of(owner: Owner | str) -> str:
+    return owner.org if isinstance(owner, Owner) else owner
 
 
 def encoded_size(value: object) -> int:
@@ -103,9 +155,15 @@ def encoded_size(value: object) -> int:
     return len(orjson.dumps(value, default=tuple))
 
 
-def page_of(items: Iterable[T], after: str, limit: int) -> Page[T]:
+def page_of(items: list[T], after: str, limit: int, meter: Meter) -> Page[T]:
     """Up to `limit` items after that id, in order of id. A page of large items ends early."""
-    first = heapq.nsmallest(limit + 1, (i for i in items if i.id > after), key=lambda i: i.id)
+    first: list[T] = []
+    for start in range(0, len(items), _SCANNED_AT_ONCE):
+        meter.spend(_SCANNED_AT_ONCE)
+        some = items[start : start + _SCANNED_AT_ONCE]
+        before = first[-1].id if len(first) > limit else "\U0010ffff"
+        first += [each for each in some if after < each.id < before]
+        first = sorted(first, key=_ID)[: limit + 1]
     count = size = 0
     while count < min(limit, len(first)) and size < _PAGE_BYTES:
         size += first[count].size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -28,7 +28,6 @@ Command = Callable[[State, PendingRecord], T]
 QUEUE_MAX = 10_000
 
 _BROKER = "*"  # In place of an org, for the broker's own writes.
-_DEFERRED = object()  # The result of a command that must wait for the next record.
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +35,13 @@ logger = logging.getLogger(__name__)
 class _Queued(NamedTuple):
     command: Command[Any]
     credential: Credential | None
-    org: str
     outcome: asyncio.Future[tuple[Any, bytes]]
 
 
 class LogWriter:
     """Group commit: commands that arrive during one commit share the next record.
+
+    Each org has a queue, and a record takes one command from each in turn until it is full.
 
     Overflow: with QUEUE_MAX commands waiting, a further one is refused with 503, and an org that
     has half of those places gets 429. `ingest.limiter` and the listeners bound their bytes.
@@ -51,8 +51,8 @@ class LogWriter:
         self._log = log
         self._state = state
         self._clock = clock
-        self._queue: deque[_Queued] = deque()
-        self._queued_by_org: Counter[str] = Counter()
+        self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
+        self._queued_count = 0
         self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store)
@@ -75,15 +75,15 @@ class LogWriter:
     async def submit(self, command: Command[T], credential: Credential | None) -> tuple[T, bytes]:
         """The command's result, once on disk and applied, and the hash of the record it went in."""
         org = _BROKER if credential is None else credential.identity.org
-        has_its_half = self._queued_by_org[org] >= QUEUE_MAX // 2
-        if len(self._queue) >= QUEUE_MAX or (has_its_half and org == _BROKER):
+        has_its_half = len(self._queues.get(org, ())) >= QUEUE_MAX // 2
+        if self._queued_count >= QUEUE_MAX or (has_its_half and org == _BROKER):
             raise Unavailable("too many writes are waiting", "try again shortly", code="overloaded")
         if has_its_half:
             problem = "too many of your org's writes are waiting"
             raise OverQuota(problem, "send fewer and larger ones", code="over_rate")
-        queued = _Queued(command, credential, org, asyncio.get_running_loop().create_future())
-        self._queue.append(queued)
-        self._queued_by_org[org] += 1
+        queued = _Queued(command, credential, asyncio.get_running_loop().create_future())
+        self._queues.setdefault(org, deque()).append(queued)
+        self._queued_count += 1
         self._has_work.set()
         return await queued.outcome
 
@@ -103,7 +103,7 @@ class LogWriter:
                 await self._has_work.wait()
                 self._has_work.clear()
                 await self._step()
-                if self._queue:
+                if self._queues:
                     self._has_work.set()
 
     async def _listen(self) -> NoReturn:
@@ -118,11 +118,11 @@ class LogWriter:
         barrier, self._next_barrier = self._next_barrier, None
         failure = None
         try:
-            if self._queue:
+            if self._queues:
                 await self._log.store.acquire_token()
             await self._advance_to(self._log.known)
             # A successful append proves that the head was up to date, so it serves as a barrier.
-            if not (self._queue and await self._commit()) and barrier:
+            if not (self._queues and await self._commit()) and barrier:
                 await self._read_to_end()
             if self.write_fault is None:
                 self._logged_fault = None
@@ -136,7 +136,7 @@ class LogWriter:
         if self._logged_fault != error.detail:
             logger.error("cannot use the log: %s", error)
         self._logged_fault = error.detail
-        self._answer([error] * len(self._queue), b"")
+        self._answer([(org, error) for org, queue in self._queues.items() for _ in queue], b"")
         if isinstance(error, RecordMissing | UpgradeNeeded):
             self.fell_behind.set()
 
@@ -170,46 +170,41 @@ class LogWriter:
         self._answer(results, log.head_digest)
         return True
 
-    def _answer(self, results: list[Any], digest: bytes) -> None:
-        deferred = []
-        for result in results:
-            _, _, org, outcome = queued = self._queue.popleft()
-            if result is _DEFERRED:
-                deferred.append(queued)
-                continue
-            self._queued_by_org[org] -= 1
+    def _answer(self, results: list[tuple[str, Any]], digest: bytes) -> None:
+        """Each result is for the first command in that org's queue."""
+        for org, result in results:
+            queue = self._queues.pop(org)
+            outcome = queue.popleft().outcome
+            self._queued_count -= 1
+            if queue:
+                self._queues[org] = queue
             if outcome.cancelled():
                 continue
             if isinstance(result, BrokerError):
                 outcome.set_exception(result)
             else:
                 outcome.set_result((result, digest))
-        self._queue.extendleft(reversed(deferred))
-        if not self._queue:
-            self._queued_by_org.clear()
 
-    def _decide(self, pending: PendingRecord) -> list[Any]:
-        """Runs as many commands from the front of the queue as fit the record. Gives their results.
+    def _decide(self, pending: PendingRecord) -> list[tuple[str, Any]]:
+        """Runs as many commands as fit the record, and returns each one's org and result.
 
         One that must wait holds back the later ones of its own org, and no others.
         """
-        results: list[Any] = []
-        waiting: set[str] = set()
-        for command, credential, org, _ in self._queue:
-            if org in waiting:
-                results.append(_DEFERRED)
+        results: list[tuple[str, Any]] = []
+        turns = deque((org, iter(queue)) for org, queue in self._queues.items())
+        while turns and not pending.is_full():
+            org, queue = turn = turns.popleft()
+            if (queued := next(queue, None)) is None:
                 continue
             try:
-                if credential is not None:
-                    self._state.check_admitted(credential)
-                results.append(command(self._state, pending))
+                if queued.credential is not None:
+                    self._state.check_admitted(queued.credential)
+                results.append((org, queued.command(self._state, pending)))
             except MustWait:
-                waiting.add(org)
-                results.append(_DEFERRED)
+                continue
             except BrokerError as refusal:
-                results.append(refusal)
-            if pending.is_full():
-                break
+                results.append((org, refusal))
+            turns.append(turn)
         return results
 
     async def _read_to_end(self) -> bool:

@@ -17,7 +17,7 @@ import pytest
 from pubsub_matcher import server
 from pubsub_matcher.session import Session
 from pubsub_proxy.app.settings import Settings
-from pubsub_proxy.delivery import rule_changes
+from pubsub_proxy.delivery import router
 from pubsub_proxy.delivery.frames import FRAME_BYTES, render
 from pubsub_proxy.delivery.session import StreamRequest
 from pubsub_proxy.delivery.sink import Close
@@ -63,11 +63,11 @@ class Matcher:
                 while True:
                     sizes = link.decode_prefix(await reader.readexactly(link.PREFIX.size))
                     head, body = [await reader.readexactly(size) for size in sizes]
-                    if answer := session.handle(header := link.decode_header(head), body):
-                        if header["runs"]:
-                            self.has_matched = True
-                            await self.may_answer.wait()
-                        writer.write(answer)
+                    answers = session.handle(header := link.decode_header(head), body)
+                    if header["type"] == "match":
+                        self.has_matched = True
+                        await self.may_answer.wait()
+                    writer.writelines(answers)
         finally:
             writer.transport.abort()
 
@@ -181,7 +181,7 @@ def grant(group="org:shop", **more):
 
 def subscribe(name, constraints):
     request = SubscriptionRequest(name, json.dumps(constraints), False, None)
-    return partial(commands.put_subscriptions, SHOP.identity.owner, {name: request})
+    return partial(commands.put_subscription, SHOP.identity.owner, name, request)
 
 
 REVOKE = partial(commands.delete_policy, TRUCK.identity.owner, "p")
@@ -229,7 +229,7 @@ async def test_those_behind_a_frame_that_is_being_confirmed_are_matched_again(ri
 
 @asynchronous
 async def test_an_answer_that_comes_after_the_delete_was_answered_is_not_used(rig, monkeypatch):
-    monkeypatch.setattr(rule_changes, "_SETTLE_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(router, "_SETTLE_TIMEOUT_S", 0.1)
     async with rig:
         client = await rig.client(broker := await rig.broker(matcher := Matcher()))
         client.reading.set()

@@ -6,15 +6,21 @@ from pubsub_schemas.errors import Unavailable
 
 class FakeConnection:
     def __init__(
-        self, connection_limits, address="here", *, authenticated=False, waiting_since_s=None
+        self,
+        connection_limits,
+        address="here",
+        *,
+        authenticated=False,
+        waiting_since_s=None,
+        org="a",
     ):
         self.evicted = False
         self.waiting_since_s = waiting_since_s
         connection_limits.add(self, address)
         if authenticated:
-            connection_limits.admit(self)
+            connection_limits.admit(self, org)
 
-    def abort(self):
+    def evict(self):
         self.evicted = True
 
 
@@ -51,9 +57,27 @@ def test_an_authenticated_connection_evicts_the_longest_idle_and_never_a_busy_on
     assert evicted(authenticated) == [1, 2]
 
 
+def test_orgs_end_up_with_equal_shares_and_none_loses_a_connection_to_a_larger_one():
+    connection_limits = ConnectionLimits(12)
+
+    def connect(org, **options):
+        return FakeConnection(connection_limits, authenticated=True, org=org, **options)
+
+    quiet = [connect("quiet", waiting_since_s=0)]
+    busy = [connect("busy") for _ in range(5)]
+    with pytest.raises(Unavailable, match="your org has its share"):
+        connect("busy")
+    third = [connect("third"), connect("third")]
+    quiet.append(connect("quiet"))
+    assert (evicted(quiet), evicted(busy), evicted(third)) == ([], [2, 3, 4], [])
+    for org in ("busy", "third"):
+        with pytest.raises(Unavailable):
+            connect(org)
+
+
 def test_a_connection_that_closed_before_its_request_was_read_is_not_counted():
     connection_limits = ConnectionLimits(2)
     gone = FakeConnection(connection_limits)
     connection_limits.remove(gone)
-    connection_limits.admit(gone)
+    connection_limits.admit(gone, "a")
     assert evicted([FakeConnection(connection_limits, authenticated=True)]) == []

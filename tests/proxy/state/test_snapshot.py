@@ -68,7 +68,7 @@ def any_command(rng):
         run_ahead,
         partial(log_time.rewind, 0),
         partial(commands.publish, owner, events._replace(key=str(rng.random()))),
-        partial(commands.put_subscriptions, owner, {name: subscription}),
+        partial(commands.put_subscription, owner, name, subscription),
         partial(commands.delete_subscription, owner, name),
         partial(commands.put_policy, owner, name, {"group": rng.choice(["*", "g"])}),
         partial(commands.delete_policy, owner, name),

@@ -72,7 +72,7 @@ def grant(**more):
 
 def subscribe(subscription_id, constraints="[]"):
     request = SubscriptionRequest(subscription_id, constraints, False, None)
-    return partial(commands.put_subscriptions, TRUCK, {subscription_id: request})
+    return partial(commands.put_subscription, TRUCK, subscription_id, request)
 
 
 def test_concurrent_requests_share_a_commit_and_keep_their_order(with_writers):
@@ -129,9 +129,9 @@ def test_a_subscription_starts_at_its_own_place_in_a_commit_and_a_new_filter_kee
     with_writers,
 ):
     async def test(writer):
-        before, [(made, _)], after = await writer.submit(publish(), subscribe("s"), publish())
+        before, (made, _), after = await writer.submit(publish(), subscribe("s"), publish())
         assert before == made.start < after
-        [[(changed, is_new)]] = await writer.submit(subscribe("s", '[{"not":[]}]'))
+        [(changed, is_new)] = await writer.submit(subscribe("s", '[{"not":[]}]'))
         assert (changed.start, is_new) == (before, False)
 
     with_writers(test)

@@ -39,7 +39,7 @@ class App(Application):
         self._budget = BodyBudget()
         flask = control.create_app()
         self._routes = {_route_of(rule.rule) for rule in flask.url_map.iter_rules()}
-        self._threads = Threads(flask, service.parsing)
+        self._threads = Threads(flask, service.workers)
 
     def _body_for(self, path: str) -> Body:
         return Body(self._budget, self._service.settings.max_request_bytes)
@@ -89,7 +89,7 @@ class App(Application):
         query = Query(request.scope, stream.PARAMETERS)
         caller = await self._authenticate(request, query.one("ticket"))
         wanted = stream.stream_request(query, self._service.settings)
-        await transport.serve(caller.acting_as(Streamer), wanted)
+        await transport.serve(caller.identity.org, caller.acting_as(Streamer), wanted)
 
     async def _authenticate(self, request: Request, ticket: str | None = None) -> Caller:
         connection = request.connection
@@ -99,7 +99,7 @@ class App(Application):
             certificate=connection.certificate,
         )
         if not connection.admitted and not caller.identity.anonymous:
-            connection.admit()
+            connection.admit(caller.identity.org)
         return caller
 
     def _on_reply(self, path: str, reply: Reply) -> None:

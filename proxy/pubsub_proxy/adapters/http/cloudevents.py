@@ -8,6 +8,8 @@ from __future__ import annotations
 import base64
 import codecs
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -16,6 +18,9 @@ from werkzeug.http import parse_options_header, unquote_header_value
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import quotable
 from pubsub_schemas.errors import InvalidEvent, InvalidJson
+from pubsub_schemas.meter import Meter
+
+_Loads = Callable[[bytes], Any]
 
 _PREFIX = b"ce-"
 _REQUIRED = ("specversion", "id", "source", "type")
@@ -43,8 +48,9 @@ def attributes_of(headers: dict[bytes, bytes]) -> dict[str, str] | None:
     return attributes
 
 
-def structured(attributes: dict[str, str], body: bytes, nesting_max: int) -> bytes:
-    data = _data(body, attributes.get("datacontenttype"), nesting_max - 1)
+def structured(attributes: dict[str, str], body: bytes, meter: Meter, nesting_max: int) -> bytes:
+    loads = partial(strict_json.loads, nesting_max=nesting_max - 1, meter=meter)
+    data = _data(body, attributes.get("datacontenttype"), loads)
     # Sorted, so that a retry matches its idempotency key in whichever order its headers come.
     return strict_json.dumps(dict(sorted(attributes.items())) | data).encode()
 
@@ -68,15 +74,15 @@ def _attribute(header: bytes, value: bytes) -> tuple[str, str]:
         raise InvalidEvent(quotable(field), "its %XX escapes are not UTF-8", fix) from None
 
 
-def _data(body: bytes, content_type: str | None, nesting_max: int) -> dict[str, Any]:
+def _data(body: bytes, content_type: str | None, loads: _Loads) -> dict[str, Any]:
     if not body:
         return {}
     if content_type is None:
-        return _untyped_data(body, nesting_max)
+        return _untyped_data(body, loads)
     media_type, options = parse_options_header(content_type.lower())
     if media_type.endswith(("/json", "+json")):
         try:
-            return {"data": strict_json.loads(body, nesting_max)}
+            return {"data": loads(body)}
         except InvalidJson as error:
             # The JavaScript SDK labels even text and bytes as JSON, unless it is given a type.
             raise _not_json(error, "its Content-Type says so") from None
@@ -86,10 +92,10 @@ def _data(body: bytes, content_type: str | None, nesting_max: int) -> dict[str, 
     return _bytes(body)
 
 
-def _untyped_data(body: bytes, nesting_max: int) -> dict[str, Any]:
+def _untyped_data(body: bytes, loads: _Loads) -> dict[str, Any]:
     """The Python SDK sends no type unless it is given one, whether for JSON, text or bytes."""
     try:
-        return {"data": strict_json.loads(body, nesting_max)}
+        return {"data": loads(body)}
     except InvalidJson as error:
         data = _text_or_bytes(body)
         # Faulty JSON is refused. Stored as text, its fields would silently escape every filter.

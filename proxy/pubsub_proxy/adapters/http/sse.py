@@ -38,14 +38,14 @@ _ESCAPES = {each.encode(): b"\\u%04x" % ord(each) for each in "\x85\u2028\u2029"
 
 
 class EventStream(Transport):
-    async def serve(self, streamer: Streamer, wanted: StreamRequest) -> None:
+    async def serve(self, org: str, streamer: Streamer, wanted: StreamRequest) -> None:
         if wanted.consumer is not None:
             fix = "open a websocket, or leave it out and resume with Last-Event-ID"
             raise Invalid("consumer", "server-sent events have no way back for its acks", fix)
         # A browser reconnects to the same URL, so Last-Event-ID must win over `after`.
         if last := self._request.headers.get(b"last-event-id"):
             wanted = wanted._replace(after=last.decode("latin-1"), after_field="Last-Event-ID")
-        await super().serve(streamer, wanted)
+        await super().serve(org, streamer, wanted)
         await self._request.send({"type": "http.response.body", "body": b""})
 
     async def _accept(self) -> None:

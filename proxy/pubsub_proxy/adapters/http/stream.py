@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import partial
 
 from pubsub_proxy.net.http.application import Request
 from pubsub_proxy.net.http.replies import log_bug
@@ -56,12 +57,13 @@ class Transport(ABC):
     @abstractmethod
     async def _send_close(self, code: int, reason: str) -> None: ...
 
-    async def serve(self, streamer: Streamer, wanted: StreamRequest) -> None:
+    async def serve(self, org: str, streamer: Streamer, wanted: StreamRequest) -> None:
         """Raises only before it has accepted the request, so an error can still be the answer."""
         opening = streamer.open(wanted)
-        self._connection.admit()  # New connections must not evict even an anonymous stream.
+        self._connection.admit(org)  # New connections must not evict even an anonymous stream.
         async with opening as session:
             await self._accept()
+            self._connection.say_goodbye = partial(session.close, Close.OVER_SHARE)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     listening = tasks.create_task(self._close_when_told(session))

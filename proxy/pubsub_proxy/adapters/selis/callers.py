@@ -16,6 +16,7 @@ CALL_BYTES_MAX = 64 * KIB
 
 
 class Call(NamedTuple):
+    org: str
     subscriber: TransientSubscriber
     name: str | None  # The client's id of a subscription.
     document: dict[str, Any]
@@ -31,4 +32,4 @@ async def read_call(content: bytes, service: Service) -> Call:
     subscriber = caller.acting_as(TransientSubscriber)
     if not isinstance(name, str | None):
         raise Invalid("subscriptionId", "this is not text", "give a string, or leave it out")
-    return Call(subscriber, name or None, document)
+    return Call(caller.identity.org, subscriber, name or None, document)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from functools import partial
 
 from pubsub_proxy.adapters.selis.callers import Call, read_call
 from pubsub_proxy.adapters.selis.channels import Channel
@@ -44,8 +45,9 @@ async def serve(service: Service, channel: Channel, timeout_s: float) -> None:
             channel.end(*_TOO_SLOW)
             return
         call = await read_call(channel.hello.result(), service)
-        channel.connection.admit()
+        channel.connection.admit(call.org)
         async with call.subscriber.open(call.name) as session:
+            channel.connection.say_goodbye = partial(session.close, Close.OVER_SHARE)
             channel.ended.add_done_callback(lambda _: session.close(Close.CLIENT_LEFT))
             channel.end(*(await session.run(_Sink(channel))).value)
     except Exception as error:

@@ -15,19 +15,21 @@ from pubsub_proxy.adapters.selis.values import typed_value
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidEvent
+from pubsub_schemas.meter import UNMETERED, Meter, metered
 
+_MEMBER_STEPS = 32
 _LIST = "$publication"
 _LIST_KEY_JSON = f'"{_LIST}":'.encode()
 
 
-def event_of(body: bytes) -> bytes:
-    document = strict_json.loads(body)
+def event_of(body: bytes, meter: Meter = UNMETERED) -> bytes:
+    document = strict_json.loads(body, meter=meter)
     if not isinstance(document, dict):
         raise InvalidEvent("body", "this is not a JSON object", "send one publication a request")
     if not isinstance(members := document.get("publication"), list):
         return body
     check_object(document, "", ["publication"], error=InvalidEvent)
-    return strict_json.dumps(_flatten(members)).encode()
+    return strict_json.dumps(_flatten(members, meter)).encode()
 
 
 def line_of(data: bytes) -> bytes:
@@ -50,9 +52,9 @@ def _as_published(event: dict[str, Any]) -> Any:
     return event
 
 
-def _flatten(members: list[Any]) -> dict[str, Any]:
+def _flatten(members: list[Any], meter: Meter = UNMETERED) -> dict[str, Any]:
     event: dict[str, Any] = {}
-    for i, member in enumerate(members):
+    for i, member in enumerate(metered(members, meter, _MEMBER_STEPS)):
         place = f"publication[{i}]"
         key = check_object(member, place, ["key", "val"], ["type"], InvalidEvent)["key"]
         if not isinstance(key, str) or key in event or key == _LIST:

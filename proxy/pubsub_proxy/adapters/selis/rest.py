@@ -77,7 +77,7 @@ class Rest(Application):
     async def _read_call(self, request: Request) -> Call:
         body = await request.read_body(org="")  # The caller's token is in the body.
         call = await read_call(body, self._service)
-        request.connection.admit()
+        request.connection.admit(call.org)
         return call
 
     async def _subscribe(self, call: Call, headers: dict[bytes, bytes]) -> Reply:

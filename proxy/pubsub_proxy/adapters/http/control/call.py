@@ -9,17 +9,21 @@ from typing import Any, TypeVar
 import orjson
 from flask import Response, request
 
+from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.net.http.request import Query, Scope, check_path
 from pubsub_proxy.service.gateway import Caller, R
 from pubsub_proxy.service.values import Item, page_of
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
+from pubsub_schemas.meter import metered
 
+T = TypeVar("T")
 Listed = TypeVar("Listed", bound=Item)
 
 PAGING = ("after", "limit")
 _PAGE_ITEMS_MAX = 1000
+_SHOW_STEPS = 64
 # Only the first nine digits are converted. That many already exceed the maximum.
 _COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")
 
@@ -27,6 +31,7 @@ _COUNT = re.compile(r"0*([1-9][0-9]{0,8})[0-9]*+")
 class ControlCall:
     """It is made on the event loop, and then used by one of Flask's threads."""
 
+    worker: Worker  # `Threads` sets it.
     query: Query  # `begin` sets it.
 
     def __init__(self, caller: Caller, limits: Limits, scope: Scope, body: bytes) -> None:
@@ -35,10 +40,13 @@ class ControlCall:
         self.scope = scope
         self.body = body
         self.error_code = ""  # Set if the request is refused. WSGI has no place to return it.
-        self.wait = caller.wait
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine on the event loop, and returns its result."""
+        return self.worker.wait(work)
 
     def document(self) -> Any:
-        return strict_json.loads(self.body)
+        return strict_json.loads(self.body, meter=self.worker)
 
     def flag(self, name: str) -> bool:
         """A query parameter that is `true` or `false`, and false if it is not given."""
@@ -57,8 +65,9 @@ class ControlCall:
         if limit is None:
             raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
         count = min(int(limit[1]), _PAGE_ITEMS_MAX)
-        page = page_of(self.wait(list_all()), self.query.one("after") or "", count)
-        return answer({"items": [show(item) for item in page.items], "next": page.next})
+        page = page_of(self.wait(list_all()), self.query.one("after") or "", count, self.worker)
+        items = [show(item) for item in metered(page.items, self.worker, _SHOW_STEPS)]
+        return answer({"items": items, "next": page.next})
 
 
 def current_call() -> ControlCall:

@@ -14,4 +14,4 @@ routes = Blueprint("explain", __name__)
 @routes.post("/v1/explain")
 def explain() -> Response:
     call, explainer = begin(Explainer)
-    return answer(orjson.Fragment(explainer.explain(call.body)))
+    return answer(orjson.Fragment(explainer.explain(call.body, call.worker)))

@@ -52,7 +52,7 @@ def _put(call: ControlCall, grantor: Grantor, policy_id: str) -> Response:
     policies, document = _policies(call), call.document()
     take_id(document, policy_id, InvalidPolicy)
     preconditions = policies.preconditions(take_answer_fields(document))
-    stored, is_new, warnings = grantor.put(policy_id, document, preconditions)
+    stored, is_new, warnings = grantor.put(policy_id, document, preconditions, call.worker)
     return policies.answer_put(stored, is_new, f"/v1/policies/{policy_id}", warnings)
 
 

@@ -21,7 +21,7 @@ routes = Blueprint("subscriptions", __name__, url_prefix="/v1")
 def create() -> Response:
     call, holder = begin(SubscriptionHolder, WITH_ETAG)
     subscriptions = _subscriptions(call, holder)
-    request = parse_subscription(call.document(), call.limits)
+    request = parse_subscription(call.document(), call.limits, call.worker)
     stored = call.wait(holder.create(request, subscriptions.preconditions(request.etag)))
     return subscriptions.answer_put(stored, True, _location(stored), request.warnings)
 
@@ -32,7 +32,7 @@ def put(subscription_id: str) -> Response:
     check_id(subscription_id, "id")
     subscriptions, document = _subscriptions(call, subscriber), call.document()
     take_id(document, subscription_id)
-    request = parse_subscription(document, call.limits)._replace(id=subscription_id)
+    request = parse_subscription(document, call.limits, call.worker)._replace(id=subscription_id)
     stored, is_new = call.wait(subscriber.put(request, subscriptions.preconditions(request.etag)))
     return subscriptions.answer_put(stored, is_new, _location(stored), request.warnings)
 
@@ -41,13 +41,12 @@ def put(subscription_id: str) -> Response:
 def put_batch() -> Response:
     call, subscriber = begin(Subscriber)
     subscriptions = _subscriptions(call, subscriber)
-    requests = parse_subscription_batch(call.document(), call.limits)
-    preconditions = [
+    requests = parse_subscription_batch(call.document(), call.limits, call.worker)
+    preconditions = (
         subscriptions.preconditions(request.etag, f"subscriptions[{i}]")
         for i, request in enumerate(requests)
-    ]
-    results = call.wait(subscriber.put_batch(requests, preconditions))
-    ids = [subscription.id for subscription, _ in results]
+    )
+    ids = subscriber.put_batch(requests, preconditions, call.worker)
     warnings = (warning for request in requests for warning in request.warnings)
     return answer({"ids": ids, **warnings_field(warnings)}, 201)
 
