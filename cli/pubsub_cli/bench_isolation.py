@@ -11,14 +11,14 @@ import click
 
 from pubsub_cli.bench_broker import Number
 from pubsub_cli.output import counted, status
-from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.experiments.isolation import as_result
 from pubsub_loadgen.broker.isolation import generator
 from pubsub_loadgen.broker.isolation import search as searching
+from pubsub_loadgen.broker.isolation.apart import run_apart
 from pubsub_loadgen.broker.isolation.cases import cases
 from pubsub_loadgen.broker.isolation.outcome import Outcome
 from pubsub_loadgen.broker.isolation.steps import Scenario
-from pubsub_loadgen.broker.isolation.trial import Options, run_trial
+from pubsub_loadgen.broker.isolation.trial import Options
 from pubsub_loadgen.report import tables
 
 _SECONDS = Number(0.1, 86_400)
@@ -118,7 +118,7 @@ def search(seconds: float, seed: int, worst: int, python: str, as_json: bool) ->
 
 
 def _try(scenario: Scenario, options: Options) -> Outcome:
-    outcome = run(run_trial(scenario, options))
+    outcome = run_apart(scenario, options)
     status(
         f"{scenario.name}: harm {outcome.harm:.1f}, p99 {outcome.during_load.p99_ms:,.0f} ms, "
         f"longest {outcome.longest_ms:,.0f} ms; others: {outcome.describe_others()}; "

@@ -66,6 +66,9 @@ def converse(session, requests):
 
     exchange(0)
     session.run(lambda: exchange(next(slices)))
+    while (number := next(slices)) <= max(requests):
+        exchange(number)
+        session.run(lambda: exchange(next(slices)))
     return answers
 
 
@@ -197,14 +200,14 @@ def test_a_batch_is_matched_against_one_moment_however_changes_interleave(
     ids = itertools.count(len(batches))
     for org, rows in model.rows.items():
         for n, (row, _) in enumerate(rows[loaded[org] :]):
-            requests.setdefault(n * 60, []).append(change_request(next(ids), org, [row]))
+            requests.setdefault(n * 150, []).append(change_request(next(ids), org, [row]))
     answers = converse(model.session, requests)
 
     for n, (runs, events) in enumerate(batches):
         choices = itertools.product(*moments[tuple(runs[0][:2])])
         allowed = (model.expected_after(dict(zip(loaded, each)), runs, events) for each in choices)
         assert received(answers[n][1], events) in allowed
-    assert len({str(each) for each in moments.values()}) > 20
+    assert len({str(each) for each in moments.values()}) > 15
     assert sum(len(answer.hits) for _, answer in answers.values()) > 60
 
     assert all(ended[org] == len(rows) for org, rows in model.rows.items())

@@ -10,19 +10,13 @@ from pubsub_schemas import link
         link.Answer(
             3, [link.Hits(7, [0, 2], [link.WHOLE, 0], [b"a b", b"c"], [])], [b'{"x":"\\n"}']
         ),
-        link.Answer(
-            1, [link.Hits(7, [0], [0], [b"a"], [2**32])], [b"{}"], 0.5, ("a",), ("b",), {"c": 2}
-        ),
+        link.Answer(1, [link.Hits(7, [0], [0], [b"a"], [2**32])], [b"{}"], 0.5, ("a",), (8,)),
     ],
 )
 def test_an_answer_survives_the_link(answer):
-    frame = link.encode_answer(answer)
-    header_bytes, body_bytes = link.decode_prefix(frame[: link.PREFIX.size])
-    rest = frame[link.PREFIX.size :]
-    assert len(rest) == header_bytes + body_bytes
-    assert (
-        link.decode_answer(link.decode_header(rest[:header_bytes]), rest[header_bytes:]) == answer
-    )
+    frame = link.encode_answer(5, answer)
+    assert len(frame) == link.PREFIX.size + sum(link.decode_prefix(frame[: link.PREFIX.size]))
+    assert link.decode_answer(*link.decode_frame(frame)) == (5, answer)
 
 
 def test_a_frame_is_bounded():

@@ -19,20 +19,19 @@ def subscribe_costly(caller, count):
     caller.ok("POST", "/v1/subscriptions:batch", {"subscriptions": costly})
 
 
-def test_filters_that_take_too_long_on_one_event_close_only_their_org(broker):
-    noisy, desk = broker.caller("noisy", "greedy"), broker.caller("desk", "acme")
-    # Far over the limit on a long text, and far under it on a small event, even on a slow machine.
-    subscribe_costly(noisy, 5_000)
-    noisy.subscribe([rule("n", "ge", 0)])
-    desk.subscribe()
-    costly, quiet = noisy.stream(), desk.stream()
-    noisy.publish([{"n": 0}, *[{"text": TEXT}] * 7])
-    desk.publish({"n": 1})
-    assert quiet.data(1) == [{"n": 1}]
-    assert costly.close_code() == 4429
-    assert costly.data(1) == [{"n": 0}]
-    refused_stream(broker.caller("friend", "greedy"), 429, "over_matching_budget")
-    desk.stream()
+def test_events_that_make_an_orgs_filters_costly_close_none_of_its_streams(broker):
+    shop, colleague = broker.caller("app", "shop"), broker.caller("colleague", "shop")
+    sender, desk = broker.caller("app", "sender"), broker.caller("desk", "acme")
+    subscribe_costly(shop, 1000)
+    for caller in (shop, colleague, desk):
+        caller.subscribe([rule("n", "ge", 0)])
+    streams, quiet = [shop.stream(), colleague.stream()], desk.stream()
+    sender.publish([{"n": n, "text": TEXT} for n in range(2)], params={"to": "org:shop"})
+    desk.publish({"n": 9})
+    assert quiet.data(1) == [{"n": 9}]
+    shop.publish({"n": 2}, params={"to": "org:shop"})
+    for stream in streams:
+        assert [each["n"] for each in stream.data(3)] == [0, 1, 2]
 
 
 def test_a_costly_org_falls_behind_alone_and_loses_nothing(tmp_path):
@@ -55,22 +54,52 @@ def test_a_costly_org_falls_behind_alone_and_loses_nothing(tmp_path):
         assert [each["n"] for each in costly.data(101)] == [*range(100), -1]
 
 
-def test_costly_policies_pause_their_orgs_publishing(broker):
+def test_a_stream_does_not_wait_for_an_event_that_cannot_reach_it(broker):
     noisy, desk = broker.caller("noisy", "greedy"), broker.caller("desk", "acme")
-    for i in range(4):
-        branches = [[rule("text", "contains", f"ab{i}-{k}", "lowercase")] for k in range(200)]
-        noisy.grant(f"p{i}", group="*", filter=[{"or": branches}])
-    desk.subscribe()
-    stream, _ = desk.stream(), noisy.stream()
-    noisy.publish({"text": TEXT})
-    assert stream.until(desk.publish({})["cursor"]) == []
-    problem(noisy.http.post("/v1/events", json={}), 429, "over_matching_budget")
+    partner = broker.caller("app", "partner")
+    # Some 240 million comparisons, for which the partner waits until the policies are deleted.
+    for i in range(3):
+        branches = [[rule("l", "contains", f"b{i}-{k}")] for k in range(200)]
+        noisy.grant(f"p{i}", group="org:partner", filter=[{"or": branches}])
+    for caller in (desk, partner):
+        caller.subscribe()
+    quiet, held = desk.stream(), partner.stream()
+    noisy.publish([{"l": [f"a{n}" for n in range(50_000)]}] * 8)
+    partner.publish({"own": True})
+    for n in range(20):
+        desk.publish({"n": n})
+        assert quiet.data(1) == [{"n": n}]
+    for i in range(3):
+        noisy.ok("DELETE", f"/v1/policies/p{i}")
+    assert held.data(1) == [{"own": True}]
+
+
+def test_an_org_that_holds_all_connections_gives_way_and_is_told_why(tmp_path):
+    with Broker(tmp_path, "--max-connections", "20") as broker:
+        greedy, desk = broker.caller("app", "greedy"), broker.caller("desk", "acme")
+        streams = [greedy.stream() for _ in range(10)]
+        refused_stream(greedy, 503, "too_many_connections")
+        desk.subscribe()
+        quiet = desk.stream()
+        desk.publish({"n": 1})
+        assert quiet.data(1) == [{"n": 1}]
+        assert streams[0].close_code() == 4429
+        refused_stream(greedy, 503, "too_many_connections")
+
+
+def test_a_bound_on_an_orgs_streams_counts_all_its_identities(tmp_path):
+    with Broker(tmp_path, "--max-org-streams", "2") as broker:
+        streams = [broker.caller(name, "acme").stream() for name in "ab"]
+        refused_stream(broker.caller("c", "acme"), 429, "too_many_streams")
+        broker.caller("c", "other").stream()
+        streams[0].close()
 
 
 def test_a_flood_waits_for_the_matchers_and_others_do_not(broker):
     hose, desk = broker.caller("hose", "loud"), broker.caller("desk", "acme")
     desk.subscribe()
-    stream, matcher = desk.stream(), broker.matcher_pids()["matcher-0"]
+    hose.subscribe([rule("n", "exists", True)])
+    stream, _, matcher = desk.stream(), hose.stream(), broker.matcher_pids()["matcher-0"]
     os.kill(matcher, signal.SIGSTOP)
     hose.publish([{"text": TEXT}] * 5)
     with ThreadPoolExecutor(1) as pool:

@@ -24,6 +24,7 @@ QUOTAS = {
     "max_idempotency_keys": 100,
     "max_audit_entries": 5,
     "max_stored_bytes": 1 * MIB,
+    "max_org_memory_bytes": 64 * MIB,
     "max_anonymous_subscriptions": 3,
     "max_anonymous_ttl_s": 100,
     "max_org_log_bytes": 8 * MIB,
@@ -99,8 +100,8 @@ def assert_nothing_stored(desk):
 
 def test_no_limit_is_left_out():
     limits = {each.name for each in fields(Settings) if each.name.startswith("max_")}
-    # Neither refuses a request for its content: one evicts connections, and one closes streams.
-    assert limits - {*SIZES, *QUOTAS} == {"max_connections", "max_match_ms"}
+    # test_budgets.py has the limits on connections and streams. `max_match_ms` has no effect.
+    assert limits - {*SIZES, *QUOTAS} == {"max_connections", "max_org_streams", "max_match_ms"}
 
 
 @pytest.mark.parametrize("name", SIZES)

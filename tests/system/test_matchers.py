@@ -29,7 +29,7 @@ def checked_traffic(broker):
     desk, ending = broker.caller("desk", "acme"), threading.Event()
     batch = [{"id": f"s{i}", "filter": [rule("k", "eq", i % KEYS)]} for i in range(30 * KEYS)]
     desk.ok("POST", "/v1/subscriptions:batch", {"subscriptions": batch})
-    stream = desk.stream()
+    stream = desk.stream(after="now")
 
     def publish():
         for n in itertools.count():
@@ -53,8 +53,14 @@ def checked_traffic(broker):
         publishing.result()
 
 
-def test_matchers_are_added_drained_and_removed_under_traffic(broker):
-    ops = operator_of(broker)
+@pytest.fixture
+def unreplicated(tmp_path):
+    with Broker(tmp_path, "--replicas", "1") as running:
+        yield running
+
+
+def test_matchers_are_added_drained_and_removed_under_traffic(unreplicated):
+    ops = operator_of(broker := unreplicated)
     with checked_traffic(broker):
         for name in ("matcher-1", "matcher-2"):
             assert ops.ok("POST", "/v1/cluster/matchers", {})["name"] == name
@@ -68,6 +74,17 @@ def test_matchers_are_added_drained_and_removed_under_traffic(broker):
         problem(ops.http.delete("/v1/cluster/matchers/matcher-2"), 409, "last_matcher")
         problem(ops.http.delete("/v1/cluster/matchers/matcher-1"), 404)
     wait_until(lambda: is_gone(broker.matcher_pids()["matcher-1"]))
+
+
+def test_every_matcher_holds_all_subscriptions_until_they_no_longer_fit(tmp_path):
+    with Broker(tmp_path, "--matchers", "4", "--matcher-index-bytes", "1500000") as broker:
+        ops, shop = operator_of(broker), broker.caller("app", "shop")
+        with checked_traffic(broker):
+            assert list(shares(ops).values()) == [256] * 4
+            batch = [{"filter": [rule("k", "eq", i)]} for i in range(1000)]
+            shop.ok("POST", "/v1/subscriptions:batch", {"subscriptions": batch})
+            shop.stream()
+            wait_until(lambda: sum(shares(ops).values()) == 2 * 256)
 
 
 def test_with_replicas_a_frozen_matcher_holds_nothing_up(tmp_path):
@@ -87,7 +104,9 @@ def test_matchers_by_address_fail_over_and_are_remembered(tmp_path):
         (first, one), (_, two) = (
             stack.enter_context(lone_matcher(tmp_path / "broker")) for _ in "12"
         )
-        broker = stack.enter_context(Broker(tmp_path, "--matcher-addresses", one, command="proxy"))
+        broker = stack.enter_context(
+            Broker(tmp_path, "--matcher-addresses", one, "--replicas", "1", command="proxy")
+        )
         ops = operator_of(broker)
         with checked_traffic(broker):
             assert ops.ok("POST", "/v1/cluster/matchers", {"address": two})["partitions"] > 90

@@ -74,6 +74,6 @@ def transient_failure(closed: Closed) -> Failure:
     if closed.code in _FINAL_CLOSES:
         raise RefusedError(closed.code, *_FINAL_CLOSES[closed.code])
     if closed.code == _OVER_BUDGET:
-        reason = "the org is over its share of matching time (use fewer or cheaper filters)"
+        reason = f"the org is over its share of the broker ({closed.reason})"
         return Failure(reason, code="over_matching_budget")
     return Failure(f"the broker closed the stream ({closed.code} {closed.reason}".rstrip() + ")")

@@ -30,7 +30,7 @@ from pubsub_proxy.log.store import Store, retry_at_start
 from pubsub_proxy.log.stores import open_store
 from pubsub_proxy.matching import link
 from pubsub_proxy.matching.membership import Launcher
-from pubsub_proxy.net.acceptor import new_connection_limits
+from pubsub_proxy.net.acceptor import PortContext, new_connection_limits
 from pubsub_proxy.net.http import server
 from pubsub_proxy.service.broker import Broker
 from pubsub_proxy.service.gateway import Service
@@ -113,12 +113,13 @@ class Proxy:
         stop: asyncio.Event,
     ) -> None:
         """Serves until `stop` is set, or the next record is trimmed or needs a later release."""
-        tls, connection_limits = self._trust.tls, new_connection_limits(self._settings)
+        connection_limits = new_connection_limits(self._settings)
+        context = PortContext(self._trust.tls, self._settings, connection_limits, broker.scheduler)
         exporter = Exporter(broker, connection_limits, self._worker_file)
         transient = TransientSubscriptions(broker)
         service = Service(Backend(broker, self._authenticator, exporter.scrape, transient))
         app = App(service, self._settings.origins, exporter.replies)
-        web = server.HttpServer(app, tls, self._settings, connection_limits)
+        web = server.HttpServer(app, context)
         ending = broker.log_writer.fell_behind
         async with asyncio.TaskGroup() as tasks:
             keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)
@@ -135,9 +136,7 @@ class Proxy:
                 async with asyncio.TaskGroup() as ports:
                     ports.create_task(web.serve_until(ending, own))
                     if selis is not None:
-                        ports.create_task(
-                            self._selis.serve_until(ending, selis, service, connection_limits)
-                        )
+                        ports.create_task(self._selis.serve_until(ending, selis, service, context))
             with suppress(TimeoutError, Unavailable):
                 async with asyncio.timeout(_LEAVE_TIMEOUT_S):
                     await broker.streams.lease_keeper.leave()

@@ -1,10 +1,10 @@
-"""Shares the event loop between orgs, by the time that each has used.
+"""Shares the event loop between orgs, by the CPU time that each has used.
 
 Work that a tenant can make large is written as a generator that yields between small steps:
 
     result = await scheduler.run(org, steps())
 
-It is run in slices. Each iteration of the event loop runs about one slice, so sockets are served in
+It is run in slices. An iteration of the event loop runs at most about one, so sockets are served in
 between, and the next slice goes to the waiting org that has used the least time (start-time fair
 queuing). Small work on an idle loop runs at once, and does not yield at all.
 
@@ -30,14 +30,20 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 
 SLICE_S = 0.001
+# In place of an org: for work that several share, and for clients whose org is not yet known.
+SHARED, HANDSHAKES = "*shared", "*handshakes"
 
+# A small request takes a dozen iterations of the loop, from task to task. So a few follow each full
+# slice, which costs microseconds if there is nothing to do in them.
+_FREE_ITERATIONS = 3
 _LONG_STEP_S = 5 * SLICE_S
 _CONTENTION_S = 1  # For this long after two orgs have both been at work, they are taken to be so.
 _ORGS_KEPT = 10_000  # Overflow: the orgs that are not ahead of the others are forgotten.
 
 
 class FairScheduler:
-    def __init__(self, clock_s: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, clock_s: Callable[[], float] = time.thread_time) -> None:
+        """`clock_s` leaves out time in which the thread is not run, which is no org's doing."""
         self._clock_s = clock_s
         # Each org's time so far. One that was idle starts from `_floor_s`, so it saves none up.
         self._used_s: dict[str, float] = {}
@@ -46,8 +52,10 @@ class FairScheduler:
         self._order: list[tuple[float, int, str]] = []  # A heap of the orgs in `_waiting`.
         self._arrivals = itertools.count()
         self._iteration_s = 0.0  # Time used in this iteration of the event loop.
+        self._free_iterations = 0  # How many more are to pass before the next slice.
         self._is_armed = False
-        self._last_org, self._contended_until_s = "", -math.inf
+        self._last_org: str | None = None
+        self._contended_until_s = -math.inf
         self._resting: dict[str, bool] = {}  # Whether each is to be queued when its rest ends.
 
     async def run(
@@ -97,14 +105,20 @@ class FairScheduler:
         self._used_s[org] = self._start_s(org) + spent_s
         self._iteration_s += spent_s
         self._arm()
-        if org != self._last_org:
-            self._last_org, self._contended_until_s = org, self._clock_s() + _CONTENTION_S
-        if spent_s > _LONG_STEP_S and self._clock_s() < self._contended_until_s:
+        if org != self._last_org and org not in (SHARED, HANDSHAKES):
+            if self._last_org is not None:
+                self._contended_until_s = time.monotonic() + _CONTENTION_S
+            self._last_org = org
+        if spent_s > _LONG_STEP_S and self.is_contended():
             self._rest(org, spent_s)
         if len(self._used_s) > _ORGS_KEPT:
             self._used_s = {
                 org: s for org, s in self._used_s.items() if s > self._floor_s + SLICE_S
             }
+
+    def is_contended(self) -> bool:
+        """Whether more than one org has lately been at work."""
+        return time.monotonic() < self._contended_until_s
 
     def _rest(self, org: str, duration_s: float) -> None:
         if org not in self._resting:
@@ -128,7 +142,13 @@ class FairScheduler:
             asyncio.get_running_loop().call_soon(self._next_iteration)
 
     def _next_iteration(self) -> None:
+        self._free_iterations -= 1
+        if self._iteration_s >= SLICE_S:
+            self._free_iterations = _FREE_ITERATIONS
         self._is_armed, self._iteration_s = False, 0.0
+        if self._free_iterations > 0:
+            self._arm()
+            return
         while self._order:
             start_s, _, org = heapq.heappop(self._order)
             if org in self._resting:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from pubsub_proxy.base.scheduler import FairScheduler
+from pubsub_proxy.base.scheduler import SHARED, FairScheduler
 from pubsub_proxy.delivery.dispatcher import Dispatcher
 from pubsub_proxy.delivery.lane import Round
 from pubsub_proxy.delivery.lanes import Lanes
@@ -79,7 +79,7 @@ class CatchUp:
     async def _start_sweeps(self) -> NoReturn:
         while True:
             await self._may_sweep.wait()
-            await self._scheduler.turn("")
+            await self._scheduler.turn(SHARED)
             self._may_sweep.clear()
             if leader := self._rounds.sweep_leader():
                 if started := await self._start(leader, is_sweep=True):
@@ -105,7 +105,7 @@ class CatchUp:
             self._lanes.place(leader)
             return None
         records = await self._read(after)
-        with self._scheduler.timing("" if is_sweep else leader.org):
+        with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
                 return None
             return self._lanes.start_round(leader, is_sweep, records, self._log.rewinds)

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pubsub_policy.audience import Audience
+from pubsub_proxy.base.scheduler import SHARED
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.matching.batch import MatchBatch, Span
 from pubsub_proxy.matching.pool import Request
@@ -149,7 +150,6 @@ class Round(Lane):
 
     def __init__(self, kind: str, leader: str, end: int, streams: set[Stream]) -> None:
         is_shared = any(stream.org != leader for stream in streams)
-        # No org is called "", so none pays for a round that it shares.
-        super().__init__(f"{kind} {leader}", "" if is_shared else leader, end, is_shared)
+        super().__init__(f"{kind} {leader}", SHARED if is_shared else leader, end, is_shared)
         self.leader = leader
         self.streams = streams

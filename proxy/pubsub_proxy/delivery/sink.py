@@ -57,7 +57,7 @@ class Close(Enum):
     LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"
     LOG_DAMAGED = 4500, "the log is damaged here; tell its operator, or start with after=now"
     TAKEN_OVER = 1012, "another stream took the consumer over while this proxy was out of reach"
-    OVER_SHARE = 1012, "the broker is full, and your org has more than its share of connections"
+    OVER_SHARE = 4429, "the broker is full, and your org has more than its share of connections"
 
     @classmethod
     def after(cls, failed_read: Unavailable) -> Close:

@@ -158,7 +158,8 @@ def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
         for event, line in zip(values, io.BytesIO(written), strict=True):
             if line.count(b"{") + line.count(b"[") <= nesting_max:
                 continue
-            if len(line) > PIECE_BYTES or strict_json.nesting(event) > nesting_max:
+            # Measuring cannot be interrupted here, so a long line is left to the strict parser.
+            if len(line) > _MARKS_MAX or strict_json.nesting(event) > nesting_max:
                 return None
     return written
 

@@ -31,6 +31,7 @@ ToJson = Callable[[bytes, Meter], bytes]
 
 _HASHED_A_STEP = 128 * KIB
 _HASH_CHARS = 32
+_REPLY_S = 0.0002  # About what writing a response takes.
 _KEY_BYTES_MAX = 255
 
 
@@ -90,6 +91,10 @@ class Ingest:
             result, digest = await self._writer.submit(command, credential)
         finally:
             self._limiter.leave(owner.org, len(body))
+        # One commit can answer hundreds of requests, which would all be written in one iteration.
+        if self._scheduler.is_contended():
+            await self._scheduler.turn(owner.org)
+            self._scheduler.charge(owner.org, _REPLY_S)
         self.counts.add_duration(time.monotonic() - started_s)
         if isinstance(result, DedupEntry):
             return Accepted(result.accepted, self._log.cursors.encode(result.mark), True)

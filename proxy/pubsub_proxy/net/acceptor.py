@@ -1,7 +1,8 @@
 """Accepts connections, and counts each against the limit before its TLS handshake begins.
 
 The event loop's own server reveals a connection only once the handshake is over, which is too late
-to limit those that never finish it.
+to limit those that never finish it. A handshake also takes milliseconds of computing, so each waits
+for a turn of the scheduler, and a burst of new connections cannot hold up the open ones.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
+from pubsub_proxy.base.scheduler import HANDSHAKES, SLICE_S, FairScheduler
 from pubsub_proxy.net.connection import ClientProtocol
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.settings import NetSettings
@@ -24,12 +27,21 @@ from pubsub_proxy.net.settings import NetSettings
 _ACCEPTS_AT_ONCE = 16
 _OTHER_FILES = 256  # File descriptors for closing connections, the log and the matchers.
 _PAUSE_S = 0.1
+_QUEUED_MAX = 16  # While this many handshakes wait for a turn, more wait in the listener's backlog.
 
 logger = logging.getLogger(__name__)
 
 
+class PortContext(NamedTuple):
+    """What all ports of a proxy share."""
+
+    tls: ssl.SSLContext
+    settings: NetSettings
+    connection_limits: ConnectionLimits
+    scheduler: FairScheduler
+
+
 def new_connection_limits(settings: NetSettings) -> ConnectionLimits:
-    """Makes the one set of limits that all ports of a proxy share."""
     return ConnectionLimits(_within_file_limit(settings.max_connections))
 
 
@@ -37,16 +49,15 @@ class Acceptor:
     def __init__(
         self,
         listener: socket.socket,
-        tls: ssl.SSLContext,
-        settings: NetSettings,
-        connection_limits: ConnectionLimits,
+        context: PortContext,
         make_protocol: Callable[[], ClientProtocol],
     ) -> None:
         self._listener = listener
-        self._tls = tls
+        self._tls, settings, self._connection_limits, self._scheduler = context
         self._handshake_timeout_s = settings.request_timeout_s
         self._make_protocol = make_protocol
-        self._connection_limits = connection_limits
+        self._tls.sslobject_class = _timed_by(self._scheduler)
+        self._queued = 0
         self._loop = asyncio.get_running_loop()
         self._handshakes: set[asyncio.Task[None]] = set()
         self._open = True
@@ -64,6 +75,9 @@ class Acceptor:
             handshake.cancel()
 
     def _accept(self) -> None:
+        if self._queued >= _QUEUED_MAX:
+            self._loop.remove_reader(self._listener.fileno())
+            return
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
                 client, (address, *_) = self._listener.accept()
@@ -85,6 +99,7 @@ class Acceptor:
         self._connection_limits.add(connection, address)
         try:
             with suppress(OSError):
+                await self._wait_for_turn(client)
                 await self._loop.connect_accepted_socket(
                     lambda: protocol,
                     client,
@@ -95,6 +110,36 @@ class Acceptor:
             # The handshake failed, so `connection_lost` is never called.
             if protocol.transport is None:
                 connection.lost()
+
+    async def _wait_for_turn(self, client: socket.socket) -> None:
+        """Waits for the client's first bytes too, so that the work follows the turn at once."""
+        has_spoken, fd = asyncio.Event(), client.fileno()
+        self._loop.add_reader(fd, has_spoken.set)
+        try:
+            try:
+                async with asyncio.timeout(self._handshake_timeout_s):
+                    await has_spoken.wait()
+            finally:
+                self._loop.remove_reader(fd)
+            self._queued += 1
+            await self._scheduler.turn(HANDSHAKES)
+        except BaseException:
+            client.close()
+            raise
+        # The work comes a few iterations later. This keeps others from being let in before then.
+        self._scheduler.charge(HANDSHAKES, SLICE_S)
+        self._queued -= 1
+        if self._queued == _QUEUED_MAX - 1:
+            self.start()
+
+
+def _timed_by(scheduler: FairScheduler) -> type[ssl.SSLObject]:
+    class Timed(ssl.SSLObject):
+        def do_handshake(self) -> None:
+            with scheduler.timing(HANDSHAKES):
+                super().do_handshake()
+
+    return Timed
 
 
 def _shut_down(client: socket.socket) -> None:

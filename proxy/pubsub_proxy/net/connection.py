@@ -24,7 +24,7 @@ class Connection:
         self.abort: Callable[[], None] = _nothing
         # Writes one message of a stream at once: a websocket's text frame, or an HTTP chunk.
         self.send: Callable[[bytes], None] = _nothing
-        self.say_goodbye: Callable[[], None] | None = None  # Tells a stream why it is evicted.
+        self.say_goodbye: Callable[[], None] = _nothing  # Tells a stream why it is evicted.
         self.has_room = asyncio.Event()  # Set while the transport can take a write.
         self.has_room.set()
         # Since when the proxy has waited for the client. None during a response or a stream.
@@ -49,11 +49,12 @@ class Connection:
         self.admitted = True
 
     def evict(self) -> None:
-        if self.say_goodbye is None:
-            self.abort()
-        else:
+        """One that is in use gets a moment to finish its response, or to say why it closes."""
+        if self.admitted and self.waiting_since_s is None:
             self.say_goodbye()
             self._loop.call_later(_GOODBYE_S, lambda: self.abort())
+        else:
+            self.abort()
 
     def watch(self, peer: socket.socket, timeout_s: float) -> None:
         """Aborts the connection once the client has kept the proxy waiting for `timeout_s`.
@@ -70,8 +71,9 @@ class Connection:
     def lost(self) -> None:
         if self._watchdog is not None:
             self._watchdog.cancel()
-        self.abort = self.send = _nothing  # The old values would keep TLS buffers alive.
-        self.say_goodbye, self.is_lost = None, True
+        # The old values would keep TLS buffers alive.
+        self.abort = self.send = self.say_goodbye = _nothing
+        self.is_lost = True
         self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()
         if self.connection_limits is not None:

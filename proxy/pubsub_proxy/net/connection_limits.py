@@ -50,7 +50,7 @@ class ConnectionLimits:
 
     Among unauthenticated connections, that is the oldest from the address that has the most, so a
     flood from one address displaces only itself. Authenticated ones are shared between orgs. The
-    org that has the most gives up its longest idle one, or else its newest. An org that would then
+    org that has the most gives up its longest idle one, or else its oldest. An org that would then
     have the most can only replace an idle one of its own, and otherwise gets 503.
     """
 
@@ -102,7 +102,7 @@ class ConnectionLimits:
         own = self._by_org.get(org) or _OrgConnections()
         largest = max(self._by_org.values(), key=lambda each: len(each.members))
         if len(largest.members) > len(own.members) + 1:
-            return largest.longest_idle() or next(reversed(largest.members))
+            return largest.longest_idle() or next(iter(largest.members))
         larger = (each for each in self._by_org.values() if len(each.members) > len(own.members))
         for each in (own, *larger):
             if idle := each.longest_idle():

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import ssl
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -29,10 +30,11 @@ from pubsub_proxy.matching.sync import MatcherSync
 from pubsub_proxy.service.checkpoint_pages import CheckpointPages
 from pubsub_proxy.service.health import Health
 from pubsub_proxy.service.ids import new_id
+from pubsub_proxy.service.rewrite_pacing import RewritePacing
 from pubsub_proxy.service.settings import ServiceSettings
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.clock import SteadyClock, system_clocks
-from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
+from pubsub_proxy.state.model import LISTED_PREFIX, Change, PolicyChanged, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.preconditions import Guard, guarded
 from pubsub_proxy.state.retention import Retention
@@ -55,7 +57,7 @@ class Broker:
         self.state = State(settings)
         self.scheduler = FairScheduler()
         self.clock = SteadyClock(system_clocks, settings.clock_settle_s)
-        self.log_writer = LogWriter(log, self.state, self.clock)
+        self.log_writer = LogWriter(log, self.state, self.clock, self.scheduler.is_contended)
         self.retention = Retention(log, self.state, self.log_writer)
         self.health = Health(log, self.state, self.clock, self.retention)
         self.pool = Pool(settings.partitions)
@@ -70,6 +72,7 @@ class Broker:
         self.ingest = Ingest(
             settings, log, self.log_writer, self._limiter, self.scheduler, self.workers
         )
+        self._rewrite_pacing = RewritePacing()
         self.checkpoint_pages = CheckpointPages(log.store)
 
     async def run(self) -> None:
@@ -112,6 +115,14 @@ class Broker:
             # A refusal waits too, since a 404 to a retried delete says that the first took effect.
             await self.router.settled(credential.identity.org if credential else None)
 
+    async def write_policy(self, credential: Credential, command: Command[T]) -> T:
+        """As `write`, for a command that may replace or delete a policy."""
+        org = credential.identity.org
+        if self.log.store.shared or self._has_other_streams(org):
+            while delay_s := self._rewrite_pacing.delay_s(org, time.monotonic()):  # noqa: ASYNC110
+                await asyncio.sleep(delay_s)
+        return await self.write(credential, command)
+
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that has every change which any proxy has acknowledged."""
         await self.log_writer.read_barrier()
@@ -133,11 +144,17 @@ class Broker:
         self.router.follow(record, changes)
         self.streams.follow(changes)
         self._limiter.follow_rate(record)
+        for change in changes:
+            if isinstance(change, PolicyChanged) and change.old is not None:
+                self._rewrite_pacing.follow(change.org, change.old.audience, time.monotonic())
 
     def _unmatched_bytes(self, org: str) -> int:
         """They pace the org only while another has a stream open, which its events could delay."""
+        return self.router.unmatched_bytes(org) if self._has_other_streams(org) else 0
+
+    def _has_other_streams(self, org: str) -> bool:
         streaming = self.router.readers.by_org
-        return self.router.unmatched_bytes(org) if len(streaming) > (org in streaming) else 0
+        return len(streaming) > (org in streaming)
 
 
 def _fenced(org: str, command: Command[T], state: State, pending: PendingRecord) -> T:

@@ -37,7 +37,6 @@ class Service:
         self._backend = backend
         self.settings = backend.broker.settings
         self.workers = backend.broker.workers
-        self.tls = backend.authenticator.trust.tls
         self.delete_transient_leftovers = backend.transient.delete_leftovers
         self.anonymous = Caller(backend, NO_CREDENTIAL)  # For routes that ask for no credential.
 

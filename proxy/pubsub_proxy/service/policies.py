@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pubsub_policy.policies import read_policy
 from pubsub_policy.policy_warnings import policy_warnings
@@ -15,8 +15,11 @@ from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import LISTED_PREFIX, StoredPolicy
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, policy_etag
 from pubsub_proxy.state.state import State
+from pubsub_proxy.state.writer import Command
 from pubsub_schemas.errors import Forbidden
 from pubsub_schemas.filter_warnings import DocumentWarning
+
+T = TypeVar("T")
 
 
 class Grantor(Role):
@@ -41,7 +44,7 @@ class Grantor(Role):
         normal, policy = read_policy(document, org, settings, meter=worker)
         guard = Guard("policy", etag_if_any, preconditions)
         command = partial(commands.put_policy, self._owner, check_editable(policy_id), normal)
-        stored, is_new = worker.wait(self._write(partial(guarded, [guard], command)))
+        stored, is_new = worker.wait(self._write_guarded(guard, command))
         if "since" not in normal:  # The command has filled it in.
             policy = policy._replace(since_ns=stored.time_ns("since"))
         warnings = policy_warnings(document, policy, partial(may_state_any_group, settings))
@@ -54,7 +57,10 @@ class Grantor(Role):
             return policy_etag(state.policy(self._owner.org, policy_id))
 
         command = partial(commands.delete_policy, self._owner, check_editable(policy_id))
-        await self._write(partial(guarded, [Guard("policy", etag, preconditions)], command))
+        await self._write_guarded(Guard("policy", etag, preconditions), command)
+
+    async def _write_guarded(self, guard: Guard, command: Command[T]) -> T:
+        return await self._broker.write_policy(self._credential, partial(guarded, [guard], command))
 
 
 def check_editable(policy_id: str) -> str:

@@ -49,16 +49,16 @@ class PendingRecord:
         self._admit = admit
         # No two entries share a time, so a `since` of now cannot open an event from just before.
         self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
-        self._bytes_free = _RECORD_BYTES
+        self.bytes_free = _RECORD_BYTES
         self._claims: dict[Hashable, set[str]] = {}
         self._growth: dict[Hashable, Usage] = {}
 
     def is_full(self) -> bool:
-        return self._bytes_free <= 0
+        return self.bytes_free <= 0
 
     def close(self) -> None:
         """Every later command waits for the next record."""
-        self._bytes_free = 0
+        self.bytes_free = 0
 
     def claim(self, table: Hashable, ids: Collection[str] = ("",)) -> None:
         """Raises MustWait if an earlier command in this record has claimed any of those items."""
@@ -69,7 +69,7 @@ class PendingRecord:
 
     def check_room(self, size: int) -> None:
         """Raises MustWait if that much would make the commands already in it wait much longer."""
-        if self.entries and size > self._bytes_free:
+        if self.entries and size > self.bytes_free:
             raise MustWait
 
     def growth(self, table: Hashable) -> Usage:
@@ -93,7 +93,7 @@ class PendingRecord:
         self.level = max(self.level, level)
         self.entries.append(entry)
         self.time_ns += TICK_NS
-        self._bytes_free -= ENTRY_BYTES + size
+        self.bytes_free -= ENTRY_BYTES + size
 
     def require(self, org: str) -> None:
         """Makes the record be appended even if it gets no entry, at that org's expense."""
@@ -105,4 +105,4 @@ class PendingRecord:
         if count:
             self.events.append(lines)
             self.position += count
-            self._bytes_free -= len(lines)
+            self.bytes_free -= len(lines)

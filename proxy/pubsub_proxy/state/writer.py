@@ -20,6 +20,7 @@ from pubsub_proxy.state.pending_record import MustWait, PendingRecord
 from pubsub_proxy.state.rationing import Rationing
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import BrokerError, OverQuota, Unavailable
+from pubsub_schemas.limits import KIB
 
 T = TypeVar("T")
 
@@ -27,6 +28,8 @@ Command = Callable[[State, PendingRecord], T]
 
 QUEUE_MAX = 10_000
 
+# While several orgs are at work, records are kept small, since each must wait for the one before.
+_CONTENDED_RECORD_BYTES = 256 * KIB
 _BROKER = "*"  # In place of an org, for the broker's own writes.
 
 logger = logging.getLogger(__name__)
@@ -47,7 +50,14 @@ class LogWriter:
     has half of those places gets 429. `ingest.limiter` and the listeners bound their bytes.
     """
 
-    def __init__(self, log: Log, state: State, clock: SteadyClock) -> None:
+    def __init__(
+        self,
+        log: Log,
+        state: State,
+        clock: SteadyClock,
+        is_contended: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._is_contended = is_contended
         self._log = log
         self._state = state
         self._clock = clock
@@ -148,6 +158,8 @@ class LogWriter:
         pending = PendingRecord(
             log.head_number + 1, self._state.time_ns, now_ns, admit, doubt_ns, level_range
         )
+        if self._is_contended():
+            pending.bytes_free = _CONTENDED_RECORD_BYTES
         pending.is_needed = self.write_fault is not None  # Only an append can clear that fault.
         results = self._decide(pending)
         if pending.entries or pending.is_needed:

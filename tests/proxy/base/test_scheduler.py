@@ -44,10 +44,10 @@ async def test_the_loop_runs_between_slices():
 @asynchronous
 async def test_an_org_gains_nothing_by_many_tasks_or_long_steps():
     rig = Rig()
-    others = [rig.start("many", 1000) for _ in range(50)] + [rig.start("long", 1000, 5 * SLICE_S)]
+    others = [rig.start("many", 1000) for _ in range(50)] + [rig.start("long", 1000, 4 * SLICE_S)]
     await rig.start("one", 800)
     assert 600 < rig.done.count("many") < 1000
-    assert 15 < rig.done.count("long") < 25
+    assert 20 < rig.done.count("long") < 30
     await asyncio.gather(*others)
 
 
@@ -55,7 +55,7 @@ async def test_an_org_gains_nothing_by_many_tasks_or_long_steps():
 async def test_a_quiet_org_goes_first_and_saves_no_time_up():
     rig = Rig()
     busy = [rig.start(f"org{n}", 2000) for n in range(10)]
-    for _ in range(500):
+    for _ in range(2000):
         await asyncio.sleep(0)
     before = len(rig.done)
     await rig.start("quiet", 800)
@@ -72,3 +72,17 @@ async def test_a_cancelled_waiter_holds_up_nobody():
     await asyncio.sleep(0)
     tasks[1].cancel()
     assert await asyncio.gather(tasks[0], tasks[2]) == [100, 100]
+
+
+@asynchronous
+async def test_an_org_rests_after_a_long_step_only_if_another_is_at_work():
+    for others, rests in (([], False), (["other"], True)):
+        rig = Rig()
+        for org in others:
+            await rig.start(org, 1)
+        task = rig.start("long", 2, each_s=3600)
+        for _ in range(50):
+            await asyncio.sleep(0)
+        assert (rig.done.count("long") == 1) == rests
+        assert await rig.start("other", 100) == 100
+        task.cancel()

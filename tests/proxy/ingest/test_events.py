@@ -1,12 +1,16 @@
 import json
 import random
+from functools import partial
+from itertools import pairwise
 
 import pytest
 
-from pubsub_proxy.ingest.events import parse_events
+from pubsub_proxy.ingest import events
+from pubsub_proxy.ingest.events import EventParser, parse_events
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import BrokerError, InvalidJson, TooLarge
 from pubsub_schemas.limits import Limits
+from pubsub_schemas.meter import UNMETERED
 from support import generators
 
 TWO = (b'{"a":1}\n{"b":"\xc3\xa9"}', 2)
@@ -111,3 +115,46 @@ def test_the_fast_parser_never_accepts_or_reads_anything_differently():
             assert repr(json.loads(parse_events(text.encode(), Limits()).lines)) == wanted
             accepted += 1
     assert 1000 < accepted < 3500
+
+
+def outcome(parse):
+    try:
+        return parse()
+    except BrokerError as error:
+        return error.detail
+
+
+def test_wherever_a_body_is_cut_its_events_and_errors_are_those_of_the_strict_parser(monkeypatch):
+    rng, kinds = random.Random(2), []
+    tricky = [{"s": "},{"}, {"s": "}\n{"}, {"s": "é{"}, {"l": [{}, {}]}, {"n": 10**20}]
+    for _ in range(1500):
+        monkeypatch.setattr(events, "PIECE_BYTES", rng.randrange(60))
+        values = [rng.choice([{"n": n}, {"n": n}, rng.choice(tricky)]) for n in range(12)]
+        texts = [
+            json.dumps(each, ensure_ascii=False, indent=rng.choice([None] * 9 + [0]))
+            for each in values
+        ]
+        form, between = rng.choice([("[{}]", ","), (" [{}] ", " ,\n"), ("{}", "\n")])
+        body = form.format(between.join(texts))
+        if rng.random() < 0.5:
+            at = rng.randrange(len(body))
+            body = body[:at] + rng.choice(["", ",", "]", "[", "}", "\n", '"', "1"]) + body[at + 1 :]
+        strict = EventParser(body.encode(), Limits())
+        wanted = outcome(lambda: strict.parse_rest(UNMETERED) or strict.result())  # noqa: B023
+        assert outcome(partial(parse_events, body.encode(), Limits())) == wanted
+        kinds.append(type(wanted))
+    assert 300 < kinds.count(str) < 1000
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"{}\n" * 200_000 + b"x", b"[%bx]" % (b'{"l":[{},{},{}]},' * 40_000)],
+    ids=["lines", "list"],
+)
+def test_a_long_body_is_parsed_in_small_steps_and_a_late_fault_does_not_start_it_again(body):
+    parser, left = EventParser(body, Limits()), [len(body)]
+    for _ in parser.parse_fast():
+        left.append(parser.bytes_left)
+    assert max(before - after for before, after in pairwise([*left, 0])) < 2 * events.PIECE_BYTES
+    with pytest.raises(InvalidJson):
+        parser.parse_rest(UNMETERED)

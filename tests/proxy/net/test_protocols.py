@@ -12,7 +12,9 @@ from contextlib import asynccontextmanager
 import pytest
 import uvloop
 
+from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.identity import authority
+from pubsub_proxy.net.acceptor import PortContext
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.http.protocol import STATE_KEY
 from pubsub_proxy.net.http.server import HttpServer, tls_context
@@ -45,7 +47,8 @@ async def client_of(app, request, folder):
     )
     ca_file.write_bytes(ca.public_pem())
     own_file.write_bytes(authority.sign_server(ca, ["localhost"], time.time(), 3600).pem())
-    server = HttpServer(app, tls_context(ca_file, own_file), NetSettings(), ConnectionLimits(8))
+    context = tls_context(ca_file, own_file), NetSettings(), ConnectionLimits(8), FairScheduler()
+    server = HttpServer(app, PortContext(*context))
     listener, stop = socket.create_server(("127.0.0.1", 0)), asyncio.Event()
     serving = asyncio.create_task(server.serve_until(stop, listener))
     tls = ssl.create_default_context(cafile=ca_file)

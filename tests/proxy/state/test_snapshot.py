@@ -30,6 +30,7 @@ LOCAL = {
     "_crowding",
     "_policy_bounds",
     "_swept_ns",
+    "_text_of",
     "tail_weight",
     "checkpoint_number",
     "checkpoint_size",

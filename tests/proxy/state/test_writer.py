@@ -268,6 +268,47 @@ def test_a_command_that_must_wait_is_not_overtaken_by_those_that_came_meanwhile(
     with_writers(test)
 
 
+def test_orgs_take_turns_in_a_record_and_a_large_write_joins_no_others(with_writers):
+    async def test(writer):
+        def send(org, size):
+            events = commands.Publication(b'{"a":"%b"}' % bytes(size), 1)
+            credential = Credential(Identity(org, "x"), 0, 2e9)
+            command = partial(commands.publish, Owner(org, "x"), events)
+            return writer.log_writer.submit(command, credential)
+
+        flood = [send("flood", 200_000) for _ in range(8)]
+        await asyncio.gather(*flood, send("large", 2_000_000), send("quiet", 1))
+        records = [(await writer.log.read(number))[0] for number in (1, 2, 3)]
+        assert [[entry.org for entry in record.entries] for record in records] == [
+            ["flood", "quiet", *["flood"] * 4],
+            ["large"],
+            ["flood"] * 3,
+        ]
+
+    with_writers(test)
+
+
+def test_an_orgs_memory_is_bounded_over_all_its_identities_and_policies(with_writers):
+    def store(owner, name, values):
+        request = SubscriptionRequest(
+            name, json.dumps([rule("n", "in", [1] * values)]), False, None
+        )
+        return partial(commands.put_subscription, Owner(*owner.split("/")), name, request)
+
+    async def test(writer):
+        long_policy = grant(filter=[rule("n", "in", [1] * 400)])
+        outcomes = await writer.submit(
+            *(store(owner, "s", 400) for owner in ("acme/a", "acme/b", "other/a")),
+            long_policy,
+            store("acme/a", "s", 1),
+        )
+        assert [isinstance(each, OverQuota) for each in outcomes] == [0, 1, 0, 1, 0]
+        assert "100000 bytes of memory" in outcomes[1].detail
+        assert not isinstance((await writer.submit(long_policy))[0], OverQuota)
+
+    with_writers(test, max_org_memory_bytes=100_000)
+
+
 def test_all_keys_are_kept_ten_minutes_and_the_latest_hundred_a_day():
     dedup = DedupTable()
 

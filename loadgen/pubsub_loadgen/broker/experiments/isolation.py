@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from pubsub_loadgen.broker.experiments.reports import report
+from pubsub_loadgen.broker.isolation.apart import run_apart
 from pubsub_loadgen.broker.isolation.cases import cases
 from pubsub_loadgen.broker.isolation.outcome import LONGEST_MS, P99_FACTOR, P99_MS, Outcome
-from pubsub_loadgen.broker.isolation.trial import Options, run_trial
+from pubsub_loadgen.broker.isolation.trial import Options
 from pubsub_loadgen.broker.probe import EVENTS_PER_S, LATENCY_COLUMNS
 from pubsub_loadgen.report.result import Cell, Result, Target, at_most, bars
 
@@ -41,13 +43,15 @@ _NOTE = (
     "the costly org stored filters and policies; the first three figures are from the load that "
     f"followed. The targets: a p99 under {P99_MS} ms or {P99_FACTOR} times that alone, no wait "
     f"over {LONGEST_MS} ms, and no fault. A fault is anything that another org is refused or "
-    "misses, or that befalls the costly org without a stated cause. Memory is the peak."
+    "misses, or that befalls the costly org without a stated cause. Memory is the peak. "
+    "The costly org's clients run at the lowest priority, as they stand for other machines."
 )
 
 
 async def measure(size: Size) -> Result:
     scenarios = cases(size.scale)
-    return as_result([await run_trial(scenarios[n], size.options) for n in size.only or scenarios])
+    chosen = [scenarios[name] for name in size.only or scenarios]
+    return as_result([await asyncio.to_thread(run_apart, each, size.options) for each in chosen])
 
 
 def as_result(outcomes: Sequence[Outcome]) -> Result:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import ExitStack, aclosing, contextmanager
@@ -35,12 +36,14 @@ class Options(NamedTuple):
     python: str = sys.executable  # Of the installation whose broker is measured.
 
 
-async def run_trial(scenario: Scenario, options: Options) -> Outcome:
+async def run_trial(scenario: Scenario, options: Options, niceness: int = 0) -> Outcome:
+    """Once the broker and the quiet org have started, this process is made that much nicer."""
     steps = scenario.setup + scenario.load
     lasting = sum(step.count for step in steps if isinstance(step, Open | Hold))
     allow_connections(lasting + _SPARE_CONNECTIONS)
     with _broker(scenario, options.python) as (broker, ports, meter):
         async with aclosing(Tenants(broker, ports)) as tenants, running_probe(broker) as probe:
+            os.nice(niceness)
             return await _Trial(scenario, options, tenants, probe, meter).run()
 
 

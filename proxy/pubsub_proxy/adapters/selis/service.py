@@ -16,8 +16,7 @@ from pubsub_proxy.adapters.selis.delivery import serve
 from pubsub_proxy.adapters.selis.rest import Rest
 from pubsub_proxy.adapters.selis.settings import SelisSettings
 from pubsub_proxy.base.addresses import PORT_MAX, Address
-from pubsub_proxy.net.acceptor import Acceptor
-from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_proxy.net.acceptor import Acceptor, PortContext
 from pubsub_proxy.net.http import server
 from pubsub_proxy.net.http.origins import Origins
 from pubsub_proxy.service.gateway import Service
@@ -65,9 +64,9 @@ class Selis:
         stop: asyncio.Event,
         listeners: Listeners,
         service: Service,
-        connection_limits: ConnectionLimits,
+        context: PortContext,
     ) -> None:
-        settings, tls = self._settings, service.tls
+        settings = self._settings
         await service.delete_transient_leftovers()
         channels: dict[asyncio.Task[None], Channel] = {}
 
@@ -80,8 +79,8 @@ class Selis:
         origins = Origins(settings.origins)
         frames = partial(WebSocketChannel, on_made, origins)
         acceptors = [
-            Acceptor(listeners.lines.dup(), tls, settings, connection_limits, lines),
-            Acceptor(listeners.websocket.dup(), tls, settings, connection_limits, frames),
+            Acceptor(listeners.lines.dup(), context, lines),
+            Acceptor(listeners.websocket.dup(), context, frames),
         ]
         port, wsport = listeners.lines.getsockname()[1], listeners.websocket.getsockname()[1]
         ports = {"port": port, "wsport": wsport}
@@ -89,9 +88,7 @@ class Selis:
         try:
             for acceptor in acceptors:
                 acceptor.start()
-            await server.HttpServer(rest, tls, settings, connection_limits).serve_until(
-                stop, listeners.rest.dup()
-            )
+            await server.HttpServer(rest, context).serve_until(stop, listeners.rest.dup())
         finally:
             for acceptor in acceptors:
                 acceptor.close()

@@ -13,12 +13,10 @@ from pathlib import Path
 import uvicorn
 
 from pubsub_proxy.base.addresses import Address
-from pubsub_proxy.net.acceptor import Acceptor
-from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_proxy.net.acceptor import Acceptor, PortContext
 from pubsub_proxy.net.http.protocol import HttpProtocol
 from pubsub_proxy.net.http.request import Receive, Scope, Send
 from pubsub_proxy.net.http.websocket_protocol import WebSocketProtocol
-from pubsub_proxy.net.settings import NetSettings
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.limits import KIB
 
@@ -59,20 +57,16 @@ class HttpServer(uvicorn.Server):
     def __init__(
         self,
         app: Callable[[Scope, Receive, Send], Awaitable[None]],
-        tls: ssl.SSLContext,
-        settings: NetSettings,
-        connection_limits: ConnectionLimits,
+        context: PortContext,
     ) -> None:
-        self._connection_limits = connection_limits
-        self._tls = tls
-        self._settings = settings
+        self._context = context
         super().__init__(
             uvicorn.Config(
                 app,
                 interface="asgi3",
                 lifespan="off",
                 http=HttpProtocol,
-                timeout_keep_alive=settings.request_timeout_s,
+                timeout_keep_alive=context.settings.request_timeout_s,
                 timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
                 proxy_headers=False,
                 server_header=False,
@@ -95,7 +89,7 @@ class HttpServer(uvicorn.Server):
 
     async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
         protocol = partial(HttpProtocol, self.config, server_state=self.server_state)
-        acceptor = Acceptor(listener, self._tls, self._settings, self._connection_limits, protocol)
+        acceptor = Acceptor(listener, self._context, protocol)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.serve(sockets=[]))
             try:
