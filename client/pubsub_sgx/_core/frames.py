@@ -12,7 +12,7 @@ _WITH_CURSOR = ("ready", "events", "position", "gap")
 CREDENTIAL_ENDED = 4401
 LOG_DAMAGED = "log_damaged"
 _NORMAL_CLOSE = 1000
-_OVER_BUDGET = 4429
+_OVER_SHARE = 4429
 _FINAL_CLOSES = {
     4400: ("bad_frame", "the broker could not read an ack; give it only this broker's cursors"),
     CREDENTIAL_ENDED: ("credential_ended", "the credential expired or was blocked; get a new one"),
@@ -73,7 +73,7 @@ def transient_failure(closed: Closed) -> Failure:
     """The `Failure` for a close that calls for reconnecting. Raises for a final close code."""
     if closed.code in _FINAL_CLOSES:
         raise RefusedError(closed.code, *_FINAL_CLOSES[closed.code])
-    if closed.code == _OVER_BUDGET:
+    if closed.code == _OVER_SHARE:
         reason = f"the org is over its share of the broker ({closed.reason})"
         return Failure(reason, code="over_matching_budget")
     return Failure(f"the broker closed the stream ({closed.code} {closed.reason}".rstrip() + ")")

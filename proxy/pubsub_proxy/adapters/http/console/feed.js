@@ -8,7 +8,7 @@ const TTL_S = 300;
 const SILENCE_MS = 30_000;
 const RETRY_MS_MIN = 250;
 const RETRY_MS_MAX = 5000;
-const OVER_BUDGET = 4429;
+const OVER_SHARE = 4429;
 const LOG_DAMAGED = 4500;
 
 /**
@@ -40,7 +40,7 @@ export async function follow(api, { filter, start }, listener, signal) {
       const query = (more) => new URLSearchParams({ subscription: id, ...position, ...more });
       const { code, reason } = await read(query({ ticket }), onFrame, signal);
       if (signal.aborted) return;
-      if (code === OVER_BUDGET || code === LOG_DAMAGED) throw new Error(reason);
+      if (code === OVER_SHARE || code === LOG_DAMAGED) throw new Error(reason);
       listener.state("reconnecting");
       // A browser hides why a websocket was refused. The same stream over HTTP says why.
       await api.text("GET", `/v1/stream?${query()}`, undefined, { headOnly: true });
