@@ -14,7 +14,7 @@ from pubsub_matcher.batch import Batch
 from pubsub_matcher.directory import Members
 from pubsub_matcher.grants import Grant, PolicySet
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.searches import SEARCH_STEPS_MAX, is_crowded
+from pubsub_matcher.stride import SEARCH_STEPS_MAX, is_crowded
 from pubsub_matcher.tenants import ReaderState
 from pubsub_matcher.versions import Bag
 from pubsub_policy.access import in_force

@@ -1,5 +1,8 @@
 """Says which orgs are costly in a batch: those whose filters take more steps than they are allowed.
 
+A batch that is shared with other orgs drops a costly org: matching stops for it, and the proxy has
+those events matched again for it alone.
+
 Steps are counted, not timed, so a garbage collection or cold code makes no org costly. Both the
 steps and the allowance come only from events that the org may see, as it sees them. Otherwise an
 org could learn of hidden data by watching whether it is slowed.
@@ -35,7 +38,7 @@ class Account:
         self.org = org
         self.steps_left = BATCH_STEPS
         self.is_costly = False
-        self.is_dropped = False  # Whether the batch does no more for the org.
+        self.is_dropped = False  # Whether this batch has stopped matching for the org.
         self._is_shared = is_shared
         self._last_event = -1
 

@@ -10,13 +10,13 @@ from __future__ import annotations
 from pubsub_matcher.batch import Batch
 from pubsub_matcher.index import Index, find_by_scan
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.searches import SEARCH_STEPS_MAX, Stride
+from pubsub_matcher.stride import SEARCH_STEPS_MAX, Stride
 from pubsub_matcher.tenants import Placement, Subscription
 from pubsub_matcher.work import NO_LIMIT
 from pubsub_schemas.meter import metered
 
-# A batch lists the readers that it can reach at once if they, and their audiences, are this few.
-# Otherwise listing them might cost more than the search, so it waits until a search is abandoned.
+# To know what a scan would cost, a batch must list the readers that it can reach. If they are this
+# few, it does so first. Otherwise that might cost more than the search, and waits until one fails.
 _FEW = 32
 
 

@@ -17,7 +17,7 @@ from pubsub_matcher.directory import Members, common_audiences
 from pubsub_matcher.grants import Grant
 from pubsub_matcher.index import Index, Probe
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.searches import SEARCH_STEPS_MAX, Stride
+from pubsub_matcher.stride import SEARCH_STEPS_MAX, Stride
 from pubsub_matcher.tenants import ReaderState, Subscription
 from pubsub_matcher.versions import Bag
 from pubsub_matcher.work import NO_LIMIT

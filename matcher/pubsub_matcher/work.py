@@ -1,4 +1,7 @@
-"""Counts the steps of the job that is running, and pauses it at regular intervals."""
+"""Counts the steps of the job that is running, and pauses it at regular intervals.
+
+A step is a unit of counted work, such as one look-up in a table.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ class OverLimit(Exception):
 
 
 class WorkMeter:
-    """The `pubsub_schemas.meter.Meter` of all jobs of one session. Each job begins with `start`."""
+    """The `pubsub_schemas.meter.Meter` of all jobs for one proxy. Each job begins with `start`."""
 
     def __init__(self, pause: Callable[[], float]) -> None:
         """`pause` may run other jobs. It returns the time that this one has taken so far."""

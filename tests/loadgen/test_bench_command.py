@@ -25,7 +25,7 @@ sys.path += {roots!r}
 from pubsub_matcher.session import Session
 handle = Session.handle
 Session.handle = lambda self, header, body: handle(
-    self, header, body.partition(b"\\n")[2] if header["type"] == "subscribe" else body
+    self, header, body.partition(b"\\n")[2] if body.startswith(b'["subscription"') else body
 )
 """
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from pubsub_matcher import changes, scheduler, searches, shared_index, subscriptions, work
+from pubsub_matcher import changes, scheduler, shared_index, stride, subscriptions, work
 from pubsub_schemas import link
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import Run
@@ -165,7 +165,7 @@ def test_a_batch_is_matched_against_one_moment_however_changes_interleave(
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", shared_steps)
     monkeypatch.setattr(work, "PAUSE_STEPS", 8)
     monkeypatch.setattr(scheduler, "SLICE_PAUSES", 1)
-    monkeypatch.setattr(searches, "_EVENTS_TIMES_ENTRIES", 500)
+    monkeypatch.setattr(stride, "_EVENTS_TIMES_ENTRIES", 500)
     monkeypatch.setattr(shared_index, "SEARCH_STEPS_MAX", 300)
     # Steps of uneven length make the order of slices irregular.
     clock_s = itertools.accumulate(iter(lambda: rng.random() ** 8 * TICK_S, None)).__next__

@@ -10,7 +10,7 @@ _numbers = itertools.count()
 @pytest.fixture(scope="package")
 def common(tmp_path_factory):
     """One broker for tests that keep to orgs of their own, and grant nothing to everyone."""
-    with Broker(tmp_path_factory.mktemp("common"), "--matchers", "2") as running:
+    with Broker(tmp_path_factory.mktemp("common"), "--matchers", "2", "--replicas", "1") as running:
         yield running
 
 

@@ -9,8 +9,8 @@ between, and the next slice goes to the waiting org that has used the least time
 queuing). Small work on an idle loop runs at once, and does not yield at all.
 
 Some steps cannot be made small, such as one call of a JSON parser. While other orgs are at work, an
-org rests after such a step for about as long as it took. One event of theirs, which needs several
-iterations of the loop, then meets only one long step, and not one in each iteration.
+org rests after such a step for about as long as it took. Another org's event needs several
+iterations of the loop to be delivered, and could otherwise wait behind a long step in each.
 """
 
 from __future__ import annotations
@@ -33,12 +33,12 @@ SLICE_S = 0.001
 # In place of an org: for work that several share, and for clients whose org is not yet known.
 SHARED, HANDSHAKES = "*shared", "*handshakes"
 
-# A small request takes a dozen iterations of the loop, from task to task. So a few follow each full
-# slice, which costs microseconds if there is nothing to do in them.
+# A small request takes a dozen iterations of the loop. To spare it a wait for a slice in each,
+# this many pass after a full slice before the next is started. An empty one takes microseconds.
 _FREE_ITERATIONS = 3
 _LONG_STEP_S = 5 * SLICE_S
 _CONTENTION_S = 1  # For this long after two orgs have both been at work, they are taken to be so.
-_ORGS_KEPT = 10_000  # Overflow: the orgs that are not ahead of the others are forgotten.
+_ORGS_KEPT = 10_000  # Overflow: orgs near `_floor_s` are forgotten, as they restart from it.
 
 
 class FairScheduler:

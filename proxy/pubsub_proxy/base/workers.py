@@ -99,12 +99,12 @@ class Workers:
         self._scheduler = scheduler
         self._computing = FairSemaphore()
         self._large = FairSemaphore()
-        # For `run`. A worker must find a thread free, or it would sit on its slice meanwhile.
+        # For `run`, which reserves a thread before it starts a worker.
         self._threads, self._running = ThreadPoolExecutor(_THREADS), FairSemaphore(_THREADS)
 
     @asynccontextmanager
     async def start(self, org: str, input_bytes: int) -> AsyncIterator[Worker]:
-        """Returns in the worker's first slice. The caller then has a thread run its `call`."""
+        """Returns in the worker's first slice. A thread must be free to run its `call` at once."""
         worker = Worker(org, self._scheduler, self._computing)
         async with self._large.take(org) if input_bytes > _SMALL_BYTES else nullcontext():
             try:

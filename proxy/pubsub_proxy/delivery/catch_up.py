@@ -1,4 +1,7 @@
-"""Reads the log for the catch-up rounds that `Rounds` plans, and runs them."""
+"""Serves streams that are behind: reads a stretch of the log, and has it matched again for them.
+
+That is one round. `Rounds` chooses which streams get the next.
+"""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
+from itertools import chain
 
 from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.delivery.gather import gather
@@ -17,7 +18,7 @@ from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import Kind, Need
 from pubsub_proxy.matching.pool import Member, Outcome, Pool, Request
 from pubsub_proxy.matching.quarantine import Quarantine
-from pubsub_proxy.matching.sync import MatcherSync, needs_of
+from pubsub_proxy.matching.sync import Dependents, MatcherSync
 from pubsub_schemas.link import Answer, Scope
 
 logger = logging.getLogger(__name__)
@@ -107,22 +108,28 @@ class Dispatcher:
     def _ask(self, lane: Lane, sent: InFlightBatch) -> Request:
         needs = {Need(Kind.POLICIES, span.run.org) for span in sent.batch.spans}
         if not lane.is_shared:
-            needs.update(need for stream in _streams_of(lane) for need in needs_of(stream))
+            needs.update(
+                need for stream in _streams_of(lane) for need in self._sync.needs_of(stream)
+            )
 
         def is_behind(member: Member) -> bool:
             pending = member.backlog.pending
             return any(need in pending for need in needs) or any(self._stale(lane, member))
 
-        members = self._pool.choose(is_behind)
-        # A shared batch does not wait for one org's subscriptions: their streams leave the lane.
-        for stream in {each for member in members for each in self._stale(lane, member)}:
-            self._wait_for_load(stream)
+        members, without = self._pool.choose(is_behind), set(self._readers.absent)
+        # A shared batch does not wait for one org's subscriptions. Their streams will leave the
+        # lane instead, unless it has nothing for them in any case.
+        for reader, streams in (each for member in members for each in self._stale(lane, member)):
+            if isinstance(lane, LiveLane) and not self._lanes.can_reach(lane, reader.audiences):
+                without.add(reader.number)
+            else:
+                sent.stale += streams
         if isinstance(lane, Round):
             last, readers = sent.batch.positions[-1], self._readers.by_stream
             numbers = {readers[stream].number for stream in lane.streams if stream.queued < last}
             scope = Scope(list(numbers), shared=lane.is_shared)
         else:
-            scope = Scope(without=list(self._readers.absent), shared=True)
+            scope = Scope(without=list(without), shared=True)
         sent.revision = self._rule_changes.revision
         request = self._pool.ask(members, messages.match(lane.queue, sent.batch, scope), needs)
         sent.request = request
@@ -135,12 +142,12 @@ class Dispatcher:
         request.outcome.add_done_callback(on_outcome)
         return request
 
-    def _stale(self, lane: Lane, member: Member) -> Iterator[Stream]:
-        """The streams of a shared lane for which that matcher has changes yet to apply."""
+    def _stale(self, lane: Lane, member: Member) -> Iterator[Dependents[Stream]]:
+        """For a shared lane: the streams for which that matcher has changes yet to apply."""
         for need in member.backlog.pending if lane.is_shared else ():
-            for stream in self._sync.streams_that_need(need):
-                if self._lanes.has(lane, stream):
-                    yield stream
+            for reader, streams in self._sync.dependents(need):
+                if reader.live_count or isinstance(lane, Round):
+                    yield reader, streams
 
     async def _complete(self, lane: Lane, sent: InFlightBatch) -> None:
         count = len(sent.batch.events)
@@ -150,41 +157,51 @@ class Dispatcher:
         elif outcome.answers and sent.request:
             self._quarantine.survived(sent.batch, lane.org)
 
+        may_write = any(answer.hits for answer in outcome.answers)
+
         async def before_slice() -> None:
-            may_write = has_hits or (isinstance(lane, LiveLane) and lane.waiters)
+            nonlocal may_write  # Releasing the waiters empties the set, and may take many slices.
+            may_write |= isinstance(lane, LiveLane) and bool(lane.waiters)
             if self._read_barrier is not None and may_write:
                 await self._read_barrier()
 
-        has_hits = any(answer.hits for answer in outcome.answers)
         steps = self._deliver(lane, sent, outcome.answers)
         await self._scheduler.run(lane.org, steps, before_slice)
 
     def _deliver(self, lane: Lane, sent: InFlightBatch, answers: list[Answer]) -> Steps[None]:
+        # Each matcher may have stopped at another event. The rest of the batch is sent again.
+        done = min((answer.events_done for answer in answers), default=0)
+        for _ in chain([None], self._hand_out(lane, sent, answers, done)):
+            yield
+            if lane.is_done:  # It has been dropped.
+                return
+        lane.complete(done)
+        if isinstance(lane, LiveLane):
+            yield from self._lanes.release_waiters(lane)
+            self.on_progress(lane.org)
+
+    def _hand_out(
+        self, lane: Lane, sent: InFlightBatch, answers: list[Answer], done: int
+    ) -> Iterator[None]:
         lanes, readers = self._lanes, self._readers.by_number
-        if lane.is_done:  # It was dropped.
-            return
         if sent.is_fatal:
             lanes.skip_event(lane, sent)
+        for stream in sent.stale:
+            if lanes.has(lane, stream):
+                self._wait_for_load(stream)
+            yield
         costly = {org for answer in answers for org in answer.costly}
         for number in {number for answer in answers for number in answer.left_out}:
             for stream in readers[number].streams() if number in readers else ():
                 if lanes.has(lane, stream):
                     lanes.evict(stream, isolate=stream.org in costly)
-            yield
+                yield
         if answers and not lane.is_shared:
             for stream in _streams_of(lane):
                 stream.is_isolated = bool(costly)
-        # Each matcher may have stopped at another event. The rest of the batch is sent again.
-        done = min((answer.events_done for answer in answers), default=0)
-        matches = gather(sent.batch, answers, done, readers, self._cursors)
-        for _ in lanes.deliver(lane, sent, matches):
-            yield
-            if lane.is_done:
-                return
-        lane.complete(done)
-        if isinstance(lane, LiveLane):
-            yield from lanes.release_waiters(lane)
-            self.on_progress(lane.org)
+        yield from lanes.deliver(
+            lane, sent, gather(sent.batch, answers, done, readers, self._cursors)
+        )
 
 
 def _streams_of(lane: Lane) -> set[Stream]:

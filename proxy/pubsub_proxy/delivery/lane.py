@@ -10,7 +10,7 @@ import asyncio
 from bisect import insort
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pubsub_policy.audience import Audience
 from pubsub_proxy.base.scheduler import SHARED
@@ -32,6 +32,8 @@ class InFlightBatch:
     request: Request | None = None  # None if no matcher is asked, so that nothing matches.
     is_alone: bool = False  # No other batch is in flight, so a crash is this one's doing.
     is_fatal: bool = False  # Its one event crashes matchers, so streams get a gap in its place.
+    # Streams whose subscriptions the matchers had yet to update, so their matches are unusable.
+    stale: list[Stream] = field(default_factory=list)
     _completion: asyncio.Future[None] | None = None
 
     @property

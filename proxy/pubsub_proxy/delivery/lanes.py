@@ -1,8 +1,8 @@
 """Keeps each stream in order, while the events for it are matched out of order. It does no I/O.
 
-Each publishing org has a live lane of its own, so a costly event delays no other org's. A stream
-still gets one order: a match is held back for as long as an earlier event that can reach the stream
-is unfinished in another lane. For events that cannot reach it, a stream never waits.
+Each publishing org has its own queue of events to match, its live lane. A stream still gets one
+order: a match is held back for as long as an earlier event that can reach the stream is unfinished
+in another lane. So a costly event delays only the streams that it can reach.
 
 A stream that cannot keep its place in the live lanes leaves them at the position it has reached,
 and is served by catch-up rounds, which `Rounds` plans. The round that reaches the head of the log
@@ -11,7 +11,7 @@ puts it back.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from pubsub_policy.audience import EVERYONE, Audience
 from pubsub_proxy.base.scheduler import Steps
@@ -44,8 +44,8 @@ _IN_LIVE_LANES = StreamState.LIVE, StreamState.JOINING
 class Lanes:
     """Overflow: when a live lane, or all of them, have too much, the largest is dropped.
 
-    The streams that it could reach then catch up from the log. That happens only if its publisher
-    is not being paced: it uses another proxy, is alone, or no matcher is ready.
+    The streams that it could reach then catch up from the log. That happens only if nothing slows
+    its publisher: it uses another proxy, no other org has a stream open, or no matcher is ready.
     """
 
     def __init__(self, on_live: Callable[[Stream, bool], None]) -> None:
@@ -105,6 +105,13 @@ class Lanes:
         if isinstance(lane, Round):
             return stream in lane.streams
         return stream.state in _IN_LIVE_LANES
+
+    def can_reach(self, lane: LiveLane, audiences: Set[Audience], after: int = 0) -> bool:
+        """Whether the lane may have an unfinished event past that position for any of them."""
+        after = max(lane.completed, after)
+        if lane.last_by_policy > after and self.reach.grants_any(lane.org, audiences):
+            return True
+        return any(lane.last_named.get(each, 0) > after for each in audiences)
 
     def lanes_for(self, streams: Iterable[Stream]) -> set[Lane]:
         """The lanes that may have an unfinished event for any of them."""
@@ -167,7 +174,8 @@ class Lanes:
         """Gives streams their matches from the lane's oldest batch, with a step for each stream."""
         live = lane if isinstance(lane, LiveLane) else None
         coalesces = isinstance(lane, Round) and len(lane.streams) >= COALESCING_STREAMS_MIN
-        # Only a lane that is behind this batch now can hold any of it back, since lanes only grow.
+        # New events come later in the log, so only the lanes that are behind this batch now can
+        # hold any of it back. The list therefore stays valid across the steps below.
         last, revision = sent.batch.positions[-1], sent.revision
         earlier = [
             each for each in self.live.values() if each is not lane and each.completed < last
@@ -275,10 +283,7 @@ class Lanes:
         return min(blockers, key=lambda lane: lane.completed, default=None)
 
     def _can_reach(self, lane: LiveLane, stream: Stream) -> bool:
-        after, audiences = max(lane.completed, stream.queued), stream.audiences
-        if lane.last_by_policy > after and self.reach.grants_any(lane.org, audiences):
-            return True
-        return any(lane.last_named.get(each, 0) > after for each in audiences)
+        return self.can_reach(lane, stream.audiences, stream.queued)
 
     def _set_state(self, stream: Stream, state: StreamState) -> None:
         """The one place where a stream's state changes."""

@@ -1,5 +1,7 @@
 """Decides which streams get the next catch-up round. It does no I/O.
 
+A round is one stretch of the log, matched again for streams that are behind. There are two kinds.
+
 A *sweep* starts from one stream, and takes along every other that is within the same stretch of the
 log. One runs at a time. Two in three start from the stream that is furthest behind, so that it
 gains on the others and they merge into one pass over the log. The third starts from the org that
@@ -7,10 +9,10 @@ has waited longest.
 
 A *solo* round is for one org, and runs beside all else. An org has those in two cases.
 
-- Its streams are isolated, since its filters would make a shared batch slow.
-- It is the favoured org. That turn passes at each `tick`, among the orgs that have waited for a
-  shared lane since the tick before. So however slow others make that lane, an org waits little
-  longer than its own matching takes, and this costs at most one more pass over the log.
+- Its filters would make a shared batch slow, so its streams are marked `is_isolated`.
+- It is *favoured*. Each `tick` picks one org that has waited for a shared lane since the tick
+  before. So however slow others make that lane, an org waits little longer than its own matching
+  takes. Only one org is favoured at a time, which adds at most one pass over the log.
 """
 
 from __future__ import annotations
@@ -131,7 +133,7 @@ class Rounds:
         earlier_head, self._head_at_tick, self.favoured = self._head_at_tick, head, None
         for org in list(islice(self._waiting, _ORGS_A_TICK)):
             self._waiting.move_to_end(org)
-            # A sweep of its own serves it alone already. More rounds would only split its pass.
+            # No other org slows a sweep that has only this org's streams, so they may stay in it.
             is_served = org in self.sweeps and not self.sweeps[org].is_shared
             streams = [
                 s for s in self._waiting[org] if not is_served or s.state is StreamState.LIVE

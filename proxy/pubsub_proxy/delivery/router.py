@@ -17,7 +17,7 @@ from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.pool import Pool, Request
-from pubsub_proxy.matching.sync import MatcherSync, needs_of
+from pubsub_proxy.matching.sync import MatcherSync
 from pubsub_proxy.state.model import (
     Change,
     EventsRedated,
@@ -161,7 +161,7 @@ class Router:
         stream.is_isolated |= stream.loaded_at == stream.queued
         if stream.queued < self._lanes.head:
             stream.loaded_at = stream.queued
-        needs = needs_of(stream)
+        needs = self._sync.needs_of(stream)
         members = self._pool.choose(lambda member: any(n in member.backlog.pending for n in needs))
         loading = self._loading[stream] = self._pool.ask(members, None, needs)
 
@@ -215,13 +215,13 @@ class Router:
         So a live stream gets the events from just before the change. On a shared log another proxy
         may have answered the change already, so there it is enforced at once.
         """
-        batches = [lane.in_flight[-1] for lane in lanes if lane.in_flight]
+        batches = [lane.in_flight[-1].completion() for lane in lanes if lane.in_flight]
         if self.read_barrier is not None or not batches:
             enforce()
             return
 
         async def settle() -> None:
-            await asyncio.wait([each.completion() for each in batches], timeout=_SETTLE_TIMEOUT_S)
+            await asyncio.wait(batches, timeout=_SETTLE_TIMEOUT_S)
             enforce()
             self._settling[org].remove(task)
             if not self._settling[org]:

@@ -3,7 +3,7 @@
 Each change gets a revision, and each match has the revision under which it was made. Just before a
 frame is written, it is checked against the changes since. If one may have taken any of it back, the
 stream is matched again. So no frame that is sent after a revocation's answer holds what it revoked,
-and a change costs nothing for each stream that it concerns.
+and making a change takes the same time however many streams it concerns.
 """
 
 from __future__ import annotations
@@ -54,7 +54,8 @@ class RuleChanges:
 
     def of_policy(self, change: PolicyChanged) -> partial[None] | None:
         """Returns the function that enforces the change, if it can affect earlier events."""
-        # A policy whose `since` the broker filled in covers no event that is matched already.
+        # By default a policy starts when it is written. Only a `since` that its author gave can
+        # grant an event that has been matched already.
         widened: list[str] = [change.new.audience] if change.new and change.new.since_given else []
         if not (audiences := widened + ([change.old.audience] if change.old else [])):
             return None

@@ -1,10 +1,10 @@
 """Limits how fast each org publishes, so that a flood from one cannot delay the others.
 
 Each org has a window of bytes in flight. A request takes up room in it while it is parsed
-and committed. Under contention, which is when another org has a stream open, the events then keep
+and committed. While another org has a stream open, the events then keep
 that room until they have been matched for the live streams.
 
-The setting `max_org_events_per_s` adds a fixed rate, which holds with or without contention.
+The setting `max_org_events_per_s` adds a fixed rate, which holds even for an org that is alone.
 """
 
 from __future__ import annotations

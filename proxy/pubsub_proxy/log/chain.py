@@ -1,4 +1,4 @@
-"""The log as the rest of the proxy sees it: records in order, each one verified."""
+"""The log as the rest of the proxy sees it: a hash chain of records, each one verified."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """The changes that one matcher has yet to apply, by org. It does no I/O.
 
-Only ids are kept. A row is made from the current state when it is sent, so an id that changes many
-times is sent once, and the backlog is never larger than the state plus what the matcher holds.
+Only ids are kept. An id's update, a row of a message, is made from the state when it is sent. So an
+id that changes many times is sent once, and the backlog is no larger than the state and the copy.
 """
 
 from __future__ import annotations
@@ -22,9 +22,13 @@ Id = str | int  # A policy's or a subscription's id, or a reader's number.
 
 
 class Kind(Enum):
-    POLICIES = auto()  # A batch needs those of its publishers.
-    CHANGES = auto()  # An identity's readers and single subscriptions. Its streams all need them.
-    LOAD = auto()  # All of its subscriptions. Only a stream that carries them all needs these.
+    """Each kind of change has its own queue, so that only those who need it wait for it."""
+
+    POLICIES = auto()  # An org's. A batch needs those of its publishers.
+    READER = auto()  # One reader, for its streams.
+    SINGLE = auto()  # One subscription, for the streams that name it.
+    CHANGES = auto()  # An identity's edits, for its streams that name no subscription.
+    LOAD = auto()  # All of an identity's subscriptions, for the same streams.
     MOVE = auto()  # Partitions that another matcher serves meanwhile, so no stream needs them.
 
 
@@ -34,6 +38,7 @@ class Need(NamedTuple):
     kind: Kind
     org: str
     name: str = ""
+    id: Id = ""  # For READER and SINGLE.
 
 
 class Item(NamedTuple):
@@ -82,7 +87,7 @@ class Backlog:
 
     def scan(self, need: Need, ids: list[str], among: Partitions | None = None) -> None:
         """As `add`, in constant time."""
-        self._queue(need).scans.append(self._scanned(need, ids, among))
+        self._queue(need).scans.append(Item(each, False, among) for each in ids)
 
     def applied(self, need: Need) -> asyncio.Future[None] | None:
         """Resolves once the matcher has applied all that the queue has now. None if it has."""
@@ -100,6 +105,7 @@ class Backlog:
             queue = self.pending[need := next(iter(needs))]
             if item := queue.pop():
                 if row := row_of(need, item):
+                    self._note_sent(need, item.id)
                     rows.append(row)
                     size += len(row)
                 needs.move_to_end(need)
@@ -134,9 +140,9 @@ class Backlog:
             self._unsent.setdefault(need.org, OrderedDict())[need] = None
         return queue
 
-    def _scanned(self, need: Need, ids: list[str], among: Partitions | None) -> Iterator[Item]:
-        changes = need if need.kind is Kind.POLICIES else need._replace(kind=Kind.CHANGES)
-        for each in ids:
-            if changes in self.pending and each in self.pending[changes].changed:
-                self.pending[changes].changed[each] = False  # From now on the matcher may have it.
-            yield Item(each, False, among)
+    def _note_sent(self, need: Need, sent: Id) -> None:
+        """The matcher may now have it, though another queue holds it as new."""
+        if need.kind is not Kind.POLICIES:
+            need = Need(Kind.CHANGES, need.org, need.name)
+        if need in self.pending and sent in self.pending[need].changed:
+            self.pending[need].changed[sent] = False

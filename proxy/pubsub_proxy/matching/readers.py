@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Generic, Protocol, TypeVar
 
+from pubsub_policy.audience import audiences_of
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.shards import Shard
 
@@ -34,6 +35,7 @@ class Reader(Generic[S]):
     def __init__(self, number: int, stream: S) -> None:
         self.number = number
         self.identity = stream.identity
+        self.audiences = audiences_of(stream.identity)
         self.owner = stream.identity.owner
         self.by = _reader_key(stream)[1]
         self.of_all: set[S] = set()  # Streams that carry all of the owner's subscriptions.

@@ -1,4 +1,6 @@
-"""Keeps each matcher's copy of the state current: all policies, and streamed subscriptions.
+"""Keeps each matcher's copy current: all policies, and the subscriptions that have a stream open.
+
+It also loads and unloads partitions when they move from one matcher to another.
 
 Changes wait in each matcher's `Backlog`, and an org has one small message on its way at a time. So
 a large load delays only its own org, and the link's buffers stay small.
@@ -7,8 +9,7 @@ a large load delays only its own org, and the link's buffers stay small.
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NoReturn
 
@@ -17,7 +18,7 @@ from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Id, Item, Kind, Need
 from pubsub_proxy.matching.placement import Partitions, partition_of
 from pubsub_proxy.matching.pool import Member, Pool
-from pubsub_proxy.matching.readers import OpenStream, Readers, S
+from pubsub_proxy.matching.readers import Reader, Readers, S
 from pubsub_proxy.state.model import PolicyChanged, SubscriptionsChanged
 from pubsub_proxy.state.state import State
 from pubsub_schemas.identity import Owner
@@ -27,28 +28,20 @@ from pubsub_schemas.identity import Owner
 LINGER_S = 60
 
 
-class _Streamed:
+Dependents = tuple[Reader[S], Collection[S]]  # A reader, and some of its streams.
+
+
+class _Streamed(Generic[S]):
     """Which of one identity's subscriptions the matchers are to have."""
 
     def __init__(self) -> None:
         self.has_all = False
-        self.streams: Counter[str | None] = Counter()  # By subscription id. None: over all.
+        self.streams_of_all = 0
+        self.singles: dict[str, set[S]] = {}  # The streams that name a subscription, by its id.
         self.linger: asyncio.TimerHandle | None = None
 
     def __contains__(self, subscription_id: str) -> bool:
-        return self.has_all or subscription_id in self.streams
-
-    def among(self, ids: list[str]) -> list[str]:
-        return ids if self.has_all else list(filter(self.streams.__contains__, ids))
-
-    def singles(self) -> list[str]:
-        return [each for each in self.streams if each is not None]
-
-
-def needs_of(stream: OpenStream) -> list[Need]:
-    """What a matcher must have applied before it can match for the stream."""
-    kinds = [Kind.CHANGES] if stream.subscription_id else [Kind.CHANGES, Kind.LOAD]
-    return [Need(kind, *stream.identity.owner) for kind in kinds]
+        return self.has_all or subscription_id in self.singles
 
 
 class MatcherSync(Generic[S]):
@@ -56,7 +49,7 @@ class MatcherSync(Generic[S]):
         self._state = state
         self._pool = pool
         self._scheduler = scheduler
-        self._streamed: dict[Owner, _Streamed] = {}
+        self._streamed: dict[Owner, _Streamed[S]] = {}
         # For each connected matcher: the group of its sending tasks, and the orgs that have one.
         self._senders: dict[Member, tuple[asyncio.TaskGroup, set[str]]] = {}
         self.readers = Readers[S]()
@@ -65,47 +58,65 @@ class MatcherSync(Generic[S]):
         """Has the matchers load the stream's reader and subscriptions."""
         reader, only = self.readers.add(stream), stream.subscription_id
         streamed = self._streamed.setdefault(owner := reader.owner, _Streamed())
-        need = Need(Kind.CHANGES, *owner)
         if reader.stream_count == 1:
-            self._add(need, [reader.number], is_new=True)
-        if only is not None and only not in streamed.streams:
-            self._add(need, [only])
-        streamed.streams[only] += 1
-        if only is None and streamed.linger is not None:
+            self._add(_reader_need(reader), [reader.number], is_new=True)
+        if only is not None:
+            if only not in streamed.singles:
+                self._add(Need(Kind.SINGLE, *owner, only), [only])
+            streamed.singles.setdefault(only, set()).add(stream)
+            return
+        streamed.streams_of_all += 1
+        if streamed.linger is not None:
             streamed.linger.cancel()
-        if only is None and not streamed.has_all:
+        if not streamed.has_all:
             streamed.has_all = True
             self._scan_all(owner)
 
     def detach(self, stream: S) -> None:
         reader, only = self.readers.remove(stream), stream.subscription_id
-        streamed, need = self._streamed[owner := reader.owner], Need(Kind.CHANGES, *reader.owner)
+        streamed = self._streamed[owner := reader.owner]
         if not reader.stream_count:
-            self._remove(need, [reader.number])
-        streamed.streams[only] -= 1
-        if streamed.streams[only]:
-            return
-        del streamed.streams[only]
+            self._remove(_reader_need(reader), [reader.number])
         if only is None:
-            self._linger(owner)
-        elif not streamed.has_all:
-            self._add(need, [only])
-            if not streamed.streams:
-                del self._streamed[owner]
+            streamed.streams_of_all -= 1
+            if not streamed.streams_of_all:
+                self._linger(owner)
+            return
+        streamed.singles[only].remove(stream)
+        if not streamed.singles[only]:
+            del streamed.singles[only]
+        if only not in streamed:
+            self._add(Need(Kind.SINGLE, *owner, only), [only])
+        if not streamed.has_all and not streamed.singles:
+            del self._streamed[owner]
 
     def streamed_bytes(self) -> int:
         """About what the subscriptions would take in a matcher that held them all."""
         total = 0
         for owner, streamed in self._streamed.items():
             table = self._state.subscriptions(owner)
-            share = 1 if streamed.has_all else len(streamed.streams) / max(1, len(table))
+            share = 1 if streamed.has_all else len(streamed.singles) / max(1, len(table))
             total += int(share * table.usage.memory_bytes)
         return total
 
-    def streams_that_need(self, need: Need) -> Iterator[S]:
-        if need.kind in (Kind.CHANGES, Kind.LOAD):
-            for reader in self.readers.of(Owner(need.org, need.name)):
-                yield from reader.streams(None if need.kind is Kind.CHANGES else ())
+    def needs_of(self, stream: S) -> list[Need]:
+        """What a matcher must have applied before it can match for the stream."""
+        owner, reader = stream.identity.owner, _reader_need(self.readers.by_stream[stream])
+        if stream.subscription_id is None:
+            return [reader, Need(Kind.CHANGES, *owner), Need(Kind.LOAD, *owner)]
+        return [reader, Need(Kind.SINGLE, *owner, stream.subscription_id)]
+
+    def dependents(self, need: Need) -> Iterator[Dependents[S]]:
+        """The streams that have this among their `needs_of`."""
+        owner = Owner(need.org, need.name)
+        if isinstance(need.id, int):
+            if reader := self.readers.by_number.get(need.id):
+                yield reader, reader.streams()
+        elif need.kind is Kind.SINGLE and owner in self._streamed:
+            for stream in self._streamed[owner].singles.get(need.id, ()):
+                yield self.readers.by_stream[stream], [stream]
+        elif need.kind in (Kind.CHANGES, Kind.LOAD):
+            yield from ((each, each.of_all) for each in self.readers.of(owner) if each.of_all)
 
     def follow_policy(self, change: PolicyChanged) -> None:
         need = Need(Kind.POLICIES, change.org)
@@ -117,14 +128,18 @@ class MatcherSync(Generic[S]):
     def follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         if (streamed := self._streamed.get(change.owner)) is None:
             return
-        need, created = Need(Kind.CHANGES, *change.owner), streamed.among(change.created)
-        if len(created) <= MESSAGE_IDS:
-            self._add(need, created, is_new=True)
+        for each in filter(streamed.singles.__contains__, change.refiltered + change.removed):
+            self._add(Need(Kind.SINGLE, *change.owner, each), [each])
+        if not streamed.has_all:
+            return
+        need = Need(Kind.CHANGES, *change.owner)
+        if len(change.created) <= MESSAGE_IDS:
+            self._add(need, change.created, is_new=True)
         else:
             for member in self._senders:
-                self._backlog(member, need.org).scan(need, created)
-        self._add(need, streamed.among(change.refiltered))
-        self._remove(need, streamed.among(change.removed))
+                self._backlog(member, need.org).scan(need, change.created)
+        self._add(need, change.refiltered)
+        self._remove(need, change.removed)
 
     async def serve(self, member: Member) -> NoReturn:
         """Sends a matcher all that it needs, for as long as its connection lasts."""
@@ -147,16 +162,15 @@ class MatcherSync(Generic[S]):
         for org, table in self._state.policy_tables.items():
             self._backlog(member, org).scan(Need(Kind.POLICIES, org), list(table))
         for number, reader in self.readers.by_number.items():
-            need = Need(Kind.CHANGES, *reader.owner)
-            self._backlog(member, need.org).add(need, [number], is_new=True)
+            self._backlog(member, reader.owner.org).add(_reader_need(reader), [number], is_new=True)
 
     async def _rebalance(self, member: Member) -> NoReturn:
         while True:
             member.changed.clear()
             if missing := member.wanted & ~member.held:
                 member.held |= missing
-                # Partitions that nobody serves are served at once, each org's as soon as they are
-                # loaded. Others are loaded in the background, since their old holder goes on.
+                # A partition that nobody serves is claimed before it is loaded, so that each stream
+                # waits only for its own subscriptions. Otherwise its old holder answers meanwhile.
                 is_urgent = bool(missing & ~self._pool.served)
                 loading = self._move(member, missing, is_urgent)
                 if not is_urgent:
@@ -179,9 +193,9 @@ class MatcherSync(Generic[S]):
         """Queues every streamed subscription of those partitions, to be loaded or unloaded."""
         needs = []
         for owner, streamed in self._streamed.items():
-            backlog, singles = self._backlog(member, owner.org), streamed.singles()
-            if is_urgent and singles:
-                backlog.add(Need(Kind.CHANGES, *owner), singles)
+            backlog, singles = self._backlog(member, owner.org), list(streamed.singles)
+            for each in singles if is_urgent else ():
+                backlog.add(Need(Kind.SINGLE, *owner, each), [each])
             if streamed.has_all or not is_urgent:
                 needs.append(Need(Kind.LOAD if is_urgent else Kind.MOVE, *owner))
                 ids = list(self._state.subscriptions(owner)) if streamed.has_all else singles
@@ -198,7 +212,7 @@ class MatcherSync(Generic[S]):
             self._linger(owner)
             return
         self._streamed[owner].has_all = False
-        if not self._streamed[owner].streams:
+        if not self._streamed[owner].singles:
             del self._streamed[owner]
         self._scan_all(owner)
 
@@ -256,6 +270,10 @@ class MatcherSync(Generic[S]):
         if partitions == self._pool.everything:
             return True
         return bool(partitions >> partition_of(owner, subscription_id, self._pool.partitions) & 1)
+
+
+def _reader_need(reader: Reader[S]) -> Need:
+    return Need(Kind.READER, *reader.owner, reader.number)
 
 
 async def _all_of(futures: Iterable[asyncio.Future[None] | None]) -> None:

@@ -126,7 +126,8 @@ class Acceptor:
         except BaseException:
             client.close()
             raise
-        # The work comes a few iterations later. This keeps others from being let in before then.
+        # The handshake runs a few iterations of the loop after its turn. Without a charge now, the
+        # scheduler would see no time used, and start more handshakes meanwhile.
         self._scheduler.charge(HANDSHAKES, SLICE_S)
         self._queued -= 1
         if self._queued == _QUEUED_MAX - 1:

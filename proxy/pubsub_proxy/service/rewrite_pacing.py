@@ -3,9 +3,9 @@
 Each rewrite or delete voids the unsent matches of that org's events for that audience. If the next
 always came before they had been matched again, a stream with such an event next would never move.
 
-So rewrites go in short bursts, with pauses between. No proxy knows how long matching takes on the
-others, so the pauses vary as 1, 2, 1, 4, 1, 2, 1, 8 and so on. Most are short, yet a long one
-comes soon. Bursts are counted from the log, so they hold for all proxies together.
+So rewrites go in short bursts, with pauses between. A pause must outlast that matching, whose
+length is unknown, so pauses are PAUSE_S times 1, 2, 1, 4, 1, 2, 1, 8 and so on: mostly short, and
+at times long. Bursts are counted from the log, so they hold for all proxies together.
 """
 
 from __future__ import annotations

@@ -1,5 +1,8 @@
 """What may be written while the time is in doubt, and the command that rewinds the log's time.
 
+The log's time is that of its last entry. It decides which policies cover an event, and only a
+rewind sets it back.
+
 The time is in doubt just after the clock has stepped, and while the log's time is well ahead of the
 clock. In the second case a proxy cannot tell which is wrong: its clock may have fallen behind, or a
 clock may have been ahead when an earlier entry was written. Only an operator can.

@@ -3,7 +3,7 @@
 Events are refused first. A policy's delete and trimming never are, since the store keeps a reserve
 for them. Other writes can be repeated without end, so each org gets an allowance for each kind. No
 org can then use up the reserve, or another's allowance, and an org's own acks cannot use up what it
-needs for a block.
+needs to block an identity.
 """
 
 from __future__ import annotations

@@ -290,3 +290,28 @@ async def test_answers_that_end_at_different_events_are_merged_whole_and_in_orde
         assert await client.rest() == events
         for event, got in zip(events, client.events, strict=False):
             assert sorted(got["subscriptions"]) == sorted(f"s{n}" for n in event["tags"])
+
+
+@asynchronous
+async def test_a_stream_stays_live_while_a_matcher_lacks_only_what_it_does_not_need(rig):
+    async with rig:
+        client = await rig.client(broker := await rig.broker(matcher := Matcher()))
+        stream, outsider = client.stream, Credential(Identity("other", "app"), 0, math.inf)
+        await broker.write(SHOP, subscribe("one", []))
+        client.reading.set()
+        matcher.may_answer.clear()
+        await publish(broker, TRUCK, EVENTS[0])
+        await until(lambda: matcher.has_matched)  # It reads nothing more until it has answered.
+        for credential, only in ((SHOP, "one"), (outsider, None)):
+            await rig.enter_async_context(broker.streams.open(credential, StreamRequest(only)))
+        await publish(broker, TRUCK, EVENTS[1])
+        [lane] = [each for each in broker.router.dispatcher.running if each.org == "acme"]
+        await until(lambda: len(lane.in_flight) == 2)
+        assert stream not in lane.in_flight[1].stale
+        await broker.write(SHOP, subscribe("new", [rule("n", "eq", 3)]))
+        await publish(broker, TRUCK, {"n": 3})
+        await until(lambda: len(lane.in_flight) == 3)
+        assert stream in lane.in_flight[2].stale
+        matcher.may_answer.set()
+        assert await client.rest() == [*EVENTS, {"n": 3}]
+        assert sorted(client.events[2]["subscriptions"]) == ["all", "new", "one"]

@@ -1,8 +1,9 @@
 """Passes the writer token between proxies, in core NATS messages. `writer_token` has the rules.
 
-The token is advisory: only speed and fairness depend on it. A notice is `want WRITER LOSSES` or
-`give WRITER LAST`. LAST is the highest record number that its sender has heard of, so that a notice
-which a later record has overtaken can be ignored.
+Proxies take turns to append by this token, so that they seldom race for a record. It is advisory:
+only speed and fairness depend on it. A notice is `want WRITER LOSSES` or `give WRITER LAST`. LOSSES
+counts the races that the writer has lately lost. LAST is the highest record number that the sender
+has heard of, so that a notice which a later record has overtaken can be ignored.
 """
 
 from __future__ import annotations

@@ -27,6 +27,7 @@ class Threads:
         self._flask = flask
         self._workers = workers
         self._asgi: Any = WSGIMiddleware(self._wsgi, workers=_THREADS)
+        self._free = asyncio.Semaphore(_THREADS)
         self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
 
     async def answer(self, call: ControlCall, receive: Receive) -> Reply:
@@ -39,7 +40,9 @@ class Threads:
         method = "GET" if call.scope["method"] == "HEAD" else call.scope["method"]
         org = call.caller.identity.org
         share = self._shares.setdefault(org, asyncio.Semaphore(_ORG_THREADS))
-        async with share, self._workers.start(org, len(call.body)) as call.worker:
+        # The thread is reserved first. A worker that waited for one during its slice would keep
+        # those that have the threads from getting the slices that they need to finish.
+        async with share, self._free, self._workers.start(org, len(call.body)) as call.worker:
             await self._asgi({**call.scope, "method": method, "call": call}, receive, collect)
         start, *parts = messages
         kept = [header for header in start["headers"] if header[0] != b"content-length"]
