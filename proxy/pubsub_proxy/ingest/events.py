@@ -27,7 +27,7 @@ PIECE_BYTES = 16 * KIB
 _LIST_START = re.compile(rb"[ \t\r\n]*+\[")
 # What lies between two events of a list, and between two lines.
 _BETWEEN_ELEMENTS = re.compile(rb"\}[ \t\r\n]*+,[ \t\r\n]*+\{")
-_BETWEEN_LINES = re.compile(rb"\}\r?\n\{")
+_BETWEEN_LINES = re.compile(rb"\}[ \t\r]*+\n[ \t\r\n]*+\{")
 _CUTS_TRIED_MAX = 2000
 # A table that turns every digit into 0 and all else into NUL, so that one search finds a long run.
 _DIGITS_ONLY = bytes(ord("0") if chr(byte) in "0123456789" else 0 for byte in range(256))
@@ -165,8 +165,7 @@ def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
 
 
 def _load(piece: bytes) -> list[Any]:
-    try:
-        value = orjson.loads(piece)
-    except orjson.JSONDecodeError:
-        return [orjson.loads(line) for line in piece.splitlines() if line]
+    if not _LIST_START.match(piece) and _BETWEEN_LINES.search(piece):
+        return list(map(orjson.loads, filter(None, piece.splitlines())))
+    value = orjson.loads(piece)
     return value if isinstance(value, list) else [value]
