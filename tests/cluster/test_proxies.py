@@ -340,3 +340,26 @@ def test_serve_warns_at_start_of_a_server_that_may_not_sync(tmp_path):
     config = "listen: $NATS_LISTEN\njetstream {store_dir: $NATS_STORE_DIR}"
     with Nats(tmp_path, config=config) as servers, proxies(tmp_path, servers.url) as [broker]:
         assert "WARNING cannot confirm that NATS syncs each write" in broker.output
+
+
+@pytest.fixture
+def own_pair(single, tmp_path):
+    with proxies(tmp_path, *[single.url_at(single.nodes[0].port)] * 2) as started:
+        yield started
+
+
+def test_events_that_pile_up_on_one_proxy_slow_their_publisher_on_the_other(own_pair):
+    pair = own_pair
+    [noisy, _], [other, _] = callers(pair, "app", "piling"), callers(pair, "app", "bystander")
+    partner = callers(pair, "app", "piled-on")[1]
+    branches = [[{"key": "l", "op": "contains", "val": f"b{k}"}] for k in range(200)]
+    for i in range(40):  # Billions of comparisons, so the events stay unmatched.
+        noisy.grant(f"p{i}", group="org:piled-on", filter=[{"or": branches}])
+    partner.subscribe()
+    stream = partner.stream()
+    noisy.publish([{"l": [f"a{n}" for n in range(50_000)]}] * 6)
+    answers = (noisy.http.post("/v1/events", json={}) for _ in range(1000))
+    problem(next(each for each in answers if not each.is_success), 429, "over_matching_budget")
+    other.publish({})
+    stream.close()
+    noisy.publish({})

@@ -30,6 +30,7 @@ T = TypeVar("T")
 # Longer than a slice on the event loop, since each costs two changes of thread.
 WORKER_SLICE_S = 3 * SLICE_S
 
+_HAND_OFF_S = 0.0002  # About what the event loop spends on a slice.
 _THREADS = 8
 _STEPS_A_CHECK = 256
 _INLINE_BYTES = 1 * KIB  # No input this small takes as long as a slice.
@@ -82,7 +83,7 @@ class Worker:
 
     async def end_slice(self, is_last: bool) -> None:
         self._is_over |= is_last
-        self._scheduler.charge(self._org, self._used_s)
+        self._scheduler.charge(self._org, self._used_s + _HAND_OFF_S)
         self._used_s = 0
         await self._slice.aclose()
 

@@ -50,6 +50,7 @@ class Router:
         self.readers = sync.readers
         self._lanes = lanes = Lanes(self.readers.set_live)
         self.reached = lanes.reached
+        self.live_orgs = lanes.live.keys()  # Those whose new events are not all matched yet.
         self._rule_changes = RuleChanges()
         self.dispatcher = Dispatcher(
             lanes, pool, sync, self._rule_changes, scheduler, log.cursors, read_barrier, self._load

@@ -18,7 +18,7 @@ from pubsub_proxy.log.records import Record
 from pubsub_schemas.errors import OverQuota
 from pubsub_schemas.limits import KIB, MIB
 
-_WINDOW_BYTES = 2 * MIB
+WINDOW_BYTES = 2 * MIB
 _REQUEST_BYTES = 1 * KIB  # A request costs about as much as this many bytes of events.
 _WAIT_MAX_S = 10
 _BURST_S = 1
@@ -72,7 +72,7 @@ class IngressLimiter:
             self._free(each, 0)
 
     def _has_room(self, org: str) -> bool:
-        return self._used[org] + self._unmatched_bytes(org) < _WINDOW_BYTES
+        return self._used[org] + self._unmatched_bytes(org) < WINDOW_BYTES
 
     def _ahead_s(self, org: str) -> float:
         """How far the org is ahead of the fixed rate, beyond the burst that it is allowed."""

@@ -97,6 +97,7 @@ class SqliteStore:
         self._before_first = 0  # The number that the first record of an empty file follows.
         self._unchecked_bytes = 0  # Appended since `room` was last worked out.
         self._appended = asyncio.Event()
+        self.on_announcement: Callable[[bytes], None] = lambda _: None
         self.heard = 0
         self.room = Room.AMPLE
 
@@ -130,6 +131,9 @@ class SqliteStore:
 
     async def acquire_token(self) -> None:
         """There is no other writer."""
+
+    async def announce(self, message: bytes) -> None:
+        self.on_announcement(message)
 
     async def append(self, number: int, blob: bytes) -> None:
         def insert() -> int:

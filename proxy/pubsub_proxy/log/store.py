@@ -64,6 +64,8 @@ class Source(Protocol):
 
 
 class Store(Source, Protocol):
+    on_announcement: Callable[[bytes], None]
+
     @property
     def shared(self) -> bool:
         """Whether other processes may write to it."""
@@ -87,6 +89,9 @@ class Store(Source, Protocol):
 
         Only speed and fairness depend on it. The caller may append nothing after all.
         """
+
+    async def announce(self, message: bytes) -> None:
+        """Tries to call `on_announcement` in all that share the store. Nothing is stored."""
 
     async def append(self, number: int, blob: bytes) -> None:
         """Stores the blob atomically, and returns once it is on disk.

@@ -20,8 +20,9 @@ from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.delivery.streams import Streams
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.ingest.congestion import Congestion
 from pubsub_proxy.ingest.ingest import Ingest
-from pubsub_proxy.ingest.limiter import IngressLimiter
+from pubsub_proxy.ingest.limiter import WINDOW_BYTES, IngressLimiter
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.membership import Launcher, Membership
@@ -68,6 +69,7 @@ class Broker:
         self.router = Router(log, self.pool, sync, self.scheduler, before_frames)
         self.streams = Streams(log, self.state, self.log_writer, self.router)
         self.workers = Workers(self.scheduler)
+        self._congestion = Congestion(log)
         self._limiter = IngressLimiter(settings.max_org_events_per_s, self._unmatched_bytes)
         self.ingest = Ingest(
             settings, log, self.log_writer, self._limiter, self.scheduler, self.workers
@@ -84,6 +86,8 @@ class Broker:
             tasks.create_task(self.router.run(self.state.all_policies()))
             for part in (self.log_writer, self.membership, self.streams):
                 tasks.create_task(part.run())
+            if self.log.store.shared:
+                tasks.create_task(self._congestion.run(self._congested_orgs, self._limiter.review))
             tasks.create_task(self.health.run())
             tasks.create_task(self.retention.run())
 
@@ -149,8 +153,17 @@ class Broker:
                 self._rewrite_pacing.follow(change.org, change.old.audience, time.monotonic())
 
     def _unmatched_bytes(self, org: str) -> int:
+        return WINDOW_BYTES if self._congestion.holds_back(org) else self._unmatched_here(org)
+
+    def _unmatched_here(self, org: str) -> int:
         """They pace the org only while another has a stream open, which its events could delay."""
         return self.router.unmatched_bytes(org) if self._has_other_streams(org) else 0
+
+    def _congested_orgs(self) -> list[str]:
+        """A matcher that hangs is no publisher's fault, and must not stop the other proxies."""
+        if any(member.link.is_silent for member in self.pool):
+            return []
+        return [org for org in self.router.live_orgs if self._unmatched_here(org) >= WINDOW_BYTES]
 
     def _has_other_streams(self, org: str) -> bool:
         streaming = self.router.readers.by_org

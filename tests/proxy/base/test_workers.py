@@ -45,7 +45,7 @@ async def test_a_worker_computes_only_in_slices_and_each_is_charged(rig):
     scheduler.charge = lambda org, spent_s: charge.append(spent_s) or rig.done.append(None)
     assert await rig.run(Workers(scheduler), "a", 40) == 40
     assert {len(list(run)) for org, run in groupby(rig.done) if org} == {STEPS_A_SLICE}
-    assert sum(charge) == pytest.approx(10.1 * WORKER_SLICE_S)
+    assert sum(charge) == pytest.approx(10.1 * WORKER_SLICE_S + 11 * workers._HAND_OFF_S)
 
 
 @asynchronous

@@ -6,6 +6,7 @@ pubsub-sgx-ID-chunks   pubsub-sgx.ID.chunk.record.N.ATTEMPT       pieces of a la
                        pubsub-sgx.ID.manifest.N                   points to a checkpoint's pieces
 not stored             pubsub-sgx.ID.news.record                  each record, once committed
                        pubsub-sgx.ID.news.turn                    notices about the writer token
+                       pubsub-sgx.ID.news.announcement            other notices between proxies
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ class Names:
         self.news = f"{root}.news.*"
         self.record_news = f"{root}.news.record"
         self.token_news = f"{root}.news.turn"
+        self.announcements = f"{root}.news.announcement"
 
     def stream_configs(self) -> list[Document]:
         common = {

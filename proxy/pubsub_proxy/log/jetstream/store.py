@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -43,6 +44,7 @@ class JetStreamStore:
         self, connection: NatsConnection, names: Names, mark: HighWaterMark | None
     ) -> None:
         self.room = Room.AMPLE
+        self.on_announcement: Callable[[bytes], None] = lambda _: None
         self._checkpoint_bytes = 0
         self._connection = connection
         self._names = names
@@ -92,6 +94,10 @@ class JetStreamStore:
 
     async def acquire_token(self) -> None:
         await self._token.take()
+
+    async def announce(self, message: bytes) -> None:
+        with suppress(ConnectionError):
+            await self._connection.send(self._names.announcements, message)
 
     async def read(self, first: int, bytes_wanted: int) -> list[bytes]:
         if first < 1 or (first > self.heard and first > await self.last()):
@@ -222,6 +228,8 @@ class JetStreamStore:
         headers = message.headers or {}
         if message.subject == self._names.token_news:
             self._token.on_notice(message.data)
+        elif message.subject == self._names.announcements:
+            self.on_announcement(message.data)
         elif (sequence := headers.get("Nats-Sequence", "")).isdecimal():
             self._token.on_record(int(sequence), headers.get(_NEXT_WRITER, ""))
             self._tail.hear(int(sequence), message.data)
