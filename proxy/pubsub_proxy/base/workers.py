@@ -8,6 +8,7 @@ lasted long enough, or when the worker waits for the loop:
     async with workers.start(org, len(body)) as worker:
         await asyncio.to_thread(worker.call, parse, body, worker)  # A worker is a `Meter`.
 
+Slices cost changes of thread, so a worker runs freely for as long as no other org is at work.
 Code that does not call `spend` is still preempted by the interpreter, and still charged.
 """
 
@@ -32,7 +33,7 @@ WORKER_SLICE_S = 3 * SLICE_S
 
 _HAND_OFF_S = 0.0002  # About what the event loop spends on a slice.
 _THREADS = 8
-_STEPS_A_CHECK = 256
+_STEPS_A_CHECK = 1024
 _INLINE_BYTES = 1 * KIB  # No input this small takes as long as a slice.
 # Parsed JSON can be fifty times as large as its text, so few larger inputs are worked on at once.
 _SMALL_BYTES = 64 * KIB
@@ -62,7 +63,9 @@ class Worker:
         self._steps_left -= steps
         if self._steps_left < 0:
             self._steps_left = _STEPS_A_CHECK
-            if time.thread_time() - self._began_s >= WORKER_SLICE_S:
+            if not self._scheduler.is_contended():
+                self._began_s = time.thread_time()
+            elif time.thread_time() - self._began_s >= WORKER_SLICE_S:
                 self.wait(asyncio.sleep(0))
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
@@ -75,7 +78,7 @@ class Worker:
 
     async def begin_slice(self) -> None:
         # If its request was cancelled, the thread runs on, and nobody would end its last slice.
-        if not self._is_over:
+        if not self._is_over and self._scheduler.is_contended():
             await self._slice.enter_async_context(self._computing.take(self._org))
             await self._scheduler.turn(self._org)
         if self._is_over:

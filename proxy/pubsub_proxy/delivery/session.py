@@ -99,6 +99,10 @@ class StreamSession:
             raise self._bug
         except Unavailable as error:
             self.close(Close.after(error))
+        finally:
+            # The stream and the session would refer to each other, and keep the sink's TLS buffers
+            # alive until a garbage collection.
+            stream.flush = stream.has_work.set
 
     def _flush(self, sink: Sink) -> None:
         """Called by a lane, in its own slice of time and after its own read barrier."""

@@ -14,6 +14,11 @@ from support.stores import asynchronous
 STEPS_A_SLICE = 4
 
 
+class Contended(FairScheduler):
+    def is_contended(self):
+        return True
+
+
 class Rig:
     def __init__(self):
         self.clock, self.done = threading.local(), []
@@ -41,7 +46,7 @@ def rig(monkeypatch):
 
 @asynchronous
 async def test_a_worker_computes_only_in_slices_and_each_is_charged(rig):
-    scheduler, charge = FairScheduler(), []
+    scheduler, charge = Contended(), []
     scheduler.charge = lambda org, spent_s: charge.append(spent_s) or rig.done.append(None)
     assert await rig.run(Workers(scheduler), "a", 40) == 40
     assert {len(list(run)) for org, run in groupby(rig.done) if org} == {STEPS_A_SLICE}
@@ -50,7 +55,7 @@ async def test_a_worker_computes_only_in_slices_and_each_is_charged(rig):
 
 @asynchronous
 async def test_an_org_gains_nothing_by_many_threads(rig):
-    pool = Workers(FairScheduler())
+    pool = Workers(Contended())
     many = [asyncio.create_task(rig.run(pool, "many", 400)) for _ in range(4)]
     await rig.run(pool, "one", 400)
     assert rig.done.count("many") < 800
@@ -59,7 +64,7 @@ async def test_an_org_gains_nothing_by_many_threads(rig):
 
 @asynchronous
 async def test_a_worker_that_waits_lets_its_orgs_others_compute(rig):
-    pool, other_is_done = Workers(FairScheduler()), asyncio.Event()
+    pool, other_is_done = Workers(Contended()), asyncio.Event()
 
     async def waiting():
         async with pool.start("a", 0) as worker:
@@ -74,7 +79,7 @@ async def test_a_worker_that_waits_lets_its_orgs_others_compute(rig):
 
 @asynchronous
 async def test_a_failed_or_cancelled_worker_gives_its_slice_back(rig):
-    pool = Workers(FairScheduler())
+    pool = Workers(Contended())
     with pytest.raises(ZeroDivisionError):
         await pool.run("a", 10**6, lambda _: 1 / 0)
     cancelled = asyncio.create_task(rig.run(pool, "a", 100))
@@ -84,3 +89,10 @@ async def test_a_failed_or_cancelled_worker_gives_its_slice_back(rig):
     while len(rig.done) < 100:  # noqa: ASYNC110
         await asyncio.sleep(0.001)
     assert await rig.run(pool, "a", 10) == 10
+
+
+@asynchronous
+async def test_an_org_that_is_alone_is_never_paused(rig):
+    scheduler = FairScheduler()
+    scheduler.turn = None
+    assert await rig.run(Workers(scheduler), "a", 40) == 40

@@ -5,9 +5,11 @@ client's socket, a matcher's answers, or one proxy's news of another's writes.
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import math
+import weakref
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -315,3 +317,20 @@ async def test_a_stream_stays_live_while_a_matcher_lacks_only_what_it_does_not_n
         matcher.may_answer.set()
         assert await client.rest() == [*EVENTS, {"n": 3}]
         assert sorted(client.events[2]["subscriptions"]) == ["all", "new", "one"]
+
+
+@asynchronous
+async def test_a_closed_streams_sink_is_freed_without_a_garbage_collection(rig):
+    async with rig:
+        broker = await rig.broker()
+        await broker.write(SHOP, subscribe("all", []))
+        gc.disable()
+        rig.callback(gc.enable)
+        client = Client(broker)
+        task, sink = asyncio.create_task(client.run()), weakref.ref(client)
+        await until(lambda: sink().is_ready)
+        assert await client.rest() == []
+        broker.router.close(client.stream, Close.CLIENT_LEFT)
+        await task
+        del client, task
+        await until(lambda: sink() is None)

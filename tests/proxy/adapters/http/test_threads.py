@@ -34,7 +34,9 @@ async def test_more_waiting_requests_than_threads_all_finish():
     async def receive():
         return {"type": "http.request", "body": b""}
 
-    threads = Threads(app, Workers(FairScheduler()))
+    scheduler = FairScheduler()
+    scheduler.is_contended = lambda: True
+    threads = Threads(app, Workers(scheduler))
     callers = (SimpleNamespace(identity=Identity(f"org{n}", "app")) for n in range(40))
     answers = asyncio.gather(
         *(threads.answer(ControlCall(c, None, SCOPE, b""), receive) for c in callers)
