@@ -17,10 +17,10 @@ _M_ARENA_MAX = -8  # From glibc's malloc.h.
 def prepare_process(json_logs: bool = False) -> None:
     logs.start(json_logs)
 
-    # By default the collector runs every 700 allocations. The objects of requests in progress then
-    # survive into the oldest generation, which triggers full collections. Each of those walks every
-    # subscription, and pauses every stream.
-    gc.set_threshold(50_000)
+    # A collection pauses every stream, for about a millisecond for every 2,000 objects that it
+    # walks. So the two young generations are kept small. A full collection walks every subscription
+    # and connection, so it comes only after some hundreds of young ones.
+    gc.set_threshold(10_000, 1, 300)
 
     # The event loop gives up the interpreter's lock at every TLS read and write. If a thread is
     # busy, the loop then waits this long to get it back. The default is 5 ms.
