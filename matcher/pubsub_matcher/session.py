@@ -12,7 +12,7 @@ from typing import Any
 from pubsub_matcher import changes
 from pubsub_matcher.engine import Engine
 from pubsub_matcher.scheduler import Job, Scheduler
-from pubsub_matcher.versions import Garbage
+from pubsub_matcher.versions import Garbage, Snapshot
 from pubsub_matcher.work import WorkMeter
 from pubsub_schemas import link
 from pubsub_schemas.meter import UNMETERED, Meter, metered
@@ -41,6 +41,7 @@ class Session:
         self.engine = Engine(self._meter)
         self._unanswered: dict[int, tuple[Job, int]] = {}  # By id, with the size of the body.
         self._unanswered_bytes = 0
+        self._snapshots: dict[int, Snapshot] = {}  # Of the unanswered that are matches.
         self._change_queues: dict[str, str] = {}  # By org.
         self._answers: list[bytes] = []
 
@@ -60,6 +61,8 @@ class Session:
     def receive(self, header: dict[str, Any], body: bytes = b"") -> None:
         kind = header["type"]
         if kind == "match":
+            # Taken now, and not when its turn comes, so that it sees no change that was sent later.
+            self._snapshots[header["id"]] = self.engine.versions.open()
             self._accept(header, body, self._match)
         elif kind == "change":
             # One org's changes must not be interleaved with each other, and one queue sees to that.
@@ -106,20 +109,18 @@ class Session:
         frame = link.encode_answer(request_id, answer, meter)
         self._answers.append(frame)
         self._unanswered_bytes -= self._unanswered.pop(request_id)[1]
+        if snapshot := self._snapshots.pop(request_id, None):
+            self.engine.versions.close(snapshot)
+            for org, garbage in snapshot.kept.items():
+                collect = Job(partial(self._collect, org, garbage))
+                self._scheduler.add(self._change_queues[org], collect)
 
     def _match(self, header: dict[str, Any], body: bytes) -> link.Answer:
         scope = link.Scope(
             header.get("readers"), header.get("without") or (), header.get("shared", False)
         )
-        snapshot = self.engine.versions.open()
-        try:
-            runs = [link.Run(*run) for run in header["runs"]]
-            return self.engine.match(snapshot, runs, body, scope)
-        finally:
-            self.engine.versions.close(snapshot)
-            for org, garbage in snapshot.kept.items():
-                collect = Job(partial(self._collect, org, garbage))
-                self._scheduler.add(self._change_queues[org], collect)
+        runs = [link.Run(*run) for run in header["runs"]]
+        return self.engine.match(self._snapshots[header["id"]], runs, body, scope)
 
     def _change(self, header: dict[str, Any], body: bytes) -> link.Answer:
         changes.apply(self.engine, header["org"], body, self._meter)

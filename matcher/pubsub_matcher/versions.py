@@ -1,11 +1,11 @@
-"""Multi-version concurrency: each batch is matched against what was loaded when its job began.
+"""Multi-version concurrency: each batch is matched against what was loaded when it arrived.
 
 A change may run while batches are suspended, and may itself be suspended. So a subscription, policy
 or reader is first put in place unborn, where no batch sees it. One step then gives it an epoch of
 birth, and gives the entry that it replaces an epoch of death. The dead entry is taken out once no
 batch that sees it is left.
 
-An entry that was born after a batch began is never kept for it. So however long a batch runs, it
+An entry that was born after a batch arrived is never kept for it. So however long a batch runs, it
 keeps at most one old version of each entry.
 """
 

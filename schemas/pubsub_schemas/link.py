@@ -16,9 +16,9 @@ Each `change`, `match` and `ping` is a request, and gets one `done`. Requests of
 worked on in order. Queues share the matcher's time equally, in short slices, so their answers come
 in any order. A `ping` is answered at once. So is a cancelled `match`, with no event done.
 
-A `match` sees every change that was answered before it arrived. Of a later change it sees each row
-either wholly or not at all, for the whole of an event, however the two are interleaved. All
-changes of one org must name the same queue.
+A `match` sees every change that was answered before it arrived, and none that arrived after it. Of
+a change that was under way it sees the first rows, each wholly. All changes of one org must name
+the same queue.
 
 | A row of a `change`                | Meaning, for the header's `org`                         |
 |------------------------------------|---------------------------------------------------------|

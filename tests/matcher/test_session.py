@@ -104,12 +104,22 @@ def test_busy_queues_take_equal_turns_however_many_requests_they_have(world):
     assert answers[5][1].busy_s == pytest.approx(answers[4][1].busy_s, rel=0.1)
 
 
+def test_a_batch_that_waits_its_turn_sees_no_later_change(world):
+    revocation = change_request(3, "acme", [["policy", "p"]])
+    answers = converse(world.session, {0: [costly(1, "a"), cheap(2, "a")], 2: [revocation]})
+    assert answers[3][0] < answers[2][0]
+    assert [hits.ids for hits in answers[2][1].hits] == [[b"all"]]
+    assert not world.engine.grants.of("acme")
+
+
 def test_a_cancelled_request_is_answered_at_once_and_its_work_stops(world):
     cancels = [({"type": "cancel", "id": n}, b"") for n in (1, 2, 99)]
     requests = {0: [costly(1, "a"), costly(2, "a"), cheap(3, "a")], 4: cancels}
     answers = converse(world.session, requests)
     assert [(answers[n][0], answers[n][1].events_done) for n in (1, 2)] == [(4, 0)] * 2
     assert answers[3][0] < 8
+    world.revoke("acme", "p")
+    assert not world.engine.grants.of("acme")  # No snapshot keeps it.
 
 
 def test_with_no_thread_to_spare_jobs_wait_for_those_that_have_begun(world, monkeypatch):
@@ -179,24 +189,24 @@ def test_a_batch_is_matched_against_one_moment_however_changes_interleave(
     for org, rows in model.rows.items():
         model.session.handle(*change_request(0, org, [row for row, _ in rows[: loaded[org]]]))
 
-    begun, ended, moments = dict(loaded), dict(loaded), {}
-    apply_row, match = changes._apply_row, model.engine.match
+    begun, ended, moments = dict(loaded), dict(loaded), []
+    apply_row, open_snapshot = changes._apply_row, model.engine.versions.open
 
     def counted_row(engine, org, row, meter):
         begun[org] += 1
         apply_row(engine, org, row, meter)
         ended[org] += 1
 
-    def dated_match(snapshot, runs, *rest):
-        moments[tuple(runs[0][:2])] = [{ended[org], begun[org]} for org in loaded]
-        return match(snapshot, runs, *rest)
+    def dated_snapshot():
+        moments.append([{ended[org], begun[org]} for org in loaded])
+        return open_snapshot()
 
     monkeypatch.setattr(changes, "_apply_row", counted_row)
-    monkeypatch.setattr(model.engine, "match", dated_match)
+    monkeypatch.setattr(model.engine.versions, "open", dated_snapshot)
     batches = [
         ([random_run(rng, n + 1)], [generators.event(rng) for _ in "1234"]) for n in range(60)
     ]
-    requests = {0: [match_request(n, *batch, f"q{n % 3}") for n, batch in enumerate(batches)]}
+    requests = {n * 190: [match_request(n, *each, f"q{n % 3}")] for n, each in enumerate(batches)}
     ids = itertools.count(len(batches))
     for org, rows in model.rows.items():
         for n, (row, _) in enumerate(rows[loaded[org] :]):
@@ -204,10 +214,10 @@ def test_a_batch_is_matched_against_one_moment_however_changes_interleave(
     answers = converse(model.session, requests)
 
     for n, (runs, events) in enumerate(batches):
-        choices = itertools.product(*moments[tuple(runs[0][:2])])
+        choices = itertools.product(*moments[n])
         allowed = (model.expected_after(dict(zip(loaded, each)), runs, events) for each in choices)
         assert received(answers[n][1], events) in allowed
-    assert len({str(each) for each in moments.values()}) > 15
+    assert len({str(each) for each in moments}) > 30
     assert sum(len(answer.hits) for _, answer in answers.values()) > 60
 
     assert all(ended[org] == len(rows) for org, rows in model.rows.items())

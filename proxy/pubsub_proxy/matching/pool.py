@@ -16,7 +16,7 @@ from operator import or_
 from typing import NamedTuple
 
 from pubsub_proxy.matching import placement
-from pubsub_proxy.matching.backlog import Backlog, Need
+from pubsub_proxy.matching.backlog import Backlog, Kind, Need
 from pubsub_proxy.matching.link import Lost, MatcherLink
 from pubsub_proxy.matching.messages import Message
 from pubsub_proxy.matching.placement import Grid, Partitions
@@ -132,7 +132,7 @@ class Pool:
     def ask(
         self, members: list[Member], message: Message | None, needs: Collection[Need]
     ) -> Request:
-        """Each member gets the message once it has applied the changes that it `needs` now.
+        """The members get the message once they have applied the changes that it `needs` now.
 
         With no message, the request only waits for that.
         """
@@ -155,8 +155,11 @@ class Request:
             member.requests.add(self)
         if not members:
             self.cancel()
-        for member in members:
-            self._send_after(member, list(filter(None, map(member.backlog.applied, needs))))
+        # Partitions must all match under the same policies, or their merged answers could fit no
+        # one moment. So they are sent the batch together, when none has a change of those pending.
+        is_split = len(members) > 1 and message is not None
+        self._same = [each for each in needs if is_split and each.kind is Kind.POLICIES]
+        self._send_after(self._pending(needs))
 
     def cancel(self) -> None:
         self._end(Outcome([]))
@@ -164,17 +167,24 @@ class Request:
     def fail(self, member: Member, has_died: bool) -> None:
         self._end(Outcome([], killed=has_died and self._unanswered[member] is not None))
 
-    def _send_after(self, member: Member, changes: list[asyncio.Future[None]]) -> None:
+    def _pending(self, needs: Collection[Need]) -> list[asyncio.Future[None]]:
+        futures = (member.backlog.applied(need) for member in self._unanswered for need in needs)
+        return list(filter(None, futures))
+
+    def _send_after(self, changes: list[asyncio.Future[None]]) -> None:
         while changes and changes[-1].done():
             changes.pop()
         if self.outcome.done():
             return
-        if changes:
-            changes[-1].add_done_callback(lambda _: self._send_after(member, changes))
-        elif self._message is None:
-            self._count(member, Answer())
-        else:
-            self._unanswered[member] = member.link.ask(self._message, partial(self._count, member))
+        if changes := changes or self._pending(self._same):
+            changes[-1].add_done_callback(lambda _: self._send_after(changes))
+            return
+        for member in list(self._unanswered):
+            if self._message is None:
+                self._count(member, Answer())
+            elif not self.outcome.done():  # An earlier member's link may have been lost.
+                listener = partial(self._count, member)
+                self._unanswered[member] = member.link.ask(self._message, listener)
 
     def _count(self, member: Member, reply: Answer | Lost) -> None:
         if isinstance(reply, Lost):
