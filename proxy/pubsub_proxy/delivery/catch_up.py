@@ -66,7 +66,7 @@ class CatchUp:
     def _notice(self, stream: Stream) -> None:
         self._may_sweep.set()
         self._has_waiting.set()
-        if stream.is_isolated or stream.org == self._rounds.favoured:
+        if stream.is_isolated or self._rounds.is_favoured(stream.org):
             self._start_solos(stream.org)
 
     async def _tick(self) -> NoReturn:
@@ -75,6 +75,8 @@ class CatchUp:
             await asyncio.sleep(TICK_S)
             for stream in self._rounds.tick(self._lanes.head, self._lanes.reached):
                 self._lanes.evict(stream)
+            if self._rounds.favoured is not None:
+                self._start_solos(self._rounds.favoured)
             self._may_sweep.set()
             if not self._rounds.has_waiting:
                 self._has_waiting.clear()
@@ -102,6 +104,7 @@ class CatchUp:
                 await self._run(started)
             await self._scheduler.turn(org)
         self._solo_orgs.remove(org)
+        self._may_sweep.set()
 
     async def _start(self, leader: Stream, is_sweep: bool) -> Round | None:
         if (after := leader.queued) >= self._lanes.head:

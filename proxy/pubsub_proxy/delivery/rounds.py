@@ -12,7 +12,7 @@ A *solo* round is for one org, and runs beside all else. An org has those in two
 - Its filters would make a shared batch slow, so its streams are marked `is_isolated`.
 - It is *favoured*. Each `tick` picks one org that has waited for a shared lane since the tick
   before. So however slow others make that lane, an org waits little longer than its own matching
-  takes. Only one org is favoured at a time, which adds at most one pass over the log.
+  takes. One org a tick adds little to the work, even if thousands are behind.
 """
 
 from __future__ import annotations
@@ -48,6 +48,9 @@ class Rounds:
         self.sweeps: dict[str, Round] = {}  # By the org that leads each.
         self.solos: dict[str, Round] = {}
         self.favoured: str | None = None
+        # Orgs that were favoured, and whose round has not started. Reading the log for it may take
+        # longer than a tick. If they lost their turn then, no round might ever be finished.
+        self._owed: set[str] = set()
         self.on_change: Callable[[Stream], None] = lambda _: None  # Told when one starts to wait.
         self._round_of: dict[Stream, Round] = {}
         self._idle, self._isolated = _ByOrg(), _ByOrg()  # Both are catching up, and in no round.
@@ -59,6 +62,9 @@ class Rounds:
     @property
     def has_waiting(self) -> bool:
         return bool(self._waiting)
+
+    def is_favoured(self, org: str) -> bool:
+        return org == self.favoured or org in self._owed
 
     def isolated_orgs(self) -> list[str]:
         return list(self._isolated)
@@ -93,7 +99,9 @@ class Rounds:
         if any(self._stalls.get(each, (0, 0))[1] < _STALLED_TICKS for each in self.sweeps.values()):
             return None
         free = [
-            s for org, s in self._idle.items() if org not in self.sweeps and org != self.favoured
+            s
+            for org, s in self._idle.items()
+            if org not in self.sweeps and not self.is_favoured(org)
         ]
         if not free:
             return None
@@ -104,17 +112,21 @@ class Rounds:
 
     def solo_leader(self, org: str, head: int) -> Stream | None:
         behind = (stream for stream in self._solo_streams(org) if stream.queued < head)
-        return next(behind, None)
+        if (leader := next(behind, None)) is None:
+            self._owed.discard(org)
+        return leader
 
     def peers(self, leader: Stream, is_sweep: bool) -> Iterator[Stream]:
         """The streams that may share the leader's round. It is among them if it is still idle."""
         if not is_sweep:
             return self._solo_streams(leader.org)
-        return chain.from_iterable(s for org, s in self._idle.items() if org != self.favoured)
+        return chain.from_iterable(s for org, s in self._idle.items() if not self.is_favoured(org))
 
     def start(self, org: str, is_sweep: bool, end: int, streams: set[Stream]) -> Round:
         started = Round("sweep" if is_sweep else "catch-up", org, end, streams)
         (self.sweeps if is_sweep else self.solos)[org] = started
+        if not is_sweep:
+            self._owed.discard(org)
         for stream in streams:
             self._round_of[stream] = started
             self._idle.include(stream, False)
@@ -140,9 +152,10 @@ class Rounds:
             ]
             if overdue := [s for s in streams if (s.first_held or reached(s) + 1) <= earlier_head]:
                 self.favoured = org
+                self._owed.add(org)
                 return [each for each in overdue if not (own := self.of(each)) or own.is_shared]
         return []
 
     def _solo_streams(self, org: str) -> Iterator[Stream]:
-        favoured = self._idle.get(org, ()) if org == self.favoured else ()
+        favoured = self._idle.get(org, ()) if self.is_favoured(org) else ()
         return chain(favoured, self._isolated.get(org, ()))

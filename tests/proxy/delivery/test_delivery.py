@@ -13,6 +13,7 @@ import weakref
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,6 +21,7 @@ from pubsub_matcher import server
 from pubsub_matcher.session import Session
 from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.delivery import router
+from pubsub_proxy.delivery.catch_up import TICK_S
 from pubsub_proxy.delivery.frames import FRAME_BYTES, render
 from pubsub_proxy.delivery.session import StreamRequest
 from pubsub_proxy.delivery.sink import Close
@@ -92,8 +94,8 @@ class Unheard:
 class Client:
     """The sink of one stream. It has room for the `ready` frame, and then only once it reads."""
 
-    def __init__(self, broker):
-        self.broker = broker
+    def __init__(self, broker, credential=SHOP):
+        self.broker, self.credential = broker, credential
         self.has_room = self.reading = asyncio.Event()
         self.reading.set()
         self.is_ready, self.events, self.reason = False, [], None
@@ -104,7 +106,7 @@ class Client:
         return only
 
     async def run(self):
-        async with self.broker.streams.open(SHOP, StreamRequest()) as session:
+        async with self.broker.streams.open(self.credential, StreamRequest()) as session:
             self.reason = await session.run(self)
 
     def write(self, item):
@@ -334,3 +336,34 @@ async def test_a_closed_streams_sink_is_freed_without_a_garbage_collection(rig):
         await task
         del client, task
         await until(lambda: sink() is None)
+
+
+@asynchronous
+async def test_orgs_catch_up_though_each_read_and_match_takes_several_ticks(rig, monkeypatch):
+    class SlowMatcher(Matcher):
+        def __init__(self):
+            super().__init__()
+            self.may_answer = SimpleNamespace(wait=partial(asyncio.sleep, 4 * TICK_S))
+
+    async def read_one_slowly(first):
+        await asyncio.sleep(2 * TICK_S)
+        return (await read(first))[:1]
+
+    async with rig:
+        broker = await rig.broker(SlowMatcher())
+        await broker.write(TRUCK, grant("*"))
+        clients = []
+        for org in "abc":
+            request = SubscriptionRequest("all", "[]", False, None)
+            clients.append(Client(broker, Credential(Identity(org, "app"), 0, math.inf)))
+            await broker.put_subscription(clients[-1].credential, request)
+        for n in range(8):
+            await publish(broker, TRUCK, {"n": n})
+        read = broker.log.read
+        monkeypatch.setattr(broker.log, "read", read_one_slowly)
+        for client in clients:
+            await rig.enter_async_context(running(client.run()))
+        await until(lambda: all(each.is_ready for each in clients))
+        for client in clients:
+            client.reading.set()
+        await until(lambda: all(len(each.events) == 8 for each in clients))
