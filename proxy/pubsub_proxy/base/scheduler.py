@@ -36,6 +36,7 @@ SHARED, HANDSHAKES = "*shared", "*handshakes"
 # A small request takes a dozen iterations of the loop. To spare it a wait for a slice in each,
 # this many pass after a full slice before the next is started. An empty one takes microseconds.
 _FREE_ITERATIONS = 3
+_SLICES_WHEN_ALONE = 10  # In one iteration. Queuing each small request would cost a lone org speed.
 _LONG_STEP_S = 5 * SLICE_S
 _CONTENTION_S = 1  # For this long after two orgs have both been at work, they are taken to be so.
 _ORGS_KEPT = 10_000  # Overflow: orgs near `_floor_s` are forgotten, as they restart from it.
@@ -80,8 +81,11 @@ class FairScheduler:
     async def turn(self, org: str) -> None:
         """Returns when the org may do one step of work, which it must then `charge` or time."""
         is_first = not self._order or self._start_s(org) < self._order[0][0]
-        has_time = self._iteration_s < (2 * SLICE_S if self._order else SLICE_S)
-        if is_first and has_time and org not in self._resting:
+        if org == self._last_org and not self.is_contended():
+            slices = _SLICES_WHEN_ALONE
+        else:
+            slices = 2 if self._order else 1
+        if is_first and self._iteration_s < slices * SLICE_S and org not in self._resting:
             return
         if org not in self._waiting:
             self._waiting[org] = deque()

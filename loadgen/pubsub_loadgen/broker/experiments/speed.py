@@ -145,7 +145,7 @@ async def by_matchers(scale: Scale) -> Report:
         rows,
         plot=Plot(x="matchers", y=["events/s"], log_x=False, log_y=False),
         note=f"The matchers share {os.cpu_count()} cores with the proxy and the load generator. "
-        "Each parses every event, so more matchers than free cores only add work.",
+        "So more matchers than free cores only add work.",
     )
 
 
