@@ -229,7 +229,7 @@ def test_a_stream_over_its_budget_comes_back_when_told():
     assert 10 <= script.now_s < 11
 
     script = Script(CONNECTED, frame("ready", "r"), Closed(4429, ""))
-    with pytest.raises(UnavailableError, match="matching time") as failed:
+    with pytest.raises(UnavailableError, match="over its share") as failed:
         script.read(script.open(reconnect_for_s=0))
     assert failed.value.code == "over_matching_budget"
 

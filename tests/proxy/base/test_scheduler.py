@@ -34,6 +34,8 @@ async def test_small_work_on_an_idle_loop_does_not_yield():
 @asynchronous
 async def test_the_loop_runs_between_slices():
     rig = Rig()
+    for org in "ab":  # An org that is alone gets more at once.
+        rig.scheduler.charge(org, 0)
     tasks = [rig.start(f"org{n % 5}", 100) for n in range(20)]
     while not all(task.done() for task in tasks):
         rig.done.append(None)

@@ -69,7 +69,7 @@ def test_orgs_end_up_with_equal_shares_and_none_loses_a_connection_to_a_larger_o
         connect("busy")
     third = [connect("third"), connect("third")]
     quiet.append(connect("quiet"))
-    assert (evicted(quiet), evicted(busy), evicted(third)) == ([], [2, 3, 4], [])
+    assert (evicted(quiet), evicted(busy), evicted(third)) == ([], [0, 1, 2], [])
     for org in ("busy", "third"):
         with pytest.raises(Unavailable):
             connect(org)
