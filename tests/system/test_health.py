@@ -53,7 +53,8 @@ def wipe_a_page(log, number):
 
 @pytest.mark.parametrize("damage", [alter_a_record, wipe_a_page])
 def test_a_damaged_old_record_ends_replays_for_good_and_is_reported(tmp_path, damage):
-    with Broker(tmp_path, "--checkpoint-bytes", "100000") as broker:
+    # An event counts twice its size, so no checkpoint is due until after the damaged record.
+    with Broker(tmp_path, "--checkpoint-bytes", "1300000") as broker:
         desk, nobody = broker.caller("desk", "acme"), broker.caller_with(None)
         operator = broker.caller("prometheus", "ops", roles=["operator"])
         desk.subscribe()
