@@ -14,6 +14,9 @@ from support.logs import record_of
 from support.metrics import Scrape
 from support.small_disk import BULK
 
+# An event counts twice its size, so no checkpoint is due until after the records that get damaged.
+CHECKPOINT_BYTES = str(13 * len(BULK))
+
 
 def test_a_broker_whose_writes_fail_is_not_ready_until_they_work(tmp_path):
     if not hasattr(psutil.Process, "rlimit"):
@@ -53,8 +56,7 @@ def wipe_a_page(log, number):
 
 @pytest.mark.parametrize("damage", [alter_a_record, wipe_a_page])
 def test_a_damaged_old_record_ends_replays_for_good_and_is_reported(tmp_path, damage):
-    # An event counts twice its size, so no checkpoint is due until after the damaged record.
-    with Broker(tmp_path, "--checkpoint-bytes", "1300000") as broker:
+    with Broker(tmp_path, "--checkpoint-bytes", CHECKPOINT_BYTES) as broker:
         desk, nobody = broker.caller("desk", "acme"), broker.caller_with(None)
         operator = broker.caller("prometheus", "ops", roles=["operator"])
         desk.subscribe()
@@ -76,7 +78,7 @@ def test_a_damaged_old_record_ends_replays_for_good_and_is_reported(tmp_path, da
 
 
 def test_a_page_that_cannot_be_trimmed_is_reported_and_retention_goes_on(tmp_path):
-    with Broker(tmp_path, "--checkpoint-bytes", "100000") as broker:
+    with Broker(tmp_path, "--checkpoint-bytes", CHECKPOINT_BYTES) as broker:
         desk = broker.caller("desk", "acme", roles=["publish", "subscribe", "operator"])
         desk.subscribe()
         cursors = [desk.publish({"bulk": BULK})["cursor"] for _ in range(8)]
