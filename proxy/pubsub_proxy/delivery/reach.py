@@ -14,6 +14,7 @@ from pubsub_proxy.log.records import Published
 from pubsub_proxy.state.model import PolicyChanged, StoredPolicy
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.link import Run
+from pubsub_schemas.meter import UNMETERED, overlap
 
 
 def named_by(request: Published | Run) -> list[Audience]:
@@ -41,11 +42,7 @@ class Reach:
                 del self._granted[change.org]
 
     def grants_any(self, org: str, audiences: Set[Audience]) -> bool:
-        """It goes through the smaller of the two collections."""
-        granted = self._granted.get(org, ())
-        if len(granted) < len(audiences):
-            return any(each in audiences for each in granted)
-        return any(each in granted for each in audiences)
+        return overlap(self._granted.get(org, ()), audiences, UNMETERED)
 
     def test_for(self, audiences: Set[Audience]) -> Callable[[Published | Run], bool]:
         """Tests whether a request's events can reach any of them, as the policies stand now."""
