@@ -4,9 +4,9 @@ Work that a tenant can make large is written as a generator that yields between 
 
     result = await scheduler.run(org, steps())
 
-It is run in slices. An iteration of the event loop runs at most about one, so sockets are served in
-between, and the next slice goes to the waiting org that has used the least time (start-time fair
-queuing). Small work on an idle loop runs at once, and does not yield at all.
+It is run in slices. An iteration of the event loop runs one or two, or ten for an org that is
+alone, so sockets are served in between. The next slice goes to the waiting org that has used the
+least time (start-time fair queuing). Small work on an idle loop runs at once, and does not yield.
 
 Some steps cannot be made small, such as one call of a JSON parser. While other orgs are at work, an
 org rests after such a step for about as long as it took. Another org's event needs several
