@@ -1,6 +1,8 @@
 """Make `.tools/bin/NAME` a working tool, from the first package source that has it.
 
-    python3 scripts/install_tool.py uv|pypy3|nats-server|wrk|gor|docker-compose|chromium|node
+    python3 scripts/install_tool.py NAME
+
+NAME is uv, pypy3, nats-server, mosquitto, wrk, gor, docker-compose, chromium or node.
 
 This runs before anything is installed, so it uses only the standard library. It needs no root
 and changes nothing outside `.tools/`, but for the package managers' own caches.
@@ -39,6 +41,11 @@ SOURCES: dict[str, dict[str, Callable[[Path], Path]]] = {
         "conda-forge": partial(sources.from_conda_forge, "nats-server", "nats-server"),
         "PATH": lambda _: on_path("nats-server"),
     },
+    "mosquitto": {
+        "conda-forge": sources.mosquitto_from_conda_forge,
+        "PATH": lambda _: on_path("mosquitto", "/usr/sbin/mosquitto"),
+        "Debian": sources.mosquitto_from_debian,
+    },
     "docker-compose": {
         "conda-forge": partial(sources.from_conda_forge, "docker-compose", "docker-compose"),
         "PATH": lambda _: on_path("docker-compose"),
@@ -63,6 +70,7 @@ CHECKS = {
     "uv": (["--version"], 0),
     "pypy3": (["-c", "import ssl, sys; sys.exit(sys.version_info < (3, 9))"], 0),
     "nats-server": (["--version"], 0),
+    "mosquitto": (["--no-such-flag"], 3),  # Releases differ in their status for --help.
     "docker-compose": (["version"], 0),
     "node": (["--version"], 0),
     "wrk": (["--version"], 1),

@@ -97,6 +97,16 @@ def wrk_from_debian(folder: Path) -> Path:
     return _launcher(folder, folder / "usr/bin/wrk", "libluajit*.so.*")
 
 
+def mosquitto_from_conda_forge(folder: Path) -> Path:
+    from_conda_forge("mosquitto", "mosquitto", folder)
+    return first(folder, "*bin/mosquitto")  # The server is in sbin/ in some builds.
+
+
+def mosquitto_from_debian(folder: Path) -> Path:
+    _unpack_debian(folder, "mosquitto", with_missing=True)
+    return _launcher(folder, folder / "usr/sbin/mosquitto", "lib*.so.*")
+
+
 def gor_with_debian_libpcap(folder: Path) -> Path:
     """For a machine without libpcap's headers, which GoReplay needs even to replay a file."""
     # libpcap loads D-Bus, which a slim system lacks.

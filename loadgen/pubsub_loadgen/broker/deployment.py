@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import ssl
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -15,7 +16,9 @@ from websockets.exceptions import ConnectionClosed
 
 from pubsub_loadgen.broker.connection import HOST, connections
 from pubsub_loadgen.broker.errors import RunFailed
+from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.broker.server_process import Server, running, temporary_folder
+from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Filter
 from pubsub_proxy.keys.folder import Folder
@@ -37,6 +40,12 @@ def client_tls(folder: Folder, identity: Identity | None = None) -> ssl.SSLConte
     return tls
 
 
+def matcher_pids(server: Server) -> dict[str, int]:
+    """The process ids of the matchers that a `serve` started, by name."""
+    matchers = re.findall(r"(matcher-\d+) started as process (\d+)", server.output)
+    return {name: int(pid) for name, pid in matchers}
+
+
 class Deployment:
     """A running broker, in which the org `carrier` publishes and writes the policies."""
 
@@ -47,8 +56,8 @@ class Deployment:
         self.selis_port, self.selis_line_port = map(int, selis.groups()) if selis else (0, 0)
         self.publisher_tls = client_tls(folder, PUBLISHER)
         self.interpreter: str = re.findall(_READY, server.output)[0][1]
-        matchers = re.findall(r"(matcher-\d+) started as process (\d+)", server.output)
-        self.meter = Meter({"proxy": server.pid, **{name: int(pid) for name, pid in matchers}})
+        self.matcher_pids = matcher_pids(server)
+        self.meter = Meter({"proxy": server.pid, **self.matcher_pids})
 
     async def put_policy(self, policy_id: str, policy: dict[str, Any]) -> None:
         async with connections(1, self.port, self.publisher_tls) as [connection]:
@@ -58,11 +67,18 @@ class Deployment:
         return await open_stream(self.port, tls, token)
 
 
-async def subscribe(port: int, tls: ssl.SSLContext, filters: Sequence[Filter]) -> None:
+async def subscribe(port: int, tls: ssl.SSLContext, filters: Iterable[Filter]) -> None:
     """Creates one subscription for each filter, with the filter's index as its id."""
+    await subscribe_numbered(port, tls, enumerate(filters))
+
+
+async def subscribe_numbered(
+    port: int, tls: ssl.SSLContext, filters: Iterable[tuple[int, Filter]]
+) -> None:
+    """Creates one subscription for each filter, with the number before it as its id."""
+    pending = iter(filters)
     async with connections(1, port, tls) as [connection]:
-        for start in range(0, len(filters), _PER_REQUEST):
-            chunk = enumerate(filters[start : start + _PER_REQUEST], start)
+        while chunk := list(islice(pending, _PER_REQUEST)):
             body = {"subscriptions": [{"id": str(index), "filter": each} for index, each in chunk]}
             await connection.call(b"POST /v1/subscriptions:batch", orjson.dumps(body))
 
@@ -100,6 +116,10 @@ async def next_events(stream: ClientConnection) -> list[dict[str, Any]]:
         raise RunFailed(f"a stream ended ({closed})", "see if the broker died") from None
     events: list[dict[str, Any]] = frame["events"]
     return events
+
+
+async def next_arrivals(stream: ClientConnection) -> list[Arrival]:
+    return [(event["data"][SEQ], event["subscriptions"]) for event in await next_events(stream)]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import tempfile
@@ -40,8 +41,9 @@ def running(command: Sequence[str | Path], ready: str, folder: Folder) -> Iterat
 
     The first group of `ready` must capture the port on which the server listens.
     """
-    log = folder.path / "output.txt"
-    with log.open("wb") as output:
+    descriptor, name = tempfile.mkstemp(prefix="output-", suffix=".txt", dir=folder.path)
+    log = Path(name)
+    with os.fdopen(descriptor, "wb") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
         deadline_s = time.monotonic() + _START_TIMEOUT_S

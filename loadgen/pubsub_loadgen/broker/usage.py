@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from pubsub_loadgen.broker.errors import RunFailed, require
@@ -35,6 +36,11 @@ class Reading(NamedTuple):
             for name, cpu_s in self.cpu_s.items()
         ]
 
+    def cpu_s_since(self, earlier: Reading) -> dict[str, float]:
+        """The CPU time of each server process. The load generator is left out."""
+        servers = (name for name in self.cpu_s if name != GENERATOR)
+        return {name: self.cpu_s[name] - earlier.cpu_s[name] for name in servers}
+
     def resident_mib(self, name: str) -> float:
         return self.resident_bytes[name] / MIB
 
@@ -49,16 +55,25 @@ class Meter:
     def read(self) -> Reading:
         import psutil
 
-        reading = Reading(perf_counter(), {}, {})
+        reading = Reading(time.perf_counter(), {}, {})
         for name, pid in self._pids.items():
             try:
                 process = psutil.Process(pid)
-                times, memory = process.cpu_times(), process.memory_info()
-            except psutil.NoSuchProcess:
+                cpu_s, memory = _cpu_s(process), process.memory_info()
+            except (psutil.NoSuchProcess, OSError):
                 raise RunFailed(f"{name} ended during the run", "see if memory ran out") from None
-            reading.cpu_s[name] = times.user + times.system
+            reading.cpu_s[name] = cpu_s
             reading.resident_bytes[name] = memory.rss
         return reading
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    """The CPU time of all the threads of a process, in user and kernel mode."""
+    if sys.platform != "linux":
+        return float(sum(process.cpu_times()[:2]))
+    # psutil counts in ticks of 10 ms, and the process's CPU clock in nanoseconds. Python lacks
+    # clock_getcpuclockid(3), so this computes the clock's id as that function does.
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 class Peak(NamedTuple):

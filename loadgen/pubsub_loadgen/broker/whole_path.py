@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import orjson
@@ -16,6 +18,7 @@ from pubsub_loadgen.broker.deployment import (
     Deployment,
     client_tls,
     deployed,
+    next_arrivals,
     next_events,
     subscribe,
 )
@@ -23,7 +26,6 @@ from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.reference_run import ExpectedMatches, ReferenceRun
 from pubsub_loadgen.broker.request_source import SEQ
-from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.workloads import Event, Filter
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import Limits
@@ -42,28 +44,32 @@ class WholePath:
     broker: Deployment
     scanned_events: int
     _events: Sequence[Event]
-    _expected: ExpectedMatches
+    expected: ExpectedMatches
     _stream: ClientConnection
 
     async def measure(self, load: Load) -> Result:
         broker = self.broker
         async with connections(load.connections, broker.port, broker.publisher_tls) as opened:
             senders = [connection.publish for connection in opened]
-            route = Route(senders, self._receive, self._expected, broker.meter)
+            route = Route(
+                senders, partial(next_arrivals, self._stream), self.expected, broker.meter
+            )
             return await drive(route, self._events, load)
-
-    async def _receive(self) -> list[Arrival]:
-        events = await next_events(self._stream)
-        return [(event["data"][SEQ], event["subscriptions"]) for event in events]
 
 
 @asynccontextmanager
 async def whole_path(
-    filters: Sequence[Filter], events: Sequence[Event], matchers: int = 1, pypy: str | None = None
+    filters: Sequence[Filter],
+    events: Sequence[Event],
+    matchers: int = 1,
+    pypy: str | None = None,
+    python: str = sys.executable,
 ) -> AsyncIterator[WholePath]:
     """Starts a broker and prepares it with `path_through`."""
     subscriptions_max = max(len(filters), Limits().max_subscriptions)
-    with deployed(matchers, pypy, "--max-subscriptions", str(subscriptions_max)) as broker:
+    with deployed(
+        matchers, pypy, "--max-subscriptions", str(subscriptions_max), python=python
+    ) as broker:
         async with path_through(broker, filters, events) as path:
             yield path
 

@@ -3,20 +3,19 @@ import sys
 
 import pytest
 
-from pubsub_loadgen.broker import experiments
+from pubsub_loadgen.broker import experiments, flow
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
 from pubsub_loadgen.broker.experiments import reconnect_storm, speed
 from support.tools import tool
 
 
-@pytest.mark.parametrize("name", experiments.EXPERIMENTS)
+# tests/cluster/test_experiment.py runs the two that need a cluster.
+@pytest.mark.parametrize("name", sorted(experiments.EXPERIMENTS.keys() - {"proxies", "workers"}))
 @pytest.mark.processes
 def test_an_experiment_gives_a_table_of_measurements(name, monkeypatch):
-    if name in ("batches", "proxies"):
+    if name == "batches":
         tool("nats-server")
-    tiny = speed.QUICK._replace(
-        subscriptions=200, events=200, streams=50, matchers=(1,), seconds=0.2, warm_up_s=0
-    )
+    tiny = speed.QUICK._replace(subscriptions=200, events=200, streams=50, seconds=0.2, warm_up_s=0)
     monkeypatch.setattr(speed, "QUICK", tiny)
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)  # In so short a run, a JIT only costs.
 
@@ -35,6 +34,15 @@ def test_a_storm_in_which_events_are_withheld_gives_no_figures(monkeypatch):
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
     with pytest.raises(WrongDelivery):
         experiments.EXPERIMENTS["reconnect_storm"](True)
+
+
+@pytest.mark.processes
+def test_a_capacity_run_in_which_events_are_withheld_gives_no_figures(monkeypatch):
+    narrower = {"group": "*", "filter": [{"key": "status", "op": "ne", "val": "idle"}]}
+    monkeypatch.setattr(flow, "_policy", lambda partner: narrower)
+    monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
+    with pytest.raises(WrongDelivery):
+        experiments.EXPERIMENTS["matchers"](True)
 
 
 def test_a_stream_that_is_only_late_is_not_called_wrong():

@@ -6,15 +6,17 @@ from collections.abc import Callable, Coroutine
 from types import ModuleType
 from typing import Any
 
-from pubsub_loadgen.broker import cluster
 from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.experiments import (
     isolation,
+    matchers,
+    proxies,
     reconnect_memory,
     reconnect_storm,
     slow_reader,
     speed,
     start_up,
+    workers,
 )
 from pubsub_loadgen.report.result import Result
 
@@ -33,11 +35,13 @@ EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "single_events": _sized(speed.single_events, speed),
     "latency": _sized(speed.latency, speed),
     "fan_out": _sized(speed.many_streams, speed),
-    "matchers": _sized(speed.by_matchers, speed),
+    "matchers": _sized(matchers.at_usual_size, matchers),
+    "matchers_by_subscriptions": _sized(matchers.at_other_sizes, matchers),
+    "proxies": _sized(proxies.measure, proxies),
+    "workers": _sized(workers.measure, workers),
     "slow_reader": _sized(slow_reader.measure, slow_reader),
     "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
     "reconnect_memory": _sized(reconnect_memory.measure, reconnect_memory),
     "start_up": _sized(start_up.measure, start_up),
     "isolation": _sized(isolation.measure, isolation),
-    "proxies": cluster.proxies,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.fan_out import GROUPS, fan_out
 from pubsub_loadgen.broker.usage import GENERATOR
 from pubsub_loadgen.broker.whole_path import whole_path
-from pubsub_loadgen.report.result import Cell, Plot, at_least, at_most, bars
+from pubsub_loadgen.report.result import Cell, at_least, at_most, bars
 from pubsub_loadgen.report.result import Result as Report
 from pubsub_loadgen.workloads import generate
 
@@ -27,7 +26,6 @@ class Scale(NamedTuple):
     events: int
     streams: int
     fanned_events: int
-    matchers: tuple[int, ...]
     seconds: float
     warm_up_s: float
 
@@ -35,8 +33,8 @@ class Scale(NamedTuple):
         return Load(batch, connections, self.seconds, self.warm_up_s)
 
 
-FULL = Scale(100_000, 1000, 20_000, 5000, 6, (1, 2, 4, 8), seconds=5, warm_up_s=2)
-QUICK = Scale(1000, 100, 2000, 100, 30, (1, 2), seconds=0.6, warm_up_s=0.2)
+FULL = Scale(100_000, 1000, 20_000, 5000, 6, seconds=5, warm_up_s=2)
+QUICK = Scale(1000, 100, 2000, 100, 30, seconds=0.6, warm_up_s=0.2)
 
 
 async def batches(scale: Scale) -> Report:
@@ -125,27 +123,6 @@ async def many_streams(scale: Scale) -> Report:
         # the event once for each stream, and not once for each view.
         at_most(f"CPU with {GROUPS} views, against the whole event", several / whole, 1.5),
         at_most("KiB an idle stream", streams.idle_stream_kib, 100),
-    )
-
-
-async def by_matchers(scale: Scale) -> Report:
-    """Throughput and latency for each number of matcher processes."""
-    load = scale.load(batch=100, connections=8)
-    filters, events = generate("wide", events=scale.events)
-    rows: list[list[Cell]] = []
-    for matchers in scale.matchers:
-        async with whole_path(filters, events, matchers) as path:
-            flat_out = await path.measure(load)
-            half = await path.measure(replace(load, rate=flat_out.events_per_s / 2, warm_up_s=0))
-        rate = round(flat_out.events_per_s)
-        rows.append([matchers, rate, *_cpu(flat_out), *_percentiles(_latency_of(half))])
-    return report(
-        f"By number of matchers: wide, {len(filters)} subscriptions; latency at half of the rate",
-        ["matchers", "events/s", *_CPU_COLUMNS, *_LATENCY_COLUMNS],
-        rows,
-        plot=Plot(x="matchers", y=["events/s"], log_x=False, log_y=False),
-        note=f"The matchers share {os.cpu_count()} cores with the proxy and the load generator. "
-        "So more matchers than free cores only add work.",
     )
 
 

@@ -54,7 +54,7 @@ def _broker(
     with ExitStack() as stack:
         flags = scenario.flags
         if scenario.cluster:
-            flags += "--log", stack.enter_context(nats_cluster())
+            flags += "--log", stack.enter_context(nats_cluster()).url
         broker = stack.enter_context(deployed(1, None, *flags, python=python))
         pids, ports = [broker.pid], {}
         if scenario.cluster:

@@ -1,0 +1,130 @@
+"""Measures the capacity of several proxies on one JetStream log, against that of one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+from pubsub_loadgen.broker import capacity
+from pubsub_loadgen.broker.capacity import MATCHER, NATS, PROXY, Cost
+from pubsub_loadgen.broker.cluster import another_proxy, nats_cluster
+from pubsub_loadgen.broker.connection import connections
+from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, matcher_pids
+from pubsub_loadgen.broker.experiments.reports import report
+from pubsub_loadgen.broker.flow import BATCH, Plan, Subscriber, Workload, checked_fleet, open_flow
+from pubsub_loadgen.report.result import Cell, Result, Target, at_least, bars
+from pubsub_schemas.identity import Identity
+
+_OPERATOR = Identity("ops", "bench", roles=frozenset({"operator"}))
+_CONNECTIONS = 4  # At each site.
+
+
+class Size(NamedTuple):
+    sites: int  # Each has a publisher and a subscriber. All share one proxy, or each has its own.
+    subscriptions: int
+    different_events: int
+    warm_up_events: int
+    counted_events: int
+
+
+FULL = Size(4, 10_000, 20_000, warm_up_events=240_000, counted_events=240_000)
+QUICK = Size(2, 200, 500, warm_up_events=1000, counted_events=4000)
+
+# Takes the port of each site's proxy, and the number of filters in the workload.
+_Layout = Callable[[Sequence[int], int], list[Plan]]
+
+
+def _an_org_at_each_site(ports: Sequence[int], filters: int) -> list[Plan]:
+    return [
+        Plan(f"carrier{site}", [port] * _CONNECTIONS, [Subscriber(port, range(filters))])
+        for site, port in enumerate(ports)
+    ]
+
+
+def _one_org_at_all_sites(ports: Sequence[int], filters: int) -> list[Plan]:
+    subscribers = [
+        Subscriber(port, range(site, filters, len(ports))) for site, port in enumerate(ports)
+    ]
+    return [Plan("carrier", [*ports] * _CONNECTIONS, subscribers)]
+
+
+async def measure(size: Size) -> Result:
+    workload = await checked_fleet(size.subscriptions, size.different_events)
+    cases = [(f"{size.sites} orgs", _an_org_at_each_site, 3), ("1 org", _one_org_at_all_sites, 2.5)]
+    rows: list[list[Cell]] = []
+    targets: list[Target] = []
+    for name, layout, wanted in cases:
+        one, one_records = await _cost(size, workload, layout, 1)
+        several, records = await _cost(size, workload, layout, size.sites)
+        rows.append([f"{name}, 1 proxy", *_cells(one, one_records)])
+        rows.append([f"{name}, {size.sites} proxies", *_cells(several, records)])
+        gain = several.capacity() / one.capacity()
+        targets.append(
+            at_least(f"capacity of {size.sites} proxies against 1, {name}", gain, wanted)
+        )
+    return report(
+        f"Capacity by proxies on three JetStream servers: fleet, batches of {BATCH}",
+        [
+            "case",
+            "capacity",
+            *(f"of the busiest {kind}" for kind in (PROXY, MATCHER, NATS)),
+            "CPU µs an event, all processes",
+            "events/s by the clock",
+            "events a record",
+            "ms between records",
+        ],
+        rows,
+        *targets,
+        plot=bars("case", ["capacity"]),
+        note=f"{capacity.NOTE} Each proxy has one matcher. With {size.sites} orgs, each publishes "
+        f"to a partner that has {size.subscriptions:,} subscriptions, and the two use the same "
+        f"proxy. With 1 org, it publishes through every proxy, and {size.sites} subscribers, "
+        f"spread over the proxies, share the {size.subscriptions:,} subscriptions. One record is "
+        "written at a time, so the time between records is an upper bound on how long the writer "
+        "token is held for one. It includes waits for the cores that all the processes share.",
+    )
+
+
+async def _cost(size: Size, workload: Workload, layout: _Layout, proxies: int) -> tuple[Cost, int]:
+    """The cost of the counted events on a new cluster, and the number of records that they took."""
+    async with AsyncExitStack() as stack:
+        nats = stack.enter_context(nats_cluster())
+        first = stack.enter_context(deployed(1, None, "--log", nats.url))
+        others = [
+            stack.enter_context(another_proxy(first, "--log", nats.url)) for _ in range(proxies - 1)
+        ]
+        matchers = [first.matcher_pids, *map(matcher_pids, others)]
+        pids = {
+            PROXY: [first.pid, *(each.pid for each in others)],
+            MATCHER: [pid for each in matchers for pid in each.values()],
+            NATS: nats.pids,
+        }
+        ports = [first.port, *(each.port for each in others)] * (size.sites // proxies)
+        flows = [
+            await stack.enter_async_context(open_flow(first.folder, plan, workload))
+            for plan in layout(ports, len(workload.filters))
+        ]
+        await capacity.publish(flows, size.warm_up_events)
+        records_before = await _records(first)
+        cost = await capacity.cost_of(flows, size.counted_events, pids)
+        return cost, await _records(first) - records_before
+
+
+async def _records(broker: Deployment) -> int:
+    async with connections(1, broker.port, client_tls(broker.folder, _OPERATOR)) as [connection]:
+        metrics = await connection.call(b"GET /metrics", b"")
+    [count] = re.findall(rb"(?m)^pubsub_sgx_log_records_total (\S+)$", metrics)
+    return round(float(count))
+
+
+def _cells(cost: Cost, records: int) -> list[Cell]:
+    return [
+        cost.capacity(),
+        *map(cost.capacity, (PROXY, MATCHER, NATS)),
+        cost.total_cpu_us,
+        cost.events_per_s,
+        round(cost.events / records),
+        1000 * cost.seconds / records,
+    ]

@@ -1,0 +1,77 @@
+"""Measures how capacity grows with `proxy --workers`."""
+
+from __future__ import annotations
+
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+from pubsub_loadgen.broker import capacity
+from pubsub_loadgen.broker.capacity import MATCHER, NATS, PROXY, Cost
+from pubsub_loadgen.broker.cluster import nats_cluster, proxy_with_workers
+from pubsub_loadgen.broker.experiments.reports import report
+from pubsub_loadgen.broker.flow import BATCH, Plan, Subscriber, Workload, checked_fleet, open_flow
+from pubsub_loadgen.report.result import Cell, Plot, Result
+
+_CONNECTIONS = 4  # Of each org.
+
+
+class Size(NamedTuple):
+    workers: tuple[int, ...]
+    matchers: int
+    orgs: int
+    subscriptions: int  # Of each org's partner.
+    different_events: int
+    warm_up_events: int
+    counted_events: int
+
+
+FULL = Size((1, 2, 4), 2, 8, 1000, 20_000, warm_up_events=200_000, counted_events=200_000)
+QUICK = Size((2,), 1, 2, 200, 500, warm_up_events=1000, counted_events=4000)
+
+
+async def measure(size: Size) -> Result:
+    workload = await checked_fleet(size.subscriptions, size.different_events)
+    costs = [await _cost(size, workload, workers) for workers in size.workers]
+    rows: list[list[Cell]] = [
+        [
+            workers,
+            cost.capacity(),
+            cost.capacity() / costs[0].capacity(),
+            *map(cost.capacity, (PROXY, MATCHER, NATS)),
+            " / ".join(f"{cpu_s:.2f}" for cpu_s in sorted(cost.cpu_s[PROXY], reverse=True)),
+            cost.total_cpu_us,
+            cost.events_per_s,
+        ]
+        for workers, cost in zip(size.workers, costs, strict=True)
+    ]
+    return report(
+        f"Capacity by workers on three JetStream servers: fleet, batches of {BATCH}",
+        [
+            "workers",
+            "capacity",
+            "over the first row",
+            *(f"of the busiest {kind}" for kind in ("worker", MATCHER, NATS)),
+            "CPU s by worker",
+            "CPU µs an event, all processes",
+            "events/s by the clock",
+        ],
+        rows,
+        plot=Plot(x="workers", y=["capacity"], log_x=False, log_y=False),
+        note=f"{capacity.NOTE} {size.orgs} orgs each publish over {_CONNECTIONS} connections to a "
+        f"partner that has {size.subscriptions:,} subscriptions. All workers use the same "
+        f"matchers, {size.matchers} in every row. A connection goes to whichever worker accepts it "
+        "first, so the workers' shares differ, and differ between runs.",
+    )
+
+
+async def _cost(size: Size, workload: Workload, workers: int) -> Cost:
+    async with AsyncExitStack() as stack:
+        nats = stack.enter_context(nats_cluster())
+        proxy = stack.enter_context(proxy_with_workers(workers, size.matchers, nats.url))
+        subscriber, flows = Subscriber(proxy.port, range(len(workload.filters))), []
+        for number in range(size.orgs):
+            plan = Plan(f"carrier{number}", [proxy.port] * _CONNECTIONS, [subscriber])
+            flows.append(await stack.enter_async_context(open_flow(proxy.folder, plan, workload)))
+        await capacity.publish(flows, size.warm_up_events)
+        pids = {PROXY: proxy.pids, MATCHER: proxy.matcher_pids, NATS: nats.pids}
+        return await capacity.cost_of(flows, size.counted_events, pids)
