@@ -84,7 +84,7 @@ def test_every_dependency_of_the_client_has_a_wheel_for_windows(client_folder):
     target = "--python-platform", "windows", "--python-version", "3.11", "--only-binary", ":all:"
     pins = run(UV, "pip", "compile", "pyproject.toml", "--all-extras", *target, cwd=client_folder)
     assert "dcap-qvl==" in pins
-    assert "uvicorn" not in pins
+    assert "uvloop" not in pins
 
 
 def test_the_client_uses_nothing_that_windows_lacks(client_folder):

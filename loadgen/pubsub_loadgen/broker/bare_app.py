@@ -1,4 +1,4 @@
-"""A baseline ASGI app that only parses each request body.
+"""A baseline server that only parses each request body.
 
 It runs on the same web server and TLS settings as the proxy, so its rate is an upper bound on the
 proxy's. `measure` starts it as `python -m pubsub_loadgen.broker.bare_app FOLDER`.
@@ -6,12 +6,13 @@ proxy's. `measure` starts it as `python -m pubsub_loadgen.broker.bare_app FOLDER
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import orjson
-import uvicorn
+import uvloop
 
 from pubsub_loadgen.broker.connection import HOST, connections
 from pubsub_loadgen.broker.deployment import PUBLISHER, client_tls
@@ -19,15 +20,16 @@ from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.server_process import running, temporary_folder
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Event
-from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.base.addresses import Address
+from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.net.http.protocol import HttpProtocol
-from pubsub_proxy.net.http.request import Receive, Scope, Send
-from pubsub_proxy.net.http.server import listen, tls_context
+from pubsub_proxy.net.acceptor import PortContext, new_connection_limits
+from pubsub_proxy.net.http.replies import ok
+from pubsub_proxy.net.http.request import Request
+from pubsub_proxy.net.http.server import HttpServer, listen, tls_context
+from pubsub_proxy.net.settings import NetSettings
 
-_RESPONSE = b'{"accepted":1}'
-_HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(_RESPONSE))]
+_REPLY = ok({"accepted": 1})
 
 
 async def measure(events: Sequence[Event], load: Load) -> Result:
@@ -44,36 +46,20 @@ async def measure(events: Sequence[Event], load: Load) -> Result:
                 return await drive(Route(senders, None, [None], meter), events, load)
 
 
-async def _app(scope: Scope, receive: Receive, send: Send) -> None:
-    body, more = b"", True
-    while more:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            return
-        body, more = body + message["body"], message["more_body"]
-    orjson.loads(body)
-    await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-    await send({"type": "http.response.body", "body": _RESPONSE})
+async def _handle(request: Request) -> None:
+    while not request.is_whole:
+        await request.wait_for_body()
+    orjson.loads(request.body)
+    request.respond(_REPLY)
 
 
-def _serve(folder: Folder) -> None:
-    tls = tls_context(folder.ca, folder.server_certificate([HOST]))
-    config = uvicorn.Config(
-        _app,
-        loop="uvloop",
-        http=HttpProtocol,
-        timeout_keep_alive=Settings.request_timeout_s,
-        lifespan="off",
-        ssl_context_factory=lambda *_: tls,
-        proxy_headers=False,
-        server_header=False,
-        log_level="error",
-        access_log=False,
-    )
+async def _serve(folder: Folder) -> None:
+    tls, settings = tls_context(folder.ca, folder.server_certificate([HOST])), NetSettings()
+    context = PortContext(tls, settings, new_connection_limits(settings), FairScheduler())
     with listen(Address(HOST, 0)) as listener:
         print(f"Ready on port {listener.getsockname()[1]}", flush=True)
-        uvicorn.Server(config).run([listener])
+        await HttpServer(_handle, context).serve_until(asyncio.Event(), listener)
 
 
 if __name__ == "__main__":
-    _serve(Folder(Path(sys.argv[1])))
+    uvloop.run(_serve(Folder(Path(sys.argv[1]))))

@@ -119,7 +119,7 @@ class Proxy:
         transient = TransientSubscriptions(broker)
         service = Service(Backend(broker, self._authenticator, exporter.scrape, transient))
         app = App(service, self._settings.origins, exporter.replies)
-        web = server.HttpServer(app, context)
+        web = server.HttpServer(app.handle, context)
         ending = broker.log_writer.fell_behind
         async with asyncio.TaskGroup() as tasks:
             keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import orjson
 
@@ -35,7 +35,8 @@ _REPLY_S = 0.0002  # About what writing a response takes.
 _KEY_BYTES_MAX = 255
 
 
-class Accepted(NamedTuple):
+@dataclass(slots=True)
+class Accepted:
     accepted: int  # The number of events.
     cursor: str  # Of the last event.
     duplicate: bool  # The idempotency key was used before, and this is that request's result.

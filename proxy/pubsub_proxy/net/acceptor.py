@@ -68,6 +68,8 @@ class Acceptor:
             self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def close(self) -> None:
+        if not self._open:
+            return
         self._open = False
         self._loop.remove_reader(self._listener.fileno())
         self._listener.close()

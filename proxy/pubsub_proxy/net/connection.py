@@ -21,9 +21,8 @@ class Connection:
 
     def __init__(self) -> None:
         self.certificate: bytes | None = None  # The client's, as DER.
+        self.server_address = "", 0  # The proxy's end.
         self.abort: Callable[[], None] = _nothing
-        # Writes one message of a stream at once: a websocket's text frame, or an HTTP chunk.
-        self.send: Callable[[bytes], None] = _nothing
         self.say_goodbye: Callable[[], None] = _nothing  # Tells a stream why it is evicted.
         self.has_room = asyncio.Event()  # Set while the transport can take a write.
         self.has_room.set()
@@ -72,7 +71,7 @@ class Connection:
         if self._watchdog is not None:
             self._watchdog.cancel()
         # The old values would keep TLS buffers alive.
-        self.abort = self.send = self.say_goodbye = _nothing
+        self.abort = self.say_goodbye = _nothing
         self.is_lost = True
         self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()

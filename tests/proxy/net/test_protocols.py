@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import re
 import socket
 import ssl
 import struct
@@ -11,30 +12,54 @@ from contextlib import asynccontextmanager
 
 import pytest
 import uvloop
+from websockets.client import ClientProtocol
+from websockets.protocol import State
+from websockets.uri import parse_uri
 
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.identity import authority
 from pubsub_proxy.net.acceptor import PortContext
 from pubsub_proxy.net.connection_limits import ConnectionLimits
-from pubsub_proxy.net.http.protocol import STATE_KEY
+from pubsub_proxy.net.http.replies import Reply, problem
+from pubsub_proxy.net.http.request import ClientLeft
 from pubsub_proxy.net.http.server import HttpServer, tls_context
 from pubsub_proxy.net.settings import NetSettings
+from pubsub_schemas.errors import BrokerError
 
 GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n"
 UPGRADE = (
     b"Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
     b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
 )
-START = {"type": "http.response.start", "status": 200}
 CHUNK = bytes(64 * 1024)
-STREAMS = {
-    "http": (GET, START, {"type": "http.response.body", "body": CHUNK, "more_body": True}),
-    "websocket": (
-        GET + UPGRADE,
-        {"type": "websocket.accept"},
-        {"type": "websocket.send", "bytes": CHUNK},
-    ),
-}
+STREAMS = {"http": GET, "websocket": GET + UPGRADE}
+
+
+def open_stream(request):
+    """Returns the function that writes to it."""
+    if request.websocket is None:
+        request.respond_in_chunks([])
+        return request.write_chunk
+    request.websocket.accept()
+    return request.websocket.send_text
+
+
+async def echo(request):
+    """Answers with the path and the body. It leaves the body of /early unread."""
+    try:
+        while not request.is_whole and request.path != "/early":
+            await request.wait_for_body()
+    except ClientLeft:
+        return
+    except BrokerError as error:
+        request.respond(problem(error))
+        return
+    await asyncio.sleep(0.01)
+    request.respond(Reply(200, [], b"<%b %b>" % (request.path.encode(), request.body)))
+
+
+def read_to_end(client):
+    return b"".join(iter(lambda: client.recv(1 << 16), b""))
 
 
 @asynccontextmanager
@@ -55,7 +80,7 @@ async def client_of(app, request, folder):
     plain = socket.create_connection(listener.getsockname(), timeout=30)
     try:
         with await asyncio.to_thread(tls.wrap_socket, plain, server_hostname="localhost") as client:
-            client.sendall(request + b"\r\n")
+            await asyncio.to_thread(client.sendall, request + b"\r\n")
             yield client
     finally:
         stop.set()
@@ -67,35 +92,97 @@ def reset(client):
     client.close()
 
 
-def finishes_without_yielding(coroutine):
-    try:
-        coroutine.send(None)
-    except StopIteration:
-        return True
-    coroutine.close()
-    return False
+def post(path, body, more=b""):
+    return b"POST %b HTTP/1.1\r\n%bContent-Length: %d\r\n\r\n%b" % (path, more, len(body), body)
+
+
+CLOSE = b"Connection: close\r\n"
+CHUNKED = b"POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+EXPECTING = b"POST /early HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 50\r\n"
+LONG = b"x" * 300_000
+# What a client sends, and the statuses and bodies that it gets before the connection is closed.
+EXCHANGES = {
+    "pipelined": (
+        post(b"/a", b"1") + post(b"/b", LONG) + post(b"/c", b"3", CLOSE),
+        [b"200", b"</a 1>", b"200", b"</b %b>" % LONG, b"200", b"</c 3>"],
+    ),
+    "nothing is read after a close": (
+        post(b"/a", b"1", CLOSE) + post(b"/b", b"2"),
+        [b"200", b"</a 1>"],
+    ),
+    "a refusal keeps its place": (post(b"/a", b"1") + b"junk\r\n", [b"200", b"</a 1>", b"400"]),
+    "trailers are not the next request's headers": (
+        CHUNKED + b"1\r\nx\r\n2\r\nyz\r\n0\r\nUpgrade: websocket\r\n\r\n"
+        b"GET /b HTTP/1.1\r\nConnection: upgrade, close\r\n",
+        [b"200", b"</a xyz>", b"200", b"</b >"],
+    ),
+    "a broken chunk": (CHUNKED + b"1\r\nx\r\nno\r\n", [b"400"]),
+    "no body follows a refused Expect": (EXPECTING, [b"200", b"</early >"]),
+    "HEAD has no body": (b"HEAD /a HTTP/1.1\r\n" + CLOSE, [b"200"]),
+    "HTTP/1.0": (b"GET /a HTTP/1.0\r\nConnection: keep-alive\r\n", [b"200", b"</a >"]),
+    "another upgrade is ignored": (
+        b"GET /a HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade, close\r\n",
+        [b"200", b"</a >"],
+    ),
+    "a handshake with no key": (GET + UPGRADE.partition(b"Sec-WebSocket-Key")[0], [b"400"]),
+}
+
+
+@pytest.mark.parametrize("name", EXCHANGES)
+def test_requests_are_answered_in_order(name, tmp_path):
+    sent, expected = EXCHANGES[name]
+
+    async def scenario():
+        async with client_of(echo, sent, tmp_path) as client:
+            return await asyncio.to_thread(read_to_end, client)
+
+    found = re.findall(rb"(?<=HTTP/1.1 )\d{3}|<.*?>", uvloop.run(scenario()))
+    assert found == expected
+
+
+def test_a_body_that_is_not_read_is_passed_over(tmp_path):
+    async def scenario():
+        sent = post(b"/early", LONG * 4) + post(b"/b", b"2", CLOSE)
+        async with client_of(echo, sent, tmp_path) as client:
+            return await asyncio.to_thread(read_to_end, client)
+
+    assert uvloop.run(scenario()).endswith(b"</b 2>")
+
+
+def test_the_library_reads_text_frames_of_every_size(tmp_path):
+    texts = [b"x" * size for size in (0, 125, 126, 65_535, 65_536, 1 << 20)]
+
+    async def handle(request):
+        send = open_stream(request)
+        for text in texts:
+            send(text)
+
+    async def scenario():
+        async with client_of(handle, GET + UPGRADE, tmp_path) as client:
+            return await asyncio.to_thread(read_to_end, client)
+
+    peer = ClientProtocol(parse_uri("wss://localhost"), state=State.OPEN)
+    peer.receive_data(uvloop.run(scenario()).partition(b"\r\n\r\n")[2])
+    assert [frame.data for frame in peer.events_received()] == texts
 
 
 @pytest.mark.parametrize("kind", STREAMS)
-def test_a_send_never_yields_while_there_is_room_and_a_loss_ends_the_wait(kind, tmp_path):
-    request, start, chunk = STREAMS[kind]
-
+def test_a_full_socket_has_no_room_until_it_is_read_or_lost(kind, tmp_path):
     async def scenario():
         opened, finished = asyncio.Queue(), asyncio.Event()
 
-        async def app(scope, receive, send):
-            await send(start)
-            opened.put_nowait((scope["state"][STATE_KEY], send))
+        async def handle(request):
+            opened.put_nowait((request.connection, open_stream(request)))
             await finished.wait()
 
         def fill():
             for sent in range(1000):
-                if not finishes_without_yielding(connection.has_room.wait()):
+                if not connection.has_room.is_set():
                     return sent
-                assert finishes_without_yielding(send(chunk))
+                send(CHUNK)
             pytest.fail("the socket never filled")
 
-        async with client_of(app, request, tmp_path) as client:
+        async with client_of(handle, STREAMS[kind], tmp_path) as client:
             connection, send = await opened.get()
             unread = fill() * len(CHUNK)
             while unread > 0:
@@ -110,45 +197,27 @@ def test_a_send_never_yields_while_there_is_room_and_a_loss_ends_the_wait(kind, 
     uvloop.run(scenario())
 
 
-def test_a_connection_that_is_reset_between_requests_is_freed_at_once(tmp_path):
-    async def scenario():
-        answered = asyncio.Queue()
-
-        async def app(scope, receive, send):
-            await send(START)
-            await send({"type": "http.response.body"})
-            connection = scope["state"][STATE_KEY]
-            answered.put_nowait((weakref.ref(connection), connection.ending))
-
-        async with client_of(app, GET, tmp_path) as client:
-            connection, ending = await answered.get()
-            reset(client)
-            await ending.wait()
-            await asyncio.sleep(0.05)  # The event loop lets go of it in its next iterations.
-            gc.collect()
-            assert connection() is None
-
-    uvloop.run(scenario())
-
-
-@pytest.mark.parametrize("kind", STREAMS)
-def test_a_stream_that_ends_is_freed_without_the_garbage_collector(kind, tmp_path):
-    request, start, _ = STREAMS[kind]
+@pytest.mark.parametrize("kind", [*STREAMS, "between requests", "in a body"])
+def test_a_connection_that_is_reset_is_freed_without_the_garbage_collector(kind, tmp_path):
+    sent = STREAMS.get(kind, GET if kind == "between requests" else post(b"/", bytes(9))[:-5])
 
     async def scenario():
         opened = asyncio.Queue()
 
-        async def app(scope, receive, send):
-            await send(start)
-            connection = scope["state"][STATE_KEY]
-            opened.put_nowait((weakref.ref(connection), connection.ending))
-            await connection.ending.wait()
+        async def handle(request):
+            opened.put_nowait((weakref.ref(request.connection), request.connection.ending))
+            if kind in STREAMS:
+                open_stream(request)
+                await request.connection.ending.wait()
+            else:
+                await echo(request)
 
-        async with client_of(app, request, tmp_path) as client:
+        async with client_of(handle, sent, tmp_path) as client:
             connection, ending = await opened.get()
+            await asyncio.sleep(0.05)
             reset(client)
             await ending.wait()
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.05)  # The event loop lets go of it in its next iterations.
             assert connection() is None
 
     gc.disable()

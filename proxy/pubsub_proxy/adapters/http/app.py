@@ -1,4 +1,4 @@
-"""The main port's ASGI application: authenticates each request, and picks its route.
+"""The main port's application: authenticates each request, and picks its route.
 
 Publishing and streams are served on the event loop. All else goes to Flask, in a thread.
 """
@@ -13,12 +13,12 @@ from pubsub_proxy.adapters.http.control import console
 from pubsub_proxy.adapters.http.control.call import ControlCall
 from pubsub_proxy.adapters.http.control.threads import Threads
 from pubsub_proxy.adapters.http.sse import EventStream
-from pubsub_proxy.adapters.http.websocket import WebSocket
-from pubsub_proxy.net.http.application import Application, Request
+from pubsub_proxy.adapters.http.websocket import WebSocketStream
+from pubsub_proxy.net.http.application import Application
 from pubsub_proxy.net.http.bodies import Body, BodyBudget
 from pubsub_proxy.net.http.origins import Origins, preflight_headers
 from pubsub_proxy.net.http.replies import Reply, ok
-from pubsub_proxy.net.http.request import Query
+from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.gateway import Caller, Service
 from pubsub_proxy.service.publishing import Publisher
 from pubsub_proxy.service.streams import Streamer
@@ -41,52 +41,51 @@ class App(Application):
         self._routes = {_route_of(rule.rule) for rule in flask.url_map.iter_rules()}
         self._threads = Threads(flask, service.workers)
 
-    def _body_for(self, path: str) -> Body:
-        return Body(self._budget, self._service.settings.max_request_bytes)
+    def _body_of(self, request: Request) -> Body:
+        return Body(request, self._budget, self._service.settings.max_request_bytes)
 
-    async def _route(self, request: Request) -> Reply | None:
-        match request.scope.get("method"), request.scope["path"]:
+    async def _route(self, request: Request, body: Body) -> Reply | None:
+        match request.method, request.path:
             case "POST", "/v1/events":
-                return await self._publish(request)
-            case "GET", stream.PATH:
+                return await self._publish(request, body)
+            case "GET", stream.PATH if request.websocket is None:
                 await self._stream(request, EventStream(request))
-            case None, stream.PATH:  # A websocket's scope has no method.
-                await self._stream(request, WebSocket(request))
-            case None, _:
+            case "GET", stream.PATH if request.websocket is not None:
+                await self._stream(request, WebSocketStream(request, request.websocket))
+            case _ if request.websocket is not None:
                 raise NotFound("there is no websocket at this path", f"open {stream.PATH}")
             case "GET" | "HEAD", "/healthz":  # Not in Flask: all its threads may await the log.
                 return ok({"status": "ok"})
             case "OPTIONS", _ if request.cors:
                 return Reply(204, preflight_headers(request.headers))
             case _:
-                return await self._control(request)
+                return await self._control(request, body)
         return None
 
-    async def _publish(self, request: Request) -> Reply:
+    async def _publish(self, request: Request, body: Body) -> Reply:
         caller = await self._authenticate(request)
         publish = caller.acting_as(Publisher).prepare(
-            Query(request.scope, ["to"]).all("to"), request.headers.get(b"idempotency-key")
+            Query(request, ["to"]).all("to"), request.headers.get(b"idempotency-key")
         )
         to_json = None
         if (attributes := cloudevents.attributes_of(request.headers)) is not None:
             nesting_max = self._service.settings.max_nesting
             to_json = partial(cloudevents.structured, attributes, nesting_max=nesting_max)
-        body = await request.read_body(caller.identity.org, is_json=to_json is None)
-        return ok((await publish(body, to_json))._asdict())
+        content = await body.read(caller.identity.org, is_json=to_json is None)
+        return ok(await publish(content, to_json))
 
-    async def _control(self, request: Request) -> Reply:
+    async def _control(self, request: Request, body: Body) -> Reply:
         """The body is read here, so that a slow client cannot hold one of Flask's threads."""
-        path = request.scope["path"]
-        if path in _PUBLIC_PATHS or path.startswith(console.PREFIX):
-            caller, body = self._service.anonymous, b""
+        if request.path in _PUBLIC_PATHS or request.path.startswith(console.PREFIX):
+            caller, content = self._service.anonymous, b""
         else:
             caller = await self._authenticate(request)
-            body = await request.read_body(caller.identity.org)
-        call = ControlCall(caller, self._service.settings, request.scope, body)
-        return await self._threads.answer(call, request.receive)
+            content = await body.read(caller.identity.org)
+        call = ControlCall(caller, self._service.settings, request, content)
+        return await self._threads.answer(call)
 
     async def _stream(self, request: Request, transport: stream.Transport) -> None:
-        query = Query(request.scope, stream.PARAMETERS)
+        query = Query(request, stream.PARAMETERS)
         caller = await self._authenticate(request, query.one("ticket"))
         wanted = stream.stream_request(query, self._service.settings)
         await transport.serve(caller.identity.org, caller.acting_as(Streamer), wanted)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from pubsub_proxy.net.http.request import Headers
+from pubsub_proxy.net.http.replies import Headers
 from pubsub_proxy.service.values import ANY, Precondition
 from pubsub_schemas.errors import Invalid
 

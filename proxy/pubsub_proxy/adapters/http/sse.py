@@ -8,7 +8,7 @@ from __future__ import annotations
 import orjson
 
 from pubsub_proxy.adapters.http.stream import Transport
-from pubsub_proxy.net.http.request import Headers
+from pubsub_proxy.net.http.replies import Headers
 from pubsub_proxy.service.streams import (
     Close,
     Events,
@@ -29,7 +29,6 @@ _HEADERS: Headers = [
     (b"x-content-type-options", b"nosniff"),
     # Another site's `<img>` sends no Origin, but does present the user's certificate.
     (b"cross-origin-resource-policy", b"same-origin"),
-    (b"connection", b"close"),
 ]
 # JSON allows these three line breaks of Unicode in a string. They do not end a line of an event
 # stream, but clients that use `str.splitlines`, such as httpx and requests, split there. An escape
@@ -46,12 +45,9 @@ class EventStream(Transport):
         if last := self._request.headers.get(b"last-event-id"):
             wanted = wanted._replace(after=last.decode("latin-1"), after_field="Last-Event-ID")
         await super().serve(org, streamer, wanted)
-        await self._request.send({"type": "http.response.body", "body": b""})
 
-    async def _accept(self) -> None:
-        self._connection.waiting_since_s = None  # It is set if this request was pipelined.
-        headers = [*_HEADERS, *self._request.cors]
-        await self._request.send({"type": "http.response.start", "status": 200, "headers": headers})
+    def _accept(self) -> None:
+        self._request.respond_in_chunks(_HEADERS)
 
     def write(self, item: Events | Notice) -> None:
         frame = render(item)
@@ -59,13 +55,13 @@ class EventStream(Transport):
             for line_break, escape in _ESCAPES.items():
                 frame = frame.replace(line_break, escape)
         id_line = b"id: %b\n" % item.cursor.encode() if item.cursor else b""
-        self._connection.send(b"%bdata: %b\n\n" % (id_line, frame))
+        self._request.write_chunk(b"%bdata: %b\n\n" % (id_line, frame))
 
     async def _listen(self, session: StreamSession) -> Close:
-        # ASGI's `receive` would miss the loss of a client that has sent a further request.
         await self._connection.ending.wait()
-        return Close.CLIENT_LEFT if self._connection.is_lost else Close.RESTARTING
+        return self._reason_for_ending()
 
-    async def _send_close(self, code: int, reason: str) -> None:
+    def _send_close(self, code: int, reason: str) -> None:
         frame = orjson.dumps({"type": "close", "code": code, "reason": reason})
-        self._connection.send(b"data: %b\n\n" % frame)
+        self._request.write_chunk(b"data: %b\n\n" % frame)
+        self._request.write_chunk(b"")

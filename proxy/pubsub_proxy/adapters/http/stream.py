@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from functools import partial
 
-from pubsub_proxy.net.http.application import Request
 from pubsub_proxy.net.http.replies import log_bug
-from pubsub_proxy.net.http.request import Query
+from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.streams import (
     Close,
     Events,
@@ -45,7 +43,7 @@ class Transport(ABC):
         self.has_room = request.connection.has_room
 
     @abstractmethod
-    async def _accept(self) -> None: ...
+    def _accept(self) -> None: ...
 
     @abstractmethod
     def write(self, item: Events | Notice) -> None: ...
@@ -55,14 +53,14 @@ class Transport(ABC):
         """Returns once the client's side has given a reason to end the stream."""
 
     @abstractmethod
-    async def _send_close(self, code: int, reason: str) -> None: ...
+    def _send_close(self, code: int, reason: str) -> None: ...
 
     async def serve(self, org: str, streamer: Streamer, wanted: StreamRequest) -> None:
         """Raises only before it has accepted the request, so an error can still be the answer."""
         opening = streamer.open(wanted)
         self._connection.admit(org)  # New connections must not evict even an anonymous stream.
         async with opening as session:
-            await self._accept()
+            self._accept()
             self._connection.say_goodbye = partial(session.close, Close.OVER_SHARE)
             try:
                 async with asyncio.TaskGroup() as tasks:
@@ -79,6 +77,10 @@ class Transport(ABC):
     async def _close_when_told(self, session: StreamSession) -> None:
         session.close(await self._listen(session))
 
+    def _reason_for_ending(self) -> Close:
+        is_stopping = self._connection.ending.is_set() and not self._connection.is_lost
+        return Close.RESTARTING if is_stopping else Close.CLIENT_LEFT
+
     async def _close(self, reason: Close) -> None:
         try:
             async with asyncio.timeout(_CLOSE_TIMEOUT_S):
@@ -86,5 +88,4 @@ class Transport(ABC):
         except TimeoutError:
             self._connection.abort()
         else:
-            with suppress(OSError):  # The client has left.
-                await self._send_close(*reason.value)
+            self._send_close(*reason.value)

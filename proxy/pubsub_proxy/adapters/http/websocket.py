@@ -7,33 +7,38 @@ from contextlib import suppress
 import orjson
 
 from pubsub_proxy.adapters.http.stream import Transport
-from pubsub_proxy.net.http.request import Message
+from pubsub_proxy.net.http.request import Request
+from pubsub_proxy.net.http.websocket import Message, WebSocket
 from pubsub_proxy.service.streams import Close, Events, Notice, StreamSession, render
 
 
-class WebSocket(Transport):
-    async def _accept(self) -> None:
-        await self._request.receive()  # websocket.connect
-        await self._request.send({"type": "websocket.accept"})
+class WebSocketStream(Transport):
+    def __init__(self, request: Request, websocket: WebSocket) -> None:
+        super().__init__(request)
+        self._websocket = websocket
+
+    def _accept(self) -> None:
+        self._request.is_answered = True
+        self._websocket.accept()
 
     def write(self, item: Events | Notice) -> None:
-        self._connection.send(render(item))
+        self._websocket.send_text(render(item))
 
     async def _listen(self, session: StreamSession) -> Close:
-        while (message := await self._request.receive())["type"] != "websocket.disconnect":
+        while (message := await self._websocket.receive()) is not None:
             if (cursor := _acked_cursor(message)) is None:
                 return Close.BAD_FRAME
             if fault := await session.acknowledge(cursor):
                 return fault
-        return Close.CLIENT_LEFT
+        return self._reason_for_ending()
 
-    async def _send_close(self, code: int, reason: str) -> None:
-        await self._request.send({"type": "websocket.close", "code": code, "reason": reason})
+    def _send_close(self, code: int, reason: str) -> None:
+        self._websocket.close(code, reason)
 
 
 def _acked_cursor(message: Message) -> str | None:
     with suppress(orjson.JSONDecodeError):
-        match orjson.loads(message.get("text") or ""):
-            case {"type": "ack", "cursor": str(cursor)}:
+        match orjson.loads(message.data):
+            case {"type": "ack", "cursor": str(cursor)} if message.is_text:
                 return cursor
     return None

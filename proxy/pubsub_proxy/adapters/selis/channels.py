@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import cast
@@ -16,13 +15,12 @@ from websockets.server import ServerProtocol
 from pubsub_proxy.adapters.selis.callers import CALL_BYTES_MAX
 from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.origins import Origins
+from pubsub_proxy.net.http.websocket import NO_LOG
 from pubsub_proxy.service.streams import Close
 from pubsub_schemas.errors import Forbidden
 
 _CLOSE_TIMEOUT_S = 10
 _ONE_MESSAGE = Close.BAD_FRAME.value[0], "this socket takes one message"
-# The library logs every connection, and its errors quote the client.
-_NO_LOG = logging.Logger("websockets", logging.CRITICAL)
 
 
 class Channel(ClientProtocol, ABC):
@@ -115,7 +113,7 @@ class WebSocketChannel(Channel):
     def __init__(self, on_made: Callable[[Channel], None], origins: Origins) -> None:
         super().__init__(on_made)
         self._origins = origins
-        self._protocol = ServerProtocol(max_size=CALL_BYTES_MAX, logger=_NO_LOG)
+        self._protocol = ServerProtocol(max_size=CALL_BYTES_MAX, logger=NO_LOG)
 
     def send(self, lines: list[bytes]) -> None:
         for line in lines:

@@ -1,4 +1,4 @@
-"""The ASGI application of the SELIS REST port."""
+"""The routes of the SELIS REST port."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import uuid
 from pubsub_proxy.adapters.selis.callers import CALL_BYTES_MAX, Call, read_call
 from pubsub_proxy.adapters.selis.publications import event_of
 from pubsub_proxy.adapters.selis.rules import filter_of
-from pubsub_proxy.net.http.application import Application, Request
+from pubsub_proxy.net.http.application import Application
 from pubsub_proxy.net.http.bodies import Body, BodyBudget
 from pubsub_proxy.net.http.origins import PREFLIGHT_HEADERS, Origins
 from pubsub_proxy.net.http.replies import Reply, ok
-from pubsub_proxy.net.http.request import Query
+from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.gateway import Service
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Forbidden, Invalid, NotFound
@@ -40,25 +40,25 @@ class Rest(Application):
         self._socket_ports = socket_ports
         self._budget = BodyBudget(_BUDGET_BYTES)
 
-    def _body_for(self, path: str) -> Body:
-        if path == "/publish":
-            return Body(self._budget, self._service.settings.max_request_bytes)
+    def _body_of(self, request: Request) -> Body:
+        if request.path == "/publish":
+            return Body(request, self._budget, self._service.settings.max_request_bytes)
         # The limit on unauthenticated connections bounds how many of these are read at once. If
         # they shared a budget, slow senders could fill it and shut the others out.
-        return Body(BodyBudget(CALL_BYTES_MAX), CALL_BYTES_MAX)
+        return Body(request, BodyBudget(CALL_BYTES_MAX), CALL_BYTES_MAX)
 
-    async def _route(self, request: Request) -> Reply:
-        if request.scope["type"] != "http":
+    async def _route(self, request: Request, body: Body) -> Reply:
+        if request.websocket is not None:
             raise NotFound("this port has no websocket", "open the `wsport` of /subscribe")
-        Query(request.scope, ())  # Refuses any query parameter.
-        match request.scope["method"], request.scope["path"]:
+        Query(request, ())  # Refuses any query parameter.
+        match request.method, request.path:
             case "POST", "/publish":
-                await self._publish(request)
+                await self._publish(body)
                 return ok({})
             case "POST", "/subscribe":
-                return await self._subscribe(await self._read_call(request), request.headers)
+                return await self._subscribe(await self._read_call(request, body), request.headers)
             case "POST", "/unsubscribe":
-                call = await self._read_call(request)
+                call = await self._read_call(request, body)
                 await call.subscriber.unsubscribe(call.name)
                 return ok({})
             case "GET" | "HEAD", "/":
@@ -67,16 +67,16 @@ class Rest(Application):
                 return Reply(204, PREFLIGHT_HEADERS)
         raise NotFound("there is no such route", "POST to /publish, /subscribe or /unsubscribe")
 
-    async def _publish(self, request: Request) -> None:
+    async def _publish(self, body: Body) -> None:
         if self._publisher is None:
             fix = "the broker's operator must set `selis_publisher`"
             raise Forbidden("SELIS clients may not publish here", fix, code="no_selis_publisher")
         publish = self._service.trusted_publisher(self._publisher).prepare(to=[])
-        await publish(await request.read_body(self._publisher.org), event_of)
+        await publish(await body.read(self._publisher.org), event_of)
 
-    async def _read_call(self, request: Request) -> Call:
-        body = await request.read_body(org="")  # The caller's token is in the body.
-        call = await read_call(body, self._service)
+    async def _read_call(self, request: Request, body: Body) -> Call:
+        content = await body.read(org="")  # The caller's token is in the body.
+        call = await read_call(content, self._service)
         request.connection.admit(call.org)
         return call
 

@@ -88,7 +88,7 @@ class Selis:
         try:
             for acceptor in acceptors:
                 acceptor.start()
-            await server.HttpServer(rest, context).serve_until(stop, listeners.rest.dup())
+            await server.HttpServer(rest.handle, context).serve_until(stop, listeners.rest.dup())
         finally:
             for acceptor in acceptors:
                 acceptor.close()

@@ -1,1 +1,1 @@
-"""HTTP and websockets on uvicorn, for the adapters that speak them."""
+"""An HTTP/1.1 and websocket server, on the parsers of httptools and websockets."""

@@ -8,7 +8,7 @@ import io
 import zlib
 
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
-from pubsub_proxy.net.http.request import Receive
+from pubsub_proxy.net.http.request import Request
 from pubsub_schemas.errors import Invalid, OverQuota, TooLarge, Unavailable
 from pubsub_schemas.limits import KIB, MIB
 
@@ -16,10 +16,6 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _BUDGET_BYTES = 256 * MIB
 # Inflating less than this takes less time than handing the work to a thread would.
 _INLINE_COMPRESSED_BYTES, _INLINE_BYTES = 16 * KIB, 128 * KIB
-
-
-class ClientLeft(Exception):
-    """The connection ended before the body did."""
 
 
 class BodyBudget:
@@ -61,30 +57,27 @@ class BodyBudget:
 class Body:
     """One request's body. `release` it once the request is answered."""
 
-    def __init__(self, budget: BodyBudget, bytes_max: int) -> None:
+    def __init__(self, request: Request, budget: BodyBudget, bytes_max: int) -> None:
+        self._request = request
         self._org = ""
         self._budget = budget
         self._bytes_max = bytes_max
         self._held = 0
 
-    async def read(
-        self, org: str, headers: dict[bytes, bytes], receive: Receive, *, is_json: bool = True
-    ) -> bytes:
-        self._org = org
+    async def read(self, org: str, *, is_json: bool = True) -> bytes:
+        """It counts against that org's share of memory until it is released."""
+        self._org, request, headers = org, self._request, self._request.headers
         encoding = headers.get(b"content-encoding", b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"x-gzip"):
             raise Invalid("Content-Encoding", "this encoding is not known", "use gzip, or none")
         if int(headers.get(b"content-length", b"").lstrip(b"0") or 0) > self._bytes_max:
             raise self._too_large()
-        chunks, more = [], True
-        while more:
-            message = await receive()
-            if message["type"] != "http.request":
-                raise ClientLeft
-            chunks.append(message["body"])
-            self._reserve(self._held + len(chunks[-1]))
-            more = message["more_body"]
-        body = b"".join(chunks)
+        self._reserve(len(request.body))
+        while not request.is_whole:
+            await request.wait_for_body()
+            self._reserve(len(request.body))
+        body = bytes(request.body)
+        request.body.clear()
         # No JSON starts with gzip's magic number, so a forgotten header does no harm.
         if encoding != b"identity" or (is_json and body.startswith(_GZIP_MAGIC)):
             body = await self._inflate(body)
@@ -92,6 +85,7 @@ class Body:
         return body
 
     def release(self) -> None:
+        self._request.body.clear()
         if self._held:
             self._budget.release(self._org, self._held)
             self._held = 0

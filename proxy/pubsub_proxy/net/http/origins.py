@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from pubsub_proxy.net.http.request import Headers
+from pubsub_proxy.net.http.replies import Headers
 from pubsub_schemas.errors import Forbidden, InvalidSetting
 
 PREFLIGHT_HEADERS: Headers = [

@@ -1,175 +1,234 @@
-"""Extends uvicorn's HTTP protocol with what the broker needs and ASGI does not carry.
+"""One HTTP connection: parses its requests, and has the application answer them in order.
 
-It gives the application a `Connection`, which has the client's certificate and says whether the
-socket can take more. It also bounds a request's head, and the time that a client may keep the proxy
-waiting, neither of which uvicorn does.
+It bounds a request's head, the requests that wait, the body that nobody has asked for yet, and the
+time that a client may keep the proxy waiting.
 """
 
 from __future__ import annotations
 
 import asyncio
-from http import HTTPStatus
-from typing import Any
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, cast
 
-import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
 
 from pubsub_proxy.net.connection import ClientProtocol, Connection
-from pubsub_proxy.net.http.replies import problem
+from pubsub_proxy.net.http.replies import Headers, head_of, log_bug, problem
+from pubsub_proxy.net.http.request import ClientLeft, Request
+from pubsub_proxy.net.http.websocket import WebSocket
 from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
 from pubsub_schemas.limits import KIB
 
-STATE_KEY = "connection"  # Where an ASGI scope's `state` holds the Connection.
+Handler = Callable[[Request], Awaitable[None]]
+# Is given each new connection, and the coroutine to run for as long as it is open.
+Starter = Callable[["HttpProtocol", Coroutine[Any, Any, None]], None]
 
-HEAD_BYTES_MAX = 64 * KIB
+_HEAD_BYTES_MAX = 64 * KIB
+_UNASKED_BODY_BYTES = 64 * KIB
 # A tiny header or request takes far more memory than it has bytes, so their numbers are limited.
 _HEADERS_MAX = 128
 _PIPELINED_MAX = 32
-_CONTINUE = b"HTTP/1.1 100 "
 
 
-class _Stop(Exception):
-    """Raised from a parser callback, to stop the parser going through the rest of the data."""
+class HttpProtocol(ClientProtocol):
+    """The methods named `on_...` are called by the parser. They stop it by raising."""
 
-
-class _HeadJoiner:
-    """Wraps a transport, and holds back a response's head to write it together with the body.
-
-    That takes one TLS record and one system call, where uvicorn alone would take two.
-    """
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head = b""
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 ") and not data.startswith(_CONTINUE):
-            self._head = data
-        else:
-            data, self._head = self._head + data, b""
-            self._transport.write(data)
-
-    def flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-
-def skip_tls_shutdown(transport: asyncio.Transport) -> None:
-    """Aborts a closing transport that has nothing left to write. For a server that is stopping.
-
-    Closing waits for the client's TLS close_notify, which an idle client would never send.
-    """
-    if transport.is_closing() and not transport.get_write_buffer_size():
-        transport.abort()
-
-
-class HttpProtocol(ClientProtocol, HttpToolsProtocol):
-    """The config's `timeout_keep_alive` also limits how long a client may take over a request."""
-
-    def __init__(self, config: uvicorn.Config, **options: Any) -> None:
+    def __init__(self, handle: Handler, start: Starter, request_timeout_s: float) -> None:
+        self.transport = None  # type: ignore[assignment]
         self.connection = Connection()
-        self._request_timeout_s = config.timeout_keep_alive
-        # Scopes get a copy of `app_state`, and so does the websocket protocol after an upgrade.
-        options["app_state"] = {STATE_KEY: self.connection}
-        super().__init__(config, **options)
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
-        self.connection.abort = transport.abort
-        self.connection.wait_for_client()
-        self._joiner = _HeadJoiner(transport)
-        self.connection.send = self._send_chunk
+        self._handle, self._start = handle, start
+        self._request_timeout_s = request_timeout_s
+        self._loop = asyncio.get_running_loop()
+        # The first is being answered. An error stands for a request that could not be parsed.
+        self._requests: deque[Request | BrokerError] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+        self._parser: httptools.HttpRequestParser | None = None  # None once no request can follow.
         self._unparsed_bytes = 0  # The parser buffers headers and trailers until they end.
-        self.connection.watch(transport.get_extra_info("socket"), self._request_timeout_s)
+        self._url = b""
+        self._header_lines: Headers = []
+        self._incomplete: Request | None = None  # The request whose body is being parsed.
+        self._websocket: WebSocket | None = None
+
+    def stop(self) -> None:
+        """The server is stopping. A request that is under way may still be answered."""
+        self._end()
+        if self._requests and isinstance(request := self._requests[0], Request):
+            request.keeps_alive = False
+            return
+        self.transport.close()
+        # Closing waits for the client's TLS close_notify, which an idle client would never send.
+        if not self.transport.get_write_buffer_size():
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport, connection = cast(asyncio.Transport, transport), self.connection
+        self._parser = httptools.HttpRequestParser(self)
+        connection.certificate = transport.get_extra_info("ssl_object").getpeercert(True)
+        connection.server_address = transport.get_extra_info("sockname")[:2]
+        connection.abort = self.transport.abort
+        connection.wait_for_client()
+        connection.watch(transport.get_extra_info("socket"), self._request_timeout_s)
+        self._start(self, self._serve())
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.connection.lost()
-        # uvicorn cancels its keep-alive timer only if there was no error. After a reset the timer
-        # would keep the TLS buffers alive until it fired, so the error is not passed on.
-        super().connection_lost(None)
-
-    def handle_websocket_upgrade(self) -> None:
-        self.connection.waiting_since_s = None
-        super().handle_websocket_upgrade()
-        # The parser and this protocol refer to each other. uvicorn breaks that cycle only in
-        # `connection_lost`, which now goes to the websocket protocol. The cycle would keep the TLS
-        # buffers of every closed websocket alive until a garbage collection, and those are rare.
-        self.parser = None  # type: ignore[assignment]
+        self._end()
+        self._stop_parsing(None)
 
     def data_received(self, data: bytes) -> None:
-        self._unparsed_bytes += len(data)
-        super().data_received(data)
-        if self._unparsed_bytes > HEAD_BYTES_MAX or len(self.headers or ()) > _HEADERS_MAX:
-            self._refuse_headers()
+        if self._websocket is not None:
+            self._websocket.feed(data)
+        elif self._parser is not None:
+            self._unparsed_bytes += len(data)
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade:
+                pass  # `on_headers_complete` has dealt with it.
+            except httptools.HttpParserError as error:
+                cause = error.__context__
+                self._refuse(cause if isinstance(cause, BrokerError) else _not_http())
+            else:
+                if self._unparsed_bytes > _HEAD_BYTES_MAX:
+                    self._refuse(_too_many_headers())
 
-    def on_message_begin(self) -> None:
-        if self.connection.waiting_since_s is not None:
-            self.connection.wait_for_client()
-        super().on_message_begin()
+    def on_url(self, part: bytes) -> None:
+        if not self._url and self.connection.waiting_since_s is not None:
+            self.connection.wait_for_client()  # The time for which it was idle does not count.
+        self._url += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self._header_lines) == _HEADERS_MAX:
+            raise _too_many_headers()
+        self._header_lines.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        self._unparsed_bytes = 0
-        if len(self.headers) > _HEADERS_MAX:
-            self._refuse_headers()
-            raise _Stop
-        if len(self.pipeline) >= _PIPELINED_MAX:
-            self.transport.abort()  # A 4xx would be taken for the answer to an earlier request.
-            raise _Stop
-        if self.parser.should_upgrade() and self.parser.get_method() != b"GET":
-            # The parser takes all that follows for the new protocol, so a body would be lost.
-            self._refuse(Invalid("Upgrade", "only a GET may have this header", "leave it out"))
-            raise _Stop
-        self.scope["headers"] = self.headers.copy()  # uvicorn adds any trailers to its own list.
-        super().on_headers_complete()
-        if self.cycle is not None:  # uvicorn writes the response through this attribute.
-            self.cycle.transport = self._joiner  # type: ignore[assignment]
+        parser, url, lines = self._parser, self._url, self._header_lines
+        assert parser is not None
+        self._unparsed_bytes, self._url, self._header_lines = 0, b"", []
+        method = parser.get_method().decode()
+        keeps_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        request = Request(self.connection, self.transport, method, url, lines, keeps_alive)
+        if parser.should_upgrade():
+            self._upgrade(request)
+        self._incomplete = request
+        self._enqueue(request)
 
-    def on_body(self, body: bytes) -> None:
+    def on_body(self, part: bytes) -> None:
         self._unparsed_bytes = 0
-        super().on_body(body)
+        if (request := self._incomplete) is not None and not request.is_answered:
+            request.body += part
+            if len(request.body) > _UNASKED_BODY_BYTES:
+                self.transport.pause_reading()  # Until the application waits for more.
+            request.wake_reader()
 
     def on_message_complete(self) -> None:
+        request, self._incomplete = self._incomplete, None
+        assert request is not None
         self._unparsed_bytes = 0
-        if self.cycle is not None and not self.cycle.response_complete:
+        self._header_lines.clear()  # These are trailers, which count for nothing.
+        request.is_whole = True
+        request.wake_reader()
+        if self._requests and self._requests[0] is request:
             self.connection.waiting_since_s = None
-        super().on_message_complete()
 
-    def on_response_complete(self) -> None:
-        self.connection.wait_for_client()
-        self._joiner.flush()
-        super().on_response_complete()
+    async def _serve(self) -> None:
+        try:
+            while (request := await self._next_request()) is not None:
+                if isinstance(request, BrokerError):
+                    self._write_refusal(request)
+                    break
+                if request.is_whole:
+                    self.connection.waiting_since_s = None
+                await self._handle(request)
+                if not request.keeps_alive:
+                    break
+                self._requests.popleft()
+                self.connection.wait_for_client()
+        except Exception as bug:
+            log_bug(bug)
+            self.transport.abort()
+        finally:
+            self._requests.clear()
+            self.connection.wait_for_client()
+            # A websocket that has sent its close frame waits for the client's.
+            is_closing = self._websocket is not None and self._websocket.is_closing
+            if not is_closing or self.connection.ending.is_set():
+                self.transport.close()
+        while not self.connection.is_lost:  # A server that stops waits for this too.
+            await self._until_woken()
 
-    def shutdown(self) -> None:
-        super().shutdown()
+    async def _next_request(self) -> Request | BrokerError | None:
+        """None once the connection is to end."""
+        connection = self.connection
+        if not connection.has_room.is_set():  # The client must first read the earlier responses.
+            await connection.has_room.wait()
+        if not self._requests and not connection.ending.is_set():
+            self.transport.resume_reading()
+            await self._until_woken()
+        return None if connection.ending.is_set() else self._requests[0]
+
+    def _enqueue(self, request: Request | BrokerError) -> None:
+        if len(self._requests) > _PIPELINED_MAX:
+            self.transport.abort()  # A 4xx would be taken for the answer to an earlier request.
+            raise ClientLeft
+        if self._requests:
+            self.transport.pause_reading()
+        self._requests.append(request)
+        self._wake()
+
+    def _until_woken(self) -> asyncio.Future[None]:
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _end(self) -> None:
         self.connection.ending.set()
-        skip_tls_shutdown(self.transport)
+        self._wake()
+        if self._websocket is not None:
+            self._websocket.end()
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(Invalid("request", "this is not valid HTTP/1.1", "check the client"))
-
-    def _send_chunk(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self._joiner.write(b"%x\r\n%b\r\n" % (len(data), data))
-
-    def _refuse_headers(self) -> None:
-        if self.headers:
-            del self.headers[_HEADERS_MAX:]  # Free them now, as closing TLS can take a while.
-        self._refuse(TooLarge("they are too long or too many", "send less", field="headers"))
+    def _upgrade(self, request: Request) -> None:
+        """An upgrade to anything but a websocket is ignored."""
+        if request.method != "GET":
+            # The parser takes all that follows for the new protocol, so a body would be lost.
+            raise Invalid("Upgrade", "only a GET may have this header", "leave it out")
+        if request.headers.get(b"upgrade", b"").lower() == b"websocket":
+            websocket = WebSocket(self.connection, self.transport, request.header_lines)
+            request.websocket = self._websocket = websocket
+            request.keeps_alive = False
 
     def _refuse(self, error: BrokerError) -> None:
-        if self.transport.is_closing():
-            return
+        """Answers with the error, after any earlier requests, and then closes the connection."""
+        error.__traceback__ = None  # Its frames refer to this connection.
+        request = self._incomplete
+        self._stop_parsing(error)
+        if request is None and len(self._requests) <= _PIPELINED_MAX:
+            self._enqueue(error)
+        elif request is not None and request.is_answered:
+            self.transport.close()
+
+    def _stop_parsing(self, fault: BrokerError | None) -> None:
+        # The parser refers to this protocol. That cycle would keep the TLS buffers alive until a
+        # garbage collection, and those are rare.
+        self._parser, self._header_lines = None, []
+        request, self._incomplete = self._incomplete, None
+        if request is not None:
+            request.fault, request.keeps_alive = fault, False
+            request.wake_reader()
+
+    def _write_refusal(self, error: BrokerError) -> None:
         status, headers, body, _ = problem(error)
-        headers += [(b"content-length", b"%d" % len(body)), (b"connection", b"close")]
-        head = [
-            f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode(),
-            *map(b": ".join, headers),
-        ]
-        self.transport.write(b"\r\n".join([*head, b"", body]))
-        self.transport.close()
+        if not self.transport.is_closing():
+            self.transport.write(head_of(status, headers, len(body), keeps_alive=False) + body)
+
+
+def _not_http() -> Invalid:
+    return Invalid("request", "this is not valid HTTP/1.1", "check the client")
+
+
+def _too_many_headers() -> TooLarge:
+    return TooLarge("they are too long or too many", "send less", field="headers")

@@ -1,16 +1,23 @@
-"""HTTP responses that are sent whole: JSON, and errors as RFC 9457 problem details."""
+"""HTTP responses: their heads, JSON, and errors as RFC 9457 problem details."""
 
 from __future__ import annotations
 
 import logging
 import math
+import time
+from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 from typing import NamedTuple
 
 import orjson
 
-from pubsub_proxy.net.http.request import Headers, Send
 from pubsub_schemas.errors import BrokerError, describe_bug
+
+Headers = list[tuple[bytes, bytes]]
+
+_JSON: Headers = [(b"content-type", b"application/json")]
+_WITHOUT_BODY = HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED
 
 logger = logging.getLogger(__name__)
 
@@ -21,16 +28,30 @@ class Reply(NamedTuple):
     body: bytes = b""
     code: str = ""  # The error code of a refusal.
 
-    async def send(self, send: Send, cors: Headers, kind: str = "http") -> None:
-        headers = [*self.headers, *cors]
-        if self.status not in (204, 304):
-            headers.append((b"content-length", b"%d" % len(self.body)))
-        await send({"type": f"{kind}.response.start", "status": self.status, "headers": headers})
-        await send({"type": f"{kind}.response.body", "body": self.body})
+
+def head_of(status: int, headers: Headers, body_bytes: int | None, keeps_alive: bool) -> bytes:
+    """With no `body_bytes`, the body follows in chunks.
+
+    No header can hold a line break: the parser refuses one in a request, whose values may be sent
+    back, and Flask refuses one in its responses.
+    """
+    lines = [_first_lines(status, int(time.time())), *map(b": ".join, headers)]
+    if body_bytes is None:
+        lines.append(b"transfer-encoding: chunked")
+    elif status not in _WITHOUT_BODY:
+        lines.append(b"content-length: %d" % body_bytes)
+    lines.append(b"\r\n" if keeps_alive else b"connection: close\r\n\r\n")
+    return b"\r\n".join(lines)
+
+
+@lru_cache(maxsize=16)
+def _first_lines(status: int, now_s: int) -> bytes:
+    date = formatdate(now_s, usegmt=True)
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ndate: {date}".encode()
 
 
 def ok(document: object) -> Reply:
-    return Reply(200, [(b"content-type", b"application/json")], orjson.dumps(document))
+    return Reply(200, _JSON, orjson.dumps(document))
 
 
 def problem(error: Exception) -> Reply:

@@ -1,27 +1,21 @@
-"""Runs an ASGI application on uvicorn, over TLS, with the proxy's own acceptor and protocols."""
+"""Serves HTTP over TLS on one port, until it is told to stop."""
 
 from __future__ import annotations
 
 import asyncio
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Coroutine
 from functools import partial
 from pathlib import Path
-
-import uvicorn
+from typing import Any
 
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.net.acceptor import Acceptor, PortContext
-from pubsub_proxy.net.http.protocol import HttpProtocol
-from pubsub_proxy.net.http.request import Receive, Scope, Send
-from pubsub_proxy.net.http.websocket_protocol import WebSocketProtocol
+from pubsub_proxy.net.http.protocol import Handler, HttpProtocol
 from pubsub_schemas.errors import InvalidSetting
-from pubsub_schemas.limits import KIB
 
 _BACKLOG = 4096
-_CLIENT_FRAME_BYTES_MAX = 64 * KIB
 _SHUTDOWN_TIMEOUT_S = 3
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME. Every request checks a certificate's dates itself, so an
 # expired one gets a 401 that says so, where a failed handshake would look like a broken network.
@@ -53,48 +47,37 @@ def listen(address: Address) -> socket.socket:
         raise InvalidSetting(str(address), problem, "choose another --host or --port") from None
 
 
-class HttpServer(uvicorn.Server):
-    def __init__(
-        self,
-        app: Callable[[Scope, Receive, Send], Awaitable[None]],
-        context: PortContext,
-    ) -> None:
+class HttpServer:
+    def __init__(self, handle: Handler, context: PortContext) -> None:
+        self._handle = handle
         self._context = context
-        super().__init__(
-            uvicorn.Config(
-                app,
-                interface="asgi3",
-                lifespan="off",
-                http=HttpProtocol,
-                timeout_keep_alive=context.settings.request_timeout_s,
-                timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
-                proxy_headers=False,
-                server_header=False,
-                # Paths and queries hold subscription ids and tickets, so requests are not logged.
-                log_config=None,
-                log_level="error",
-                access_log=False,
-                ws=WebSocketProtocol,
-                ws_max_size=_CLIENT_FRAME_BYTES_MAX,
-                # A ping would cut off a reader that has only paused; see net/liveness.py.
-                ws_ping_interval=None,
-                # Compressed sizes would tell the network about the content.
-                ws_per_message_deflate=False,
-            )
-        )
-
-    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Leaves signals alone: the code that runs the proxy handles them."""
-        return nullcontext()
+        self._open: dict[asyncio.Task[None], HttpProtocol] = {}
+        self._is_stopping = False
 
     async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
-        protocol = partial(HttpProtocol, self.config, server_state=self.server_state)
+        timeout_s = self._context.settings.request_timeout_s
+        protocol = partial(HttpProtocol, self._handle, self._start, timeout_s)
         acceptor = Acceptor(listener, self._context, protocol)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.serve(sockets=[]))
-            try:
-                acceptor.start()
-                await stop.wait()
-            finally:
-                acceptor.close()
-            self.should_exit = True
+        try:
+            acceptor.start()
+            await stop.wait()
+            acceptor.close()
+            await self._let_requests_finish()
+        finally:
+            acceptor.close()
+            for task, each in self._open.items():
+                task.cancel()
+                each.connection.abort()
+
+    async def _let_requests_finish(self) -> None:
+        self._is_stopping = True
+        for each in self._open.values():
+            each.stop()
+        if self._open:
+            await asyncio.wait(self._open, timeout=_SHUTDOWN_TIMEOUT_S)
+
+    def _start(self, protocol: HttpProtocol, serving: Coroutine[Any, Any, None]) -> None:
+        self._open[task := asyncio.create_task(serving)] = protocol
+        task.add_done_callback(self._open.pop)
+        if self._is_stopping:
+            protocol.stop()

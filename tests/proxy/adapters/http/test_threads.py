@@ -11,14 +11,8 @@ from pubsub_schemas.identity import Identity
 from support.broker import WAIT_S
 from support.stores import asynchronous
 
-SCOPE = {
-    "type": "http",
-    "http_version": "1.1",
-    "method": "GET",
-    "path": "/",
-    "query_string": b"",
-    "headers": [],
-}
+CONNECTION = SimpleNamespace(server_address=("localhost", 443))
+GET = SimpleNamespace(method="GET", path="/", headers={}, connection=CONNECTION)
 
 
 @asynchronous
@@ -31,16 +25,11 @@ async def test_more_waiting_requests_than_threads_all_finish():
         current_call().wait(may_finish.wait())
         return "done"
 
-    async def receive():
-        return {"type": "http.request", "body": b""}
-
     scheduler = FairScheduler()
     scheduler.is_contended = lambda: True
     threads = Threads(app, Workers(scheduler))
     callers = (SimpleNamespace(identity=Identity(f"org{n}", "app")) for n in range(40))
-    answers = asyncio.gather(
-        *(threads.answer(ControlCall(c, None, SCOPE, b""), receive) for c in callers)
-    )
+    answers = asyncio.gather(*(threads.answer(ControlCall(c, None, GET, b"")) for c in callers))
     async with asyncio.timeout(WAIT_S):
         while len(waiting) < 32:  # noqa: ASYNC110 (nothing announces it)
             await asyncio.sleep(0.01)

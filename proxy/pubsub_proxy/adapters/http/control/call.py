@@ -10,7 +10,7 @@ import orjson
 from flask import Response, request
 
 from pubsub_proxy.base.workers import Worker
-from pubsub_proxy.net.http.request import Query, Scope, check_path
+from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.gateway import Caller, R
 from pubsub_proxy.service.values import Item, page_of
 from pubsub_schemas import strict_json
@@ -21,6 +21,7 @@ from pubsub_schemas.meter import metered
 T = TypeVar("T")
 Listed = TypeVar("Listed", bound=Item)
 
+ENVIRON_KEY = "pubsub.call"  # Where the WSGI environment holds the `ControlCall`.
 PAGING = ("after", "limit")
 _PAGE_ITEMS_MAX = 1000
 _SHOW_STEPS = 64
@@ -34,10 +35,10 @@ class ControlCall:
     worker: Worker  # `Threads` sets it.
     query: Query  # `begin` sets it.
 
-    def __init__(self, caller: Caller, limits: Limits, scope: Scope, body: bytes) -> None:
+    def __init__(self, caller: Caller, limits: Limits, http: Request, body: bytes) -> None:
         self.caller = caller
         self.limits = limits
-        self.scope = scope
+        self.http = http
         self.body = body
         self.error_code = ""  # Set if the request is refused. WSGI has no place to return it.
 
@@ -71,7 +72,7 @@ class ControlCall:
 
 
 def current_call() -> ControlCall:
-    call: ControlCall = request.environ["asgi.scope"]["call"]
+    call: ControlCall = request.environ[ENVIRON_KEY]
     return call
 
 
@@ -79,8 +80,8 @@ def begin(role: type[R], parameters: Collection[str] = ()) -> tuple[ControlCall,
     """The current request, and its caller in that role. Other query parameters are refused."""
     call = current_call()
     acting = call.caller.acting_as(role)
-    check_path(call.scope)
-    call.query = Query(call.scope, parameters)
+    call.http.check_path()
+    call.query = Query(call.http, parameters)
     return call, acting
 
 

@@ -27,7 +27,7 @@ class Resources(Generic[T]):
         self, call: ControlCall, noun: str, etag: Callable[[T], str], show: Callable[[T], bytes]
     ) -> None:
         self._noun, self._etag, self._show = noun, etag, show
-        self._from_headers = header_preconditions(call.scope["headers"])
+        self._from_headers = header_preconditions(call.http.header_lines)
         self._with_etag = call.flag("with_etag")
 
     def preconditions(self, body_etag: object = None, place: str = "") -> list[Precondition]:

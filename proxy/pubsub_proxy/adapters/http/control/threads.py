@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
+from wsgiref.types import WSGIEnvironment
 
-from a2wsgi import WSGIMiddleware
-from flask import Flask
+from flask import Flask, Response
 
-from pubsub_proxy.adapters.http.control.call import ControlCall
+from pubsub_proxy.adapters.http.control.call import ENVIRON_KEY, ControlCall
 from pubsub_proxy.base.workers import Workers
 from pubsub_proxy.net.http.replies import Reply
-from pubsub_proxy.net.http.request import Message, Receive
 
 # A thread waits while its write is committed, so this many control requests can share a commit.
 _THREADS = 32
@@ -26,30 +24,43 @@ class Threads:
     def __init__(self, flask: Flask, workers: Workers) -> None:
         self._flask = flask
         self._workers = workers
-        self._asgi: Any = WSGIMiddleware(self._wsgi, workers=_THREADS)
+        self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="control")
         self._free = asyncio.Semaphore(_THREADS)
         self._shares = WeakValueDictionary[str, asyncio.Semaphore]()
 
-    async def answer(self, call: ControlCall, receive: Receive) -> Reply:
-        messages: list[Message] = []
-
-        async def collect(message: Message) -> None:
-            messages.append(message)
-
-        # HEAD runs as GET, whose Content-Length it must have. uvicorn then leaves out the body.
-        method = "GET" if call.scope["method"] == "HEAD" else call.scope["method"]
-        org = call.caller.identity.org
+    async def answer(self, call: ControlCall) -> Reply:
+        org, loop = call.caller.identity.org, asyncio.get_running_loop()
         share = self._shares.setdefault(org, asyncio.Semaphore(_ORG_THREADS))
         # The thread is reserved first. A worker that waited for one during its slice would keep
         # those that have the threads from getting the slices that they need to finish.
         async with share, self._free, self._workers.start(org, len(call.body)) as call.worker:
-            await self._asgi({**call.scope, "method": method, "call": call}, receive, collect)
-        start, *parts = messages
-        kept = [header for header in start["headers"] if header[0] != b"content-length"]
-        return Reply(
-            start["status"], kept, b"".join(part["body"] for part in parts), call.error_code
-        )
+            return await loop.run_in_executor(self._pool, call.worker.call, self._run_flask, call)
 
-    def _wsgi(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        call: ControlCall = environ["asgi.scope"]["call"]
-        return call.worker.call(self._flask, environ, start_response)
+    def _run_flask(self, call: ControlCall) -> Reply:
+        response = Response.from_app(self._flask, _environ_of(call), buffered=True)
+        headers = [
+            (name.lower().encode("latin-1"), value.encode("latin-1"))
+            for name, value in response.headers
+            if name.lower() != "content-length"
+        ]
+        return Reply(response.status_code, headers, response.get_data(), call.error_code)
+
+
+def _environ_of(call: ControlCall) -> WSGIEnvironment:
+    """What Flask needs to pick a route. The route takes the query and the body from the call."""
+    http = call.http
+    host, port = http.connection.server_address
+    headers = {
+        "HTTP_" + name.decode("latin-1").upper().replace("-", "_"): value.decode("latin-1")
+        for name, value in http.headers.items()
+    }
+    return {
+        **headers,
+        ENVIRON_KEY: call,
+        # HEAD runs as GET, whose Content-Length it must have. The server leaves out the body.
+        "REQUEST_METHOD": "GET" if http.method == "HEAD" else http.method,
+        "PATH_INFO": http.path.encode().decode("latin-1"),
+        "SERVER_NAME": host,
+        "SERVER_PORT": str(port),
+        "wsgi.url_scheme": "https",
+    }
