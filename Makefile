@@ -23,7 +23,7 @@ check: lint test-quick
 test: lint test-pypy test-cpython
 
 bench: install $(PYPY)
-	@$(call want,nats-server)
+	@$(call want,nats-server mosquitto)
 	$(BIN)/pubsub-sgx bench all --out docs/performance
 	sed '/^<!-- make bench/q' docs/performance.md > docs/performance/page
 	sed 's|](\(.*\.svg\))|](performance/\1)|' docs/performance/results.md >> docs/performance/page

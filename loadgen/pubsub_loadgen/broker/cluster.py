@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import shutil
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from pubsub_loadgen.broker.connection import HOST
 from pubsub_loadgen.broker.deployment import Deployment, serving
 from pubsub_loadgen.broker.jetstream import find_server
-from pubsub_loadgen.broker.server_process import Server, running, temporary_folder
+from pubsub_loadgen.broker.server_process import Server, free_ports, running, temporary_folder
 from pubsub_proxy.keys.folder import Folder
 
 _NATS_READY = r"Listening for client connections on \S+:(\d+)"
@@ -66,9 +65,7 @@ def another_proxy(first: Deployment, *flags: str, python: str = sys.executable) 
 @contextmanager
 def nats_cluster() -> Iterator[Nats]:
     """Starts three clustered NATS servers, which sync every write."""
-    with ExitStack() as reserved:
-        sockets = [reserved.enter_context(socket.create_server((HOST, 0))) for _ in range(3)]
-        routes = [f"{HOST}:{each.getsockname()[1]}" for each in sockets]
+    routes = [f"{HOST}:{port}" for port in free_ports(3)]
     with ExitStack() as stack:
         servers = []
         for number, route in enumerate(routes):

@@ -33,6 +33,9 @@ class Load:
     seconds: float
     warm_up_s: float
     rate: float | None = None  # Events a second, or None for as fast as possible.
+    # At a light load, the timer's own lateness of up to a millisecond would be a large part of each
+    # latency. With this set, a request is timed from when it is sent, and not from when it is due.
+    timed_from_send: bool = False
 
     @property
     def backlog(self) -> int:
@@ -126,7 +129,7 @@ class _Run:
             if due_s >= self._window.end_s:
                 return
             await sleep_until(due_s)
-            await self._send(send, request, due_s)
+            await self._send(send, request, perf_counter() if self._load.timed_from_send else due_s)
 
     def _due_s(self, request: int) -> float:
         if self._load.rate is None:

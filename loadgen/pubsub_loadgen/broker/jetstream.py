@@ -11,9 +11,9 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ from pubsub_loadgen.broker.deployment import client_tls
 from pubsub_loadgen.broker.driver import Load, Result, Route, drive
 from pubsub_loadgen.broker.errors import RunFailed, require
 from pubsub_loadgen.broker.request_source import SEQ
-from pubsub_loadgen.broker.server_process import running, temporary_folder
+from pubsub_loadgen.broker.server_process import find_tool, running, temporary_folder
 from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.broker.usage import Meter
 from pubsub_loadgen.workloads import Event
@@ -36,11 +36,10 @@ if TYPE_CHECKING:
 
 _SUBJECT = "events"
 _READY = r"(?s)Listening for client connections on \S+:(\d+).*Server is ready"
-_TOOLS = Path(__file__).resolve().parents[3] / ".tools/bin"
 
 
 def find_server() -> str:
-    found = shutil.which("nats-server", path=_TOOLS) or shutil.which("nats-server")
+    found = find_tool("nats-server")
     if found is None:
         fix = "run `python3 scripts/install_tool.py nats-server`, or put one on PATH"
         raise RunFailed("nats-server was not found", fix)
@@ -48,7 +47,13 @@ def find_server() -> str:
 
 
 async def measure(events: Sequence[Event], load: Load, *, atomic: bool) -> Result:
-    """Publishes on one NATS connection, with `load.connections` batches in flight."""
+    async with route(load.connections, atomic=atomic) as through_nats:
+        return await drive(through_nats, events, load)
+
+
+@asynccontextmanager
+async def route(in_flight: int, *, atomic: bool) -> AsyncIterator[Route]:
+    """Starts a server, and publishes to it on one connection, with so many batches in flight."""
     require("nats")
     import nats
 
@@ -65,10 +70,9 @@ async def measure(events: Sequence[Event], load: Load, *, atomic: bool) -> Resul
             jetstream, inbox = consuming.jetstream(), _Inbox()
             await jetstream.add_stream(name=_SUBJECT, subjects=[_SUBJECT], allow_atomic=atomic)
             await jetstream.subscribe(_SUBJECT, cb=inbox.put, ordered_consumer=True)
-            publishers = [await _Publisher(publishing).start() for _ in range(load.connections)]
+            publishers = [await _Publisher(publishing).start() for _ in range(in_flight)]
             senders = [each.send_atomic if atomic else each.send for each in publishers]
-            route = Route(senders, inbox.take, [[]], Meter({"server": server.pid}))
-            return await drive(route, events, load)
+            yield Route(senders, inbox.take, [[]], Meter({"server": server.pid}))
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

@@ -4,26 +4,42 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pubsub_loadgen.broker.connection import HOST
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_proxy.keys.folder import Folder
 
 _START_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 10
 _POLL_S = 0.02
+_TOOLS = Path(__file__).resolve().parents[3] / ".tools/bin"
 
 
 class Server(NamedTuple):
     pid: int
     port: int
     output: str  # What it printed while starting.
+
+
+def find_tool(name: str) -> str | None:
+    """The program that scripts/install_tool.py has installed, or else the one on PATH."""
+    return shutil.which(name, path=_TOOLS) or shutil.which(name)
+
+
+def free_ports(count: int) -> list[int]:
+    """Loopback ports for servers that cannot pick their own."""
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Builds and caches the peers' harnesses. Maven and Go download the peers themselves."""
+"""Builds and caches the peers and their harnesses. Maven and Go download the peers' sources."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ from tempfile import TemporaryDirectory
 
 from pubsub_loadgen.peers.rules import Unavailable
 
+CENTRIFUGO_VERSION = "v6.9.1"
+
+_CENTRIFUGO = f"github.com/centrifugal/centrifugo/v6@{CENTRIFUGO_VERSION}"
 _SOURCES = Path(__file__).resolve().parent
 _CHECKOUT = _SOURCES.parents[2]
-_BUILD_TIMEOUT_S = 300
+_BUILD_TIMEOUT_S = 900
 _OUTPUT_CHARS_MAX = 300
 
 
@@ -42,19 +45,35 @@ def quamina() -> list[str]:
     return [str(_built("quamina", build) / "harness")]
 
 
-def _built(name: str, build: Callable[[Path], None]) -> Path:
-    """Returns the cached build of a harness, building it first if its sources have changed.
+def centrifugo() -> str:
+    """Builds Centrifugo if need be, which takes a few minutes, and returns its executable."""
 
-    The folder is named by a hash of the sources. It is renamed into place, so it is never half
-    built.
-    """
+    def build(folder: Path) -> None:
+        _run(folder, "go", "install", _CENTRIFUGO, GOBIN=str(folder))
+
+    return str(_cached(f"centrifugo-{CENTRIFUGO_VERSION}", build) / "centrifugo")
+
+
+def _built(name: str, build: Callable[[Path], None]) -> Path:
+    """Returns the cached build of a harness, building it first if its sources have changed."""
     sources = sorted((_SOURCES / name).iterdir())
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    folder = cache_folder() / f"{name}-{digest[:12]}"
+
+    def copy_and_build(folder: Path) -> None:
+        shutil.copytree(_SOURCES / name, folder, dirs_exist_ok=True)
+        build(folder)
+
+    return _cached(f"{name}-{digest[:12]}", copy_and_build)
+
+
+def _cached(name: str, build: Callable[[Path], None]) -> Path:
+    """The cache's folder of this name. It is renamed into place, so it is never half built."""
+    folder = cache_folder() / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent) as scratch:
-            staging = shutil.copytree(_SOURCES / name, Path(scratch) / name)
+            staging = Path(scratch) / name
+            staging.mkdir()
             build(staging)
             if not folder.exists():  # A concurrent run may have finished first.
                 staging.rename(folder)
@@ -74,10 +93,12 @@ def _tool(name: str) -> str:
     return found
 
 
-def _run(folder: Path, tool: str, *arguments: str) -> None:
-    command = [_tool(tool), *arguments]
+def _run(folder: Path, tool: str, *arguments: str, **variables: str) -> None:
+    command, env = [_tool(tool), *arguments], {**os.environ, **variables}
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_BUILD_TIMEOUT_S)
+        done = subprocess.run(
+            command, cwd=folder, env=env, capture_output=True, timeout=_BUILD_TIMEOUT_S
+        )
     except subprocess.TimeoutExpired:
         raise Unavailable(f"`{tool}` took over {_BUILD_TIMEOUT_S} s") from None
     if done.returncode:

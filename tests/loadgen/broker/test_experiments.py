@@ -8,14 +8,16 @@ from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
 from pubsub_loadgen.broker.experiments import reconnect_storm, speed
 from support.tools import tool
 
+# test_fan_out.py and tests/cluster/test_experiment.py run these.
+ELSEWHERE = {"delivery_cost", "fan_out", "proxies", "workers"}
 
-# tests/cluster/test_experiment.py runs the two that need a cluster.
-@pytest.mark.parametrize("name", sorted(experiments.EXPERIMENTS.keys() - {"proxies", "workers"}))
+
+@pytest.mark.parametrize("name", sorted(experiments.EXPERIMENTS.keys() - ELSEWHERE))
 @pytest.mark.processes
 def test_an_experiment_gives_a_table_of_measurements(name, monkeypatch):
-    if name == "batches":
+    if name in ("batches", "latency"):
         tool("nats-server")
-    tiny = speed.QUICK._replace(subscriptions=200, events=200, streams=50, seconds=0.2, warm_up_s=0)
+    tiny = speed.QUICK._replace(subscriptions=200, events=200, seconds=0.2, warm_up_s=0)
     monkeypatch.setattr(speed, "QUICK", tiny)
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)  # In so short a run, a JIT only costs.
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.experiments import (
+    fan_out,
     isolation,
+    latency,
     matchers,
     proxies,
     reconnect_memory,
@@ -33,8 +35,9 @@ def _sized(
 EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "batches": _sized(speed.batches, speed),
     "single_events": _sized(speed.single_events, speed),
-    "latency": _sized(speed.latency, speed),
-    "fan_out": _sized(speed.many_streams, speed),
+    "latency": _sized(latency.measure, latency),
+    "delivery_cost": _sized(fan_out.delivery_cost, fan_out),
+    "fan_out": _sized(fan_out.many_streams, fan_out),
     "matchers": _sized(matchers.at_usual_size, matchers),
     "matchers_by_subscriptions": _sized(matchers.at_other_sizes, matchers),
     "proxies": _sized(proxies.measure, proxies),
