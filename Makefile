@@ -22,12 +22,10 @@ check: lint test-quick
 
 test: lint test-pypy test-cpython
 
+# BENCH_FLAGS is for `pubsub-sgx bench all`, as in: make bench BENCH_FLAGS="--only latency"
 bench: install $(PYPY)
 	@$(call want,nats-server mosquitto)
-	$(BIN)/pubsub-sgx bench all --out docs/performance
-	sed '/^<!-- make bench/q' docs/performance.md > docs/performance/page
-	sed 's|](\(.*\.svg\))|](performance/\1)|' docs/performance/results.md >> docs/performance/page
-	mv docs/performance/page docs/performance.md
+	$(BIN)/pubsub-sgx bench all --out docs/performance $(BENCH_FLAGS)
 
 chaos: install $(PYPY)
 	@$(call want,nats-server)

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from pubsub_cli.output import counted, failure, status
 from pubsub_files.events import read_values
 from pubsub_loadgen import dataset, pipelines, workloads
 from pubsub_loadgen.broker import experiments as broker_experiments
+from pubsub_loadgen.broker.experiments import release
 from pubsub_loadgen.engine import experiments as engine_experiments
 from pubsub_loadgen.engine import single
 from pubsub_loadgen.engine.errors import BenchError
@@ -25,12 +25,22 @@ from pubsub_loadgen.engine.measure import Runtime
 from pubsub_loadgen.peers import experiments as peer_experiments
 from pubsub_loadgen.report import machine, plots, tables
 from pubsub_loadgen.report.result import Result
-from pubsub_loadgen.report.suite import SuiteReport
+from pubsub_loadgen.report.suite import SuiteReport, now
 from pubsub_schemas.errors import Invalid
 
 _ENGINE_EXPERIMENTS = {"peers": peer_experiments.peers, **engine_experiments.EXPERIMENTS}
 _OTHER_EXPERIMENTS = {**broker_experiments.EXPERIMENTS, **pipelines.EXPERIMENTS}
-_NAMES = [*_ENGINE_EXPERIMENTS, *_OTHER_EXPERIMENTS]
+_RELEASE = "release"
+_NAMES = [*_ENGINE_EXPERIMENTS, _RELEASE, *_OTHER_EXPERIMENTS]
+# Names that `--only` took in an earlier release, each with the nearest experiment of today.
+_FORMER_NAMES = {
+    "policies": "permissions",
+    "customers": "permissions",
+    "strangers": "neighbours",
+    "shapes": "peers",
+    "slow_reader": "reconnect_storm",
+    "start_up": "reopen",
+}
 _ROWS = click.IntRange(1, 5_000_000)
 _NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -94,42 +104,62 @@ def peers(folder: Path, as_json: bool, pypy: str | None) -> None:
     click.echo(json.dumps(result) if as_json else tables.section(result))
 
 
-@bench.command("all")
+@bench.command("all", epilog=f"The experiments: {', '.join(_NAMES)}.")
 @click.option(
-    "--out", metavar="DIR", type=_NEW_FOLDER, help="Also write results and plots into this folder."
+    "--out",
+    metavar="DIR",
+    type=_NEW_FOLDER,
+    help="Also write results and plots into this folder, beside those of other experiments there.",
 )
 @click.option("--quick", is_flag=True, help="Small and short, to see that everything runs.")
-@click.option("--only", multiple=True, type=click.Choice(_NAMES), help="May be repeated.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="NAME",
+    type=click.Choice([*_NAMES, *_FORMER_NAMES]),
+    help="May be repeated.",
+)
+@click.option(
+    "--baseline-python",
+    metavar="PATH",
+    type=click.Path(exists=True, dir_okay=False, executable=True),
+    help=f"The Python for which another release is installed. `{_RELEASE}` needs it.",
+)
 @_json_option
 @_pypy_option
 def run_all(
-    out: Path | None, quick: bool, only: tuple[str, ...], as_json: bool, pypy: str | None
+    out: Path | None,
+    quick: bool,
+    only: tuple[str, ...],
+    baseline_python: str | None,
+    as_json: bool,
+    pypy: str | None,
 ) -> None:
     """Run every experiment, and set each target beside its figure.
 
     A missed target is reported. A wrong answer, or an experiment that cannot finish, also makes
     the command fail. --pypy is for the experiments on the matcher alone.
     """
-    if out is not None:
-        with _failures_reported():
-            plots.require_matplotlib()
-        out.mkdir(parents=True, exist_ok=True)
+    if _RELEASE in only and baseline_python is None:
+        raise click.UsageError(f"The experiment `{_RELEASE}` needs --baseline-python.")
     runtime = _runtime(pypy)
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    report = SuiteReport(machine.describe(runtime.interpreter), now, quick)
+    experiments = _experiments(runtime, baseline_python)
+    report = SuiteReport(machine.describe(runtime.interpreter), now(), quick)
+    earlier = None if out is None else _prepare(out, report)
 
     def show(markdown: str) -> None:
         if not as_json:
             click.echo(markdown + "\n")
 
     show(report.opening())
-    for name in dict.fromkeys(only or _NAMES):
+    for name in dict.fromkeys(map(_current_name, only or experiments)):
         status(f"Running {name}")
-        report.run(name, _experiment(name, runtime))
+        report.run(name, experiments[name])
         show(report.section(name))
         if out is not None:
-            report.save(out)  # After each experiment, so that an interrupted run keeps its results.
-    click.echo(report.as_json() if as_json else report.closing())
+            # Save after each experiment, so that an interrupted run keeps its results.
+            report.merged_with(earlier, _NAMES).save(out)
+    click.echo(report.as_json() if as_json else report.summary())
     if report.failures:
         raise failure("; ".join(f"{name}: {why}" for name, why in report.failures.items()))
 
@@ -144,10 +174,30 @@ for command in (
     bench.add_command(command)
 
 
-def _experiment(name: str, runtime: Runtime) -> Callable[[bool], Result]:
-    if name in _ENGINE_EXPERIMENTS:
-        return partial(_ENGINE_EXPERIMENTS[name], runtime)
-    return _OTHER_EXPERIMENTS[name]
+def _experiments(runtime: Runtime, baseline: str | None) -> dict[str, Callable[[bool], Result]]:
+    return {
+        **{name: partial(experiment, runtime) for name, experiment in _ENGINE_EXPERIMENTS.items()},
+        **({_RELEASE: partial(release.against, baseline)} if baseline else {}),
+        **_OTHER_EXPERIMENTS,
+    }
+
+
+def _current_name(name: str) -> str:
+    if name in _FORMER_NAMES:
+        status(f"The experiment {name} is gone, and {_FORMER_NAMES[name]} runs in its place")
+    return _FORMER_NAMES.get(name, name)
+
+
+def _prepare(out: Path, report: SuiteReport) -> SuiteReport | None:
+    """Makes the folder, and returns the report that is saved there, if its results can be kept."""
+    with _failures_reported():
+        plots.require_matplotlib()
+        earlier = SuiteReport.load(out)
+    out.mkdir(parents=True, exist_ok=True)
+    if earlier is not None and not report.is_comparable_to(earlier):
+        status(f"Replacing the results in {out}: they are of another size, machine or version")
+        return None
+    return earlier
 
 
 def _runtime(pypy: str | None) -> Runtime:

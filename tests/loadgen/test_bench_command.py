@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import sys
 
 import pytest
@@ -116,3 +118,72 @@ def test_all_goes_on_after_a_failure_and_then_fails(monkeypatch):
     assert "growth: WrongAnswer: it missed one" in ran.stderr
     assert record["results"]["churn"]["rows"] == [[True]]
     assert record["machine"]["Enclave"].startswith("none")
+
+
+@pytest.fixture
+def counted_runs(monkeypatch):
+    """Replaces three experiments with ones whose only figure is how many have run."""
+    pytest.importorskip("matplotlib", reason="the extra `bench` is not installed")
+    runs = itertools.count(1)
+
+    def experiment(runtime, quick):
+        row = [next(runs)]
+        return {"title": f"Run {row}", "columns": ["N"], "rows": [row], "targets": [], "plot": None}
+
+    for name in ("growth", "churn", "permissions"):
+        monkeypatch.setitem(commands._ENGINE_EXPERIMENTS, name, experiment)
+
+
+def saved_runs(folder):
+    results = json.loads((folder / "results.json").read_bytes())["results"]
+    return [(name, result["rows"][0][0]) for name, result in results.items()]
+
+
+@pytest.mark.processes
+def test_all_keeps_the_results_that_it_does_not_run_again(counted_runs, tmp_path):
+    bench("all", "--out", tmp_path, "--only", "churn", "--only", "growth")
+    bench("all", "--out", tmp_path, "--only", "growth")
+    assert saved_runs(tmp_path) == [("growth", 3), ("churn", 1)]
+    page = (tmp_path / "results.md").read_text(encoding="utf-8")
+    assert re.findall(r"## Run \[(\d)\]", page) == ["3", "1"]
+
+
+@pytest.mark.processes
+def test_all_does_not_mix_quick_results_with_full_ones(counted_runs, tmp_path):
+    bench("all", "--out", tmp_path, "--only", "churn", "--quick")
+    ran = bench("all", "--out", tmp_path, "--only", "growth")
+    assert saved_runs(tmp_path) == [("growth", 2)]
+    assert "Replacing the results" in ran.stderr
+
+
+@pytest.mark.processes
+def test_all_leaves_a_file_that_is_not_its_report_alone(counted_runs, tmp_path):
+    (tmp_path / "results.json").write_text("[]")
+    ran = bench("all", "--out", tmp_path, "--only", "churn")
+    assert (ran.exit_code, (tmp_path / "results.json").read_text()) == (1, "[]")
+    assert "move or delete it" in ran.stderr
+
+
+@pytest.mark.processes
+def test_a_former_name_runs_the_experiment_that_replaced_it(counted_runs):
+    ran = bench("all", "--json", "--only", "policies", "--only", "customers")
+    assert json.loads(ran.stdout)["results"].keys() == {"permissions"}
+    assert set(commands._FORMER_NAMES.values()) <= set(commands._NAMES)
+
+
+def test_release_needs_a_baseline():
+    ran = bench("all", "--only", "release")
+    assert ran.exit_code == 2
+    assert "--baseline-python" in ran.stderr
+
+
+@pytest.mark.processes
+def test_release_runs_the_broker_of_the_baseline(tmp_path, monkeypatch):
+    monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)  # In so short a run, a JIT only costs.
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\ntouch "$0.ran"\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    ran = bench("all", "--quick", "--json", "--only", "release", "--baseline-python", python)
+    this, baseline = json.loads(ran.stdout)["results"]["release"]["rows"]
+    assert min(this[1], baseline[1]) > 0
+    assert (tmp_path / "python.ran").exists()

@@ -49,7 +49,7 @@ def test_a_suite_report_keeps_results_plots_and_failures(xs, tmp_path):
     assert {"Speeds", "Ours", "Theirs"} <= set(
         ElementTree.parse(tmp_path / "speeds.svg").getroot().itertext()
     )
-    summary = (tmp_path / "results.md").read_text(encoding="utf-8").partition("## Summary")[2]
+    summary = (tmp_path / "results.md").read_text(encoding="utf-8").split("\n## ")[1]
     assert "1 of 2" in summary
     assert "Small" in summary
     assert "Fast" not in summary

@@ -3,7 +3,7 @@
 Each event is one message. JetStream is given every advantage that still keeps an acknowledged
 message durable: one replica, no filtering, many messages in flight, and an ordered consumer, which
 sends no acks. A single server syncs once for each message unless they come as an atomic batch, so
-both ways of publishing can be measured.
+events are published singly to measure latency, and in atomic batches to measure throughput.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import asyncio
 import json
 import logging
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,13 +21,12 @@ import orjson
 
 from pubsub_loadgen.broker.connection import HOST
 from pubsub_loadgen.broker.deployment import client_tls
-from pubsub_loadgen.broker.driver import Load, Result, Route, drive
+from pubsub_loadgen.broker.driver import Route
 from pubsub_loadgen.broker.errors import RunFailed, require
 from pubsub_loadgen.broker.request_source import SEQ
 from pubsub_loadgen.broker.server_process import find_tool, running, temporary_folder
 from pubsub_loadgen.broker.tracker import Arrival
 from pubsub_loadgen.broker.usage import Meter
-from pubsub_loadgen.workloads import Event
 from pubsub_proxy.keys.folder import Folder
 
 if TYPE_CHECKING:
@@ -44,11 +43,6 @@ def find_server() -> str:
         fix = "run `python3 scripts/install_tool.py nats-server`, or put one on PATH"
         raise RunFailed("nats-server was not found", fix)
     return found
-
-
-async def measure(events: Sequence[Event], load: Load, *, atomic: bool) -> Result:
-    async with route(load.connections, atomic=atomic) as through_nats:
-        return await drive(through_nats, events, load)
 
 
 @asynccontextmanager
@@ -71,7 +65,7 @@ async def route(in_flight: int, *, atomic: bool) -> AsyncIterator[Route]:
             await jetstream.add_stream(name=_SUBJECT, subjects=[_SUBJECT], allow_atomic=atomic)
             await jetstream.subscribe(_SUBJECT, cb=inbox.put, ordered_consumer=True)
             publishers = [await _Publisher(publishing).start() for _ in range(in_flight)]
-            senders = [each.send_atomic if atomic else each.send for each in publishers]
+            senders = [each.send_atomic if atomic else each.send_one for each in publishers]
             yield Route(senders, inbox.take, [[]], Meter({"server": server.pid}))
 
 
@@ -112,16 +106,11 @@ class _Inbox:
 
 
 class _Publisher:
-    """Publishes one batch at a time, and counts its acks.
-
-    nats-py's own JetStream publish creates a future for every message, which would slow the
-    baseline.
-    """
+    """Publishes one event or one atomic batch at a time, and waits for its ack."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._reply = client.new_inbox()
-        self._unacked = 0
         self._refusal: bytes | None = None
         self._acked = asyncio.Event()
 
@@ -129,25 +118,21 @@ class _Publisher:
         await self._client.subscribe(self._reply, cb=self._on_ack)
         return self
 
-    async def send(self, body: bytes) -> None:
-        messages = body.split(b"\n")
-        self._unacked = len(messages)
-        for message in messages:
-            await self._client.publish(_SUBJECT, message, self._reply)
-        await self._await_acks()
+    async def send_one(self, body: bytes) -> None:
+        await self._client.publish(_SUBJECT, body, self._reply)
+        await self._await_ack()
 
     async def send_atomic(self, body: bytes) -> None:
         *messages, last = body.split(b"\n")
-        self._unacked = 1
         headers = {"Nats-Batch-Id": uuid.uuid4().hex[:16]}
         for number, message in enumerate(messages, 1):
             headers["Nats-Batch-Sequence"] = str(number)
             await self._client.publish(_SUBJECT, message, headers=headers)
         headers |= {"Nats-Batch-Sequence": str(len(messages) + 1), "Nats-Batch-Commit": "1"}
         await self._client.publish(_SUBJECT, last, self._reply, headers)
-        await self._await_acks()
+        await self._await_ack()
 
-    async def _await_acks(self) -> None:
+    async def _await_ack(self) -> None:
         await self._acked.wait()
         self._acked.clear()
         if self._refusal is not None:
@@ -155,8 +140,6 @@ class _Publisher:
             raise RunFailed(problem, "use the nats-server of scripts/install_tool.py")
 
     async def _on_ack(self, ack: Msg) -> None:
-        self._unacked -= 1
         if not ack.data or b'"error"' in ack.data:
             self._refusal = ack.data
-        if not self._unacked or self._refusal is not None:
-            self._acked.set()
+        self._acked.set()

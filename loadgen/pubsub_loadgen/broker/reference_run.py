@@ -73,10 +73,10 @@ class ReferenceRun:
         return self._matching(self._filters, event)
 
     def _matching(self, ids: Iterable[str], event: Event) -> list[str]:
-        return sorted(each for each in ids if _matches(self._filters[each], event))
+        return sorted(each for each in ids if matches(self._filters[each], event))
 
 
-def _matches(constraints: Filter, event: Event) -> bool:
+def matches(constraints: Filter, event: Event) -> bool:
     """A fast evaluator, correct only for the workloads, whose keys are flat and always present."""
     for constraint in constraints:
         if not _RELATIONS[constraint["op"]](event[constraint["key"]], constraint["val"]):

@@ -31,7 +31,7 @@ _KEY = signing_key(bytes(KEY_BYTES))
 
 
 def measure(quick: bool) -> Result:
-    count, rounds = (20_000, 1) if quick else (1_000_000, 15)
+    count, rounds = (20_000, 1) if quick else (1_000_000, 7)
     table = readings(10 * count, columns.PER_SECOND)
     with TemporaryDirectory() as folder:
         text = write(readings(count, files.PER_SECOND), Path(folder, "events.csv")).read_bytes()

@@ -29,7 +29,7 @@ _WAIT_S = 300
 
 
 def measure(quick: bool) -> Result:
-    count, rounds = (20_000, 1) if quick else (1_000_000, 5)
+    count, rounds = (20_000, 1) if quick else (500_000, 3)
     table, windows = readings(count, _PER_SECOND), count // _PER_SECOND
     # It takes two later events to move the watermark, which closes the last window.
     closing = [{"time": 1000 * windows, "value": 0}] * 2

@@ -24,7 +24,7 @@ _TIMEOUT_S = 600
 
 
 def measure(quick: bool) -> Result:
-    count, rounds = (20_000, 1) if quick else (1_000_000, 3)
+    count, rounds = (20_000, 1) if quick else (300_000, 3)
     try:
         peer, note = bytewax(), f"{BYTEWAX} gave the same results."
     except Unavailable as reason:

@@ -8,6 +8,8 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
+LOAD_AVERAGE = "Load average before the run"
+
 _VERSION_SCRIPT = """
 import platform, sys
 print(platform.python_implementation(), ".".join(map(str, sys.implementation.version[:3])))
@@ -28,7 +30,7 @@ def describe(interpreter: str) -> dict[str, str]:
         "Memory": f"{memory_bytes / 2**30:.0f} GiB",
         "System": f"{platform.system()} {platform.release()} {platform.machine()}",
         "Enclave": "none: every process ran natively",
-        "Load average before the run": f"{os.getloadavg()[0]:.2f}",
+        LOAD_AVERAGE: f"{os.getloadavg()[0]:.2f}",
         "PubSub-SGX": version("pubsub-sgx"),
         "Matchers": matchers.strip(),
         "Proxy and clients": f"{platform.python_implementation()} {platform.python_version()}",

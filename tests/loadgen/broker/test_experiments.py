@@ -5,7 +5,7 @@ import pytest
 
 from pubsub_loadgen.broker import experiments, flow
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
-from pubsub_loadgen.broker.experiments import reconnect_storm, speed
+from pubsub_loadgen.broker.experiments import reconnect_storm, reopen, speed
 from support.tools import tool
 
 # test_fan_out.py and tests/cluster/test_experiment.py run these.
@@ -45,6 +45,14 @@ def test_a_capacity_run_in_which_events_are_withheld_gives_no_figures(monkeypatc
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
     with pytest.raises(WrongDelivery):
         experiments.EXPERIMENTS["matchers"](True)
+
+
+@pytest.mark.processes
+def test_a_reopened_stream_whose_matches_differ_from_the_scan_gives_no_figures(monkeypatch):
+    monkeypatch.setattr(reopen, "matches", lambda constraints, event: True)
+    monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
+    with pytest.raises(WrongDelivery):
+        experiments.EXPERIMENTS["reopen"](True)
 
 
 def test_a_stream_that_is_only_late_is_not_called_wrong():

@@ -13,11 +13,9 @@ from pubsub_loadgen.broker.experiments import (
     latency,
     matchers,
     proxies,
-    reconnect_memory,
     reconnect_storm,
-    slow_reader,
+    reopen,
     speed,
-    start_up,
     workers,
 )
 from pubsub_loadgen.report.result import Result
@@ -42,9 +40,7 @@ EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "matchers_by_subscriptions": _sized(matchers.at_other_sizes, matchers),
     "proxies": _sized(proxies.measure, proxies),
     "workers": _sized(workers.measure, workers),
-    "slow_reader": _sized(slow_reader.measure, slow_reader),
+    "reopen": _sized(reopen.measure, reopen),
     "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
-    "reconnect_memory": _sized(reconnect_memory.measure, reconnect_memory),
-    "start_up": _sized(start_up.measure, start_up),
     "isolation": _sized(isolation.measure, isolation),
 }

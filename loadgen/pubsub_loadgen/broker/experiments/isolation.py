@@ -1,4 +1,4 @@
-"""Measures a quiet org's latency, first alone and then beside each kind of costly org."""
+"""Measures a quiet org's latency, first alone and then beside several kinds of costly org."""
 
 from __future__ import annotations
 
@@ -18,10 +18,20 @@ from pubsub_loadgen.report.result import Cell, Result, Target, at_most, bars
 class Size(NamedTuple):
     scale: float
     options: Options
-    only: tuple[str, ...] = ()
+    only: tuple[str, ...]
 
 
-FULL = Size(1, Options(limit_s=60))
+# These cases come nearest to the targets, or miss them. `bench isolation` runs every case.
+_HARDEST = (
+    "huge_filters",
+    "many_views",
+    "many_shardings",
+    "batch_flood",
+    "request_flood",
+    "policy_churn",
+)
+
+FULL = Size(1, Options(limit_s=60), only=_HARDEST)
 QUICK = Size(0.02, Options(alone_s=0.2, load_s=0.3), only=("many_views", "late_junk"))
 
 _COLUMNS = [
@@ -50,7 +60,7 @@ _NOTE = (
 
 async def measure(size: Size) -> Result:
     scenarios = cases(size.scale)
-    chosen = [scenarios[name] for name in size.only or scenarios]
+    chosen = [scenarios[name] for name in size.only]
     return as_result([await asyncio.to_thread(run_apart, each, size.options) for each in chosen])
 
 

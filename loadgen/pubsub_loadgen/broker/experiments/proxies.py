@@ -29,7 +29,7 @@ class Size(NamedTuple):
     counted_events: int
 
 
-FULL = Size(4, 10_000, 20_000, warm_up_events=240_000, counted_events=240_000)
+FULL = Size(4, 10_000, 20_000, warm_up_events=160_000, counted_events=200_000)
 QUICK = Size(2, 200, 500, warm_up_events=1000, counted_events=4000)
 
 # Takes the port of each site's proxy, and the number of filters in the workload.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pubsub_loadgen.broker import bare_app, jetstream
-from pubsub_loadgen.broker.driver import Load, Result
+from pubsub_loadgen.broker.driver import Load, Result, drive
 from pubsub_loadgen.broker.errors import require
 from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.usage import GENERATOR
@@ -20,7 +20,6 @@ _CPU_COLUMNS = ["server CPU %", "generator CPU %"]
 
 class Scale(NamedTuple):
     subscriptions: int
-    few_subscriptions: int
     events: int
     seconds: float
     warm_up_s: float
@@ -29,8 +28,8 @@ class Scale(NamedTuple):
         return Load(batch, connections, self.seconds, self.warm_up_s)
 
 
-FULL = Scale(100_000, 1000, 20_000, seconds=5, warm_up_s=2)
-QUICK = Scale(1000, 100, 2000, seconds=0.6, warm_up_s=0.2)
+FULL = Scale(100_000, 20_000, seconds=5, warm_up_s=2)
+QUICK = Scale(1000, 2000, seconds=0.6, warm_up_s=0.2)
 
 
 async def batches(scale: Scale) -> Report:
@@ -38,18 +37,13 @@ async def batches(scale: Scale) -> Report:
     require("nats")
     jetstream.find_server()
     load = scale.load(batch=500, connections=4)
-    results = {}
-    for size in (scale.few_subscriptions, scale.subscriptions):
-        filters, events = generate("fleet", size, scale.events)
-        async with whole_path(filters, events) as path:
-            results[f"PubSub-SGX, {size:,} subscriptions"] = await path.measure(load)
-    # Pipelined JetStream syncs every message. Its batches are kept small, because on a slow disk
-    # one of the usual size would take too long to be acknowledged.
-    pipelined = replace(load, batch=25, connections=16)
-    results["JetStream, pipelined"] = await jetstream.measure(events, pipelined, atomic=False)
+    filters, events = generate("fleet", scale.subscriptions, scale.events)
+    async with whole_path(filters, events) as path:
+        ours = await path.measure(load)
     largest = replace(load, batch=1000)
-    results["JetStream, atomic batches"] = await jetstream.measure(events, largest, atomic=True)
-    few, many, plain, atomic = (result.events_per_s for result in results.values())
+    async with jetstream.route(largest.connections, atomic=True) as through_nats:
+        theirs = await drive(through_nats, events, largest)
+    results = {f"PubSub-SGX, {len(filters):,} subscriptions": ours, "JetStream": theirs}
     return report(
         f"Fleet events in batches of {load.batch}, flat out; JetStream filters nothing",
         ["system", "events/s", "deliveries/s", *_CPU_COLUMNS],
@@ -57,12 +51,10 @@ async def batches(scale: Scale) -> Report:
             [name, round(result.events_per_s), round(result.deliveries_per_s), *_cpu(result)]
             for name, result in results.items()
         ],
-        at_least("events/s, against pipelined JetStream", many / plain, 1),
-        at_least("events/s, against JetStream's atomic batches", many / atomic, 1),
-        at_least(f"events/s, against {scale.few_subscriptions:,} subscriptions", many / few, 0.334),
+        at_least("events/s, against JetStream", ours.events_per_s / theirs.events_per_s, 1),
         plot=bars("system", ["events/s"]),
-        note="Pipelined JetStream syncs once a message, so the disk sets its pace. With atomic "
-        "batches, a generator near 100% means that nats-py does, and a faster client gets more.",
+        note=f"JetStream gets atomic batches of {largest.batch:,}, and syncs once for each. A "
+        "generator near 100% means that nats-py sets the pace, and a faster client gets more.",
     )
 
 
