@@ -35,9 +35,9 @@ async def measure(size: Size) -> Result:
     rows: list[list[Cell]] = [
         [
             workers,
-            cost.capacity(),
-            cost.capacity() / costs[0].capacity(),
-            *map(cost.capacity, (PROXY, MATCHER, NATS)),
+            cost.capacity(PROXY),
+            cost.capacity(PROXY) / costs[0].capacity(PROXY),
+            *map(cost.capacity, (MATCHER, NATS)),
             " / ".join(f"{cpu_s:.2f}" for cpu_s in sorted(cost.cpu_s[PROXY], reverse=True)),
             cost.total_cpu_us,
             cost.events_per_s,
@@ -48,16 +48,18 @@ async def measure(size: Size) -> Result:
         f"Capacity by workers on three JetStream servers: fleet, batches of {BATCH}",
         [
             "workers",
-            "capacity",
+            "workers' capacity",
             "over the first row",
-            *(f"of the busiest {kind}" for kind in ("worker", MATCHER, NATS)),
+            "matchers' capacity",
+            "NATS's capacity",
             "CPU s by worker",
             "CPU µs an event, all processes",
             "events/s by the clock",
         ],
         rows,
-        plot=Plot(x="workers", y=["capacity"], log_x=False, log_y=False),
-        note=f"{capacity.NOTE} {size.orgs} orgs each publish over {_CONNECTIONS} connections to a "
+        plot=Plot(x="workers", y=["workers' capacity"], log_x=False, log_y=False),
+        note=f"{capacity.NOTE} The broker's capacity is the lowest of the three. "
+        f"{size.orgs} orgs each publish over {_CONNECTIONS} connections to a "
         f"partner that has {size.subscriptions:,} subscriptions. All workers use the same "
         f"matchers, {size.matchers} in every row. A connection goes to whichever worker accepts it "
         "first, so the workers' shares differ, and differ between runs.",
