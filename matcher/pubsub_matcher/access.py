@@ -92,6 +92,7 @@ class AudienceAccess:
         self.audience = audience
         self.has_unconditional = bool(policy_set.unconditional)
         self.has_conditional = policy_set.conditional.size > 0
+        self.has_refs = policy_set.with_refs > 0
         self._org = org
         self._policy_set = policy_set
         self._access = access

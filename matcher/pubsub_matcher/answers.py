@@ -6,9 +6,11 @@ import json
 from typing import Any
 
 from pubsub_matcher.allowances import Account
+from pubsub_matcher.equivalent_readers import Copies
 from pubsub_matcher.items import Item
+from pubsub_matcher.tenants import ReaderState
 from pubsub_policy.views import View
-from pubsub_schemas.link import WHOLE, Hits
+from pubsub_schemas.link import WHOLE, Answer, Hits, SameHits
 from pubsub_schemas.meter import Meter, metered
 
 ANSWER_BYTES = 256 * 1024  # An answer ends after the event that makes it this large.
@@ -16,6 +18,7 @@ ANSWER_BYTES = 256 * 1024  # An answer ends after the event that makes it this l
 # readers for which there is no room are left out instead.
 ANSWER_BYTES_MAX = 8 * 1024 * 1024
 
+_NONE = -1
 _HIT_BYTES = 16  # About what a hit takes in the answer, beside its ids.
 _BYTES_PER_STEP = 2  # Of serialised JSON.
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
@@ -27,18 +30,17 @@ class NoRoom(Exception):
 
 
 class ReaderHits:
-    """One reader's hits in one batch, as the parallel lists that `link.Hits` describes."""
+    """One reader's hits in one batch."""
 
-    def __init__(self, reader: int, account: Account) -> None:
-        self.last_event = -1
-        # Subscription ids, with a space between them, or a newline between events.
-        self.ids: list[bytes] = []
-        self.account = account  # Its org's.
-        self.is_left_out = False
+    is_left_out = False
+    copies: Copies | None = None  # Further readers that get the same.
+    keys: list[int] | None = None  # The shard key of each event, if the reader has a `by`.
+
+    def __init__(self, reader: ReaderState, account: Account) -> None:
         self.reader = reader
-        self.events: list[int] = []
-        self.views: list[int] = []
-        self.keys: list[int] = []
+        self.account = account  # Its org's.
+        self.last_event = -1
+        self.last_match = _NONE  # An index into the builder's lists of matches.
 
 
 class AnswerBuilder:
@@ -48,6 +50,12 @@ class AnswerBuilder:
         self._meter = meter
         self._bytes = 0
         self._hits: list[ReaderHits] = []
+        # These run in parallel, with an entry for each match of a subscription. Lists for each
+        # reader would cost more than the rest of a wide fan-out, in which a reader has one match.
+        self._events: list[int] = []
+        self._views: list[int] = []
+        self._names: list[bytes] = []
+        self._previous: list[int] = []  # The index of the same reader's match before it.
         self._projections: list[bytes] = []
         self._projections_done = 0  # How many belong to events that are done.
         self._members_of: Item | None = None
@@ -74,41 +82,72 @@ class AnswerBuilder:
         `key` is the event's shard key, if the reader has a `by` and this is its first hit on it.
         """
         if hits.last_event == item.number:
-            hits.ids.append(b" ")
+            view_number = self._views[hits.last_match]
         else:
-            if hits.events:
-                hits.ids.append(b"\n")
-            else:
+            view_number = WHOLE if view.whole else self._projection_number(item, view)
+            if hits.last_match == _NONE:
                 self._hits.append(hits)
             hits.last_event = item.number
-            hits.events.append(item.number)
-            hits.views.append(WHOLE if view.whole else self._projection_number(item, view))
             if key is not None:
+                hits.keys = hits.keys or []
                 hits.keys.append(key)
             self._bytes += _HIT_BYTES
-        hits.ids.append(name)
+            if hits.copies is not None:
+                self._bytes += hits.copies.id_bytes + (_HIT_BYTES + 1) * len(hits.copies.ids)
+        self._previous.append(hits.last_match)
+        hits.last_match = len(self._names)
+        self._events.append(item.number)
+        self._views.append(view_number)
+        self._names.append(name)
         self._bytes += len(name) + 1
 
-    def finish(self, events_done: int) -> tuple[list[Hits], list[bytes]]:
-        """Returns the hits and the projected events, without those of an event that had no room."""
-        found = []
+    def finish(self, events_done: int) -> Answer:
+        """Gives the hits and the projected events, without those of an event that had no room."""
+        found, same = [], []
         for each in self._hits:
-            self._meter.spend(8 + len(each.ids) // 16)
+            self._meter.spend(4)
             if each.is_left_out or each.account.is_dropped:
                 continue
-            hits = Hits(
-                each.reader, each.events, each.views, b"".join(each.ids).split(b"\n"), each.keys
-            )
+            last = each.last_match
+            if self._previous[last] == _NONE:
+                events, views, ids = [self._events[last]], [self._views[last]], [self._names[last]]
+            else:
+                events, views, ids = self._by_event(last)
+            hits = Hits(each.reader.number, events, views, ids, each.keys or [])
             if each.last_event >= events_done:
                 del hits.events[-1], hits.views[-1], hits.ids[-1], hits.keys[-1:]
-            if hits.events:
+            if events:
                 found.append(hits)
-        return found, self._projections[: self._projections_done]
+                if each.copies is not None:
+                    same.append(SameHits(each.copies.readers, events, views, each.copies.ids))
+        return Answer(events_done, found, self._projections[: self._projections_done], same=same)
+
+    def _by_event(self, match: int) -> tuple[list[int], list[int], list[bytes]]:
+        """Returns the events, views and ids of the reader whose last match that is."""
+        events: list[int] = []
+        views, ids = [], []
+        while match != _NONE:
+            self._meter.spend(1)
+            if events and events[-1] == self._events[match]:
+                ids.append(b" ")
+            else:
+                ids.append(b"\n")
+                events.append(self._events[match])
+                views.append(self._views[match])
+            ids.append(self._names[match])
+            match = self._previous[match]
+        return events[::-1], views[::-1], b"".join(ids[:0:-1]).split(b"\n")
 
     def _leave_out(self, hits: ReaderHits) -> None:
-        self.left_out.append(hits.reader)
-        self._bytes -= sum(map(len, metered(hits.ids, self._meter)))
-        hits.is_left_out, hits.ids = True, []
+        self.left_out.append(hits.reader.number)
+        if hits.copies is not None:
+            self.left_out += hits.copies.readers
+            self._meter.spend(len(hits.copies.readers))
+        hits.is_left_out, match = True, hits.last_match
+        while match != _NONE:
+            self._meter.spend(1)
+            self._bytes -= len(self._names[match]) + 1
+            match = self._previous[match]
 
     def _projection_number(self, item: Item, view: View) -> int:
         projection = item.projection(view, self._meter)

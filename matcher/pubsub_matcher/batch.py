@@ -36,20 +36,21 @@ class Batch:
         self.memo = ValueMemo(meter)
         self.envelopes: list[Envelope] = []  # One for each event.
         self.positions: list[int] = []  # The log position of each event.
-        self._named: set[Audience] = set()  # Audiences that get some event without a policy.
-        self._publishers: set[str] = set()  # Orgs whose policies apply to some event.
+        self.named: set[Audience] = set()  # Audiences that get some event without a policy.
+        self.publishers: set[str] = set()  # Orgs whose policies apply to some event.
         for run in runs:
             self._add(run)
+        self.first_position = min([run.position for run in runs], default=0)
         self._subscriptions = subscriptions
         self._is_shared = scope.shared
         self._accounts: dict[str, Account] = {}
-        self._only = None if scope.readers is None else set(scope.readers)
-        self._without = set(scope.without)
-        self.directory = subscriptions.directory if self._only is None else self._own_directory()
+        self.only = None if scope.readers is None else set(scope.readers)
+        self.without = frozenset(scope.without)
+        self.directory = subscriptions.directory if self.only is None else self._own_directory()
 
     def wants(self, reader: ReaderState) -> bool:
         number = reader.number
-        in_scope = number not in self._without if self._only is None else number in self._only
+        in_scope = number not in self.without if self.only is None else number in self.only
         return in_scope and self.snapshot.sees(reader)
 
     def wanted(self, readers: Bag[ReaderState] | None) -> Iterator[ReaderState]:
@@ -62,14 +63,14 @@ class Batch:
         """Returns those of the audiences that some event may be granted to, maybe with repeats."""
         if not audiences:
             return []
-        found = common_audiences(self._named, audiences, self.meter)
-        for org in self._publishers:
+        found = common_audiences(self.named, audiences, self.meter)
+        for org in self.publishers:
             found += common_audiences(self.grants.of(org), audiences, self.meter)
         return found
 
     def audience_count(self) -> int:
         """The most that `reached` can return."""
-        return len(self._named) + sum([len(self.grants.of(org)) for org in self._publishers])
+        return len(self.named) + sum([len(self.grants.of(org)) for org in self.publishers])
 
     def account(self, org: str) -> Account:
         account = self._accounts.get(org)
@@ -91,14 +92,14 @@ class Batch:
         envelope = Envelope(Owner(run.org, run.name), run.time_ns, to)
         self.envelopes += [envelope] * run.length
         self.positions += range(run.position, run.position + run.length)
-        self._named.update(named_audiences(envelope))
+        self.named.update(named_audiences(envelope))
         if to is None:
-            self._publishers.add(run.org)
+            self.publishers.add(run.org)
 
     def _own_directory(self) -> Directory:
         """Lists only the batch's own readers, so that all others cost it nothing."""
         directory = Directory(self.meter)
-        for number in metered(self._only or (), self.meter):
+        for number in metered(self.only or (), self.meter):
             reader = self._subscriptions.readers.get(number)
             if reader is not None and self.snapshot.sees(reader):
                 for placement in reader.tenant.placements:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from pubsub_matcher.access import Access
 from pubsub_matcher.answers import AnswerBuilder, NoRoom
 from pubsub_matcher.batch import Batch
+from pubsub_matcher.equivalent_readers import ClassCache
 from pubsub_matcher.grants import Grants
 from pubsub_matcher.index import Catalog, Index
 from pubsub_matcher.items import Chunk, chunks
@@ -37,22 +38,29 @@ class Engine:
         self.versions = Versions()
         self.grants = Grants(catalog, self.versions, meter)
         self.subscriptions = Subscriptions(catalog, self.versions, meter)
+        self._class_cache = ClassCache()
 
     def match(self, snapshot: Snapshot, runs: list[Run], body: bytes, scope: Scope) -> Answer:
         batch = Batch(runs, scope, snapshot, self.subscriptions, self.grants, self._meter)
         builder = AnswerBuilder(self._meter)
-        events_done = _Matching(self.subscriptions.index, builder, batch).run(body)
-        hits, cuts = builder.finish(events_done)
+        matching = _Matching(self.subscriptions.index, self._class_cache, builder, batch)
+        answer = builder.finish(matching.run(body))
         costly, left_out = batch.costly(), set(builder.left_out)
         for account in costly:
             if account.is_dropped:
                 left_out.update(reader.number for reader in batch.readers_of(account.org))
         orgs = sorted(account.org for account in costly)
-        return Answer(events_done, hits, cuts, costly=orgs, left_out=list(left_out))
+        return answer._replace(costly=orgs, left_out=list(left_out)) if orgs or left_out else answer
 
 
 class _Matching:
-    def __init__(self, index: Index[Subscription], builder: AnswerBuilder, batch: Batch) -> None:
+    def __init__(
+        self,
+        index: Index[Subscription],
+        class_cache: ClassCache,
+        builder: AnswerBuilder,
+        batch: Batch,
+    ) -> None:
         self._builder = builder
         self._batch = batch
         access = Access(batch)
@@ -60,9 +68,12 @@ class _Matching:
         self._searches += tenant_index_searches(access, batch)
         if batch.directory.shared and (shared := SharedIndexSearch(index, batch)).is_needed():
             self._searches.append(shared)
-        unindexed = UnindexedSearch(access, batch)
-        self._unindexed = unindexed if unindexed.is_needed() else None
-        self._verifier = Verifier(access, builder, batch)
+        self._unindexed = None
+        if batch.directory.unindexed:
+            unindexed = UnindexedSearch(access, class_cache, batch)
+            self._unindexed = unindexed if unindexed.is_needed else None
+        copies = self._unindexed.classes.copies if self._unindexed else {}
+        self._verifier = Verifier(access, builder, copies, batch)
         self._done = 0
 
     def run(self, body: bytes) -> int:

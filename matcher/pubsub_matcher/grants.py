@@ -41,6 +41,7 @@ class PolicySet:
     def __init__(self) -> None:
         self.unconditional: Bag[Grant] = Bag()  # Those without a filter.
         self.conditional: Index[Grant] = Index()
+        self.with_refs = 0  # How many of those have a `ref`.
 
 
 class Grants:
@@ -64,6 +65,7 @@ class Grants:
         policy_sets = self._policy_sets.setdefault(policy.org, {})
         policy_set = policy_sets.setdefault(policy.audience, PolicySet())
         if policy.filter:
+            policy_set.with_refs += bool(grant.with_refs)
             policy_set.conditional.add(grant, grant.alternatives, self._meter)
         else:
             policy_set.unconditional.add(grant)
@@ -86,6 +88,7 @@ class Grants:
         policy_set = policy_sets[policy.audience]
         if policy.filter:
             policy_set.conditional.remove(grant, grant.alternatives, self._meter)
+            policy_set.with_refs -= bool(grant.with_refs)
         else:
             policy_set.unconditional.remove(grant)
         if not policy_set.unconditional and not policy_set.conditional.size:

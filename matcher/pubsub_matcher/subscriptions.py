@@ -110,7 +110,7 @@ class Subscriptions:
             limited = tenant.org if index is self.index else tenant
             footprint = limited.footprint = limited.footprint or Footprint()
         placement = Placement(tenant, index, index is self.index, footprint)
-        tenant.placements += (placement,)
+        tenant.set_placements((*tenant.placements, placement))
         for reader in tenant.readers.listed():
             self.directory.add(reader, placement)
         return placement
@@ -179,7 +179,7 @@ class Subscriptions:
 
     def _discard_placement(self, placement: Placement) -> None:
         tenant = placement.tenant
-        tenant.placements = tuple(each for each in tenant.placements if each is not placement)
+        tenant.set_placements(tuple(each for each in tenant.placements if each is not placement))
         for reader in tenant.readers.listed():
             self.directory.remove(reader, placement)
         for each in (tenant, tenant.org):

@@ -31,6 +31,11 @@ class IdentityTenant(Tenant):
         self.org = org
         self.readers: Bag[ReaderState] = Bag()
         self.placements: tuple[Placement, ...] = ()
+        self.unindexed: Placement | None = None  # The one of those that has no index.
+
+    def set_placements(self, placements: tuple[Placement, ...]) -> None:
+        self.placements = placements
+        self.unindexed = next((each for each in placements if each.index is None), None)
 
 
 class ReaderState(Subscriber):

@@ -13,10 +13,12 @@ from collections.abc import Collection
 from pubsub_matcher.access import Access, AudienceAccess
 from pubsub_matcher.batch import Batch, named_audiences
 from pubsub_matcher.directory import common_audiences
+from pubsub_matcher.equivalent_readers import ClassCache, Reach
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.tenants import ReaderState
 from pubsub_matcher.versions import Bag
 from pubsub_policy.access import Envelope
+from pubsub_policy.audience import Audience
 from pubsub_schemas.meter import metered
 
 _Groups = list[Bag[ReaderState]]
@@ -26,12 +28,12 @@ class _Audiences:
     """The audiences of one org's policies that have a wanted reader with an unindexed filter."""
 
     def __init__(self) -> None:
-        self.unconditional: _Groups = []  # The readers of those with a policy for every event.
+        self.unconditional: list[Audience] = []  # Those with a policy for every event.
         self.conditional: list[AudienceAccess] = []
 
 
 class UnindexedSearch:
-    def __init__(self, access: Access, batch: Batch) -> None:
+    def __init__(self, access: Access, cache: ClassCache, batch: Batch) -> None:
         self._access = access
         self._batch = batch
         self._members = batch.directory.unindexed
@@ -43,9 +45,9 @@ class UnindexedSearch:
         self._by_item: dict[Item, list[AudienceAccess]] = {}
         self._envelope: Envelope | None = None
         self._always: dict[ReaderState, None] = {}  # To be tried on every event of the envelope.
-
-    def is_needed(self) -> bool:
-        return bool(self._batch.reached(self._members))
+        reach = self._reach()
+        self.is_needed = bool(reach.every)
+        self.classes = cache.classes(reach, batch)
 
     def readers(self, item: Item, chunk: Chunk) -> Collection[ReaderState]:
         envelope = item.envelope
@@ -65,31 +67,41 @@ class UnindexedSearch:
             groups += self._granted_groups(access, item, chunk)
         return self._wanted(groups, self._always) if groups else self._always
 
-    def _enter(self, envelope: Envelope) -> None:
-        self._envelope = envelope
-        named = metered(named_audiences(envelope), self._batch.meter)
-        groups = [readers for audience in named if (readers := self._members.get(audience))]
-        if envelope.to is None:
-            groups += self._audiences_of(envelope.sender.org).unconditional
-        self._always = self._wanted(groups, {})
-
-    def _audiences_of(self, org: str) -> _Audiences:
-        if org not in self._audiences:
-            batch, found = self._batch, _Audiences()
+    def _reach(self) -> Reach:
+        batch = self._batch
+        listed = set(common_audiences(batch.named, self._members, batch.meter))
+        conditional, with_refs = set(), set()
+        for org in batch.publishers:
+            found = self._audiences[org] = _Audiences()
             for audience in common_audiences(batch.grants.of(org), self._members, batch.meter):
-                readers = self._members.get(audience)
-                if readers and any(batch.wanted(readers)):
-                    access = self._access.of(org, audience)
-                    if access and access.has_unconditional:
-                        found.unconditional.append(readers)
-                    elif access:
-                        found.conditional.append(access)
-            self._audiences[org] = found
-        return self._audiences[org]
+                is_wanted = any(batch.wanted(self._members.get(audience)))
+                access = self._access.of(org, audience) if is_wanted else None
+                if access is None:
+                    continue
+                if access.has_refs:
+                    with_refs.add(audience)
+                if access.has_unconditional:
+                    found.unconditional.append(audience)
+                    listed.add(audience)
+                else:
+                    found.conditional.append(access)
+                    conditional.add(audience)
+        return Reach(frozenset(listed), frozenset(listed | conditional), frozenset(with_refs))
+
+    def _enter(self, envelope: Envelope) -> None:
+        self._envelope, self._always, meter = envelope, {}, self._batch.meter
+        audiences = named_audiences(envelope)
+        if envelope.to is None:
+            audiences += self._audiences[envelope.sender.org].unconditional
+        for audience in audiences:
+            meter.spend(1)
+            for reader in self.classes.to_verify.get(audience, ()):
+                meter.spend(1)
+                self._always[reader] = None
 
     def _search(self, org: str, chunk: Chunk) -> None:
         self._by_org[org] = []
-        for access in metered(self._audiences_of(org).conditional, self._batch.meter):
+        for access in metered(self._audiences[org].conditional, self._batch.meter):
             found = access.search_chunk(chunk)
             if found is None:
                 self._by_org[org].append(access)
@@ -114,6 +126,6 @@ class UnindexedSearch:
         for readers in dict.fromkeys(groups) if len(groups) > 1 else groups:
             for reader in readers.listed():
                 batch.meter.spend(2)
-                if batch.wants(reader):
+                if batch.wants(reader) and reader not in self.classes.copied:
                     found[reader] = None
         return found

@@ -6,61 +6,40 @@ tests no hidden field, and that the residual filter holds on the projected event
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from pubsub_matcher.access import Access, AudienceAccess
-from pubsub_matcher.allowances import READER_STEPS
+from pubsub_matcher.access import Access
+from pubsub_matcher.allowances import READER_STEPS, Account
 from pubsub_matcher.answers import AnswerBuilder, ReaderHits
 from pubsub_matcher.batch import Batch
+from pubsub_matcher.equivalent_readers import Copies
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.tenants import IdentityTenant, ReaderState, ResidualFilter, Subscription
+from pubsub_matcher.reader_access import EnvelopeAccess, ReaderAccess
+from pubsub_matcher.tenants import IdentityTenant, ReaderState, Subscription
 from pubsub_matcher.work import NO_LIMIT, OverLimit
-from pubsub_policy.access import Envelope, may_test, sees_whole
-from pubsub_policy.views import WHOLE, View
+from pubsub_policy.views import View
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filters import Source
 
 _CANDIDATE_STEPS = 2
-_RECIPIENT_STEPS = 16
+_CHARGE_STEPS = 2 * _CANDIDATE_STEPS  # What an org pays for a candidate.
+_RECIPIENT_STEPS = 8
 
 
 class _Recipient(ReaderHits):
-    """A reader during one batch. It caches its last access decisions, which usually repeat."""
+    """A reader during one batch."""
 
-    def __init__(self, reader: ReaderState, access: Access, batch: Batch) -> None:
-        super().__init__(reader.number, batch.account(reader.owner.org))
-        self.by = None if reader.by is None else Source(reader.by)
-        # The next wanted reader of the same identity. Most have none, and on PyPy a loop over a
-        # list of one would cost more than the rest of a hit.
-        self.sibling: _Recipient | None = None
-        self._reader = reader
-        self._access = access
-        self._meter = batch.meter
-        self._envelope: Envelope | None = None
-        self._credited = self._viewed = -1  # Numbers of events.
-        self._view: View | None = None
-        self._base_view: View | None = None  # What is visible of every event in the envelope.
-        self._conditional: list[AudienceAccess] = []  # Their policies may show more.
-        self._tested_view: View | None = None
-        self._verdicts: dict[object, bool] = {}
+    # These are class defaults because few recipients set them, and a batch may make thousands.
+    # The next wanted reader of the same identity. Most have none, and on PyPy a loop over a list of
+    # one would cost more than the rest of a hit.
+    sibling: _Recipient | None = None
+    viewed = -1  # The number of the last event on which policies with a `ref` were tested for it.
+    view: View | None = None  # Of that event.
 
-    def view_of(self, item: Item, chunk: Chunk) -> View | None:
-        if item.envelope is not self._envelope:
-            self._enter(item.envelope)
-        if self._conditional and self._viewed != item.number:
-            self._view, self._viewed = self._conditional_view(item, chunk), item.number
-        return self._view
-
-    def may_test(self, residual: ResidualFilter, view: View, item: Item) -> bool:
-        if view is not self._tested_view:
-            self._tested_view, self._verdicts = view, {}
-        verdict = self._verdicts.get(residual.keys)
-        if verdict is None:
-            self._meter.spend(2 * len(residual.keys))
-            keys = residual.keys if self.by is None else [self.by.key, *residual.keys]
-            verdict = may_test(keys, view, self._reader, item.envelope)
-            self._verdicts[residual.keys] = verdict
-        return verdict
+    def __init__(self, reader: ReaderState, account: Account) -> None:
+        super().__init__(reader, account)
+        self.access: ReaderAccess | None = None  # To the envelope of the last event that it met.
+        self._credited = -1  # The number of an event.
 
     def credit(self, item: Item) -> None:
         """Allows for an event that the reader may see, before its org is charged for it."""
@@ -68,45 +47,25 @@ class _Recipient(ReaderHits):
             self._credited = item.number
             self.account.credit(item.number)
             self.account.steps_left += READER_STEPS
-
-    def _enter(self, envelope: Envelope) -> None:
-        reader = self._reader
-        self._meter.spend(_RECIPIENT_STEPS + len(reader.audiences))
-        self._envelope, self._tested_view = envelope, None
-        self.parties = Parties(envelope.sender, reader.owner)
-        views, conditional = [], []
-        if sees_whole(reader, envelope):
-            views.append(WHOLE)
-        elif envelope.to is None:
-            for audience in reader.audiences:
-                if access := self._access.of(envelope.sender.org, audience):
-                    if view := access.base_view(envelope.time_ns):
-                        views.append(view)
-                    if access.has_conditional:
-                        conditional.append(access)
-        self._view = self._base_view = self._access.unite(views)
-        self._conditional = [] if self._base_view is WHOLE else conditional
-
-    def _conditional_view(self, item: Item, chunk: Chunk) -> View | None:
-        views = [self._base_view] if self._base_view else []
-        for access in self._conditional:
-            self._meter.spend(2)
-            granted = access.granted(item, chunk)
-            if granted.view:
-                views.append(granted.view)
-            for grant in granted.with_refs:
-                if self._access.refs_hold(grant, item, self._reader):
-                    views.append(grant.policy.view)
-        return self._access.unite(views)
+            if self.copies is not None:  # The org is left with as much as if each were verified.
+                self.account.steps_left += len(self.copies.readers) * (READER_STEPS - _CHARGE_STEPS)
 
 
 class Verifier:
-    def __init__(self, access: Access, answer: AnswerBuilder, batch: Batch) -> None:
+    def __init__(
+        self,
+        access: Access,
+        answer: AnswerBuilder,
+        copies: Mapping[ReaderState, Copies],
+        batch: Batch,
+    ) -> None:
         self._access = access
         self._answer = answer
+        self._copies = copies
         self._batch = batch
         self._meter = batch.meter
         self._snapshot = batch.snapshot
+        self._envelope_access: EnvelopeAccess | None = None  # For the event being verified.
         self._recipients: dict[ReaderState, _Recipient] = {}
         self._first_recipients: dict[IdentityTenant, _Recipient | None] = {}
 
@@ -129,21 +88,15 @@ class Verifier:
         for reader in readers:
             self._meter.spend(_CANDIDATE_STEPS)
             recipient = self._recipient(reader)
-            if recipient.account.is_dropped or recipient.view_of(item, chunk) is None:
+            placement = reader.tenant.unindexed
+            if placement is None or self._view_of(recipient, item, chunk) is None:
                 continue
-            for placement in reader.tenant.placements:
-                if placement.index is None:
-                    self._verify_all(placement.listed(), recipient, item, chunk)
-
-    def _verify_all(
-        self, subscriptions: list[Subscription], recipient: _Recipient, item: Item, chunk: Chunk
-    ) -> None:
-        for subscription in subscriptions:
-            self._meter.spend(_CANDIDATE_STEPS)
-            if self._applies(subscription, item):
-                self._verify(subscription, recipient, item, chunk)
-            if recipient.account.is_dropped or recipient.is_left_out:
-                return
+            for subscription in placement.listed():
+                self._meter.spend(_CANDIDATE_STEPS)
+                if self._applies(subscription, item):
+                    self._verify(subscription, recipient, item, chunk)
+                if recipient.account.is_dropped or recipient.is_left_out:
+                    break
 
     def _verify_siblings(
         self, subscription: Subscription, recipient: _Recipient | None, item: Item, chunk: Chunk
@@ -166,7 +119,7 @@ class Verifier:
     ) -> None:
         # Access is checked before anything is charged, so that a subscriber can neither spend time
         # on an event that it may not see, nor learn of one from being slowed.
-        view = None if recipient.account.is_dropped else recipient.view_of(item, chunk)
+        view = self._view_of(recipient, item, chunk)
         if view is None:
             return
         residual = subscription.residual
@@ -174,13 +127,36 @@ class Verifier:
         # candidate. Until that is ruled out, only candidates from elsewhere can be charged.
         if not subscription.placement.is_shared:
             recipient.credit(item)
-            recipient.account.charge(2 * _CANDIDATE_STEPS)
-        if not recipient.may_test(residual, view, item) or not self._answer.admits(recipient, item):
+            recipient.account.charge(_CHARGE_STEPS)
+        access = recipient.access
+        assert access is not None
+        if not access.may_test(residual.keys, view) or not self._answer.admits(recipient, item):
             return
-        if residual.constraints or (recipient.by and recipient.last_event != item.number):
+        needs_key = recipient.reader.by is not None and recipient.last_event != item.number
+        if residual.constraints or needs_key:
             self._evaluate(subscription, recipient, item, view)
         else:
             self._answer.add(recipient, item, view, subscription.id, None)
+
+    def _view_of(self, recipient: _Recipient, item: Item, chunk: Chunk) -> View | None:
+        """Returns None if the reader may not see the event, or if its org has been dropped."""
+        if recipient.account.is_dropped:
+            return None
+        access = recipient.access
+        if access is None or access.envelope is not item.envelope:
+            access = recipient.access = self._access_to(item).of(recipient.reader)
+        view = access.view_of(item, chunk)
+        if not access.with_refs:
+            return view
+        if recipient.viewed != item.number:
+            recipient.view, recipient.viewed = access.view_for(recipient.reader, item), item.number
+        return recipient.view
+
+    def _access_to(self, item: Item) -> EnvelopeAccess:
+        found = self._envelope_access
+        if found is None or found.envelope is not item.envelope:
+            found = self._envelope_access = EnvelopeAccess(item.envelope, self._access, self._batch)
+        return found
 
     def _evaluate(
         self, subscription: Subscription, recipient: _Recipient, item: Item, view: View
@@ -190,15 +166,14 @@ class Verifier:
         # The index tested its terms on the whole event. That result holds for the projected event
         # too, because every path that the filter tests is in the view.
         shown, key = item.shown(view, meter), None
+        by, parties = recipient.reader.by, Parties(item.envelope.sender, recipient.reader.owner)
         recipient.credit(item)
         before = meter.steps()
         meter.limit, memo.payer = before + account.steps_max(), account
         try:
-            is_hit = matches(
-                subscription.residual.constraints, shown, recipient.parties, meter, memo
-            )
-            if is_hit and recipient.by and recipient.last_event != item.number:
-                key = memo.shard_key(recipient.by, shown, item.envelope.sender)
+            is_hit = matches(subscription.residual.constraints, shown, parties, meter, memo)
+            if is_hit and by is not None and recipient.last_event != item.number:
+                key = memo.shard_key(Source(by), shown, item.envelope.sender)
         except OverLimit:
             is_hit = False  # The charge below drops the org.
         meter.limit, memo.payer = NO_LIMIT, None
@@ -225,5 +200,8 @@ class Verifier:
         recipient = self._recipients.get(reader)
         if recipient is None:
             self._meter.spend(_RECIPIENT_STEPS)
-            recipient = self._recipients[reader] = _Recipient(reader, self._access, self._batch)
+            account = self._batch.account(reader.owner.org)
+            recipient = self._recipients[reader] = _Recipient(reader, account)
+            if copies := self._copies.get(reader):
+                recipient.copies = copies
         return recipient

@@ -93,6 +93,15 @@ class Hits(NamedTuple):
     keys: list[int]  # `shards.shard_key` of each event; empty if the reader has no `by`
 
 
+class SameHits(NamedTuple):
+    """The `Hits` of readers that get the same, each for one subscription, and have no `by`."""
+
+    readers: list[int]  # not empty
+    events: list[int]
+    views: list[int]
+    ids: list[bytes]  # one for each reader
+
+
 class Answer(NamedTuple):
     """A matcher's answer to one request. For any but a `match`, only `busy_s` says anything.
 
@@ -110,6 +119,8 @@ class Answer(NamedTuple):
     # Readers for which this answer says nothing, so the whole batch must be matched again for them.
     # Beside the costly, they are those whose hits on the first event found no room in the answer.
     left_out: Sequence[int] = ()
+    # More hits, in a form that is quicker to encode. Once decoded, they are among `hits`.
+    same: Sequence[SameHits] = ()
 
 
 def encode(header: dict[str, Any], body: bytes = b"") -> bytes:
@@ -164,6 +175,10 @@ def encode_answer(request_id: int, answer: Answer, meter: Meter = UNMETERED) -> 
         lines.append(b"\n".join(hits.ids))
         # Python writes a list of integers as JSON does, and on PyPy far faster than `json`.
         hit_rows.append(f"[{hits.reader},{hits.events},{hits.views},{hits.keys}]")
+    for same in answer.same:
+        rest = f",{same.events},{same.views},[]]"
+        hit_rows.append(f"{str(same.readers)[:-1].replace(', ', f'{rest},[')}{rest}")
+        lines += _repeated(same.ids, len(same.events), meter)
     head = (
         f'{{"type":"done","id":{request_id},"done":{answer.events_done},"cuts":{len(answer.cuts)},'
         f'"hits":[{",".join(hit_rows)}],"busy_s":{answer.busy_s:.6f},'
@@ -171,6 +186,15 @@ def encode_answer(request_id: int, answer: Answer, meter: Meter = UNMETERED) -> 
         f'"left_out":{list(answer.left_out)}}}'
     )
     return frame(head.encode(), b"\n".join(lines))
+
+
+def _repeated(lines: list[bytes], times: int, meter: Meter) -> list[bytes]:
+    """Each line so many times in a row. With no loop over the lines, it is fast in a cold PyPy."""
+    repeated = lines * times
+    for i in range(times):
+        meter.spend(8 + len(lines) // 4)
+        repeated[i::times] = lines
+    return repeated
 
 
 def decode_answer(header: dict[str, Any], body: bytes) -> tuple[int, Answer]:

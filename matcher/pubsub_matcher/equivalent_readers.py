@@ -1,0 +1,126 @@
+"""Sorts readers that are sure to get the same from a batch into classes, so that one is verified.
+
+Two readers are equivalent if they belong to one org, are in the same audiences among those that the
+batch reaches, and each has only one subscription, which matches everything. The first of a class is
+verified like any reader, and the answer repeats its hits for the others.
+
+Sorting costs nearly as much as verifying. So its result is kept until something that is loaded
+changes, and a wide fan-out then costs little more than writing the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from pubsub_matcher.batch import Batch
+from pubsub_matcher.tenants import ReaderState, Subscription
+from pubsub_policy.audience import Audience
+
+# A class is encoded without a pause, and is left out of a full answer as a whole.
+_COPIES_MAX = 512
+_KEPT_MAX = 16
+_READER_STEPS = 8
+
+
+class Reach(NamedTuple):
+    """The audiences that a batch reaches, among those that have unindexed subscriptions."""
+
+    listed: frozenset[Audience]  # All of their readers are tried on some event.
+    every: frozenset[Audience]
+    with_refs: frozenset[Audience]  # A policy may tell their readers apart.
+
+
+class Copies:
+    """The readers of a class, after its first."""
+
+    def __init__(self) -> None:
+        self.readers: list[int] = []
+        self.ids: list[bytes] = []  # Each one's subscription.
+        self.id_bytes = 0
+
+
+class Classes:
+    """The wanted readers of the audiences that a batch lists. It is never altered once made."""
+
+    def __init__(self, reach: Reach, batch: Batch) -> None:
+        self.to_verify: dict[Audience, list[ReaderState]] = {}
+        self.copies: dict[ReaderState, Copies] = {}  # By the first of each class that has more.
+        self.copied: set[ReaderState] = set()  # These must not be verified.
+        self.latest_start = -1  # Of the subscriptions in classes.
+        firsts: dict[tuple[Hashable, ...], ReaderState] = {}
+        met: set[ReaderState] = set()
+        for audience in reach.listed:
+            to_verify = self.to_verify[audience] = []
+            for reader in batch.wanted(batch.directory.unindexed.get(audience)):
+                if reader not in met:
+                    met.add(reader)
+                    self._sort(reader, firsts, reach, batch)
+                if reader not in self.copied:
+                    to_verify.append(reader)
+
+    def _sort(
+        self,
+        reader: ReaderState,
+        firsts: dict[tuple[Hashable, ...], ReaderState],
+        reach: Reach,
+        batch: Batch,
+    ) -> None:
+        subscription = _sole_match_all(reader, batch)
+        if subscription is None:
+            return
+        batch.meter.spend(_READER_STEPS + len(reader.audiences))
+        audiences = [audience for audience in reader.audiences if audience in reach.every]
+        if reach.with_refs and not reach.with_refs.isdisjoint(audiences):
+            return
+        self.latest_start = max(self.latest_start, subscription.start)
+        key = (reader.owner.org, *audiences)
+        first = firsts.setdefault(key, reader)
+        if first is reader:
+            return
+        copies = self.copies.get(first)
+        if copies is None:
+            copies = self.copies[first] = Copies()
+        copies.readers.append(reader.number)
+        copies.ids.append(subscription.id)
+        copies.id_bytes += len(subscription.id)
+        self.copied.add(reader)
+        if len(copies.readers) == _COPIES_MAX:
+            del firsts[key]
+
+
+def _sole_match_all(reader: ReaderState, batch: Batch) -> Subscription | None:
+    """Returns the reader's subscription, if it has just one and that takes all of the batch."""
+    placement = reader.tenant.unindexed
+    if placement is None or reader.by is not None or len(reader.tenant.placements) > 1:
+        return None
+    if len(placement.living) != 1 or placement.dead:
+        return None
+    subscription = placement.listed()[0]
+    if subscription.residual.keys or subscription.residual.constraints:
+        return None
+    applies = batch.snapshot.sees(subscription) and subscription.start < batch.first_position
+    return subscription if applies else None
+
+
+class ClassCache:
+    """Keeps the classes of the last few kinds of batch, for as long as nothing changes."""
+
+    def __init__(self) -> None:
+        self._epoch = -1
+        self._kept: dict[tuple[Reach, frozenset[int]], Classes] = {}
+
+    def classes(self, reach: Reach, batch: Batch) -> Classes:
+        epoch, key = batch.snapshot.epoch, (reach, batch.without)
+        if epoch > self._epoch:
+            self._epoch, self._kept = epoch, {}
+        if epoch < self._epoch or batch.only is not None:
+            return Classes(reach, batch)
+        kept = self._kept  # A later batch may replace it while this one is suspended.
+        classes = kept.pop(key, None)
+        if classes is None or classes.latest_start >= batch.first_position:
+            classes = Classes(reach, batch)
+        kept[key] = classes
+        if len(kept) > _KEPT_MAX:
+            del kept[next(iter(kept))]
+        return classes
