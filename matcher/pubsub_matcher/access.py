@@ -7,12 +7,11 @@ audience needs it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from pubsub_matcher.batch import Batch
 from pubsub_matcher.directory import Members
-from pubsub_matcher.grants import Grant, PolicySet
+from pubsub_matcher.grants import Grant, Granted, PolicySet
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stride import SEARCH_STEPS_MAX, is_crowded
 from pubsub_matcher.tenants import ReaderState
@@ -27,16 +26,8 @@ from pubsub_schemas.identity import Owner
 # Once this many events have each searched a policy set, it is searched for the whole chunk at once.
 _SINGLE_SEARCHES_MAX = 4
 _GRANT_STEPS = 4
-
-
-class Granted(NamedTuple):
-    """What the conditional policies for one audience give of one event."""
-
-    view: View | None  # To all of the audience.
-    with_refs: Sequence[Grant]  # Each gives its view to those for whom its refs hold.
-
-
 _NOTHING = Granted(None, ())
+_NO_GRANTS: list[Grant] = []
 
 
 class Access:
@@ -114,15 +105,17 @@ class AudienceAccess:
         self._enter(chunk)
         if self._found is None and self._searches >= _SINGLE_SEARCHES_MAX:
             self.search_chunk(chunk)
-        if self._found is not None and item not in self._found:
+        found = None if self._found is None else self._found.get(item, _NO_GRANTS)
+        if found is _NO_GRANTS:
             return _NOTHING
+        if found is not None and len(found) == 1 and (outright := found[0].outright) is not None:
+            return outright if in_force(found[0].policy, item.envelope.time_ns) else _NOTHING
         granted = self._granted.get(item.number)
         if granted is None:
-            found = self._found
             if found is None:
                 self._searches += 1
-                found = self._search([item])
-            granted = self._granted[item.number] = self._evaluate(found.get(item, []), item)
+                found = self._search([item]).get(item, _NO_GRANTS)
+            granted = self._granted[item.number] = self._evaluate(found, item)
         return granted
 
     def search_chunk(self, chunk: Chunk) -> dict[Item, list[Grant]] | None:
@@ -145,7 +138,13 @@ class AudienceAccess:
         for item, grant in pairs:
             meter.spend(1)
             if self._batch.snapshot.sees(grant):
-                found.setdefault(item, []).append(grant)
+                earlier = found.setdefault(item, grant.alone)
+                if earlier is grant.alone:
+                    continue
+                if len(earlier) == 1:
+                    found[item] = [earlier[0], grant]
+                else:
+                    earlier.append(grant)
         assert self._chunk is not None
         self._chunk.found += len(pairs)
         return found

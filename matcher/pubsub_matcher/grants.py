@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pubsub_matcher.index import Catalog, Index, plan
 from pubsub_matcher.versions import NEVER, Bag, Versions
 from pubsub_policy.audience import Audience
 from pubsub_policy.policies import Policy
+from pubsub_policy.views import View
 from pubsub_schemas.filters import EqualsRef, Filter, leaves
 from pubsub_schemas.meter import Meter
+
+
+class Granted:
+    """What some conditional policies give of one event."""
+
+    __slots__ = ("view", "with_refs")
+
+    def __init__(self, view: View | None, with_refs: Sequence[Grant]) -> None:
+        self.view = view  # To all of their audience.
+        self.with_refs = with_refs  # Each gives its view to those for whom its refs hold.
 
 
 class Grant:
@@ -29,6 +40,9 @@ class Grant:
             c for c in residual if isinstance(c, EqualsRef) and not c.source.conversion
         )
         self.subscriber_ref = next(subscriber_ref, None)
+        # Most events that meet a policy meet only one, and these two spare them all allocation.
+        self.alone = [self]  # Nobody may alter it.
+        self.outright = None if residual else Granted(policy.view, ())  # If the index finds it.
 
 
 def _refs(constraints: Filter) -> set[str]:

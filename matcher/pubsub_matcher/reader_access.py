@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 
 from pubsub_matcher.access import Access, AudienceAccess
 from pubsub_matcher.batch import Batch
-from pubsub_matcher.grants import Grant
+from pubsub_matcher.grants import Grant, Granted
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.tenants import ReaderState
 from pubsub_policy.access import Envelope, may_test, sees_whole
@@ -76,16 +76,22 @@ class ReaderAccess:
         return verdict
 
     def _apply_conditional(self, item: Item, chunk: Chunk) -> None:
+        self._meter.spend(2 * len(self._conditional))
+        if self._base_view is None and len(self._conditional) == 1:
+            granted = self._conditional[0].granted(item, chunk)
+        else:
+            granted = self._unite(item, chunk)
+        self._view, self.with_refs, self._viewed = granted.view, granted.with_refs, item.number
+
+    def _unite(self, item: Item, chunk: Chunk) -> Granted:
         views = [self._base_view] if self._base_view else []
         with_refs: list[Grant] = []
         for access in self._conditional:
-            self._meter.spend(2)
             granted = access.granted(item, chunk)
             if granted.view:
                 views.append(granted.view)
             with_refs += granted.with_refs
-        self._view, self.with_refs = self._access.unite(views), with_refs
-        self._viewed = item.number
+        return Granted(self._access.unite(views), with_refs)
 
 
 class EnvelopeAccess:

@@ -9,11 +9,11 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
+from pubsub_matcher import warm_up
 from pubsub_matcher.session import Session
 from pubsub_schemas import enclaves, link
 from pubsub_schemas.errors import describe_bug
@@ -25,6 +25,11 @@ _TLS_RECORD_BYTES = 16 * 1024
 # So that a flood of small frames cannot keep the jobs from their next slice.
 _FRAMES_PER_POLL = 256
 _PEM_BEGIN = "-----BEGIN CERTIFICATE-----"
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+_warm_up = warm_up.for_this_process()
 
 logger = logging.getLogger(__name__)
 
@@ -100,6 +105,12 @@ def _converse(frames: _Frames, session: Session, quote: bytes) -> NoReturn:
         session.receive(*frames.read())
         frames.write(session.take_answers())
         session.run(exchange)
+        if (last := session.take_last_match()) and _warm_up:
+            for count in range(_warm_up.repeats(last.is_small)):
+                if frames.has_input(0 if count else warm_up.IDLE_MS):
+                    break
+                session.repeat(last)
+                session.run(exchange)
 
 
 class _Frames:
@@ -116,9 +127,9 @@ class _Frames:
         self._received = b""
         self._offset = 0  # How much of that has been read.
 
-    def has_input(self) -> bool:
+    def has_input(self, wait_ms: int = 0) -> bool:
         is_buffered = self._offset < len(self._received) or self._tls.pending() > 0
-        return is_buffered or bool(self._poll.poll(0))
+        return is_buffered or bool(self._poll.poll(wait_ms))
 
     def read(self) -> tuple[dict[str, Any], bytes]:
         header_bytes, body_bytes = link.decode_prefix(self._read(link.PREFIX.size))
@@ -126,26 +137,24 @@ class _Frames:
 
     def write(self, frames: list[bytes]) -> None:
         if frames:
-            with _link_errors():
-                self._tls.sendall(b"".join(frames))
+            _on_link(self._tls.sendall, b"".join(frames))
 
     def _read(self, size: int) -> bytes:
         pieces = []
         while size:
             if self._offset == len(self._received):
-                with _link_errors():
-                    self._received, self._offset = self._tls.recv(_TLS_RECORD_BYTES), 0
+                self._received, self._offset = _on_link(self._tls.read, _TLS_RECORD_BYTES), 0
                 if not self._received:
                     raise EOFError
-            pieces.append(self._received[self._offset : self._offset + size])
-            self._offset += len(pieces[-1])
-            size -= len(pieces[-1])
+            piece = self._received[self._offset : self._offset + size]
+            pieces.append(piece)
+            self._offset += len(piece)
+            size -= len(piece)
         return b"".join(pieces)
 
 
-@contextmanager
-def _link_errors() -> Iterator[None]:
+def _on_link(call: Callable[[A], R], argument: A) -> R:
     try:
-        yield
+        return call(argument)
     except RuntimeError:  # PyPy's ssl module raises this while formatting a system call's error.
         raise ConnectionError from None

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pubsub_matcher import changes
 from pubsub_matcher.engine import Engine
@@ -15,13 +15,24 @@ from pubsub_matcher.scheduler import Job, Scheduler
 from pubsub_matcher.versions import Garbage, Snapshot
 from pubsub_matcher.work import WorkMeter
 from pubsub_schemas import link
-from pubsub_schemas.meter import UNMETERED, Meter, metered
+from pubsub_schemas.meter import metered
 
 # While this much is unanswered, the server reads no more, and the rest waits in the proxy.
 REQUESTS_MAX = 16_384
 REQUEST_BYTES_MAX = 256 * 1024 * 1024
 
 _RETIRE_STEPS = 16
+# A batch is small if its body and its answer together have fewer bytes, and it takes fewer steps.
+_SMALL_BYTES, _SMALL_STEPS = 8192, 2048
+_REPEAT_ID = -1  # A proxy numbers its requests from 0.
+
+
+class Answered(NamedTuple):
+    """A `match` that has been answered."""
+
+    header: dict[str, Any]
+    body: bytes
+    is_small: bool
 
 
 def interpreter() -> str:
@@ -44,6 +55,7 @@ class Session:
         self._snapshots: dict[int, Snapshot] = {}  # Of the unanswered that are matches.
         self._change_queues: dict[str, str] = {}  # By org.
         self._answers: list[bytes] = []
+        self._last_match: Answered | None = None
 
     def hello(self, quote: bytes = b"") -> bytes:
         header = {"type": "hello", "version": link.VERSION, "interpreter": interpreter()}
@@ -76,7 +88,9 @@ class Session:
         elif header["id"] in self._unanswered:
             job, _ = self._unanswered[header["id"]]
             job.cancel()
-            self._answer(header["id"], link.Answer(busy_s=job.busy_s), UNMETERED)
+            self._answer(
+                header["id"], link.encode_answer(header["id"], link.Answer(busy_s=job.busy_s))
+            )
 
     def run(self, between_slices: Callable[[], None] = lambda: None) -> None:
         """Works until nothing is left to do. `between_slices` may call all other methods but one.
@@ -89,6 +103,15 @@ class Session:
         answers, self._answers = self._answers, []
         return answers
 
+    def take_last_match(self) -> Answered | None:
+        """The last to be answered since this was last called."""
+        last, self._last_match = self._last_match, None
+        return last
+
+    def repeat(self, match: Answered) -> None:
+        """Takes the request again, to run its code. It gets no answer, and uses no org's turns."""
+        self.receive({**match.header, "id": _REPEAT_ID, "queue": "repeats"}, match.body)
+
     def _accept(
         self,
         header: dict[str, Any],
@@ -98,16 +121,22 @@ class Session:
         def work_and_answer() -> None:
             self._meter.start()
             answer = work(header, body)._replace(busy_s=self._scheduler.busy_s())
-            self._answer(header["id"], answer, self._meter)
+            frame = link.encode_answer(header["id"], answer, self._meter)
+            if header["type"] == "match" and header["id"] != _REPEAT_ID:
+                is_small = (
+                    len(body) + len(frame) < _SMALL_BYTES and self._meter.steps() < _SMALL_STEPS
+                )
+                self._last_match = Answered(header, body, is_small)
+            self._answer(header["id"], frame)
 
         job = Job(work_and_answer)
         self._unanswered[header["id"]] = job, len(body)
         self._unanswered_bytes += len(body)
         self._scheduler.add(header["queue"], job)
 
-    def _answer(self, request_id: int, answer: link.Answer, meter: Meter) -> None:
-        frame = link.encode_answer(request_id, answer, meter)
-        self._answers.append(frame)
+    def _answer(self, request_id: int, frame: bytes) -> None:
+        if request_id != _REPEAT_ID:
+            self._answers.append(frame)
         self._unanswered_bytes -= self._unanswered.pop(request_id)[1]
         if snapshot := self._snapshots.pop(request_id, None):
             self.engine.versions.close(snapshot)
