@@ -190,10 +190,46 @@ def test_many_ors_do_not_multiply_without_end():
     assert checked.check([{f"{'ab'[i % 2]}{i}": 1 for i in range(n)} for n in (79, 80)]) == 1
 
 
-def test_terms_that_the_index_leaves_out_are_still_checked():
+@pytest.mark.parametrize(("count", "lists"), [(30, [rule("id", "in", [1, 2])]), (70, [])])
+def test_terms_that_the_index_leaves_out_are_still_checked(count, lists):
     checked = Checked()
-    checked.add([rule(f"a{i}", "eq", 1) for i in range(30)])
-    assert checked.check([{f"a{i}": 1 for i in range(30) if i != n} for n in range(31)]) == 1
+    assert checked.add([*lists, *(rule(f"a{i}", "eq", 1) for i in range(count))]).residual
+    events = [{f"a{i}": 1 for i in range(count) if i != n} for n in range(count + 1)]
+    assert checked.check([{"id": 1, **event} for event in events]) == 1
+
+
+def test_filters_of_dozens_of_thresholds_need_no_residual_and_equal_the_plain_evaluator():
+    def loose(rng):
+        return [rule(f"a{i}", "gt", rng.randrange(5)) for i in range(rng.randrange(20, 70))]
+
+    def event(rng):
+        return {f"a{i}": rng.randrange(100) for i in range(70)}
+
+    assert not Checked().add([rule(f"a{i}", "gt", 0) for i in range(64)]).residual
+    churn(random.Random(1), loose, event, rounds=3, adds=400)
+
+
+def test_bit_vectors_may_change_and_be_searched_while_they_are_being_built():
+    rng, checked, removed = random.Random(0), Checked(), set()
+
+    class Meddling:
+        def spend(self, steps):
+            if rng.random() < 0.05:
+                removed.add(entry := rng.choice(list(checked.entries)))
+                checked.remove(entry)
+                checked.add(thresholds(rng))
+            if rng.random() < 0.0005:
+                checked.search([numbers(rng) for _ in range(20)])
+
+    for _ in range(6):
+        for _ in range(200):
+            checked.add(thresholds(rng))
+        before, probe = set(checked.entries), Probe(numbers(rng), Envelope(PARTIES.sender, 0))
+        found = {entry for _, entry in checked.index.search([probe], Meddling())}
+        hits = {each for each in before | found if matches(each.filter, probe.event, PARTIES)}
+        assert hits - removed <= found <= hits
+        checked.check([numbers(rng)])
+    assert len(removed) > 50
 
 
 def test_paths_are_forgotten_with_their_filters():

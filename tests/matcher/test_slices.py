@@ -45,6 +45,19 @@ def lists_that_meet_every_range(world):
     publish(world, *[{"x": [0, 999], "y": [0, 999]}] * 30)
 
 
+def filters_of_many_thresholds(world):
+    filters = [[rule(f"a{n}", "gt", i) for n in range(64)] for i in range(510)]
+    world.change("shop", *(["subscription", "app", f"s{i}", 0, f] for i, f in enumerate(filters)))
+    publish(world, {f"a{n}": 100 for n in range(64)})
+
+
+def a_crowd_that_takes_everything(world):
+    numbers = range(1, 3000)
+    world.change("shop", *(["reader", n, f"screen{n}", [], None] for n in numbers))
+    world.change("shop", *(["subscription", f"screen{n}", "all", 0, []] for n in numbers))
+    publish(world, *[{}] * 10)
+
+
 def a_long_list_for_unindexed_filters(world):
     for i in range(10):
         world.subscribe(0, f"s{i}", [rule("goods", "contains", f"b{i}", "lowercase")])
@@ -83,6 +96,8 @@ def a_large_event_to_project_and_shard(world):
         long_lists,
         a_large_polygon,
         lists_that_meet_every_range,
+        filters_of_many_thresholds,
+        a_crowd_that_takes_everything,
         a_long_list_for_unindexed_filters,
         a_view_for_each_partner,
         many_policies_for_one_partner,

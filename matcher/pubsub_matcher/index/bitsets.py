@@ -6,7 +6,8 @@ gap does not fail. A search bisects each column once and ANDs those sets. Sets a
 which PyPy keeps unboxed.
 
 A change touches one block. A removal clears a bit. A new posting is scanned in each search, until
-scanning has cost about as much as rebuilding the block's columns would.
+scanning has cost about as much as rebuilding the block's columns would, or the block is full. Only
+searches build columns, because they can be suspended and an addition cannot.
 """
 
 from __future__ import annotations
@@ -23,7 +24,6 @@ from pubsub_schemas.meter import Meter
 _WORD_BITS = 62
 _BLOCK_POSTINGS = 8 * _WORD_BITS
 _SCANS_PER_REBUILD = 16
-_BUILD_STEPS_EACH = 4
 # Powers of two leave distinct remainders by 67, which finds a bit's number without a loop.
 _BIT_NUMBERS = [next((n for n in range(_WORD_BITS) if 2**n % 67 == r), -1) for r in range(67)]
 
@@ -86,8 +86,6 @@ class _Block:
 
     def add(self, posting: Posting) -> None:
         self._slots.append(posting)
-        if self.is_full():
-            self._build()
 
     def remove(self, entry: Any) -> None:
         for slot, posting in enumerate(self._slots):
@@ -99,9 +97,8 @@ class _Block:
 
     def search(self, probes: Probes, found: Found, meter: Meter) -> None:
         self._scanned += len(probes) * (len(self._slots) - self._built)
-        if self._scanned > _SCANS_PER_REBUILD * len(self._slots):
-            self._build()
-            meter.spend(_BUILD_STEPS_EACH * len(self._slots))
+        if self._scanned > (0 if self.is_full() else _SCANS_PER_REBUILD * len(self._slots)):
+            self._build(meter)
         # Another search may rebuild the block while this one is suspended, so all is read first.
         columns, exact, unbuilt = self._columns, self._exact, self._slots[self._built :]
         words = len(self._present)
@@ -128,23 +125,36 @@ class _Block:
             if posting is not None:
                 scan([(probe, posting) for probe in probes], found, meter)
 
-    def _build(self) -> None:
-        self._built, self._scanned, self._exact = len(self._slots), 0, True
-        self._present = [0] * -(-self._built // _WORD_BITS)
+    def _build(self, meter: Meter) -> None:
+        """Works on a copy, and alters the block only at the end, since it may be suspended."""
+        slots, exact = self._slots[:], True
         bounds: dict[tuple[Axis, bool], list[tuple[float, int]]] = {}
-        for slot, posting in enumerate(self._slots):
-            if posting is None:
-                continue
-            self._present[slot // _WORD_BITS] |= 1 << slot % _WORD_BITS
-            for term in posting.terms:
+        for slot, posting in enumerate(slots):
+            terms = () if posting is None else posting.terms
+            meter.spend(2 + len(terms))
+            for term in terms:
                 if not isinstance(term, Range):
-                    self._exact = False
+                    exact = False
                     continue
                 if term.low > -math.inf:
                     bounds.setdefault((term.axis, False), []).append((term.low, slot))
                 if term.high < math.inf:
                     bounds.setdefault((term.axis, True), []).append((-term.high, slot))
-        self._columns = [_Column(*side, pairs, self._present) for side, pairs in bounds.items()]
+        present, columns = _bits_of(slots), []
+        for side, pairs in bounds.items():
+            meter.spend(len(pairs))
+            columns.append(_Column(*side, pairs, present))
+        self._columns, self._exact, self._built, self._scanned = columns, exact, len(slots), 0
+        self._present = _bits_of(self._slots[: len(slots)])
+
+
+def _bits_of(slots: list[Posting | None]) -> list[int]:
+    """Returns a bit for each slot, which is set if it has a posting."""
+    words = [0] * -(-len(slots) // _WORD_BITS)
+    for slot, posting in enumerate(slots):
+        if posting is not None:
+            words[slot // _WORD_BITS] |= 1 << slot % _WORD_BITS
+    return words
 
 
 class _Column:

@@ -39,8 +39,10 @@ _ALTERNATIVES_MAX = 16
 # Lists after the longest are used as keys only while the copies stay within this.
 _COPIES_MAX = 16
 # An alternative is added to an index without a suspension, so it must be small. Further terms are
-# left to the residual, and a longer list is split over several alternatives.
-_TERMS_MAX = 16
+# left to the residual, and a longer list is split over several alternatives. One that has a list
+# may have fewer terms, since it is stored once for each value.
+_TERMS_MAX = 64
+_TERMS_WITH_LIST_MAX = 16
 _PIECE_KEYS = 32
 _CONSTRAINT_STEPS = 32
 # Below this, rounding an event's integer to a float never carries it across a bound.
@@ -65,9 +67,10 @@ def plan(constraints: Filter, catalog: Catalog, meter: Meter = UNMETERED) -> Pla
     for implied in _implied(constraints, (), catalog, meter):
         meter.spend(4 * len(implied))
         terms = _normalize(implied)
-        if len(terms) > _TERMS_MAX:
+        terms_max = _TERMS_MAX if _longest_list(implied) == 1 else _TERMS_WITH_LIST_MAX
+        if len(terms) > terms_max:
             residual = constraints
-            terms = _normalize(sorted(terms, key=lambda each: -_longest_list([each]))[:_TERMS_MAX])
+            terms = _normalize(sorted(terms, key=lambda each: -_longest_list([each]))[:terms_max])
         alternatives += _pieces(terms, meter)
     return Plan(tuple(alternatives), residual)
 
