@@ -10,7 +10,7 @@ from pubsub_matcher.tenants import Subscription
 from pubsub_policy.access import Envelope
 from pubsub_policy.views import View
 from pubsub_schemas.link import LINE_BYTES, LinkError
-from pubsub_schemas.meter import Meter
+from pubsub_schemas.meter import CHARS_PER_STEP, Meter
 from pubsub_schemas.paths import Event
 
 CHUNK_EVENTS_MAX = 256
@@ -35,7 +35,10 @@ class Item(Probe):
         self.number = number  # Its index in the batch.
         self.candidates: list[Subscription] | None = None
 
-    def add(self, subscription: Subscription) -> None:
+    def add(self, subscription: Subscription, meter: Meter) -> None:
+        # Reading the id also brings it and its subscription into the processor's cache. Callers add
+        # candidates in a short loop, in which those reads overlap. In the verifier's they cannot.
+        meter.spend(1 + len(subscription.id) // CHARS_PER_STEP)
         if self.candidates is None:
             self.candidates = [subscription]
         else:

@@ -48,6 +48,8 @@ class ReaderAccess:
         self._view = self._base_view
         self.with_refs: Sequence[Grant] = ()  # Each adds its view for those for whom its refs hold.
         self._verdicts: dict[View, dict[frozenset[Key], bool]] = {}
+        self._tested_view: View | None = None
+        self._tested: dict[frozenset[Key], bool] = {}  # The verdicts for that view.
 
     def view_of(self, item: Item, chunk: Chunk) -> View | None:
         """What all of these readers may see of the event. It also sets `with_refs`."""
@@ -64,15 +66,14 @@ class ReaderAccess:
         return self._access.unite(views)
 
     def may_test(self, keys: frozenset[Key], view: View) -> bool:
-        verdicts = self._verdicts.get(view)
-        if verdicts is None:
-            verdicts = self._verdicts[view] = {}
-        verdict = verdicts.get(keys)
+        if view is not self._tested_view:
+            self._tested_view, self._tested = view, self._verdicts.setdefault(view, {})
+        verdict = self._tested.get(keys)
         if verdict is None:
             self._meter.spend(2 * len(keys))
             reader = self._reader
             tested = keys if reader.by is None else [reader.by, *keys]
-            verdict = verdicts[keys] = may_test(tested, view, reader, self.envelope)
+            verdict = self._tested[keys] = may_test(tested, view, reader, self.envelope)
         return verdict
 
     def _apply_conditional(self, item: Item, chunk: Chunk) -> None:

@@ -25,6 +25,7 @@ _RETIRE_STEPS = 16
 # A batch is small if its body and its answer together have fewer bytes, and it takes fewer steps.
 _SMALL_BYTES, _SMALL_STEPS = 8192, 2048
 _REPEAT_ID = -1  # A proxy numbers its requests from 0.
+_REPEAT_QUEUE = "*"  # No org can have this name.
 
 
 class Answered(NamedTuple):
@@ -110,7 +111,7 @@ class Session:
 
     def repeat(self, match: Answered) -> None:
         """Takes the request again, to run its code. It gets no answer, and uses no org's turns."""
-        self.receive({**match.header, "id": _REPEAT_ID, "queue": "repeats"}, match.body)
+        self.receive({**match.header, "id": _REPEAT_ID, "queue": _REPEAT_QUEUE}, match.body)
 
     def _accept(
         self,

@@ -46,8 +46,7 @@ class SharedIndexSearch:
             pairs = self._search(items)
             if pairs is not None:
                 for item, subscription in pairs:
-                    meter.spend(1)
-                    item.add(subscription)
+                    item.add(subscription, meter)
                 chunk.found += len(pairs)
                 self._done = start + len(items)
         return self._done

@@ -171,8 +171,7 @@ class TenantIndexSearch:
         if pairs is None:
             return False
         for probe, subscription in pairs:
-            meter.spend(1)
-            probe.item.add(subscription)
+            probe.item.add(subscription, meter)
             if probe.may_repeat:
                 probe.item.may_repeat = True
         chunk.found += len(pairs)
