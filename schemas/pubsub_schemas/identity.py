@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from pubsub_schemas.errors import Invalid
@@ -30,11 +31,11 @@ class Identity:
     groups: frozenset[str] = frozenset()
     roles: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def owner(self) -> Owner:
         return Owner(self.org, self.name)
 
-    @property
+    @cached_property
     def anonymous(self) -> bool:
         return not self.org
 

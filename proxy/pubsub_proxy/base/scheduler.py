@@ -25,6 +25,8 @@ from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from pubsub_proxy.base.thread_clock import ThreadClock
+
 T = TypeVar("T")
 
 Steps = Generator[None, None, T]
@@ -43,9 +45,9 @@ _ORGS_KEPT = 10_000  # Overflow: orgs near `_floor_s` are forgotten, as they res
 
 
 class FairScheduler:
-    def __init__(self, clock_s: Callable[[], float] = time.thread_time) -> None:
+    def __init__(self, clock_s: Callable[[], float] | None = None) -> None:
         """`clock_s` leaves out time in which the thread is not run, which is no org's doing."""
-        self._clock_s = clock_s
+        self._clock_s = clock_s or ThreadClock().now_s
         # Each org's time so far. One that was idle starts from `_floor_s`, so it saves none up.
         self._used_s: dict[str, float] = {}
         self._floor_s = 0.0
@@ -104,9 +106,10 @@ class FairScheduler:
             self.charge(org, self._clock_s() - started_s)
 
     def charge(self, org: str, spent_s: float) -> None:
+        start_s = self._start_s(org)
         if not self._order:  # Time used while nobody waited is not held against an org.
-            self._floor_s = self._start_s(org)
-        self._used_s[org] = self._start_s(org) + spent_s
+            self._floor_s = start_s
+        self._used_s[org] = start_s + spent_s
         self._iteration_s += spent_s
         self._arm()
         if org != self._last_org and org not in (SHARED, HANDSHAKES):
@@ -135,7 +138,8 @@ class FairScheduler:
             self._arm()
 
     def _start_s(self, org: str) -> float:
-        return max(self._used_s.get(org, 0), self._floor_s)
+        used_s = self._used_s.get(org, 0)
+        return used_s if used_s > self._floor_s else self._floor_s
 
     def _enqueue(self, org: str) -> None:
         heapq.heappush(self._order, (self._start_s(org), next(self._arrivals), org))

@@ -106,7 +106,7 @@ class Dispatcher:
             await asyncio.wait([self._ask(lane, sent).outcome])
 
     def _ask(self, lane: Lane, sent: InFlightBatch) -> Request:
-        needs = {Need(Kind.POLICIES, span.run.org) for span in sent.batch.spans}
+        needs = {Need(Kind.POLICIES, org) for org in {span.run.org for span in sent.batch.spans}}
         if not lane.is_shared:
             needs.update(
                 need for stream in _streams_of(lane) for need in self._sync.needs_of(stream)
@@ -116,12 +116,12 @@ class Dispatcher:
             pending = member.backlog.pending
             return any(need in pending for need in needs) or any(self._stale(lane, member))
 
-        members, without = self._pool.choose(is_behind), set(self._readers.absent)
+        members, unreached = self._pool.choose(is_behind), list[int]()
         # A shared batch does not wait for one org's subscriptions. Their streams will leave the
         # lane instead, unless it has nothing for them in any case.
         for reader, streams in (each for member in members for each in self._stale(lane, member)):
             if isinstance(lane, LiveLane) and not self._lanes.can_reach(lane, reader.audiences):
-                without.add(reader.number)
+                unreached.append(reader.number)
             else:
                 sent.stale += streams
         if isinstance(lane, Round):
@@ -129,7 +129,7 @@ class Dispatcher:
             numbers = {readers[stream].number for stream in lane.streams if stream.queued < last}
             scope = Scope(list(numbers), shared=lane.is_shared)
         else:
-            scope = Scope(without=list(without), shared=True)
+            scope = Scope(without=[*self._readers.absent, *unreached], shared=True)
         sent.revision = self._rule_changes.revision
         request = self._pool.ask(members, messages.match(lane.queue, sent.batch, scope), needs)
         sent.request = request

@@ -5,7 +5,7 @@ A frame is joined from pieces that are JSON already, so no event is parsed or en
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import orjson
 
@@ -19,40 +19,39 @@ FRAME_BYTES = 340 * KIB
 _EVENTS = b'{"type":"events","cursor":"%b","events":[%b]}'
 _EVENT = b'{"cursor":"%b","subscriptions":["%b"],%b,"data":%b}'
 _EVENT_BYTES = len(_EVENT) + 32  # With its cursor.
+_FITTED_AT_ONCE = 64
 
 
-class DeliveryBatch(NamedTuple):
-    """Deliveries that fit in one frame, and about how many bytes they take there."""
-
-    deliveries: list[Delivery]
-    size: int
-
-
-def size_of(delivery: Delivery) -> int:
-    _, _, _, envelope, ids, data = delivery
-    return _EVENT_BYTES + len(envelope) + len(ids) + 2 * ids.count(b" ") + len(data)
+def size_of(deliveries: Iterable[Delivery]) -> int:
+    """About how many bytes they take in a frame, and never fewer."""
+    size = 0
+    for _, _, _, envelope, ids, data in deliveries:
+        size += _EVENT_BYTES + len(envelope) + len(ids) + 2 * ids.count(b" ") + len(data)
+    return size
 
 
-def split_by_frame(deliveries: list[Delivery]) -> list[DeliveryBatch]:
-    batches = []
-    start = size = 0
-    sizes = list(map(size_of, deliveries))
-    if 0 < (total := sum(sizes)) <= FRAME_BYTES:
-        return [DeliveryBatch(deliveries, total)]
-    for i, more in enumerate(sizes):
-        if size and size + more > FRAME_BYTES:
-            batches.append(DeliveryBatch(deliveries[start:i], size))
-            start, size = i, 0
-        size += more
-    return [*batches, DeliveryBatch(deliveries[start:], size)] if size else batches
+def first_frame(deliveries: list[Delivery]) -> tuple[int, int]:
+    """How many of the first deliveries fit in one frame, and their size."""
+    count, size = 1, size_of(deliveries[:1])
+    step = _FITTED_AT_ONCE
+    while step and count < len(deliveries):
+        more = deliveries[count : count + step]
+        if (grown := size + size_of(more)) <= FRAME_BYTES:
+            count, size = count + len(more), grown
+        else:
+            step //= 2
+    return count, size
 
 
 def render(item: Events | Notice) -> bytes:
     if isinstance(item, Notice):
         members = {"type": item.kind, "cursor": item.cursor, "reason": item.reason}
         return orjson.dumps({name: value for name, value in members.items() if value})
-    events = [
-        _EVENT % (cursor, ids.replace(b" ", b'","'), envelope, data)
-        for _, cursor, _, envelope, ids, data in item.deliveries
-    ]
-    return _EVENTS % (item.deliveries[-1][1], b",".join(events))
+    events = []
+    for _, cursor, _, envelope, ids, data in item:
+        events.append(_EVENT % (cursor, ids.replace(b" ", b'","'), envelope, data))
+    return _EVENTS % (item[-1][1], b",".join(events))
+
+
+def cursor_of(item: Events | Notice) -> str | None:
+    return item.cursor if isinstance(item, Notice) else item[-1][1].decode()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import add
 
 import orjson
 
@@ -14,9 +15,10 @@ from pubsub_proxy.matching.readers import Reader
 from pubsub_schemas.link import WHOLE, Answer, Hits, Run
 from pubsub_schemas.times import format_time
 
-Share = tuple[Iterable[Stream], list[Delivery]]  # Streams that get the same, and what they get.
+Share = tuple[list[Stream], list[Delivery]]  # Streams that get the same, and what they get.
 
-_Head = tuple[int, bytes, str, bytes]  # The start of a `Delivery`: all that no reader changes.
+# An event's position, cursor and org, and its envelope for readers outside and inside of that org.
+_Head = tuple[int, bytes, str, bytes, bytes]
 
 
 def gather(
@@ -28,42 +30,39 @@ def gather(
 ) -> Iterator[Share]:
     """Works through the first `done` events lazily, one reader at a time."""
     matched = list(set().union(*(hits.events for answer in answers for hits in answer.hits)))
-    outside, inside = _heads(batch, matched, cursors)
-    orgs, events = {span.run.org for span in batch.spans}, batch.events
-    for hits, cuts in _by_reader(answers):
-        if (reader := readers.get(hits.reader)) is None:
+    heads, events = _heads(batch, matched, cursors), batch.events
+    for (number, indexes, views, all_ids, all_keys), cuts in _by_reader(answers):
+        if (reader := readers.get(number)) is None:
             continue
-        heads = outside
-        if (org := reader.owner.org) in orgs:
-            heads = {i: (inside if outside[i][2] == org else outside)[i] for i in hits.events}
-        deliveries: list[Delivery] = [
-            (*heads[i], ids, events[i] if view == WHOLE else cuts[view])
-            for i, view, ids in zip(hits.events, hits.views, hits.ids, strict=True)
-            if i < done
-        ]
-        if deliveries and reader.by is None:
+        deliveries: list[Delivery] = []
+        for n, i in enumerate(indexes):
+            if i < done:
+                position, cursor, org, outside, inside = heads[i]
+                envelope = inside if org == reader.org else outside
+                data = events[i] if (view := views[n]) == WHOLE else cuts[view]
+                deliveries.append((position, cursor, org, envelope, all_ids[n], data))
+        if not deliveries:
+            continue
+        if reader.by is None and not reader.of_one:
+            yield [*reader.of_all], deliveries
+        elif reader.by is None:
             yield from _by_subscription(reader, deliveries)
-        elif deliveries:
-            keys = {batch.positions[i]: key for i, key in zip(hits.events, hits.keys, strict=True)}
+        else:
+            keys = {batch.positions[i]: key for i, key in zip(indexes, all_keys, strict=True)}
             for streams, share in _by_subscription(reader, deliveries):
                 yield from _by_shard(streams, share, keys)
 
 
-def _heads(
-    batch: MatchBatch, matched: list[int], cursors: Cursors
-) -> tuple[dict[int, _Head], dict[int, _Head]]:
-    """By index into the batch, for readers outside and inside of the publishing org."""
-    numbers = [batch.span_numbers[i] for i in matched]
+def _heads(batch: MatchBatch, matched: list[int], cursors: Cursors) -> dict[int, _Head]:
+    """By index into the batch."""
+    positions = list(map(batch.positions.__getitem__, matched))
+    numbers = list(map(batch.span_numbers.__getitem__, matched))
     envelopes = {number: _envelopes(batch.spans[number].run) for number in set(numbers)}
-    marks = [
-        (batch.positions[i], batch.spans[n].digest) for i, n in zip(matched, numbers, strict=True)
-    ]
-    outside, inside = {}, {}
-    for i, number, cursor in zip(matched, numbers, cursors.encode_events(marks), strict=True):
-        org, without_sender, with_sender = envelopes[number]
-        outside[i] = batch.positions[i], cursor, org, without_sender
-        inside[i] = batch.positions[i], cursor, org, with_sender
-    return outside, inside
+    digests = [span.digest for span in batch.spans]
+    encoded = cursors.encode_events(positions, map(digests.__getitem__, numbers))
+    starts = zip(positions, encoded, strict=True)
+    heads = map(add, starts, map(envelopes.__getitem__, numbers))
+    return dict(zip(matched, heads, strict=True))
 
 
 def _envelopes(run: Run) -> tuple[str, bytes, bytes]:
@@ -124,4 +123,4 @@ def _by_shard(
     for stream in streams:
         assert stream.shard is not None
         share = [each for each in deliveries if stream.shard.holds(keys[each[0]])]
-        yield [stream] if share else [], share
+        yield [stream] if share else [], share  # An empty one lets the caller end its step.

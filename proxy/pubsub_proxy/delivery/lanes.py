@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from pubsub_policy.audience import EVERYONE, Audience
 from pubsub_proxy.base.scheduler import Steps
-from pubsub_proxy.delivery.frames import split_by_frame
+from pubsub_proxy.delivery.frames import size_of
 from pubsub_proxy.delivery.gather import Share
 from pubsub_proxy.delivery.lane import InFlightBatch, Lane, LiveLane, Round
 from pubsub_proxy.delivery.reach import Reach, named_by
@@ -38,7 +38,11 @@ ROUND_BYTES = 512 * KIB
 COALESCING_STREAMS_MIN = 16
 _COALESCING_BYTES = 32 * KIB
 
-_IN_LIVE_LANES = StreamState.LIVE, StreamState.JOINING
+# A step of delivery covers this many bytes of frames, and a stream costs as much as 2 KiB of them.
+STEP_BYTES, _STREAM_BYTES = 16 * KIB, 2 * KIB
+
+_JOINING = StreamState.JOINING
+_IN_LIVE_LANES = StreamState.LIVE, _JOINING
 
 
 class Lanes:
@@ -82,7 +86,7 @@ class Lanes:
             self._set_state(stream, StreamState.LIVE)
         else:
             self._set_state(stream, StreamState.CATCHING_UP)
-        if stream.queued >= self.head and stream.has_unsent:  # Its round was coalescing.
+        if stream.queued >= self.head and stream.outbox:  # Its round was coalescing.
             stream.has_work.set()
 
     def rewind(self, stream: Stream, position: int, state: StreamState) -> None:
@@ -135,7 +139,9 @@ class Lanes:
                 started.append(lane := self.live.setdefault(span.run.org, LiveLane(span.run.org)))
             lane.add([span])
             lane.end = span.last
-            lane.last_named.update((a, span.last) for a in named_by(span.run) if a in audiences)
+            for audience in named_by(span.run):
+                if audience in audiences:
+                    lane.last_named[audience] = span.last
             if span.run.to is None:
                 lane.last_by_policy = span.last
             self._added_bytes += span.size
@@ -171,9 +177,10 @@ class Lanes:
         return started
 
     def deliver(self, lane: Lane, sent: InFlightBatch, matches: Iterable[Share]) -> Iterator[None]:
-        """Gives streams their matches from the lane's oldest batch, with a step for each stream."""
+        """Gives streams their matches from the lane's oldest batch, a few streams a step."""
         live = lane if isinstance(lane, LiveLane) else None
         coalesces = isinstance(lane, Round) and len(lane.streams) >= COALESCING_STREAMS_MIN
+        flush_bytes = _COALESCING_BYTES if coalesces else 0
         # New events come later in the log, so only the lanes that are behind this batch now can
         # hold any of it back. The list therefore stays valid across the steps below.
         last, revision = sent.batch.positions[-1], sent.revision
@@ -181,24 +188,27 @@ class Lanes:
             each for each in self.live.values() if each is not lane and each.completed < last
         ]
         recipients: set[Stream] = set()
+        step_bytes = 0
         for streams, deliveries in matches:
-            batches = split_by_frame(deliveries)
+            size = size_of(deliveries)
+            if not streams:
+                yield
             for stream in streams:
+                if (step_bytes := step_bytes + _STREAM_BYTES + size) > STEP_BYTES:
+                    step_bytes = _STREAM_BYTES + size
+                    yield
                 if not self.has(lane, stream) or deliveries[-1][0] <= stream.queued:
                     continue
                 recipients.add(stream)
-                if stream.is_full():
+                if (stream.outbox or stream.held) and stream.is_full():
                     self.move(stream, StreamState.BLOCKED)
                 elif live is not None and self._must_hold(stream, earlier):
-                    stream.hold(batches, revision)
+                    stream.hold(deliveries, size, revision)
                     live.waiters.add(stream)
                 else:
-                    stream.offer(batches, revision)
-                    is_due = stream.was_rematched or stream.outbox_bytes >= _COALESCING_BYTES
-                    if is_due or not coalesces:
+                    stream.offer(deliveries, size, revision)
+                    if stream.outbox_bytes >= flush_bytes or stream.was_rematched:
                         stream.flush()
-                yield
-            yield
         if live is not None:
             live.recipients = recipients
 
@@ -254,7 +264,7 @@ class Lanes:
             self.drop(largest)
 
     def _must_hold(self, stream: Stream, earlier: list[LiveLane]) -> bool:
-        if stream.state is StreamState.JOINING or stream.first_held is not None:
+        if stream.held or stream.state is _JOINING:
             return True
         return bool(earlier) and self._blocker(stream, earlier) is not None
 
@@ -269,7 +279,7 @@ class Lanes:
             if first_held is None or is_stuck:
                 if blocker is not None and is_stuck:
                     blocker.waiters.add(stream)
-                if stream.has_unsent:
+                if stream.outbox:
                     stream.flush()
                 break
             stream.release(horizon)

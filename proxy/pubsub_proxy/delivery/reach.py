@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Set
+from functools import lru_cache
 
 from pubsub_policy.audience import Audience, audience_of_one
 from pubsub_proxy.log.records import Published
@@ -19,7 +20,13 @@ from pubsub_schemas.meter import UNMETERED, overlap
 
 def named_by(request: Published | Run) -> list[Audience]:
     """The audiences that get a request's events with no policy: its sender, and its `to`."""
-    return [audience_of_one(Owner(request.org, request.name)), *map(Audience, request.to or ())]
+    sender = _audience_of_sender(request.org, request.name)
+    return [sender] if request.to is None else [sender, *map(Audience, request.to)]
+
+
+@lru_cache(maxsize=4096)
+def _audience_of_sender(org: str, name: str) -> Audience:
+    return audience_of_one(Owner(org, name))
 
 
 class Reach:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.delivery.consumers import Acks
 from pubsub_proxy.delivery.router import Router
-from pubsub_proxy.delivery.sink import Close, Delivery, Events, Notice, Sink
+from pubsub_proxy.delivery.sink import Close, Delivery, Notice, Sink
 from pubsub_proxy.delivery.stream import Gap, Stream
 from pubsub_proxy.log.chain import Log
 from pubsub_schemas.errors import BrokerError, Unavailable
@@ -78,7 +78,7 @@ class StreamSession:
         """Call it every second. One timer for all sessions costs far less than one for each."""
         self._quiet_s += 1
         self._close_if_expired(now_s)
-        if self._quiet_s >= _HEARTBEAT_S or self.stream.has_unsent:
+        if self._quiet_s >= _HEARTBEAT_S or self.stream.outbox:
             self.stream.has_work.set()
 
     async def _send(self, sink: Sink) -> None:
@@ -91,7 +91,7 @@ class StreamSession:
             stream.flush = partial(self._flush, sink)
             while self._bug is None:
                 await sink.has_room.wait()
-                if stream.has_unsent:
+                if stream.outbox:
                     await self._write_in_turn(sink)
                 elif notice := await self._next_notice():
                     await self._notify(sink, notice)
@@ -112,7 +112,7 @@ class StreamSession:
                 self._write_frame(sink)
         except Exception as bug:  # It must end this stream, and not the lane that others share.
             self._bug = bug
-        if stream.has_unsent or self._bug is not None:
+        if stream.outbox or self._bug is not None:
             stream.has_work.set()
 
     async def _write_in_turn(self, sink: Sink) -> None:
@@ -127,16 +127,17 @@ class StreamSession:
 
     def _write_frame(self, sink: Sink) -> None:
         """The one place where events leave the broker."""
+        stream = self.stream
         self._close_if_expired(time.time())
-        if not (self.stream.has_unsent and sink.has_room.is_set()):  # Closing empties the outbox.
+        if not (stream.outbox and sink.has_room.is_set()):  # Closing empties the outbox.
             return
-        deliveries = self._router.take(self.stream)
+        deliveries = self._router.take(stream)
         if self._request.keeps is not None:
             deliveries = list(filter(self._request.keeps, deliveries))
         if deliveries:
             self._quiet_s = 0
             self._router.events_sent += len(deliveries)
-            sink.write(Events(deliveries))
+            sink.write(deliveries)
 
     async def _next_notice(self) -> Notice | None:
         """What the client is due once the outbox is empty: a gap, a heartbeat, or nothing."""

@@ -13,14 +13,7 @@ from pubsub_schemas.errors import Unavailable
 # members, the ids of the matching subscriptions joined by spaces, and its data as the subscriber
 # may see it. It is a plain tuple because one is made for every event that every stream gets.
 Delivery = tuple[int, bytes, str, bytes, bytes, bytes]
-
-
-class Events(NamedTuple):
-    deliveries: list[Delivery]
-
-    @property
-    def cursor(self) -> str:
-        return self.deliveries[-1][1].decode()
+Events = list[Delivery]  # One frame's, in log order. It is never empty.
 
 
 class Notice(NamedTuple):

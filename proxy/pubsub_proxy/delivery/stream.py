@@ -9,13 +9,12 @@ from __future__ import annotations
 import asyncio
 import heapq
 import math
-from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
 from pubsub_policy.audience import audiences_of
-from pubsub_proxy.delivery.frames import FRAME_BYTES, DeliveryBatch, size_of, split_by_frame
+from pubsub_proxy.delivery.frames import FRAME_BYTES, first_frame, size_of
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.identity.credential import Credential
 from pubsub_schemas.limits import MIB
@@ -86,81 +85,74 @@ class Stream:
         # Its session replaces this with a function that writes a frame at once if it can.
         self.flush: Callable[[], None] = self.has_work.set
         self.closed: asyncio.Future[Close] = asyncio.get_running_loop().create_future()
-        self._outbox: deque[DeliveryBatch] = deque()
+        self.outbox: list[Delivery] = []
         self.outbox_bytes = 0
         # A heap of matches that must wait, since an earlier event may yet turn out to match.
-        self._held: list[Delivery] = []
+        self.held: list[Delivery] = []
         self._held_bytes = 0
 
     @property
-    def has_unsent(self) -> bool:
-        return bool(self._outbox)
-
-    @property
     def first_unsent(self) -> int | None:
-        return self._outbox[0].deliveries[0][0] if self._outbox else None
+        return self.outbox[0][0] if self.outbox else None
 
     @property
     def first_held(self) -> int | None:
-        return self._held[0][0] if self._held else None
+        return self.held[0][0] if self.held else None
 
     def is_full(self) -> bool:
         if self.share.unsent_bytes >= ORG_BYTES:
-            return bool(self._outbox or self._held)
+            return bool(self.outbox or self.held)
         return self.outbox_bytes >= OUTBOX_BYTES or self._held_bytes >= HELD_BYTES
 
-    def offer(self, batches: list[DeliveryBatch], revision: float) -> None:
+    def offer(self, deliveries: list[Delivery], size: int, revision: float) -> None:
         """Queues the deliveries that are past `queued`. It may have had the others already."""
-        for batch in batches:
-            if batch.deliveries[-1][0] <= self.queued:
-                continue
-            if batch.deliveries[0][0] <= self.queued:
-                new = [each for each in batch.deliveries if each[0] > self.queued]
-                batch = DeliveryBatch(new, batch.size)
-            self._outbox.append(batch)
-            self.outbox_bytes += batch.size
-            self.share.unsent_bytes += batch.size
-            self.queued = batch.deliveries[-1][0]
-            self.revision = min(self.revision, revision)
+        if deliveries[0][0] <= self.queued:
+            deliveries = [each for each in deliveries if each[0] > self.queued]
+            if not (size := size_of(deliveries)):
+                return
+        self.outbox += deliveries
+        self.outbox_bytes += size
+        self.share.unsent_bytes += size
+        self.queued = deliveries[-1][0]
+        if revision < self.revision:
+            self.revision = revision
 
-    def hold(self, batches: list[DeliveryBatch], revision: int) -> None:
-        for batch in batches:
-            for delivery in batch.deliveries:
-                heapq.heappush(self._held, delivery)
-            self._held_bytes += batch.size
-            self.share.unsent_bytes += batch.size
+    def hold(self, deliveries: list[Delivery], size: int, revision: int) -> None:
+        for delivery in deliveries:
+            heapq.heappush(self.held, delivery)
+        self._held_bytes += size
+        self.share.unsent_bytes += size
         self.revision = min(self.revision, revision)
 
     def release(self, position: int) -> None:
         """Moves a frame's worth of the held deliveries, up to that position, to the outbox."""
         deliveries, size = [], 0
-        while self._held and self._held[0][0] <= position and size < FRAME_BYTES:
-            deliveries.append(heapq.heappop(self._held))
-            size += size_of(deliveries[-1])
+        while self.held and self.held[0][0] <= position and size < FRAME_BYTES:
+            deliveries.append(heapq.heappop(self.held))
+            size += size_of(deliveries[-1:])
         self._held_bytes -= size
         self.share.unsent_bytes -= size
-        self.offer(split_by_frame(deliveries), self.revision)
+        self.offer(deliveries, size, self.revision)
 
     def take(self) -> list[Delivery]:
         """Removes the next frame's deliveries from the outbox, and counts them as sent."""
-        outbox = self._outbox
-        deliveries, size = outbox.popleft()
-        if outbox:
-            deliveries = deliveries.copy()  # Other streams may have the same list.
-            while outbox and size + outbox[0].size <= FRAME_BYTES:
-                size += outbox[0].size
-                deliveries += outbox.popleft().deliveries
+        deliveries, size = self.outbox, self.outbox_bytes
+        if size <= FRAME_BYTES:
+            self.outbox = []
+        else:
+            count, size = first_frame(deliveries)
+            deliveries, self.outbox = deliveries[:count], deliveries[count:]
         self.outbox_bytes -= size
         self.share.unsent_bytes -= size
         self.sent = deliveries[-1][0]
-        if not outbox and not self._held:
+        if not self.outbox and not self.held:
             self.revision = math.inf
         return deliveries
 
     def drop_held(self) -> None:
         self.share.unsent_bytes -= self._held_bytes
-        self._held, self._held_bytes = [], 0
-        if not self._outbox:
+        self.held, self._held_bytes = [], 0
+        if not self.outbox:
             self.revision = math.inf
 
     def go_to(self, position: int) -> None:
@@ -169,10 +161,10 @@ class Stream:
         A gap is dropped too. Either it has been passed, or the stream will reach it again.
         """
         self.sent = self.queued = position
-        self._outbox.clear()
+        self.outbox.clear()
         self.share.unsent_bytes -= self.outbox_bytes
         self.outbox_bytes = 0
-        if not self._held:
+        if not self.held:
             self.revision = math.inf
         if isinstance(self.interruption, Gap):
             self.interruption = None

@@ -32,7 +32,7 @@ _CUTS_TRIED_MAX = 2000
 # A table that turns every digit into 0 and all else into NUL, so that one search finds a long run.
 _DIGITS_ONLY = bytes(ord("0") if chr(byte) in "0123456789" else 0 for byte in range(256))
 _LONG_INTEGER = b"0" * 19  # The fewest digits that may not fit in 64 bits.
-# `_parse_fast` counts colons, and would miss an escaped one. This prefix of \u003a and \u003A also
+# `_may_be_altered` counts colons, and would miss an escaped one. This prefix of \u003a and \u003A also
 # matches a few other escapes, which only sends them to the strict parser.
 _ESCAPED_COLON = b"\\u003"
 # A call of orjson cannot be interrupted, and to write a list or an object it reserves about 256
@@ -114,6 +114,8 @@ class EventParser:
         piece then ends inside a value, so it is not valid JSON, and goes to the strict parser.
         """
         body, depth, counted = self._body, 0, start
+        if start + PIECE_BYTES >= len(body):
+            return len(body), len(body)
         between = _BETWEEN_ELEMENTS if self._is_list else _BETWEEN_LINES
         for found in islice(between.finditer(body, start + PIECE_BYTES), _CUTS_TRIED_MAX):
             end = found.start() + 1
@@ -139,8 +141,6 @@ def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
     """Its events, each on a line. None if the strict parser must decide."""
     if len(piece) > _MARKS_MAX and sum(map(piece.count, b",{[")) > _MARKS_MAX:
         return None
-    if _ESCAPED_COLON in piece or _LONG_INTEGER in piece.translate(_DIGITS_ONLY):
-        return None
     # Not `bytes.join`, which would hold all lines at once: orjson allocates 4 KiB or more each.
     lines = io.BytesIO()
     try:
@@ -150,8 +150,8 @@ def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
     except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
         return None
     written = lines.getvalue()
-    # A repeated key is dropped along with its colon, and nothing else adds or drops one.
-    if written.count(b":") != piece.count(b":"):
+    # Most publishers write compact JSON, which comes out as it went in. Then nothing was altered.
+    if not written.startswith(piece) and _may_be_altered(piece, written):
         return None
     # Depth is costly to measure, so it is measured only where there are enough brackets.
     if written.count(b"{") + written.count(b"[") - len(values) >= nesting_max:
@@ -162,6 +162,13 @@ def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
             if len(line) > _MARKS_MAX or strict_json.nesting(event) > nesting_max:
                 return None
     return written
+
+
+def _may_be_altered(piece: bytes, written: bytes) -> bool:
+    if _ESCAPED_COLON in piece or _LONG_INTEGER in piece.translate(_DIGITS_ONLY):
+        return True
+    # A repeated key is dropped along with its colon, and nothing else adds or drops one.
+    return written.count(b":") != piece.count(b":")
 
 
 def _load(piece: bytes) -> list[Any]:

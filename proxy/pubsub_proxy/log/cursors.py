@@ -50,8 +50,9 @@ class Cursors:
             position -= secrets.randbelow(_FIRST_END)
         return self._encrypt(position.to_bytes(_POSITION_BYTES) + mark.digest[:DIGEST_BYTES]).hex()
 
-    def encode_events(self, marks: Iterable[tuple[int, bytes]]) -> list[bytes]:
-        """The cursors of many events, each a position and a hash, in one call of the cipher."""
+    def encode_events(self, events: Iterable[int], digests: Iterable[bytes]) -> list[bytes]:
+        """The cursors of many events, by position and record's hash, in one call of the cipher."""
+        marks = zip(events, digests, strict=True)
         blocks = [at.to_bytes(_POSITION_BYTES) + digest[:DIGEST_BYTES] for at, digest in marks]
         return self._encrypt(b"".join(blocks)).hex(" ", 16).encode().split()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from pubsub_proxy.log.records import Published, Record
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
@@ -14,20 +13,17 @@ _SPAN_BYTES = 32 * KIB  # A large request is cut at the first line end after thi
 _RUN_BYTES = 128  # About what a run, or one name in its `to`, costs beside the events.
 
 
-class Span(NamedTuple):
+class Span:
     """Consecutive events of one request."""
 
-    run: Run
-    digest: bytes  # of their record
-    lines: bytes
+    __slots__ = ("digest", "last", "lines", "run", "size")
 
-    @property
-    def last(self) -> int:
-        return self.run.position + self.run.length - 1
-
-    @property
-    def size(self) -> int:
-        return len(self.lines) + _RUN_BYTES * (1 + len(self.run.to or ()))
+    def __init__(self, run: Run, digest: bytes, lines: bytes) -> None:
+        self.run = run
+        self.digest = digest  # of their record
+        self.lines = lines
+        self.last = run.position + run.length - 1  # The position of its last event.
+        self.size = len(lines) + _RUN_BYTES * (1 + len(run.to or ()))
 
     def split(self, count: int) -> tuple[Span, Span]:
         """Its first `count` events, and the rest. Neither may be empty."""
@@ -66,10 +62,10 @@ class MatchBatch:
         self.events: list[bytes] = []
         self.positions: list[int] = []  # Each event's position in the log.
         self.span_numbers: list[int] = []  # Each event's index into `spans`.
-        for number, (run, _, lines) in enumerate(spans):
-            self.events += lines.split(b"\n")
-            self.positions += range(run.position, run.position + run.length)
-            self.span_numbers += [number] * run.length
+        for number, span in enumerate(spans):
+            self.events += span.lines.split(b"\n")
+            self.positions += range(span.run.position, span.last + 1)
+            self.span_numbers += [number] * span.run.length
 
     def split(self, count: int) -> tuple[list[Span], list[Span]]:
         """The spans of its first `count` events, and those of the rest."""

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Generic, Protocol, TypeVar
 
-from pubsub_policy.audience import audiences_of
+from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.shards import Shard
 
@@ -22,6 +22,7 @@ class OpenStream(Protocol):
 
     identity: Identity
     org: str
+    audiences: frozenset[Audience]
     subscription_id: str | None  # None if it carries all of its owner's subscriptions.
     shard: Shard | None
 
@@ -35,8 +36,8 @@ class Reader(Generic[S]):
     def __init__(self, number: int, stream: S) -> None:
         self.number = number
         self.identity = stream.identity
-        self.audiences = audiences_of(stream.identity)
-        self.owner = stream.identity.owner
+        self.audiences = stream.audiences
+        self.owner, self.org = stream.identity.owner, stream.org
         self.by = _reader_key(stream)[1]
         self.of_all: set[S] = set()  # Streams that carry all of the owner's subscriptions.
         self.of_one: dict[str, set[S]] = {}  # Streams that carry one subscription, by its id.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractAsyncContextManager
 
 from pubsub_proxy.delivery.consumers import consumer_id
-from pubsub_proxy.delivery.frames import render
+from pubsub_proxy.delivery.frames import cursor_of, render
 from pubsub_proxy.delivery.session import StreamRequest, StreamSession
 from pubsub_proxy.delivery.sink import Close, Events, Notice
 from pubsub_proxy.service.roles import Role
@@ -19,6 +19,7 @@ __all__ = [
     "Streamer",
     "TransientSubscriber",
     "consumer_id",
+    "cursor_of",
     "render",
 ]
 

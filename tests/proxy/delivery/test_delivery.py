@@ -119,7 +119,7 @@ class Client:
         """Returns once all that was published is matched, and waits for the socket."""
         broker = self.broker
         await until(lambda: broker.router.reached(self.stream) == broker.log.head)
-        assert self.stream.has_unsent
+        assert self.stream.outbox
 
     async def rest(self):
         """Reads on, and gives the data of all events so far."""
@@ -211,7 +211,7 @@ async def test_frames_that_wait_for_the_socket_obey_a_change(rig, change, shared
         await client.backed_up()
         await other.write(None, command)
         client.reading.set()
-        await until(lambda: client.events or not client.stream.has_unsent)
+        await until(lambda: client.events or not client.stream.outbox)
         assert await client.rest() == left
 
 

@@ -42,7 +42,7 @@ class Rig:
     def _open(self, org):
         credential = Credential(Identity(org, "app"), 0, math.inf)
         stream = Stream(credential, None, self.lanes.head, None, OrgShare())
-        stream.flush = lambda: stream.has_unsent and stream.take() and self.log.append("frame")
+        stream.flush = lambda: stream.outbox and stream.take() and self.log.append("frame")
         self.readers.add(stream)
         self.lanes.place(stream)
         return stream

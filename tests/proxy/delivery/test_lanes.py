@@ -151,7 +151,7 @@ class Simulation:
     def write(self, to):
         if not to.has_work.is_set():
             return
-        if to.has_unsent:
+        if to.outbox:
             self.streams[to][2].extend(delivery[0] for delivery in to.take())
             return
         if gap := to.interruption:
@@ -183,7 +183,7 @@ class Simulation:
             self.write(each)
 
     def is_done(self, which):
-        return self.lanes.reached(which) == self.lanes.head and not which.has_unsent
+        return self.lanes.reached(which) == self.lanes.head and not which.outbox
 
     def finish(self):
         """No timer ticks here, so a stream that the lanes fail to wake is stuck."""
@@ -199,6 +199,7 @@ class Simulation:
 def test_each_stream_gets_each_of_its_events_once_and_in_order(seed, monkeypatch):
     monkeypatch.setattr(lanes, "COALESCING_STREAMS_MIN", 1 + seed % 3)
     monkeypatch.setattr(lanes, "ROUND_BYTES", 300 if seed % 2 else 10_000)
+    monkeypatch.setattr(lanes, "STEP_BYTES", 0 if seed % 4 else lanes.STEP_BYTES)
     monkeypatch.setattr(lane, "EVENTS_MAX", 1 + seed % 7)
 
     async def main():

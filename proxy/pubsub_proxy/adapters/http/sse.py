@@ -16,6 +16,7 @@ from pubsub_proxy.service.streams import (
     Streamer,
     StreamRequest,
     StreamSession,
+    cursor_of,
     render,
 )
 from pubsub_schemas.errors import Invalid
@@ -54,7 +55,7 @@ class EventStream(Transport):
         if not frame.isascii():
             for line_break, escape in _ESCAPES.items():
                 frame = frame.replace(line_break, escape)
-        id_line = b"id: %b\n" % item.cursor.encode() if item.cursor else b""
+        id_line = b"id: %b\n" % cursor.encode() if (cursor := cursor_of(item)) else b""
         self._request.write_chunk(b"%bdata: %b\n\n" % (id_line, frame))
 
     async def _listen(self, session: StreamSession) -> Close:

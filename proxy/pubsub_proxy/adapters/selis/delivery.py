@@ -30,8 +30,8 @@ class _Sink:
     def write(self, item: Events | Notice) -> None:
         if self._channel.ended.done():
             return
-        if isinstance(item, Events):
-            self._channel.send([line_of(data) for *_, data in item.deliveries])
+        if not isinstance(item, Notice):
+            self._channel.send([line_of(data) for *_, data in item])
         elif item.kind == "gap":
             logger.warning("closing a SELIS connection, as %s", _GAP[1])
             self._channel.end(*_GAP)
