@@ -25,6 +25,7 @@ from pubsub_schemas.meter import UNMETERED, Meter, metered
 _SPAN_MIN, _SPAN_NEW, _SPAN_MAX = 1 / 10, 1 / 3, 1.5
 _SPAN_NEAR_MIN = 0.097  # A little under _SPAN_MIN: 16 times this is a little over _SPAN_MAX.
 _CELL_BOXES_MAX = 256
+_PREFETCH_CELLS_MAX = 256  # Prefetching is not metered, so it must be short.
 # Cells are numbered up to this in each direction, so that a cell's key fits a machine word.
 _CELL_MAX = float(2**40)
 _ROW_STRIDE = 1_000_003  # Far cells may share a key. That adds candidates and loses none.
@@ -181,6 +182,7 @@ class _Layer:
 
 
 def _search_cells(pairs: list[tuple[_EventBox, _Cell]], found: Found, meter: Meter) -> None:
+    _prefetch(pairs[:_PREFETCH_CELLS_MAX])
     inside = []
     overflowing: dict[Subtree, list[Probe]] = {}
     for where, cell in pairs:
@@ -199,6 +201,18 @@ def _search_cells(pairs: list[tuple[_EventBox, _Cell]], found: Found, meter: Met
     scan(inside, found, meter)
     for subtree, subset in overflowing.items():
         subtree.search(subset, found, meter)
+
+
+def _prefetch(pairs: list[tuple[_EventBox, _Cell]]) -> int:
+    """Reads from each cell's lists, which brings them into the processor's cache.
+
+    The reads overlap in a loop as short as this. The result only keeps the JIT from dropping them.
+    """
+    count = 0
+    for _, cell in pairs:
+        if cell.postings:
+            count += (cell.corners[0] <= cell.corners[-1]) + (cell.postings[0] is not None)
+    return count
 
 
 def width(side: Range) -> float:
