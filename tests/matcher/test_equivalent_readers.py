@@ -7,7 +7,7 @@ import pytest
 
 from pubsub_matcher import allowances, answers, equivalent_readers, scheduler, work
 from pubsub_schemas.identity import ANONYMOUS, Identity
-from pubsub_schemas.link import Run
+from pubsub_schemas.link import Run, Scope, encode_answer
 from support import generators
 from support.cases import rule
 from support.world import (
@@ -133,6 +133,26 @@ def screens(count):
     for number in range(count):
         world.subscribe(number, f"s{number}", [])
     return world
+
+
+@pytest.mark.parametrize("named", range(3))
+def test_readers_that_a_ref_tells_apart_are_not_equivalent(named):
+    world, naming = screens(3), {"key": "to", "op": "eq", "ref": "subscriber.id"}
+    world.grant("acme", "p", {"group": "*", "fields": ["to"]})
+    world.grant("acme", "more", {"group": "org:shop", "filter": [naming]})
+    events = [{"to": f"shop/screen{named}", "secret": 1}]
+    assert world.answered(ONE, events) == world.expected(ONE, events)
+
+
+def test_a_batch_that_arrived_before_a_subscription_neither_copies_to_it_nor_hides_it():
+    world = screens(3)
+    world.add_reader(3, Identity("shop", "late"))
+    earlier, snapshot = world.expected(ONE, [{}]), world.engine.versions.open()
+    world.subscribe(3, "all", [])
+    for _ in range(2):
+        assert world.answered(ONE, [{}]) == world.expected(ONE, [{}]) != earlier
+        frame = encode_answer(0, world.engine.match(snapshot, ONE, b"[{}]", Scope()))
+        assert received(answer_of(frame)[1], [{}]) == earlier
 
 
 def test_a_repeated_fan_out_takes_under_a_step_for_each_reader():
