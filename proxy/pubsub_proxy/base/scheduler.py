@@ -4,7 +4,7 @@ Work that a tenant can make large is written as a generator that yields between 
 
     result = await scheduler.run(org, steps())
 
-It is run in slices. An iteration of the event loop runs one or two, or ten for an org that is
+It is run in slices. An iteration of the event loop runs up to three, or ten for an org that is
 alone, so sockets are served in between. The next slice goes to the waiting org that has used the
 least time (start-time fair queuing). Small work on an idle loop runs at once, and does not yield.
 
@@ -38,7 +38,8 @@ SHARED, HANDSHAKES = "*shared", "*handshakes"
 # A small request takes a dozen iterations of the loop. To spare it a wait for a slice in each,
 # this many pass after a full slice before the next is started. An empty one takes microseconds.
 _FREE_ITERATIONS = 3
-_SLICES_WHEN_ALONE = 10  # In one iteration. Queuing each small request would cost a lone org speed.
+_SLICES_AN_ITERATION = 2.5
+_SLICES_WHEN_ALONE = 10  # Queuing each small request would cost a lone org speed.
 _LONG_STEP_S = 5 * SLICE_S
 _CONTENTION_S = 1  # For this long after two orgs have both been at work, they are taken to be so.
 _ORGS_KEPT = 10_000  # Overflow: orgs near `_floor_s` are forgotten, as they restart from it.
@@ -54,7 +55,7 @@ class FairScheduler:
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._order: list[tuple[float, int, str]] = []  # A heap of the orgs in `_waiting`.
         self._arrivals = itertools.count()
-        self._iteration_s = 0.0  # Time used in this iteration of the event loop.
+        self._iteration_s: dict[str, float] = {}  # Each org's time in this iteration of the loop.
         self._free_iterations = 0  # How many more are to pass before the next slice.
         self._is_armed = False
         self._last_org: str | None = None
@@ -82,12 +83,7 @@ class FairScheduler:
 
     async def turn(self, org: str) -> None:
         """Returns when the org may do one step of work, which it must then `charge` or time."""
-        is_first = not self._order or self._start_s(org) < self._order[0][0]
-        if org == self._last_org and not self.is_contended():
-            slices = _SLICES_WHEN_ALONE
-        else:
-            slices = 2 if self._order else 1
-        if is_first and self._iteration_s < slices * SLICE_S and org not in self._resting:
+        if self._may_go_at_once(org):
             return
         if org not in self._waiting:
             self._waiting[org] = deque()
@@ -110,7 +106,7 @@ class FairScheduler:
         if not self._order:  # Time used while nobody waited is not held against an org.
             self._floor_s = start_s
         self._used_s[org] = start_s + spent_s
-        self._iteration_s += spent_s
+        self._iteration_s[org] = self._iteration_s.get(org, 0) + spent_s
         self._arm()
         if org != self._last_org and org not in (SHARED, HANDSHAKES):
             if self._last_org is not None:
@@ -126,6 +122,20 @@ class FairScheduler:
     def is_contended(self) -> bool:
         """Whether more than one org has lately been at work."""
         return time.monotonic() < self._contended_until_s
+
+    def _may_go_at_once(self, org: str) -> bool:
+        """So an org that needs less than its share is not queued behind one long step of another."""
+        if org in self._waiting or org in self._resting:
+            return False
+        # The queue's own key may be out of date, as an org is charged only after its turn.
+        if self._order and self._start_s(org) >= self._start_s(self._order[0][2]):
+            return False
+        own_s = self._iteration_s.get(org, 0)
+        if org == self._last_org and not self.is_contended():
+            return own_s < _SLICES_WHEN_ALONE * SLICE_S
+        # Each org counts for a slice at most, so that one long step does not use up the iteration.
+        all_s = sum(min(each_s, SLICE_S) for each_s in self._iteration_s.values())
+        return own_s < SLICE_S and all_s < _SLICES_AN_ITERATION * SLICE_S
 
     def _rest(self, org: str, duration_s: float) -> None:
         if org not in self._resting:
@@ -151,9 +161,9 @@ class FairScheduler:
 
     def _next_iteration(self) -> None:
         self._free_iterations -= 1
-        if self._iteration_s >= SLICE_S:
+        if sum(self._iteration_s.values()) >= SLICE_S:
             self._free_iterations = _FREE_ITERATIONS
-        self._is_armed, self._iteration_s = False, 0.0
+        self._is_armed, self._iteration_s = False, {}
         if self._free_iterations > 0:
             self._arm()
             return

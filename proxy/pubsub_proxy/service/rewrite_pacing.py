@@ -15,8 +15,8 @@ from collections import OrderedDict
 
 from pubsub_policy.audience import Audience
 
-BURST_S = PAUSE_S = 0.04
-_PAUSE_FACTOR_MAX = 32
+BURST_S, PAUSE_S = 0.04, 0.16
+_PAUSE_FACTOR_MAX = 8
 _FORGOTTEN_S = 2  # An org starts afresh after this long without a rewrite.
 _AUDIENCES_KEPT = 1024  # More than any one stream can be in.
 

@@ -88,3 +88,17 @@ async def test_an_org_rests_after_a_long_step_only_if_another_is_at_work():
         assert (rig.done.count("long") == 1) == rests
         assert await rig.start("other", 100) == 100
         task.cancel()
+
+
+@asynchronous
+async def test_a_quiet_org_is_not_queued_behind_anothers_many_steps_of_several_slices():
+    rig = Rig()
+    busy = [rig.start("busy", 100, each_s=4 * SLICE_S) for _ in range(5)]
+    for _ in range(100):
+        await asyncio.sleep(0)
+        if len(rig.done) > 5 and rig.done[-1] == "busy":
+            asyncio.get_running_loop().call_soon(rig.done.append, "loop")
+            await rig.scheduler.run("quiet", rig.steps("quiet", 2, SLICE_S / 16))
+            assert rig.done[-3:] == ["busy", "quiet", "quiet"]
+    assert rig.done.count("quiet") > 10
+    await asyncio.gather(*busy)

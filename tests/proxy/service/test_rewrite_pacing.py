@@ -29,7 +29,7 @@ def test_a_match_of_any_length_soon_fits_between_two_rewrites(match_s, audiences
 
 def test_no_rewrite_waits_for_long():
     times = rewrite_times(["*"] * 3000)
-    assert max(later - earlier for earlier, later in pairwise(times)) < 33 * PAUSE_S
+    assert max(later - earlier for earlier, later in pairwise(times)) < 9 * PAUSE_S
 
 
 @pytest.mark.parametrize(("audiences", "gap_s"), [(range(3000), 0), (["*"] * 100, 1.3)])
