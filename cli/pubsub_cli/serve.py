@@ -8,7 +8,7 @@ import logging
 import signal
 import socket
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 
 import click
@@ -45,16 +45,17 @@ def serve(settings: Settings) -> None:
     """
     if settings.runtime != enclaves.NATIVE:
         raise InvalidSetting("runtime", "an enclave must not start processes", "run `proxy` there")
+    settings = _spread_over_cores(settings)
     if (settings.replicas or 1) > settings.matcher_range[0]:
         raise InvalidSetting("replicas", "there are fewer matchers than this", "raise --matchers")
     folder = _prepare(settings)
     command = matcher_command(find_interpreter(settings.pypy), folder, settings.json_logs)
     matchers = (SupervisedMatcher(f"matcher-{i}", command) for i in itertools.count())
-    _run(Proxy(settings, matchers.__next__), settings, _listener(settings))
+    _start(Proxy(settings, matchers.__next__), settings)
 
 
 @click.command()
-@with_settings(*_all_but("matchers", "scale_after_s", "pypy", "matcher_listen"))
+@with_settings(*_all_but("cores", "matchers", "scale_after_s", "pypy", "matcher_listen"))
 def proxy(settings: Settings) -> None:
     """Run the proxy alone, for matchers that run elsewhere."""
     if not settings.matcher_addresses:
@@ -65,14 +66,31 @@ def proxy(settings: Settings) -> None:
     if settings.workers > 1 and settings.log is None:
         raise InvalidSetting("workers", "SQLite takes one process", "add --log nats://…")
     _prepare(settings)
+    _start(Proxy(settings), settings)
+
+
+def _spread_over_cores(settings: Settings) -> Settings:
+    """A proxy and a matcher have about the same capacity, so each worker gets a matcher.
+
+    SQLite and the SELIS ports take only one proxy. Then all the other cores go to matchers.
+    """
+    if settings.cores is None:
+        return replace(settings, workers=1)
+    if settings.matchers != Settings.matchers:
+        raise InvalidSetting("cores", "it sets the number of matchers", "leave out `matchers`")
+    can_fork = settings.log is not None and settings.selis_port is None
+    workers = max(1, settings.cores // 2) if can_fork else 1
+    return replace(settings, workers=workers, matchers=max(1, settings.cores // workers - 1))
+
+
+def _start(proxy: Proxy, settings: Settings) -> None:
+    """The proxy has checked the settings for all workers. Each opens the log after the fork."""
     if settings.workers == 1:
-        _run(Proxy(settings), settings, _listener(settings))
+        _run(proxy, settings, partial(server.listen, Address(settings.host, settings.port)))
         return
     from pubsub_cli.workers import run_workers  # Imported here, since it loads gunicorn.
 
-    # The constructor checks the settings, once for all workers. Each opens the log after the fork.
-    forked = Proxy(settings)
-    run_workers(settings, lambda listener: _run(forked, settings, lambda: listener))
+    run_workers(settings, lambda listener: _run(proxy, settings, lambda: listener))
 
 
 def _prepare(settings: Settings) -> Folder:
@@ -83,10 +101,6 @@ def _prepare(settings: Settings) -> Folder:
     if settings.runtime == enclaves.NATIVE and folder.fill():
         logger.info("made a new CA and keys in %s", folder.path)
     return folder
-
-
-def _listener(settings: Settings) -> Callable[[], socket.socket]:
-    return partial(server.listen, Address(settings.host, settings.port))
 
 
 def _run(proxy: Proxy, settings: Settings, listen: Callable[[], socket.socket]) -> None:

@@ -1,4 +1,4 @@
-"""`proxy --workers N`: whole proxies on one port, forked and kept alive by gunicorn.
+"""Workers: whole proxies on one port, forked and kept alive by gunicorn.
 
 The parent opens no log and starts no thread. So each worker generates its own random writer id,
 from which its sealing key is derived, and no two workers can use the same key and nonce.

@@ -96,3 +96,20 @@ def test_a_mistake_ends_all_workers_and_is_named(tmp_path, single, matcher_flags
     assert "refused the credentials" in result.stderr
     assert "Traceback" not in result.stderr
     assert "wrong-secret" not in result.stderr
+
+
+def test_serve_gives_each_two_cores_a_worker_with_a_matcher_of_its_own(tmp_path, single):
+    with Broker(tmp_path, "--log", single.url, "--cores", "4") as broker:
+        assert broker.process.stdout.readline().startswith("Ready")  # The second worker's.
+        first, second = workers(broker)
+        [first_matcher], [second_matcher] = first.children(), second.children()
+        ann = broker.caller("ann", "acme")
+        ann.subscribe()
+        stream = ann.stream()
+        first_matcher.kill()
+        wait_until(lambda: [each for each in first.children() if each != first_matcher])
+        for n, worker in enumerate([first, second]):
+            publish_through(broker, worker, {"n": n})
+        assert stream.data(2) == [{"n": 0}, {"n": 1}]
+        matchers = [*first.children(), second_matcher]
+    assert psutil.wait_procs(matchers, WAIT_S)[1] == []

@@ -137,3 +137,8 @@ def test_serve_scales_with_the_load(tmp_path):
         wait_until(lambda: desk.publish([{"text": "ab" * 50_000}] * 5) and len(shares(ops)) == 2)
         stream.close()
         wait_until(lambda: shares(ops) == {"matcher-0": 256})
+
+
+def test_on_sqlite_every_core_but_the_proxys_gets_a_matcher(tmp_path):
+    with Broker(tmp_path, "--cores", "3") as broker:
+        assert list(shares(operator_of(broker)).values()) == [256, 256]

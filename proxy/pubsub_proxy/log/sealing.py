@@ -89,7 +89,9 @@ class Sealer:
         if len(blob) < _HEADER.size:
             raise damaged("is cut short")
         level, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
-        if not levels.FIRST <= level <= levels.LATEST:
+        if level < levels.FIRST:
+            raise damaged("is altered, or has been overwritten with zeros")
+        if level > levels.LATEST:
             problem = f"has feature level {level}, and this release reads up to {levels.LATEST}"
             raise UpgradeNeeded(number, problem, kind=self._kind)
         if key_id not in self._keys.sealing_keys:

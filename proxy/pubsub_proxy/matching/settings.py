@@ -16,6 +16,7 @@ _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 
 @dataclass(frozen=True)
 class MatchingSettings(EnclaveSettings):
+    cores: int | None = setting(None, "Cores that `serve` is to use", high=MATCHERS_MAX)
     matchers: int | str = setting(1, "Matchers that `serve` starts, or MIN:MAX to scale with load")
     scale_after_s: int = setting(10, "Time over which the matchers' load is measured")
     replicas: int | None = setting(

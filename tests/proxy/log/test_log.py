@@ -307,3 +307,8 @@ def test_a_quiet_log_does_not_repeat_its_cursor(with_store):
         assert {await log.locate(cursor, "after") for cursor in cursors} == {log.head}
 
     with_store(test)
+
+
+def test_a_record_of_zeros_is_damage_and_not_a_later_releases():
+    with pytest.raises(LogDamaged, match=r"zeros; restore a backup"):
+        list(Sealer(KEYS).open_chain(1, [bytes(200)], None))
