@@ -24,6 +24,7 @@ def test_commands_that_race_to_fill_a_folder_agree_on_its_keys(tmp_path):
         (["serve", "--pypy", "/nowhere"], "pypy: this is not a working Python"),
         (["serve", "--policies", '[{"org": "a"}]'], "policies[0].group"),
         (["serve", "--origins", "*"], "origins: "),
+        (["serve", "--cores", "4", "--matchers", "2"], "cores: it sets the number of matchers"),
         (["proxy"], "--matcher-addresses"),
         (["matcher"], "link-trust.pem: this file is missing"),
         (["log", "verify"], "there are no keys here"),

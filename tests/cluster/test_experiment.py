@@ -26,6 +26,7 @@ def test_capacity_by_proxies_is_that_of_the_busiest_process_of_any_kind():
         by_kind = [row[f"of the busiest {kind}"] for kind in ("proxy", "matcher", "NATS")]
         assert row["capacity"] == min(by_kind) > 0
         assert row["events a record"] > 0
+        assert row["ms the token is held"] > 0
 
 
 def test_capacity_by_workers_counts_each_worker():

@@ -30,7 +30,8 @@ def test_each_file_is_served_as_it_is_under_a_strict_policy(nobody):
         assert rules["default-src"] == rules["frame-ancestors"] == "'none'"
         assert set(rules.values()) == {"'none'", "'self'", "'script'"}
         known = {"If-None-Match": answer.headers["ETag"]}
-        assert nobody.http.get(f"/console/{name}", headers=known).status_code == 304
+        unchanged = nobody.http.get(f"/console/{name}", headers=known)
+        assert (unchanged.status_code, unchanged.headers.get("Content-Type")) == (304, None)
         length = nobody.http.head(f"/console/{name}").headers["Content-Length"]
         assert int(length) == len(answer.content)
 

@@ -73,6 +73,7 @@ def test_counts_are_exact_and_name_no_tenant(broker, desk, scrape):
     assert grew("closed_streams_total", reason="bad_frame") == 1
     assert (grew("subscriptions"), grew("policies"), grew("log_records_total")) == (1, 1, 3)
     assert min(grew("log_bytes"), grew("connections"), grew("matcher_busy_seconds_total")) > 0
+    assert grew("log_commit_seconds_total") > 0
     assert after.total("matcher_partitions", matcher="matcher-0") == 256
     assert "secret" not in after.text + broker.output
 

@@ -124,10 +124,10 @@ class FairScheduler:
         return time.monotonic() < self._contended_until_s
 
     def _may_go_at_once(self, org: str) -> bool:
-        """So an org that needs less than its share is not queued behind one long step of another."""
+        """It may if no waiting org has used less time, and this iteration still has room."""
         if org in self._waiting or org in self._resting:
             return False
-        # The queue's own key may be out of date, as an org is charged only after its turn.
+        # The time in the heap may be out of date, as an org is charged only after its turn.
         if self._order and self._start_s(org) >= self._start_s(self._order[0][2]):
             return False
         own_s = self._iteration_s.get(org, 0)

@@ -123,4 +123,5 @@ def _by_shard(
     for stream in streams:
         assert stream.shard is not None
         share = [each for each in deliveries if stream.shard.holds(keys[each[0]])]
-        yield [stream] if share else [], share  # An empty one lets the caller end its step.
+        # A share with no stream is yielded too, so that the caller can pause between shards.
+        yield [stream] if share else [], share

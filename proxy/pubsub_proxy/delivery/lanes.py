@@ -38,7 +38,7 @@ ROUND_BYTES = 512 * KIB
 COALESCING_STREAMS_MIN = 16
 _COALESCING_BYTES = 32 * KIB
 
-# A step of delivery covers this many bytes of frames, and a stream costs as much as 2 KiB of them.
+# A step of delivery covers STEP_BYTES of frames. Each stream adds a fixed _STREAM_BYTES to that.
 STEP_BYTES, _STREAM_BYTES = 16 * KIB, 2 * KIB
 
 _JOINING = StreamState.JOINING

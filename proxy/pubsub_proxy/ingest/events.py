@@ -32,8 +32,8 @@ _CUTS_TRIED_MAX = 2000
 # A table that turns every digit into 0 and all else into NUL, so that one search finds a long run.
 _DIGITS_ONLY = bytes(ord("0") if chr(byte) in "0123456789" else 0 for byte in range(256))
 _LONG_INTEGER = b"0" * 19  # The fewest digits that may not fit in 64 bits.
-# `_may_be_altered` counts colons, and would miss an escaped one. This prefix of \u003a and \u003A also
-# matches a few other escapes, which only sends them to the strict parser.
+# `_may_be_altered` counts colons, and would miss an escaped one. This prefix of \u003a and \u003A
+# also matches a few other escapes, which only sends them to the strict parser.
 _ESCAPED_COLON = b"\\u003"
 # A call of orjson cannot be interrupted, and to write a list or an object it reserves about 256
 # bytes for each member. So it is given no piece with more commas, braces and brackets than this.

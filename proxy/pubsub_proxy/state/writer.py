@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -67,6 +68,7 @@ class LogWriter:
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store)
         self._logged_fault: str | None = None
+        self.commit_s = 0.0  # The total time from getting the writer token to a record's answer.
         # Why the last append failed, if it did. Reads may work all the while.
         self.write_fault: StoreFailed | None = None
         # Each is called with every record as it is applied, before any other task runs.
@@ -129,10 +131,12 @@ class LogWriter:
         failure = None
         try:
             if self._queues:
-                await self._log.store.acquire_token()
-            await self._advance_to(self._log.known)
+                has_committed = await self._commit_in_turn()
+            else:
+                has_committed = False
+                await self._advance_to(self._log.known)
             # A successful append proves that the head was up to date, so it serves as a barrier.
-            if not (self._queues and await self._commit()) and barrier:
+            if barrier and not has_committed:
                 await self._read_to_end()
             if self.write_fault is None:
                 self._logged_fault = None
@@ -149,6 +153,15 @@ class LogWriter:
         self._answer([(org, error) for org, queue in self._queues.items() for _ in queue], b"")
         if isinstance(error, RecordMissing | UpgradeNeeded):
             self.fell_behind.set()
+
+    async def _commit_in_turn(self) -> bool:
+        await self._log.store.acquire_token()
+        began_s = time.monotonic()
+        try:
+            await self._advance_to(self._log.known)
+            return await self._commit()
+        finally:
+            self.commit_s += time.monotonic() - began_s
 
     async def _commit(self) -> bool:
         """Writes one record. False if the state was stale: the commands then run again."""

@@ -8,7 +8,7 @@ import ssl
 import struct
 import time
 import weakref
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 import uvloop
@@ -20,6 +20,7 @@ from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.identity import authority
 from pubsub_proxy.net.acceptor import PortContext
 from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_proxy.net.http.protocol import HttpProtocol
 from pubsub_proxy.net.http.replies import Reply, problem
 from pubsub_proxy.net.http.request import ClientLeft
 from pubsub_proxy.net.http.server import HttpServer, tls_context
@@ -63,7 +64,7 @@ def read_to_end(client):
 
 
 @asynccontextmanager
-async def client_of(app, request, folder):
+async def client_of(app, request, folder, **settings):
     """Serves the application, and yields a client's socket that has sent the request."""
     ca, ca_file, own_file = (
         authority.new_authority("CA", time.time()),
@@ -72,8 +73,8 @@ async def client_of(app, request, folder):
     )
     ca_file.write_bytes(ca.public_pem())
     own_file.write_bytes(authority.sign_server(ca, ["localhost"], time.time(), 3600).pem())
-    context = tls_context(ca_file, own_file), NetSettings(), ConnectionLimits(8), FairScheduler()
-    server = HttpServer(app, PortContext(*context))
+    tls, limits = tls_context(ca_file, own_file), ConnectionLimits(8)
+    server = HttpServer(app, PortContext(tls, NetSettings(**settings), limits, FairScheduler()))
     listener, stop = socket.create_server(("127.0.0.1", 0)), asyncio.Event()
     serving = asyncio.create_task(server.serve_until(stop, listener))
     tls = ssl.create_default_context(cafile=ca_file)
@@ -120,8 +121,8 @@ EXCHANGES = {
     "no body follows a refused Expect": (EXPECTING, [b"200", b"</early >"]),
     "HEAD has no body": (b"HEAD /a HTTP/1.1\r\n" + CLOSE, [b"200"]),
     "HTTP/1.0": (b"GET /a HTTP/1.0\r\nConnection: keep-alive\r\n", [b"200", b"</a >"]),
-    "another upgrade is ignored": (
-        b"GET /a HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade, close\r\n",
+    "another upgrade is declined, and what follows is no request": (
+        b"GET /a HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade\r\n\r\n" + post(b"/b", b"2"),
         [b"200", b"</a >"],
     ),
     "a handshake with no key": (GET + UPGRADE.partition(b"Sec-WebSocket-Key")[0], [b"400"]),
@@ -225,3 +226,48 @@ def test_a_connection_that_is_reset_is_freed_without_the_garbage_collector(kind,
         uvloop.run(scenario())
     finally:
         gc.enable()
+
+
+REFUSED = {
+    "junk": b"junk",
+    "a bad URL": b"GET http://[ HTTP/1.1\r\n",
+    "too many requests": (GET + b"\r\n") * 50,
+    "a bad handshake": GET + UPGRADE.replace(b"13", b"8"),
+    "a broken chunk": CHUNKED + b"no\r\n",
+}
+
+
+@pytest.mark.parametrize("kind", REFUSED)
+def test_a_connection_that_is_refused_is_freed_without_the_garbage_collector(kind, tmp_path):
+    async def scenario():
+        async with client_of(echo, REFUSED[kind], tmp_path) as client:
+            with suppress(OSError):
+                await asyncio.to_thread(read_to_end, client)
+        await asyncio.sleep(0.05)
+
+    gc.collect()
+    gc.disable()
+    try:
+        uvloop.run(scenario())
+        assert not any(type(each) is HttpProtocol for each in gc.get_objects())
+    finally:
+        gc.enable()
+
+
+def test_a_client_that_reads_no_responses_times_out_though_it_sends_requests(tmp_path):
+    async def scenario():
+        answered = asyncio.Queue()
+
+        async def handle(request):
+            request.respond(Reply(200, [], bytes(8 << 20)))
+            answered.put_nowait(request.connection)
+
+        async with client_of(handle, GET, tmp_path, request_timeout_s=1) as client:
+            connection = await answered.get()
+            while connection.has_room.is_set():
+                client.sendall(GET + b"\r\n")
+                await answered.get()
+            client.sendall(GET + b"\r\n")
+            await asyncio.wait_for(connection.ending.wait(), 30)
+
+    uvloop.run(scenario())

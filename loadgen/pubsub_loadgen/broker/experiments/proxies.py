@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from operator import sub
 from typing import NamedTuple
 
 from pubsub_loadgen.broker import capacity
@@ -50,16 +51,21 @@ def _one_org_at_all_sites(ports: Sequence[int], filters: int) -> list[Plan]:
     return [Plan("carrier", [*ports] * _CONNECTIONS, subscribers)]
 
 
+class _Commits(NamedTuple):
+    records: float
+    token_held_s: float  # By all proxies together.
+
+
 async def measure(size: Size) -> Result:
     workload = await checked_fleet(size.subscriptions, size.different_events)
     cases = [(f"{size.sites} orgs", _an_org_at_each_site, 3), ("1 org", _one_org_at_all_sites, 2.5)]
     rows: list[list[Cell]] = []
     targets: list[Target] = []
     for name, layout, wanted in cases:
-        one, one_records = await _cost(size, workload, layout, 1)
-        several, records = await _cost(size, workload, layout, size.sites)
-        rows.append([f"{name}, 1 proxy", *_cells(one, one_records)])
-        rows.append([f"{name}, {size.sites} proxies", *_cells(several, records)])
+        one, one_commits = await _cost(size, workload, layout, 1)
+        several, commits = await _cost(size, workload, layout, size.sites)
+        rows.append([f"{name}, 1 proxy", *_cells(one, one_commits)])
+        rows.append([f"{name}, {size.sites} proxies", *_cells(several, commits)])
         gain = several.capacity() / one.capacity()
         targets.append(
             at_least(f"capacity of {size.sites} proxies against 1, {name}", gain, wanted)
@@ -73,7 +79,7 @@ async def measure(size: Size) -> Result:
             "CPU µs an event, all processes",
             "events/s by the clock",
             "events a record",
-            "ms between records",
+            "ms the token is held",
         ],
         rows,
         *targets,
@@ -82,13 +88,15 @@ async def measure(size: Size) -> Result:
         f"to a partner that has {size.subscriptions:,} subscriptions, and the two use the same "
         f"proxy. With 1 org, it publishes through every proxy, and {size.sites} subscribers, "
         f"spread over the proxies, share the {size.subscriptions:,} subscriptions. One record is "
-        "written at a time, so the time between records is an upper bound on how long the writer "
-        "token is held for one. It includes waits for the cores that all the processes share.",
+        "written at a time, by the proxy that has the writer token. The time for which it holds "
+        "the token includes waits for the cores that all the processes share.",
     )
 
 
-async def _cost(size: Size, workload: Workload, layout: _Layout, proxies: int) -> tuple[Cost, int]:
-    """The cost of the counted events on a new cluster, and the number of records that they took."""
+async def _cost(
+    size: Size, workload: Workload, layout: _Layout, proxies: int
+) -> tuple[Cost, _Commits]:
+    """The cost of the counted events on a new cluster, and the commits that they took."""
     async with AsyncExitStack() as stack:
         nats = stack.enter_context(nats_cluster())
         first = stack.enter_context(deployed(1, None, "--log", nats.url))
@@ -107,24 +115,29 @@ async def _cost(size: Size, workload: Workload, layout: _Layout, proxies: int) -
             for plan in layout(ports, len(workload.filters))
         ]
         await capacity.publish(flows, size.warm_up_events)
-        records_before = await _records(first)
+        before = await _commits(first, ports[:proxies])
         cost = await capacity.cost_of(flows, size.counted_events, pids)
-        return cost, await _records(first) - records_before
+        return cost, _Commits(*map(sub, await _commits(first, ports[:proxies]), before))
 
 
-async def _records(broker: Deployment) -> int:
-    async with connections(1, broker.port, client_tls(broker.folder, _OPERATOR)) as [connection]:
-        metrics = await connection.call(b"GET /metrics", b"")
-    [count] = re.findall(rb"(?m)^pubsub_sgx_log_records_total (\S+)$", metrics)
-    return round(float(count))
+async def _commits(broker: Deployment, ports: Sequence[int]) -> _Commits:
+    scrapes, tls = [], client_tls(broker.folder, _OPERATOR)
+    for port in ports:
+        async with connections(1, port, tls) as [connection]:
+            scrapes.append(await connection.call(b"GET /metrics", b""))
+
+    def values(name: bytes) -> list[float]:
+        return list(map(float, re.findall(rb"(?m)^pubsub_sgx_%b (\S+)$" % name, b"".join(scrapes))))
+
+    return _Commits(max(values(b"log_records_total")), sum(values(b"log_commit_seconds_total")))
 
 
-def _cells(cost: Cost, records: int) -> list[Cell]:
+def _cells(cost: Cost, commits: _Commits) -> list[Cell]:
     return [
         cost.capacity(),
         *map(cost.capacity, (PROXY, MATCHER, NATS)),
         cost.total_cpu_us,
         cost.events_per_s,
-        round(cost.events / records),
-        1000 * cost.seconds / records,
+        round(cost.events / commits.records),
+        1000 * commits.token_held_s / commits.records,
     ]

@@ -1,1 +1,1 @@
-"""HTTP and websockets: plain ASGI for publishing and streams, Flask for the rest."""
+"""HTTP and websockets: publishing and streams on the event loop, and the rest in Flask."""

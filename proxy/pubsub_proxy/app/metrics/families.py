@@ -47,6 +47,7 @@ def of_process(
 ) -> Iterator[Metric]:
     yield gauge("log_up", "1 if the log answers, takes writes and shows no damage", log_up)
     yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
+    yield _counter("log_commit_seconds", "Time spent writing records", broker.log_writer.commit_s)
     yield gauge("feature_level", "The log's feature level", broker.log.level)
     yield gauge("max_feature_level", "The highest level that this release reads", levels.LATEST)
     lead_s, jump_s = broker.health.log_time_lead_ns / SECOND_NS, broker.clock.jump_ns / SECOND_NS

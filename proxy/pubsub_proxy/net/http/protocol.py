@@ -48,13 +48,14 @@ class HttpProtocol(ClientProtocol):
         self._url = b""
         self._header_lines: Headers = []
         self._incomplete: Request | None = None  # The request whose body is being parsed.
+        self._answering: Request | None = None  # The request that the application has.
         self._websocket: WebSocket | None = None
 
     def stop(self) -> None:
         """The server is stopping. A request that is under way may still be answered."""
         self._end()
-        if self._requests and isinstance(request := self._requests[0], Request):
-            request.keeps_alive = False
+        if self._answering is not None:
+            self._answering.keeps_alive = False
             return
         self.transport.close()
         # Closing waits for the client's TLS close_notify, which an idle client would never send.
@@ -84,9 +85,10 @@ class HttpProtocol(ClientProtocol):
             try:
                 self._parser.feed_data(data)
             except httptools.HttpParserUpgrade:
-                pass  # `on_headers_complete` has dealt with it.
+                self._stop_parsing(None)  # What follows an upgrade's head is not HTTP.
             except httptools.HttpParserError as error:
-                cause = error.__context__
+                # What a callback raised. Its traceback would make a cycle with this frame.
+                cause = error.__context__ and error.__context__.with_traceback(None)
                 self._refuse(cause if isinstance(cause, BrokerError) else _not_http())
             else:
                 if self._unparsed_bytes > _HEAD_BYTES_MAX:
@@ -129,7 +131,7 @@ class HttpProtocol(ClientProtocol):
         self._header_lines.clear()  # These are trailers, which count for nothing.
         request.is_whole = True
         request.wake_reader()
-        if self._requests and self._requests[0] is request:
+        if request is self._answering:
             self.connection.waiting_since_s = None
 
     async def _serve(self) -> None:
@@ -140,7 +142,9 @@ class HttpProtocol(ClientProtocol):
                     break
                 if request.is_whole:
                     self.connection.waiting_since_s = None
+                self._answering = request
                 await self._handle(request)
+                self._answering = None
                 if not request.keeps_alive:
                     break
                 self._requests.popleft()
@@ -150,6 +154,7 @@ class HttpProtocol(ClientProtocol):
             self.transport.abort()
         finally:
             self._requests.clear()
+            self._answering = None
             self.connection.wait_for_client()
             # A websocket that has sent its close frame waits for the client's.
             is_closing = self._websocket is not None and self._websocket.is_closing
@@ -163,8 +168,9 @@ class HttpProtocol(ClientProtocol):
         connection = self.connection
         if not connection.has_room.is_set():  # The client must first read the earlier responses.
             await connection.has_room.wait()
-        if not self._requests and not connection.ending.is_set():
+        if len(self._requests) <= 1 and not connection.ending.is_set():
             self.transport.resume_reading()
+        if not self._requests and not connection.ending.is_set():
             await self._until_woken()
         return None if connection.ending.is_set() else self._requests[0]
 
@@ -192,18 +198,17 @@ class HttpProtocol(ClientProtocol):
             self._websocket.end()
 
     def _upgrade(self, request: Request) -> None:
-        """An upgrade to anything but a websocket is ignored."""
+        """Any but a websocket is declined: the request gets its answer, and is the last."""
+        request.keeps_alive = False
         if request.method != "GET":
             # The parser takes all that follows for the new protocol, so a body would be lost.
             raise Invalid("Upgrade", "only a GET may have this header", "leave it out")
         if request.headers.get(b"upgrade", b"").lower() == b"websocket":
             websocket = WebSocket(self.connection, self.transport, request.header_lines)
             request.websocket = self._websocket = websocket
-            request.keeps_alive = False
 
     def _refuse(self, error: BrokerError) -> None:
         """Answers with the error, after any earlier requests, and then closes the connection."""
-        error.__traceback__ = None  # Its frames refer to this connection.
         request = self._incomplete
         self._stop_parsing(error)
         if request is None and len(self._requests) <= _PIPELINED_MAX:

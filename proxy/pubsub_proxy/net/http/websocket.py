@@ -42,7 +42,10 @@ class Message(NamedTuple):
 
 
 class WebSocket:
-    """Overflow: nothing is read from the socket while a message waits for `receive`."""
+    """Sends text and receives messages, once the application has called `accept`.
+
+    Overflow: nothing is read from the socket while a message waits for `receive`.
+    """
 
     def __init__(
         self, connection: Connection, transport: asyncio.Transport, lines: Headers
@@ -52,7 +55,7 @@ class WebSocket:
         self._protocol = ServerProtocol(
             state=State.OPEN, max_size=_MESSAGE_BYTES_MAX, logger=NO_LOG
         )
-        self._response = _response_to(self._protocol, lines)
+        self._unsent_response = _response_to(self._protocol, lines)
         self._is_open = False
         self.is_closing = False  # It has sent its close frame.
         self._fragments: list[Frame] = []
@@ -64,9 +67,9 @@ class WebSocket:
     def accept(self) -> None:
         self._is_open = not self._transport.is_closing()
         if self._is_open:
-            self._transport.write(self._response)
+            self._transport.write(self._unsent_response)
             self._transport.resume_reading()
-        self._response = b""
+        self._unsent_response = b""
 
     def send_text(self, text: bytes) -> None:
         """Frames it here, as the library takes longer to do so than TLS takes to encrypt it."""
@@ -100,7 +103,7 @@ class WebSocket:
         self._has_news.set()
 
     def feed(self, data: bytes) -> None:
-        if self._response:  # A client must send nothing before its handshake is answered.
+        if self._unsent_response:  # A client must send nothing before its handshake is answered.
             self._transport.abort()
             return
         self._protocol.receive_data(data)
@@ -147,4 +150,8 @@ def _response_to(protocol: ServerProtocol, lines: Headers) -> bytes:
             return response.serialize()
     except InvalidHandshake:
         pass
+    # The library keeps its error, whose traceback would make a cycle that holds the TLS buffers.
+    if protocol.handshake_exc is not None:
+        protocol.handshake_exc.__traceback__ = protocol.handshake_exc.__context__ = None
+        protocol.handshake_exc.__cause__ = None
     raise Invalid("request", "this is not a valid websocket handshake", "check the client")

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
 from wsgiref.types import WSGIEnvironment
 
-from flask import Flask, Response
+from flask import Flask
+from werkzeug.test import run_wsgi_app
 
 from pubsub_proxy.adapters.http.control.call import ENVIRON_KEY, ControlCall
 from pubsub_proxy.base.workers import Workers
@@ -37,13 +38,13 @@ class Threads:
             return await loop.run_in_executor(self._pool, call.worker.call, self._run_flask, call)
 
     def _run_flask(self, call: ControlCall) -> Reply:
-        response = Response.from_app(self._flask, _environ_of(call), buffered=True)
+        parts, status, given = run_wsgi_app(self._flask, _environ_of(call), buffered=True)
         headers = [
             (name.lower().encode("latin-1"), value.encode("latin-1"))
-            for name, value in response.headers
+            for name, value in given
             if name.lower() != "content-length"
         ]
-        return Reply(response.status_code, headers, response.get_data(), call.error_code)
+        return Reply(int(status[:3]), headers, b"".join(parts), call.error_code)
 
 
 def _environ_of(call: ControlCall) -> WSGIEnvironment:
