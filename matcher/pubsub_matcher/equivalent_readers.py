@@ -23,11 +23,12 @@ _KEPT_MAX = 16
 _READER_STEPS = 8
 
 
-class Reach(NamedTuple):
+class ReachedAudiences(NamedTuple):
     """The audiences that a batch reaches, among those that have unindexed subscriptions."""
 
-    listed: frozenset[Audience]  # All of their readers are tried on some event.
-    every: frozenset[Audience]
+    # Those that are named or have a policy with no filter, so that all their readers are tried.
+    listed: frozenset[Audience]
+    every: frozenset[Audience]  # All of them.
     with_refs: frozenset[Audience]  # A policy may tell their readers apart.
 
 
@@ -43,7 +44,7 @@ class Copies:
 class Classes:
     """The wanted readers of the audiences that a batch lists. It is never altered once made."""
 
-    def __init__(self, reach: Reach, batch: Batch) -> None:
+    def __init__(self, reach: ReachedAudiences, batch: Batch) -> None:
         self.to_verify: dict[Audience, list[ReaderState]] = {}
         self.copies: dict[ReaderState, Copies] = {}  # By the first of each class that has more.
         self.copied: set[ReaderState] = set()  # These must not be verified.
@@ -63,7 +64,7 @@ class Classes:
         self,
         reader: ReaderState,
         firsts: dict[tuple[Hashable, ...], ReaderState],
-        reach: Reach,
+        reach: ReachedAudiences,
         batch: Batch,
     ) -> None:
         subscription = _sole_match_all(reader, batch)
@@ -108,9 +109,9 @@ class ClassCache:
 
     def __init__(self) -> None:
         self._epoch = -1
-        self._kept: dict[tuple[Reach, frozenset[int]], Classes] = {}
+        self._kept: dict[tuple[ReachedAudiences, frozenset[int]], Classes] = {}
 
-    def classes(self, reach: Reach, batch: Batch) -> Classes:
+    def classes(self, reach: ReachedAudiences, batch: Batch) -> Classes:
         epoch, key = batch.snapshot.epoch, (reach, batch.without)
         if epoch > self._epoch:
             self._epoch, self._kept = epoch, {}

@@ -40,9 +40,11 @@ class Grant:
             c for c in residual if isinstance(c, EqualsRef) and not c.source.conversion
         )
         self.subscriber_ref = next(subscriber_ref, None)
-        # Most events that meet a policy meet only one, and these two spare them all allocation.
-        self.alone = [self]  # Nobody may alter it.
-        self.outright = None if residual else Granted(policy.view, ())  # If the index finds it.
+        # Most events meet only one policy. So that they allocate nothing, two results are made now:
+        # the list of only this grant, which nobody may alter, and what it grants if the index has
+        # checked all of its filter.
+        self.alone = [self]
+        self.outright = None if residual else Granted(policy.view, ())
 
 
 def _refs(constraints: Filter) -> set[str]:

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from pubsub_matcher.access import Access, AudienceAccess
 from pubsub_matcher.batch import Batch, named_audiences
 from pubsub_matcher.directory import common_audiences
-from pubsub_matcher.equivalent_readers import ClassCache, Reach
+from pubsub_matcher.equivalent_readers import ClassCache, ReachedAudiences
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.tenants import ReaderState
 from pubsub_matcher.versions import Bag
@@ -67,7 +67,7 @@ class UnindexedSearch:
             groups += self._granted_groups(access, item, chunk)
         return self._wanted(groups, self._always) if groups else self._always
 
-    def _reach(self) -> Reach:
+    def _reach(self) -> ReachedAudiences:
         batch = self._batch
         listed = set(common_audiences(batch.named, self._members, batch.meter))
         conditional, with_refs = set(), set()
@@ -86,7 +86,9 @@ class UnindexedSearch:
                 else:
                     found.conditional.append(access)
                     conditional.add(audience)
-        return Reach(frozenset(listed), frozenset(listed | conditional), frozenset(with_refs))
+        return ReachedAudiences(
+            frozenset(listed), frozenset(listed | conditional), frozenset(with_refs)
+        )
 
     def _enter(self, envelope: Envelope) -> None:
         self._envelope, self._always, meter = envelope, {}, self._batch.meter

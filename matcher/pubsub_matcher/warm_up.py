@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Mapping
 
 # A matcher that gets fewer small batches than this never pays for the warm-up.
@@ -20,7 +21,7 @@ REPEATS = 10  # Of each batch, unless a request arrives first.
 # The proxy may need this core to deliver the answer, and a busy one sends its next request sooner.
 IDLE_MS = 2
 
-# These are not kept, since they would also compile code that is seldom run, at a cost in memory.
+# The usual thresholds are restored afterwards, as these would also compile code that is seldom run.
 _EAGER = {"threshold": 25, "function_threshold": 25, "trace_eagerness": 25}
 
 
@@ -30,17 +31,19 @@ class WarmUp:
     def __init__(self, set_eager: Callable[[bool], None]) -> None:
         self._set_eager = set_eager
         self._batches = 0
+        self._lock = threading.Lock()  # Each proxy's connection has its own threads.
 
     def repeats(self, is_small: bool) -> int:
         """Counts an answered batch, and returns how many times it should be matched again."""
-        if self._batches > BATCHES_BEFORE + BATCHES:
-            return 0
-        if is_small or self._batches > BATCHES_BEFORE:
-            self._batches += 1
-        if self._batches <= BATCHES_BEFORE:
-            return 0
-        is_warming = self._batches <= BATCHES_BEFORE + BATCHES
-        self._set_eager(is_warming)
+        with self._lock:
+            if self._batches > BATCHES_BEFORE + BATCHES:
+                return 0
+            if is_small or self._batches > BATCHES_BEFORE:
+                self._batches += 1
+            if self._batches <= BATCHES_BEFORE:
+                return 0
+            is_warming = self._batches <= BATCHES_BEFORE + BATCHES
+            self._set_eager(is_warming)
         return REPEATS if is_small and is_warming else 0
 
 

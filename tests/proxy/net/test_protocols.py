@@ -268,6 +268,7 @@ def test_a_client_that_reads_no_responses_times_out_though_it_sends_requests(tmp
                 client.sendall(GET + b"\r\n")
                 await answered.get()
             client.sendall(GET + b"\r\n")
-            await asyncio.wait_for(connection.ending.wait(), 30)
+            async with asyncio.timeout(30):
+                await connection.ending.wait()
 
     uvloop.run(scenario())
