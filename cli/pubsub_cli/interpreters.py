@@ -30,8 +30,8 @@ _PROBE_TIMEOUT_S = 20
 _START = "import sys; sys.path += {roots!r}; from pubsub_matcher.__main__ import main; main()"
 PYPY_TUNING = {
     # PyPy sizes its nursery by the processor's largest cache, which on a server is shared and can
-    # be hundreds of megabytes. Few events outlive a nursery of 4 MB, and it is quick to collect.
-    "PYPY_GC_NURSERY": "4MB",
+    # be hundreds of megabytes. Few events outlive a nursery of 8 MB, and it is quick to collect.
+    "PYPY_GC_NURSERY": "8MB",
     # A major collection walks every subscription, a step after each minor one. Its last step takes
     # in all that was loaded since its first, so with smaller steps that one would pause for longer.
     "PYPY_GC_INCREMENT_STEP": "8MB",

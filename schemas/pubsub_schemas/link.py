@@ -52,7 +52,7 @@ PREFIX = struct.Struct(">II")
 FRAME_BYTES_MAX = 512 * 1024 * 1024
 # Enough events for PyPy's JSON parser to reuse their keys, and few enough to be matched while they
 # are still in the processor's cache.
-_EVENTS_A_LINE = 256
+_EVENTS_A_LINE = 96
 # A matcher parses a line of up to this size in one call, which it cannot interrupt.
 LINE_BYTES = 64 * 1024
 
