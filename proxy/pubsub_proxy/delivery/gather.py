@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import add
 
 import orjson
 
@@ -55,14 +54,12 @@ def gather(
 
 def _heads(batch: MatchBatch, matched: list[int], cursors: Cursors) -> dict[int, _Head]:
     """By index into the batch."""
-    positions = list(map(batch.positions.__getitem__, matched))
-    numbers = list(map(batch.span_numbers.__getitem__, matched))
+    positions = [batch.positions[i] for i in matched]
+    numbers = [batch.span_numbers[i] for i in matched]
     envelopes = {number: _envelopes(batch.spans[number].run) for number in set(numbers)}
-    digests = [span.digest for span in batch.spans]
-    encoded = cursors.encode_events(positions, map(digests.__getitem__, numbers))
-    starts = zip(positions, encoded, strict=True)
-    heads = map(add, starts, map(envelopes.__getitem__, numbers))
-    return dict(zip(matched, heads, strict=True))
+    encoded = cursors.encode_events(positions, [batch.spans[n].digest for n in numbers])
+    rows = zip(matched, positions, encoded, numbers, strict=True)
+    return {i: (position, cursor, *envelopes[n]) for i, position, cursor, n in rows}
 
 
 def _envelopes(run: Run) -> tuple[str, bytes, bytes]:

@@ -103,7 +103,7 @@ class Router:
             ):
                 self._rematch(stream, sent)
                 return []
-            if may_add and (stream.outbox or stream.first_held is not None):
+            if may_add and (stream.outbox or stream.held):
                 self._rematch(stream, stream.sent)
                 return deliveries
         stream.was_rematched = False

@@ -40,7 +40,7 @@ class HttpProtocol(ClientProtocol):
         self._handle, self._start = handle, start
         self._request_timeout_s = request_timeout_s
         self._loop = asyncio.get_running_loop()
-        # The first is being answered. An error stands for a request that could not be parsed.
+        # In the order of their answers. An error stands for a request that could not be parsed.
         self._requests: deque[Request | BrokerError] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._parser: httptools.HttpRequestParser | None = None  # None once no request can follow.

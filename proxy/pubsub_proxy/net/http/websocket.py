@@ -72,7 +72,7 @@ class WebSocket:
         self._unsent_response = b""
 
     def send_text(self, text: bytes) -> None:
-        """Frames it here, as the library takes longer to do so than TLS takes to encrypt it."""
+        """Frames it here, which spares each delivery the library's several calls and objects."""
         if self._is_open and not self._transport.is_closing():
             if (size := len(text)) < 126:
                 start = _SHORT(_TEXT, size)
