@@ -19,9 +19,9 @@ import psutil
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from pubsub_loadgen.broker.server_process import free_ports
 from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
-from support.ports import free_ports
 
 COMMAND = [sys.executable, "-m", "pubsub_cli"]
 WAIT_S = 30  # Only a failing test waits this long.

@@ -17,9 +17,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pubsub_loadgen.broker.server_process import free_ports
 from support.broker import WAIT_S, Caller, wait_until
 from support.cases import ROOT
-from support.ports import free_ports
 from support.tools import tool
 
 _FOLDERS = "/opt/pubsub-sgx", "/run/pubsub-sgx/keys", "/var/lib/pubsub-sgx"

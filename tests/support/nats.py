@@ -12,8 +12,8 @@ from pathlib import Path
 
 import httpx
 
+from pubsub_loadgen.broker.server_process import free_ports
 from support.broker import WAIT_S, wait_until
-from support.ports import free_ports
 from support.tools import tool
 
 CONFIGS = Path(__file__).resolve().parents[2] / "nats"

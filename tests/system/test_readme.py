@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from pubsub_loadgen.broker.server_process import free_ports
 from support.cases import ROOT
-from support.ports import free_ports
 
 UV = ROOT / ".tools/bin/uv"
 

@@ -16,7 +16,8 @@ from pubsub_loadgen.broker.jetstream import find_server
 from pubsub_loadgen.broker.server_process import Server, free_ports, running, temporary_folder
 from pubsub_proxy.keys.folder import Folder
 
-_NATS_READY = r"Listening for client connections on \S+:(\d+)"
+# A server listens for its peers last. If that fails it exits, and the others never elect a leader.
+_NATS_READY = r"(?s)Listening for client connections on \S+:(\d+).*Listening for route connections"
 _MATCHER_READY = r"Matcher ready on \S+:(\d+) "
 
 

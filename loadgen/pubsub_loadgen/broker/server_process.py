@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from pubsub_proxy.keys.folder import Folder
 _START_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 10
 _POLL_S = 0.02
+_CHOSEN_PORTS = range(10_000, 30_000)
 _TOOLS = Path(__file__).resolve().parents[3] / ".tools/bin"
 
 
@@ -36,10 +38,18 @@ def find_tool(name: str) -> str | None:
 
 
 def free_ports(count: int) -> list[int]:
-    """Loopback ports for servers that cannot pick their own."""
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    """Loopback ports for servers that must be told theirs, or that come back on the same one.
+
+    They lie below the range from which the kernel hands out ports. So no other socket is given one
+    of them before its server has started.
+    """
+    ports: set[int] = set()
+    while len(ports) < count:
+        port = secrets.choice(_CHOSEN_PORTS)
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind((HOST, port))
+            ports.add(port)
+    return list(ports)
 
 
 @contextmanager

@@ -41,6 +41,16 @@ _HEADER_BYTES = 1 * KIB
 logger = logging.getLogger(__name__)
 
 
+class _Client(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        """Drops what is unsent. Otherwise nats-py writes it to a socket that may have closed.
+
+        That write raises, which would leave the client's tasks running for ever.
+        """
+        self._pending, self._pending_data_size = [], 0
+        await super()._close(status, do_cbs)
+
+
 class NatsConnection:
     """Overflow: a message that finds its queue full is dropped, and its request times out."""
 
@@ -131,7 +141,7 @@ class NatsConnection:
         async def on_closed() -> None:
             self._broken.set()
 
-        client, has_warned = Client(), False
+        client, has_warned = _Client(), False
 
         async def on_error(error: Exception) -> None:
             nonlocal has_warned
