@@ -7,21 +7,20 @@ audience needs it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection
 
 from pubsub_matcher.batch import Batch
-from pubsub_matcher.directory import Members
+from pubsub_matcher.directory import common_audiences
 from pubsub_matcher.grants import Grant, Granted, PolicySet
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stride import SEARCH_STEPS_MAX, is_crowded
 from pubsub_matcher.tenants import ReaderState
-from pubsub_matcher.versions import Bag
-from pubsub_policy.access import in_force
+from pubsub_policy.access import Envelope, in_force
 from pubsub_policy.audience import Audience, audience_of_ref
 from pubsub_policy.views import View, union
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filters import Filter
-from pubsub_schemas.identity import Owner
+from pubsub_schemas.values import equality_key
 
 # Once this many events have each searched a policy set, it is searched for the whole chunk at once.
 _SINGLE_SEARCHES_MAX = 4
@@ -57,21 +56,30 @@ class Access:
             united = self._unions[distinct] = union(list(distinct), self._batch.meter)
         return united
 
-    def refs_hold(self, grant: Grant, item: Item, reader: ReaderState) -> bool:
-        return not reader.anonymous and self.holds(grant.with_refs, item, reader.owner)
+    def parties(self, reader: ReaderState, envelope: Envelope) -> Parties:
+        partner = self._batch.partner(envelope.sender.org, reader.owner.org)
+        return Parties(envelope.sender, reader.owner, partner, envelope.time_ns)
 
-    def holds(self, constraints: Filter, item: Item, subscriber: Owner) -> bool:
-        parties = Parties(item.envelope.sender, subscriber)
+    def refs_hold(self, grant: Grant, item: Item, parties: Parties) -> bool:
+        """Callers without a credential have no org, and never pass a policy that has a ref."""
+        return bool(parties.subscriber.org) and self.holds(grant.with_refs, item, parties)
+
+    def holds(self, constraints: Filter, item: Item, parties: Parties) -> bool:
         return matches(constraints, item.event, parties, self._batch.meter, self._batch.memo)
 
-    def named_by(self, grant: Grant, item: Item, members: Members) -> Iterator[Bag[ReaderState]]:
-        """Yields the readers whose org or id the event has in the field that the policy names."""
-        ref = grant.subscriber_ref
+    def named_by(self, grant: Grant, item: Item, listed: Collection[Audience]) -> list[Audience]:
+        """Returns those of `listed` that the event names, in the field of the `naming_ref`."""
+        batch, ref, sender, found = self._batch, grant.naming_ref, item.envelope.sender, []
         assert ref is not None
-        for name in self._batch.memo.values(ref.source, item.event, item.envelope.sender):
-            self._batch.meter.spend(2)
-            if isinstance(name, str) and (readers := members.get(audience_of_ref(ref.ref, name))):
-                yield readers
+        list_name = ref.partner_list
+        for value in batch.memo.values(ref.source, item.event, sender):
+            batch.meter.spend(2)
+            if list_name is not None:
+                orgs = batch.registers.orgs_listing(sender.org, list_name, equality_key(value))
+                found += common_audiences(orgs, listed, batch.meter)
+            elif isinstance(value, str) and (audience := audience_of_ref(ref.ref, value)) in listed:
+                found.append(audience)
+        return found
 
 
 class AudienceAccess:
@@ -83,7 +91,7 @@ class AudienceAccess:
         self.audience = audience
         self.has_unconditional = bool(policy_set.unconditional)
         self.has_conditional = policy_set.conditional.size > 0
-        self.has_refs = policy_set.with_refs > 0
+        self.tells_identities_apart = policy_set.by_identity > 0
         self._org = org
         self._policy_set = policy_set
         self._access = access
@@ -137,7 +145,7 @@ class AudienceAccess:
         pairs = self._policy_set.conditional.search(items, meter)
         for item, grant in pairs:
             meter.spend(1)
-            if self._batch.snapshot.sees(grant):
+            if self._batch.has(grant):
                 earlier = found.setdefault(item, grant.alone)
                 if earlier is grant.alone:
                     continue
@@ -151,13 +159,13 @@ class AudienceAccess:
 
     def _evaluate(self, found: list[Grant], item: Item) -> Granted:
         views, with_refs, envelope = [], [], item.envelope
+        parties = Parties(envelope.sender, envelope.sender)
         for grant in dict.fromkeys(found) if len(found) > 1 else found:
             self._batch.meter.spend(_GRANT_STEPS)
             if in_force(grant.policy, envelope.time_ns) and (
-                not grant.without_refs
-                or self._access.holds(grant.without_refs, item, envelope.sender)
+                not grant.without_refs or self._access.holds(grant.without_refs, item, parties)
             ):
-                if grant.with_refs:
+                if grant.has_ref:
                     with_refs.append(grant)
                 else:
                     views.append(grant.policy.view)
@@ -167,7 +175,7 @@ class AudienceAccess:
         views, since_ns, until_ns = [], -math.inf, math.inf
         for grant in self._policy_set.unconditional.listed():
             self._batch.meter.spend(_GRANT_STEPS)
-            if self._batch.snapshot.sees(grant):
+            if self._batch.has(grant):
                 policy = grant.policy
                 if in_force(policy, time_ns):
                     views.append(policy.view)

@@ -164,7 +164,7 @@ class AnswerBuilder:
             return self._encode(shown, item)
         members = []
         for name, value in shown.items():
-            is_whole = not isinstance(value, (dict, list)) or value is item.event[name]
+            is_whole = value is item.event[name]
             member = self._members.get(name) if is_whole else None
             if member is None:
                 member = self._encode({name: value}, item)[1:-1]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from pubsub_matcher.allowances import Account, ValueMemo
 from pubsub_matcher.directory import Directory, common_audiences
-from pubsub_matcher.grants import Grants
+from pubsub_matcher.erasures import Erasures
+from pubsub_matcher.grants import Grant, Grants
+from pubsub_matcher.registers import Registers
 from pubsub_matcher.subscriptions import Subscriptions
 from pubsub_matcher.tenants import ReaderState
 from pubsub_matcher.versions import Bag, Snapshot
 from pubsub_matcher.work import WorkMeter
-from pubsub_policy.access import Envelope
-from pubsub_policy.audience import Audience, audience_of_one
+from pubsub_policy.access import Envelope, counts
+from pubsub_policy.audience import Audience, audience_of_one, is_of_partners
+from pubsub_policy.partners import Partner
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.link import Run, Scope
 from pubsub_schemas.meter import metered
@@ -20,26 +24,32 @@ from pubsub_schemas.meter import metered
 _RUN_STEPS = 16
 
 
+class Loaded(NamedTuple):
+    """All that one proxy has loaded, in every version that some batch still sees."""
+
+    subscriptions: Subscriptions
+    grants: Grants
+    registers: Registers
+    erasures: Erasures
+
+
 class Batch:
     def __init__(
-        self,
-        runs: list[Run],
-        scope: Scope,
-        snapshot: Snapshot,
-        subscriptions: Subscriptions,
-        grants: Grants,
-        meter: WorkMeter,
+        self, runs: list[Run], scope: Scope, snapshot: Snapshot, loaded: Loaded, meter: WorkMeter
     ) -> None:
+        subscriptions, self.grants, self.registers, self.erasures = loaded
         self.snapshot = snapshot
-        self.grants = grants
         self.meter = meter
         self.memo = ValueMemo(meter)
         self.envelopes: list[Envelope] = []  # One for each event.
         self.positions: list[int] = []  # The log position of each event.
         self.named: set[Audience] = set()  # Audiences that get some event without a policy.
         self.publishers: set[str] = set()  # Orgs whose policies apply to some event.
+        self.may_have_erased = False
         for run in runs:
             self._add(run)
+        self.first_time_ns = min([run.time_ns for run in runs], default=0)
+        self._now_ns, self._delay_s = scope.now_ns, scope.delay_s
         self.first_position = min([run.position for run in runs], default=0)
         self._subscriptions = subscriptions
         self._is_shared = scope.shared
@@ -59,18 +69,86 @@ class Batch:
             if self.wants(reader):
                 yield reader
 
-    def reached(self, audiences: Collection[Audience]) -> list[Audience]:
-        """Returns those of the audiences that some event may be granted to, maybe with repeats."""
-        if not audiences:
-            return []
-        found = common_audiences(self.named, audiences, self.meter)
-        for org in self.publishers:
-            found += common_audiences(self.grants.of(org), audiences, self.meter)
+    def has(self, grant: Grant) -> bool:
+        return self.snapshot.sees(grant) and counts(grant.policy, self._now_ns, self._delay_s)
+
+    def partner(self, org: str, partner_org: str) -> Partner | None:
+        return self.registers.find(org, partner_org, self.snapshot)
+
+    def is_suspended(self, org: str, other_org: str) -> bool:
+        """Whether either of the orgs has suspended the other."""
+        entry, reverse = self.partner(org, other_org), self.partner(other_org, org)
+        return bool((entry and entry.suspended) or (reverse and reverse.suspended))
+
+    def audiences_for(
+        self, audiences: Collection[Audience], org: str, envelope: Envelope
+    ) -> Collection[Audience]:
+        """Those of a reader of that org, as the registers have it: more, or none if suspended."""
+        self.meter.spend(2 + len(audiences))
+        if self.is_suspended(envelope.sender.org, org):
+            return ()
+        partner = self.partner(envelope.sender.org, org)
+        if partner is None:
+            return audiences
+        self.meter.spend(len(partner.audiences))
+        return [*audiences, *partner.audiences_at(envelope.time_ns)]
+
+    def in_reach(
+        self, org: str, granted: Collection[Audience], listed: Collection[Audience]
+    ) -> list[Audience]:
+        """Returns those audiences of the org's policies that may have a reader among `listed`.
+
+        An audience of partners counts if it has any, since finding its readers takes longer.
+        """
+        found = common_audiences(granted, listed, self.meter)
+        if listed and (of_partners := self.grants.for_partners(org)):
+            found += filter(
+                self.registers.orgs_in, common_audiences(granted, of_partners, self.meter)
+            )
         return found
 
-    def audience_count(self) -> int:
-        """The most that `reached` can return."""
-        return len(self.named) + sum([len(self.grants.of(org)) for org in self.publishers])
+    def listed_as(
+        self, audiences: Iterable[Audience], listed: Collection[Audience]
+    ) -> list[Audience]:
+        """Returns the audiences among `listed` that have these audiences' readers.
+
+        Readers are listed by their credentials, so an audience of partners stands for their orgs.
+        """
+        found = []
+        for audience in audiences:
+            self.meter.spend(1)
+            if audience in listed:
+                found.append(audience)
+            elif is_of_partners(audience):
+                found += common_audiences(self.registers.orgs_in(audience), listed, self.meter)
+        return found
+
+    def reached(self, listed: Collection[Audience]) -> list[Audience]:
+        """Returns those of `listed` that need some event searched for as it was published.
+
+        It may have repeats.
+        """
+        return self.listed_as(self._unprojected(listed), listed) if listed else []
+
+    def reached_count(self, listed: Collection[Audience]) -> int:
+        """The most that `reached` can return, found without going through any org's partners."""
+        count = len(self.named) + sum([len(self.grants.not_projecting(o)) for o in self.publishers])
+        for audience in metered(self._of_partners(), self.meter):
+            count += len(self.registers.orgs_in(audience))
+        return min(count, len(listed))
+
+    def _unprojected(self, listed: Collection[Audience]) -> list[Audience]:
+        found = list(self.named)
+        for org in self.publishers:
+            found += self.in_reach(org, self.grants.not_projecting(org), listed)
+        return found
+
+    def _of_partners(self) -> list[Audience]:
+        found = list(filter(is_of_partners, self.named))
+        for org in self.publishers:
+            if of_partners := self.grants.for_partners(org):
+                found += common_audiences(of_partners, self.grants.not_projecting(org), self.meter)
+        return found
 
     def account(self, org: str) -> Account:
         account = self._accounts.get(org)
@@ -93,6 +171,7 @@ class Batch:
         self.envelopes += [envelope] * run.length
         self.positions += range(run.position, run.position + run.length)
         self.named.update(named_audiences(envelope))
+        self.may_have_erased |= self.erasures.may_hide(run.org, run.position)
         if to is None:
             self.publishers.add(run.org)
 

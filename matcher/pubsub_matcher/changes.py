@@ -6,6 +6,8 @@ from typing import Any
 
 from pubsub_matcher import json_pieces
 from pubsub_matcher.engine import Engine
+from pubsub_policy.access import Erasure
+from pubsub_policy.partners import Partner
 from pubsub_policy.policies import parse_policy
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Identity, Owner
@@ -31,10 +33,21 @@ def _apply_row(engine: Engine, org: str, row: list[Any], meter: Meter) -> None:
         engine.subscriptions.put(Owner(org, name), subscription_id, start, constraints)
     elif form == ("subscription", 3):
         engine.subscriptions.remove(Owner(org, row[1]), row[2])
-    elif form == ("policy", 3):
-        engine.grants.put(row[1], parse_policy(row[2], org, UNLIMITED, meter=meter))
+    elif form in (("policy", 3), ("policy", 4)):
+        key = bytes.fromhex(row[3]) if len(row) == 4 else None
+        policy = parse_policy(row[2], org, UNLIMITED, meter=meter, pseudonym_key=key)
+        engine.grants.put(row[1], policy)
     elif form == ("policy", 2):
         engine.grants.remove(org, row[1])
+    elif form == ("partner", 4):
+        engine.registers.put(org, row[1], Partner(org, row[2], row[3], meter))
+    elif form == ("partner", 2):
+        engine.registers.remove(org, row[1])
+    elif form == ("erasure", 4):
+        constraints = parse_filter(row[3], UNLIMITED, meter=meter)
+        engine.erasures.put(row[1], Erasure(org, constraints, row[2]))
+    elif form == ("erasure", 2):
+        engine.erasures.remove(org, row[1])
     elif form == ("reader", 5):
         _, number, name, groups, by = row
         identity = Identity(org, name, frozenset(groups))

@@ -27,6 +27,7 @@ class Directory:
         self.unindexed: Members = {}  # Readers with subscriptions in no index.
         self.by_tenant_index: dict[Index[Subscription], Members] = {}
         self.tenant_indexes: dict[Audience, Bag[Index[Subscription]]] = {}  # Of those readers.
+        self.indexed: dict[Audience, int] = {}  # How often each is listed, for any index.
 
     def add(self, reader: ReaderState, placement: Placement) -> None:
         self._meter.spend(_AUDIENCE_STEPS * len(reader.audiences))
@@ -35,6 +36,8 @@ class Directory:
             if index is not None and audience not in members:
                 _add(self.tenant_indexes, audience, index)
             _add(members, audience, reader)
+            if placement.index is not None:
+                self.indexed[audience] = self.indexed.get(audience, 0) + 1
 
     def remove(self, reader: ReaderState, placement: Placement) -> None:
         self._meter.spend(_AUDIENCE_STEPS * len(reader.audiences))
@@ -43,6 +46,10 @@ class Directory:
             _remove(members, audience, reader)
             if index is not None and audience not in members:
                 _remove(self.tenant_indexes, audience, index)
+            if placement.index is not None:
+                self.indexed[audience] -= 1
+                if not self.indexed[audience]:
+                    del self.indexed[audience]
         if index is not None and not members:
             del self.by_tenant_index[index]
 

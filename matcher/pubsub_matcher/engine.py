@@ -2,18 +2,24 @@
 
 Events go through in chunks. Candidates come from the shared index, from tenant indexes, and from
 the unindexed subscriptions, each of which is asked only if the batch can reach one of its readers.
-The verifier then checks each candidate against the policies and the rest of its filter.
+For views that transform, the indexes are searched with the projected event instead. The verifier
+then checks each candidate against the policies and the rest of its filter.
 """
 
 from __future__ import annotations
 
 from pubsub_matcher.access import Access
 from pubsub_matcher.answers import AnswerBuilder, NoRoom
-from pubsub_matcher.batch import Batch
+from pubsub_matcher.batch import Batch, Loaded
+from pubsub_matcher.cohorts import CohortCache
 from pubsub_matcher.equivalent_readers import ClassCache
+from pubsub_matcher.erasures import Erasures
 from pubsub_matcher.grants import Grants
 from pubsub_matcher.index import Catalog, Index
-from pubsub_matcher.items import Chunk, chunks
+from pubsub_matcher.items import Chunk, Item, chunks
+from pubsub_matcher.projected_search import ProjectedSearch
+from pubsub_matcher.reader_access import Accesses
+from pubsub_matcher.registers import Registers
 from pubsub_matcher.shared_index import SharedIndexSearch
 from pubsub_matcher.subscriptions import Subscriptions
 from pubsub_matcher.tenant_index import TenantIndexSearch, tenant_index_searches
@@ -22,11 +28,17 @@ from pubsub_matcher.unindexed import UnindexedSearch
 from pubsub_matcher.verifier import Verifier
 from pubsub_matcher.versions import Snapshot, Versions
 from pubsub_matcher.work import WorkMeter
+from pubsub_policy.access import Envelope
+from pubsub_schemas.identity import Owner
 from pubsub_schemas.link import Answer, Run, Scope
 
 # An answer ends early once it has taken this long, so that its first events are not held back by
 # its last, and so that a job soon gives up its thread and its snapshot.
 ANSWER_S = 0.02
+
+# An erased event is matched as an empty one with this envelope: no identity can have such a sender,
+# and it is sent to nobody.
+_ERASED = Envelope(Owner("*", "*"), 0, to=frozenset())
 
 
 class Engine:
@@ -38,12 +50,15 @@ class Engine:
         self.versions = Versions()
         self.grants = Grants(catalog, self.versions, meter)
         self.subscriptions = Subscriptions(catalog, self.versions, meter)
-        self._class_cache = ClassCache()
+        self.registers = Registers(self.versions, meter)
+        self.erasures = Erasures(catalog, self.versions, meter)
+        self._loaded = Loaded(self.subscriptions, self.grants, self.registers, self.erasures)
+        self._caches = ClassCache(), CohortCache()
 
     def match(self, snapshot: Snapshot, runs: list[Run], body: bytes, scope: Scope) -> Answer:
-        batch = Batch(runs, scope, snapshot, self.subscriptions, self.grants, self._meter)
+        batch = Batch(runs, scope, snapshot, self._loaded, self._meter)
         builder = AnswerBuilder(self._meter)
-        matching = _Matching(self.subscriptions.index, self._class_cache, builder, batch)
+        matching = _Matching(self.subscriptions.index, *self._caches, builder, batch)
         answer = builder.finish(matching.run(body))
         costly, left_out = batch.costly(), set(builder.left_out)
         for account in costly:
@@ -58,12 +73,14 @@ class _Matching:
         self,
         index: Index[Subscription],
         class_cache: ClassCache,
+        cohort_cache: CohortCache,
         builder: AnswerBuilder,
         batch: Batch,
     ) -> None:
         self._builder = builder
         self._batch = batch
         access = Access(batch)
+        accesses = Accesses(access, batch)
         self._searches: list[SharedIndexSearch | TenantIndexSearch] = []
         self._searches += tenant_index_searches(access, batch)
         if batch.directory.shared and (shared := SharedIndexSearch(index, batch)).is_needed():
@@ -72,23 +89,34 @@ class _Matching:
         if batch.directory.unindexed:
             unindexed = UnindexedSearch(access, class_cache, batch)
             self._unindexed = unindexed if unindexed.is_needed else None
+        self._projected = None
+        if any(map(batch.grants.projecting, batch.publishers)):
+            projected = ProjectedSearch(index, access, accesses, cohort_cache, batch)
+            self._projected = projected if projected.is_needed else None
         copies = self._unindexed.classes.copies if self._unindexed else {}
-        self._verifier = Verifier(access, builder, copies, batch)
+        self._verifier = Verifier(accesses, builder, copies, batch)
         self._done = 0
 
     def run(self, body: bytes) -> int:
         """Returns the number of events that are done."""
         batch = self._batch
-        if not self._searches and self._unindexed is None:
+        if not self._searches and self._unindexed is None and self._projected is None:
             return len(batch.envelopes)
         try:
             for chunk in chunks(body, batch.envelopes, batch.meter):
+                if batch.may_have_erased:
+                    chunk.items = list(map(self._unless_erased, chunk.items))
                 while self._done < chunk.stop:
                     if not self._advance(chunk):
                         return self._done
         except NoRoom:
             pass
         return self._done
+
+    def _unless_erased(self, item: Item) -> Item:
+        batch = self._batch
+        is_erased = batch.erasures.hides(item, batch.positions[item.number], batch.snapshot)
+        return Item({}, _ERASED, item.number) if is_erased else item
 
     def _advance(self, chunk: Chunk) -> bool:
         """Searches for some events and verifies them. Returns False if the answer must end."""
@@ -103,6 +131,8 @@ class _Matching:
                 self._verifier.verify_unindexed(self._unindexed.readers(item, chunk), item, chunk)
             if item.candidates is not None:
                 self._verifier.verify_candidates(item, chunk)
+            if self._projected is not None:
+                self._verifier.verify_projected(self._projected.search(item, chunk), item, chunk)
             self._batch.memo.clear()
             self._done += 1
             if self._builder.end_event() or (meter.busy_s > ANSWER_S and meter.steps() > steps_due):

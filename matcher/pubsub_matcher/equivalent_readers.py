@@ -29,7 +29,7 @@ class ReachedAudiences(NamedTuple):
     # Those that are named or have a policy with no filter, so that all their readers are tried.
     listed: frozenset[Audience]
     every: frozenset[Audience]  # All of them.
-    with_refs: frozenset[Audience]  # A policy may tell their readers apart.
+    with_refs: frozenset[Audience]  # A ref may tell their readers apart, even within one org.
 
 
 class Copies:
@@ -71,9 +71,9 @@ class Classes:
         if subscription is None:
             return
         batch.meter.spend(_READER_STEPS + len(reader.audiences))
-        audiences = [audience for audience in reader.audiences if audience in reach.every]
-        if reach.with_refs and not reach.with_refs.isdisjoint(audiences):
+        if reach.with_refs and not reach.with_refs.isdisjoint(reader.audiences):
             return
+        audiences = [audience for audience in reader.audiences if audience in reach.every]
         self.latest_start = max(self.latest_start, subscription.start)
         key = (reader.owner.org, *audiences)
         first = firsts.setdefault(key, reader)

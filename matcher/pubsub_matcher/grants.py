@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pubsub_matcher.index import Catalog, Index, plan
 from pubsub_matcher.versions import NEVER, Bag, Versions
-from pubsub_policy.audience import Audience
+from pubsub_policy.audience import Audience, is_of_partners
 from pubsub_policy.policies import Policy
-from pubsub_policy.views import View
-from pubsub_schemas.filters import EqualsRef, Filter, leaves
+from pubsub_policy.views import TransformingView, View
+from pubsub_schemas.filters import PARTNER_REF, AnyObject, EqualsRef, Filter, Source, refs_in
 from pubsub_schemas.meter import Meter
+from pubsub_schemas.paths import Meta, Path
 
 
 class Granted:
@@ -30,34 +31,70 @@ class Grant:
         self.policy = policy
         self.born = self.died = NEVER
         self.alternatives, residual = plan(policy.filter, catalog, meter)
-        self.with_refs = tuple(each for each in residual if _refs((each,)))
+        self.with_refs = tuple(each for each in residual if refs_in((each,)))
         # This part is the same for every reader, so it is evaluated once for an event.
-        self.without_refs = tuple(each for each in residual if not _refs((each,)))
-        self.depends_on_identity = "subscriber.id" in _refs(residual)
-        # If the filter requires a field to equal the subscriber's org or id, then that field of an
-        # event names the only subscribers that the policy can grant it to.
-        subscriber_ref = (
-            c for c in residual if isinstance(c, EqualsRef) and not c.source.conversion
-        )
-        self.subscriber_ref = next(subscriber_ref, None)
+        self.without_refs = tuple(each for each in residual if not refs_in((each,)))
+        self.has_ref = policy.has_ref
+        self.is_conditional = bool(policy.filter) or self.has_ref
+        self.depends_on_identity = "subscriber.id" in policy.refs
+        view = policy.view
+        has_pseudonyms = isinstance(view, TransformingView) and view.has_pseudonyms
+        self.depends_on_org = self.has_ref or has_pseudonyms
+        # Whether `projected_search` finds its readers' candidates.
+        self.is_projected = view.transforms or any(r.startswith(PARTNER_REF) for r in policy.refs)
+        # If the filter requires a field to equal a ref, then that field of an event names the only
+        # subscribers that the policy can grant it to.
+        self.naming_ref = next(_required_refs(residual), None)
         # Most events meet only one policy. So that they allocate nothing, two results are made now:
         # the list of only this grant, which nobody may alter, and what it grants if the index has
         # checked all of its filter.
         self.alone = [self]
-        self.outright = None if residual else Granted(policy.view, ())
+        self.outright = None if residual or self.has_ref else Granted(view, ())
 
 
-def _refs(constraints: Filter) -> set[str]:
-    return {leaf.ref for _, leaf in leaves(constraints) if isinstance(leaf, EqualsRef)}
+def _required_refs(constraints: Filter, base: Path = ()) -> Iterator[EqualsRef]:
+    """Yields each ref that must hold and converts nothing, with its path from the event's top."""
+    for each in constraints:
+        if isinstance(each, AnyObject):
+            yield from _required_refs(each.inner, base + each.path)
+        elif isinstance(each, EqualsRef) and not each.source.conversion:
+            key = each.source.key
+            yield each if isinstance(key, Meta) else EqualsRef(Source(base + key), each.ref)
 
 
 class PolicySet:
     """One org's policies for one audience, the unborn and the dead among them."""
 
     def __init__(self) -> None:
-        self.unconditional: Bag[Grant] = Bag()  # Those without a filter.
+        self.unconditional: Bag[Grant] = Bag()  # Those with neither a filter nor a ref.
         self.conditional: Index[Grant] = Index()
-        self.with_refs = 0  # How many of those have a `ref`.
+        self.by_org = 0  # How many may treat two orgs differently,
+        self.by_identity = 0  # and how many two identities of one org.
+
+    def count(self, grant: Grant, sign: int) -> None:
+        self.by_org += sign * grant.depends_on_org
+        self.by_identity += sign * grant.depends_on_identity
+
+
+class _OrgGrants:
+    def __init__(self) -> None:
+        self.policy_sets: dict[Audience, PolicySet] = {}
+        # How many grants each audience has: projected ones, others, and any if it is of partners.
+        self.projected: dict[Audience, int] = {}
+        self.unprojected: dict[Audience, int] = {}
+        self.of_partners: dict[Audience, int] = {}
+
+    def count(self, grant: Grant, sign: int) -> None:
+        audience = grant.policy.audience
+        self.policy_sets[audience].count(grant, sign)
+        tables = [self.projected if grant.is_projected else self.unprojected]
+        for counts in [*tables, self.of_partners] if is_of_partners(audience) else tables:
+            counts[audience] = counts.get(audience, 0) + sign
+            if not counts[audience]:
+                del counts[audience]
+
+
+_NO_GRANTS = _OrgGrants()
 
 
 class Grants:
@@ -68,20 +105,32 @@ class Grants:
         self._versions = versions
         self._meter = meter
         self._living: dict[tuple[str, str], Grant] = {}
-        self._policy_sets: dict[str, dict[Audience, PolicySet]] = {}
+        self._by_org: dict[str, _OrgGrants] = {}
 
     def of(self, org: str) -> Mapping[Audience, PolicySet]:
-        return self._policy_sets.get(org, {})
+        return self._by_org.get(org, _NO_GRANTS).policy_sets
+
+    def projecting(self, org: str) -> Collection[Audience]:
+        """The audiences for which the org has a grant that `is_projected`."""
+        return self._by_org.get(org, _NO_GRANTS).projected
+
+    def not_projecting(self, org: str) -> Collection[Audience]:
+        """The audiences for which it has a grant that is not."""
+        return self._by_org.get(org, _NO_GRANTS).unprojected
+
+    def for_partners(self, org: str) -> Collection[Audience]:
+        """The audiences of partners for which it has any grant."""
+        return self._by_org.get(org, _NO_GRANTS).of_partners
 
     def put(self, policy_id: str, policy: Policy) -> None:
         grant = Grant(policy, self._catalog, self._meter)
         if not grant.alternatives:  # Its filter can match nothing.
             self.remove(policy.org, policy_id)
             return
-        policy_sets = self._policy_sets.setdefault(policy.org, {})
-        policy_set = policy_sets.setdefault(policy.audience, PolicySet())
-        if policy.filter:
-            policy_set.with_refs += bool(grant.with_refs)
+        of_org = self._by_org.setdefault(policy.org, _OrgGrants())
+        policy_set = of_org.policy_sets.setdefault(policy.audience, PolicySet())
+        of_org.count(grant, 1)
+        if grant.is_conditional:
             policy_set.conditional.add(grant, grant.alternatives, self._meter)
         else:
             policy_set.unconditional.add(grant)
@@ -100,14 +149,14 @@ class Grants:
 
     def _discard(self, grant: Grant) -> None:
         policy = grant.policy
-        policy_sets = self._policy_sets[policy.org]
-        policy_set = policy_sets[policy.audience]
-        if policy.filter:
+        of_org = self._by_org[policy.org]
+        policy_set = of_org.policy_sets[policy.audience]
+        if grant.is_conditional:
             policy_set.conditional.remove(grant, grant.alternatives, self._meter)
-            policy_set.with_refs -= bool(grant.with_refs)
         else:
             policy_set.unconditional.remove(grant)
+        of_org.count(grant, -1)
         if not policy_set.unconditional and not policy_set.conditional.size:
-            del policy_sets[policy.audience]
-        if not policy_sets:
-            del self._policy_sets[policy.org]
+            del of_org.policy_sets[policy.audience]
+        if not of_org.policy_sets:
+            del self._by_org[policy.org]

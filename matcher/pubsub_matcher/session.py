@@ -146,9 +146,8 @@ class Session:
                 self._scheduler.add(self._change_queues[org], collect)
 
     def _match(self, header: dict[str, Any], body: bytes) -> link.Answer:
-        scope = link.Scope(
-            header.get("readers"), header.get("without") or (), header.get("shared", False)
-        )
+        given = {name: header[name] for name in link.Scope._fields if header.get(name) is not None}
+        scope = link.Scope(**given)
         runs = [link.Run(*run) for run in header["runs"]]
         return self.engine.match(self._snapshots[header["id"]], runs, body, scope)
 

@@ -29,7 +29,7 @@ class SharedIndexSearch:
         self._placements: list[Placement] | None = None  # Of the readers in reach, once listed.
         self._scan_steps = 0  # For each event.
         self._is_scanning = False
-        if min(batch.audience_count(), len(batch.directory.shared)) <= _FEW:
+        if batch.reached_count(batch.directory.shared) <= _FEW:
             self._list_placements(_FEW)
 
     def is_needed(self) -> bool:

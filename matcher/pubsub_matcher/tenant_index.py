@@ -4,11 +4,13 @@ The shared index is searched first and grants are checked afterwards. Here the o
 the index is given only the events, and the fields, that some reader of the tenant may see. So the
 search costs nothing on other events, and its steps can be charged to the tenant without revealing
 anything about hidden data.
+
+This serves readers whose views are plain. `projected_search` serves the others.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from typing import TypeVar
 
 from pubsub_matcher.access import Access, AudienceAccess
 from pubsub_matcher.allowances import Account
@@ -19,12 +21,13 @@ from pubsub_matcher.index import Index, Probe
 from pubsub_matcher.items import Chunk, Item
 from pubsub_matcher.stride import SEARCH_STEPS_MAX, Stride
 from pubsub_matcher.tenants import ReaderState, Subscription
-from pubsub_matcher.versions import Bag
-from pubsub_matcher.work import NO_LIMIT
+from pubsub_matcher.work import NO_LIMIT, WorkMeter
 from pubsub_policy.access import Envelope
-from pubsub_policy.audience import Audience
+from pubsub_policy.audience import Audience, audience_of_org, is_of_partners
 from pubsub_policy.views import WHOLE, View
 from pubsub_schemas.paths import Event
+
+P = TypeVar("P", bound=Probe)
 
 _SEARCH_STEPS = 16
 
@@ -38,12 +41,13 @@ class _ProjectedEvent(Probe):
 
 
 class _UnitedView:
-    """The union of the views of an index's readers, computed by audience, not reader by reader.
+    """What an index's readers see unaltered, computed by audience, not reader by reader.
 
-    Only readers that the batch is matched for count.
+    Only readers that the batch is matched for count. All of them are of one org.
     """
 
-    def __init__(self, members: Members, access: Access, batch: Batch) -> None:
+    def __init__(self, org: str, members: Members, access: Access, batch: Batch) -> None:
+        self._org = org
         self._members = members
         self._access = access
         self._batch = batch
@@ -53,15 +57,21 @@ class _UnitedView:
 
     def enter(self, envelope: Envelope) -> None:
         """Prepares for the events of another envelope."""
-        self.base_view, self.conditional = WHOLE, []
-        if any(map(self._representative, named_audiences(envelope))):
-            return
         views, org, batch = [], envelope.sender.org, self._batch
+        self.base_view, self.conditional = None, []
+        if batch.is_suspended(org, self._org):
+            return
+        as_partner = batch.audiences_for((), self._org, envelope)
+        named = (a for a in named_audiences(envelope) if a in as_partner or a in self._members)
+        if any(map(self._representative, named)):
+            self.base_view = WHOLE
+            return
         policy_sets = batch.grants.of(org) if envelope.to is None else {}
-        for audience in common_audiences(policy_sets, self._members, batch.meter):
-            if self._representative(audience) and (access := self._access.of(org, audience)):
+        for audience in [*common_audiences(policy_sets, self._members, batch.meter), *as_partner]:
+            access = self._access.of(org, audience) if audience in policy_sets else None
+            if access and self._representative(audience):
                 if view := access.base_view(envelope.time_ns):
-                    views.append(view)
+                    views.append(view.plain_part())
                 if access.has_conditional:
                     self.conditional.append(access)
         self.base_view = self._access.unite(views)
@@ -74,25 +84,28 @@ class _UnitedView:
             self._batch.meter.spend(2)
             granted = access.granted(item, chunk)
             if granted.view:
-                views.append(granted.view)
+                views.append(granted.view.plain_part())
             for grant in granted.with_refs:
                 if self._grants_any(grant, item):
-                    views.append(grant.policy.view)
+                    views.append(grant.policy.view.plain_part())
         return self._access.unite(views)
 
     def _grants_any(self, grant: Grant, item: Item) -> bool:
-        audience, access = grant.policy.audience, self._access
+        audience, access = self._listed_as(grant.policy.audience), self._access
+
+        def holds_for(reader: ReaderState) -> bool:
+            return access.refs_hold(grant, item, access.parties(reader, item.envelope))
+
         if not grant.depends_on_identity:
             reader = self._representative(audience)
-            return reader is not None and access.refs_hold(grant, item, reader)
-        groups: Iterable[Bag[ReaderState] | None] = [self._members.get(audience)]
-        if grant.subscriber_ref is not None:
-            groups = access.named_by(grant, item, self._members)
-        readers = (reader for group in groups for reader in self._batch.wanted(group))
-        return any(
-            audience in reader.audiences and access.refs_hold(grant, item, reader)
-            for reader in readers
-        )
+            return reader is not None and holds_for(reader)
+        named = access.named_by(grant, item, self._members) if grant.naming_ref else [audience]
+        readers = (r for each in named for r in self._batch.wanted(self._members.get(each)))
+        return any(audience in reader.audiences and holds_for(reader) for reader in readers)
+
+    def _listed_as(self, audience: Audience) -> Audience:
+        """An audience of partners is asked about only if the org is in it, so it has them all."""
+        return audience_of_org(self._org) if is_of_partners(audience) else audience
 
     def _representative(self, audience: Audience) -> ReaderState | None:
         """Returns one reader of the audience, if any counts.
@@ -101,7 +114,7 @@ class _UnitedView:
         """
         self._batch.meter.spend(1)
         if audience not in self._representatives:
-            readers = self._batch.wanted(self._members.get(audience))
+            readers = self._batch.wanted(self._members.get(self._listed_as(audience)))
             self._representatives[audience] = next(readers, None)
         return self._representatives[audience]
 
@@ -154,20 +167,15 @@ class TenantIndexSearch:
         return probes
 
     def _enter(self, envelope: Envelope) -> None:
-        self._envelope = self._shown_envelope = envelope
-        if envelope.sender.org != self._account.org:
-            self._shown_envelope = envelope._replace(sender=envelope.sender._replace(name=""))
+        self._envelope = envelope
+        self._shown_envelope = envelope_shown_to(self._account.org, envelope)
         self._meter.spend(_SEARCH_STEPS)
         self._united_view.enter(envelope)
 
     def _search(self, probes: list[_ProjectedEvent], chunk: Chunk) -> bool:
         """Returns False if the search was abandoned."""
-        meter, account = self._meter, self._account
-        steps_max = min(account.steps_max(), SEARCH_STEPS_MAX if len(probes) > 1 else NO_LIMIT)
-        before = meter.steps()
-        pairs = meter.within(steps_max, lambda: self._index.search(probes, meter))
-        # How far past its limit a search got depends on the work before it, so that is not charged.
-        account.charge(min(meter.steps() - before, steps_max + 1))
+        meter, steps_max = self._meter, SEARCH_STEPS_MAX if len(probes) > 1 else NO_LIMIT
+        pairs = charged_search(self._index, probes, self._account, steps_max, meter)
         if pairs is None:
             return False
         for probe, subscription in pairs:
@@ -176,6 +184,24 @@ class TenantIndexSearch:
                 probe.item.may_repeat = True
         chunk.found += len(pairs)
         return True
+
+
+def envelope_shown_to(org: str, envelope: Envelope) -> Envelope:
+    """Without the sender's name, if that org may not see it."""
+    if envelope.sender.org == org:
+        return envelope
+    return envelope._replace(sender=envelope.sender._replace(name=""))
+
+
+def charged_search(
+    index: Index[Subscription], probes: list[P], account: Account, steps_max: int, meter: WorkMeter
+) -> list[tuple[P, Subscription]] | None:
+    """Searches a tenant index at its org's expense. Returns None if it took too many steps."""
+    steps_max, before = min(account.steps_max(), steps_max), meter.steps()
+    pairs = meter.within(steps_max, lambda: index.search(probes, meter))
+    # How far past its limit a search got depends on the work before it, so that is not charged.
+    account.charge(min(meter.steps() - before, steps_max + 1))
+    return pairs
 
 
 def tenant_index_searches(access: Access, batch: Batch) -> list[TenantIndexSearch]:
@@ -190,6 +216,6 @@ def tenant_index_searches(access: Access, batch: Batch) -> list[TenantIndexSearc
                 reader := next(batch.wanted(members.get(audience)), None)
             ):
                 account = batch.account(reader.owner.org)
-                united_view = _UnitedView(members, access, batch)
+                united_view = _UnitedView(account.org, members, access, batch)
                 searches[index] = TenantIndexSearch(index, account, united_view, batch)
     return list(searches.values())

@@ -2,19 +2,23 @@
 
 For each reader of its identity, it checks that the reader is granted the event, that the filter
 tests no hidden field, and that the residual filter holds on the projected event.
+
+An index has tested the rest of the filter, on some form of the event. That counts for a reader only
+if it is the form that the reader sees: the event as published for a plain view, and otherwise the
+projection for that very view.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
-from pubsub_matcher.access import Access
 from pubsub_matcher.allowances import READER_STEPS, Account
 from pubsub_matcher.answers import AnswerBuilder, ReaderHits
 from pubsub_matcher.batch import Batch
 from pubsub_matcher.equivalent_readers import Copies
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.reader_access import EnvelopeAccess, ReaderAccess
+from pubsub_matcher.projected_search import Projected
+from pubsub_matcher.reader_access import Accesses, ReaderAccess
 from pubsub_matcher.tenants import IdentityTenant, ReaderState, Subscription
 from pubsub_matcher.work import NO_LIMIT, OverLimit
 from pubsub_policy.views import View
@@ -33,7 +37,7 @@ class _Recipient(ReaderHits):
     # The next wanted reader of the same identity. Most have none, and on PyPy a loop over a list of
     # one would cost more than the rest of a hit.
     sibling: _Recipient | None = None
-    viewed = -1  # The number of the last event on which policies with a `ref` were tested for it.
+    viewed = -1  # The number of the last event for which it needed a view of its own.
     view: View | None = None  # Of that event.
 
     def __init__(self, reader: ReaderState, account: Account) -> None:
@@ -54,18 +58,17 @@ class _Recipient(ReaderHits):
 class Verifier:
     def __init__(
         self,
-        access: Access,
+        accesses: Accesses,
         answer: AnswerBuilder,
         copies: Mapping[ReaderState, Copies],
         batch: Batch,
     ) -> None:
-        self._access = access
+        self._accesses = accesses
         self._answer = answer
         self._copies = copies
         self._batch = batch
         self._meter = batch.meter
         self._snapshot = batch.snapshot
-        self._envelope_access: EnvelopeAccess | None = None  # For the event being verified.
         self._recipients: dict[ReaderState, _Recipient] = {}
         self._first_recipients: dict[IdentityTenant, _Recipient | None] = {}
 
@@ -80,21 +83,29 @@ class Verifier:
                 seen.add(subscription)
             recipient = self._first_recipient(subscription.placement.tenant)
             if recipient is not None and self._applies(subscription, item):
-                self._verify(subscription, recipient, item, chunk)
+                self._verify_if_plain(subscription, recipient, item, chunk)
                 if recipient.sibling is not None:
                     self._verify_siblings(subscription, recipient.sibling, item, chunk)
+
+    def verify_projected(self, found: Projected, item: Item, chunk: Chunk) -> None:
+        verified = set(item.candidates or ())  # For readers with a plain view.
+        for view_key, subscriptions in found.items():
+            for subscription in subscriptions:
+                self._meter.spend(_CANDIDATE_STEPS)
+                if self._applies(subscription, item):
+                    self._verify_for(view_key, subscription, subscription in verified, item, chunk)
 
     def verify_unindexed(self, readers: Iterable[ReaderState], item: Item, chunk: Chunk) -> None:
         for reader in readers:
             self._meter.spend(_CANDIDATE_STEPS)
             recipient = self._recipient(reader)
             placement = reader.tenant.unindexed
-            if placement is None or self._view_of(recipient, item, chunk) is None:
+            if placement is None or (view := self._view_of(recipient, item, chunk)) is None:
                 continue
             for subscription in placement.listed():
                 self._meter.spend(_CANDIDATE_STEPS)
                 if self._applies(subscription, item):
-                    self._verify(subscription, recipient, item, chunk)
+                    self._verify(subscription, recipient, item, view)
                 if recipient.account.is_dropped or recipient.is_left_out:
                     break
 
@@ -103,7 +114,33 @@ class Verifier:
     ) -> None:
         while recipient is not None and not recipient.account.is_dropped:
             self._meter.spend(_CANDIDATE_STEPS)
-            self._verify(subscription, recipient, item, chunk)
+            self._verify_if_plain(subscription, recipient, item, chunk)
+            recipient = recipient.sibling
+
+    def _verify_if_plain(
+        self, subscription: Subscription, recipient: _Recipient, item: Item, chunk: Chunk
+    ) -> None:
+        # Access is checked before anything is charged, so that a subscriber can neither spend time
+        # on an event that it may not see, nor learn of one from being slowed.
+        view = self._view_of(recipient, item, chunk)
+        if view is not None and not view.transforms:
+            self._verify(subscription, recipient, item, view)
+
+    def _verify_for(
+        self,
+        view_key: Hashable,
+        subscription: Subscription,
+        was_candidate: bool,
+        item: Item,
+        chunk: Chunk,
+    ) -> None:
+        """Verifies a subscription for those readers of its identity that have that view."""
+        recipient = self._first_recipient(subscription.placement.tenant)
+        while recipient is not None:
+            self._meter.spend(_CANDIDATE_STEPS)
+            view = self._view_of(recipient, item, chunk)
+            if view and view.key == view_key and (view.transforms or not was_candidate):
+                self._verify(subscription, recipient, item, view)
             recipient = recipient.sibling
 
     def _applies(self, subscription: Subscription, item: Item) -> bool:
@@ -115,13 +152,8 @@ class Verifier:
         return position > placement.latest_start or position > subscription.start
 
     def _verify(
-        self, subscription: Subscription, recipient: _Recipient, item: Item, chunk: Chunk
+        self, subscription: Subscription, recipient: _Recipient, item: Item, view: View
     ) -> None:
-        # Access is checked before anything is charged, so that a subscriber can neither spend time
-        # on an event that it may not see, nor learn of one from being slowed.
-        view = self._view_of(recipient, item, chunk)
-        if view is None:
-            return
         residual = subscription.residual
         # The shared index searches the whole event, so hidden fields may have led it to a
         # candidate. Until that is ruled out, only candidates from elsewhere can be charged.
@@ -144,27 +176,21 @@ class Verifier:
             return None
         access = recipient.access
         if access is None or access.envelope is not item.envelope:
-            access = recipient.access = self._access_to(item).of(recipient.reader)
+            access = recipient.access = self._accesses.of(recipient.reader, item.envelope)
         view = access.view_of(item, chunk)
-        if not access.with_refs:
+        if not access.with_refs and (view is None or not view.transforms):
             return view
         if recipient.viewed != item.number:
             recipient.view, recipient.viewed = access.view_for(recipient.reader, item), item.number
         return recipient.view
-
-    def _access_to(self, item: Item) -> EnvelopeAccess:
-        found = self._envelope_access
-        if found is None or found.envelope is not item.envelope:
-            found = self._envelope_access = EnvelopeAccess(item.envelope, self._access, self._batch)
-        return found
 
     def _evaluate(
         self, subscription: Subscription, recipient: _Recipient, item: Item, view: View
     ) -> None:
         """Tests the residual and computes the shard key, at the expense of the reader's org."""
         meter, memo, account = self._meter, self._batch.memo, recipient.account
-        # The index tested its terms on the whole event. That result holds for the projected event
-        # too, because every path that the filter tests is in the view.
+        # If the index tested its terms on the whole event, the view is plain. That result then
+        # holds for the projected event too, because every path that the filter tests is in view.
         shown, key = item.shown(view, meter), None
         by, parties = recipient.reader.by, Parties(item.envelope.sender, recipient.reader.owner)
         recipient.credit(item)

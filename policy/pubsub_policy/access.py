@@ -5,10 +5,11 @@ Explanations call these functions, and seeded tests hold the matcher's faster en
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pubsub_policy.audience import Audience, audiences_of
+from pubsub_policy.partners import Partner
 from pubsub_policy.policies import Policy
 from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Parties, matches
@@ -23,6 +24,27 @@ class Envelope(NamedTuple):
     sender: Owner
     time_ns: int
     to: frozenset[Audience] | None = None  # Set if the publisher named the recipients itself.
+    position: int = 0  # In the log. Only erasures look at it.
+
+
+class Erasure(NamedTuple):
+    """Hides for good an org's events that match, up to a position in the log."""
+
+    org: str
+    filter: Filter
+    through: int
+
+
+class Context(NamedTuple):
+    """All that decides a delivery, beside the policies, the subscriber and the event."""
+
+    partners: Mapping[tuple[str, str], Partner] = {}  # By the register's org, and the partner's.
+    erasures: Sequence[Erasure] = ()
+    now_ns: int = 0  # The time of delivery.
+    delay_s: float = 0  # What the subscriber has asked for.
+
+
+_PLAIN = Context()
 
 
 class Subscriber:
@@ -32,18 +54,41 @@ class Subscriber:
         self.audiences = audiences_of(identity)
 
 
-def grants(policy: Policy, subscriber: Subscriber, envelope: Envelope, event: Event) -> bool:
-    parties = Parties(envelope.sender, subscriber.owner)
-    return covers(policy, subscriber, envelope) and matches(policy.filter, event, parties)
+def parties_of(subscriber: Subscriber, envelope: Envelope, context: Context = _PLAIN) -> Parties:
+    partner = context.partners.get((envelope.sender.org, subscriber.owner.org))
+    return Parties(envelope.sender, subscriber.owner, partner, envelope.time_ns)
 
 
-def covers(policy: Policy, subscriber: Subscriber, envelope: Envelope) -> bool:
+def audiences_for(
+    subscriber: Subscriber, envelope: Envelope, context: Context = _PLAIN
+) -> frozenset[Audience]:
+    """The subscriber's audiences, with those that the publisher's register adds for this event."""
+    partner = context.partners.get((envelope.sender.org, subscriber.owner.org))
+    return subscriber.audiences.union(partner.audiences_at(envelope.time_ns) if partner else ())
+
+
+def grants(
+    policy: Policy,
+    subscriber: Subscriber,
+    envelope: Envelope,
+    event: Event,
+    context: Context = _PLAIN,
+) -> bool:
+    parties = parties_of(subscriber, envelope, context)
+    return covers(policy, subscriber, envelope, context) and matches(policy.filter, event, parties)
+
+
+def covers(
+    policy: Policy, subscriber: Subscriber, envelope: Envelope, context: Context = _PLAIN
+) -> bool:
     """Whether the policy applies to this subscriber and envelope, leaving its filter aside."""
     return (
         envelope.to is None
         and policy.org == envelope.sender.org
-        and policy.audience in subscriber.audiences
+        and policy.audience in audiences_for(subscriber, envelope, context)
         and in_force(policy, envelope.time_ns)
+        and counts(policy, context.now_ns, context.delay_s)
+        and not is_suspended(policy.org, subscriber.owner.org, context)
         # An anonymous subscriber never passes a policy that has a `ref`. Otherwise, under `not`,
         # having no org would earn it a grant.
         and not (policy.has_ref and subscriber.anonymous)
@@ -51,25 +96,55 @@ def covers(policy: Policy, subscriber: Subscriber, envelope: Envelope) -> bool:
 
 
 def in_force(policy: Policy, time_ns: int) -> bool:
+    """Whether the policy covers events that were published at that time."""
     has_begun = policy.since_ns is None or time_ns >= policy.since_ns
     return has_begun and (policy.until_ns is None or time_ns < policy.until_ns)
 
 
-def sees_whole(subscriber: Subscriber, envelope: Envelope) -> bool:
+def counts(policy: Policy, now_ns: int, delay_s: float) -> bool:
+    """Whether the policy grants anything at that time, to one who asks for that delay."""
+    return policy.delay_s <= delay_s and (policy.expires_ns is None or now_ns < policy.expires_ns)
+
+
+def is_suspended(org: str, other_org: str, context: Context) -> bool:
+    """Whether either of the orgs has suspended the other."""
+    entries = map(context.partners.get, [(org, other_org), (other_org, org)])
+    return any(entry is not None and entry.suspended for entry in entries)
+
+
+def is_erased(erasures: Iterable[Erasure], envelope: Envelope, event: Event) -> bool:
+    parties = Parties(envelope.sender, envelope.sender)
+    return any(
+        erasure.org == envelope.sender.org
+        and envelope.position <= erasure.through
+        and matches(erasure.filter, event, parties)
+        for erasure in erasures
+    )
+
+
+def sees_whole(subscriber: Owner, audiences: Iterable[Audience], envelope: Envelope) -> bool:
     """Whether the event needs no policy: it is the subscriber's own, or was sent to it."""
-    if subscriber.owner == envelope.sender:
+    if subscriber == envelope.sender:
         return True
-    return envelope.to is not None and not envelope.to.isdisjoint(subscriber.audiences)
+    return envelope.to is not None and not envelope.to.isdisjoint(audiences)
 
 
 def view_of(
-    policies: Iterable[Policy], subscriber: Subscriber, envelope: Envelope, event: Event
+    policies: Iterable[Policy],
+    subscriber: Subscriber,
+    envelope: Envelope,
+    event: Event,
+    context: Context = _PLAIN,
 ) -> View | None:
     """Returns what the subscriber may see of the event. None if it may not learn of it at all."""
-    if sees_whole(subscriber, envelope):
+    if is_suspended(envelope.sender.org, subscriber.owner.org, context):
+        return None
+    if is_erased(context.erasures, envelope, event):
+        return None
+    if sees_whole(subscriber.owner, audiences_for(subscriber, envelope, context), envelope):
         return WHOLE
-    views = [policy.view for policy in policies if grants(policy, subscriber, envelope, event)]
-    return union(views) if views else None
+    views = [each.view for each in policies if grants(each, subscriber, envelope, event, context)]
+    return union(views).bind(parties_of(subscriber, envelope, context)) if views else None
 
 
 def may_test(keys: Iterable[Key], view: View, subscriber: Subscriber, envelope: Envelope) -> bool:
@@ -94,6 +169,7 @@ def delivery(
     envelope: Envelope,
     event: Event,
     by: Key | None = None,
+    context: Context = _PLAIN,
 ) -> Event | None:
     """Returns what one subscription gets of one event, or None. The matcher must agree with this.
 
@@ -101,7 +177,7 @@ def delivery(
     reveals something of that key's value.
     """
     tested = tested_keys(constraints) | (set() if by is None else {by})
-    view = view_of(policies, subscriber, envelope, event)
+    view = view_of(policies, subscriber, envelope, event, context)
     if view is None or not may_test(tested, view, subscriber, envelope):
         return None
     shown = view.cut(event)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import Audience, parse_audience
-from pubsub_policy.views import WHOLE, View
+from pubsub_policy.fields import parse_fields, refs_of
+from pubsub_policy.views import WHOLE, View, view_of_entries
 from pubsub_schemas.documents import check_object, member
-from pubsub_schemas.errors import InvalidPolicy
-from pubsub_schemas.filter_parser import check_key, parse_filter
-from pubsub_schemas.filters import EqualsRef, Filter, leaves
+from pubsub_schemas.errors import Invalid, InvalidPolicy
+from pubsub_schemas.filter_parser import parse_filter
+from pubsub_schemas.filters import Filter, refs_in
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.meter import UNMETERED, Meter
-from pubsub_schemas.paths import Meta
 from pubsub_schemas.times import parse_time
 
 
@@ -23,7 +23,13 @@ class Policy(NamedTuple):
     view: View
     since_ns: int | None  # included
     until_ns: int | None  # not included
-    has_ref: bool  # Whether the filter compares a field with the subscriber's org or id.
+    refs: frozenset[str]  # Those in its filter, and in any `where` of its fields.
+    expires_ns: int | None  # By the time of delivery, where `until` goes by that of publishing.
+    delay_s: float
+
+    @property
+    def has_ref(self) -> bool:
+        return bool(self.refs)
 
 
 def normalize(document: Any, org: str, limits: Limits, place: str = "") -> dict[str, Any]:
@@ -41,26 +47,42 @@ def read_policy(
     """Returns what `normalize` does, and also the parsed policy."""
     if isinstance(document, list):
         document = _from_paper_form(document, limits, place or "policy")
-    optional = ["filter", "fields", "since", "until"]
+    optional = ["filter", "fields", "since", "until", "expires", "delay_s", "description"]
     check_object(document, place, ["group"], optional, InvalidPolicy)
     normal = {"group": document["group"], "filter": [], "until": None, **document}
     return normal, parse_policy(normal, org, limits, place, meter)
 
 
 def parse_policy(
-    normal: dict[str, Any], org: str, limits: Limits, place: str = "", meter: Meter = UNMETERED
+    normal: dict[str, Any],
+    org: str,
+    limits: Limits,
+    place: str = "",
+    meter: Meter = UNMETERED,
+    pseudonym_key: bytes | None = None,
 ) -> Policy:
-    """Parses a document that `normalize` has returned."""
+    """Parses a document that `normalize` has returned.
+
+    Without the org's `pseudonym_key`, a view that has pseudonyms cannot project an event.
+    """
     audience = parse_audience(normal["group"], org, member(place, "group"))
     constraints = parse_filter(
         normal["filter"], limits, member(place, "filter"), refs=True, meter=meter
     )
     view = WHOLE
     if "fields" in normal:
-        view = _view(normal["fields"], limits, member(place, "fields"), meter)
-    since_ns, until_ns = (_time(normal.get(n), member(place, n)) for n in ("since", "until"))
-    has_ref = any(isinstance(leaf, EqualsRef) for _, leaf in leaves(constraints))
-    return Policy(org, audience, constraints, view, since_ns, until_ns, has_ref)
+        fields_place = member(place, "fields")
+        entries = parse_fields(normal["fields"], limits, fields_place, meter, pseudonym_key)
+        view = view_of_entries(entries, meter)
+    since_ns, until_ns, expires_ns = (
+        parse_time_field(normal.get(name), member(place, name))
+        for name in ("since", "until", "expires")
+    )
+    delay_s = 0 if normal.get("delay_s") is None else normal["delay_s"]
+    check_delay(delay_s, member(place, "delay_s"), limits.retention_s)
+    _check_description(normal.get("description"), limits, member(place, "description"))
+    refs = refs_in(constraints) | refs_of(view.entries())
+    return Policy(org, audience, constraints, view, since_ns, until_ns, refs, expires_ns, delay_s)
 
 
 def _from_paper_form(constraints: list[Any], limits: Limits, place: str) -> dict[str, Any]:
@@ -76,25 +98,27 @@ def _from_paper_form(constraints: list[Any], limits: Limits, place: str) -> dict
     return {"group": groups[0]["val"], "filter": [c for c in constraints if c is not groups[0]]}
 
 
-def _view(fields: Any, limits: Limits, place: str, meter: Meter) -> View:
-    if not isinstance(fields, list):
-        raise InvalidPolicy(
-            place, "not a list", "give a list of paths, or leave it out to show all"
-        )
-    if len(fields) > limits.max_fields:
-        raise InvalidPolicy(place, f"over {limits.max_fields} paths", "name their parents instead")
-    paths = []
-    for i, text in enumerate(fields):
-        key = check_key(text, f"{place}[{i}]", limits, InvalidPolicy)
-        if isinstance(key, Meta):
-            raise InvalidPolicy(f"{place}[{i}]", "this is not a field of the event", "leave it out")
-        meter.spend(8 + len(text))
-        paths.append(key)
-    return View(paths, meter)
-
-
-def _time(text: Any, place: str) -> int | None:
+def parse_time_field(text: Any, place: str, error: type[Invalid] = InvalidPolicy) -> int | None:
     time_ns = parse_time(text)
     if time_ns is None and text is not None:
-        raise InvalidPolicy(place, "this is not a time", 'give "2026-03-01T12:00:00Z", or null')
+        raise error(place, "this is not a time", 'give "2026-03-01T12:00:00Z", or null')
     return time_ns
+
+
+def check_delay(
+    delay_s: object, place: str, longest_s: float, error: type[Invalid] = InvalidPolicy
+) -> float:
+    """`longest_s` is the broker's retention. Events would be gone before a longer delay ended."""
+    if not isinstance(delay_s, (int, float)) or isinstance(delay_s, bool) or not delay_s >= 0:
+        raise error(place, "this is not a delay", "give a number of seconds, 0 or more")
+    if delay_s > longest_s:
+        problem = f"the broker keeps events for only {longest_s} s"
+        raise error(place, problem, "give a shorter delay, or have `retention_s` raised")
+    return delay_s
+
+
+def _check_description(text: object, limits: Limits, place: str) -> None:
+    if text is not None and not isinstance(text, str):
+        raise InvalidPolicy(place, "this is not text", "give a string, or leave it out")
+    if text and len(text) > limits.max_description_chars:
+        raise InvalidPolicy(place, f"over {limits.max_description_chars} characters", "shorten it")

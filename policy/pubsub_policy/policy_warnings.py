@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Optional
 
+from pubsub_policy.fields import Field, Selected
 from pubsub_policy.policies import Policy
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filter_warnings import DocumentWarning, filter_warnings, path_warnings
-from pubsub_schemas.filters import AnyObject, Constraint, EqualsRef, Filter, Not, Or
+from pubsub_schemas.filters import AnyObject, Constraint, EqualsRef, Filter, Not, Or, refs_in
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.paths import Event, Meta, Path, values_at
 
@@ -33,6 +34,7 @@ def policy_warnings(
     policy: Policy,
     may_state_any_group: MayStateAnyGroup = lambda _: False,
     event: Event | None = None,
+    now_ns: int = 0,
 ) -> Iterator[DocumentWarning]:
     """Yields all warnings. `document` is the policy as it was written, in either form.
 
@@ -49,10 +51,9 @@ def policy_warnings(
 
     yield from list_warnings(policy, "fields", event)
     yield from _group_warnings(policy, group_place, may_state_any_group)
-    yield from _period_warnings(policy)
+    yield from _period_warnings(policy, now_ns)
     yield from filter_warnings(written, constraints, filter_place, refs=True)
-    for i, path in enumerate(fields):
-        yield from path_warnings(path, f"fields[{i}]")
+    yield from _fields_warnings(fields, "fields")
 
 
 def list_warnings(
@@ -66,15 +67,42 @@ def list_warnings(
     exempt = set(filter(None, map(_list_that_is_all_own, policy.filter)))
     for path, under_any in _ref_paths(policy.filter):
         found = _guess_list(path, under_any) if event is None else _find_list(path, event)
-        if found and found not in exempt and policy.view.shows_part_of(found):
+        if found and found not in exempt and _shows_every_element(policy.view.entries(), found):
             yield DocumentWarning(
                 "shows_other_elements",
                 place,
                 "a ref picks events by one element of a list, and the subscriber is shown the "
                 "other elements too",
-                "leave that list out of `fields`, or publish one event for each partner",
+                "give that list an entry with `where`, or leave it out of `fields`",
             )
             return
+
+
+def _shows_every_element(entries: Iterable[Field], list_path: Path) -> bool:
+    """Whether an entry shows something of the list's elements, and selects none by a ref."""
+    for entry in entries:
+        path = entry if isinstance(entry, tuple) else entry.path
+        if path[: len(list_path)] != list_path[: len(path)]:
+            continue
+        if not isinstance(entry, Selected):
+            return True
+        is_own = bool(refs_in(entry.where))
+        if not is_own and _shows_every_element(entry.fields, list_path[len(path) :]):
+            return True
+    return False
+
+
+def _fields_warnings(fields: list[Any], place: str) -> Iterator[DocumentWarning]:
+    for i, entry in enumerate(fields):
+        here = f"{place}[{i}]"
+        if isinstance(entry, str):
+            yield from path_warnings(entry, here)
+            continue
+        yield from path_warnings(entry["path"], f"{here}.path")
+        where = entry.get("where", [])
+        constraints = parse_filter(where, UNLIMITED, refs=True)
+        yield from filter_warnings(where, constraints, f"{here}.where", refs=True)
+        yield from _fields_warnings(entry.get("fields", []), f"{here}.fields")
 
 
 def _group_warnings(
@@ -93,11 +121,11 @@ def _group_warnings(
             "self_asserted_group",
             place,
             "an outside CA or issuer may state any group, so its owner can join this one at will",
-            "name each partner as org:ORG, or ask the broker's operator to set `groups` for it",
+            "use partner:TAG or org:ORG, or ask the broker's operator to set `groups` for it",
         )
 
 
-def _period_warnings(policy: Policy) -> Iterator[DocumentWarning]:
+def _period_warnings(policy: Policy, now_ns: int) -> Iterator[DocumentWarning]:
     since_ns, until_ns = policy.since_ns, policy.until_ns
     if since_ns is not None and until_ns is not None and until_ns <= since_ns:
         yield DocumentWarning(
@@ -106,6 +134,9 @@ def _period_warnings(policy: Policy) -> Iterator[DocumentWarning]:
             "it is no later than `since`, which is now if none is given, so no event is covered",
             'move either, or give "since": null to cover all history',
         )
+    if policy.expires_ns is not None and policy.expires_ns <= now_ns:
+        problem = "it has passed, so the policy grants nothing"
+        yield DocumentWarning("covers_nothing", "expires", problem, "move it, or leave it out")
 
 
 def _ref_paths(

@@ -1,11 +1,21 @@
-"""Views: the fields of an event that a subscriber may see."""
+"""Views: what a subscriber may see of an event.
+
+A plain view only leaves fields out, so whatever it shows is as it was published. A transforming
+view also selects elements, rounds numbers or gives pseudonyms. What it shows may depend on the
+subscriber, so it must be bound to one before it can project an event.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from functools import cached_property
 from typing import Any, Optional
 
-from pubsub_schemas.meter import UNMETERED, Meter
+from pubsub_policy.fields import Field, Pseudonymous, leaf_fields, refs_of
+from pubsub_policy.transforms import Node, project
+from pubsub_schemas.evaluator import Parties
+from pubsub_schemas.identity import Owner
+from pubsub_schemas.meter import UNMETERED, Meter, metered
 from pubsub_schemas.paths import Event, Path
 
 # Each field name maps to the tree of what is shown under it. None shows the whole value.
@@ -17,6 +27,8 @@ _COMPARED_FIELDS_MAX = 256
 class View:
     """Shows the given paths, each with all that lies under it. The empty path shows everything."""
 
+    transforms = False
+
     def __init__(self, fields: Iterable[Path], meter: Meter = UNMETERED) -> None:
         self.fields: set[Path] = set()
         self._tree: dict[str, Any] = {}
@@ -26,9 +38,22 @@ class View:
             if path:
                 _add(path, self._tree)
         self.whole = () in self.fields
-        # Views with equal keys show the same. Large ones are told apart by identity, for speed.
-        is_small = len(self.fields) <= _COMPARED_FIELDS_MAX
-        self.key: Hashable = frozenset(self.fields) if is_small else object()
+        self.key = _key_of(self.fields)  # Views with equal keys show the same of any one event.
+
+    def entries(self) -> Iterable[Field]:
+        return self.fields
+
+    def bind(self, parties: Parties) -> View:
+        """Returns this view as it applies to one subscriber, for the events of one envelope."""
+        return self
+
+    def unbound(self) -> View:
+        """Undoes `bind`. It has the same paths in view."""
+        return self
+
+    def plain_part(self) -> View:
+        """Returns the view of those entries that show a value whole."""
+        return self
 
     def shows(self, path: Path) -> bool:
         """Whether the path is a field or lies under one. The parent of a field is not shown."""
@@ -43,30 +68,91 @@ class View:
             node = node[name]
         return node is None
 
-    def shows_part_of(self, path: Path) -> bool:
-        """Whether the path is shown, or is the parent of a field."""
-        node: _Tree = None if self.whole else self._tree
-        for name in path:
-            if node is None:
-                break
-            if name not in node:
-                return False
-            node = node[name]
-        return True
-
     def cut(self, event: Event, meter: Meter = UNMETERED) -> Event:
         """Returns the projected event: the event with only the fields that this view shows."""
         return event if self.whole else _cut(event, self._tree, meter) or {}
 
 
-WHOLE = View([()])
+class TransformingView(View):
+    """Its `fields` are the paths that it puts in view, which a filter may therefore test."""
+
+    transforms = True
+
+    def __init__(self, entries: Collection[Field], meter: Meter) -> None:
+        leaves = list(leaf_fields(entries))
+        super().__init__((path for path, _ in leaves), meter)
+        self.key = _key_of(entries)
+        self.refs = refs_of(entries)
+        self.has_pseudonyms = any(isinstance(leaf, Pseudonymous) for _, leaf in leaves)
+        self.root = Node().add(entries, meter)
+        self._entries = entries
+
+    def entries(self) -> Iterable[Field]:
+        return self._entries
+
+    def bind(self, parties: Parties) -> View:
+        return _BoundView(self, parties)
+
+    def plain_part(self) -> View:
+        return self._plain_part
+
+    @cached_property
+    def _plain_part(self) -> View:
+        return View(each for each in self._entries if isinstance(each, tuple))
+
+    def cut(self, event: Event, meter: Meter = UNMETERED) -> Event:
+        raise TypeError("a view that transforms must be bound to a subscriber first")
+
+    def key_for(self, subscriber: Owner) -> Hashable:
+        """The key of the bound view. It has as much of the subscriber as the view depends on."""
+        if "subscriber.id" in self.refs:
+            return self.key, subscriber
+        return (self.key, subscriber.org) if self.refs or self.has_pseudonyms else self.key
+
+
+class _BoundView(View):
+    transforms = True
+
+    def __init__(self, view: TransformingView, parties: Parties) -> None:
+        self.fields, self._tree, self.whole = view.fields, view._tree, False
+        self.key = view.key_for(parties.subscriber)
+        self._view = view
+        self._parties = parties
+
+    def entries(self) -> Iterable[Field]:
+        return self._view.entries()
+
+    def unbound(self) -> View:
+        return self._view
+
+    def plain_part(self) -> View:
+        return self._view.plain_part()
+
+    def cut(self, event: Event, meter: Meter = UNMETERED) -> Event:
+        return project(event, self._view.root, self._parties, meter)
+
+
+def view_of_entries(entries: Iterable[Field], meter: Meter = UNMETERED) -> View:
+    distinct = dict.fromkeys(metered(entries, meter)).keys()
+    if () in distinct:
+        return WHOLE
+    paths = [each for each in distinct if isinstance(each, tuple)]
+    return View(paths, meter) if len(paths) == len(distinct) else TransformingView(distinct, meter)
 
 
 def union(views: list[View], meter: Meter = UNMETERED) -> View:
+    """Returns the view that shows all that any of these do. It is not bound."""
     if views.count(views[0]) == len(views):
-        return views[0]
-    united = View((path for view in views for path in view.fields), meter)
-    return WHOLE if united.whole else united
+        return views[0].unbound()
+    return view_of_entries((entry for view in views for entry in view.entries()), meter)
+
+
+def _key_of(entries: Collection[Field]) -> Hashable:
+    """Large views are told apart by identity, for speed."""
+    return frozenset(entries) if len(entries) <= _COMPARED_FIELDS_MAX else object()
+
+
+WHOLE = View([()])
 
 
 def _add(path: Path, tree: dict[str, Any]) -> None:

@@ -59,6 +59,10 @@ class InvalidPolicy(Invalid):
     code = "invalid_policy"
 
 
+class InvalidPartner(Invalid):
+    code = "invalid_partner"
+
+
 class InvalidCursor(Invalid):
     code = "invalid_cursor"
 

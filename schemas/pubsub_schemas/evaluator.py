@@ -36,11 +36,20 @@ class Memo(Protocol):
         """As `values`, but it may remember a long list from an earlier call, as DistinctValues."""
 
 
+class PartnerLists(Protocol):
+    def has_any(self, ref: EqualsRef, values: list[Any], time_ns: int, meter: Meter) -> bool:
+        """Whether the list that the ref names has one of the values, for an event of that time."""
+
+
 class Parties(NamedTuple):
     """Who published the event, and who would receive it."""
 
     sender: Owner
     subscriber: Owner
+    # For refs to a partner's lists: the publisher's entry for the subscriber's org, and the time
+    # of the event.
+    partner: PartnerLists | None = None
+    time_ns: int = 0
 
 
 def matches(
@@ -91,7 +100,7 @@ def holds(
         return any(_fits(value, constraint.parts, meter) for value in found_values)
     if isinstance(constraint, Exists):
         return bool(found_values) == constraint.wanted
-    return _any_among(found_values, _resolve(constraint, parties.subscriber), meter)
+    return _equals_ref(found_values, constraint, parties, meter)
 
 
 def values(source: Source, event: Event, sender: Owner, meter: Meter = UNMETERED) -> list[Any]:
@@ -195,6 +204,15 @@ def _fits(text: object, parts: tuple[str, ...], meter: Meter) -> bool:
     return True
 
 
-def _resolve(constraint: EqualsRef, subscriber: Owner) -> list[Hashable]:
-    name = subscriber.org if constraint.ref == "subscriber.org" else subscriber.id
-    return [equality_key(value) for value in convert_all([name], constraint.source.conversion)]
+def _equals_ref(found: list[Any], constraint: EqualsRef, parties: Parties, meter: Meter) -> bool:
+    if constraint.ref == "subscriber.org":
+        name = parties.subscriber.org
+    elif constraint.ref == "subscriber.id":
+        name = parties.subscriber.id
+    else:
+        partner = parties.partner
+        return partner is not None and partner.has_any(constraint, found, parties.time_ns, meter)
+    if constraint.source.conversion is None and len(found) == 1:  # The usual case, without a loop.
+        return type(found[0]) is str and found[0] == name
+    keys = [equality_key(value) for value in convert_all([name], constraint.source.conversion)]
+    return _any_among(found, keys, meter)

@@ -9,6 +9,7 @@ from typing import Any
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import Invalid, InvalidFilter
 from pubsub_schemas.filters import (
+    PARTNER_REF,
     AnyObject,
     Compare,
     Constraint,
@@ -24,6 +25,7 @@ from pubsub_schemas.filters import (
     Source,
     Within,
 )
+from pubsub_schemas.identity import check_name
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.meter import CHARS_PER_STEP, UNMETERED, Meter
 from pubsub_schemas.paths import Key, Meta, parse_key, split_escaped
@@ -82,6 +84,7 @@ class _Parser:
         self._limits = limits
         self._refs = refs
         self._constraints = 0
+        self._negations = 0  # How many `not` enclose the constraint that is being read.
 
     def filter(self, document: Any, place: str, level: int) -> Filter:
         if not isinstance(document, list):
@@ -107,7 +110,10 @@ class _Parser:
         self._meter.spend(_CONSTRAINT_STEPS)
         if isinstance(item, dict) and "not" in item:
             check_object(item, place, ["not"], error=InvalidFilter)
-            return Not(self.filter(item["not"], f"{place}.not", level + 1))
+            self._negations += 1
+            inner = self.filter(item["not"], f"{place}.not", level + 1)
+            self._negations -= 1
+            return Not(inner)
         if isinstance(item, dict) and "or" in item:
             branches = check_object(item, place, ["or"], error=InvalidFilter)["or"]
             if not isinstance(branches, list):
@@ -167,9 +173,15 @@ class _Parser:
             raise InvalidFilter(place, "only policies may have a ref", "give a val")
         if op != "eq" or "val" in item:
             raise InvalidFilter(place, "a ref stands in for the val of eq", "use eq, with no val")
-        if item["ref"] not in REFS:
-            raise InvalidFilter(place, "unknown ref", f"use {' or '.join(REFS)}")
-        return str(item["ref"])
+        ref = item["ref"]
+        if isinstance(ref, str) and ref.startswith(PARTNER_REF):
+            check_name(ref[len(PARTNER_REF) :], place, InvalidFilter)
+            if self._negations:  # Taking a value off a partner's list would then open history.
+                problem = "a partner's list cannot be tested under `not`"
+                raise InvalidFilter(place, problem, "list what the partner may see")
+        elif ref not in REFS:
+            raise InvalidFilter(place, "unknown ref", f"use {', '.join(REFS)} or {PARTNER_REF}NAME")
+        return str(ref)
 
     def _keys(
         self, op: str, val: Any, place: str, conversion: Conversion | None

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pubsub_schemas.filter_parser import REFS
-from pubsub_schemas.filters import AnyObject, Filter, Not, Or, Within
+from pubsub_schemas.filters import PARTNER_REF, AnyObject, Filter, Not, Or, Within
 from pubsub_schemas.geo import Area
 
 WARNINGS_MAX = 20  # In one answer.
@@ -98,7 +98,7 @@ def _key_warnings(key: str | dict[str, str], place: str) -> Iterator[DocumentWar
 
 def _value_warnings(val: object, place: str, refs: bool) -> Iterator[DocumentWarning]:
     for i, value in enumerate(val if isinstance(val, list) else [val]):
-        if isinstance(value, str) and value.strip(_TEMPLATE_MARKS) in REFS:
+        if isinstance(value, str) and _looks_like_ref(value, refs):
             yield DocumentWarning(
                 "ref_as_text",
                 f"{place}[{i}]" if isinstance(val, list) else place,
@@ -107,6 +107,12 @@ def _value_warnings(val: object, place: str, refs: bool) -> Iterator[DocumentWar
                 if refs
                 else "give the name itself, since only a policy can have a ref",
             )
+
+
+def _looks_like_ref(text: str, is_in_policy: bool) -> bool:
+    """`partner.created` may well be an event's type, so it is suspect only in template marks."""
+    bare = text.strip(_TEMPLATE_MARKS)
+    return bare in REFS or (is_in_policy and bare.startswith(PARTNER_REF) and bare != text.strip())
 
 
 def _shape_warnings(within: Within, place: str) -> Iterator[DocumentWarning]:

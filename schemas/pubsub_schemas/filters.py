@@ -10,6 +10,8 @@ from pubsub_schemas.geo import Shape
 from pubsub_schemas.paths import Key, Meta, Path
 from pubsub_schemas.values import Conversion
 
+PARTNER_REF = "partner."  # A list's name follows it.
+
 
 class Source(NamedTuple):
     """Where a constraint's values come from: its `key` and its `as`."""
@@ -71,6 +73,11 @@ class EqualsRef:
     source: Source
     ref: str
 
+    @property
+    def partner_list(self) -> str | None:
+        """The name of the list that it refers to, in the publisher's entry for the subscriber."""
+        return self.ref[len(PARTNER_REF) :] if self.ref.startswith(PARTNER_REF) else None
+
 
 @dataclass(frozen=True)
 class Within:
@@ -114,6 +121,10 @@ def leaves(constraints: Filter, base: Path = ()) -> Iterator[tuple[Path, Constra
                 yield base, Exists(Source(constraint.path), True)
         else:
             yield base, constraint
+
+
+def refs_in(constraints: Filter) -> frozenset[str]:
+    return frozenset(leaf.ref for _, leaf in leaves(constraints) if isinstance(leaf, EqualsRef))
 
 
 def tested_keys(constraints: Filter) -> frozenset[Key]:

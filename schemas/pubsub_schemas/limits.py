@@ -28,19 +28,27 @@ class Limits:
     max_in_values: int = setting(10_000, "Values in one `in` or `nin`")
     max_polygon_points: int = setting(100_000, "Points in all the polygons of one `within`")
     max_path_chars: int = setting(1024, "Characters in one path")
-    max_fields: int = setting(1024, "Paths in a policy's `fields`")
+    max_fields: int = setting(1024, "Entries in a policy's `fields`, at all levels together")
+    max_description_chars: int = setting(2000, "Characters in a policy's `description`")
     max_groups: int = setting(256, "Groups in one credential, or in one request's `to`")
     max_subscriptions: int = setting(250_000, "Subscriptions of one identity")
     max_streams: int = setting(1000, "Open streams of one identity")
     max_policies: int = setting(100_000, "Policies of one org")
+    max_partners: int = setting(100_000, "Partners in one org's register")
+    max_partner_tags: int = setting(64, "Tags of one partner, and lists in its `values`")
+    max_partner_values: int = setting(10_000, "Values in all the lists of one partner together")
+    max_erasures: int = setting(10_000, "Erasures of one org whose events are still retained")
     max_blocks: int = setting(100_000, "Identities that one org has ever blocked")
     max_audit_entries: int = setting(100_000, "Latest audit entries kept for one org")
     max_stored_bytes: int = setting(
-        256 * MIB, "Size of an identity's filters, of an org's policies, and of its audit trail"
+        256 * MIB,
+        "Size of an identity's filters; and of an org's policies, partners, erasures and audit "
+        "trail, each",
     )
     max_org_memory_bytes: int = setting(
-        3072 * MIB, "Estimated memory of one org's subscriptions and policies in the matchers"
+        3072 * MIB, "Estimated memory in the matchers of all that one org has stored"
     )
+    retention_s: int = setting(24 * 3600, "Age after which events are dropped")
     max_idempotency_keys: int = setting(1_000_000, "Idempotency keys kept for one identity")
     max_anonymous_subscriptions: int = setting(
         10_000, "Subscriptions, and streams, of all callers without a credential together"

@@ -23,7 +23,12 @@ the same queue.
 | A row of a `change`                | Meaning, for the header's `org`                         |
 |------------------------------------|---------------------------------------------------------|
 | `["policy", id, policy]`           | Adds or replaces a policy                               |
+| `["policy", id, policy, key]`      | The same, with the key of the org's pseudonyms in hex   |
 | `["policy", id]`                   | Removes it, if it is there                              |
+| `["partner", org, entry, suspended]` | Adds or replaces an entry of its register of partners |
+| `["partner", org]`                 | Removes it, if it is there                              |
+| `["erasure", id, through, filter]` | Hides its events that match, up to that position        |
+| `["erasure", id]`                  | Removes it, if it is there                              |
 | `["subscription", name, id, start, filter]` | Adds or replaces one of the identity `name`    |
 | `["subscription", name, id]`       | Removes it, if it is there                              |
 | `["reader", number, name, groups, by]` | Adds a reader. No number is used twice              |
@@ -75,12 +80,14 @@ class Run(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """Which readers a batch is matched for."""
+    """Which readers a batch is matched for, and which policies count for it."""
 
     readers: Sequence[int] | None = None  # Only these. If None, all but `without`.
     without: Sequence[int] = ()
     # Whether other orgs wait for this batch, so that work for a costly org must be stopped.
     shared: bool = False
+    now_ns: int = 0  # A policy whose `expires` is no later grants nothing.
+    delay_s: float = 0  # Nor does one with a longer `delay_s`.
 
 
 class Hits(NamedTuple):

@@ -4,8 +4,9 @@ import itertools
 import json
 
 from pubsub_matcher.session import Session
-from pubsub_policy.access import Envelope, Subscriber, delivery
+from pubsub_policy.access import Context, Envelope, Erasure, Subscriber, delivery, view_of
 from pubsub_policy.audience import parse_audience
+from pubsub_policy.partners import Partner, read_partner, updated
 from pubsub_policy.policies import normalize, parse_policy
 from pubsub_schemas import link
 from pubsub_schemas.evaluator import values
@@ -33,6 +34,8 @@ class World:
         self.session, self.ids = Session(clock_s), itertools.count()
         self.engine = self.session.engine
         self.readers, self.policies, self.subscriptions = {}, {}, {}
+        self.partners, self.stored_partners, self.erasures = {}, {}, {}
+        self.now_ns = self.delay_s = 0
         for number, identity in enumerate(readers):
             self.add_reader(number, identity, (by or {}).get(number))
 
@@ -48,12 +51,39 @@ class World:
 
     def grant(self, org, policy_id, document):
         normal = normalize(document, org, Limits())
-        self.policies[org, policy_id] = parse_policy(normal, org, Limits())
-        self.change(org, ["policy", policy_id, normal])
+        key = pseudonym_key(org)
+        self.policies[org, policy_id] = parse_policy(normal, org, Limits(), pseudonym_key=key)
+        self.change(org, ["policy", policy_id, normal, key.hex()])
 
     def revoke(self, org, policy_id):
         self.policies.pop((org, policy_id), None)
         self.change(org, ["policy", policy_id])
+
+    def register(self, org, partner_org, document, now_ns=0):
+        request, key = read_partner(document, Limits()), (org, partner_org)
+        stored = self.stored_partners[key] = updated(self.stored_partners.get(key), request, now_ns)
+        self.partners[key] = Partner(org, stored, bool(request.suspended))
+        self.change(org, ["partner", partner_org, stored, bool(request.suspended)])
+
+    def deregister(self, org, partner_org):
+        del self.partners[org, partner_org], self.stored_partners[org, partner_org]
+        self.change(org, ["partner", partner_org])
+
+    def erase(self, org, erasure_id, document, through):
+        self.erasures[org, erasure_id] = Erasure(org, parse_filter(document), through)
+        self.change(org, ["erasure", erasure_id, through, document])
+
+    def forget_erasure(self, org, erasure_id):
+        del self.erasures[org, erasure_id]
+        self.change(org, ["erasure", erasure_id])
+
+    @property
+    def context(self):
+        return Context(self.partners, list(self.erasures.values()), self.now_ns, self.delay_s)
+
+    def view(self, reader, envelope, event):
+        subscriber = Subscriber(self.readers[reader][0])
+        return view_of(self.policies.values(), subscriber, envelope, event, self.context)
 
     def subscribe(self, reader, subscription_id, document, start=0):
         """Gives the subscription to that reader's identity."""
@@ -78,6 +108,7 @@ class World:
             self.unsubscribe(*key)
 
     def match(self, runs, events, **scope):
+        scope = {"now_ns": self.now_ns, "delay_s": self.delay_s, **scope}
         [frame] = self.session.handle(*match_request(next(self.ids), runs, events, **scope))
         return answer_of(frame)[1]
 
@@ -89,7 +120,11 @@ class World:
         return received(self.match(runs, events, readers=only, without=without), events)
 
     def expected(self, runs, events):
-        return expected(self.readers, self.policies, self.subscriptions, runs, events)
+        return expected(self.readers, self.policies, self.subscriptions, runs, events, self.context)
+
+
+def pseudonym_key(org):
+    return org.encode().ljust(32, b"-")
 
 
 def change_request(request_id, org, rows):
@@ -106,17 +141,18 @@ def answer_of(frame):
     return link.decode_answer(*link.decode_frame(frame))
 
 
-def expected(readers, policies, subscriptions, runs, events):
+def expected(readers, policies, subscriptions, runs, events, context=None):
     """What `received` should give, by the plain rules."""
     wanted, policies = {}, list(policies.values())
-    places = [(envelope_of(run), run.position + n) for run in runs for n in range(run.length)]
+    envelopes = envelopes_of(runs)
+    context = context or Context()
     for reader, (identity, by) in readers.items():
         subscriber = Subscriber(identity)
         for (owner, each), (start, parsed) in subscriptions.items():
-            for i, (envelope, position) in enumerate(places if owner == identity.owner else ()):
-                shown = delivery(parsed, policies, subscriber, envelope, events[i], by)
-                if shown is not None and position > start:
-                    key = by and shard_key(values(Source(by), events[i], envelope.sender))
+            for i, envelope in enumerate(envelopes if owner == identity.owner else ()):
+                shown = delivery(parsed, policies, subscriber, envelope, events[i], by, context)
+                if shown is not None and envelope.position > start:
+                    key = by and shard_key(values(Source(by), shown, envelope.sender))
                     wanted[i, reader, each] = json.dumps(shown), key
     return wanted
 
@@ -142,6 +178,15 @@ def received(answer, events):
 
 def envelope_of(run):
     return Envelope(Owner(run.org, run.name), run.time_ns, run.to and frozenset(run.to))
+
+
+def envelopes_of(runs):
+    """One for each event, with its position."""
+    return [
+        envelope_of(run)._replace(position=run.position + n)
+        for run in runs
+        for n in range(run.length)
+    ]
 
 
 def random_run(rng, position):

@@ -47,7 +47,7 @@ def diagnose(case: Case, documents: Iterable[Document]) -> Iterator[Finding]:
     envelope = access.Envelope(case.publisher, case.now_ns)
     view: View | None = WHOLE
     yield from warned(filter_warnings(case.written, case.constraints), "The filter")
-    if access.sees_whole(subscriber, envelope):
+    if access.sees_whole(subscriber.owner, subscriber.audiences, envelope):
         yield Finding("ok", "An identity sees all that it published itself")
     else:
         policies = [(d, parse_policy(dict(d), case.publisher.org, UNLIMITED)) for d in documents]
