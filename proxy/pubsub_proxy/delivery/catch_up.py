@@ -36,7 +36,9 @@ class CatchUp:
         dispatcher: Dispatcher,
         scheduler: FairScheduler,
         read_barrier: Callable[[], Awaitable[None]] | None,
+        read_clock: Callable[[], int],
     ) -> None:
+        self._read_clock = read_clock
         self._log = log
         self._lanes = lanes
         self._rounds = lanes.rounds
@@ -114,7 +116,8 @@ class CatchUp:
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
                 return None
-            return self._lanes.start_round(leader, is_sweep, records, self._log.rewinds)
+            rewinds, now_ns = self._log.rewinds, self._read_clock()
+            return self._lanes.start_round(leader, is_sweep, records, rewinds, now_ns)
 
     async def _run(self, started: Round) -> None:
         await self._dispatcher.run(started)
@@ -125,7 +128,10 @@ class CatchUp:
         """Empty if the log cannot give them. Streams that need them get a gap, or are closed."""
         try:
             if after >= self._log.start.position:
-                return await self._log.read(next_record(after))
+                records = await self._log.read(next_record(after))
+                # If they were trimmed meanwhile, the erasures that hid some of them are gone.
+                if after >= self._log.start.position:
+                    return records
         except Unavailable as error:
             if after >= self._log.start.position:  # Otherwise they were trimmed during the read.
                 logger.error("cannot serve streams: %s", error)

@@ -11,6 +11,7 @@ from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.delivery.gather import gather
 from pubsub_proxy.delivery.lane import InFlightBatch, Lane, LiveLane, Round
 from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.log.cursors import Cursors
@@ -33,6 +34,7 @@ class Dispatcher:
         pool: Pool,
         sync: MatcherSync[Stream],
         rule_changes: RuleChanges,
+        expiry: PolicyExpiry,
         scheduler: FairScheduler,
         cursors: Cursors,
         read_barrier: Callable[[], Awaitable[None]] | None,
@@ -43,6 +45,7 @@ class Dispatcher:
         self._sync = sync
         self._readers = sync.readers
         self._rule_changes = rule_changes
+        self._expiry = expiry
         self._scheduler = scheduler
         self._cursors = cursors
         self._read_barrier = read_barrier
@@ -124,12 +127,13 @@ class Dispatcher:
                 unreached.append(reader.number)
             else:
                 sent.stale += streams
+        now_ns = self._expiry.now_ns()
         if isinstance(lane, Round):
             last, readers = sent.batch.positions[-1], self._readers.by_stream
             numbers = {readers[stream].number for stream in lane.streams if stream.queued < last}
-            scope = Scope(list(numbers), shared=lane.is_shared)
+            scope = Scope(list(numbers), (), lane.is_shared, now_ns, lane.delay_s)
         else:
-            scope = Scope(without=[*self._readers.absent, *unreached], shared=True)
+            scope = Scope(without=[*self._readers.absent, *unreached], shared=True, now_ns=now_ns)
         sent.revision = self._rule_changes.revision
         request = self._pool.ask(members, messages.match(lane.queue, sent.batch, scope), needs)
         sent.request = request
@@ -198,7 +202,7 @@ class Dispatcher:
                 yield
         if answers and not lane.is_shared:
             for stream in _streams_of(lane):
-                stream.is_isolated = bool(costly)
+                stream.is_isolated = bool(costly or stream.delay_s)
         yield from lanes.deliver(
             lane, sent, gather(sent.batch, answers, done, readers, self._cursors)
         )

@@ -54,6 +54,7 @@ class Lane:
         self.queue = queue  # The matchers' queue for its batches.
         self.org = org  # The org that is charged for the proxy's work on them.
         self.end = end  # It has all of its events up to here.
+        self.delay_s: float = 0  # What all of its streams have asked for.
         self.is_shared = is_shared  # Several orgs wait for it, so none may make it slow.
         self.in_flight: list[InFlightBatch] = []
         self.size = 0  # The bytes of all events that it has not completed.
@@ -155,3 +156,4 @@ class Round(Lane):
         super().__init__(f"{kind} {leader}", SHARED if is_shared else leader, end, is_shared)
         self.leader = leader
         self.streams = streams
+        self.ends_at_delay = False  # The event after its end is too recent for its streams.

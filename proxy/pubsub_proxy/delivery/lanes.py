@@ -26,8 +26,10 @@ from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import BEGINNING, position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind
+from pubsub_proxy.log.seek import before_first_later
 from pubsub_proxy.matching.batch import Span, spans_of
 from pubsub_schemas.limits import KIB, MIB
+from pubsub_schemas.times import SECOND_NS
 
 LIVE_LANE_BYTES = 16 * MIB
 LIVE_BYTES = 128 * MIB
@@ -128,7 +130,8 @@ class Lanes:
     def reachable(self, lane: Lane, span: Span) -> list[Stream]:
         """The lane's streams that these events can reach."""
         streams = lane.streams if isinstance(lane, Round) else self._live_streams.get(EVERYONE, ())
-        return [each for each in streams if self.reach.test_for(each.audiences)(span.run)]
+        allowed = (each for each in streams if not self.reach.is_suspended(span.run.org, each.org))
+        return [each for each in allowed if self.reach.test_for(each.audiences)(span.run)]
 
     def append(self, record: Record, rewinds: Sequence[Rewind]) -> list[LiveLane]:
         """Adds a new record's events to the live lanes. Returns the lanes that this has started."""
@@ -152,18 +155,28 @@ class Lanes:
         return started
 
     def start_round(
-        self, leader: Stream, is_sweep: bool, records: list[Record], rewinds: Sequence[Rewind]
+        self,
+        leader: Stream,
+        is_sweep: bool,
+        records: list[Record],
+        rewinds: Sequence[Rewind],
+        now_ns: int,
     ) -> Round | None:
         """Plans a round over the leader's next records. None if no stream now needs them."""
         after, end = leader.queued, position_of(records[-1].number)
+        due_ns = now_ns - round(leader.delay_s * SECOND_NS)
+        last_due = before_first_later(records, due_ns, rewinds, after) if leader.delay_s else None
+        if last_due == after and leader.state is StreamState.CATCHING_UP:
+            self.move(leader, StreamState.DELAYED)
+        end = end if last_due is None else last_due
         streams = [
             each for each in self.rounds.peers(leader, is_sweep) if after <= each.queued < end
         ]
         is_wanted = self.reach.test_for(set().union(*(each.audiences for each in streams)))
         spans, size = [], 0
         for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
-            if size >= ROUND_BYTES:
-                end = span.run.position - 1
+            if size >= ROUND_BYTES or span.last > end:
+                end = min(end, span.run.position - 1)
                 break
             spans.append(span)
             size += span.size
@@ -173,6 +186,7 @@ class Lanes:
             if end == self.head and not stream.is_isolated:
                 self._set_state(stream, StreamState.JOINING)
         started = self.rounds.start(leader.org, is_sweep, end, members)
+        started.delay_s, started.ends_at_delay = leader.delay_s, end == last_due
         started.add(spans)
         return started
 
@@ -227,10 +241,18 @@ class Lanes:
                 stream.queued = self.reached(stream)
                 self._set_state(stream, StreamState.LIVE)
                 yield from self._release(stream)
+            elif ended.ends_at_delay:  # Pausing lets more become due, and makes rounds larger.
+                self.move(stream, StreamState.DELAYED)
             else:
                 self.evict(stream)
             yield
         self.rounds.end(ended)
+
+    def end_rounds_before(self, position: float) -> None:
+        """Takes the streams out of every round that has yet to reach that position."""
+        for each in [*self.rounds.sweeps.values(), *self.rounds.solos.values()]:
+            for stream in list(each.streams) if each.completed < position else ():
+                self.evict(stream)
 
     def skip_event(self, lane: Lane, sent: InFlightBatch) -> None:
         """The lane's streams get a gap in place of the batch's one event."""
@@ -293,7 +315,8 @@ class Lanes:
         return min(blockers, key=lambda lane: lane.completed, default=None)
 
     def _can_reach(self, lane: LiveLane, stream: Stream) -> bool:
-        return self.can_reach(lane, stream.audiences, stream.queued)
+        is_suspended = self.reach.is_suspended(lane.org, stream.org)
+        return not is_suspended and self.can_reach(lane, stream.audiences, stream.queued)
 
     def _set_state(self, stream: Stream, state: StreamState) -> None:
         """The one place where a stream's state changes."""

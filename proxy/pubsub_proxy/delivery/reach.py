@@ -10,18 +10,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Set
 from functools import lru_cache
 
-from pubsub_policy.audience import Audience, audience_of_one
+from pubsub_policy.audience import (
+    Audience,
+    audience_of_one,
+    audience_of_org,
+    enclosing_audience,
+    is_of_partners,
+)
 from pubsub_proxy.log.records import Published
-from pubsub_proxy.state.model import PolicyChanged, StoredPolicy
+from pubsub_proxy.state.model import PartnerChanged, PolicyChanged, StoredPartner, StoredPolicy
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.link import Run
 from pubsub_schemas.meter import UNMETERED, overlap
 
 
 def named_by(request: Published | Run) -> list[Audience]:
-    """The audiences that get a request's events with no policy: its sender, and its `to`."""
+    """Audiences with all who get a request's events with no policy: its sender, and its `to`."""
     sender = _audience_of_sender(request.org, request.name)
-    return [sender] if request.to is None else [sender, *map(Audience, request.to)]
+    if request.to is None:
+        return [sender]
+    return [sender, *(enclosing_audience(Audience(each)) for each in request.to)]
 
 
 @lru_cache(maxsize=4096)
@@ -32,10 +40,30 @@ def _audience_of_sender(org: str, name: str) -> Audience:
 class Reach:
     def __init__(self) -> None:
         self._granted: dict[str, Counter[Audience]] = {}  # By org: its policies for each audience.
+        self._for_partners = Counter[str]()  # By org: its policies for any audience of partners.
+        self._partners: dict[str, set[Audience]] = {}  # By org: `org:ORG` for each of its partners.
+        self._suspended: set[tuple[str, str]] = set()  # Each org, with a partner that it suspends.
 
     def add(self, policies: Iterable[tuple[str, StoredPolicy]]) -> None:
         for org, policy in policies:
             self._granted.setdefault(org, Counter())[policy.audience] += 1
+            if is_of_partners(policy.audience):
+                self._for_partners[org] += 1
+
+    def add_partners(self, partners: Iterable[tuple[str, StoredPartner]]) -> None:
+        for org, partner in partners:
+            self._partners.setdefault(org, set()).add(audience_of_org(partner.id))
+            if partner.suspended:
+                self._suspended.add((org, partner.id))
+
+    def follow_partner(self, change: PartnerChanged) -> None:
+        self._suspended.discard((change.org, change.id))
+        if change.new is not None:
+            self.add_partners([(change.org, change.new)])
+            return
+        self._partners[change.org].remove(audience_of_org(change.id))
+        if not self._partners[change.org]:
+            del self._partners[change.org]
 
     def follow(self, change: PolicyChanged) -> None:
         if change.new is not None:
@@ -47,9 +75,21 @@ class Reach:
                 del counts[change.old.audience]
             if not counts:
                 del self._granted[change.org]
+            if is_of_partners(change.old.audience):
+                self._for_partners[change.org] -= 1
+                if not self._for_partners[change.org]:
+                    del self._for_partners[change.org]
+
+    def is_suspended(self, org: str, other_org: str) -> bool:
+        """Whether either of the orgs has suspended the other."""
+        return (org, other_org) in self._suspended or (other_org, org) in self._suspended
 
     def grants_any(self, org: str, audiences: Set[Audience]) -> bool:
-        return overlap(self._granted.get(org, ()), audiences, UNMETERED)
+        if overlap(self._granted.get(org, ()), audiences, UNMETERED):
+            return True
+        return org in self._for_partners and overlap(
+            self._partners.get(org, ()), audiences, UNMETERED
+        )
 
     def test_for(self, audiences: Set[Audience]) -> Callable[[Published | Run], bool]:
         """Tests whether a request's events can reach any of them, as the policies stand now."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
@@ -11,6 +12,7 @@ from pubsub_proxy.delivery.catch_up import CatchUp
 from pubsub_proxy.delivery.dispatcher import Dispatcher
 from pubsub_proxy.delivery.lane import Lane, LiveLane
 from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Stream, StreamState
@@ -18,14 +20,18 @@ from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.pool import Pool, Request
 from pubsub_proxy.matching.sync import MatcherSync
+from pubsub_proxy.state.clock import SteadyClock
 from pubsub_proxy.state.model import (
     Change,
+    ErasuresDropped,
+    EventsErased,
     EventsRedated,
     IdentityBlocked,
+    PartnerChanged,
     PolicyChanged,
-    StoredPolicy,
     SubscriptionsChanged,
 )
+from pubsub_proxy.state.state import State
 from pubsub_schemas.identity import Owner
 
 _SETTLE_TIMEOUT_S = 1
@@ -37,12 +43,15 @@ class Router:
     def __init__(
         self,
         log: Log,
+        state: State,
+        clock: SteadyClock,
         pool: Pool,
         sync: MatcherSync[Stream],
         scheduler: FairScheduler,
         read_barrier: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self._log = log
+        self._state = state
         self._pool = pool
         self._sync = sync
         self.scheduler = scheduler
@@ -51,11 +60,23 @@ class Router:
         self._lanes = lanes = Lanes(self.readers.set_live)
         self.reached = lanes.reached
         self.live_orgs = lanes.live.keys()  # Those whose new events are not all matched yet.
-        self._rule_changes = RuleChanges()
+        self._rule_changes = changes = RuleChanges()
+        # If the clock and the log's time differ, each rule goes by the one that shares less: an
+        # expiry by the later, and a delay by the clock alone.
+        self.expiry = PolicyExpiry(changes, lambda: max(clock.now_ns(), state.time_ns))
+        self.read_clock = clock.now_ns
         self.dispatcher = Dispatcher(
-            lanes, pool, sync, self._rule_changes, scheduler, log.cursors, read_barrier, self._load
+            lanes,
+            pool,
+            sync,
+            changes,
+            self.expiry,
+            scheduler,
+            log.cursors,
+            read_barrier,
+            self._load,
         )
-        self._catch_up = CatchUp(log, lanes, self.dispatcher, scheduler, read_barrier)
+        self._catch_up = CatchUp(log, lanes, self.dispatcher, scheduler, read_barrier, clock.now_ns)
         self._tasks = asyncio.TaskGroup()
         self._settling: dict[str, set[asyncio.Task[None]]] = {}  # By the org that made the change.
         self._loading: dict[Stream, Request] = {}
@@ -66,10 +87,12 @@ class Router:
     def streams(self) -> Collection[Stream]:
         return self.readers.by_stream.keys()
 
-    async def run(self, policies: Iterable[tuple[str, StoredPolicy]]) -> None:
+    async def run(self) -> None:
         """It must be running before the next record is applied."""
         self._lanes.head = self._log.head
-        self._lanes.reach.add(policies)
+        self._lanes.reach.add(policies := self._state.all_policies())
+        self._lanes.reach.add_partners(self._state.all_partners())
+        self.expiry.add(policies)
         async with self._tasks:
             await self._catch_up.run()
 
@@ -92,6 +115,7 @@ class Router:
 
     def take(self, stream: Stream) -> list[Delivery]:
         """The next frame from the stream's outbox. It is empty if it must be matched again."""
+        self.expiry.enforce()
         changes, revision, sent = self._rule_changes, stream.revision, stream.sent
         deliveries = stream.take()
         if not changes.is_current(revision):
@@ -114,6 +138,11 @@ class Router:
         if stream.state is StreamState.BLOCKED and stream.interruption is None:
             self._lanes.place(stream)
 
+    def tick(self, stream: Stream) -> None:
+        """Call it every second, since events grow old enough for a delayed stream by themselves."""
+        if stream.state is StreamState.DELAYED:
+            self._lanes.place(stream)
+
     def close(self, stream: Stream, reason: Close) -> None:
         """Only the first reason counts."""
         if stream.state is StreamState.CLOSED:
@@ -131,6 +160,15 @@ class Router:
             match change:
                 case PolicyChanged():
                     self._follow_policy(change)
+                case PartnerChanged():
+                    self._sync.follow_partner(change)
+                    self._lanes.reach.follow_partner(change)
+                    self._settle_live(change.org, self._rule_changes.of_partner(change))
+                case EventsErased():
+                    self._sync.follow_erasures(change)
+                    self._settle_live(change.org, self._rule_changes.of_erasure(change.org))
+                case ErasuresDropped():
+                    self._follow_dropped_erasures(change)
                 case SubscriptionsChanged():
                     self._follow_subscriptions(change)
                 case EventsRedated():
@@ -182,11 +220,18 @@ class Router:
 
     def _follow_policy(self, change: PolicyChanged) -> None:
         self._sync.follow_policy(change)
-        live = self._lanes.live.get(change.org)
-        enforce = self._rule_changes.of_policy(change)
         self._lanes.reach.follow(change)
-        if enforce is not None:
-            self._settle(change.org, enforce, [live] if live else [])
+        self.expiry.follow(change)
+        if enforce := self._rule_changes.of_policy(change):
+            self._settle_live(change.org, enforce)
+
+    def _follow_dropped_erasures(self, change: ErasuresDropped) -> None:
+        """A lane may still hold events that they hid, which the matchers would now let through."""
+        self._sync.follow_erasures(change)
+        live = self._lanes.live.get(change.org)
+        if live is not None and live.completed < change.through:
+            self._lanes.drop(live)
+        self._lanes.end_rounds_before(change.through)
 
     def _follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         self._sync.follow_subscriptions(change)
@@ -204,11 +249,13 @@ class Router:
     def _follow_rewind(self) -> None:
         """Events have new times, which decide what policies cover them."""
         self._rule_changes.invalidate_all()
+        self.expiry.follow_rewind()
         for lane in list(self._lanes.live.values()):
             self._lanes.drop(lane)
-        for stream in self.streams:
-            if self._lanes.rounds.of(stream) is not None:
-                self._lanes.evict(stream)
+        self._lanes.end_rounds_before(math.inf)
+
+    def _settle_live(self, org: str, enforce: Callable[[], None]) -> None:
+        self._settle(org, enforce, filter(None, [self._lanes.live.get(org)]))
 
     def _settle(self, org: str, enforce: Callable[[], None], lanes: Iterable[Lane]) -> None:
         """Lets these lanes send the batches that they have in flight, and then enforces a change.

@@ -1,4 +1,4 @@
-"""Makes a change of a policy or filter apply to matches that have not been sent yet.
+"""Makes a change of a policy, partner or filter apply to matches that have not been sent yet.
 
 Each change gets a revision, and each match has the revision under which it was made. Just before a
 frame is written, it is checked against the changes since. If one may have taken any of it back, the
@@ -8,12 +8,13 @@ and making a change takes the same time however many streams it concerns.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 
+from pubsub_policy.audience import EVERYONE, Audience, audience_of_org, enclosing_audience
 from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.state.model import PolicyChanged
+from pubsub_proxy.state.model import PartnerChanged, PolicyChanged
 from pubsub_schemas.identity import Owner
 
 _KEPT = 1024  # For each org's audiences, and for each identity's subscriptions.
@@ -31,7 +32,7 @@ class _Revisions:
         self._of: dict[Hashable, int] = {}
         self._floor = 0
 
-    def add(self, things: list[str] | list[Owner], revision: int) -> None:
+    def add(self, things: Sequence[str | Owner], revision: int) -> None:
         if len(self._of) + len(things) > self._kept:
             self._of, self._floor = {}, max(self._floor, revision, *self._of.values())
             return
@@ -49,6 +50,7 @@ class RuleChanges:
         self.revision = 0
         self._enforced = self._everything = 0
         self._policies: dict[str, _Revisions] = {}  # By org: the audiences of its policies.
+        self._suspensions: dict[str, _Revisions] = {}  # By org: the orgs that it has suspended.
         self._subscriptions: dict[Owner, _Revisions] = {}  # Only of identities with a stream.
         self._widened = _Revisions(_WIDENED_KEPT)  # Audiences and owners that may now get more.
 
@@ -56,11 +58,26 @@ class RuleChanges:
         """Returns the function that enforces the change, if it can affect earlier events."""
         # By default a policy starts when it is written. Only a `since` that its author gave can
         # grant an event that has been matched already.
-        widened: list[str] = [change.new.audience] if change.new and change.new.since_given else []
-        if not (audiences := widened + ([change.old.audience] if change.old else [])):
-            return None
-        table = self._policies.setdefault(change.org, _Revisions(_KEPT))
-        return self._of(table, audiences, widened)
+        widened = [change.new.audience] if change.new and change.new.since_given else []
+        audiences = widened + ([change.old.audience] if change.old else [])
+        return self._of_audiences(change.org, audiences, widened) if audiences else None
+
+    def of_partner(self, change: PartnerChanged) -> Callable[[], None]:
+        partner = audience_of_org(change.id)
+        enforce = self._of_audiences(change.org, [partner], [partner])
+        if (
+            change.changes_suspension
+        ):  # It bears on the partner's events too, whatever lane has them.
+            table = self._suspensions.setdefault(change.org, _Revisions(_KEPT))
+            self._of(table, [change.id], [audience_of_org(change.org)])()
+        return enforce
+
+    def of_erasure(self, org: str) -> partial[None]:
+        return self._of_audiences(org, [EVERYONE], [])
+
+    def of_expiry(self, org: str, audience: Audience) -> None:
+        """Enforces it at once."""
+        self._of_audiences(org, [audience], [])()
 
     def of_subscriptions(self, owner: Owner, ids: list[str], may_widen: bool) -> partial[None]:
         table = self._subscriptions.setdefault(owner, _Revisions(_KEPT))
@@ -78,9 +95,13 @@ class RuleChanges:
 
     def takes_back(self, stream: Stream, revision: float, deliveries: list[Delivery]) -> bool:
         """Whether a change since that revision may have removed or altered any of these."""
-        for org in {org for _, _, org, _, _, _ in deliveries}:
+        orgs = {org for _, _, org, _, _, _ in deliveries}
+        for org in orgs:
             if org in self._policies and self._policies[org].any_since(revision, stream.audiences):
                 return True
+        suspensions = self._suspensions.get(stream.org)
+        if suspensions is not None and suspensions.any_since(revision, orgs):
+            return True
         changed = self._subscriptions.get(stream.identity.owner)
         ids = (each for *_, joined, _ in deliveries for each in joined.decode().split())
         return revision < self._everything or bool(changed and changed.any_since(revision, ids))
@@ -89,14 +110,26 @@ class RuleChanges:
         """Whether a change since that revision may give the stream events that it did not get."""
         return self._widened.any_since(revision, [stream.identity.owner, *stream.audiences])
 
+    def _of_audiences(
+        self, org: str, audiences: list[Audience], widened: list[Audience]
+    ) -> partial[None]:
+        table = self._policies.setdefault(org, _Revisions(_KEPT))
+        return self._of(
+            table, [*map(enclosing_audience, audiences)], [*map(enclosing_audience, widened)]
+        )
+
     def _of(
-        self, table: _Revisions, things: list[str], widened: list[str] | list[Owner]
+        self, table: _Revisions, things: Sequence[str], widened: Sequence[str | Owner]
     ) -> partial[None]:
         self.revision += 1
         return partial(self._enforce, self.revision, table, things, widened)
 
     def _enforce(
-        self, revision: int, table: _Revisions, things: list[str], widened: list[str] | list[Owner]
+        self,
+        revision: int,
+        table: _Revisions,
+        things: Sequence[str],
+        widened: Sequence[str | Owner],
     ) -> None:
         table.add(things, revision)
         self._widened.add(widened, revision)

@@ -27,6 +27,7 @@ class StreamRequest(NamedTuple):
     shard: Shard | None = None
     after_field: str = "after"  # Where the client gave `after`, for an error to name.
     keeps: Callable[[Delivery], bool] | None = None  # If given, other deliveries are passed over.
+    delay_s: float = 0
 
 
 class StreamSession:
@@ -78,6 +79,7 @@ class StreamSession:
         """Call it every second. One timer for all sessions costs far less than one for each."""
         self._quiet_s += 1
         self._close_if_expired(now_s)
+        self._router.tick(self.stream)
         if self._quiet_s >= _HEARTBEAT_S or self.stream.outbox:
             self.stream.has_work.set()
 

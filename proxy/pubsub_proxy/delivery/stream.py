@@ -34,6 +34,7 @@ class StreamState(Enum):
     JOINING = auto()  # It is in its last catch-up round, and already in the live lanes.
     LIVE = auto()  # It shares the batches of new events.
     BLOCKED = auto()  # Nothing is matched for it until its outbox is empty.
+    DELAYED = auto()  # Its next event is more recent than its `delay_s` allows.
     CLOSED = auto()
 
 
@@ -64,6 +65,7 @@ class Stream:
         position: int,
         shard: Shard | None,
         share: OrgShare,
+        delay_s: float = 0,
     ) -> None:
         self.credential = credential
         self.identity = credential.identity
@@ -73,7 +75,9 @@ class Stream:
         self.shard = shard
         self.share = share
         self.state = StreamState.STANDBY
-        self.is_isolated = False  # It shares no batch with another org, whom it would delay.
+        self.delay_s = delay_s  # It gets an event only once that is this old.
+        # It shares no batch with another org: it would slow them, or its delay sets it apart.
+        self.is_isolated = delay_s > 0
         self.sent = position  # The client has been told of everything up to here.
         self.queued = position  # Matches up to here are sent or in the outbox; see `Lanes.reached`.
         self.loaded_at: int | None = None  # Its position when it was last behind and LOADING

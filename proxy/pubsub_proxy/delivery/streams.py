@@ -23,6 +23,7 @@ from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import OrgShare, Stream
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.seek import position_at
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import (
     CONSUMER,
@@ -38,6 +39,7 @@ from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import OverQuota, Unavailable
 from pubsub_schemas.identity import Owner
+from pubsub_schemas.times import SECOND_NS
 
 _EXPIRY_PERIOD_S = 0.5
 _EXPIRED_AT_ONCE = 1000
@@ -91,7 +93,10 @@ class Streams:
         """Raises if the request is refused. The stream is closed when the block is left."""
         await self._log_writer.read_barrier()
         after = None
-        if request.after == "now":
+        if request.after == "now" and request.delay_s:
+            delay_ns = round(request.delay_s * SECOND_NS)
+            after = await position_at(self._log, self._router.read_clock() - delay_ns)
+        elif request.after == "now":
             after = self._log.head
         elif request.after is not None:
             after = await self._log.locate(request.after, request.after_field)
@@ -102,7 +107,7 @@ class Streams:
         if only is not None:
             self._state.subscription(owner, only)  # Raises if there is none.
         share = self._shares.setdefault(owner.org, OrgShare())
-        stream = Stream(credential, only, earliest, request.shard, share)
+        stream = Stream(credential, only, earliest, request.shard, share, request.delay_s)
         lease = None if request.consumer is None else Lease(*owner, CONSUMER, request.consumer)
         acks = lease and Acks(self._log_writer, lease)
         session = StreamSession(stream, request, self._log, self._router, acks)

@@ -21,7 +21,7 @@ _KEY_ID_MAX = 2**32 - 1
 @dataclass(frozen=True)
 class LogKeys:
     log_id: bytes
-    # Separate from the sealing keys, so that a rotation leaves every cursor valid.
+    # Separate from the sealing keys, so that a rotation leaves cursors and pseudonyms as they are.
     cursor_key: bytes = field(repr=False)
     sealing_keys: dict[int, bytes] = field(repr=False)  # by key id
     # The key that seals. One with a higher id is staged: this proxy only opens with it, so that
@@ -104,6 +104,10 @@ class LogKeys:
         """Derived from the current and staged keys only, so an old key cannot forge a ticket."""
         usable = sorted(each for each in self.sealing_keys if each >= self.current_id)
         return [self._derive(self.sealing_keys[each], b"ticket") for each in usable]
+
+    def pseudonym_key(self, org: str) -> bytes:
+        """The key of the pseudonyms in that org's events."""
+        return self._derive(self.cursor_key, b"pseudonyms " + org.encode())
 
     def fingerprint(self) -> bytes:
         """Identifies the current sealing key, and reveals nothing of it."""

@@ -5,7 +5,8 @@ falls. It is the first byte of each record and checkpoint part, so it survives t
 along with every backup. `state.feature_level` decides when it rises.
 
     1   the first release
-    2   rewinds of the log's time; shorter ISO 8601 times; GeoJSON Features and collections
+    2   rewinds of the log's time; shorter ISO 8601 times; GeoJSON Features and collections;
+        partners and erasures; views that transform; `expires`, `delay_s` and `description`
 
 To store something new:
 

@@ -128,6 +128,31 @@ class TimeRewound(Entry):
     to_ns: int
 
 
+@dataclass(slots=True)
+class PartnerPut(Entry):
+    level = 2
+
+    partner: str
+    document: str | None  # As `pubsub_policy.partners` stores it. None leaves it as it is.
+    suspended: bool
+
+
+@dataclass(slots=True)
+class PartnerDeleted(Entry):
+    level = 2
+
+    partner: str
+
+
+@dataclass(slots=True)
+class Erased(Entry):
+    level = 2
+
+    id: str
+    filter: str
+    through: int  # The position of the last event that it can hide.
+
+
 _KINDS: dict[str, type[Entry]] = {
     "published": Published,
     "subscribed": Subscribed,
@@ -143,6 +168,9 @@ _KINDS: dict[str, type[Entry]] = {
     "checkpointed": Checkpointed,
     "trimmed": Trimmed,
     "time_rewound": TimeRewound,
+    "partner_put": PartnerPut,
+    "partner_deleted": PartnerDeleted,
+    "erased": Erased,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 

@@ -17,8 +17,8 @@ from pubsub_proxy.log.records import TICK_NS
 class Rewind(NamedTuple):
     number: int  # of the record that made it
     to_ns: int
-    # The times after `to_ns` at which policies were put without a `since`, in order. New times keep
-    # every event on its side of each, so no such policy gains or loses an event.
+    # The times after `to_ns` at which policies or partners were put without a `since`, in order.
+    # New times keep every event on its side of each, so none of them gains or loses an event.
     policy_starts_ns: list[int]
 
     @property

@@ -18,13 +18,14 @@ from pubsub_schemas.limits import KIB
 MESSAGE_IDS = 256
 MESSAGE_BYTES = 64 * KIB
 
-Id = str | int  # A policy's or a subscription's id, or a reader's number.
+Id = str | int  # The id of a subscription or a rule, or a reader's number.
 
 
 class Kind(Enum):
     """Each kind of change has its own queue, so that only those who need it wait for it."""
 
-    POLICIES = auto()  # An org's. A batch needs those of its publishers.
+    POLICIES = auto()  # An org's, with its partners and erasures. A batch needs its publishers'.
+    SUSPENSIONS = auto()  # The partners that an org has suspended or resumed, for its own streams.
     READER = auto()  # One reader, for its streams.
     SINGLE = auto()  # One subscription, for the streams that name it.
     CHANGES = auto()  # An identity's edits, for its streams that name no subscription.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import orjson
 
 from pubsub_proxy.matching.batch import MatchBatch
 from pubsub_proxy.matching.readers import Reader
-from pubsub_proxy.state.model import StoredPolicy, Subscription
+from pubsub_proxy.state.model import StoredErasure, StoredPartner, StoredPolicy, Subscription
 from pubsub_schemas import link
 
 
@@ -37,9 +38,23 @@ def change(org: str, rows: list[bytes]) -> Message:
 # Each of these rows removes what it names if it is given None.
 
 
-def policy_row(policy_id: str, policy: StoredPolicy | None) -> bytes:
-    content = [orjson.Fragment(policy.document)] if policy else []
+def policy_row(
+    policy_id: str, policy: StoredPolicy | None, pseudonym_key: Callable[[], bytes]
+) -> bytes:
+    content: list[object] = [orjson.Fragment(policy.document)] if policy else []
+    if policy and '"pseudonym"' in policy.document:
+        content.append(pseudonym_key().hex())
     return orjson.dumps(["policy", policy_id, *content])
+
+
+def partner_row(org: str, partner: StoredPartner | None) -> bytes:
+    content = [orjson.Fragment(partner.document), partner.suspended] if partner else []
+    return orjson.dumps(["partner", org, *content])
+
+
+def erasure_row(erasure_id: str, erasure: StoredErasure | None) -> bytes:
+    content = [erasure.through, orjson.Fragment(erasure.filter)] if erasure else []
+    return orjson.dumps(["erasure", erasure_id, *content])
 
 
 def subscription_row(name: str, subscription_id: str, found: Subscription | None) -> bytes:

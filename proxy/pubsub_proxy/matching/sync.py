@@ -1,4 +1,4 @@
-"""Keeps each matcher's copy current: all policies, and the subscriptions that have a stream open.
+"""Keeps each matcher's copy current: all rules, and the subscriptions that have a stream open.
 
 It also loads and unloads partitions when they move from one matcher to another.
 
@@ -19,7 +19,14 @@ from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Id, Item, Kind, 
 from pubsub_proxy.matching.placement import Partitions, partition_of
 from pubsub_proxy.matching.pool import Member, Pool
 from pubsub_proxy.matching.readers import Reader, Readers, S
-from pubsub_proxy.state.model import PolicyChanged, SubscriptionsChanged
+from pubsub_proxy.matching.rules import ERASURE, PARTNER, Rules
+from pubsub_proxy.state.model import (
+    ErasuresDropped,
+    EventsErased,
+    PartnerChanged,
+    PolicyChanged,
+    SubscriptionsChanged,
+)
 from pubsub_proxy.state.state import State
 from pubsub_schemas.identity import Owner
 
@@ -45,8 +52,9 @@ class _Streamed(Generic[S]):
 
 
 class MatcherSync(Generic[S]):
-    def __init__(self, state: State, pool: Pool, scheduler: FairScheduler) -> None:
+    def __init__(self, state: State, rules: Rules, pool: Pool, scheduler: FairScheduler) -> None:
         self._state = state
+        self._rules = rules
         self._pool = pool
         self._scheduler = scheduler
         self._streamed: dict[Owner, _Streamed[S]] = {}
@@ -102,9 +110,10 @@ class MatcherSync(Generic[S]):
     def needs_of(self, stream: S) -> list[Need]:
         """What a matcher must have applied before it can match for the stream."""
         owner, reader = stream.identity.owner, _reader_need(self.readers.by_stream[stream])
+        common = reader, Need(Kind.SUSPENSIONS, owner.org)
         if stream.subscription_id is None:
-            return [reader, Need(Kind.CHANGES, *owner), Need(Kind.LOAD, *owner)]
-        return [reader, Need(Kind.SINGLE, *owner, stream.subscription_id)]
+            return [*common, Need(Kind.CHANGES, *owner), Need(Kind.LOAD, *owner)]
+        return [*common, Need(Kind.SINGLE, *owner, stream.subscription_id)]
 
     def dependents(self, need: Need) -> Iterator[Dependents[S]]:
         """The streams that have this among their `needs_of`."""
@@ -117,6 +126,9 @@ class MatcherSync(Generic[S]):
                 yield self.readers.by_stream[stream], [stream]
         elif need.kind in (Kind.CHANGES, Kind.LOAD):
             yield from ((each, each.of_all) for each in self.readers.of(owner) if each.of_all)
+        elif need.kind is Kind.SUSPENSIONS:
+            for stream in self.readers.by_org.get(need.org, ()):
+                yield self.readers.by_stream[stream], [stream]
 
     def follow_policy(self, change: PolicyChanged) -> None:
         need = Need(Kind.POLICIES, change.org)
@@ -124,6 +136,15 @@ class MatcherSync(Generic[S]):
             self._remove(need, [change.id])
         else:
             self._add(need, [change.id], is_new=change.old is None)
+
+    def follow_partner(self, change: PartnerChanged) -> None:
+        self._add(Need(Kind.POLICIES, change.org), [PARTNER + change.id])
+        if change.changes_suspension:
+            self._add(Need(Kind.SUSPENSIONS, change.org), [PARTNER + change.id])
+
+    def follow_erasures(self, change: EventsErased | ErasuresDropped) -> None:
+        ids = [change.id] if isinstance(change, EventsErased) else change.ids
+        self._add(Need(Kind.POLICIES, change.org), [ERASURE + each for each in ids])
 
     def follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         if (streamed := self._streamed.get(change.owner)) is None:
@@ -159,8 +180,8 @@ class MatcherSync(Generic[S]):
             self._pool.review()
 
     def _bootstrap(self, member: Member) -> None:
-        for org, table in self._state.policy_tables.items():
-            self._backlog(member, org).scan(Need(Kind.POLICIES, org), list(table))
+        for need, ids in self._rules.every_id():
+            self._backlog(member, need.org).scan(need, ids)
         for number, reader in self.readers.by_number.items():
             self._backlog(member, reader.owner.org).add(_reader_need(reader), [number], is_new=True)
 
@@ -255,8 +276,8 @@ class MatcherSync(Generic[S]):
         """Says what the matcher should have now under that id."""
         if isinstance(item.id, int):
             return messages.reader_row(item.id, self.readers.by_number.get(item.id))
-        if need.kind is Kind.POLICIES:
-            return messages.policy_row(item.id, self._state.policy_tables.find(need.org, item.id))
+        if need.kind in (Kind.POLICIES, Kind.SUSPENSIONS):
+            return self._rules.row(need.org, item.id)
         owner, found = Owner(need.org, need.name), None
         if item.among is not None and not self._is_among(item.among, owner, item.id):
             return None

@@ -24,5 +24,7 @@ class Admin(Role):
         blocks = await self._read(lambda state: state.blocks(self._owner.org).snapshot())
         return [each for each in blocks if not each.lifted]
 
-    async def audit(self) -> list[AuditEntry]:
-        return await self._read(lambda state: list(state.audit(self._owner.org)))
+    async def audit(self, everything: bool) -> list[AuditEntry]:
+        """Unless asked for everything, it lists only the actions that the first release had."""
+        entries = await self._read(lambda state: list(state.audit(self._owner.org)))
+        return [e for e in entries if everything or e.action.startswith(("policy.", "block."))]

@@ -27,15 +27,16 @@ from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.membership import Launcher, Membership
 from pubsub_proxy.matching.pool import Pool
+from pubsub_proxy.matching.rules import Rules
 from pubsub_proxy.matching.sync import MatcherSync
 from pubsub_proxy.service.checkpoint_pages import CheckpointPages
 from pubsub_proxy.service.health import Health
 from pubsub_proxy.service.ids import new_id
-from pubsub_proxy.service.rewrite_pacing import RewritePacing
+from pubsub_proxy.service.rewrite_pacing import RewritePacing, voided_by
 from pubsub_proxy.service.settings import ServiceSettings
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.clock import SteadyClock, system_clocks
-from pubsub_proxy.state.model import LISTED_PREFIX, Change, PolicyChanged, Subscription
+from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.preconditions import Guard, guarded
 from pubsub_proxy.state.retention import Retention
@@ -62,11 +63,14 @@ class Broker:
         self.retention = Retention(log, self.state, self.log_writer)
         self.health = Health(log, self.state, self.clock, self.retention)
         self.pool = Pool(settings.partitions)
-        sync = MatcherSync[Stream](self.state, self.pool, self.scheduler)
+        rules = Rules(self.state, log.keys.pseudonym_key)
+        sync = MatcherSync[Stream](self.state, rules, self.pool, self.scheduler)
         self.membership = Membership(settings, self.state, self.pool, sync, link_tls, launch)
         read_barrier = partial(retry, self.log_writer.read_barrier, Unavailable, pause_s=0.2)
         before_frames = read_barrier if log.store.shared else None
-        self.router = Router(log, self.pool, sync, self.scheduler, before_frames)
+        self.router = Router(
+            log, self.state, self.clock, self.pool, sync, self.scheduler, before_frames
+        )
         self.streams = Streams(log, self.state, self.log_writer, self.router)
         self.workers = Workers(self.scheduler)
         self._congestion = Congestion(log)
@@ -83,7 +87,7 @@ class Broker:
         self.router.dispatcher.on_progress = self._limiter.review
         self.pool.listeners.append(self._limiter.review)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.router.run(self.state.all_policies()))
+            tasks.create_task(self.router.run())
             for part in (self.log_writer, self.membership, self.streams):
                 tasks.create_task(part.run())
             if self.log.store.shared:
@@ -120,7 +124,7 @@ class Broker:
             await self.router.settled(credential.identity.org if credential else None)
 
     async def write_policy(self, credential: Credential, command: Command[T]) -> T:
-        """As `write`, for a command that may replace or delete a policy."""
+        """As `write`, for a command that may take back what a policy has granted."""
         org = credential.identity.org
         if self.log.store.shared or self._has_other_streams(org):
             while delay_s := self._rewrite_pacing.delay_s(org, time.monotonic()):  # noqa: ASYNC110
@@ -149,8 +153,8 @@ class Broker:
         self.streams.follow(changes)
         self._limiter.follow_rate(record)
         for change in changes:
-            if isinstance(change, PolicyChanged) and change.old is not None:
-                self._rewrite_pacing.follow(change.org, change.old.audience, time.monotonic())
+            if voided := voided_by(change):
+                self._rewrite_pacing.follow(*voided, time.monotonic())
 
     def _unmatched_bytes(self, org: str) -> int:
         return WINDOW_BYTES if self._congestion.holds_back(org) else self._unmatched_here(org)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -47,7 +48,8 @@ class Grantor(Role):
         stored, is_new = worker.wait(self._write_guarded(guard, command))
         if "since" not in normal:  # The command has filled it in.
             policy = policy._replace(since_ns=stored.time_ns("since"))
-        warnings = policy_warnings(document, policy, partial(may_state_any_group, settings))
+        may_state = partial(may_state_any_group, settings)
+        warnings = policy_warnings(document, policy, may_state, now_ns=time.time_ns())
         return stored, is_new, warnings
 
     async def delete(self, policy_id: str, preconditions: Sequence[Precondition] = ()) -> None:

@@ -13,12 +13,25 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 
-from pubsub_policy.audience import Audience
+from pubsub_policy.audience import EVERYONE, Audience, audience_of_org, enclosing_audience
+from pubsub_proxy.state.model import Change, EventsErased, PartnerChanged, PolicyChanged
 
 BURST_S, PAUSE_S = 0.04, 0.16
 _PAUSE_FACTOR_MAX = 8
 _FORGOTTEN_S = 2  # An org starts afresh after this long without a rewrite.
 _AUDIENCES_KEPT = 1024  # More than any one stream can be in.
+
+
+def voided_by(change: Change) -> tuple[str, Audience] | None:
+    """The org and audience whose unsent matches the change voids. Any such change is a rewrite."""
+    match change:
+        case PolicyChanged(org, _, old) if old is not None:
+            return org, enclosing_audience(old.audience)
+        case PartnerChanged(org, partner_org):
+            return org, audience_of_org(partner_org)
+        case EventsErased(org):
+            return org, EVERYONE
+    return None
 
 
 class _Rewrites:
@@ -37,7 +50,7 @@ class RewritePacing:
         self._by_org = OrderedDict[str, _Rewrites]()  # The latest to have rewritten comes last.
 
     def follow(self, org: str, audience: Audience, now_s: float) -> None:
-        """Call it when the log has replaced or deleted one of the org's policies."""
+        """Call it for each rewrite that the log has taken."""
         while self._by_org and next(iter(self._by_org.values())).last_s < now_s - _FORGOTTEN_S:
             self._by_org.popitem(last=False)
         own = self._by_org.setdefault(org, _Rewrites())

@@ -9,10 +9,17 @@ from pubsub_proxy.state.model import (
     AuditEntry,
     Block,
     MatcherState,
+    StoredPartner,
     StoredPolicy,
     Subscription,
 )
-from pubsub_proxy.state.preconditions import ANY, Precondition, policy_etag, subscription_etag
+from pubsub_proxy.state.preconditions import (
+    ANY,
+    Precondition,
+    partner_etag,
+    policy_etag,
+    subscription_etag,
+)
 from pubsub_proxy.state.table import Item, page_of
 
 __all__ = [
@@ -24,9 +31,11 @@ __all__ = [
     "Item",
     "MatcherState",
     "Precondition",
+    "StoredPartner",
     "StoredPolicy",
     "Subscription",
     "page_of",
+    "partner_etag",
     "policy_etag",
     "subscription_etag",
 ]

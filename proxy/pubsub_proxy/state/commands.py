@@ -12,13 +12,14 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
-from pubsub_proxy.log import records
+from pubsub_proxy.log import levels, records
 from pubsub_proxy.state import feature_level, log_time
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.quotas import reserve
 from pubsub_proxy.state.state import State
-from pubsub_proxy.state.table import Usage, org_of
+from pubsub_proxy.state.table import Usage
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import KeyReused, NotFound, OverQuota
 from pubsub_schemas.identity import Owner
@@ -62,7 +63,8 @@ def publish(
         fix = "publish less, or wait for its older events to expire"
         raise OverQuota("your org has used its share of the log", fix, code="over_log_share")
     lines, count, to, key, fingerprint = request
-    pending.add(records.Published(pending.time_ns, *owner, count, len(lines), to, key, fingerprint))
+    published = records.Published(pending.time_ns, *owner, count, len(lines), to, key, fingerprint)
+    pending.add(published, level=feature_level.of_audiences(to) if to else levels.FIRST)
     pending.add_events(lines, count)
     return pending.position
 
@@ -99,7 +101,7 @@ def put_subscriptions(
     olds = tables.of(owner).among(requests)
     growth = usage.plus(tables.usage_of(olds.values()), -1)
     count_max = limits.max_subscriptions if owner.org else limits.max_anonymous_subscriptions
-    _reserve("subscriptions", owner, tables.of(owner).usage, growth, count_max, state, pending)
+    reserve("subscriptions", owner, tables.of(owner).usage, growth, count_max, state, pending)
     now, earliest = pending.position, state.retention.log_start.position
     rows = [
         (name, text, old.start if old else earliest if is_earliest else now, ttl_s)
@@ -166,7 +168,7 @@ def put_policy(
     if not policy_id.startswith(LISTED_PREFIX):
         log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
     growth = Usage.of([document]).plus(Usage.of([old.document] if old else []), -1)
-    _reserve("policies", by.org, table.usage, growth, state.limits.max_policies, state, pending)
+    reserve("policies", by.org, table.usage, growth, state.limits.max_policies, state, pending)
     entry = records.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
     pending.add(entry, new.size, feature_level.of_policy(normal))
     return new, old is None
@@ -215,34 +217,3 @@ def _is_same(old: StoredPolicy, normal: dict[str, Any]) -> bool:
         del stored["since"]
     # Compared as text, since Python takes `true` for `1`.
     return strict_json.dumps(stored, sort_keys=True) == strict_json.dumps(normal, sort_keys=True)
-
-
-def _reserve(
-    what: str,
-    owner: Owner | str,
-    usage: Usage,
-    growth: Usage,
-    count_max: int,
-    state: State,
-    pending: PendingRecord,
-) -> None:
-    """Raises OverQuota unless a table with that usage may grow so, beside the rest of the record.
-
-    What does not grow is never refused, so an org that is over a lowered limit can still shrink.
-    """
-    limits, org = state.limits, org_of(owner)
-    after = usage.plus(pending.growth((what, owner))).plus(growth)
-    if growth.items > 0 and after.items > count_max:
-        raise OverQuota(f"this would make over {count_max} {what}", "delete some first")
-    if growth.size > 0 and after.size > limits.max_stored_bytes:
-        problem = f"the {what} would take over {limits.max_stored_bytes} bytes"
-        raise OverQuota(problem, "delete some first")
-    memory_bytes = state.memory_bytes(org) + pending.growth(org).plus(growth).memory_bytes
-    if growth.memory_bytes > 0 and memory_bytes > limits.max_org_memory_bytes:
-        problem = (
-            "your org's subscriptions and policies would need over "
-            f"{limits.max_org_memory_bytes} bytes of memory"
-        )
-        raise OverQuota(problem, "delete some first, or use shorter lists")
-    pending.grow((what, owner), growth)
-    pending.grow(org, growth)

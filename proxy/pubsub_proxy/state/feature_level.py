@@ -1,21 +1,25 @@
 """When the log's feature level rises, and which level a filter or policy needs. See `log.levels`.
 
-A matcher of the first release cannot parse the forms of time and shape that came with level 2. It
-drops its link on meeting one, again after each reconnect, so one org's policy would stop delivery
-to every org on its proxy. Hence a log of level 1 must hold none of them.
+A matcher of the first release cannot parse the forms of time, shape and view that came with level
+2. It drops its link on meeting one, again after each reconnect, so one org's policy would stop
+delivery to every org on its proxy. It would also ignore `expires` and `delay_s`. Hence a log of
+level 1 must hold none of them.
 """
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
+from pubsub_policy.audience import is_of_partners
 from pubsub_proxy.log import levels
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import Conflict
+from pubsub_schemas.filters import PARTNER_REF
 from pubsub_schemas.values import CONVERSIONS
 
 # The times that level 1 reads: RFC 3339, with the offset optional.
@@ -62,7 +66,15 @@ def of_filter(text: str) -> int:
 def of_policy(normal: dict[str, Any]) -> int:
     """`normal` is from `pubsub_policy.policies.normalize`."""
     has_new_time = _is_new_time(normal.get("since")) or _is_new_time(normal.get("until"))
-    return 2 if has_new_time or _has_new_form(normal.get("filter", [])) else 1
+    has_new_field = not normal.keys().isdisjoint(["expires", "delay_s", "description"])
+    transforms = any(isinstance(entry, dict) for entry in normal.get("fields", []))
+    if has_new_time or has_new_field or transforms or _has_new_form(normal.get("filter", [])):
+        return 2
+    return of_audiences([normal["group"]])
+
+
+def of_audiences(audiences: Iterable[str]) -> int:
+    return 2 if any(map(is_of_partners, audiences)) else 1
 
 
 def _has_new_form(constraints: list[dict[str, Any]]) -> bool:
@@ -74,6 +86,8 @@ def _is_new_constraint(constraint: dict[str, Any]) -> bool:
         return _has_new_form(constraint["not"])
     if "or" in constraint:
         return any(map(_has_new_form, constraint["or"]))
+    if constraint.get("ref", "").startswith(PARTNER_REF):
+        return True
     op, val = constraint["op"].lower(), constraint.get("val", [])
     if op == "any":
         return _has_new_form(val)

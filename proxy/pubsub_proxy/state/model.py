@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from pubsub_policy import partners
 from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.times import parse_time
@@ -38,12 +39,46 @@ class StoredPolicy(NamedTuple):
         return len(self.document)
 
     def time_ns(self, field: str) -> int | None:
+        if f'"{field}"' not in self.document:  # Most have no `expires`, and may be megabytes.
+            return None
         return parse_time(json.loads(self.document).get(field))
 
     def stated_times_ns(self) -> list[int]:
-        """Its `until`, and its `since` unless the broker filled that in."""
-        times = map(self.time_ns, ("since", "until") if self.since_given else ("until",))
+        """Its `until` and `expires`, and its `since` unless the broker filled that in."""
+        times = map(self.time_ns, ["until", "expires", *(["since"] if self.since_given else [])])
         return [each for each in times if each is not None]
+
+
+class StoredPartner(NamedTuple):
+    id: str  # The partner's org.
+    document: str  # JSON, as `pubsub_policy.partners` stores it
+    suspended: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.document)
+
+    def as_written(self) -> dict[str, Any]:
+        return {**partners.as_written(json.loads(self.document)), "suspended": self.suspended}
+
+    def stated_times_ns(self) -> list[int]:
+        times = map(parse_time, partners.starts_of(json.loads(self.document)))
+        return [each for each in times if each is not None]
+
+    def assigned_times_ns(self) -> list[int]:
+        """The starts that the broker filled in."""
+        starts = partners.starts_of(json.loads(self.document))
+        return [each for each in starts if isinstance(each, int)]
+
+
+class StoredErasure(NamedTuple):
+    id: str
+    filter: str  # JSON
+    through: int  # It hides only events up to this position, and is dropped with the last of them.
+
+    @property
+    def size(self) -> int:
+        return len(self.filter)
 
 
 class Block(NamedTuple):
@@ -121,6 +156,33 @@ class PolicyChanged:
 
 
 @dataclass(frozen=True)
+class PartnerChanged:
+    org: str
+    id: str  # The partner's org.
+    old: StoredPartner | None
+    new: StoredPartner | None
+
+    @property
+    def changes_suspension(self) -> bool:
+        return bool(self.old and self.old.suspended) != bool(self.new and self.new.suspended)
+
+
+@dataclass(frozen=True)
+class EventsErased:
+    org: str
+    id: str
+
+
+@dataclass(frozen=True)
+class ErasuresDropped:
+    """Retention has dropped every event that these erasures could hide."""
+
+    org: str
+    ids: list[str]
+    through: int  # The last position that any of them reached.
+
+
+@dataclass(frozen=True)
 class IdentityBlocked:
     owner: Owner
 
@@ -136,4 +198,13 @@ class EventsRedated:
     """The log's time was rewound, so any match that is not yet sent may be wrong."""
 
 
-Change = SubscriptionsChanged | PolicyChanged | IdentityBlocked | LeasesReleased | EventsRedated
+Change = (
+    SubscriptionsChanged
+    | PolicyChanged
+    | PartnerChanged
+    | EventsErased
+    | ErasuresDropped
+    | IdentityBlocked
+    | LeasesReleased
+    | EventsRedated
+)

@@ -12,7 +12,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from pubsub_proxy.state.model import StoredPolicy, Subscription
+from pubsub_proxy.state.model import StoredPartner, StoredPolicy, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import PreconditionFailed
@@ -85,6 +85,10 @@ def guarded(
 
 def policy_etag(policy: StoredPolicy) -> str:
     return _etag("policy", policy.id, policy.document)
+
+
+def partner_etag(partner: StoredPartner) -> str:
+    return _etag("partner", partner.id, partner.document, str(partner.suspended))
 
 
 def subscription_etag(subscription: Subscription) -> str:

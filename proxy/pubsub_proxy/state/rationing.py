@@ -1,9 +1,9 @@
 """Which writes the log takes while it is short of space.
 
-Events are refused first. A policy's delete and trimming never are, since the store keeps a reserve
-for them. Other writes can be repeated without end, so each org gets an allowance for each kind. No
-org can then use up the reserve, or another's allowance, and an org's own acks cannot use up what it
-needs to block an identity.
+Events are refused first. Trimming, and deleting a policy or a partner, never are, since the store
+keeps a reserve for them. Other writes can be repeated without end, so each org gets an allowance
+for each kind. No org can then use up the reserve, or another's allowance, and an org's own acks
+cannot use up what it needs to block an identity.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.limits import KIB
 
 # Each org's bytes for each kind of entry, while the room is LOW and while it is RESERVE. The kinds
-# that are not listed are the broker's own and a policy's delete, and have no limit.
+# that are not listed are the broker's own and those two deletes, and have no limit.
 _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.Published: (0, 0),
     records.Subscribed: (256 * KIB, 0),
@@ -27,6 +27,8 @@ _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.Unblocked: (256 * KIB, 0),
     # These can take access away, so they may draw on the reserve.
     records.PolicyPut: (256 * KIB, 64 * KIB),
+    records.PartnerPut: (256 * KIB, 64 * KIB),
+    records.Erased: (256 * KIB, 64 * KIB),
     records.Blocked: (256 * KIB, 64 * KIB),
     # A plain entry stands for the empty record that confirms a write which finds nothing to do.
     records.Entry: (256 * KIB, 64 * KIB),

@@ -42,6 +42,11 @@ class RetentionIndex:
         # The orgs that are over their share, cached for one second and one size of the log.
         self._crowding: tuple[tuple[int, int], set[str]] = (0, 0), set()
 
+    @property
+    def last_event(self) -> int:
+        """The position of the latest event, retained or not."""
+        return (self.segments[-1].end if self.segments else self.log_start).last_event
+
     def add(self, record: Record, time_ns: int) -> None:
         """Adds a record. Segments end at a record with events wherever they can.
 
@@ -54,7 +59,7 @@ class RetentionIndex:
         if not record.event_count and self.loose_bytes < size_max:
             return
         segment = self.segments[-1] if self.segments else None
-        last_event = (segment.end if segment else self.log_start).last_event
+        last_event = self.last_event
         if record.event_count:
             last_event = position_of(record.number, record.event_count)
         end = LogStart(record.number, record.digest, last_event)

@@ -9,7 +9,6 @@ from pubsub_schemas.limits import KIB, MIB, Limits, setting
 
 @dataclass(frozen=True)
 class StateSettings(Limits):
-    retention_s: int = setting(24 * 3600, "Age after which events are dropped")
     retention_bytes: int = setting(
         10 * 1024 * MIB, "Size of the log past which the oldest events are dropped", low=256 * KIB
     )

@@ -27,6 +27,8 @@ from pubsub_proxy.state.model import (
     Consumer,
     Lease,
     MatcherState,
+    StoredErasure,
+    StoredPartner,
     StoredPolicy,
     Subscription,
 )
@@ -37,7 +39,7 @@ from pubsub_schemas.limits import KIB
 
 _PART_BYTES = 256 * KIB
 _DEDUP_ENTRY_BYTES = 256
-_POLICY_DELETE_BYTES = 1 * KIB  # Its record, with the longest org, name and id.
+_DELETE_BYTES = 1 * KIB  # The record of one, with the longest org, name and id.
 
 _Section = tuple[str, object, Sequence[object]]
 
@@ -61,11 +63,11 @@ def capture(state: State) -> Iterator[bytes]:
 
 
 def estimated_size(state: State) -> int:
-    """The room to keep for the next checkpoint, and for deleting every policy."""
+    """The room to keep for the next checkpoint, and for deleting every policy and partner."""
     size = state.dedup.count * _DEDUP_ENTRY_BYTES
     size += sum(each.encoded_bytes for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
-    deletes = state.policy_tables.count * _POLICY_DELETE_BYTES
+    deletes = (state.policy_tables.count + state.partner_tables.count) * _DELETE_BYTES
     return max(size, state.retention.checkpoint_size) + deletes
 
 
@@ -119,6 +121,10 @@ def _restore_row(state: State, table: str, key: Any, row: list[Any], part: int) 
             state.consumer_tables.put(Owner(*key), Consumer(*row))
         case "blocks", _:
             state.block_tables.put(key, Block(*row))
+        case "partners", _:
+            state.partner_tables.put(key, StoredPartner(*row))
+        case "erasures", _:
+            state.erasure_tables.put(key, StoredErasure(*row))
         case "audit", _:
             state.audit_trail(key).add(AuditEntry(*row))
         case "holds", _:

@@ -9,6 +9,7 @@ from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import Any
 
+from pubsub_policy import partners
 from pubsub_policy.audience import Audience
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log import records
@@ -24,12 +25,17 @@ from pubsub_proxy.state.model import (
     Block,
     Change,
     Consumer,
+    ErasuresDropped,
+    EventsErased,
     EventsRedated,
     IdentityBlocked,
     Lease,
     LeasesReleased,
     MatcherState,
+    PartnerChanged,
     PolicyChanged,
+    StoredErasure,
+    StoredPartner,
     StoredPolicy,
     Subscription,
     SubscriptionsChanged,
@@ -60,6 +66,8 @@ class State:
         self.subscription_tables: Tables[Owner, Subscription] = Tables(attrgetter("filter"))
         self.consumer_tables: Tables[Owner, Consumer] = Tables()
         self.policy_tables: Tables[str, StoredPolicy] = Tables(attrgetter("document"))
+        self.partner_tables: Tables[str, StoredPartner] = Tables(attrgetter("document"))
+        self.erasure_tables: Tables[str, StoredErasure] = Tables(attrgetter("filter"))
         self.block_tables: Tables[str, Block] = Tables()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
@@ -69,11 +77,14 @@ class State:
             "consumers": self.consumer_tables,
             "policies": self.policy_tables,
             "blocks": self.block_tables,
+            "partners": self.partner_tables,
+            "erasures": self.erasure_tables,
         }
 
     def memory_bytes(self, org: str) -> int:
-        """About what the org's subscriptions and policies take in a matcher that has them all."""
-        return self.subscription_tables.memory_bytes[org] + self.policy_tables.memory_bytes[org]
+        """About what a matcher would need to hold all that the org has stored."""
+        rules = self.policy_tables, self.partner_tables, self.erasure_tables
+        return sum(each.memory_bytes[org] for each in (self.subscription_tables, *rules))
 
     def subscriptions(self, owner: Owner) -> Table[Subscription]:
         return self.subscription_tables.of(owner)
@@ -99,15 +110,30 @@ class State:
     def all_policies(self) -> list[tuple[str, StoredPolicy]]:
         return [(org, p) for org, table in self.policy_tables.items() for p in table.snapshot()]
 
+    def partners(self, org: str) -> Table[StoredPartner]:
+        return self.partner_tables.of(org)
+
+    def partner(self, org: str, partner_org: str) -> StoredPartner:
+        found = self.partner_tables.find(org, partner_org)
+        if found is None:
+            raise NotFound("your org has not registered this partner", "see GET /v1/partners")
+        return found
+
+    def all_partners(self) -> list[tuple[str, StoredPartner]]:
+        return [(org, p) for org, table in self.partner_tables.items() for p in table.snapshot()]
+
     def policy_bounds_ns(self, org: str) -> list[int]:
-        """Every `since` and `until` that the org has stated in a policy, in order."""
+        """Every time that the org has stated in a policy or for a partner, in order."""
         if org not in self._policy_bounds:
-            stated = (policy.stated_times_ns() for policy in self.policies(org).values())
+            stated = [each.stated_times_ns() for each in self.policies(org).values()]
+            stated += [each.stated_times_ns() for each in self.partners(org).values()]
             self._policy_bounds[org] = sorted(chain.from_iterable(stated))
         return self._policy_bounds[org]
 
     def plan_rewind(self, number: int, to_ns: int) -> Rewind:
         starts_ns = {start_ns for _, _, start_ns in self._policies_started_after(to_ns)}
+        for _, partner in self.all_partners():
+            starts_ns.update(each for each in partner.assigned_times_ns() if each > to_ns)
         return Rewind(number, to_ns, sorted(starts_ns))
 
     def blocks(self, org: str) -> Table[Block]:
@@ -172,6 +198,19 @@ class State:
                 self._audit(entry, "policy.delete", entry.id)
                 [deleted] = self.policy_tables.pop_all(org, [entry.id])
                 yield PolicyChanged(org, entry.id, deleted, None)
+            case records.PartnerPut():
+                yield self._put_partner(entry)
+            case records.PartnerDeleted():
+                self._policy_bounds.pop(org, None)
+                self._audit(entry, "partner.delete", entry.partner)
+                [partner] = self.partner_tables.pop_all(org, [entry.partner])
+                yield PartnerChanged(org, entry.partner, partner, None)
+            case records.Erased():
+                self._audit(entry, "erasure.create", entry.id)
+                if entry.through > self.retention.log_start.position:
+                    erasure = StoredErasure(entry.id, entry.filter, entry.through)
+                    self.erasure_tables.put(org, erasure)
+                    yield EventsErased(org, entry.id)
             case records.Blocked():
                 self.block_tables.put(org, Block(entry.target, entry.time_ns, entry.name))
                 self._audit(entry, "block.put", entry.target)
@@ -191,6 +230,7 @@ class State:
             case records.Trimmed():
                 digest = bytes.fromhex(entry.digest)
                 self.retention.trim(LogStart(entry.number, digest, entry.last_event))
+                yield from self._drop_spent_erasures()
             case records.TimeRewound():
                 yield from self._rewind(self.plan_rewind(number, entry.to_ns))
 
@@ -202,6 +242,27 @@ class State:
         created = list(filterfalse(olds.__contains__, map(attrgetter("id"), put)))
         return SubscriptionsChanged(owner, put, [], refiltered, created)
 
+    def _put_partner(self, entry: records.PartnerPut) -> PartnerChanged:
+        org, document = entry.org, entry.document
+        if document is None:
+            document = self.partner(org, entry.partner).document
+            self._audit(
+                entry, "partner.suspend" if entry.suspended else "partner.resume", entry.partner
+            )
+        else:
+            audited = f'{{"suspended":{json.dumps(entry.suspended)},{document[1:]}'
+            self._audit(entry, "partner.put", entry.partner, audited)
+        self._policy_bounds.pop(org, None)
+        new = StoredPartner(entry.partner, document, entry.suspended)
+        return PartnerChanged(org, new.id, self.partner_tables.put(org, new), new)
+
+    def _drop_spent_erasures(self) -> Iterator[Change]:
+        start = self.retention.log_start.position
+        for org, table in list(self.erasure_tables.items()):
+            if ids := [each.id for each in table.snapshot() if each.through <= start]:
+                spent = self.erasure_tables.pop_all(org, ids)
+                yield ErasuresDropped(org, ids, max(each.through for each in spent))
+
     def _rewind(self, rewind: Rewind) -> Iterator[Change]:
         """Redates every time that the broker assigned. Times that users stated stay as they are."""
         for org, old, start_ns in self._policies_started_after(rewind.to_ns):
@@ -209,6 +270,11 @@ class State:
             document = strict_json.dumps({**json.loads(old.document), "since": since})
             self.policy_tables.put(org, new := old._replace(document=document))
             yield PolicyChanged(org, old.id, old, new)
+        for org, partner in self.all_partners():
+            stored = partners.redated(json.loads(partner.document), rewind.redate)
+            if (redated := partner._replace(document=strict_json.dumps(stored))) != partner:
+                self.partner_tables.put(org, redated)
+                yield PartnerChanged(org, partner.id, partner, redated)
         for org, blocks in self.block_tables.items():
             for block in blocks.snapshot():
                 self.block_tables.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))

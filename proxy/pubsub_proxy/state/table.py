@@ -1,4 +1,4 @@
-"""Tables of subscriptions, policies, consumers or blocks, which keep count of their sizes.
+"""Tables of stored items, such as subscriptions or policies, which keep count of their sizes.
 
 One request can add hundreds of thousands of subscriptions, in a step that cannot be interrupted. So
 what is done for each item is left to built-in functions, which are many times as fast as a loop.

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from pubsub_proxy.base.scheduler import SLICE_S, FairScheduler
 from pubsub_proxy.delivery.dispatcher import Dispatcher
 from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.stream import OrgShare, Stream
 from pubsub_proxy.identity.credential import Credential
@@ -28,8 +29,9 @@ class Rig:
         self.lanes = Lanes(self.readers.set_live)
         scheduler = FairScheduler(itertools.count(step=SLICE_S).__next__)
         sync, cursors = SimpleNamespace(readers=self.readers), Cursors(bytes(32))
+        expiry = PolicyExpiry(changes := RuleChanges(), lambda: 0)
         self.dispatcher = Dispatcher(
-            self.lanes, Pool(1), sync, RuleChanges(), scheduler, cursors, self._barrier, None
+            self.lanes, Pool(1), sync, changes, expiry, scheduler, cursors, self._barrier, None
         )
         self.streams = [self._open(f"org{n}") for n in range(streams)]
 

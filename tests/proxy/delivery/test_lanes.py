@@ -86,7 +86,7 @@ class Simulation:
             self.lanes.follow_trim(self.log_start)
         elif leader:
             records = self.records[next_record(leader.queued) - 1 :][:3]
-            self.lanes.start_round(leader, org is None, records, ())
+            self.lanes.start_round(leader, org is None, records, (), now_ns=0)
 
     def dispatch(self, which):
         if which not in self.steps and which.can_cut(3):

@@ -22,11 +22,13 @@ NEEDS = {
     "cluster": {"operator"},
     "explain": ROLES,
     "operations": {"operator"},
+    "partners": {"grant"},
     "policies": {"grant"},
     "publishing": {"publish"},
     "streams": {"subscribe"},
     "subscriptions": {"subscribe"},
 }
+NEEDS_ALL = {"erasures": {"admin", "grant"}}  # Likewise, but the caller needs every one.
 NEEDS_NO_ROLE = {"Anyone.check_ready", "Anyone.attestation", "Authenticated.identity"}
 OPEN_TO_ANONYMOUS = {
     "Anyone.check_ready",
@@ -64,12 +66,17 @@ def call(operation, credential):
 @pytest.mark.parametrize("operation", sorted(OPERATIONS.keys() - NEEDS_NO_ROLE))
 def test_an_operation_takes_its_role_and_no_other(operation):
     role, _ = OPERATIONS[operation]
-    needed = NEEDS[role.__module__.rpartition(".")[2]]
-    with pytest.raises(Forbidden) as refusal:
-        call(operation, holding(ROLES - needed))
-    assert refusal.value.code == "missing_role"
-    for each in needed:
-        assert isinstance(Caller(Mock(), holding([each])).acting_as(role), role)
+    module = role.__module__.rpartition(".")[2]
+    if module in NEEDS_ALL:
+        enough, too_few = [NEEDS_ALL[module]], [ROLES - {each} for each in NEEDS_ALL[module]]
+    else:
+        enough, too_few = [{each} for each in NEEDS[module]], [ROLES - NEEDS[module]]
+    for roles in too_few:
+        with pytest.raises(Forbidden) as refusal:
+            call(operation, holding(roles))
+        assert refusal.value.code == "missing_role"
+    for roles in enough:
+        assert isinstance(Caller(Mock(), holding(roles)).acting_as(role), role)
 
 
 @pytest.mark.parametrize("operation", sorted(OPERATIONS.keys() - OPEN_TO_ANONYMOUS))

@@ -6,6 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from functools import partial
 
+from pubsub_policy.policies import check_delay
 from pubsub_proxy.net.http.replies import log_bug
 from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.streams import (
@@ -17,12 +18,14 @@ from pubsub_proxy.service.streams import (
     StreamSession,
     consumer_id,
 )
+from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.requests import check_id
 from pubsub_schemas.shards import parse_shard
+from pubsub_schemas.values import as_number
 
 PATH = "/v1/stream"
-PARAMETERS = ("subscription", "after", "consumer", "shard", "by", "ticket")
+PARAMETERS = ("subscription", "after", "consumer", "shard", "by", "delay_s", "ticket")
 
 _CLOSE_TIMEOUT_S = 10
 
@@ -31,7 +34,12 @@ def stream_request(query: Query, limits: Limits) -> StreamRequest:
     shard = parse_shard(query.one("shard"), query.one("by"), limits)
     if (consumer := query.one("consumer")) is not None:
         consumer = consumer_id(check_id(consumer, "consumer"), shard)
-    return StreamRequest(query.one("subscription"), query.one("after"), consumer, shard)
+    delay = query.one("delay_s")
+    delay_s = check_delay(
+        0 if delay is None else as_number(delay), "delay_s", limits.retention_s, Invalid
+    )
+    subscription_id, after = query.one("subscription"), query.one("after")
+    return StreamRequest(subscription_id, after, consumer, shard, delay_s=delay_s)
 
 
 class Transport(ABC):

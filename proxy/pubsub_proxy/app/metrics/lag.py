@@ -11,6 +11,7 @@ from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
 from pubsub_proxy.log.rewinds import corrected_time
+from pubsub_proxy.log.seek import timed_records
 from pubsub_proxy.service.broker import Broker
 from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.times import SECOND_NS
@@ -27,7 +28,7 @@ async def measure_lag(broker: Broker) -> Lag:
     router, log = broker.router, broker.log
     matched = sent = log.head
     for stream in router.streams:
-        if stream.state is StreamState.STANDBY:
+        if stream.state is StreamState.STANDBY or stream.delay_s:  # It is behind on purpose.
             continue
         reached, unsent = router.reached(stream), stream.first_unsent
         sent = min(sent, reached if unsent is None else unsent - 1)
@@ -44,17 +45,10 @@ async def _age_s(log: Log, after: int, head: int) -> float:
         return 0
     try:
         async with asyncio.timeout(_READ_TIMEOUT_S):
-            time_ns = await _next_time_ns(log, next_record(after))
+            records = await timed_records(log, next_record(after), log.head_number)
     except (TimeoutError, Unavailable):
         return math.nan
-    return 0 if time_ns is None else max(0, time.time_ns() - time_ns) / SECOND_NS
-
-
-async def _next_time_ns(log: Log, number: int) -> int | None:
-    """The time of the first entry from that record on. A record may have none, and so no time."""
-    while number <= log.head_number:
-        for record in await log.read(number):
-            if record.entries:
-                return corrected_time(log.rewinds, record.number, record.entries[0].time_ns)
-            number += 1
-    return None
+    if not records:
+        return 0
+    time_ns = corrected_time(log.rewinds, records[0].number, records[0].entries[0].time_ns)
+    return max(0, time.time_ns() - time_ns) / SECOND_NS

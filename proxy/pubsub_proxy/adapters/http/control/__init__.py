@@ -10,8 +10,10 @@ from pubsub_proxy.adapters.http.control import (
     cluster,
     console,
     documents,
+    erasures,
     explain,
     log,
+    partners,
     policies,
     status,
     subscriptions,
@@ -24,7 +26,8 @@ from pubsub_schemas.errors import MethodNotAllowed, NotFound
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # Merging answers with a redirect, which loses the body.
-    for module in subscriptions, policies, explain, admin, cluster, log, status, documents, console:
+    of_tenants = subscriptions, policies, partners, erasures, explain, admin
+    for module in *of_tenants, cluster, log, status, documents, console:
         app.register_blueprint(module.routes)
     # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.
     app.add_url_rule("/v1/events", "events", methods=["POST"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import orjson
@@ -37,8 +38,8 @@ def list_blocks() -> Response:
 
 @routes.get("/audit")
 def audit() -> Response:
-    call, admin = begin(Admin, PAGING)
-    return call.page(admin.audit, _show_entry)
+    call, admin = begin(Admin, (*PAGING, "all"))
+    return call.page(partial(admin.audit, call.flag("all")), _show_entry)
 
 
 def _show_block(shown: Block) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the routes for policies and subscriptions share: ETags, preconditions and responses."""
+"""What the routes for stored items share: ETags, preconditions and responses."""
 
 from __future__ import annotations
 
@@ -59,7 +59,8 @@ class Resources(Generic[T]):
         return orjson.Fragment(shown)
 
 
-def take_id(document: Any, item_id: str, error: type[Invalid] = Invalid) -> None:
-    """Removes the document's `id`, so that the response to a GET can be PUT back unchanged."""
-    if isinstance(document, dict) and document.pop("id", item_id) != item_id:
-        raise error("id", "it is not the id in the path", "PUT to that id, or leave it out")
+def take_id(document: Any, item_id: str, error: type[Invalid] = Invalid, name: str = "id") -> None:
+    """Removes the document's id, so that the response to a GET can be PUT back unchanged."""
+    if isinstance(document, dict) and document.pop(name, item_id) != item_id:
+        problem = f"it is not the {name} in the path"
+        raise error(name, problem, f"PUT to that {name}, or leave it out")
