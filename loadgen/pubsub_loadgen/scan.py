@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from pubsub_policy.access import Envelope, Subscriber, may_test, view_of
+from pubsub_policy.access import Context, Envelope, Subscriber, may_test, view_of
+from pubsub_policy.partners import Partner
 from pubsub_policy.policies import Policy, parse_policy
 from pubsub_schemas import link
 from pubsub_schemas.evaluator import Parties, matches
@@ -28,12 +29,13 @@ class Delivery(NamedTuple):
 
 
 class PlainScan:
-    """Ignores start positions: every subscription is taken to be older than every event."""
+    """It knows no erasures, and takes every subscription to be older than every event."""
 
     def __init__(self) -> None:
         self._readers: dict[int, Subscriber] = {}
         self._filters: dict[Owner, dict[str, Filter]] = defaultdict(dict)
         self._policies: dict[tuple[str, str], Policy] = {}
+        self._partners: dict[tuple[str, str], Partner] = {}
 
     def handle(self, header: dict[str, Any], body: bytes) -> None:
         """Takes a `change`. Of the removals, it knows only that of a subscription."""
@@ -43,7 +45,11 @@ class PlainScan:
                 name, groups, _by = rest
                 self._readers[key] = Subscriber(Identity(org, name, frozenset(groups)))
             elif kind == "policy":
-                self._policies[org, key] = parse_policy(rest[0], org, UNLIMITED)
+                secret = bytes.fromhex(rest[1]) if len(rest) > 1 else None
+                policy = parse_policy(rest[0], org, UNLIMITED, pseudonym_key=secret)
+                self._policies[org, key] = policy
+            elif kind == "partner":
+                self._partners[org, key] = Partner(org, *rest)
             elif len(rest) == 1:
                 del self._filters[Owner(org, key)][rest[0]]
             else:
@@ -52,10 +58,10 @@ class PlainScan:
 
     def deliveries(self, event: Event, envelope: Envelope) -> list[Delivery]:
         """The event's deliveries, sorted by reader number."""
-        found = []
+        found, context = [], Context(self._partners)
         for number in sorted(self._readers):
             subscriber = self._readers[number]
-            view = view_of(self._policies.values(), subscriber, envelope, event)
+            view = view_of(self._policies.values(), subscriber, envelope, event, context)
             if view is None:
                 continue
             shown, parties = view.cut(event), Parties(envelope.sender, subscriber.owner)

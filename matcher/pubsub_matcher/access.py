@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from typing import Any
 
+from pubsub_matcher.allowances import ValueMemo
 from pubsub_matcher.batch import Batch
 from pubsub_matcher.directory import common_audiences
 from pubsub_matcher.grants import Grant, Granted, PolicySet
@@ -19,7 +21,9 @@ from pubsub_policy.access import Envelope, in_force
 from pubsub_policy.audience import Audience, audience_of_ref
 from pubsub_policy.views import View, union
 from pubsub_schemas.evaluator import Parties, matches
-from pubsub_schemas.filters import Filter
+from pubsub_schemas.filters import Filter, Source
+from pubsub_schemas.identity import Owner
+from pubsub_schemas.paths import Event
 from pubsub_schemas.values import equality_key
 
 # Once this many events have each searched a policy set, it is searched for the whole chunk at once.
@@ -29,9 +33,26 @@ _NOTHING = Granted(None, ())
 _NO_GRANTS: list[Grant] = []
 
 
+class _LastValues:
+    """An `evaluator.Memo`. A ref reads the same field of an event for each reader that it names."""
+
+    def __init__(self, memo: ValueMemo) -> None:
+        self._memo = memo
+        self._source: Source | None = None
+        self._event: Event | None = None
+        self._values: list[Any] = []
+
+    def values(self, source: Source, event: Event, sender: Owner) -> list[Any]:
+        if event is not self._event or source is not self._source:
+            self._values = self._memo.values(source, event, sender)
+            self._source, self._event = source, event
+        return self._values
+
+
 class Access:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
+        self._memo = _LastValues(batch.memo)
         self._audiences: dict[PolicySet, AudienceAccess] = {}
         self._unions: dict[frozenset[View], View] = {}
 
@@ -65,14 +86,14 @@ class Access:
         return bool(parties.subscriber.org) and self.holds(grant.with_refs, item, parties)
 
     def holds(self, constraints: Filter, item: Item, parties: Parties) -> bool:
-        return matches(constraints, item.event, parties, self._batch.meter, self._batch.memo)
+        return matches(constraints, item.event, parties, self._batch.meter, self._memo)
 
     def named_by(self, grant: Grant, item: Item, listed: Collection[Audience]) -> list[Audience]:
         """Returns those of `listed` that the event names, in the field of the `naming_ref`."""
         batch, ref, sender, found = self._batch, grant.naming_ref, item.envelope.sender, []
         assert ref is not None
         list_name = ref.partner_list
-        for value in batch.memo.values(ref.source, item.event, sender):
+        for value in self._memo.values(ref.source, item.event, sender):
             batch.meter.spend(2)
             if list_name is not None:
                 orgs = batch.registers.orgs_listing(sender.org, list_name, equality_key(value))
@@ -140,7 +161,8 @@ class AudienceAccess:
             self._chunk, self._granted, self._found, self._searches = chunk, {}, None, 0
 
     def _search(self, items: list[Item]) -> dict[Item, list[Grant]]:
-        meter, found = self._batch.meter, dict[Item, list[Grant]]()
+        meter = self._batch.meter
+        found: dict[Item, list[Grant]] = {}
         meter.spend(len(items))
         pairs = self._policy_set.conditional.search(items, meter)
         for item, grant in pairs:

@@ -81,17 +81,17 @@ class Batch:
         return bool((entry and entry.suspended) or (reverse and reverse.suspended))
 
     def audiences_for(
-        self, audiences: Collection[Audience], org: str, envelope: Envelope
-    ) -> Collection[Audience]:
+        self, audiences: list[Audience], org: str, envelope: Envelope
+    ) -> list[Audience]:
         """Those of a reader of that org, as the registers have it: more, or none if suspended."""
         self.meter.spend(2 + len(audiences))
         if self.is_suspended(envelope.sender.org, org):
-            return ()
+            return []
         partner = self.partner(envelope.sender.org, org)
         if partner is None:
             return audiences
         self.meter.spend(len(partner.audiences))
-        return [*audiences, *partner.audiences_at(envelope.time_ns)]
+        return audiences + partner.audiences_at(envelope.time_ns)
 
     def in_reach(
         self, org: str, granted: Collection[Audience], listed: Collection[Audience]

@@ -14,6 +14,7 @@ from pubsub_matcher.grants import PolicySet
 from pubsub_matcher.index import Index
 from pubsub_matcher.tenants import Placement, ReaderState, Subscription
 from pubsub_policy.audience import Audience
+from pubsub_schemas.identity import Owner
 
 _READER_STEPS = 16
 _KEPT_MAX = 16
@@ -21,12 +22,18 @@ _KEPT_MAX = 16
 
 class Cohort:
     def __init__(self, reader: ReaderState) -> None:
-        self.reader = reader  # It stands for all of them.
+        self._reader = self._of_other_identity = reader
         self.placements: dict[Placement, None] = {}  # Theirs in the shared index.
         self.scan_steps = 0  # What it takes to try those on one event without the index.
         self.tenant_indexes: dict[Index[Subscription], str] = {}  # Theirs, each with its org.
 
+    def representative(self, sender: Owner) -> ReaderState:
+        """A reader that stands for all. Not the sender, if it can help it: that sees all anyway."""
+        return self._of_other_identity if self._reader.owner == sender else self._reader
+
     def add(self, reader: ReaderState) -> None:
+        if reader.owner != self._reader.owner:
+            self._of_other_identity = reader
         for placement in reader.tenant.placements:
             if not placement.is_shared and placement.index is not None:
                 self.tenant_indexes[placement.index] = reader.owner.org

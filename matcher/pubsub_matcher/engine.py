@@ -18,7 +18,6 @@ from pubsub_matcher.grants import Grants
 from pubsub_matcher.index import Catalog, Index
 from pubsub_matcher.items import Chunk, Item, chunks
 from pubsub_matcher.projected_search import ProjectedSearch
-from pubsub_matcher.reader_access import Accesses
 from pubsub_matcher.registers import Registers
 from pubsub_matcher.shared_index import SharedIndexSearch
 from pubsub_matcher.subscriptions import Subscriptions
@@ -80,7 +79,6 @@ class _Matching:
         self._builder = builder
         self._batch = batch
         access = Access(batch)
-        accesses = Accesses(access, batch)
         self._searches: list[SharedIndexSearch | TenantIndexSearch] = []
         self._searches += tenant_index_searches(access, batch)
         if batch.directory.shared and (shared := SharedIndexSearch(index, batch)).is_needed():
@@ -89,12 +87,12 @@ class _Matching:
         if batch.directory.unindexed:
             unindexed = UnindexedSearch(access, class_cache, batch)
             self._unindexed = unindexed if unindexed.is_needed else None
+        copies = self._unindexed.classes.copies if self._unindexed else {}
+        self._verifier = Verifier(access, builder, copies, batch)
         self._projected = None
         if any(map(batch.grants.projecting, batch.publishers)):
-            projected = ProjectedSearch(index, access, accesses, cohort_cache, batch)
+            projected = ProjectedSearch(index, access, self._verifier.view_of, cohort_cache, batch)
             self._projected = projected if projected.is_needed else None
-        copies = self._unindexed.classes.copies if self._unindexed else {}
-        self._verifier = Verifier(accesses, builder, copies, batch)
         self._done = 0
 
     def run(self, body: bytes) -> int:

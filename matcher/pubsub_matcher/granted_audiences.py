@@ -76,7 +76,8 @@ class GrantedAudiences:
 
     def _granted(self, access: AudienceAccess, item: Item, chunk: Chunk) -> list[Audience]:
         self._batch.meter.spend(2)
-        granted, named = access.granted(item, chunk), list[Audience]()
+        granted = access.granted(item, chunk)
+        named: list[Audience] = []
         if granted.view is not None and (granted.view.transforms or not self._only_projected):
             return self.members_of(access.audience)
         for grant in granted.with_refs:

@@ -59,7 +59,11 @@ def _required_refs(constraints: Filter, base: Path = ()) -> Iterator[EqualsRef]:
             yield from _required_refs(each.inner, base + each.path)
         elif isinstance(each, EqualsRef) and not each.source.conversion:
             key = each.source.key
-            yield each if isinstance(key, Meta) else EqualsRef(Source(base + key), each.ref)
+            yield (
+                each
+                if isinstance(key, Meta) or not base
+                else EqualsRef(Source(base + key), each.ref)
+            )
 
 
 class PolicySet:

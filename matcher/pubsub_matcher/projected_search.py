@@ -11,7 +11,7 @@ partners that it concerns, whereas the shared index would return the filters of 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from pubsub_matcher.access import Access, AudienceAccess
 from pubsub_matcher.batch import Batch
@@ -19,9 +19,8 @@ from pubsub_matcher.cohorts import Cohort, CohortCache, Cohorts
 from pubsub_matcher.granted_audiences import GrantedAudiences
 from pubsub_matcher.index import Index, Probe, find_by_scan
 from pubsub_matcher.items import Chunk, Item
-from pubsub_matcher.reader_access import Accesses
 from pubsub_matcher.tenant_index import charged_search, envelope_shown_to
-from pubsub_matcher.tenants import Subscription
+from pubsub_matcher.tenants import ReaderState, Subscription
 from pubsub_matcher.work import NO_LIMIT
 from pubsub_policy.access import Envelope
 from pubsub_policy.audience import Audience
@@ -40,12 +39,12 @@ class ProjectedSearch:
         self,
         index: Index[Subscription],
         access: Access,
-        accesses: Accesses,
+        view_of: Callable[[ReaderState, Item, Chunk], View | None],
         cache: CohortCache,
         batch: Batch,
     ) -> None:
         self._index = index
-        self._accesses = accesses
+        self._view_of = view_of
         self._batch = batch
         self._policy_sets: dict[str, list[AudienceAccess]] = {}  # By org, if it has any in reach.
         self._cohorts: dict[str, Cohorts] = {}
@@ -63,7 +62,8 @@ class ProjectedSearch:
 
     def search(self, item: Item, chunk: Chunk) -> Projected:
         found: Projected = {}
-        cohorts = self._cohorts.get(item.envelope.sender.org)
+        sender = item.envelope.sender
+        cohorts = self._cohorts.get(sender.org)
         if cohorts is None or item.envelope.to is not None:
             return found
         if item.envelope is not self._envelope:
@@ -72,8 +72,8 @@ class ProjectedSearch:
         for audience in dict.fromkeys([*self._always, *self._granted.of(item, chunk)]):
             for cohort in cohorts.of(audience, self._batch):
                 self._batch.meter.spend(_COHORT_STEPS)
-                view = self._accesses.view_by_policy(cohort.reader, item, chunk)
-                if view is not None:
+                reader = cohort.representative(sender)
+                if reader.owner != sender and (view := self._view_of(reader, item, chunk)):
                     self._search_for(cohort, item, view, found.setdefault(view.key, {}))
         return found
 
@@ -90,8 +90,9 @@ class ProjectedSearch:
     def _search_for(
         self, cohort: Cohort, item: Item, view: View, found: dict[Subscription, None]
     ) -> None:
-        meter, pairs = self._batch.meter, list[tuple[Probe, Subscription]]()
+        meter = self._batch.meter
         shown = item.shown(view, meter)
+        pairs: list[tuple[Probe, Subscription]] = []
         if cohort.placements and (self._index, view.key) not in self._searched:
             pairs += self._search_shared(cohort, Probe(shown, item.envelope), view)
         for index, org in cohort.tenant_indexes.items():

@@ -6,8 +6,7 @@ views. Only a policy with a `ref` has to be tested for each reader.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Sequence
 
 from pubsub_matcher.access import Access, AudienceAccess
 from pubsub_matcher.batch import Batch
@@ -23,33 +22,26 @@ from pubsub_schemas.paths import Key
 _ENTER_STEPS = 16
 
 
-class _Standing(NamedTuple):
-    """All that decides a reader's access to the events of one envelope, apart from refs."""
-
-    sees_whole: bool
-    is_colleague: bool
-    by: Key | None
-    audiences: tuple[Audience, ...]  # Those of its audiences for which a policy may apply.
-
-
 class ReaderAccess:
     """The access of one reader, and of all that are like it, to the events of one envelope."""
 
     def __init__(
         self,
         reader: ReaderState,
-        standing: _Standing,
+        is_whole: bool,
+        granting: list[Audience],
         envelope: Envelope,
         access: Access,
         batch: Batch,
     ) -> None:
+        """`is_whole` if it needs no policy. `granting` are its audiences that have policies."""
         self.envelope = envelope
         self._reader = reader
         self._access = access
         self._meter = batch.meter
-        self._meter.spend(_ENTER_STEPS + len(standing.audiences))
-        views, conditional = [WHOLE] if standing.sees_whole else [], []
-        for audience in standing.audiences:
+        self._meter.spend(_ENTER_STEPS + len(granting))
+        views, conditional = [WHOLE] if is_whole else [], []
+        for audience in granting:
             if found := access.of(envelope.sender.org, audience):
                 if view := found.base_view(envelope.time_ns):
                     views.append(view)
@@ -71,9 +63,9 @@ class ReaderAccess:
             self._apply_conditional(item, chunk)
         return self._view
 
-    def view_for(self, reader: ReaderState, item: Item) -> View | None:
+    def view_for(self, parties: Parties, item: Item) -> View | None:
         """The bound view of one of these readers, `with_refs` included. Call `view_of` first."""
-        parties, view = self._access.parties(reader, self.envelope), self._view
+        view = self._view
         if len(self.with_refs) > 1 or (self.with_refs and view):
             view = self._unite_for(parties, item)
         elif self.with_refs and self._access.refs_hold(self.with_refs[0], item, parties):
@@ -125,30 +117,21 @@ class Accesses:
         self._access = access
         self._batch = batch
         self._envelope: Envelope | None = None
-        self._known: dict[_Standing, ReaderAccess] = {}
+        self._known: dict[tuple[Hashable, ...], ReaderAccess] = {}
+        self._policy_sets: Collection[Audience] = ()  # Those that apply to the envelope.
 
-    def of(self, reader: ReaderState, envelope: Envelope, by_policy: bool = False) -> ReaderAccess:
-        """`by_policy` leaves aside that the reader may be the sender, who needs no policy."""
+    def of(self, reader: ReaderState, envelope: Envelope) -> ReaderAccess:
         if envelope is not self._envelope:
             self._envelope, self._known = envelope, {}
-        standing = self._standing(reader, envelope, by_policy)
-        found = self._known.get(standing)
+            has_policies = envelope.to is None
+            self._policy_sets = self._batch.grants.of(envelope.sender.org) if has_policies else {}
+        audiences = self._batch.audiences_for(reader.audience_list, reader.owner.org, envelope)
+        is_whole = sees_whole(reader.owner, audiences, envelope)
+        granting = [] if is_whole else [each for each in audiences if each in self._policy_sets]
+        # This is all that a `ReaderAccess` reads of its reader.
+        key = is_whole, reader.owner.org == envelope.sender.org, reader.by, *granting
+        found = self._known.get(key)
         if found is None:
-            found = ReaderAccess(reader, standing, envelope, self._access, self._batch)
-            self._known[standing] = found
+            found = ReaderAccess(reader, is_whole, granting, envelope, self._access, self._batch)
+            self._known[key] = found
         return found
-
-    def view_by_policy(self, reader: ReaderState, item: Item, chunk: Chunk) -> View | None:
-        access = self.of(reader, item.envelope, by_policy=True)
-        access.view_of(item, chunk)
-        return access.view_for(reader, item)
-
-    def _standing(self, reader: ReaderState, envelope: Envelope, by_policy: bool) -> _Standing:
-        batch, org = self._batch, envelope.sender.org
-        audiences = batch.audiences_for(reader.audiences, reader.owner.org, envelope)
-        is_colleague = reader.owner.org == org
-        if not by_policy and sees_whole(reader.owner, audiences, envelope):
-            return _Standing(True, is_colleague, reader.by, ())
-        policy_sets = batch.grants.of(org) if envelope.to is None else {}
-        granting = tuple([each for each in audiences if each in policy_sets])
-        return _Standing(False, is_colleague, reader.by, granting)

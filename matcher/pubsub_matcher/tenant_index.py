@@ -61,7 +61,7 @@ class _UnitedView:
         self.base_view, self.conditional = None, []
         if batch.is_suspended(org, self._org):
             return
-        as_partner = batch.audiences_for((), self._org, envelope)
+        as_partner = batch.audiences_for([], self._org, envelope)
         named = (a for a in named_audiences(envelope) if a in as_partner or a in self._members)
         if any(map(self._representative, named)):
             self.base_view = WHOLE
@@ -206,7 +206,8 @@ def charged_search(
 
 def tenant_index_searches(access: Access, batch: Batch) -> list[TenantIndexSearch]:
     """Returns a search for each tenant index that has a wanted reader within the batch's reach."""
-    directory, searches = batch.directory, dict[Index[Subscription], TenantIndexSearch]()
+    directory = batch.directory
+    searches: dict[Index[Subscription], TenantIndexSearch] = {}
     for audience in batch.reached(directory.tenant_indexes):
         indexes = directory.tenant_indexes.get(audience)
         for index in indexes.listed() if indexes else ():

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
 from pubsub_matcher.index import Alternatives, Footprint, Index
 from pubsub_matcher.versions import NEVER, Bag
 from pubsub_policy.access import Subscriber
+from pubsub_policy.audience import Audience
 from pubsub_schemas.filters import Filter
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.paths import Key
@@ -48,6 +51,8 @@ class ReaderState(Subscriber):
         self, number: int, identity: Identity, tenant: IdentityTenant, by: Key | None
     ) -> None:
         super().__init__(identity)
+        # Interned and in a list, since PyPy then goes through them several times as fast.
+        self.audience_list = [Audience(sys.intern(each)) for each in sorted(self.audiences)]
         self.number = number
         self.tenant = tenant
         self.by = by  # The key that its streams are sharded by.

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 
+from pubsub_matcher.access import Access
 from pubsub_matcher.allowances import READER_STEPS, Account
 from pubsub_matcher.answers import AnswerBuilder, ReaderHits
 from pubsub_matcher.batch import Batch
@@ -58,12 +59,13 @@ class _Recipient(ReaderHits):
 class Verifier:
     def __init__(
         self,
-        accesses: Accesses,
+        access: Access,
         answer: AnswerBuilder,
         copies: Mapping[ReaderState, Copies],
         batch: Batch,
     ) -> None:
-        self._accesses = accesses
+        self._access = access
+        self._accesses = Accesses(access, batch)
         self._answer = answer
         self._copies = copies
         self._batch = batch
@@ -108,6 +110,10 @@ class Verifier:
                     self._verify(subscription, recipient, item, view)
                 if recipient.account.is_dropped or recipient.is_left_out:
                     break
+
+    def view_of(self, reader: ReaderState, item: Item, chunk: Chunk) -> View | None:
+        """The reader's view of the event that is being verified, even if its org is dropped."""
+        return self._view_by_rules(self._recipient(reader), item, chunk)
 
     def _verify_siblings(
         self, subscription: Subscription, recipient: _Recipient | None, item: Item, chunk: Chunk
@@ -172,8 +178,9 @@ class Verifier:
 
     def _view_of(self, recipient: _Recipient, item: Item, chunk: Chunk) -> View | None:
         """Returns None if the reader may not see the event, or if its org has been dropped."""
-        if recipient.account.is_dropped:
-            return None
+        return None if recipient.account.is_dropped else self._view_by_rules(recipient, item, chunk)
+
+    def _view_by_rules(self, recipient: _Recipient, item: Item, chunk: Chunk) -> View | None:
         access = recipient.access
         if access is None or access.envelope is not item.envelope:
             access = recipient.access = self._accesses.of(recipient.reader, item.envelope)
@@ -181,7 +188,8 @@ class Verifier:
         if not access.with_refs and (view is None or not view.transforms):
             return view
         if recipient.viewed != item.number:
-            recipient.view, recipient.viewed = access.view_for(recipient.reader, item), item.number
+            parties = self._access.parties(recipient.reader, item.envelope)
+            recipient.view, recipient.viewed = access.view_for(parties, item), item.number
         return recipient.view
 
     def _evaluate(

@@ -10,6 +10,7 @@ is in one of these is up to the register of the org that it names, and to the ti
 
 from __future__ import annotations
 
+import sys
 from typing import NewType
 
 from pubsub_schemas.errors import InvalidPolicy
@@ -53,7 +54,7 @@ def audience_of_org(org: str) -> Audience:
 
 def audience_of_tag(org: str, tag: str) -> Audience:
     """Returns the audience of the partners that `org` has given the tag."""
-    return Audience(f"{_PARTNER}{org}/{tag}")
+    return Audience(sys.intern(f"{_PARTNER}{org}/{tag}"))  # Thousands of partners may share it.
 
 
 def audience_of_ref(ref: str, value: str) -> Audience:

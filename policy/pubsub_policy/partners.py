@@ -53,12 +53,19 @@ class Partner:
             audience_of_tag(org, tag): _start_ns(start)
             for tag, start in [(ANY_TAG, stored["since"]), *stored["tags"]]
         }
+        self._every_audience, self._last_start_ns = (
+            list(self.audiences),
+            max(self.audiences.values()),
+        )
         self._lists: dict[str, list[list[Any]]] = stored["values"]
         self._starts: dict[tuple[str, Conversion | None], dict[Hashable, float]] = {}
         for name in self._lists:
             self._starts_in(name, None, meter)
 
     def audiences_at(self, time_ns: int) -> list[Audience]:
+        """Returns a list that nobody may alter."""
+        if time_ns >= self._last_start_ns:
+            return self._every_audience
         return [audience for audience, start_ns in self.audiences.items() if start_ns <= time_ns]
 
     def listed(self) -> Iterator[tuple[str, Hashable]]:

@@ -57,7 +57,8 @@ def _united(nodes: list[Node], meter: Meter) -> Node:
     """Returns one node that shows all that any of these do."""
     if len(nodes) == 1:
         return nodes[0]
-    united, children = Node(), dict[str, list[Node]]()
+    united = Node()
+    children: dict[str, list[Node]] = {}
     for node in nodes:
         meter.spend(4 + len(node.selections) + len(node.children))
         united.is_whole |= node.is_whole

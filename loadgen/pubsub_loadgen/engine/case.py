@@ -11,11 +11,14 @@ import orjson
 
 from pubsub_loadgen.dataset import Dataset
 from pubsub_loadgen.engine.driver import ENVELOPE, Message
+from pubsub_policy.partners import read_partner, updated
 from pubsub_proxy.matching.backlog import MESSAGE_IDS
 from pubsub_proxy.matching.messages import change
 from pubsub_schemas.identity import Identity
+from pubsub_schemas.limits import UNLIMITED
 
 PUBLISHER = Identity(*ENVELOPE.sender)
+PSEUDONYM_KEY = bytes(range(32))
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Case:
     readers: Mapping[Identity, Sequence[bytes]]
     policies: Sequence[dict[str, Any]] = field(default=())  # Installed by the publisher's org.
     churn: Churn | None = None
+    partners: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # Its register, by org.
 
     @classmethod
     def of_own_events(cls, dataset: Dataset) -> Case:
@@ -45,12 +49,15 @@ class Case:
         return sum(map(len, self.readers.values()))
 
     def setup(self) -> Iterator[Message]:
-        """The link messages that load the policies, readers and subscriptions into a matcher."""
+        """The link messages that load all of it but the events into a matcher."""
         policies = (
-            ["policy", str(number), {"filter": [], **policy}]
+            ["policy", str(number), {"filter": [], **policy}, PSEUDONYM_KEY.hex()]
             for number, policy in enumerate(self.policies)
         )
         yield from _changes(PUBLISHER, policies)
+        requests = ((org, read_partner(each, UNLIMITED)) for org, each in self.partners.items())
+        entries = (["partner", org, updated(None, each, 0), False] for org, each in requests)
+        yield from _changes(PUBLISHER, entries)
         for number, (who, filters) in enumerate(self.readers.items()):
             yield from _changes(who, [["reader", number, who.name, sorted(who.groups), None]])
             yield from _changes(who, (_added(who, *each) for each in enumerate(filters, 1)))

@@ -7,13 +7,16 @@ line.
 
 from __future__ import annotations
 
+import itertools
 import json
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pubsub_loadgen import dataset, workloads
+from pubsub_loadgen.engine import contracts
 from pubsub_loadgen.engine.case import Case, Churn
 from pubsub_loadgen.engine.measure import Measurement, Runtime, measure
 from pubsub_loadgen.engine.timing import FULL, QUICK
@@ -133,6 +136,71 @@ def permissions(runtime: Runtime, quick: bool) -> Result:
     return result
 
 
+def consignments(runtime: Runtime, quick: bool) -> Result:
+    """One policy for many customers, each of whom sees only its own goods on a shared truck."""
+    many, events = _scaled(10_000, quick), _scaled(20_000, quick)
+    few = max(1, many // 10)
+    rows: list[list[Cell]] = []
+    targets = []
+    for by_list, indexed in itertools.product([False, True], repeat=2):
+        make = partial(contracts.loads, events=events, by_list=by_list, indexed=indexed)
+        cases = [make(few, where=False), make(few, where=True), make(many, where=True)]
+        sides = _measure_cases(cases, runtime, quick)
+        plain, small, large = (1e6 / s.rates.best / max(1, s.matches_per_event) for s in sides)
+        ref = "partner.shipments" if by_list else "subscriber.org"
+        name = f"{ref}, {'an indexed filter' if indexed else 'no filter'}"
+        rows.append([name, plain, small, large, min(side.checked_events for side in sides)])
+        targets += [
+            at_most(f"{name}: time with where, over plain fields", small / plain, 2),
+            at_most(f"{name}: time with {many:,} customers, over {few:,}", large / small, 1.5),
+        ]
+    times = [f"Plain fields, {few:,} (µs)", f"where, {few:,} (µs)", f"where, {many:,} (µs)"]
+    return {
+        "title": f"Time for a delivery, on trucks with {contracts.CONSIGNMENTS} customers' goods",
+        "columns": ["Case", *times, "Events checked"],
+        "rows": rows,
+        "targets": targets,
+        "plot": bars("Case", times),
+        "notes": ["The counts are of customers. Each has one subscription, which matches all."],
+    }
+
+
+def transformed_fields(runtime: Runtime, quick: bool) -> Result:
+    """Whether filters on rounded and pseudonymous fields are indexed, as others are."""
+    many, events = _scaled(100_000, quick), _scaled(20_000, quick)
+    few, others = max(1, many // 100), ["type", "status"]
+    kinds: dict[str, tuple[str, list[str], Callable[[dataset.Dataset], Case]]] = {
+        "Rounded": (
+            "geofence",
+            ["lat", "lon"],
+            partial(contracts.for_a_port, fields=contracts.ROUNDED),
+        ),
+        "Pseudonymous": (
+            "tracking",
+            [*others, "id"],
+            partial(contracts.by_pseudonym, other_fields=others),
+        ),
+    }
+    rows: list[list[Cell]] = []
+    targets = []
+    for name, (workload, plain_fields, make) in kinds.items():
+        small, large = (dataset.generate(workload, size, events) for size in (few, many))
+        cases = [make(small), make(large), contracts.for_a_port(large, plain_fields)]
+        sides = _measure_cases(cases, runtime, quick)
+        times_us = [1e6 / side.rates.best for side in sides]
+        rows.append([name, *times_us, sides[1].matches_per_event, sides[1].checked_events])
+        ratio = times_us[1] / times_us[0]
+        targets.append(at_most(f"{name}: time an event, {many:,} over {few:,} filters", ratio, 3))
+    times = [f"{few:,} (µs)", f"{many:,} (µs)", f"{many:,} on plain fields (µs)"]
+    return {
+        "title": "Time for an event, by the number of subscriptions to transformed fields",
+        "columns": ["Fields", *times, "Matches an event", "Events checked"],
+        "rows": rows,
+        "targets": targets,
+        "plot": bars("Fields", times),
+    }
+
+
 def interpreters(runtime: Runtime, quick: bool) -> Result:
     """The matcher's interpreter, normally PyPy, against the one that runs this benchmark."""
     rows: list[list[Cell]] = []
@@ -153,7 +221,16 @@ def interpreters(runtime: Runtime, quick: bool) -> Result:
 
 
 EXPERIMENTS: dict[str, Callable[[Runtime, bool], Result]] = {
-    each.__name__: each for each in (growth, churn, permissions, neighbours, interpreters)
+    each.__name__: each
+    for each in (
+        growth,
+        churn,
+        permissions,
+        neighbours,
+        consignments,
+        transformed_fields,
+        interpreters,
+    )
 }
 
 
