@@ -307,6 +307,94 @@ def test_an_edit_changes_only_what_was_edited_and_overwrites_nobody(page, ann):
     assert ann.ok("GET", "/v1/policies")["items"] == []
 
 
+OWN = {"key": "customer", "op": "eq", "ref": "subscriber.org"}
+CONTRACT = {
+    "group": "partner:customer",
+    "description": " Your goods,\r\n<b>a day late</b> ",
+    "filter": [{"key": "id", "op": "eq", "ref": "partner.shipments"}],
+    "fields": [
+        "eta",
+        '{"a": 1}',
+        "note\nprice",
+        {"path": "lat", "round": 0},
+        {"path": "truck", "pseudonym": "trucks"},
+        {"path": "load", "where": [OWN, rule("n", "eq", 2**70 + 1)], "fields": ["kg"]},
+    ],
+    "since": None,
+    "expires": "2099-01-01 00:00+01",
+    "delay_s": 1.5,
+}
+
+
+def open_only_policy(page):
+    page.get_by_role("link", name="Policies").click()
+    label(page, "Policies").get_by_role("button").click()
+
+
+def save(page, caller):
+    """Returns the policy that is then stored."""
+    page.get_by_label("Published since").select_option("history")
+    button(page, "Save").click()
+    expect(page.get_by_text(re.compile("^Saved"))).to_be_visible()
+    [stored] = caller.ok("GET", "/v1/policies")["items"]
+    return stored
+
+
+def test_a_contract_is_shown_as_it_is_stored(page, ann):
+    ann.grant("p", **CONTRACT)
+    open_only_policy(page)
+    expect(label(page, "Policies").locator("span, small")).to_have_text(
+        [
+            "Your partners tagged customer",
+            "1 constraint · 6 fields · delayed 1.5 s · expires 2099-01-01 00:00+01",
+        ]
+    )
+    expect(label(page, "Constraints").locator("code")).to_have_text(["id = partner.shipments"])
+    first, *others = label(page, "Paths").input_value().splitlines()
+    assert [first, *map(json.loads, others)] == CONTRACT["fields"]
+    expect(page.get_by_label("Description")).to_have_value(" Your goods,\n<b>a day late</b> ")
+    expect(page.get_by_label("Expires")).to_have_value(CONTRACT["expires"])
+    expect(page.get_by_label("Delay in seconds")).to_have_value("1.5")
+
+
+def test_a_save_keeps_every_term_of_a_contract_that_was_not_edited(page, ann):
+    ann.grant("p", **CONTRACT)
+    stored = ann.ok("GET", "/v1/policies/p")
+    open_only_policy(page)
+    assert save(page, ann) == stored
+
+    lines = label(page, "Paths").input_value()
+    label(page, "Paths").fill(f'{lines}\n{{"path": "lon",\n "round": 0}}')
+    button(page, "Save").click()
+    expect(alert(page)).to_contain_text("line 7 of the fields")
+    label(page, "Paths").fill(f'{lines}\n {{"path": "lon", "round": 0}}')
+    add_constraint(page, "gln", "eq", "partner.glns")
+    stored["fields"].append({"path": "lon", "round": 0})
+    stored["filter"].append({"key": "gln", "op": "eq", "ref": "partner.glns"})
+    assert save(page, ann) == stored
+
+    page.get_by_label("Delay in seconds").fill("1 day")
+    button(page, "Save").click()
+    expect(alert(page)).to_contain_text("give the delay in seconds")
+    page.get_by_label("Delay in seconds").fill("60")
+    page.get_by_label("Expires").fill("")
+    del stored["expires"]
+    assert save(page, ann) == {**stored, "delay_s": 60}
+
+
+def test_a_new_policy_inherits_nothing_from_the_one_that_was_open(page, ann):
+    ann.grant("p", **CONTRACT)
+    open_only_policy(page)
+    button(page, "New policy").click()
+    ann.ok("DELETE", "/v1/policies/p")
+    label(page, "Id").fill("q")
+    label(page, "Who").fill("partner:*")
+    expect(page.get_by_text("All your partners")).to_be_visible()
+    label(page, "Paths").fill("eta")
+    blank = {"filter": [], "since": None, "until": None}
+    assert save(page, ann) == {"id": "q", "group": "partner:*", "fields": ["eta"], **blank}
+
+
 def test_a_stale_form_neither_saves_over_nor_deletes_a_colleagues_edit(page, ann):
     ann.grant("p", group="org:port", fields=["id", "price"])
     page.get_by_role("link", name="Policies").click()

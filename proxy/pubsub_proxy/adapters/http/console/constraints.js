@@ -23,7 +23,7 @@ const ORDERINGS = ["lt", "le", "gt", "ge"];
 const LITERAL = /^(?:true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|".*")$/;
 const ALMOST_NUMBER = /^[-+−]?[\d.,]+$/;
 const ITEM = /\s*"(?:[^"\\]|\\.)*"\s*|[^,]+/g;
-const REFS = ["subscriber.org", "subscriber.id"];
+const REF = /^(?:subscriber\.(?:org|id)|partner\..+)$/;
 
 /** A value is read as JSON if it can be, else as text: 7 is a number, 007 and "7" are not. */
 export function typedConstraint(key, op, text, { refs = false } = {}) {
@@ -33,7 +33,7 @@ export function typedConstraint(key, op, text, { refs = false } = {}) {
     return { key, op, val: text !== "false" };
   }
   if (!text) throw new Error('give a value; "" is empty text');
-  if (refs && op === "eq" && REFS.includes(text)) return { key, op, ref: text };
+  if (refs && op === "eq" && REF.test(text)) return { key, op, ref: text };
   if (op === "in" || op === "nin") {
     const items = text.replace(/^\[(.*)\]$/, "$1").match(ITEM) ?? [];
     return { key, op, val: items.map((item) => scalar(item.trim())) };

@@ -12,7 +12,7 @@ export class FilterEditor {
   #onChange;
   #refs;
 
-  /** With `refs`, a value may be `subscriber.org` or `subscriber.id`, as in a policy. */
+  /** With `refs`, a value may be a ref, such as `subscriber.org`, as in a policy. */
   constructor(parent, onChange, { refs = false } = {}) {
     this.#onChange = onChange;
     this.#refs = refs;

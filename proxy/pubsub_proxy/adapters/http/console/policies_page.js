@@ -41,16 +41,12 @@ export function policiesPage(context) {
 
   function showList() {
     const items = policies.map((policy) => {
-      const events = policy.filter?.length
-        ? counted(policy.filter.length, "constraint")
-        : "all events";
-      const fields = policy.fields ? counted(policy.fields.length, "field") : "all fields";
       const choice = html(
         "button",
         { "aria-current": policy.id === form.id, click: () => open(policy) },
         html("strong", {}, policy.id),
         html("span", {}, describeGroup(policy.group)),
-        html("small", {}, `${events} · ${fields}`),
+        html("small", {}, summary(policy)),
       );
       return html("li", {}, choice);
     });
@@ -69,4 +65,14 @@ export function policiesPage(context) {
       form.suggest(preview.takeSample());
     },
   };
+}
+
+function summary({ filter, fields, delay_s, expires }) {
+  const parts = [
+    filter?.length ? counted(filter.length, "constraint") : "all events",
+    fields ? counted(fields.length, "field") : "all fields",
+    delay_s && `delayed ${delay_s} s`,
+    expires && `expires ${expires}`,
+  ];
+  return parts.filter(Boolean).join(" · ");
 }

@@ -1,11 +1,15 @@
 // The form that creates, changes and deletes one policy.
 
 import { html, setText } from "./dom.js";
+import { formatLines, parseLines } from "./field_lines.js";
 import { FilterEditor } from "./filter_editor.js";
 import { showWarnings } from "./warnings.js";
 
 const LISTED_PREFIX = "settings:";
 const PRECONDITION_FAILED = 412;
+const GROUP_FORMS = "partner:TAG, org:ORG, ORG/GROUP, */GROUP, GROUP, user:ORG/NAME or *";
+// The members of a policy that are typed as text, each in the control of the same name.
+const TYPED = ["group", "description", "until", "expires", "delay_s"];
 
 export class PolicyForm {
   #ui;
@@ -13,6 +17,7 @@ export class PolicyForm {
   #editor;
   #onStored;
   #policy = null;
+  #openedTexts = new Map();
 
   constructor(ui, api, onStored) {
     this.#ui = ui;
@@ -47,11 +52,13 @@ export class PolicyForm {
     ui.id.value = policy?.id ?? "";
     ui.id.readOnly = Boolean(policy);
     ui.remove.hidden = !policy;
-    ui.group.value = policy?.group ?? "";
+    for (const name of TYPED) {
+      ui[name].value = policy?.[name] ?? "";
+      this.#openedTexts.set(name, ui[name].value);
+    }
     this.#editor.filter = policy?.filter ?? [];
     ui.showing.value = policy && !policy.fields ? "all" : "some";
-    ui.fields.value = policy?.fields?.join("\n") ?? "";
-    ui.until.value = policy?.until ?? "";
+    ui.fields.value = formatLines(policy?.fields ?? []);
     // As in the API, an edit applies from now unless history is asked for.
     const choices = [
       ["", "When this is saved"],
@@ -70,43 +77,46 @@ export class PolicyForm {
   #edited() {
     const ui = this.#ui;
     ui.fields.hidden = ui.showing.value === "all";
-    const group = this.#group();
-    setText(
-      ui.audience,
-      group ? describeGroup(group) : "Write org:ORG, ORG/GROUP, */GROUP, GROUP, user:ORG/NAME or *",
-    );
+    const group = this.#typed("group");
+    setText(ui.audience, group ? describeGroup(group) : `Write ${GROUP_FORMS}`);
     setText(ui.saved, "Not saved", "wait");
   }
 
   async #save() {
     const ui = this.#ui;
     const path = pathOf(ui.id.value.trim());
-    const policy = { group: this.#group(), filter: this.#editor.finish() };
-    if (ui.showing.value === "some") policy.fields = this.#fields();
-    if (ui.since.value) policy.since = ui.since.value === "history" ? null : ui.since.value;
-    if (ui.until.value.trim()) policy.until = ui.until.value.trim();
+    // A PUT replaces the whole policy, and one that lost a member could share more. So the body
+    // starts from what is stored. Members that are set to undefined are left out of the JSON.
+    const policy = {
+      ...this.#policy,
+      ...Object.fromEntries(TYPED.map((name) => [name, this.#typed(name)])),
+      filter: this.#editor.finish(),
+      fields: ui.showing.value === "some" ? this.#fields() : undefined,
+      since: ui.since.value === "history" ? null : ui.since.value || undefined,
+    };
     const stored = await this.#write("PUT", `${path}?with_etag=true`, policy);
     this.open(stored);
     if (stored.warnings) setText(ui.saved, "Saved, with warnings", "wait");
     else setText(ui.saved, "Saved", "good");
   }
 
-  /** A stored group is not trimmed: a name may end in a space, and is then a different name. */
-  #group() {
-    const typed = this.#ui.group.value;
-    return typed === this.#policy?.group ? typed : typed.trim();
+  /**
+   * The value of a member in TYPED. Unless it was edited it is the stored one, since controls
+   * change line breaks, and a group that ends in a space is another group once it is trimmed.
+   */
+  #typed(name) {
+    const { value } = this.#ui[name];
+    if (value === this.#openedTexts.get(name)) return this.#policy?.[name];
+    const text = value.trim();
+    if (!text) return undefined;
+    return name === "delay_s" ? parseDelay(text) : text;
   }
 
   #fields() {
-    const stored = this.#policy?.fields;
-    // A stored path may hold spaces or line breaks, so an unedited list is not split again.
-    if (stored?.join("\n") === this.#ui.fields.value) return stored;
-    const paths = this.#ui.fields.value
-      .split("\n")
-      .map((path) => path.trim())
-      .filter(Boolean);
-    if (!paths.length) throw new Error("list the paths to show, or choose all fields");
-    return paths;
+    const entries = parseLines(this.#ui.fields.value);
+    if (!entries.length && this.#policy?.fields?.length !== 0)
+      throw new Error("list the paths to show, or choose all fields");
+    return entries;
   }
 
   /** A conditional write, so that a stale form cannot restore what a colleague has revoked. */
@@ -141,9 +151,15 @@ export class PolicyForm {
   }
 }
 
-/** Whom a policy's `group` names, as {org, name, group}. A missing org is the policy's own. */
+export function parseDelay(text) {
+  if (!/^\d+(?:\.\d+)?$/.test(text)) throw new Error("give the delay in seconds, such as 3600");
+  return Number(text);
+}
+
+/** Whom a policy's `group` names, as {org, name, group, tag}. A missing org is the policy's own. */
 export function parseGroup(text) {
   if (text === "*") return { org: "*" };
+  if (text.startsWith("partner:")) return { org: "*", tag: text.slice("partner:".length) };
   if (text.startsWith("org:")) return { org: text.slice("org:".length) };
   const [first, second] = text.replace(/^user:/, "").split("/");
   if (text.startsWith("user:")) return { org: first, name: second };
@@ -151,7 +167,8 @@ export function parseGroup(text) {
 }
 
 export function describeGroup(text) {
-  const { org, name, group } = parseGroup(text);
+  const { org, name, group, tag } = parseGroup(text);
+  if (tag !== undefined) return tag === "*" ? "All your partners" : `Your partners tagged ${tag}`;
   if (name) return `Only ${name} of ${org}`;
   if (group === undefined) return org === "*" ? "Everyone, in every org" : `Everyone in ${org}`;
   return `Group ${group} of ${org === "*" ? "any org" : (org ?? "your org")}`;

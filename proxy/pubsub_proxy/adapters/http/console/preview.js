@@ -3,7 +3,7 @@
 import { debounced } from "./api.js";
 import { html, setText } from "./dom.js";
 import { valueCell } from "./event_table.js";
-import { isObject, leaves, parseTyped } from "./json.js";
+import { isNumber, isObject, leaves, parseTyped } from "./json.js";
 import { parseGroup } from "./policy_form.js";
 import { showWarnings } from "./warnings.js";
 
@@ -79,8 +79,7 @@ export function partnerPreview(ui, context) {
 function rows({ event, view }) {
   const shown = leaves(view ?? {});
   return [...leaves(event)].map(([path, value]) => {
-    const isCut = JSON.stringify(shown.get(path)) !== JSON.stringify(value);
-    const visibility = !shown.has(path) ? "hidden" : isCut ? "in part" : "shown";
+    const visibility = shown.has(path) ? describeChange(value, shown.get(path)) : "hidden";
     return html(
       "tr",
       { class: shown.has(path) ? "" : "withheld" },
@@ -93,4 +92,10 @@ function rows({ event, view }) {
       ),
     );
   });
+}
+
+function describeChange(original, shown) {
+  if (JSON.stringify(shown) === JSON.stringify(original)) return "shown";
+  if (isNumber(shown)) return "rounded";
+  return typeof shown === "string" ? "pseudonym" : "in part";
 }
