@@ -25,7 +25,17 @@ from pubsub_sgx._errors import (
     RefusedError,
     UnavailableError,
 )
-from pubsub_sgx._models import DocumentWarning, Event, Policy, Receipt, Subscription
+from pubsub_sgx._models import (
+    DocumentWarning,
+    Erasure,
+    Event,
+    Grant,
+    GrantedField,
+    Partner,
+    Policy,
+    Receipt,
+    Subscription,
+)
 
 __all__ = [
     "AsyncClient",
@@ -36,9 +46,13 @@ __all__ = [
     "CasAttestation",
     "Client",
     "DocumentWarning",
+    "Erasure",
     "Event",
     "GapError",
+    "Grant",
+    "GrantedField",
     "InputError",
+    "Partner",
     "Policy",
     "PubSubError",
     "Publisher",

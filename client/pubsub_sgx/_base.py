@@ -50,6 +50,7 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         consumer: str | None = None,
         shard: tuple[int, int] | None = None,
         by: str | None = None,
+        delay_s: float = 0,
         reconnect_for_s: float = math.inf,
         silence_s: float = SILENCE_S,
     ) -> StreamT:
@@ -60,8 +61,11 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
 
         The broker keeps the position of a `consumer`, which `Stream.ack` moves, and serves one of
         its streams at a time. `shard=(I, N)` keeps the Ith of N parts, split by the path `by`.
+
+        With `delay_s`, each event comes once it is that old, and "now" is that long ago. A policy
+        that has a delay counts only for a stream that asks for at least as much.
         """
-        source = Source(subscription, after, consumer, shard, by)
+        source = Source(subscription, after, consumer, shard, by, delay_s)
         renews = self._network.renews_token
         return self._stream(
             Feed(self._api, source, reconnect_for_s, silence_s, renews_token=renews)

@@ -43,7 +43,8 @@ class UnavailableError(PubSubError):
     """No trusted broker gave a usable answer in the time allowed.
 
     If the broker kept asking for a retry, `code` says why, such as `over_rate` or `log_full`. It is
-    `outcome_unknown` for a conditional write that may have been made, and then overwritten.
+    `outcome_unknown` for a conditional write that may have been made, and then overwritten, and
+    for an erasure that may have been made.
     """
 
     code: str | None

@@ -61,8 +61,50 @@ class Policy(TypedDict):
     id: str
     group: str
     filter: list[dict[str, Any]]
-    fields: NotRequired[list[str]]
+    fields: NotRequired[list[str | dict[str, Any]]]
     since: str | None
     until: str | None
+    expires: NotRequired[str | None]
+    delay_s: NotRequired[float | None]
+    description: NotRequired[str | None]
     etag: NotRequired[str]
+    warnings: NotRequired[list[DocumentWarning]]
+
+
+class Partner(TypedDict):
+    """An entry in the org's register of partners, as the HTTP API writes it."""
+
+    org: str
+    tags: list[str]
+    values: dict[str, list[Any]]
+    suspended: bool
+    etag: NotRequired[str]
+
+
+class GrantedField(TypedDict):
+    """A path that a grant puts in view, and the form in which its values are shown."""
+
+    path: str
+    kind: Literal["whole", "where", "round", "pseudonym"]
+    round: NotRequired[int]
+
+
+class Grant(TypedDict):
+    """What a publisher tells its audience about a policy. `fields` is None if it shows all."""
+
+    publisher: str
+    description: str
+    since: str | None
+    until: str | None
+    expires: str | None
+    delay_s: float | None
+    fields: list[GrantedField] | None
+
+
+class Erasure(TypedDict):
+    """The broker's confirmation of an erasure. It does not say how many events matched."""
+
+    id: str
+    time: str
+    by: str
     warnings: NotRequired[list[DocumentWarning]]

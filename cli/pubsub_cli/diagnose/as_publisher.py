@@ -121,7 +121,7 @@ def _resolved(part: Any, subscriber: Owner) -> Any:
 
 
 def _granted(document: Document) -> Iterator[Finding]:
-    fields = ", ".join(document.get("fields", ["every field"])) or "no field"
+    fields = ", ".join(map(str, document.get("fields", ["every field"]))) or "no field"
     yield Finding("ok", f"Policy {document['id']} covers this subscriber, and shows {fields}")
     if document["since"] is not None:
         text = f"It does not cover events from before its `since`, {document['since']}"

@@ -10,19 +10,31 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
 
-from pubsub_sgx._core import codec, conditions, flat
+from pubsub_sgx._core import codec, conditions, flat, partners
 from pubsub_sgx._core.batch import EventBatch, split
 from pubsub_sgx._core.retry import Backoff, logger, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
-from pubsub_sgx._errors import InputError, PubSubError, UnavailableError
-from pubsub_sgx._models import Document, Filter, Policy, Receipt, Start, Subscription
+from pubsub_sgx._errors import InputError, PubSubError, RefusedError, UnavailableError
+from pubsub_sgx._models import (
+    Document,
+    Erasure,
+    Filter,
+    Grant,
+    Partner,
+    Policy,
+    Receipt,
+    Start,
+    Subscription,
+)
 
 _SUBSCRIPTIONS = "/v1/subscriptions"
 _POLICIES = "/v1/policies"
+_PARTNERS = "/v1/partners"
 _BLOCKS = "/v1/blocks"
 _AUDIT = "/v1/audit"
 _CONSUMERS = "/v1/consumers"
@@ -211,6 +223,98 @@ class Api:
         """Withdraw a policy. Nothing published after this returns is served under it."""
         yield from self._delete(_item(_POLICIES, policy_id), if_match)
 
+    def put_partner(
+        self,
+        org: str,
+        partner: Document,
+        *,
+        if_match: str | None = None,
+        if_none_match: str | None = None,
+    ) -> Steps[Partner]:
+        """Register a partner, or replace all its tags and values. What stays keeps its start.
+
+        With `if_match`, or an `etag` in the entry, only if that is still the stored one's; the
+        result then has the new `etag`. With `if_none_match="*"`, only if there is none yet.
+        """
+        stored = yield from self._put(
+            _item(_PARTNERS, org),
+            partner,
+            conditions.condition_headers(if_match, if_none_match),
+            partners.is_as_sent,
+        )
+        return cast(Partner, stored)
+
+    def get_partner(self, org: str, *, with_etag: bool = False) -> Steps[Partner]:
+        """Read a partner's entry. With its `etag`, it can be edited and put back safely."""
+        target = _with_etag(_item(_PARTNERS, org), with_etag)
+        return cast(Partner, (yield from self._call("GET", target)))
+
+    def delete_partner(self, org: str, *, if_match: str | None = None) -> Steps[None]:
+        """Take a partner out of the register, which also lifts its suspension."""
+        yield from self._delete(_item(_PARTNERS, org), if_match)
+
+    def add_to_partner(
+        self,
+        org: str,
+        *,
+        tags: partners.Tags = (),
+        values: partners.Values = None,
+        since: str = "now",
+    ) -> Steps[Partner]:
+        """Add tags and values, and keep the rest. An org that is not registered becomes so.
+
+        What is new counts for events published from `since`: a time, "now" or "earliest".
+        """
+        items, start = partners.Items(tags, values), partners.since_field(since)
+        return self._edit_partner(org, lambda old: {**items.added_to(old), **start}, creates=True)
+
+    def remove_from_partner(
+        self, org: str, *, tags: partners.Tags = (), values: partners.Values = None
+    ) -> Steps[Partner]:
+        """Remove those of these tags and values that the partner has, and keep the rest."""
+        return self._edit_partner(org, partners.Items(tags, values).removed_from)
+
+    def suspend_partner(self, org: str) -> Steps[Partner]:
+        """Stop all events to and from an org, whatever the policies say. Its tags and values stay.
+
+        An org that is not registered becomes so. Lift such a suspension with `delete_partner`:
+        after `resume_partner`, policies for `partner:*` would cover it.
+        """
+        change = partial(partners.with_suspension, suspended=True)
+        return self._edit_partner(org, change, creates=True)
+
+    def resume_partner(self, org: str) -> Steps[Partner]:
+        """Lift a suspension. The partner's tags and values stay."""
+        return self._edit_partner(org, partial(partners.with_suspension, suspended=False))
+
+    def erase(self, filter: Filter) -> Steps[Erasure]:  # noqa: A002
+        """Hide for good the org's events so far that match. Needs the roles admin and grant.
+
+        It is not retried once it may have arrived, since a repeat would also erase the events
+        published in between. UnavailableError then has the code `outcome_unknown`.
+        """
+        request = Request("POST", "/v1/erasures", codec.encode({"filter": filter}))
+        doubt = (
+            "the erasure may or may not have been made, and a repeat would also erase later events;"
+            " look for it among all the actions of the audit trail"
+        )
+        return cast(Erasure, (yield from self._exchange(request, repeatable=False, doubt=doubt)))
+
+    def audit_access(
+        self,
+        filter: Filter = (),  # noqa: A002
+        *,
+        since: str | None = None,
+        until: str | None = None,
+    ) -> Steps[dict[str, Any]]:
+        """Say who could have seen the org's retained events that match, and were published then.
+
+        Needs the roles admin and grant.
+        """
+        body = _given({"filter": filter, "from": since, "until": until})
+        request = Request("POST", f"{_AUDIT}:access", codec.encode(body))
+        return (yield from self._exchange(request))
+
     def block(self, name: str) -> Steps[None]:
         """Shut an identity of the caller's org out, open streams too."""
         yield from self._call("PUT", _item(_BLOCKS, name))
@@ -225,11 +329,16 @@ class Api:
         event: Document,
         *,
         subscriber: Document | None = None,
+        policy: Document | None = None,
+        delay_s: float | None = None,
     ) -> Steps[dict[str, Any]]:
-        """Say why an event matches a filter or not and, given a subscriber, what it would see."""
-        body: dict[str, object] = {"filter": filter, "event": event}
-        if subscriber is not None:
-            body["subscriber"] = subscriber
+        """Say why an event matches a filter or not and, given a subscriber, what it would see.
+
+        `policy` is a draft, which counts as if it were saved, under its `id` if it has one.
+        `delay_s` is what the subscriber's stream would ask for.
+        """
+        options = {"subscriber": subscriber, "policy": policy, "delay_s": delay_s}
+        body = {"filter": filter, "event": event} | _given(options)
         return (yield from self._call("POST", "/v1/explain", body))
 
     def whoami(self) -> Steps[dict[str, Any]]:
@@ -289,17 +398,28 @@ class Api:
         """The `id` and `cursor` of the caller's consumers, fetched a page at a time."""
         return Pages(self._call, _CONSUMERS)
 
-    def list_policies(self, *, with_etag: bool = False) -> Pages[Policy]:
-        """The org's policies, fetched a page at a time."""
-        return Pages(self._call, _with_etag(_POLICIES, with_etag))
+    def list_policies(self, *, with_etag: bool = False, org: str | None = None) -> Pages[Policy]:
+        """The org's policies, or those that can cover anyone in `org`, a page at a time."""
+        return Pages(self._call, _with_query(_POLICIES, with_etag=with_etag, org=org))
+
+    def list_partners(self, *, with_etag: bool = False) -> Pages[Partner]:
+        """The org's register of partners, fetched a page at a time."""
+        return Pages(self._call, _with_etag(_PARTNERS, with_etag))
+
+    def list_grants(self) -> Pages[Grant]:
+        """The policies that cover the caller and have a description, fetched a page at a time."""
+        return Pages(self._call, "/v1/grants")
 
     def list_blocks(self) -> Pages[dict[str, Any]]:
         """The org's blocked identities, fetched a page at a time."""
         return Pages(self._call, _BLOCKS)
 
-    def audit(self) -> Pages[dict[str, Any]]:
-        """The org's policy changes and blocks, fetched a page at a time."""
-        return Pages(self._call, _AUDIT)
+    def audit(self, *, all_actions: bool = False) -> Pages[dict[str, Any]]:
+        """The org's policy changes and blocks, fetched a page at a time.
+
+        `all_actions` adds the rest of the trail, such as changes of partners, and erasures.
+        """
+        return Pages(self._call, _with_query(_AUDIT, all=all_actions))
 
     def _call(self, method: str, target: str, body: object = None) -> Steps[dict[str, Any]]:
         return self._exchange(Request(method, target, None if body is None else codec.encode(body)))
@@ -331,13 +451,48 @@ class Api:
                     return (yield from self._call("PUT", target, stored))
             raise
 
+    def _edit_partner(
+        self, org: str, change: Callable[[Document], Document], *, creates: bool = False
+    ) -> Steps[Partner]:
+        """Read, change and write an entry under its ETag, and start again if another edit won."""
+        item = _with_etag(_item(_PARTNERS, org), True)
+        backoff, deadline_s = Backoff(self.url, self.retry_for_s), self.clock() + self.retry_for_s
+        while True:
+            try:
+                old: Document = yield from self._call("GET", item)
+            except RefusedError as error:
+                if not creates or error.status != HTTPStatus.NOT_FOUND:
+                    raise
+                old = partners.UNREGISTERED
+            headers = {"If-Match": old["etag"]} if "etag" in old else {"If-None-Match": "*"}
+            request = Request("PUT", item, codec.encode(change(old)), headers)
+            try:
+                return cast(Partner, (yield from self._exchange(request)))
+            except RefusedError as error:
+                if error.status != HTTPStatus.PRECONDITION_FAILED or self.clock() >= deadline_s:
+                    raise
+            except UnavailableError as error:
+                # The write may have been made, and then undone on purpose by someone else. So it
+                # is not made again, and counts only if its change is in what is stored now.
+                if error.code == _OUTCOME_UNKNOWN:
+                    with suppress(PubSubError):
+                        stored = yield from self._call("GET", item)
+                        if partners.is_as_sent(stored, change(stored)):
+                            return cast(Partner, stored)
+                raise
+            yield Sleep(backoff.next_delay_s())
+
     def _delete(self, item: str, if_match: str | None) -> Steps[dict[str, Any]]:
         return self._exchange(Request("DELETE", item, None, conditions.condition_headers(if_match)))
 
     def _exchange(
-        self, request: Request, *, repeatable: bool = True, events: int = 0
+        self, request: Request, *, repeatable: bool = True, events: int = 0, doubt: str = ""
     ) -> Steps[dict[str, Any]]:
-        """Make a request until it is answered, refused, or out of time."""
+        """Make a request until it is answered, refused, or out of time.
+
+        If it fails and may have taken effect all the same, `doubt` makes that an `outcome_unknown`
+        with this advice.
+        """
         backoff = Backoff(self.url, self.retry_for_s)
         in_doubt = False
         try:
@@ -361,6 +516,8 @@ class Api:
                     backoff.reset_deadline(retry_for_s=0)
                 yield Sleep(backoff.pause_s(outcome, self.clock()))
         except PubSubError as error:
+            if in_doubt and doubt:
+                raise UnavailableError(f"{error}. So {doubt}", _OUTCOME_UNKNOWN) from None
             error.in_doubt = events if in_doubt else 0
             raise
 
@@ -394,7 +551,21 @@ def _item(collection: str, name: str, *, slashes: bool = False) -> str:
 
 
 def _with_etag(target: str, is_wanted: bool) -> str:
-    return f"{target}?with_etag=true" if is_wanted else target
+    return _with_query(target, with_etag=bool(is_wanted))
+
+
+def _with_query(target: str, **parameters: str | bool | None) -> str:
+    """A parameter that is None or False is left out, since a broker may be too old to know it."""
+    query = {
+        name: "true" if value is True else value
+        for name, value in _given(parameters).items()
+        if value is not False
+    }
+    return f"{target}?{urlencode(query, errors='replace')}" if query else target
+
+
+def _given(fields: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _new_id() -> str:

@@ -39,8 +39,12 @@ class Source:
     consumer: str | None = None
     shard: tuple[int, int] | None = None
     by: str | None = None
+    delay_s: float = 0
 
     def __post_init__(self) -> None:
+        is_number = isinstance(self.delay_s, int | float) and not isinstance(self.delay_s, bool)
+        if not (is_number and 0 <= self.delay_s < math.inf):
+            raise InputError("delay_s must be a number of seconds, 0 or more")
         match self.shard, self.by:
             case (None, None) | ((int(), int()), str()):
                 return
@@ -53,6 +57,7 @@ class Source:
             "consumer": self.consumer,
             "shard": self.shard and "{}/{}".format(*self.shard),
             "by": self.by,
+            "delay_s": self.delay_s or None,
         }
         given = {name: value for name, value in query.items() if value is not None}
         return f"/v1/stream?{urlencode(given, errors='replace')}".removesuffix("?")

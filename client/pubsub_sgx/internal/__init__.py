@@ -7,6 +7,7 @@ import-linter checks.
 
 from pubsub_sgx._core import codec
 from pubsub_sgx._core.flat import flatten
+from pubsub_sgx._core.partners import since_field
 from pubsub_sgx._faults import failure_of
 from pubsub_sgx._models import Document, Filter, Start
 from pubsub_sgx._network import BATCH_BYTES, HTTP_ERRORS, FilePath, Network
@@ -24,4 +25,5 @@ __all__ = [
     "codec",
     "failure_of",
     "flatten",
+    "since_field",
 ]
