@@ -3,7 +3,8 @@
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.output import failure, print_json_lines, status
+from pubsub_cli.output import failure, print_json_lines, show_warnings, status
+from pubsub_cli.typed_filters import parse_typed_filter
 
 
 @click.group()
@@ -17,7 +18,7 @@ def block() -> None:
 def put(connect: Connect, name: str) -> None:
     """Refuse every credential of NAME, and close its streams."""
     if "/" in name:
-        fix = "give its name alone, or shut another org out with a policy"
+        fix = "give its name alone, or shut another org out with `partner suspend`"
         raise failure(f"a block reaches only identities of your own org; {fix}")
     with connect() as client:
         org = client.whoami()["org"]
@@ -44,11 +45,44 @@ def delete(connect: Connect, name: str) -> None:
 
 
 @click.command()
+@click.argument("constraints", nargs=-1)
+@click.option(
+    "--all", "all_actions", is_flag=True, help="List partners, erasures and the rest too."
+)
+@click.option(
+    "--access",
+    is_flag=True,
+    help="Say who could have seen the events that meet CONSTRAINTS. Also needs the grant role.",
+)
+@click.option("--from", "since", metavar="TIME", help="With --access: events from this time on.")
+@click.option("--until", metavar="TIME", help="With --access: events before this time.")
 @with_connection
-def audit(connect: Connect) -> None:
-    """Print who changed your org's policies and blocks.
+def audit(
+    connect: Connect,
+    constraints: tuple[str, ...],
+    all_actions: bool,
+    access: bool,
+    since: str | None,
+    until: str | None,
+) -> None:
+    """Print your org's audit trail, or who had access.
 
-    It prints one JSON object a line, oldest first. Needs the admin role.
+    The trail has who changed policies and blocks, one JSON object a line, oldest first. Needs the
+    admin role.
+
+    \b
+    With --access, CONSTRAINTS are as for `subscribe`:
+      pubsub-sgx audit --access 'shipment = P7' --from 2026-03-01
     """
+    if access and all_actions:
+        raise click.UsageError("--all is for the trail, and --access prints a report in its place")
+    if not access and (constraints or since is not None or until is not None):
+        raise click.UsageError("constraints, --from and --until go with --access")
+    wanted = parse_typed_filter(constraints)
     with connect() as client:
-        print_json_lines(client.audit())
+        if access:
+            answer = client.audit_access(wanted, since=since, until=until)
+            show_warnings(answer.get("warnings", []))
+            print_json_lines([answer])
+        else:
+            print_json_lines(client.audit(all_actions=all_actions))

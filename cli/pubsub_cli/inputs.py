@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable
+from itertools import islice
 from typing import IO, Any, cast, get_args
 
 import click
@@ -11,6 +12,7 @@ import click
 from pubsub_cli.output import failure
 from pubsub_files.dates import DateFormat, parse_date_format
 from pubsub_files.errors import InvalidFile
+from pubsub_files.events import read_values
 from pubsub_files.options import ColumnType, Format, Options
 from pubsub_schemas.paths import Path, split_escaped
 
@@ -33,6 +35,19 @@ def standard_input() -> IO[bytes]:
     if sys.stdin is None:
         raise failure("standard input is closed; name a file, or pipe it in")
     return sys.stdin.buffer
+
+
+def read_document(file: IO[bytes], noun: str, example: str) -> Any:
+    """The one JSON object or list in a file, in any encoding that `publish` detects."""
+    values = list(islice(read_values(file), 2))
+    if not values:
+        raise failure(f"the input is empty; give a {noun}, such as {example}")
+    if len(values) > 1:
+        raise failure(f"line {values[1][1]}: more follows the {noun}; put one {noun} at a time")
+    document, line = values[0]
+    if not isinstance(document, dict | list):
+        raise failure(f"line {line}: this is not a {noun}; give one such as {example}")
+    return document
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,6 +8,7 @@ from typing import IO
 
 import click
 
+from pubsub_cli.durations import UNITS_S, parse_seconds
 from pubsub_cli.settings import Settings, with_settings
 from pubsub_proxy.identity.certificates import subject_of
 from pubsub_proxy.keys.folder import Folder
@@ -16,9 +17,7 @@ from pubsub_schemas.identity import ROLES, Identity, check_identity, check_name
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.strict_json import decode_text
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
-_DURATION = re.compile(r"([1-9][0-9]{0,9})([smhdwy])")
-_VALID_FOR_MAX_S = 20 * _UNITS_S["y"]
+_VALID_FOR_MAX_S = 20 * UNITS_S["y"]
 _DEFAULT_ROLES = ("publish", "subscribe")
 _NAMES_BYTES_MAX = 16 * MIB
 
@@ -134,7 +133,7 @@ def _filled(settings: Settings) -> Folder:
 
 
 def _seconds(duration: str) -> int:
-    match = _DURATION.fullmatch(duration)
-    if match is None or (seconds := int(match[1]) * _UNITS_S[match[2]]) > _VALID_FOR_MAX_S:
+    seconds = parse_seconds(duration)
+    if seconds is None or seconds > _VALID_FOR_MAX_S:
         raise Invalid("--valid-for", "this is not a duration up to 20y", "write 30s, 12h or 90d")
     return seconds

@@ -55,6 +55,15 @@ def status(message: str) -> None:
     click.echo(_escape(message), file=sys.stderr, err=True)
 
 
+def confirm(consequence: str, *, is_confirmed: bool) -> None:
+    """Say what is about to happen. Unless `--yes` has confirmed it, ask, or fail in a pipe."""
+    if not is_confirmed and (sys.stdin is None or not sys.stdin.isatty()):
+        raise failure(f"{consequence} There is no terminal to ask on; to go ahead, add --yes")
+    status(consequence)
+    if not is_confirmed:
+        click.confirm("Go ahead?", abort=True, err=True)
+
+
 def show_warnings(warnings: Iterable[Mapping[str, object]]) -> None:
     for warning in warnings:
         status(f"Warning ({warning['code']}): {warning['detail']}")

@@ -1,15 +1,13 @@
 """`pubsub-sgx policy`: who may see the org's events."""
 
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.inputs import InputFile, standard_input
+from pubsub_cli.inputs import InputFile, read_document, standard_input
 from pubsub_cli.output import failure, print_json_lines, show_warnings, status
-from pubsub_files.events import read_values
 
 _if_match = click.option(
     "--if-match", metavar="ETAG", help="Only if the policy still has this etag."
@@ -65,11 +63,12 @@ def get(connect: Connect, policy_id: str) -> None:
 
 @policy.command("list")
 @click.option("--with-etag", is_flag=True, help="Give each its etag, as `policy get` does.")
+@click.option("--org", metavar="ORG", help="Only those that can cover anyone in this org.")
 @with_connection
-def list_(connect: Connect, with_etag: bool) -> None:
+def list_(connect: Connect, with_etag: bool, org: str | None) -> None:
     """Print the policies, one JSON object a line."""
     with connect() as client:
-        print_json_lines(client.list_policies(with_etag=with_etag))
+        print_json_lines(client.list_policies(with_etag=with_etag, org=org))
 
 
 @policy.command()
@@ -84,16 +83,7 @@ def delete(connect: Connect, policy_id: str, if_match: str | None) -> None:
 
 
 def _read_policy(file: IO[bytes], policy_id: str) -> Any:
-    values = list(islice(read_values(file), 2))
-    if not values:
-        raise failure('the input is empty; give a policy, such as {"group": "org:port"}')
-    if len(values) > 1:
-        raise failure(f"line {values[1][1]}: more follows the policy; put one policy at a time")
-    document, line = values[0]
-    if not isinstance(document, dict | list):
-        raise failure(
-            f'line {line}: this is not a policy; give one such as {{"group": "org:port"}}'
-        )
+    document = read_document(file, "policy", '{"group": "org:port"}')
     # A line of `policy list` has the id in it, and should go back in as it is.
     if isinstance(document, dict) and document.pop("id", policy_id) != policy_id:
         raise failure('the "id" in the policy is not the ID given; remove it, or make them agree')

@@ -5,12 +5,14 @@ import re
 import select
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
 
 import click
 
 from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.durations import delay_option, spell_seconds
 from pubsub_cli.output import (
     counted,
     failure,
@@ -59,6 +61,7 @@ def _parse_shard(_context: object, _option: object, text: str | None) -> tuple[i
 )
 @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take part I of N, from 0.")
 @click.option("--by", metavar="PATH", help="The field whose value decides an event's shard.")
+@delay_option
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="Stop after N events.")
 @click.option("--envelope", is_flag=True, help="Print each event's cursor, publisher and time too.")
 @with_connection
@@ -71,6 +74,7 @@ def subscribe(
     consumer: str | None,
     shard: tuple[int, int] | None,
     by: str | None,
+    delay_s: int,
     count: int | None,
     envelope: bool,
 ) -> None:
@@ -93,49 +97,59 @@ def subscribe(
     # A subscription that began now would skip all that lies between the cursor and now.
     start = start or ("now" if after in (None, "now") else "earliest")
     with suppress(KeyboardInterrupt), connect() as client, ExitStack() as cleanup:
+        open_stream = partial(client.stream, shard=shard, by=by, delay_s=delay_s)
         if durable_id is None:
-            made = client.create_subscription(wanted or [], start=start, ttl_s=_TEMPORARY_TTL_S)
+            # A delayed stream's "now" is in the past, so its subscription must reach back there.
+            made = client.create_subscription(
+                wanted or [], start="earliest" if delay_s else start, ttl_s=_TEMPORARY_TTL_S
+            )
             cleanup.callback(_remove, connect, made["id"])
             show_warnings(made.get("warnings", []))
             # The cursor that is printed on exit will resume with a new temporary subscription. One
             # from before this subscription's start would then replay older events.
             after = after or ("now" if start == "now" else None)
-            stream = client.stream(made["id"], after=after, shard=shard, by=by)
+            stream = open_stream(made["id"], after=after)
         else:
             if wanted is None:
                 _create_if_missing(client, durable_id, start)
             else:
                 made = client.put_subscription(durable_id, wanted, start=start)
                 show_warnings(made.get("warnings", []))
-            stream = client.stream(durable_id, after=after, consumer=consumer, shard=shard, by=by)
+            stream = open_stream(durable_id, after=after, consumer=consumer)
         with stream:
-            _Printer(count, envelope, consumer).follow(stream)
+            _Printer(count, envelope, consumer, delay_s).follow(stream)
 
 
 class _Printer:
     """Prints a stream, and knows the cursor up to which all was printed."""
 
-    def __init__(self, count: int | None, envelope: bool, consumer: str | None) -> None:
+    def __init__(
+        self, count: int | None, envelope: bool, consumer: str | None, delay_s: int
+    ) -> None:
         self._count_max = count or sys.maxsize
         self._envelope = envelope
         self._consumer = consumer
+        self._delay = spell_seconds(delay_s) if delay_s else None
         self._standby: bool | None = None
         self._printed = 0
         self._cursor: str | None = None
 
     def follow(self, stream: Stream) -> None:
         self._cursor = stream.cursor
+        # Resumed without its delay, a stream would pass over the events that need one.
+        delay = f"--delay {self._delay} " if self._delay else ""
         try:
             while self._printed < self._count_max and not _output_closed():
                 self._announce(stream.standby)
                 self._print(stream.receive(_OUTPUT_CHECK_S), stream)
         except GapError as gap:
-            raise failure(f"{gap}; to go on from there, pass --after {gap.cursor}") from None
+            fix = f"to go on from there, pass {delay}--after {gap.cursor}"
+            raise failure(f"{gap}; {fix}") from None
         except BrokenPipeError:
             pass  # The reader has had enough, as `head` does.
         finally:
             resume = f"--consumer {self._consumer}" if self._consumer else f"--after {self._cursor}"
-            status(f"Printed {counted(self._printed, 'event')}. Resume with {resume}")
+            status(f"Printed {counted(self._printed, 'event')}. Resume with {delay}{resume}")
 
     def _announce(self, standby: bool) -> None:
         if standby == self._standby:
@@ -144,7 +158,8 @@ class _Printer:
         if standby:
             status(f"Standing by while another stream reads as {self._consumer}; Ctrl-C stops.")
         else:
-            status("Subscribed. Waiting for events; Ctrl-C stops.")
+            age = f" to be {self._delay} old" if self._delay else ""
+            status(f"Subscribed. Waiting for events{age}; Ctrl-C stops.")
 
     def _print(self, events: list[Event], stream: Stream) -> None:
         wanted = events[: self._count_max - self._printed]

@@ -111,3 +111,17 @@ def test_errors_are_one_line_and_leave_nothing(tenant):
     assert "in quotes" in tenant.run("subscribe", "lat", "=", "50").error
     assert "cursor" in tenant.run("subscribe", "--after", "nonsense").error
     assert list(tenant.client().list_subscriptions()) == []
+
+
+def test_a_delayed_stream_begins_that_long_ago_and_resumes_with_its_delay(publisher, tenant):
+    publisher.client().put_policy("p", {"group": f"org:{tenant.org}", "delay_s": 2})
+    tenant.client()  # Its certificate is made now, and takes none of the two seconds.
+    publisher.client().publish(TRUCKS)
+    first = tenant.run("subscribe", "--delay", "2s", "--count", "1")
+    resume = first.stderr.partition("Resume with ")[2].split()
+    assert first.lines + tenant.run("subscribe", *resume, "--count", "3").lines == TRUCKS
+
+
+def test_a_bad_delay_is_named(tenant):
+    assert "such as 30s" in tenant.run("subscribe", "--delay", "60").stderr
+    assert "keeps events for only" in tenant.run("subscribe", "--delay", "20y").error

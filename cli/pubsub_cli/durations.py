@@ -1,0 +1,38 @@
+"""Durations as flags take them, such as 30s, 12h or 90d."""
+
+import math
+import re
+
+import click
+
+UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+
+_DURATION = re.compile(r"([1-9][0-9]{0,9})([smhdwy])")
+
+
+def parse_seconds(duration: str) -> int | None:
+    found = _DURATION.fullmatch(duration)
+    return None if found is None else int(found[1]) * UNITS_S[found[2]]
+
+
+def spell_seconds(duration_s: float) -> str:
+    """The shortest duration that a flag takes and that is no less than this."""
+    whole_s = math.ceil(duration_s)
+    unit = next(each for each in "dhms" if whole_s % UNITS_S[each] == 0)
+    return f"{whole_s // UNITS_S[unit]}{unit}"
+
+
+def _delay_s(_context: object, _option: object, duration: str | None) -> int:
+    delay_s = 0 if duration is None else parse_seconds(duration)
+    if delay_s is None:
+        raise click.BadParameter("write a whole number and a unit, such as 30s, 15m, 12h or 1d")
+    return delay_s
+
+
+delay_option = click.option(
+    "--delay",
+    "delay_s",
+    metavar="DURATION",
+    callback=_delay_s,
+    help="Get each event once it is this old, such as 15m or 1d, as a policy's delay_s demands.",
+)
