@@ -97,7 +97,8 @@ def exports(package):
         for member in {*vars(kind), *inspect.get_annotations(kind)}:
             if not member.startswith("_"):
                 yield f"python {name}.{member}"
-                if inspect.isroutine(found := getattr(kind, member, None)):
+                # A TypedDict's field may share its name with a method of dict, as `values` does.
+                if member in vars(kind) and inspect.isroutine(found := getattr(kind, member)):
                     yield from parameters(found, f"{name}.{member}")
 
 
