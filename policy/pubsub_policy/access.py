@@ -15,6 +15,7 @@ from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.meter import UNMETERED, Meter
 from pubsub_schemas.paths import Event, Key, Meta
 
 
@@ -73,9 +74,11 @@ def grants(
     envelope: Envelope,
     event: Event,
     context: Context = _PLAIN,
+    meter: Meter = UNMETERED,
 ) -> bool:
-    parties = parties_of(subscriber, envelope, context)
-    return covers(policy, subscriber, envelope, context) and matches(policy.filter, event, parties)
+    if not covers(policy, subscriber, envelope, context):
+        return False
+    return matches(policy.filter, event, parties_of(subscriber, envelope, context), meter)
 
 
 def covers(
@@ -112,12 +115,14 @@ def is_suspended(org: str, other_org: str, context: Context) -> bool:
     return any(entry is not None and entry.suspended for entry in entries)
 
 
-def is_erased(erasures: Iterable[Erasure], envelope: Envelope, event: Event) -> bool:
+def is_erased(
+    erasures: Iterable[Erasure], envelope: Envelope, event: Event, meter: Meter = UNMETERED
+) -> bool:
     parties = Parties(envelope.sender, envelope.sender)
     return any(
         erasure.org == envelope.sender.org
         and envelope.position <= erasure.through
-        and matches(erasure.filter, event, parties)
+        and matches(erasure.filter, event, parties, meter)
         for erasure in erasures
     )
 
@@ -135,16 +140,17 @@ def view_of(
     envelope: Envelope,
     event: Event,
     context: Context = _PLAIN,
+    meter: Meter = UNMETERED,
 ) -> View | None:
     """Returns what the subscriber may see of the event. None if it may not learn of it at all."""
     if is_suspended(envelope.sender.org, subscriber.owner.org, context):
         return None
-    if is_erased(context.erasures, envelope, event):
+    if is_erased(context.erasures, envelope, event, meter):
         return None
     if sees_whole(subscriber.owner, audiences_for(subscriber, envelope, context), envelope):
         return WHOLE
-    views = [each.view for each in policies if grants(each, subscriber, envelope, event, context)]
-    return union(views).bind(parties_of(subscriber, envelope, context)) if views else None
+    views = [p.view for p in policies if grants(p, subscriber, envelope, event, context, meter)]
+    return union(views, meter).bind(parties_of(subscriber, envelope, context)) if views else None
 
 
 def may_test(keys: Iterable[Key], view: View, subscriber: Subscriber, envelope: Envelope) -> bool:
@@ -170,6 +176,7 @@ def delivery(
     event: Event,
     by: Key | None = None,
     context: Context = _PLAIN,
+    meter: Meter = UNMETERED,
 ) -> Event | None:
     """Returns what one subscription gets of one event, or None. The matcher must agree with this.
 
@@ -177,9 +184,9 @@ def delivery(
     reveals something of that key's value.
     """
     tested = tested_keys(constraints) | (set() if by is None else {by})
-    view = view_of(policies, subscriber, envelope, event, context)
+    view = view_of(policies, subscriber, envelope, event, context, meter)
     if view is None or not may_test(tested, view, subscriber, envelope):
         return None
-    shown = view.cut(event)
+    shown = view.cut(event, meter)
     parties = Parties(envelope.sender, subscriber.owner)
-    return shown if matches(constraints, shown, parties) else None
+    return shown if matches(constraints, shown, parties, meter) else None

@@ -66,6 +66,18 @@ def is_of_partners(audience: str) -> bool:
     return audience.startswith(_PARTNER)
 
 
+def group_of(audience: str) -> str:
+    """Returns a `group` that means this audience in a policy of the org that it was parsed for."""
+    return _PARTNER + audience.partition("/")[2] if is_of_partners(audience) else audience
+
+
+def sole_org(audience: Audience) -> str | None:
+    """Returns the org of all its members, or None if they can be of many."""
+    if is_of_partners(audience) or audience.startswith("*"):
+        return None
+    return audience.rpartition(":")[2].partition("/")[0]
+
+
 def enclosing_audience(audience: Audience) -> Audience:
     """Returns an audience that includes this one, and that `audiences_of` gives its members."""
     return EVERYONE if is_of_partners(audience) else audience

@@ -13,7 +13,7 @@ Whether the partner is suspended is stored beside this, so that a suspension is 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, Union
 
 from pubsub_policy.audience import ANY_TAG, Audience, audience_of_tag
@@ -24,7 +24,7 @@ from pubsub_schemas.filters import EqualsRef
 from pubsub_schemas.identity import check_name
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.meter import UNMETERED, Meter, metered
-from pubsub_schemas.times import parse_time
+from pubsub_schemas.times import format_time, parse_time
 from pubsub_schemas.values import Conversion, convert_all, equality_key, is_scalar
 
 Start = Union[int, str, None]
@@ -71,6 +71,10 @@ class Partner:
     def listed(self) -> Iterator[tuple[str, Hashable]]:
         """Yields the name of each list with the `equality_key` of each of its values."""
         return ((name, key) for name in self._lists for key in self._starts[name, None])
+
+    def keys_in(self, name: str, conversion: Conversion | None, meter: Meter) -> Iterable[Hashable]:
+        """Returns the `equality_key` of each value of a list, after that conversion."""
+        return self._starts_in(name, conversion, meter) if name in self._lists else ()
 
     def has_any(self, ref: EqualsRef, values: list[Any], time_ns: int, meter: Meter) -> bool:
         name = ref.partner_list
@@ -131,6 +135,14 @@ def as_written(stored: Stored) -> dict[str, Any]:
     """Returns `tags` and `values` without their starts, as a PUT takes them."""
     values = {name: [value for value, _ in pairs] for name, pairs in stored["values"].items()}
     return {"tags": [tag for tag, _ in stored["tags"]], "values": values}
+
+
+def starts_as_text(stored: Stored) -> dict[str, Any]:
+    """Returns the entry's start, and each tag's and value's in the place that `as_written` has."""
+    texts = {each: format_time(each) if type(each) is int else each for each in starts_of(stored)}
+    values = {name: [texts[at] for _, at in pairs] for name, pairs in stored["values"].items()}
+    tags = [texts[start] for _, start in stored["tags"]]
+    return {"entry": texts[stored["since"]], "tags": tags, "values": values}
 
 
 def starts_of(stored: Stored) -> set[Start]:
