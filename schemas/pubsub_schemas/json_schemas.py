@@ -6,10 +6,12 @@ rings.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from pubsub_schemas.filter_parser import OPERATORS, REFS
+from pubsub_schemas.filters import PARTNER_REF
 from pubsub_schemas.requests import ID_GRAMMAR, INFORMATIVE_FIELDS, STARTS, TTL_MAX_S
 
 Schema = dict[str, Any]
@@ -87,12 +89,13 @@ _EVENT: Schema = {"type": "object"}
 _ID: Schema = {"type": "string", "pattern": f"^{ID_GRAMMAR}$"}
 _NAME: Schema = {"type": "string", "pattern": "^[^/:*]+$"}
 _TIME: Schema = {"type": ["string", "null"], "description": "ISO 8601; no offset means UTC"}
-_IGNORED: Schema = {"description": "An answer has it. It is ignored when put back"}
-_FROM_AN_ANSWER: Schema = {
-    "id": _ID,
-    "etag": {"type": ["string", "null"], "description": "Write only if this is still its ETag"},
-    "warnings": _IGNORED,
+_DELAY: Schema = {"type": "number", "minimum": 0, "description": "Seconds, up to `retention_s`"}
+_REF: Schema = {
+    "anyOf": [{"enum": list(REFS)}, {**_TEXT, "pattern": f"^{re.escape(PARTNER_REF)}[^/:*]+$"}]
 }
+_IGNORED: Schema = {"description": "An answer has it. It is ignored when put back"}
+_ETAG: Schema = {"type": ["string", "null"], "description": "Write only if this is still its ETag"}
+_FROM_AN_ANSWER: Schema = {"id": _ID, "etag": _ETAG, "warnings": _IGNORED}
 _SUBSCRIPTION_OPTIONS: Schema = {
     "start": {"enum": list(STARTS)},
     "ttl_s": {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": TTL_MAX_S},
@@ -122,9 +125,48 @@ _DEFINITIONS: Schema = {
     },
     "geojson": {"anyOf": _GEOJSON},
     "filter": _filter("filter"),
-    "policy_filter": _filter(
-        "policy_filter", _test(["eq"], _ref("path"), ref={"enum": list(REFS)})
+    "policy_filter": _filter("policy_filter", _test(["eq"], _ref("path"), ref=_REF)),
+    "fields": _list(
+        {
+            "anyOf": [
+                _ref("path"),
+                _object(
+                    {"path": _ref("path"), "where": _ref("policy_filter")},
+                    {"fields": _ref("fields")},
+                ),
+                _object(
+                    {
+                        "path": _ref("path"),
+                        "round": {"type": "integer", "minimum": -15, "maximum": 15},
+                    }
+                ),
+                _object({"path": _ref("path"), "pseudonym": _NAME}),
+            ]
+        }
     ),
+}
+
+_POLICY: Schema = {
+    "anyOf": [
+        _object(
+            {"group": _TEXT},
+            {
+                **_FROM_AN_ANSWER,
+                "filter": _ref("policy_filter"),
+                "fields": _ref("fields"),
+                "since": _TIME,
+                "until": _TIME,
+                "expires": _TIME,
+                "delay_s": {**_DELAY, "type": ["number", "null"]},
+                "description": {"type": ["string", "null"], "description": "For its audience"},
+            },
+        ),
+        {
+            **_ref("policy_filter"),
+            "contains": {"properties": {"key": {"const": "group"}}, "required": ["key"]},
+            "maxContains": 1,
+        },
+    ]
 }
 
 _BODIES: dict[str, Schema] = {
@@ -136,29 +178,33 @@ _BODIES: dict[str, Schema] = {
     "subscription-batch": _object(
         {"subscriptions": _list(_object({"filter": _ref("filter")}, _SUBSCRIPTION_OPTIONS))}
     ),
-    "policy": {
-        "anyOf": [
-            _object(
-                {"group": _TEXT},
-                {
-                    **_FROM_AN_ANSWER,
-                    "filter": _ref("policy_filter"),
-                    "fields": _list(_ref("path")),
-                    "since": _TIME,
-                    "until": _TIME,
-                },
-            ),
-            {
-                **_ref("policy_filter"),
-                "contains": {"properties": {"key": {"const": "group"}}, "required": ["key"]},
-                "maxContains": 1,
-            },
-        ]
-    },
+    "policy": _POLICY,
     "explain": _object(
         {"filter": _ref("filter"), "event": _EVENT},
-        {"subscriber": _object({"org": _NAME}, {"name": _NAME, "groups": _list(_NAME)})},
+        {
+            "subscriber": _object({"org": _NAME}, {"name": _NAME, "groups": _list(_NAME)}),
+            "policy": _POLICY,
+            "delay_s": _DELAY,
+        },
     ),
+    "partner": _object(
+        {},
+        {
+            "tags": _list(_NAME),
+            "values": {
+                "type": "object",
+                "propertyNames": _NAME,
+                "additionalProperties": _list(_SCALAR),
+            },
+            "suspended": {"type": "boolean", "description": "Left out, it stays as it is"},
+            "since": _TIME,
+            "org": _NAME,
+            "etag": _ETAG,
+            "warnings": _IGNORED,
+        },
+    ),
+    "erasure": _object({"filter": _ref("filter")}),
+    "access-audit": _object({"filter": _ref("filter")}, {"from": _TIME, "until": _TIME}),
 }
 
 NAMES = tuple(_BODIES)

@@ -107,16 +107,24 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
 
     # The path `n[0]` draws a warning, so the answers have their optional `warnings`.
     nested = [{"or": [[rule("n", "eq", 1)]]}, {"not": [rule("n[0]", "eq", 2)]}]
-    policy = {"group": "ops", "fields": ["n"], "filter": nested}
+    fields = ["n", {"path": "a", "where": nested, "fields": [{"path": "b", "round": 1}]}]
+    policy = {"group": "org:fields", "fields": fields, "filter": nested, "description": "All"}
+    policy |= {"expires": "2999-01-01", "delay_s": 0}
     call("putSubscription", {"filter": nested, "ttl_s": 60})
     call("createSubscription", [])
     call("putSubscriptions", {"subscriptions": [{"filter": nested}]})
     call("putPolicy", policy, with_etag=True)
     call("createPolicy", policy)
+    call("putPartner", {"tags": ["a"], "values": {"b": [1, "c"]}}, with_etag=True)
+    call("erase", {"filter": nested})
     subscriber = {"org": "fields", "groups": ["ops"]}
     call("explain", {"filter": nested, "event": {"n": 1}, "subscriber": subscriber})
     ann.stream(consumer="x").ack(call("publish", {"n": 1})["cursor"])
     wait_until(lambda: ann.ok("GET", "/v1/consumers")["items"])
+    ann.publish({}, params={"to": "partner:a"})
+    audited = call("auditAccess", {"filter": nested})
+    assert all([audited["policies"], audited["to"], call("listGrants")["items"]])
+    assert len({each["action"] for each in call("listAudit", all=True)["items"]}) == 4
     call("readRecords", first=ann.ok("GET", "/v1/log")["last"])
     call("raiseLevel", {"level": 2})
     call("rewindTime", {"now": datetime.now(UTC).isoformat()})

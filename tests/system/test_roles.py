@@ -7,11 +7,11 @@ from pubsub_schemas.identity import ROLES
 from support.broker import problem
 
 ROLE_OF = {
-    **dict.fromkeys(["subscriptions", "consumers", "tickets", "stream"], "subscribe"),
-    **dict.fromkeys(["blocks", "audit"], "admin"),
+    **dict.fromkeys(["subscriptions", "consumers", "tickets", "stream", "grants"], "subscribe"),
+    **dict.fromkeys(["blocks", "audit", "erasures"], "admin"),
     **dict.fromkeys(["cluster", "log", "metrics"], "operator"),
     "events": "publish",
-    "policies": "grant",
+    **dict.fromkeys(["policies", "partners"], "grant"),
 }
 # Whole routes, not prefixes, so that a new route beneath one of them is not exempt too.
 NEEDS_NO_PARTICULAR_ROLE = {

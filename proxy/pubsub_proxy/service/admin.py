@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
+from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state import commands
-from pubsub_proxy.state.model import AuditEntry, Block
+from pubsub_proxy.state.model import AddressedEvents, AuditEntry, Block
+from pubsub_proxy.state.table import Page, page_of
 from pubsub_schemas.identity import check_name
+from pubsub_schemas.meter import metered
+
+_FIRST_RELEASE_ACTIONS = ("policy.", "block.")
 
 
 class Admin(Role):
@@ -24,7 +29,14 @@ class Admin(Role):
         blocks = await self._read(lambda state: state.blocks(self._owner.org).snapshot())
         return [each for each in blocks if not each.lifted]
 
-    async def audit(self, everything: bool) -> list[AuditEntry]:
+    def audit(
+        self, everything: bool, after: str, limit: int, worker: Worker
+    ) -> Page[AuditEntry | AddressedEvents]:
         """Unless asked for everything, it lists only the actions that the first release had."""
-        entries = await self._read(lambda state: list(state.audit(self._owner.org)))
-        return [e for e in entries if everything or e.action.startswith(("policy.", "block."))]
+        org, entries = self._owner.org, list[AuditEntry | AddressedEvents]()
+        if everything:
+            entries += worker.wait(self._read(lambda s: [*s.audit(org), *s.addressed_events(org)]))
+        else:
+            changes = metered(worker.wait(self._read(lambda s: list(s.audit(org)))), worker)
+            entries += (each for each in changes if each.action.startswith(_FIRST_RELEASE_ACTIONS))
+        return page_of(entries, after, limit, worker)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from pubsub_proxy.base.fair_semaphore import FairSemaphore
 from pubsub_proxy.base.retry import retry
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.base.workers import Workers
@@ -73,6 +74,7 @@ class Broker:
         )
         self.streams = Streams(log, self.state, self.log_writer, self.router)
         self.workers = Workers(self.scheduler)
+        self.access_audits = FairSemaphore()  # Each may hold many parsed policies in memory.
         self._congestion = Congestion(log)
         self._limiter = IngressLimiter(settings.max_org_events_per_s, self._unmatched_bytes)
         self.ingest = Ingest(

@@ -1,26 +1,31 @@
 """Explains why a filter matches an event or does not, and what a given subscriber would get.
 
-It uses only what the caller sends and the policies of the caller's org, never a stored event.
+It uses only what the caller sends, and the policies and partners of the caller's org. It never uses
+a stored event, or another org's register, which would show whether that org has suspended this one.
 """
 
 from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from pubsub_policy import access
-from pubsub_policy.policies import Policy, parse_policy
+from pubsub_policy.partners import Partner
+from pubsub_policy.policies import Policy, check_delay, parse_policy
 from pubsub_policy.policy_warnings import list_warnings
 from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.ingest.events import parse_events
+from pubsub_proxy.service.drafts import Draft
 from pubsub_proxy.service.roles import Backend, Role
+from pubsub_proxy.state.model import StoredPartner, StoredPolicy
+from pubsub_proxy.state.state import State
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object
-from pubsub_schemas.errors import Forbidden, InvalidEvent, TooLarge
+from pubsub_schemas.errors import Forbidden, Invalid, InvalidEvent, TooLarge
 from pubsub_schemas.evaluator import Parties
 from pubsub_schemas.explain import explain
 from pubsub_schemas.filter_parser import parse_filter
@@ -28,8 +33,9 @@ from pubsub_schemas.filter_warnings import DocumentWarning, filter_warnings, war
 from pubsub_schemas.filters import Filter, tested_keys
 from pubsub_schemas.identity import ROLES, Identity, check_identity
 from pubsub_schemas.limits import UNLIMITED
-from pubsub_schemas.meter import metered
+from pubsub_schemas.meter import Meter, metered
 from pubsub_schemas.paths import Event
+from pubsub_schemas.times import SECOND_NS
 
 # The name of a subscriber who was given none. No policy can name it, as no real name has a `*`.
 _ANY_NAME = "*"
@@ -39,8 +45,17 @@ _WORK_MAX = 30_000_000
 _POLICY_STEPS = 64
 
 
+class _Case(NamedTuple):
+    """An event that the caller publishes now, on its way to one subscriber."""
+
+    subscriber: access.Subscriber
+    envelope: access.Envelope
+    event: Event
+    context: access.Context
+
+
 class Explainer(Role):
-    """Any one role will do. To ask about a subscriber takes `grant`, as that reads policies."""
+    """Any one role will do. To ask about a subscriber or a draft policy takes `grant`."""
 
     ROLE = None
 
@@ -55,7 +70,8 @@ class Explainer(Role):
 
     def _explain(self, request: object, worker: Worker) -> dict[str, Any]:
         limits, owner = self._broker.settings, self._owner
-        document = check_object(request, "", ["filter", "event"], ["subscriber"])
+        optional = ["subscriber", "policy", "delay_s"]
+        document = check_object(request, "", ["filter", "event"], optional)
         constraints, event = (
             parse_filter(document["filter"], limits, meter=worker),
             document["event"],
@@ -65,33 +81,64 @@ class Explainer(Role):
         line = parse_events(strict_json.dumps(event).encode(), limits, worker).lines
         event_weight = 1 + line.count(b",") + len(line) // 100
         _check_work("filter", len(strict_json.dumps(document["filter"])), event_weight)
+        delay_s = check_delay(document.get("delay_s", 0), "delay_s", limits.retention_s, Invalid)
+        if "subscriber" in document or "policy" in document:
+            self._credential.require("grant")
 
         reasons = explain(constraints, event, Parties(owner, owner), worker)
         result = {"matches": all(each["holds"] for each in reasons), "constraints": reasons}
-        warnings = filter_warnings(document["filter"], constraints)
+        draft, warnings = None, list[Iterable[DocumentWarning]]()
+        if "policy" in document:
+            draft = Draft(document["policy"], owner.org, limits, time.time_ns(), worker)
+            _check_work("policy", draft.stored.size, event_weight)
+            warnings.append(draft.warnings(event))
         if "subscriber" in document:
-            self._credential.require("grant")
             subscriber = access.Subscriber(_identity(document["subscriber"]))
-            granting, envelope = self._granting(subscriber, event, event_weight, worker)
-            result |= _outcome(constraints, granting, subscriber, envelope, event)
-            warnings = chain(_sharing_warnings(granting, event), warnings)
-        return result | warnings_field(warnings)
+            case, stored = self._case(subscriber, event, delay_s, worker)
+            if draft is not None:
+                stored = draft.saved_among(stored, worker)
+            granting = self._granting(stored, case, event_weight, worker)
+            result |= _outcome(constraints, granting, case, worker)
+            saved = {i: p for i, p in granting.items() if draft is None or i != draft.stored.id}
+            warnings.append(_sharing_warnings(saved, event))
+        warnings.append(filter_warnings(document["filter"], constraints))
+        return result | warnings_field(chain.from_iterable(warnings))
+
+    def _case(
+        self, subscriber: access.Subscriber, event: Event, delay_s: float, worker: Worker
+    ) -> tuple[_Case, list[StoredPolicy]]:
+        """Returns the case, and all of the org's policies."""
+        org, their_org = self._owner.org, subscriber.owner.org
+
+        def query(state: State) -> tuple[list[StoredPolicy], StoredPartner | None, int]:
+            entry = state.partner_tables.find(org, their_org)
+            return state.policies(org).snapshot(), entry, state.time_ns
+
+        stored, entry, log_time_ns = worker.wait(self._read(query))
+        partners = {}
+        if entry is not None:
+            terms = json.loads(entry.document)
+            partners[org, their_org] = Partner(org, terms, entry.suspended, worker)
+        envelope = access.Envelope(self._owner, max(time.time_ns(), log_time_ns))
+        # A delayed stream gets the event that much later, by when a policy may have expired.
+        delivered_ns = envelope.time_ns + int(delay_s * SECOND_NS)
+        context = access.Context(partners, now_ns=delivered_ns, delay_s=delay_s)
+        return _Case(subscriber, envelope, event, context), stored
 
     def _granting(
-        self, subscriber: access.Subscriber, event: Event, event_weight: int, worker: Worker
-    ) -> tuple[dict[str, Policy], access.Envelope]:
-        """The policies, by id, that would grant the event if the caller published it now."""
+        self, stored: list[StoredPolicy], case: _Case, event_weight: int, worker: Worker
+    ) -> dict[str, Policy]:
+        """The policies, by id, that grant the event."""
         org = self._owner.org
-        reading = self._read(lambda state: (state.policies(org).snapshot(), state.time_ns))
-        stored, log_time_ns = worker.wait(reading)
-        stored = [each for each in metered(stored, worker) if each.audience in subscriber.audiences]
+        audiences = access.audiences_for(case.subscriber, case.envelope, case.context)
+        stored = [each for each in metered(stored, worker) if each.audience in audiences]
         _check_work("subscriber", sum(each.size for each in stored), max(event_weight, 10))
+        key = self._broker.log.keys.pseudonym_key(org)
         parsed = (
-            (each.id, parse_policy(json.loads(each.document), org, UNLIMITED, meter=worker))
-            for each in metered(stored, worker, event_weight + _POLICY_STEPS)
+            (each.id, parse_policy(json.loads(each.document), org, UNLIMITED, "", worker, key))
+            for each in metered(stored, worker, _POLICY_STEPS)
         )
-        envelope = access.Envelope(self._owner, max(time.time_ns(), log_time_ns))
-        return {i: p for i, p in parsed if access.grants(p, subscriber, envelope, event)}, envelope
+        return {i: policy for i, policy in parsed if access.grants(policy, *case, meter=worker)}
 
 
 def _sharing_warnings(granting: dict[str, Policy], event: Event) -> Iterator[DocumentWarning]:
@@ -114,25 +161,26 @@ def _identity(document: object) -> Identity:
 
 
 def _outcome(
-    constraints: Filter,
-    granting: dict[str, Policy],
-    subscriber: access.Subscriber,
-    envelope: access.Envelope,
-    event: Event,
+    constraints: Filter, granting: dict[str, Policy], case: _Case, meter: Meter
 ) -> dict[str, Any]:
     """What the subscriber would get of the event, and why."""
-    view = access.view_of(granting.values(), subscriber, envelope, event)
-    if view is None:
+    subscriber, envelope, event, context = case
+    policies = granting.values()
+    view = access.view_of(policies, *case, meter=meter)
+    got = access.delivery(constraints, policies, subscriber, envelope, event, None, context, meter)
+    if got is not None:
+        reason = "the filter matches the view"
+    elif access.is_suspended(envelope.sender.org, subscriber.owner.org, context):
+        reason = "your org has suspended the subscriber's org"
+    elif view is None:
         reason = "no policy grants this event to the subscriber"
     elif not access.may_test(tested_keys(constraints), view, subscriber, envelope):
         reason = "the filter tests a path outside the view"
-    elif access.delivery(constraints, granting.values(), subscriber, envelope, event) is None:
-        reason = "the filter does not match the view"
     else:
-        reason = None
+        reason = "the filter does not match the view"
     return {
         "policies": sorted(granting),
-        "view": None if view is None else view.cut(event),
-        "delivered": reason is None,
-        "reason": reason or "the filter matches the view",
+        "view": None if view is None else view.cut(event, meter),
+        "delivered": got is not None,
+        "reason": reason,
     }

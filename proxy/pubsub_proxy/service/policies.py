@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from pubsub_policy.audience import Audience, is_of_partners, sole_org
 from pubsub_policy.policies import read_policy
 from pubsub_policy.policy_warnings import policy_warnings
 from pubsub_proxy.base.workers import Worker
@@ -16,9 +17,12 @@ from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import LISTED_PREFIX, StoredPolicy
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, policy_etag
 from pubsub_proxy.state.state import State
+from pubsub_proxy.state.table import Page, page_of
 from pubsub_proxy.state.writer import Command
 from pubsub_schemas.errors import Forbidden
 from pubsub_schemas.filter_warnings import DocumentWarning
+from pubsub_schemas.identity import check_name
+from pubsub_schemas.meter import metered
 
 T = TypeVar("T")
 
@@ -28,6 +32,29 @@ class Grantor(Role):
 
     async def policies(self) -> list[StoredPolicy]:
         return await self._read(lambda state: state.policies(self._owner.org).snapshot())
+
+    def policies_for(self, org: str, after: str, limit: int, worker: Worker) -> Page[StoredPolicy]:
+        """Those whose group can include anyone in that org, whatever their filters and times.
+
+        A suspension is left aside too, so that the list shows what lifting it would bring back.
+        """
+        own_org = self._owner.org
+
+        def query(state: State) -> tuple[list[StoredPolicy], dict[Audience, str | None]]:
+            entry = state.partner_tables.find(own_org, org)
+            return state.policies(own_org).snapshot(), entry.audiences(own_org) if entry else {}
+
+        def can_include(audience: Audience) -> bool:
+            return (
+                audience in as_partner
+                if is_of_partners(audience)
+                else sole_org(audience) in (org, None)
+            )
+
+        check_name(org, "org")
+        policies, as_partner = worker.wait(self._read(query))
+        found = [each for each in metered(policies, worker, 4) if can_include(each.audience)]
+        return page_of(found, after, limit, worker)
 
     async def get(self, policy_id: str) -> StoredPolicy:
         return await self._read(lambda state: state.policy(self._owner.org, policy_id))

@@ -14,4 +14,5 @@ from pubsub_schemas.limits import setting
 @dataclass(frozen=True)
 class ServiceSettings(StateSettings, MatchingSettings, IdentitySettings):
     policies: tuple[dict[str, Any], ...] = setting((), "Standing policies, each with an `org`")
+    max_access_audit_steps: int = setting(10_000_000, "Work of one page of an access audit")
     max_org_events_per_s: int | None = setting(None, "Publishing rate of one org, even if alone")

@@ -6,6 +6,8 @@ Nothing listed here reads or changes the broker's state, so none of it needs a r
 from pubsub_proxy.log.cursors import CURSOR_CHARS
 from pubsub_proxy.state.model import (
     LISTED_PREFIX,
+    Action,
+    AddressedEvents,
     AuditEntry,
     Block,
     MatcherState,
@@ -20,16 +22,19 @@ from pubsub_proxy.state.preconditions import (
     policy_etag,
     subscription_etag,
 )
-from pubsub_proxy.state.table import Item, page_of
+from pubsub_proxy.state.table import Item, Page, page_of
 
 __all__ = [
     "ANY",
     "CURSOR_CHARS",
     "LISTED_PREFIX",
+    "Action",
+    "AddressedEvents",
     "AuditEntry",
     "Block",
     "Item",
     "MatcherState",
+    "Page",
     "Precondition",
     "StoredPartner",
     "StoredPolicy",

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from pubsub_policy import partners
-from pubsub_policy.audience import Audience
+from pubsub_policy.audience import ANY_TAG, Audience, audience_of_tag
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.times import parse_time
 
@@ -38,10 +38,12 @@ class StoredPolicy(NamedTuple):
     def size(self) -> int:
         return len(self.document)
 
+    def may_have(self, field: str) -> bool:
+        """False for most policies that lack the field, without parsing what may be megabytes."""
+        return f'"{field}":' in self.document
+
     def time_ns(self, field: str) -> int | None:
-        if f'"{field}"' not in self.document:  # Most have no `expires`, and may be megabytes.
-            return None
-        return parse_time(json.loads(self.document).get(field))
+        return parse_time(json.loads(self.document).get(field)) if self.may_have(field) else None
 
     def stated_times_ns(self) -> list[int]:
         """Its `until` and `expires`, and its `since` unless the broker filled that in."""
@@ -57,6 +59,15 @@ class StoredPartner(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.document)
+
+    def audiences(self, org: str) -> dict[Audience, str | None]:
+        """Each audience of `org`'s partners that it is in, and since when."""
+        # The values may be megabytes. They come last, and no tag or time can hold this text.
+        before_values, _, _ = self.document.partition(',"values":')
+        stored = json.loads(before_values + ',"values":{}}')
+        starts = partners.starts_as_text(stored)
+        tags = zip(partners.as_written(stored)["tags"], starts["tags"], strict=True)
+        return {audience_of_tag(org, tag): at for tag, at in [(ANY_TAG, starts["entry"]), *tags]}
 
     def as_written(self) -> dict[str, Any]:
         return {**partners.as_written(json.loads(self.document)), "suspended": self.suspended}
@@ -94,17 +105,54 @@ class Block(NamedTuple):
         return len(self.id)
 
 
+class Action(StrEnum):
+    """What an entry of the audit trail records. The values are part of the stored format."""
+
+    POLICY_PUT = "policy.put"
+    POLICY_DELETE = "policy.delete"
+    BLOCK_PUT = "block.put"
+    BLOCK_DELETE = "block.delete"
+    PARTNER_PUT = "partner.put"
+    PARTNER_SUSPEND = "partner.suspend"
+    PARTNER_RESUME = "partner.resume"
+    PARTNER_DELETE = "partner.delete"
+    ERASURE_CREATE = "erasure.create"
+    PUBLISH_TO = "publish.to"  # Stored as `AddressedEvents`.
+
+
 class AuditEntry(NamedTuple):
     id: str  # Its number within the org, padded so that text order is time order.
     time_ns: int
     by: str | None  # None for a policy that is listed in the settings.
     action: str
     target: str
-    document: str | None
+    document: str | None  # What was put: a policy, or a stored partner with `suspended`.
 
     @property
     def size(self) -> int:
         return len(self.document or "")
+
+    @property
+    def leaves_suspended(self) -> bool:
+        """Whether the partner that it is about is suspended afterwards."""
+        is_put_so = (self.document or "").startswith('{"suspended":true')  # That field is first.
+        return is_put_so or self.action == Action.PARTNER_SUSPEND
+
+
+class AddressedEvents(NamedTuple):
+    """What one sender has published to one `?to=` group within one hour of the clock."""
+
+    id: str  # It sorts among those of `AuditEntry` by the time of the first request.
+    by: str
+    audience: str
+    first_ns: int
+    last_ns: int
+    requests: int
+    events: int
+
+    @property
+    def size(self) -> int:
+        return len(self.audience)
 
 
 class Consumer(NamedTuple):

@@ -99,6 +99,11 @@ class RetentionIndex:
         if number >= self.checkpoint_number:
             self.checkpoint_number, self.checkpoint_size, self.tail_weight = number, size, 0
 
+    def ranges_of(self, org: str) -> list[tuple[int, int]]:
+        """For each segment with events of the org, the positions before it and at its end."""
+        ends = [self.log_start.position, *(each.end.position for each in self.segments)]
+        return [(ends[i], ends[i + 1]) for i, each in enumerate(self.segments) if each.by_org[org]]
+
     def expired(self, now_ns: int) -> list[LogStart]:
         """The ends of the segments that are past retention, oldest first."""
         found, size = [], self.size

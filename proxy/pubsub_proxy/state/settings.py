@@ -16,5 +16,6 @@ class StateSettings(Limits):
     clock_settle_s: int = setting(300, "Time for which a clock must stay ahead to be believed")
     checkpoint_bytes: int = setting(32 * MIB, "About how much a start reads past the checkpoint")
     max_consumers: int = setting(10_000, "Named consumers of one identity; each shard counts")
+    max_audit_to_entries: int = setting(10_000, "Latest sums of uses of `?to=` kept for one org")
     max_org_streams: int | None = setting(None, "Open streams of one org on a proxy, even if alone")
     max_org_log_bytes: int | None = setting(None, "Retained events of one org, even if alone")

@@ -3,13 +3,16 @@
 A part is lines of JSON: a heading, `{"table", "key"}`, then its rows as lists, and so on. The names
 of the tables and the order of their columns are part of the stored format. A reader ignores a
 heading without rows, so an older release reads past a newer table for as long as that is empty.
+
+Some tables fill up even in a log of level 1, which the first release must still open. Their rows
+are inside their headings, as `{"table", "key", "rows"}`, where that release does not look.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, starmap
+from itertools import chain, groupby, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -22,11 +25,14 @@ from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import UpgradeNeeded
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import (
+    AddressedEvents,
     AuditEntry,
     Block,
     Consumer,
     Lease,
     MatcherState,
+    PartnerChanged,
+    PolicyChanged,
     StoredErasure,
     StoredPartner,
     StoredPolicy,
@@ -40,6 +46,7 @@ from pubsub_schemas.limits import KIB
 _PART_BYTES = 256 * KIB
 _DEDUP_ENTRY_BYTES = 256
 _DELETE_BYTES = 1 * KIB  # The record of one, with the longest org, name and id.
+_INLINE_ROWS = 256  # The most in one heading.
 
 _Section = tuple[str, object, Sequence[object]]
 
@@ -59,7 +66,11 @@ def capture(state: State) -> Iterator[bytes]:
     ]
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
-    return _encode(sections)
+    inline: list[_Section] = [
+        *(("creations", org, list(trail.creations)) for org, trail in state.audits.items()),
+        *(("addressed", org, list(state.addressed_events(org))) for org in state.addressing),
+    ]
+    return chain(_encode(sections), _encode_inline(inline))
 
 
 def estimated_size(state: State) -> int:
@@ -67,6 +78,7 @@ def estimated_size(state: State) -> int:
     size = state.dedup.count * _DEDUP_ENTRY_BYTES
     size += sum(each.encoded_bytes for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
+    size += sum(trail.encoded_bytes for trail in state.addressing.values())
     deletes = (state.policy_tables.count + state.partner_tables.count) * _DELETE_BYTES
     return max(size, state.retention.checkpoint_size) + deletes
 
@@ -96,37 +108,60 @@ def _encode(sections: list[_Section]) -> Iterator[bytes]:
     yield b"\n".join(lines)
 
 
+def _encode_inline(sections: list[_Section]) -> Iterator[bytes]:
+    lines, size = [], 0
+    for table, key, rows in sections:
+        for start in range(0, len(rows), _INLINE_ROWS):
+            heading = {"table": table, "key": key, "rows": rows[start : start + _INLINE_ROWS]}
+            lines.append(orjson.dumps(heading, default=_plain))
+            size += len(lines[-1])
+            if size >= _PART_BYTES:
+                yield b"\n".join(lines)
+                lines, size = [], 0
+    if lines:
+        yield b"\n".join(lines)
+
+
 def _plain(value: Any) -> object:
     """Bytes are written in hex, and named tuples as lists."""
     return value.hex() if isinstance(value, bytes) else tuple(value)
 
 
-def _rows(content: bytes) -> Iterator[tuple[str, Any, list[Any]]]:
+def _rows(content: bytes) -> Iterator[tuple[str, Any, Any]]:
     table = key = ""
     for line in map(orjson.loads, content.split(b"\n")):
         if isinstance(line, dict):
             table, key = line["table"], line["key"]
+            yield from ((table, key, row) for row in line.get("rows", ()))
         else:
             yield table, key, line
 
 
-def _restore_row(state: State, table: str, key: Any, row: list[Any], part: int) -> None:
+def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> None:
     match table, row:
         case "receipts", [name, [fingerprint, time_ns, accepted, [position, digest]]]:
             mark = Mark(position, bytes.fromhex(digest))
             state.dedup.add(Owner(*key), name, DedupEntry(fingerprint, time_ns, accepted, mark))
         case "policies", [policy_id, audience, *rest]:
-            state.policy_tables.put(key, StoredPolicy(policy_id, Audience(audience), *rest))
+            state.policy_tables.put(
+                key, policy := StoredPolicy(policy_id, Audience(audience), *rest)
+            )
+            state.grant_index.follow(PolicyChanged(key, policy_id, None, policy))
         case "consumers", _:
             state.consumer_tables.put(Owner(*key), Consumer(*row))
         case "blocks", _:
             state.block_tables.put(key, Block(*row))
         case "partners", _:
-            state.partner_tables.put(key, StoredPartner(*row))
+            state.partner_tables.put(key, partner := StoredPartner(*row))
+            state.grant_index.follow(PartnerChanged(key, partner.id, None, partner))
         case "erasures", _:
             state.erasure_tables.put(key, StoredErasure(*row))
         case "audit", _:
             state.audit_trail(key).add(AuditEntry(*row))
+        case "creations", _:
+            state.audit_trail(key).mark_creation(row)
+        case "addressed", _:
+            state.addressing_trail(key).add(AddressedEvents(*row))
         case "holds", _:
             state.leases.change(key[0], [Lease(*row)], [], key[1])
         case "matchers", [address, matcher_state]:

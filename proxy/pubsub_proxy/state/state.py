@@ -17,10 +17,14 @@ from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.rewinds import Rewind
+from pubsub_proxy.state.addressing import AddressingTrail
 from pubsub_proxy.state.audit import AuditTrail
 from pubsub_proxy.state.dedup import DedupEntry, DedupTable
+from pubsub_proxy.state.grant_index import GrantIndex
 from pubsub_proxy.state.leases import Leases
 from pubsub_proxy.state.model import (
+    Action,
+    AddressedEvents,
     AuditEntry,
     Block,
     Change,
@@ -63,12 +67,14 @@ class State:
         self.leases = Leases()
         self.matchers: dict[str, MatcherState] = {}  # By address, as operators have set them.
         self.audits: dict[str, AuditTrail] = {}
+        self.addressing: dict[str, AddressingTrail] = {}
         self.subscription_tables: Tables[Owner, Subscription] = Tables(attrgetter("filter"))
         self.consumer_tables: Tables[Owner, Consumer] = Tables()
         self.policy_tables: Tables[str, StoredPolicy] = Tables(attrgetter("document"))
         self.partner_tables: Tables[str, StoredPartner] = Tables(attrgetter("document"))
         self.erasure_tables: Tables[str, StoredErasure] = Tables(attrgetter("filter"))
         self.block_tables: Tables[str, Block] = Tables()
+        self.grant_index = GrantIndex()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
     def tables(self) -> dict[str, Tables[Any, Any]]:
@@ -147,6 +153,14 @@ class State:
             self.audits[org] = AuditTrail(self.limits)
         return self.audits[org]
 
+    def addressed_events(self, org: str) -> Iterable[AddressedEvents]:
+        return self.addressing[org].entries.values() if org in self.addressing else ()
+
+    def addressing_trail(self, org: str) -> AddressingTrail:
+        if org not in self.addressing:
+            self.addressing[org] = AddressingTrail(org, self.limits.max_audit_to_entries)
+        return self.addressing[org]
+
     def check_admitted(self, credential: Credential) -> None:
         """Raises if the identity is blocked, or the credential predates a block that was lifted."""
         block = self.block_tables.find(credential.identity.org, credential.identity.name)
@@ -168,11 +182,17 @@ class State:
                 changes.extend(self._apply(entry, record.number))
                 continue
             position += entry.count
+            if entry.to is not None and entry.count:
+                trail = self.audits.get(entry.org)
+                self.addressing_trail(entry.org).count(entry, trail.last_number if trail else 0)
             if entry.key is not None and entry.fingerprint is not None:
                 mark = Mark(position, record.digest)
                 dedup_entry = DedupEntry(entry.fingerprint, entry.time_ns, entry.count, mark)
                 self.dedup.add(Owner(entry.org, entry.name), entry.key, dedup_entry)
         self.retention.add(record, self.time_ns)
+        for change in changes:
+            if isinstance(change, PolicyChanged | PartnerChanged):
+                self.grant_index.follow(change)
         return changes
 
     def _apply(self, entry: records.Entry, number: int) -> Iterator[Change]:
@@ -191,33 +211,34 @@ class State:
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)
                 self._policy_bounds.pop(org, None)
-                self._audit(entry, "policy.put", entry.id, entry.policy)
-                yield PolicyChanged(org, entry.id, self.policy_tables.put(org, policy), policy)
+                old = self.policy_tables.put(org, policy)
+                self._audit(entry, Action.POLICY_PUT, entry.id, entry.policy, old is None)
+                yield PolicyChanged(org, entry.id, old, policy)
             case records.PolicyDeleted():
                 self._policy_bounds.pop(org, None)
-                self._audit(entry, "policy.delete", entry.id)
+                self._audit(entry, Action.POLICY_DELETE, entry.id)
                 [deleted] = self.policy_tables.pop_all(org, [entry.id])
                 yield PolicyChanged(org, entry.id, deleted, None)
             case records.PartnerPut():
                 yield self._put_partner(entry)
             case records.PartnerDeleted():
                 self._policy_bounds.pop(org, None)
-                self._audit(entry, "partner.delete", entry.partner)
+                self._audit(entry, Action.PARTNER_DELETE, entry.partner)
                 [partner] = self.partner_tables.pop_all(org, [entry.partner])
                 yield PartnerChanged(org, entry.partner, partner, None)
             case records.Erased():
-                self._audit(entry, "erasure.create", entry.id)
+                self._audit(entry, Action.ERASURE_CREATE, entry.id)
                 if entry.through > self.retention.log_start.position:
                     erasure = StoredErasure(entry.id, entry.filter, entry.through)
                     self.erasure_tables.put(org, erasure)
                     yield EventsErased(org, entry.id)
             case records.Blocked():
                 self.block_tables.put(org, Block(entry.target, entry.time_ns, entry.name))
-                self._audit(entry, "block.put", entry.target)
+                self._audit(entry, Action.BLOCK_PUT, entry.target)
                 yield IdentityBlocked(Owner(org, entry.target))
             case records.Unblocked():
                 self.block_tables.put(org, self.blocks(org)[entry.target]._replace(lifted=True))
-                self._audit(entry, "block.delete", entry.target)
+                self._audit(entry, Action.BLOCK_DELETE, entry.target)
             case records.LeasesChanged():
                 released = [Lease(*fields) for fields in entry.released]
                 taken = [Lease(*fields) for fields in entry.taken]
@@ -246,12 +267,12 @@ class State:
         org, document = entry.org, entry.document
         if document is None:
             document = self.partner(org, entry.partner).document
-            self._audit(
-                entry, "partner.suspend" if entry.suspended else "partner.resume", entry.partner
-            )
+            action = Action.PARTNER_SUSPEND if entry.suspended else Action.PARTNER_RESUME
+            self._audit(entry, action, entry.partner)
         else:
             audited = f'{{"suspended":{json.dumps(entry.suspended)},{document[1:]}'
-            self._audit(entry, "partner.put", entry.partner, audited)
+            is_new = entry.partner not in self.partners(org)
+            self._audit(entry, Action.PARTNER_PUT, entry.partner, audited, is_new)
         self._policy_bounds.pop(org, None)
         new = StoredPartner(entry.partner, document, entry.suspended)
         return PartnerChanged(org, new.id, self.partner_tables.put(org, new), new)
@@ -280,6 +301,8 @@ class State:
                 self.block_tables.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))
         for trail in self.audits.values():
             trail.redate(rewind.redate)
+        for addressing in self.addressing.values():
+            addressing.redate(rewind.redate)
         self.dedup.redate(rewind.redate)
         self.retention.rewind(rewind)
         yield EventsRedated()
@@ -292,7 +315,13 @@ class State:
                 yield org, policy, start_ns
 
     def _audit(
-        self, entry: records.Entry, action: str, target: str, document: str | None = None
+        self,
+        entry: records.Entry,
+        action: Action,
+        target: str,
+        document: str | None = None,
+        is_creation: bool = False,
     ) -> None:
         trail, by = self.audit_trail(entry.org), entry.name or None
-        trail.add(AuditEntry(trail.next_id, entry.time_ns, by, action, target, document))
+        made = AuditEntry(trail.next_id, entry.time_ns, by, action.value, target, document)
+        trail.add(made, is_creation)

@@ -164,8 +164,15 @@ def page_of(items: list[T], after: str, limit: int, meter: Meter) -> Page[T]:
         before = first[-1].id if len(first) > limit else "\U0010ffff"
         first += [each for each in some if after < each.id < before]
         first = sorted(first, key=_ID)[: limit + 1]
-    count = size = 0
-    while count < min(limit, len(first)) and size < _PAGE_BYTES:
-        size += first[count].size
-        count += 1
-    return Page(first[:count], first[count - 1].id if count < len(first) else None)
+    return first_page(first, limit)
+
+
+def first_page(in_order: Iterable[T], limit: int) -> Page[T]:
+    """Takes one item more than the page has, to learn whether there is a next page."""
+    items, size = list[T](), 0
+    for item in in_order:
+        if len(items) == limit or size >= _PAGE_BYTES:
+            return Page(items, items[-1].id)
+        items.append(item)
+        size += item.size
+    return Page(items, None)

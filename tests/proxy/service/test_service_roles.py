@@ -21,6 +21,7 @@ NEEDS = {
     "admin": {"admin"},
     "cluster": {"operator"},
     "explain": ROLES,
+    "grants": {"subscribe"},
     "operations": {"operator"},
     "partners": {"grant"},
     "policies": {"grant"},
@@ -28,7 +29,8 @@ NEEDS = {
     "streams": {"subscribe"},
     "subscriptions": {"subscribe"},
 }
-NEEDS_ALL = {"erasures": {"admin", "grant"}}  # Likewise, but the caller needs every one.
+# Likewise, but the caller needs every one.
+NEEDS_ALL = {"auditor": {"admin", "grant"}, "erasures": {"admin", "grant"}}
 NEEDS_NO_ROLE = {"Anyone.check_ready", "Anyone.attestation", "Authenticated.identity"}
 OPEN_TO_ANONYMOUS = {
     "Anyone.check_ready",
@@ -44,8 +46,8 @@ def subclasses(base):
         yield from subclasses(each)
 
 
-for module in pkgutil.iter_modules(service.__path__):
-    importlib.import_module(f"{service.__name__}.{module.name}")
+for module in pkgutil.walk_packages(service.__path__, f"{service.__name__}."):
+    importlib.import_module(module.name)
 OPERATIONS = {
     f"{role.__name__}.{name}": (role, name)
     for role in subclasses(Role)

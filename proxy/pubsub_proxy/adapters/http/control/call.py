@@ -12,7 +12,7 @@ from flask import Response, request
 from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.gateway import Caller, R
-from pubsub_proxy.service.values import Item, page_of
+from pubsub_proxy.service.values import Item, Page, page_of
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
@@ -62,11 +62,17 @@ class ControlCall:
         show: Callable[[Listed], object],
     ) -> Response:
         """The event loop only copies the list. Items are immutable, so this thread sorts them."""
+        after, limit = self.paging()
+        return self.answer_page(page_of(self.wait(list_all()), after, limit, self.worker), show)
+
+    def paging(self) -> tuple[str, int]:
+        """The query's `after` and `limit`."""
         limit = _COUNT.fullmatch(self.query.one("limit") or str(_PAGE_ITEMS_MAX))
         if limit is None:
             raise Invalid("limit", "this is not a count", f"give 1 to {_PAGE_ITEMS_MAX}")
-        count = min(int(limit[1]), _PAGE_ITEMS_MAX)
-        page = page_of(self.wait(list_all()), self.query.one("after") or "", count, self.worker)
+        return self.query.one("after") or "", min(int(limit[1]), _PAGE_ITEMS_MAX)
+
+    def answer_page(self, page: Page[Listed], show: Callable[[Listed], object]) -> Response:
         items = [show(item) for item in metered(page.items, self.worker, _SHOW_STEPS)]
         return answer({"items": items, "next": page.next})
 

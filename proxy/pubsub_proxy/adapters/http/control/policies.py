@@ -31,8 +31,11 @@ def put(policy_id: str) -> Response:
 
 @routes.get("")
 def list_own() -> Response:
-    call, grantor = begin(Grantor, PAGING + WITH_ETAG)
-    return call.page(grantor.policies, _policies(call).document)
+    call, grantor = begin(Grantor, (*PAGING, *WITH_ETAG, "org"))
+    show, org = _policies(call).document, call.query.one("org")
+    if org is None:
+        return call.page(grantor.policies, show)
+    return call.answer_page(grantor.policies_for(org, *call.paging(), call.worker), show)
 
 
 @routes.get("/<path:policy_id>")

@@ -47,6 +47,9 @@ _EXAMPLES = {
     "subscription-batch": {"subscriptions": [{"id": "warm", "filter": _WARM}]},
     "policy": {"group": "*/customers", "filter": _WARM, "fields": ["cargo"]},
     "explain": {"filter": _WARM, "event": _READING, "subscriber": {"org": "shop"}},
+    "partner": {"tags": ["customer"], "values": {"shipments": ["P7", "P9"]}},
+    "erasure": {"filter": [{"key": "driver", "op": "eq", "val": "Kim"}]},
+    "access-audit": {"filter": _WARM, "from": "2026-03-01T00:00:00Z"},
 }
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
@@ -92,7 +95,8 @@ def _operation(operation: Operation, path: str) -> Document:
 def _who_may(operation: Operation) -> str:
     needs = {PUBLIC: "no credential", ANYONE: "a credential"}.get(operation.needs)
     unless = ", unless the broker's setting `anonymous` is on" if operation.or_anonymous else ""
-    return f"Needs {needs or f'the role `{operation.needs}`'}{unless}."
+    also = f" and the role `{operation.also_needs}`" if operation.also_needs else ""
+    return f"Needs {needs or f'the role `{operation.needs}`'}{also}{unless}."
 
 
 def _parameters(operation: Operation, path: str) -> list[Document]:

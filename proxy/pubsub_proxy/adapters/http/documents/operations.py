@@ -44,16 +44,18 @@ class Operation(NamedTuple):
     or_anonymous: bool = False
     media_type: str = "application/json"
     gives_etag: bool = False
+    also_needs: str | None = None  # A second role.
 
 
 _NAME = rf"[^/:*\x00-\x1f\x7f-\x9f]{{1,{NAME_BYTES_MAX}}}"
-_GROUP = text_like(rf"\*|(?:org:|\*/|(?:user:)?{_NAME}/)?{_NAME}")
+_GROUP = text_like(rf"(?:partner:)?\*|(?:org:|partner:|\*/|(?:user:)?{_NAME}/)?{_NAME}")
 
 PATH_PARAMETERS: Parameters = {
     "subscription_id": (ID, "Among the caller's own"),
     "policy_id": (text_like(f"(?:{LISTED_PREFIX})?{ID_GRAMMAR}"), "Among the org's own"),
     "consumer": ({"type": "string", "minLength": 1}, "Its name, or `NAME:I/N:PATH` for a shard"),
     "name": (text_like(_NAME), "An identity of the caller's org"),
+    "org": (text_like(_NAME), "The partner's org, which is not the caller's own"),
     "matcher": ({"type": "string", "minLength": 1}, "Its `name` in `GET /v1/cluster`"),
 }
 
@@ -89,7 +91,7 @@ _READINESS = record({"problems": list_of(TEXT)}, status={"enum": ["ready", "degr
 _DOCUMENT: Schema = {"type": "object"}
 _DELETED, _CREATED, _PUT, _FOUND = (204, 404), (201,), (200, 201), (200, 404)
 _SUBSCRIPTION, _POLICY = "/v1/subscriptions/{subscription_id}", "/v1/policies/{policy_id}"
-_MATCHER = "/v1/cluster/matchers/{matcher}"
+_PARTNER, _MATCHER = "/v1/partners/{org}", "/v1/cluster/matchers/{matcher}"
 
 
 def _conditional(operation: Operation, *, gives_item: bool = True) -> Operation:
@@ -106,7 +108,7 @@ def _conditional(operation: Operation, *, gives_item: bool = True) -> Operation:
 # fmt: off
 OPERATIONS = (
     Operation("POST /v1/events", "publish", "publish",
-              "Store events, all or none", ref("Accepted"), (200, 422), ref("EventsRequest"),
+              "Store events, all or none", ref("Accepted"), (200, 409, 422), ref("EventsRequest"),
               {"to": (list_of(_GROUP), "Only these groups get them, whole. Needs `grant`")},
               _PUBLISH_HEADERS),
     Operation("GET /v1/stream", "openStream", "subscribe",
@@ -149,7 +151,9 @@ OPERATIONS = (
         "Create a policy under a random id", ref("Policy"), (*_CREATED, 409),
         ref("PolicyRequest"))),
     Operation("GET /v1/policies", "listPolicies", "grant",
-              "List the org's policies", page_of(ref("Policy")), query={**_PAGING, **_WITH_ETAG}),
+              "List the org's policies", page_of(ref("Policy")),
+              query={**_PAGING, **_WITH_ETAG,
+                     "org": (text_like(_NAME), "Only those whose group can include its members")}),
     _conditional(Operation(
         f"PUT {_POLICY}", "putPolicy", "grant",
         "Create or replace a policy", ref("Policy"), (*_PUT, 409), ref("PolicyRequest"))),
@@ -161,6 +165,21 @@ OPERATIONS = (
     Operation("POST /v1/explain", "explain", ANYONE,
               "Say why a filter matches or not and, with `grant`, what a partner would get",
               ref("Explanation"), body=ref("ExplainRequest")),
+    Operation("GET /v1/grants", "listGrants", "subscribe",
+              "List the described policies whose group includes the caller",
+              page_of(ref("Grant")), query=_PAGING),
+
+    Operation("GET /v1/partners", "listPartners", "grant",
+              "List the org's partners", page_of(ref("Partner")), query={**_PAGING, **_WITH_ETAG}),
+    _conditional(Operation(
+        f"PUT {_PARTNER}", "putPartner", "grant",
+        "Register a partner, or replace its tags and values", ref("Partner"), (*_PUT, 409),
+        ref("PartnerRequest"))),
+    _conditional(Operation(
+        f"GET {_PARTNER}", "getPartner", "grant", "Read a partner", ref("Partner"), _FOUND)),
+    _conditional(Operation(
+        f"DELETE {_PARTNER}", "deletePartner", "grant",
+        "Delete a partner, which lifts its suspension", statuses=_DELETED), gives_item=False),
 
     Operation("PUT /v1/blocks/{name}", "block", "admin",
               "Shut an identity out, and close its streams", ref("Block"), _PUT),
@@ -169,7 +188,15 @@ OPERATIONS = (
     Operation("GET /v1/blocks", "listBlocks", "admin",
               "List the org's blocks", page_of(ref("Block")), query=_PAGING),
     Operation("GET /v1/audit", "listAudit", "admin",
-              "List the org's changes, oldest first", page_of(ref("AuditEntry")), query=_PAGING),
+              "List the org's changes, oldest first", page_of(ref("AuditEntry")),
+              query={**_PAGING, "all": (FLAG, "List partners, erasures and uses of `to` too")}),
+    Operation("POST /v1/audit:access", "auditAccess", "admin",
+              "Say who could have seen the org's retained events that match", ref("AccessAudit"),
+              (200, 409), ref("AccessAuditRequest"), {"after": _PAGING["after"]},
+              also_needs="grant"),
+    Operation("POST /v1/erasures", "erase", "admin",
+              "Hide the org's events so far that match, from everyone and for good",
+              ref("Erasure"), (*_CREATED, 409), ref("ErasureRequest"), also_needs="grant"),
 
     Operation("GET /v1/cluster", "getCluster", "operator", "List the matchers", ref("Cluster")),
     Operation("POST /v1/cluster/matchers", "addMatcher", "operator",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pubsub_proxy.service.streams import Close
-from pubsub_proxy.service.values import CURSOR_CHARS, MatcherState
+from pubsub_proxy.service.values import CURSOR_CHARS, Action, MatcherState
 from pubsub_schemas.filter_warnings import WARNINGS_MAX
 from pubsub_schemas.json_schemas import Schema
 from pubsub_schemas.requests import ID_GRAMMAR
@@ -15,6 +15,7 @@ COUNT: Schema = {"type": "integer", "minimum": 0}
 FLAG: Schema = {"type": "boolean"}
 TIME: Schema = {"type": "string", "format": "date-time"}
 
+_SECONDS: Schema = {"type": "number", "minimum": 0}
 _CURSOR_GRAMMAR = f"[0-9a-f]{{{CURSOR_CHARS}}}"
 
 
@@ -89,6 +90,7 @@ STREAM_QUERY: dict[str, tuple[Schema, str]] = {
     "consumer": (ID, "The broker keeps the position under this name. Websockets only"),
     "shard": (text_like("[0-9]{1,4}/[0-9]{1,4}"), "Carry part I of N: `I/N`"),
     "by": (TEXT, "The path whose values choose the shard"),
+    "delay_s": (_SECONDS, "Run this far behind the log, so that policies with that delay count"),
     "ticket": (TEXT, "In place of a credential, from `POST /v1/tickets`"),
 }
 
@@ -103,12 +105,39 @@ WARNINGS: Schema = {
 _EDITABLE: Schema = {"etag": {**TEXT, "description": "Only with `with_etag=true`"}, **WARNINGS}
 _REASONS = list_of(ref("Reason"))
 _POLICY_TERMS = record(
-    {"fields": list_of(TEXT)},
+    {
+        "fields": ref("Fields"),
+        "expires": or_null(TEXT),
+        "delay_s": or_null(_SECONDS),
+        "description": or_null(TEXT),
+    },
     group=TEXT,
     filter=ref("PolicyFilter"),
     since=or_null(TEXT),
     until=or_null(TEXT),
 )
+_PERIOD: Schema = {
+    **dict.fromkeys(["since", "until", "expires"], or_null(TEXT)),
+    "delay_s": _SECONDS,
+}
+_ACTION: Schema = {"enum": [action.value for action in Action]}
+_CHANGE = record(number=COUNT, time=TIME, by=or_null(TEXT), action=_ACTION)
+_RECIPIENTS: Schema = {
+    "partners": {**list_of(TEXT), "description": "The other orgs that could have seen an event"},
+    "any_org": {**FLAG, "description": "Orgs that nothing names could have, too"},
+}
+
+
+def _lists_of(item: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": list_of(item)}
+
+
+_PARTNER_TERMS: Schema = {
+    "tags": list_of(TEXT),
+    "values": _lists_of({"type": ["string", "number", "boolean", "null"]}),
+    "suspended": FLAG,
+}
+_STARTS = record(entry=or_null(TEXT), tags=list_of(or_null(TEXT)), values=_lists_of(or_null(TEXT)))
 
 ANSWERS: dict[str, Schema] = {
     "Accepted": record(accepted=COUNT, cursor=CURSOR, duplicate=FLAG),
@@ -124,6 +153,22 @@ ANSWERS: dict[str, Schema] = {
     "Consumer": record(id=TEXT, cursor=CURSOR),
     "Policy": record(_POLICY_TERMS["properties"] | _EDITABLE, id=TEXT)
     | {"required": ["id", *_POLICY_TERMS["required"]]},
+    "Partner": record(_EDITABLE, org=TEXT, **_PARTNER_TERMS),
+    "Grant": record(
+        publisher=TEXT,
+        description=TEXT,
+        **_PERIOD,
+        fields=or_null(
+            list_of(
+                record(
+                    {"round": {"type": "integer"}},
+                    path=TEXT,
+                    kind={"enum": ["whole", "where", "round", "pseudonym"]},
+                )
+            )
+        ),
+    ),
+    "Erasure": record(WARNINGS, id=TEXT, time=TIME, by=TEXT),
     "Reason": record({"or": list_of(_REASONS), "not": _REASONS}, holds=FLAG, reason=TEXT),
     "Explanation": record(
         {
@@ -138,12 +183,37 @@ ANSWERS: dict[str, Schema] = {
     ),
     "Block": record(name=TEXT, time=TIME, by=TEXT),
     "AuditEntry": record(
-        number=COUNT,
+        {
+            "partner": record(**_PARTNER_TERMS, starts=_STARTS),
+            "last": TIME,
+            "requests": COUNT,
+            "events": COUNT,
+        },
+        number={**or_null(COUNT), "description": "Null only for `publish.to`"},
         time=TIME,
         by=or_null(TEXT),
-        action={"enum": ["policy.put", "policy.delete", "block.put", "block.delete"]},
+        action=_ACTION,
         target=TEXT,
         policy=or_null(_POLICY_TERMS),
+    ),
+    "AccessAudit": record(
+        WARNINGS,
+        policies=list_of(
+            record(
+                id=TEXT,
+                group=TEXT,
+                fields=or_null(ref("Fields")),
+                **_PERIOD,
+                put=or_null(_CHANGE),
+                ended=or_null(_CHANGE),
+                **_RECIPIENTS,
+            )
+        ),
+        to=list_of(record(group=TEXT, by=TEXT, first=TIME, last=TIME, **_RECIPIENTS)),
+        complete={**FLAG, "description": "False if the audit trail does not reach back far enough"},
+        trail_from=or_null(TIME),
+        retained_from=or_null(TIME),
+        next=or_null(TEXT),
     ),
     "Identity": record(org=TEXT, name=TEXT, groups=list_of(TEXT), roles=list_of(TEXT)),
     "Matcher": record(
