@@ -40,11 +40,13 @@ class Grant:
         view = policy.view
         has_pseudonyms = isinstance(view, TransformingView) and view.has_pseudonyms
         self.depends_on_org = self.has_ref or has_pseudonyms
-        # Whether `projected_search` finds its readers' candidates.
-        self.is_projected = view.transforms or any(r.startswith(PARTNER_REF) for r in policy.refs)
         # If the filter requires a field to equal a ref, then that field of an event names the only
         # subscribers that the policy can grant it to.
         self.naming_ref = next(_required_refs(residual), None)
+        # Whether `projected_search` finds its readers' candidates.
+        names_partners = self.naming_ref is not None and is_of_partners(policy.audience)
+        has_partner_ref = any(ref.startswith(PARTNER_REF) for ref in policy.refs)
+        self.is_projected = view.transforms or names_partners or has_partner_ref
         # Most events meet only one policy. So that they allocate nothing, two results are made now:
         # the list of only this grant, which nobody may alter, and what it grants if the index has
         # checked all of its filter.

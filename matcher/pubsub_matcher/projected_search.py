@@ -5,8 +5,8 @@ would test digits that were rounded away, and would never find a pseudonym. So h
 first projected for each cohort that it concerns, and the projection is looked up. What that finds
 holds only for readers with that very view, so results are kept by the view's key.
 
-Grants that depend on a partner's list come this way too, for speed: the event names the few
-partners that it concerns, whereas the shared index would return the filters of them all.
+Grants in which a ref picks among partners come this way too, for speed: the event names the few
+that it concerns, whereas the shared index would return the filters of them all.
 """
 
 from __future__ import annotations

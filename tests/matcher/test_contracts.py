@@ -1,20 +1,21 @@
 """The engine under partners, views that transform, expiry, delay and erasures."""
 
 import copy
+import itertools
 import json
 import math
 import random
 
 import pytest
 
-from pubsub_matcher import cohorts, projected_search, subscriptions, verifier
+from pubsub_matcher import cohorts, projected_search, scheduler, subscriptions, verifier, work
 from pubsub_policy import pseudonyms, transforms, views
 from pubsub_policy.access import Subscriber, grants
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import Run
 from support import sharing
 from support.cases import read_lines, rule, shared_file
-from support.world import World, envelopes_of, received
+from support.world import World, change_request, converse, envelopes_of, match_request, received
 
 SHARD_KEYS = ["truck", "lat", "load.id", "load"]
 
@@ -60,6 +61,35 @@ def test_the_engine_equals_the_plain_rules(small_limits, monkeypatch):
         monkeypatch.setattr(views, "_COMPARED_FIELDS_MAX", 0)
         monkeypatch.setattr(projected_search, "_SCAN_STEPS_MAX", 0)
     assert sum(compare_with_the_plain_rules(2 * seed + small_limits) for seed in range(5)) > 500
+
+
+@pytest.mark.usefixtures("tenant_indexes")
+def test_a_batch_sees_no_change_that_is_made_while_it_is_matched(monkeypatch):
+    monkeypatch.setattr(work, "PAUSE_STEPS", 8)
+    monkeypatch.setattr(scheduler, "SLICE_PAUSES", 1)
+    rng, hits = random.Random(1), 0
+    clock_s = itertools.accumulate(iter(lambda: rng.random() ** 8 * 1e-7, None)).__next__
+    world = World(clock_s, readers=sharing.READERS)
+    for _ in range(8):
+        sharing.change_contracts(world, rng)
+        runs, events = sharing.batch(rng, 4)
+        sharing.subscribe_to_probes(world, rng, runs, events, 30)
+        expected = world.expected(runs, events)
+        scope = {"now_ns": world.now_ns, "delay_s": world.delay_s}
+        requests = {0: [match_request(-2 - n, runs, events, f"q{n}", **scope) for n in range(2)]}
+
+        def send_later(org, *rows, requests=requests):
+            requests[20 * len(requests)] = [change_request(next(world.ids), org, rows)]
+
+        with monkeypatch.context() as patch:
+            patch.setattr(world, "change", send_later)
+            sharing.change_contracts(world, rng)
+            sharing.subscribe_to_probes(world, rng, runs, events, 10)
+        answers = converse(world.session, requests)
+        assert answers[-2][0] > 100, "the batch must outlast some of the changes"
+        assert received(answers[-2][1], events) == received(answers[-3][1], events) == expected
+        hits += len(expected)
+    assert hits > 100
 
 
 def share_projections_between_customers(monkeypatch):

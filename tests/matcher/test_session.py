@@ -17,8 +17,8 @@ from support.cases import rule
 from support.world import (
     READERS,
     World,
-    answer_of,
     change_request,
+    converse,
     expected,
     match_request,
     random_run,
@@ -48,28 +48,6 @@ def costly(request_id, queue):
 
 def cheap(request_id, queue):
     return match_request(request_id, ONE, [{}], queue, readers=[1])
-
-
-def converse(session, requests):
-    """Sends each list of requests after the slice of that number.
-
-    Returns each answer by id, with the number of the slice that ended with it.
-    """
-    slices, answers = itertools.count(1), {}
-
-    def exchange(number):
-        for request in requests.get(number, ()):
-            session.receive(*request)
-        for request_id, answer in map(answer_of, session.take_answers()):
-            assert request_id not in answers
-            answers[request_id] = number, answer
-
-    exchange(0)
-    session.run(lambda: exchange(next(slices)))
-    while (number := next(slices)) <= max(requests):
-        exchange(number)
-        session.run(lambda: exchange(next(slices)))
-    return answers
 
 
 def test_only_a_sharded_reader_gets_keys():

@@ -90,6 +90,35 @@ def a_large_event_to_project_and_shard(world):
     publish(world, {"l": [{"a": i, "b": i} for i in range(8000)]})
 
 
+def a_large_event_to_transform(world):
+    own = {"key": "c", "op": "eq", "ref": "subscriber.org"}
+    inner = [{"path": "a", "round": 1}, {"path": "c", "pseudonym": "n"}]
+    fields = [{"path": "l", "where": [own], "fields": inner}] * 3
+    world.grant("acme", "p", {"group": "*", "fields": fields})
+    world.subscribe(0, "some", [rule("l.a", "gt", 5)])
+    publish(world, {"l": [{"a": i / 7, "c": "shop"} for i in range(3000)]})
+
+
+def many_partners_with_long_lists(world):
+    listed = {"key": "id", "op": "eq", "ref": "partner.ids", "as": "lowercase"}
+    world.grant("acme", "p", {"group": "partner:*", "filter": [listed]})
+    world.register("acme", "shop", {"values": {"ids": [f"P{i}" for i in range(10_000)]}})
+    world.subscribe(0, "s", [rule("id", "prefix", "P")])
+    for i in range(1, 500):
+        world.add_reader(i, Identity(f"partner{i}", "app"))
+        world.subscribe(i, "s", [rule("id", "prefix", "P")])
+        world.register("acme", f"partner{i}", {"values": {"ids": ["P1"]}})
+    publish(world, {"id": "P1"}, {"id": [f"Q{i}" for i in range(100)]})
+    world.deregister("acme", "shop")
+
+
+def many_erasures(world):
+    filters = ([rule("name", "contains", f"x{i}")] for i in range(3000))
+    world.change("acme", *(["erasure", str(i), 99, each] for i, each in enumerate(filters)))
+    world.subscribe(0, "all", [])
+    publish(world, *[{"name": "Kim"}] * 5)
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -102,6 +131,9 @@ def a_large_event_to_project_and_shard(world):
         a_view_for_each_partner,
         many_policies_for_one_partner,
         a_large_event_to_project_and_shard,
+        a_large_event_to_transform,
+        many_partners_with_long_lists,
+        many_erasures,
     ],
 )
 def test_the_work_between_two_pauses_is_bounded(scenario, monkeypatch):

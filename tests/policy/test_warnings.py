@@ -128,6 +128,10 @@ ALL_OWN = {"not": [rule("load", "any", [{"not": [own("customer")]}])]}
         ([own("consignments.customer")], ["eta", "consignments"], True),
         ([own("data.eventList.to")], ["data"], True),
         ([rule("stops.load", "any", [own("customer")])], ["stops.city"], True),
+        ([ANY_OWN], [{"path": "load.kg", "round": 0}], True),
+        ([ANY_OWN], [{"path": "load", "where": [rule("kg", "gt", 1)]}], True),
+        ([ANY_OWN], [{"path": "load", "where": [own("customer")]}, "load.kg"], True),
+        ([ANY_OWN], [{"path": "load", "where": [own("customer")], "fields": ["kg"]}], False),
         ([ANY_OWN], ["eta", "loaded"], False),
         ([ANY_OWN], [], False),
         ([ANY_OWN, ALL_OWN], None, False),
@@ -177,6 +181,22 @@ def test_no_worked_example_gets_a_warning(name):
         assert of_filter(case["filter"]) == [], case["name"]
         for each in case["policies"] if name == "policies" else []:
             assert of_policy(each["policy"]) == [], case["name"]
+
+
+def test_entries_of_fields_get_warnings_at_any_depth():
+    where = [rule("id", "eq", "${partner.ids}"), rule("type", "eq", "partner.created")]
+    entry = {"path": "load[0]", "where": where, "fields": [{"path": "kg ", "round": 0}]}
+    assert of_policy({"group": "*", "fields": ["eta", entry]}) == [
+        ("odd_path", "fields[1].path"),
+        ("ref_as_text", "fields[1].where[0].val"),
+        ("odd_path", "fields[1].fields[0].path"),
+    ]
+
+
+@pytest.mark.parametrize(("now_ns", "warns"), [(10**9 - 1, False), (10**9, True)])
+def test_an_expiry_that_has_passed(now_ns, warns):
+    document = {"group": "*", "expires": "1970-01-01T00:00:01Z"}
+    assert of_policy(document, now_ns=now_ns) == [("covers_nothing", "expires")] * warns
 
 
 def test_no_warning_quotes_the_document():

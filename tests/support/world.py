@@ -141,6 +141,28 @@ def answer_of(frame):
     return link.decode_answer(*link.decode_frame(frame))
 
 
+def converse(session, requests):
+    """Sends each list of requests after the slice of that number.
+
+    Returns each answer by id, with the number of the slice that ended with it.
+    """
+    slices, answers = itertools.count(1), {}
+
+    def exchange(number):
+        for request in requests.get(number, ()):
+            session.receive(*request)
+        for request_id, answer in map(answer_of, session.take_answers()):
+            assert request_id not in answers
+            answers[request_id] = number, answer
+
+    exchange(0)
+    session.run(lambda: exchange(next(slices)))
+    while (number := next(slices)) <= max(requests):
+        exchange(number)
+        session.run(lambda: exchange(next(slices)))
+    return answers
+
+
 def expected(readers, policies, subscriptions, runs, events, context=None):
     """What `received` should give, by the plain rules."""
     wanted, policies = {}, list(policies.values())
