@@ -128,10 +128,16 @@ def test_the_first_release_reads_todays_checkpoint_until_the_level_rises(tmp_pat
     with new:
         ann = new.caller("ann", "acme")
         ann.subscribe([], "plain")
+        ann.grant("p", group="ops")
+        ann.publish({}, params={"to": "ops"})
         trim_all(ann)
         assert level_at(new) == 1
+    with new:  # The checkpoint has a use of `?to=`, of which the first release knows nothing.
+        put, use = new.caller("ann", "acme").ok("GET", "/v1/audit?all=true")["items"]
+        assert use["action"] == "publish.to"
     with old:
         old.caller("ann", "acme").ok("GET", "/v1/subscriptions/plain")
+        assert old.caller("ann", "acme").ok("GET", "/v1/audit")["items"] == [put]
     with new:
         ann = new.caller("ann", "acme")
         ann.subscribe(SINCE_A_DATE)

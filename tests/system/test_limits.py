@@ -19,6 +19,8 @@ QUOTAS = {
     "max_subscriptions": 4,
     "max_streams": 3,
     "max_policies": 3,
+    "max_partners": 3,
+    "max_erasures": 3,
     "max_blocks": 3,
     "max_consumers": 3,
     "max_idempotency_keys": 100,
@@ -54,6 +56,10 @@ def policy(**members):
     return "/v1/policies", compact({"group": "ops", **members})
 
 
+def partner(**members):
+    return "/v1/partners/shop", compact(members)
+
+
 # For each limit: the status of its refusal, a size far past it, and a request of a given size.
 SIZES = {
     "max_event_bytes": (413, 4 * MIB, lambda n: ("/v1/events", '{"a":"' + "x" * (n - 8) + '"}')),
@@ -65,6 +71,9 @@ SIZES = {
     "max_polygon_points": (400, 600_000, polygon),
     "max_path_chars": (400, 4_000_000, lambda n: subscription(rule("a" * n, "eq", 1))),
     "max_fields": (400, 300_000, lambda n: policy(fields=[f"f{i}" for i in range(n)])),
+    "max_description_chars": (400, 4_000_000, lambda n: policy(description="x" * n)),
+    "max_partner_tags": (400, 300_000, lambda n: partner(tags=[f"t{i}" for i in range(n)])),
+    "max_partner_values": (400, 500_000, lambda n: partner(values={"a": list(range(n))})),
     "max_groups": (400, 5000, lambda n: ("/v1/events?" + "&".join(["to=ops"] * n), "{}")),
 }
 
@@ -100,8 +109,10 @@ def assert_nothing_stored(desk):
 
 def test_no_limit_is_left_out():
     limits = {each.name for each in fields(Settings) if each.name.startswith("max_")}
-    # test_budgets.py has the limits on connections and streams. `max_match_ms` has no effect.
-    assert limits - {*SIZES, *QUOTAS} == {"max_connections", "max_org_streams", "max_match_ms"}
+    in_test_budgets = {"max_connections", "max_org_streams"}
+    in_test_audit = {"max_audit_to_entries", "max_access_audit_steps"}
+    no_effect = {"max_match_ms"}
+    assert limits - {*SIZES, *QUOTAS} == in_test_budgets | in_test_audit | no_effect
 
 
 @pytest.mark.parametrize("name", SIZES)
@@ -110,7 +121,7 @@ def test_a_size_is_taken_at_its_limit_and_refused_past_it(desk, name):
 
     def send(size):
         path, body = build(size)
-        return desk.http.post(path, content=body)
+        return desk.http.request("PUT" if "partners" in path else "POST", path, content=body)
 
     assert str(limit) in problem(send(limit + 1), status)["detail"]
     problem(send(enormous), status)
@@ -153,7 +164,7 @@ def test_a_request_of_as_many_events_as_fit(desk):
 
 @pytest.mark.parametrize(
     ("collection", "body"),
-    [("subscriptions", []), ("policies", {"group": "ops"}), ("blocks", None)],
+    [("subscriptions", []), ("policies", {"group": "ops"}), ("partners", {}), ("blocks", None)],
 )
 def test_a_collection_stops_at_its_quota(desk, collection, body):
     quota = QUOTAS[f"max_{collection}"]
@@ -161,6 +172,13 @@ def test_a_collection_stops_at_its_quota(desk, collection, body):
         desk.ok("PUT", f"/v1/{collection}/{number}", body)
     problem(desk.http.put(f"/v1/{collection}/more", json=body), 429, "over_quota")
     assert len(items(desk, collection)) == quota
+
+
+def test_erasures(desk):
+    desk.publish({})  # An erasure is kept only while an event that it could hide is.
+    for _ in range(QUOTAS["max_erasures"]):
+        desk.ok("POST", "/v1/erasures", {"filter": []})
+    problem(desk.http.post("/v1/erasures", json={"filter": []}), 429, "over_quota")
 
 
 def test_stored_bytes(desk):

@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from pubsub_schemas.json_schemas import NAMES, json_schema
-from support import generators
+from support import generators, sharing
 from support.cases import own_cases, rule
 
 
@@ -28,6 +28,9 @@ def test_what_the_parsers_take_is_valid():
     policies = [each["policy"] for case in own_cases("policies") for each in case["policies"]]
     for document in policies + [generators.policy(rng) for _ in range(60)]:
         assert is_valid("policy", document)
+    for _ in range(30):
+        assert is_valid("explain", {"filter": [], "event": {}, "policy": sharing.policy(rng)})
+        assert is_valid("partner", sharing.partner(rng))
 
 
 def test_faults_of_form_are_invalid():
@@ -37,3 +40,10 @@ def test_faults_of_form_are_invalid():
     assert not is_valid("policy", [rule("id", "eq", 1)])
     assert not is_valid("policy", {"group": "*", "feilds": []})
     assert not is_valid("events", [1])
+    for entry in ({}, {"round": 16}, {"round": 1, "pseudonym": "a"}, {"round": 1, "fields": []}):
+        assert not is_valid("policy", {"group": "*", "fields": [{"path": "a", **entry}]})
+    assert not is_valid(
+        "policy", {"group": "*", "filter": [{"key": "a", "op": "eq", "ref": "partner."}]}
+    )
+    assert not is_valid("partner", {"values": {"a": [["b"]]}})
+    assert not is_valid("erasure", {"filter": [{"key": "a", "op": "eq", "ref": "partner.a"}]})

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from pubsub_policy.partners import read_partner
 from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import Log
@@ -16,6 +17,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.state import commands, log_time, snapshot
+from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import BrokerError
@@ -24,7 +26,7 @@ from pubsub_schemas.requests import SubscriptionRequest
 from support.clock import following
 
 KEYS = LogKeys.generate()
-SETTINGS = Settings(max_audit_entries=5, retention_bytes=256 * 1024)
+SETTINGS = Settings(max_audit_entries=5, max_audit_to_entries=3, retention_bytes=256 * 1024)
 # What is not a function of the log alone.
 LOCAL = {
     "_crowding",
@@ -69,6 +71,10 @@ def any_command(rng):
         run_ahead,
         partial(log_time.rewind, 0),
         partial(commands.publish, owner, events._replace(key=str(rng.random()))),
+        partial(commands.publish, owner, commands.Publication(b"{}", 1, ["*", f"org:{name}"])),
+        partial(put_partner, owner, name, read_partner({"tags": [name]}, SETTINGS)),
+        partial(delete_partner, owner, name),
+        partial(commands.put_policy, owner, name, {"group": "*", "description": owner.name}),
         partial(commands.put_subscription, owner, name, subscription),
         partial(commands.delete_subscription, owner, name),
         partial(commands.put_policy, owner, name, {"group": rng.choice(["*", "g"])}),

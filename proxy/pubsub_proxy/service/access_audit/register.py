@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
+from operator import attrgetter
 
 from pubsub_policy.audience import Audience
 from pubsub_policy.partners import Partner
@@ -38,9 +40,12 @@ class PastRegister:
         self, org: str, from_ns: int, until_ns: float
     ) -> Iterator[tuple[Partner | None, int]]:
         """Yields each version of the org's entry in that period, and its first time in it."""
-        for version in metered(self._versions.get(org, _NEVER_REGISTERED), self._meter):
-            first_ns = max(from_ns, version.from_ns)
-            if not version.suspended and first_ns <= min(until_ns, version.until_ns):
+        versions = self._versions.get(org, _NEVER_REGISTERED)
+        first = bisect_left(versions, from_ns, key=attrgetter("until_ns"))
+        end = bisect_right(versions, until_ns, key=attrgetter("from_ns"))
+        for i in metered(range(first, end), self._meter):
+            version, first_ns = versions[i], max(from_ns, versions[i].from_ns)
+            if not version.suspended:
                 yield None if version.document is None else self._parse(version.document), first_ns
 
     def members(self, audience: Audience) -> list[tuple[float, str]]:
