@@ -456,17 +456,24 @@ def test_the_web_demo_as_each_party(page, tmp_path):
         try:
             page.goto(next(line for line in demo.stdout if line.startswith("file:")).strip())
             expect(page.locator(".mover")).to_have_count(12)
-            expect(page.get_by_role("columnheader").last).to_have_text("price")
+            expect(page.get_by_role("columnheader").last).to_have_text("consignments")
 
             label(page, "Signed in as").select_option("bakery/buyer")
             expect(page.locator(".mover")).to_have_count(3)
+            expect(page.locator("th.path")).to_have_text(["truck", "lat", "lon", "consignments"])
+            expect(column(page, 4).first).to_have_text(
+                re.compile(r'^\[{"cargo":"(flour|sugar|yeast)"}\]$')
+            )
+
+            label(page, "Signed in as").select_option("port/gate")
             expect(page.locator("th.path")).to_have_text(["truck", "lat", "lon"])
+            expect(column(page, 1).first).to_have_text(re.compile('^"?[0-9a-f]{32}"?$'))
 
             label(page, "Signed in as").select_option("cloud/operator")
             expect(page.get_by_role("link")).to_have_text(["Operations"])
             for rate in ("Published", "Delivered"):
                 expect(label(page, rate)).to_have_text(re.compile(r"^[1-9][\d.]* /s$"))
-            expect(label(page, "Open streams")).to_have_text("4")
+            expect(label(page, "Open streams")).to_have_text("5")
             expect(label(page, "Mean time to disk")).to_have_text(re.compile(r"\d m?s$"))
             expect(label(page, "Stream lag")).to_have_text(re.compile(r"\d m?s$"))
             matcher = label(page, "Matchers").locator("tbody tr")

@@ -1,4 +1,4 @@
-"""`pubsub-sgx demo`: a forwarder shares its trucks' positions, on a real broker."""
+"""`pubsub-sgx demo`: a forwarder shares its trucks' positions and loads, on a real broker."""
 
 import signal
 import tempfile
@@ -9,7 +9,7 @@ import click
 from rich.console import Console
 
 from pubsub_cli.demo import report, story
-from pubsub_cli.demo.runner import Broker, install_policies, run_story, running_broker
+from pubsub_cli.demo.runner import Broker, install_contracts, run_story, running_broker
 from pubsub_cli.demo.web import keep_moving, make_sign_ins
 from pubsub_cli.output import failure
 from pubsub_sgx import PubSubError
@@ -42,7 +42,7 @@ def demo(web: bool) -> None:
 
 def _show_in_console(broker: Broker, temporary: Path, console: Console) -> None:
     with broker.client(story.FORWARDER) as forwarder, suppress(KeyboardInterrupt):
-        install_policies(forwarder)
+        install_contracts(forwarder)
         # A link must not be broken over lines.
         console.print(report.invitation(make_sign_ins(broker, temporary)), soft_wrap=True)
         keep_moving(broker, forwarder)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pubsub_cli.demo.story import Json
+from pubsub_cli.demo.story import Json, position_report
 
 _Point = tuple[float, float]
 
@@ -24,25 +24,25 @@ _KM_A_STEP = 1.5
 
 class _Truck(NamedTuple):
     name: str
-    customer: str
-    cargo: str
-    price: int
+    cargoes: list[str]
     route: list[_Point]
 
 
 _TRUCKS = [
-    _Truck("truck-abc", "bakery", "flour", 640, [_VLISSINGEN, _GOES, _BERGEN, _BREDA, _TILBURG]),
-    _Truck("truck-bcd", "brewery", "beer", 910, [_UTRECHT, _GOUDA, _ROTTERDAM, _QUAY]),
-    _Truck("truck-cde", "roastery", "coffee", 1180, [_QUAY, _ROTTERDAM, _GORINCHEM, _TIEL]),
-    _Truck("truck-def", "bakery", "sugar", 720, [_AMSTERDAM, _HAARLEM, _LEIDEN, _HAGUE, _QUAY]),
-    _Truck("truck-efg", "dairy", "cheese", 830, [_HENGELO, _APELDOORN, _AMERSFOORT, _AMSTERDAM]),
-    _Truck("truck-fgh", "brewery", "hops", 560, [_VENLO, _EINDHOVEN, _TILBURG, _BREDA]),
-    _Truck("truck-ghi", "florist", "tulips", 1340, [_ARNHEM, _EDE, _UTRECHT, _AMSTERDAM]),
-    _Truck("truck-hij", "dairy", "milk", 480, [_ZWOLLE, _HARDERWIJK, _ALMERE, _AMSTERDAM]),
-    _Truck("truck-ijk", "bakery", "yeast", 390, [_GOES, _ZIERIKZEE, _QUAY, _HAGUE]),
-    _Truck("truck-jkl", "roastery", "cocoa", 1020, [_NIJMEGEN, _DEN_BOSCH, _GORINCHEM, _UTRECHT]),
-    _Truck("truck-klm", "florist", "roses", 1260, [_BREDA, _DORDRECHT, _ROTTERDAM, _HAGUE]),
-    _Truck("truck-lmn", "brewery", "malt", 670, [_VENLO, _NIJMEGEN, _ARNHEM, _APELDOORN]),
+    _Truck("truck-abc", ["flour", "beer"], [_VLISSINGEN, _GOES, _BERGEN, _BREDA, _TILBURG]),
+    _Truck("truck-bcd", ["beer", "cheese"], [_UTRECHT, _GOUDA, _ROTTERDAM, _QUAY]),
+    _Truck("truck-cde", ["coffee", "hops"], [_QUAY, _ROTTERDAM, _GORINCHEM, _TIEL]),
+    _Truck(
+        "truck-def", ["sugar", "tulips", "malt"], [_AMSTERDAM, _HAARLEM, _LEIDEN, _HAGUE, _QUAY]
+    ),
+    _Truck("truck-efg", ["cheese", "cocoa"], [_HENGELO, _APELDOORN, _AMERSFOORT, _AMSTERDAM]),
+    _Truck("truck-fgh", ["hops", "milk"], [_VENLO, _EINDHOVEN, _TILBURG, _BREDA]),
+    _Truck("truck-ghi", ["tulips", "coffee"], [_ARNHEM, _EDE, _UTRECHT, _AMSTERDAM]),
+    _Truck("truck-hij", ["milk", "roses"], [_ZWOLLE, _HARDERWIJK, _ALMERE, _AMSTERDAM]),
+    _Truck("truck-ijk", ["yeast", "cheese"], [_GOES, _ZIERIKZEE, _QUAY, _HAGUE]),
+    _Truck("truck-jkl", ["cocoa", "malt"], [_NIJMEGEN, _DEN_BOSCH, _GORINCHEM, _UTRECHT]),
+    _Truck("truck-klm", ["roses", "beer"], [_BREDA, _DORDRECHT, _ROTTERDAM, _HAGUE]),
+    _Truck("truck-lmn", ["malt", "coffee"], [_VENLO, _NIJMEGEN, _ARNHEM, _APELDOORN]),
 ]
 
 
@@ -58,11 +58,5 @@ def _reports(truck: _Truck) -> Iterator[Json]:
         km = _KM_A_DEGREE * math.hypot(north, east * math.cos(math.radians(lat)))
         steps = math.ceil(km / _KM_A_STEP)
         for step in range(steps):
-            yield {
-                "truck": truck.name,
-                "lat": round(lat + north * step / steps, 3),
-                "lon": round(lon + east * step / steps, 3),
-                "customer": truck.customer,
-                "cargo": truck.cargo,
-                "price": truck.price,
-            }
+            at = lat + north * step / steps, lon + east * step / steps
+            yield position_report(truck.name, *at, truck.cargoes)

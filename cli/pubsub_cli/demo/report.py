@@ -13,13 +13,14 @@ from pubsub_cli.demo.web import SignIns
 from pubsub_cli.output import counted
 from pubsub_schemas import strict_json
 
+_TRUCK_CHARS_MAX = 10  # A pseudonym is cut short.
+
 
 def introduction() -> RenderableType:
     return Group(
-        Text(
-            "A forwarder publishes its trucks' positions, with customer, cargo and price.", "bold"
-        ),
-        "Four parties each subscribe to everything. Its policies decide what they get.",
+        Text("A forwarder's trucks each carry the goods of several customers.", "bold"),
+        "It publishes each position once, with every consignment and its price.",
+        "Five parties each subscribe to everything. Its policies decide what they get.",
         "",
     )
 
@@ -52,9 +53,10 @@ def invitation(sign_ins: SignIns) -> RenderableType:
 
 
 def _who_got_what(outcome: Outcome) -> Table:
-    table = Table("Who", "May see", "Events", "Trucks", "Fields", box=box.ROUNDED, show_lines=True)
+    table = Table("Who", "May see", "Events", "Trucks", "Cargo", box=box.ROUNDED, show_lines=True)
     table.columns[2].justify = "right"
     table.columns[2].no_wrap = True
+    table.columns[3].max_width = _TRUCK_CHARS_MAX
     for party in story.PARTIES:
         events = outcome.received[party.title]
         table.add_row(
@@ -62,7 +64,9 @@ def _who_got_what(outcome: Outcome) -> Table:
             party.granted,
             f"{len(events)} of {outcome.published}",
             _distinct(str(event.get("truck")) for event in events),
-            _distinct(field for event in events for field in event),
+            _distinct(
+                str(each.get("cargo")) for event in events for each in event.get("consignments", [])
+            ),
         )
     return table
 

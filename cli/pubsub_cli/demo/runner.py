@@ -68,7 +68,9 @@ def running_broker(temporary: Path) -> Iterator[Broker]:
             _stop(serve)
 
 
-def install_policies(forwarder: Client) -> None:
+def install_contracts(forwarder: Client) -> None:
+    for org, tags in story.PARTNER_TAGS.items():
+        forwarder.put_partner(org, {"tags": tags})
     for policy_id, policy in story.POLICIES.items():
         forwarder.put_policy(policy_id, policy)
 
@@ -86,7 +88,7 @@ def listen(broker: Broker, stack: ExitStack) -> list[tuple[story.Party, Client, 
 def run_story(broker: Broker) -> Outcome:
     with ExitStack() as stack:
         forwarder = stack.enter_context(broker.client(story.FORWARDER))
-        install_policies(forwarder)
+        install_contracts(forwarder)
         listeners = listen(broker, stack)
         published = forwarder.publish(story.EVENTS).accepted
 
