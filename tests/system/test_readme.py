@@ -4,12 +4,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from pubsub_loadgen.broker.server_process import free_ports
 from support.cases import ROOT
+from support.manual import Shell, promises_of, script_of
 
 UV = ROOT / ".tools/bin/uv"
 
@@ -22,16 +22,12 @@ def run(*command, **options):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/fleet.md"])
 def test_the_examples_print_what_they_say(tmp_path, page):
-    """Runs the page's bash blocks in one shell, on a free port. A comment in braces is output."""
-    script = "".join(re.findall(r"```bash\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    [port] = map(str, free_ports(1))
-    script = re.sub("844[34]", port, re.sub(r"(seq -f \S+) \d+", r"\1 7", script))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "PUBSUB_SGX_PORT": port}
-    ending = "trap 'kill $(jobs -p) || true; wait' EXIT\n"
-    output = run("bash", "-e", "-c", ending + script, cwd=tmp_path, env=environment)
-    [promised] = re.findall(r"# (\{.*\})", script)
-    assert promised in output.splitlines()
+    """On a free port, and with a smaller fleet."""
+    script, [port] = script_of((ROOT / page).read_text()), free_ports(1)
+    script = re.sub("844[34]", str(port), re.sub(r"(seq -f \S+) \d+", r"\1 7", script))
+    assert len(promises_of(script)) == 2
+    with Shell(tmp_path, port) as shell:
+        shell.run(script)
 
 
 def test_links_between_docs_lead_somewhere():

@@ -1,0 +1,124 @@
+"""The examples of docs/policies.md, run as they are written."""
+
+import json
+import re
+from contextlib import ExitStack, closing
+
+import pytest
+
+from support.broker import Broker, wait_until
+from support.cases import ROOT, rule
+from support.manual import Shell, script_of
+
+PAGE = (ROOT / "docs/policies.md").read_text()
+RECIPES = re.search(r"^## Recipes\n(.*?)^## ", PAGE, re.DOTALL | re.MULTILINE)[1]
+
+ORGS = ("shopco", "bakery", "port", "lab", "haulco", "insurer", "rival")
+END = {"end": True}
+POSITION = {"lat": 51.9537, "lon": 4.0518}
+SHOPCOS = {**POSITION, "consignments": [{"id": "P7", "kg": 120}]}
+BAKERYS = {**POSITION, "consignments": [{"id": "P9", "kg": 75}]}
+
+
+@pytest.fixture
+def recipes():
+    """Gives the script of each recipe in turn, which must have these words in its heading."""
+    sections = re.split(r"^(?=### )", RECIPES, flags=re.MULTILINE)
+
+    def take(words):
+        assert words in sections[0].splitlines()[0]
+        return script_of(sections.pop(0))
+
+    yield take
+    assert sections == [], "a recipe is not tested"
+
+
+def history(caller):
+    """All that it can replay. A stream keeps log order, so an event of its own marks the end."""
+    with closing(caller.stream()) as stream:
+        events = stream.until(caller.publish(END)["cursor"])
+    return [each["data"] for each in events if each["data"] != END]
+
+
+def test_each_recipe_gives_each_partner_what_it_says(tmp_path, recipes):
+    broker = Broker(tmp_path)  # The first script starts it.
+    with ExitStack() as stack:
+        shell = stack.enter_context(Shell(tmp_path, broker.port, PUBSUB_SGX_DIR=str(broker.dir)))
+        shell.run(recipes("") + "report")  # No policy but the insurer's covers this report.
+        partners = {org: stack.enter_context(closing(broker.caller("check", org))) for org in ORGS}
+        for partner in partners.values():
+            partner.subscribe(start="earliest")
+
+        def histories():
+            return {org: got for org, partner in partners.items() if (got := history(partner))}
+
+        shell.run(recipes("its own consignments"))
+        assert histories() == {"shopco": [SHOPCOS], "bakery": [BAKERYS]}
+
+        shell.run(recipes("A port"))
+        [ports] = history(partners["port"])
+
+        def due(reports):
+            """After that many reports since the first recipe."""
+            shopcos, bakerys = [SHOPCOS] * reports, [BAKERYS] * reports
+            return {"shopco": shopcos, "bakery": bakerys, "port": [ports] * (reports - 1)}
+
+        assert histories() == due(2)
+
+        # A day cannot be waited for, so the recipe is run again with a second in its place.
+        shell.run(analyst := recipes("An analyst"))
+        wait_until(lambda: has_subscription(broker, "lab"))
+        assert histories() == due(3)
+        assert (tmp_path / "yesterday.ndjson").read_text() == ""
+        shell.run(analyst.replace("86400", "1").replace("1d", "1s").replace("yesterday", "late"))
+        late = tmp_path / "late.ndjson"
+        line = wait_until(lambda: late.exists() and late.read_text())
+        assert json.loads(line) == {**POSITION, "consignments": [{"kg": 120}, {"kg": 75}]}
+        assert histories() == due(4)
+
+        carrier, removal = recipes("A carrier").rstrip().rsplit("\n", 1)
+        shell.run(carrier)
+        assigned = {"consignments": [{"id": "P9", "customer": "bakery", "kg": 75}]}
+        assert histories() == {**due(5), "haulco": [assigned]}
+        shell.run(f"{removal}\nreport")
+        assert histories() == due(6)
+
+        shell.run(insurer := recipes("A contract ends"))
+        assert histories() == {**due(6), "insurer": [{"truck": "truck-7", "driver": "Kim"}] * 7}
+        shell.run(insurer.partition("gets")[0].replace("2040", "2020"))
+        assert histories() == due(6)
+
+        shell.run(recipes("Cut one partner off"))
+        assert {**histories(), "shopco": [SHOPCOS] * 6} == due(6)
+        assert history(partners["shopco"]) == []
+
+        [grant] = map(json.loads, shell.run(recipes("what it is granted")))
+        assert (grant["publisher"], grant["description"]) == ("acme", "Our trucks, to a kilometre")
+        assert [each["kind"] for each in grant["fields"]] == ["pseudonym", "round", "round"]
+
+        [answer] = map(json.loads, shell.run(recipes("an auditor")))
+        assert answer == {}
+
+        lees = {"truck": "truck-9", "driver": "Lee", "lat": 50.001}
+        shell.run(f"echo '{json.dumps(lees)}' | pubsub-sgx publish")
+        shell.run(recipes("Erase a driver"))
+        [(org, [left])] = histories().items()
+        assert (org, left["lat"]) == ("port", 50.0)
+
+
+def has_subscription(broker, org):
+    with closing(broker.caller("app", org)) as caller:
+        return caller.ok("GET", "/v1/subscriptions")["items"]
+
+
+def test_the_table_of_lists_shows_what_it_says(orgs):
+    event = json.loads(re.search(r"\| Of `(.*)`, shows", PAGE)[1])
+    rows = re.findall(r"^\| `(\[.*\])` \| `(\{.*\})` \|$", PAGE, re.MULTILINE)
+    assert len(rows) == 3
+    acme, shop = orgs("truck", "acme"), orgs("app", "shop")
+    shop.subscribe([rule("$publisher", "eq", orgs.name("acme"))])
+    stream = shop.stream()
+    for fields, shown in rows:
+        acme.grant("p", group=f"org:{orgs.name('shop')}", fields=json.loads(fields))
+        acme.publish(event)
+        assert stream.data(1) == [json.loads(shown)]
