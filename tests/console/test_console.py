@@ -357,6 +357,28 @@ def test_a_contract_is_shown_as_it_is_stored(page, ann):
     expect(page.get_by_label("Delay in seconds")).to_have_value("1.5")
 
 
+def test_the_preview_of_a_contract_says_how_each_field_is_changed(page, ann):
+    entry = {"tags": ["customer"], "values": {"shipments": ["P7"]}}
+    ann.ok("PUT", "/v1/partners/bakery", entry)
+    ann.grant("p", **CONTRACT)
+    open_only_policy(page)
+    label(page, "Org").fill("bakery")
+    load = [{"customer": org, "n": 2**70 + 1, "kg": 5} for org in ("bakery", "dairy")]
+    event = {"id": "P7", "eta": 9, "lat": 51.2, "truck": "t", "load": load}
+    page.get_by_label("If you published").fill(json.dumps(event))
+    expect(label(page, "The partner's view").locator("tr")).to_have_text(
+        [
+            "idP7hidden",
+            "eta9shown",
+            "lat51rounded",
+            re.compile('^truck"?[0-9a-f]{32}"?pseudonym$'),
+            'load[{"kg":5}]in part',
+        ]
+    )
+    page.get_by_label("Seconds of delay asked for").fill("1")
+    expect(label(page, "Outcome")).to_have_text("Gets nothing")
+
+
 def test_a_save_keeps_every_term_of_a_contract_that_was_not_edited(page, ann):
     ann.grant("p", **CONTRACT)
     stored = ann.ok("GET", "/v1/policies/p")

@@ -35,7 +35,7 @@ export function policiesPage(context) {
 
   function open(policy) {
     form.open(policy);
-    if (policy) preview.suggest(policy.group);
+    if (policy) preview.suggest(policy);
     showList();
   }
 

@@ -4,7 +4,7 @@ import { debounced } from "./api.js";
 import { html, setText } from "./dom.js";
 import { valueCell } from "./event_table.js";
 import { isNumber, isObject, leaves, parseTyped } from "./json.js";
-import { parseGroup } from "./policy_form.js";
+import { parseDelay, parseGroup } from "./policy_form.js";
 import { showWarnings } from "./warnings.js";
 
 export function partnerPreview(ui, context) {
@@ -19,10 +19,9 @@ export function partnerPreview(ui, context) {
       .map((group) => group.trim())
       .filter(Boolean);
     const subscriber = { org, groups, ...(name && { name }) };
-    return {
-      event,
-      ...(await context.api.json("POST", "/v1/explain", { filter: [], event, subscriber })),
-    };
+    const delay_s = parseDelay(ui.askedDelay.value.trim() || "0");
+    const question = { filter: [], event, subscriber, delay_s };
+    return { event, ...(await context.api.json("POST", "/v1/explain", question)) };
   }
 
   function show(answer, error) {
@@ -53,12 +52,13 @@ export function partnerPreview(ui, context) {
   return {
     refresh,
 
-    /** Fills the form with a subscriber whom a policy's `group` covers. */
-    suggest(text) {
-      const { org = context.org, name = "", group = "" } = parseGroup(text);
+    /** Fills the form with a subscriber whom a policy covers, as far as the policy says who. */
+    suggest(policy) {
+      const { org = context.org, name = "", group = "" } = parseGroup(policy.group);
       if (org !== "*") ui.org.value = org;
       ui.name.value = name;
       ui.groups.value = group;
+      ui.askedDelay.value = policy.delay_s ?? "";
       refresh();
     },
 
