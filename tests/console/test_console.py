@@ -376,7 +376,10 @@ def test_the_preview_of_a_contract_says_how_each_field_is_changed(page, ann):
         ]
     )
     page.get_by_label("Seconds of delay asked for").fill("1")
-    expect(label(page, "Outcome")).to_have_text("Gets nothing")
+    expect(page.get_by_text("Because no policy grants this event")).to_be_visible()
+    ann.ok("PUT", "/v1/partners/bakery", {**entry, "suspended": True})
+    page.get_by_label("Seconds of delay asked for").fill("2")
+    expect(page.get_by_text("Because your org has suspended")).to_be_visible()
 
 
 def test_a_save_keeps_every_term_of_a_contract_that_was_not_edited(page, ann):

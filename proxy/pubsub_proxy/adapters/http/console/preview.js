@@ -40,7 +40,7 @@ export function partnerPreview(ui, context) {
       );
     } else {
       setText(ui.outcome, "Gets nothing", "bad");
-      setText(ui.reason, "No saved policy grants them this event.");
+      setText(ui.reason, `Because ${answer.reason}.`);
     }
   }
 
