@@ -4,8 +4,6 @@ import json
 import re
 from contextlib import ExitStack, closing
 
-import pytest
-
 from support.broker import Broker, wait_until
 from support.cases import ROOT, rule
 from support.manual import Shell, script_of
@@ -20,19 +18,6 @@ SHOPCOS = {**POSITION, "consignments": [{"id": "P7", "kg": 120}]}
 BAKERYS = {**POSITION, "consignments": [{"id": "P9", "kg": 75}]}
 
 
-@pytest.fixture
-def recipes():
-    """Gives the script of each recipe in turn, which must have these words in its heading."""
-    sections = re.split(r"^(?=### )", RECIPES, flags=re.MULTILINE)
-
-    def take(words):
-        assert words in sections[0].splitlines()[0]
-        return script_of(sections.pop(0))
-
-    yield take
-    assert sections == [], "a recipe is not tested"
-
-
 def history(caller):
     """All that it can replay. A stream keeps log order, so an event of its own marks the end."""
     with closing(caller.stream()) as stream:
@@ -40,11 +25,18 @@ def history(caller):
     return [each["data"] for each in events if each["data"] != END]
 
 
-def test_each_recipe_gives_each_partner_what_it_says(tmp_path, recipes):
+def test_each_recipe_gives_each_partner_what_it_says(tmp_path):
+    untested = re.split(r"^(?=### )", RECIPES, flags=re.MULTILINE)
+
+    def recipe(words):
+        """The script of the next one, which must have these words in its heading."""
+        assert words in untested[0].splitlines()[0]
+        return script_of(untested.pop(0))
+
     broker = Broker(tmp_path)  # The first script starts it.
     with ExitStack() as stack:
         shell = stack.enter_context(Shell(tmp_path, broker.port, PUBSUB_SGX_DIR=str(broker.dir)))
-        shell.run(recipes("") + "report")  # No policy but the insurer's covers this report.
+        shell.run(recipe("") + "report")  # No policy but the insurer's covers this report.
         partners = {org: stack.enter_context(closing(broker.caller("check", org))) for org in ORGS}
         for partner in partners.values():
             partner.subscribe(start="earliest")
@@ -52,10 +44,10 @@ def test_each_recipe_gives_each_partner_what_it_says(tmp_path, recipes):
         def histories():
             return {org: got for org, partner in partners.items() if (got := history(partner))}
 
-        shell.run(recipes("its own consignments"))
+        shell.run(recipe("its own consignments"))
         assert histories() == {"shopco": [SHOPCOS], "bakery": [BAKERYS]}
 
-        shell.run(recipes("A port"))
+        shell.run(recipe("A port"))
         [ports] = history(partners["port"])
 
         def due(reports):
@@ -66,7 +58,7 @@ def test_each_recipe_gives_each_partner_what_it_says(tmp_path, recipes):
         assert histories() == due(2)
 
         # A day cannot be waited for, so the recipe is run again with a second in its place.
-        shell.run(analyst := recipes("An analyst"))
+        shell.run(analyst := recipe("An analyst"))
         wait_until(lambda: has_subscription(broker, "lab"))
         assert histories() == due(3)
         assert (tmp_path / "yesterday.ndjson").read_text() == ""
@@ -76,34 +68,35 @@ def test_each_recipe_gives_each_partner_what_it_says(tmp_path, recipes):
         assert json.loads(line) == {**POSITION, "consignments": [{"kg": 120}, {"kg": 75}]}
         assert histories() == due(4)
 
-        carrier, removal = recipes("A carrier").rstrip().rsplit("\n", 1)
+        carrier, removal = recipe("A carrier").rstrip().rsplit("\n", 1)
         shell.run(carrier)
         assigned = {"consignments": [{"id": "P9", "customer": "bakery", "kg": 75}]}
         assert histories() == {**due(5), "haulco": [assigned]}
         shell.run(f"{removal}\nreport")
         assert histories() == due(6)
 
-        shell.run(insurer := recipes("A contract ends"))
+        shell.run(insurer := recipe("A contract ends"))
         assert histories() == {**due(6), "insurer": [{"truck": "truck-7", "driver": "Kim"}] * 7}
         shell.run(insurer.partition("gets")[0].replace("2040", "2020"))
         assert histories() == due(6)
 
-        shell.run(recipes("Cut one partner off"))
-        assert {**histories(), "shopco": [SHOPCOS] * 6} == due(6)
-        assert history(partners["shopco"]) == []
+        shell.run(recipe("Cut one partner off"))
+        assert histories() == {org: got for org, got in due(6).items() if org != "shopco"}
 
-        [grant] = map(json.loads, shell.run(recipes("what it is granted")))
+        [grant] = map(json.loads, shell.run(recipe("what it is granted")))
         assert (grant["publisher"], grant["description"]) == ("acme", "Our trucks, to a kilometre")
         assert [each["kind"] for each in grant["fields"]] == ["pseudonym", "round", "round"]
 
-        [answer] = map(json.loads, shell.run(recipes("an auditor")))
-        assert answer == {}
+        [answer] = map(json.loads, shell.run(recipe("an auditor")))
+        named = {org for policy in answer["policies"] for org in policy["partners"]}
+        assert (named, answer["complete"]) == (set(ORGS) - {"rival"}, True)
 
         lees = {"truck": "truck-9", "driver": "Lee", "lat": 50.001}
         shell.run(f"echo '{json.dumps(lees)}' | pubsub-sgx publish")
-        shell.run(recipes("Erase a driver"))
+        shell.run(recipe("Erase a driver"))
         [(org, [left])] = histories().items()
         assert (org, left["lat"]) == ("port", 50.0)
+    assert untested == []
 
 
 def has_subscription(broker, org):
