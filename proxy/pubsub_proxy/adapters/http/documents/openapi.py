@@ -45,7 +45,7 @@ _EXAMPLES = {
     "events": [_READING],
     "subscription": {"filter": _WARM, "start": "earliest"},
     "subscription-batch": {"subscriptions": [{"id": "warm", "filter": _WARM}]},
-    "policy": {"group": "*/customers", "filter": _WARM, "fields": ["cargo"]},
+    "policy": {"group": "partner:customer", "filter": _WARM, "fields": ["cargo"]},
     "explain": {"filter": _WARM, "event": _READING, "subscriber": {"org": "shop"}},
     "partner": {"tags": ["customer"], "values": {"shipments": ["P7", "P9"]}},
     "erasure": {"filter": [{"key": "driver", "op": "eq", "val": "Kim"}]},
