@@ -105,7 +105,10 @@ class Engine:
             outcome.asides.append(SetAside(LATE, "time", _LATE, late))
         self.counts["events"] += len(batch)
         if self.journal is not None:
-            since_ns = parse_time(batch.field(Extra.LOGGED).take(slice(1)).to_list()[0]) or now_ns
+            logged_ns = parse_time(batch.field(Extra.LOGGED).take(slice(1)).to_list()[0])
+            # The worker cannot read an event before the input's delay is over, so a result's
+            # deadline runs from then.
+            since_ns = logged_ns + self.plan.delay_ns if logged_ns else now_ns
             refused = len(late), sum(len(events) for events, _ in failed)
             front = self._timeline.progress.front
             self.journal.batch(since_ns, first, len(batch), *refused, front)

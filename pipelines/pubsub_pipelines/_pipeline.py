@@ -65,9 +65,12 @@ class Pipeline:
         filter: Filter | str | None = None,  # noqa: A002
         start: Start | None = None,
         shard_by: str | None = None,
+        delay: str | None = None,
     ) -> Self:
         """Say which events it reads."""
-        return self._table("input", filter=_fit_for_toml(filter), start=start, shard_by=shard_by)
+        return self._table(
+            "input", filter=_fit_for_toml(filter), start=start, shard_by=shard_by, delay=delay
+        )
 
     def time(
         self,

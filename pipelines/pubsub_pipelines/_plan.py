@@ -26,7 +26,7 @@ LATE, FAILED, AUDIT = SIDE_OUTPUTS = "late", "failed", "audit"
 # The required and the optional keys of each table. "" is the top, and a step's `op` adds its own.
 TABLES: dict[str, tuple[Sequence[str], Sequence[str]]] = {
     "": (["name", "step"], ["format", "input", "time", "output"]),
-    "input": ([], ["filter", "start", "shard_by"]),
+    "input": ([], ["filter", "start", "shard_by", "delay"]),
     "time": (["field"], ["unit", "lateness", "ahead", "idle"]),
     "output": ([], ["also", "deadline"]),
     "step": (["op"], ["name", "from"]),
@@ -52,6 +52,7 @@ class Plan:
         self.filter_document = source.filter_document("filter")
         self.from_now = source.choice("start", STARTS) == "now"
         self.shard_by = source.text("shard_by") if "shard_by" in source else None
+        self.delay_ns = source.duration("delay", "0s")
 
         self.timing = _timing(document["time"]) if "time" in document else None
         output = Options(document.get("output", {}), "output", *TABLES["output"])

@@ -125,6 +125,7 @@ def test_a_filter_with_null_survives_toml(tmp_path):
         (P.geofence(report="dwell", **FENCE), "step 1 (geofence).dwell: it is missing"),
         (P.moving_average("a", last=0), "step 1 (moving_average).last: this is not a count"),
         (P.time("t", unit="h").select(["a"]), "time.unit: unknown choice"),
+        (P.input(delay=60).select(["a"]), "input.delay: this is not a duration"),
         (P.input(filter=[1]).select(["a"]), "input.filter[0]: this is not an object"),
         (P.output(also=["all"]).select(["a"]), "output.also: unknown choice"),
     ],

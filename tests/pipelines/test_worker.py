@@ -250,6 +250,18 @@ def test_the_idle_timeout_closes_the_last_window_and_finds_silence(org):
     assert (window["n"], silence["silent_at"]) == (2, "1970-01-01T00:00:00.310000Z")
 
 
+def test_a_delayed_input_gets_what_needs_a_delay_and_its_deadline_runs_from_then(org):
+    org.gateway.grant("all", group=f"org:{org.name}", delay_s=3)
+    pipeline = Pipeline("p").input(delay="3s").select("n")
+    org.gateway.publish({"n": 1})
+    began_s = time.monotonic()
+    org.serve(pipeline, 1)
+    taken_ms = (time.monotonic() - began_s) * 1000
+    org.gateway.grant("all", group=f"org:{org.name}", since=None)  # To read the results at once.
+    assert org.results() == [{"n": 1}]
+    assert org.verified(pipeline).delay_ms(1) < taken_ms - 2000
+
+
 def test_an_outage_is_not_idle_time(org):
     def gather():
         return listening.gather(10, 0, pytest.fail).events()

@@ -11,6 +11,7 @@ from pubsub_pipelines._columns.batch import Batch, Extra
 from pubsub_pipelines._columns.column import MISSING, Column, objects
 from pubsub_pipelines._plan import Plan
 from pubsub_pipelines._worker.stamps import PIPELINE, Stamp
+from pubsub_schemas.times import SECOND_NS
 from pubsub_sgx import Client, Event, GapError, Stream, UnavailableError
 
 logger = logging.getLogger("pubsub_pipelines")
@@ -96,7 +97,12 @@ class Reader:
     def _connect(self) -> Stream:
         by = self._plan.shard_by if self._shard else None
         stream = self._client.stream(
-            self._subscription, after=self.cursor, shard=self._shard, by=by, reconnect_for_s=0
+            self._subscription,
+            after=self.cursor,
+            shard=self._shard,
+            by=by,
+            delay_s=self._plan.delay_ns / SECOND_NS,
+            reconnect_for_s=0,
         )
         self._stream = self._open.enter_context(stream)
         self.cursor = stream.cursor

@@ -39,6 +39,8 @@ _SAVE_S, _HEARTBEAT_S = 1.0, 20.0
 _WORK_PER_COMMIT = 5
 # Idle time counts only after this long, since an event may still be in flight.
 _IN_FLIGHT_S = 1.0
+# The broker looks for the due events of a delayed stream once a second, so they take that longer.
+_DELAYED_IN_FLIGHT_S = _IN_FLIGHT_S + 1.0
 _REPORT_S = 60.0
 
 
@@ -133,7 +135,8 @@ class _Worker:
 
     def _idle(self, more_s: float) -> None:
         before_s, self._quiet_s = self._quiet_s, self._quiet_s + more_s
-        if (counted_s := self._quiet_s - max(before_s, _IN_FLIGHT_S)) > 0:
+        in_flight_s = _DELAYED_IN_FLIGHT_S if self._engine.plan.delay_ns else _IN_FLIGHT_S
+        if (counted_s := self._quiet_s - max(before_s, in_flight_s)) > 0:
             self._committer.record(self._engine.wait(int(counted_s * SECOND_NS), time.time_ns()))
         if more_s and self._quiet_s >= self._job.until_idle_s:
             self._committer.record(self._engine.finish(time.time_ns()))
