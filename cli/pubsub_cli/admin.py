@@ -84,5 +84,8 @@ def audit(
             answer = client.audit_access(wanted, since=since, until=until)
             show_warnings(answer.get("warnings", []))
             print_json_lines([answer])
+            if not answer["complete"]:
+                start = f"the audit trail is whole only after {answer['trail_from']}"
+                status(f"Warning: {start}, so policies and partners may be missing.")
         else:
             print_json_lines(client.audit(all_actions=all_actions))

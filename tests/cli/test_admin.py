@@ -21,3 +21,16 @@ def test_a_block_is_put_listed_lifted_and_audited(tenant):
 def test_an_identity_of_another_org_cannot_be_named(tenant):
     assert "only identities of your own org" in tenant.run("block", "put", "shop/app").error
     assert tenant.run("block", "list").lines == []
+
+
+def test_the_access_audit_names_the_policies_that_covered_an_event(tenant):
+    def report(*arguments):
+        (answer,) = tenant.run("audit", "--access", *arguments).lines
+        return str(answer)
+
+    tenant.client().put_policy("p", {"group": "org:shop"})
+    tenant.client().publish({"shipment": "P7"})
+    assert "org:shop" in report("shipment = P7", "--from", "2000-01-01")
+    assert "org:shop" not in report("shipment = P8") + report("--until", "2000-01-01")
+    assert "from" in tenant.run("audit", "--access", "--from", "yesterday").error
+    assert tenant.run("audit", "shipment = P7").status == 2

@@ -59,3 +59,16 @@ def test_warnings_go_to_standard_error_and_the_output_can_be_put_back(tenant):
     put = tenant.run("policy", "put", "p", stdin=b'{"group": "org:shop", "fields": ["id, lat"]}')
     assert "Warning (odd_path): fields[0]: a comma" in put.stderr
     assert tenant.run("policy", "put", "p", stdin=put.stdout.encode()).lines == put.lines
+
+
+def test_both_sides_list_what_is_granted_and_a_description_stays_text(publisher, tenant):
+    assert "No policy that covers you" in tenant.run("grants").stderr
+    description = "\x1b[2J\x9b\u202e\nmore"
+    publisher.client().put_policy("p", {"group": f"org:{tenant.org}", "description": description})
+    publisher.client().put_policy("q", {"group": "org:other"})
+    assert [p["id"] for p in publisher.run("policy", "list", "--org", tenant.org).lines] == ["p"]
+    result = tenant.run("grants")
+    assert [(g["publisher"], g["description"]) for g in result.lines] == [
+        (publisher.org, description)
+    ]
+    assert result.stdout.removesuffix("\n").isprintable()

@@ -114,10 +114,10 @@ def test_errors_are_one_line_and_leave_nothing(tenant):
 
 
 def test_a_delayed_stream_begins_that_long_ago_and_resumes_with_its_delay(publisher, tenant):
-    publisher.client().put_policy("p", {"group": f"org:{tenant.org}", "delay_s": 2})
-    tenant.client()  # Its certificate is made now, and takes none of the two seconds.
+    publisher.client().put_policy("p", {"group": f"org:{tenant.org}", "delay_s": 4})
+    tenant.client()  # Its certificate is made now, and takes none of the four seconds.
     publisher.client().publish(TRUCKS)
-    first = tenant.run("subscribe", "--delay", "2s", "--count", "1")
+    first = tenant.run("subscribe", "--delay", "4s", "--count", "1")
     resume = first.stderr.partition("Resume with ")[2].split()
     assert first.lines + tenant.run("subscribe", *resume, "--count", "3").lines == TRUCKS
 

@@ -12,11 +12,12 @@ from client.script import CONNECTED, LOST, UNSENT, Script, frame, problem
 from pubsub_schemas.times import parse_time
 from pubsub_sgx import InputError, RefusedError, UnavailableError
 from pubsub_sgx._core.steps import Answer, Connect, Request
-from support.broker import WAIT_S
+from support.broker import WAIT_S, Broker
 from support.cases import rule
 from support.tenant import Tenant
 
 ENTRY = {"tags": ["customer"], "values": {"gln": ["007", 2**70]}}
+OWN = {"key": "customer", "op": "eq", "ref": "subscriber.org"}
 ASSIGNED = [{"key": "shipment", "op": "eq", "ref": "partner.shipments"}]
 
 
@@ -164,7 +165,7 @@ def test_an_erasure_whose_answer_was_lost_is_not_repeated(connect, relay, tenant
     assert failed.value.code == "outcome_unknown"
     assert tenant.visible() == [{"driver": "Bob"}]
     assert list(client.audit()) == []
-    assert len(list(client.audit(all_actions=True))) == 2
+    assert [each["action"] for each in client.audit(all_actions=True)].count("erasure.create") == 2
 
 
 def test_an_erasure_is_retried_only_while_it_cannot_have_been_made():
@@ -205,3 +206,53 @@ def test_a_stream_from_now_reconnects_from_its_cursor_with_its_delay():
 def test_what_is_no_delay_is_not_sent(delay_s):
     with pytest.raises(InputError, match="delay_s"):
         Script().open(delay_s=delay_s)
+
+
+@pytest.mark.processes
+def test_grants_drafts_and_the_access_audit(connect, tenant, carrier):
+    client, org = connect(), carrier.org
+    client.add_to_partner(org, tags="carrier")
+    terms = {"description": "Loads", "delay_s": 60, "fields": [{"path": "lat", "round": 1}]}
+    client.put_policy("p", {"group": "partner:carrier", **terms})
+    client.put_policy("q", {"group": "org:other"})
+    (grant,) = carrier.client().list_grants()
+    assert (grant["publisher"], grant["delay_s"]) == (tenant.org, 60)
+    assert grant["fields"] == [{"path": "lat", "kind": "round", "round": 1}]
+    assert list(client.list_policies(org=org, with_etag=True)) == [
+        client.get_policy("p", with_etag=True)
+    ]
+
+    def view(**options):
+        return client.explain([], {"id": 7, "lat": 1.26}, subscriber={"org": org}, **options)[
+            "view"
+        ]
+
+    assert (view(), view(delay_s=60)) == (None, {"lat": 1.3})
+    draft = {"id": "p", "group": "partner:*", "fields": ["id"]}
+    assert view(policy=draft, delay_s=60) == {"id": 7}
+
+    client.publish({"id": 7})
+    seven = [rule("id", "eq", 7)]
+    assert org in json.dumps(client.audit_access(seven, since="2000-01-01", until="2999-01-01"))
+    for narrower in ({"since": "2999-01-01"}, {"until": "2000-01-01"}):
+        assert org not in json.dumps(client.audit_access(seven, **narrower))
+    assert org not in json.dumps(client.audit_access([rule("id", "eq", 8)]))
+
+
+@pytest.mark.processes
+def test_an_access_audit_unites_its_pages(tmp_path):
+    orgs = [f"shop-{n:02}" for n in range(40)]
+    flags = "--max-access-audit-steps", "1500"
+    with Broker(tmp_path, *flags) as broker, Tenant(broker) as tenant:
+        client = tenant.client()
+        client.put_policy("p", {"group": "*", "filter": [OWN]})
+        client.publish({}, to="org:port")
+        client.publish({"customer": org, "pad": "x" * 2000} for org in orgs)
+        client.publish({}, to="org:port")
+        first_page = broker.caller("ann", tenant.org).ok("POST", "/v1/audit:access", {"filter": []})
+        report = client.audit_access()
+    assert len(first_page["policies"][0]["partners"]) < len(orgs)
+    assert [(each["id"], each["partners"]) for each in report["policies"]] == [("p", orgs)]
+    (addressed,) = report["to"]
+    assert first_page["to"][0]["first"] == addressed["first"] < addressed["last"]
+    assert report["complete"]

@@ -15,7 +15,7 @@ from http import HTTPStatus
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
 
-from pubsub_sgx._core import codec, conditions, flat, partners
+from pubsub_sgx._core import access_audit, codec, conditions, flat, partners
 from pubsub_sgx._core.batch import EventBatch, split
 from pubsub_sgx._core.retry import Backoff, logger, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
@@ -309,11 +309,15 @@ class Api:
     ) -> Steps[dict[str, Any]]:
         """Say who could have seen the org's retained events that match, and were published then.
 
-        Needs the roles admin and grant.
+        It fetches every page, and unites them. Needs the roles admin and grant.
         """
         body = _given({"filter": filter, "from": since, "until": until})
-        request = Request("POST", f"{_AUDIT}:access", codec.encode(body))
-        return (yield from self._exchange(request))
+        route = f"{_AUDIT}:access"
+        report = yield from self._call("POST", route, body)
+        while (after := report.pop("next")) is not None:
+            page = yield from self._call("POST", _with_query(route, after=after), body)
+            report = access_audit.united(report, page)
+        return report
 
     def block(self, name: str) -> Steps[None]:
         """Shut an identity of the caller's org out, open streams too."""
