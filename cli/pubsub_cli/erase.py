@@ -3,7 +3,7 @@
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.output import confirm, failure, print_json_lines, show_warnings
+from pubsub_cli.output import confirm, failure, print_json_lines, shortened, show_warnings
 from pubsub_cli.typed_filters import parse_typed_filter
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filter_warnings import filter_warnings, warnings_field
@@ -41,12 +41,9 @@ def erase(connect: Connect, constraints: tuple[str, ...], yes: bool) -> None:
             raise failure(f"erasing needs the roles admin and grant; {fix}")
         events = f"events that {caller['org']} has published so far"
         if tested_keys(parsed):
-            consequence = f"This erases the {events} which match {_shortened(dumps(wanted))}."
+            shown = shortened(dumps(wanted), _SHOWN_CHARS_MAX)
+            consequence = f"This erases the {events} which match {shown}."
         else:
             consequence = f"Warning: the filter tests nothing, so this erases ALL {events}."
         confirm(f"{consequence} It cannot be undone.", is_confirmed=yes)
         print_json_lines([client.erase(wanted)])
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARS_MAX else text[: _SHOWN_CHARS_MAX - 1] + "…"

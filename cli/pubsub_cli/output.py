@@ -77,6 +77,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def shortened(text: str, chars_max: int = 100) -> str:
+    return text if len(text) <= chars_max else text[: chars_max - 1] + "…"
+
+
 def _json_line(value: object) -> bytes:
     try:
         line = orjson.dumps(value)

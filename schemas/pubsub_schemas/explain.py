@@ -9,6 +9,7 @@ from pubsub_schemas.filters import (
     AnyObject,
     Compare,
     Constraint,
+    EqualsRef,
     Exists,
     Filter,
     Fits,
@@ -26,6 +27,7 @@ from pubsub_schemas.values import as_number, is_number
 # The reason when a constraint holds, and when it does not.
 _REASONS: dict[type, tuple[str, str]] = {
     OneOf: ("a value is equal", "no value is equal"),
+    EqualsRef: ("a value is equal", "no value is equal"),
     NoneOf: ("no value is equal", "a value is equal"),
     Compare: ("a value is within the bound", "no value is within the bound"),
     Fits: ("a value fits the text", "no value fits the text"),
@@ -67,7 +69,7 @@ def _obstacle(constraint: Constraint, event: Event, parties: Parties, meter: Met
         if points(constraint.point, event, parties.sender, meter):
             return None
         return 'there is no valid point here; for coordinates sent as text, add "as": "number"'
-    if not isinstance(constraint, (OneOf, NoneOf, Compare, Fits)):
+    if not isinstance(constraint, (OneOf, NoneOf, EqualsRef, Compare, Fits)):
         return None
     found = values(Source(constraint.source.key), event, parties.sender, meter)
     if not found:
@@ -75,7 +77,7 @@ def _obstacle(constraint: Constraint, event: Event, parties: Parties, meter: Met
     if constraint.source.conversion is not None:
         converted = values(constraint.source, event, parties.sender, meter)
         return None if converted else "no value converts as `as` asks"
-    if isinstance(constraint, NoneOf):
+    if isinstance(constraint, (NoneOf, EqualsRef)):
         return None
     if isinstance(constraint, OneOf):
         keys = (int(key) if isinstance(key, bytes) else key for key in constraint.keys)

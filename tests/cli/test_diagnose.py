@@ -5,11 +5,10 @@ import shlex
 import pytest
 
 from pubsub_cli.diagnose import as_publisher, as_subscriber
+from pubsub_cli.diagnose.case import Case
 from pubsub_cli.diagnose.probe import probe
 from pubsub_cli.typed_filters import parse_typed_filter
-from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Identity, Owner
-from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.times import parse_time
 from support.broker import Broker, lone_matcher
 from support.in_process import run
@@ -148,16 +147,14 @@ PAST, NOW, LATER = (f"{year}-01-01T00:00:00Z" for year in (2025, 2026, 2027))
 OWN_GOODS = [{"key": "customer", "op": "eq", "ref": "subscriber.org"}]
 
 
-def policy_findings(policies, *constraints, event=TRUCK):
+def policy_findings(policies, *constraints, event=TRUCK, entry=None, delay_s=0):
     base = {"group": "org:shop", "filter": [], "since": None, "until": None}
     documents = [{"id": f"p{i}", **base, **policy} for i, policy in enumerate(policies)]
     written = parse_typed_filter(constraints) if constraints else []
     subscriber = Identity("shop", "app", frozenset(["buyers"]))
-    parsed = parse_filter(written, UNLIMITED)
-    case = as_publisher.Case(
-        Owner("acme", "a"), subscriber, written, parsed, event, parse_time(NOW)
-    )
-    return list(as_publisher.diagnose(case, documents))
+    now_ns = parse_time(NOW)
+    case = Case(Owner("acme", "a"), subscriber, written, delay_s, documents, entry, event, now_ns)
+    return list(as_publisher.diagnose(case))
 
 
 @pytest.mark.parametrize(
@@ -187,3 +184,83 @@ def test_policies_add_up_and_one_that_fails_is_then_no_cause():
     findings = policy_findings(policies, "lat > 50", "id exists")
     assert causes(findings) == []
     assert findings[-1].text.endswith('{"id":"truck-7","lat":51.2}')
+
+
+def registered(*tags, suspended=False, **values):
+    return {"org": "shop", "tags": list(tags), "values": values, "suspended": suspended}
+
+
+def assigned(key, **more):
+    return {"filter": [{"key": key, "op": "eq", "ref": "partner.own", **more}]}
+
+
+@pytest.mark.parametrize(
+    ("policy", "entry", "cause", "hint"),
+    [
+        ({"group": "partner:*"}, None, "No policy", "shop is not registered"),
+        ({"group": "partner:a"}, registered("b"), "No policy", "partner add shop --tag=a"),
+        ({"group": "partner:a"}, registered("A"), "No policy", "as the register does"),
+        ({"group": "a"}, registered("a"), "No policy", "write partner:a"),
+        ({"group": "partner:a"}, registered("a"), None, "since they were added"),
+        ({}, registered(suspended=True), "has suspended shop", "partner resume shop"),
+        (assigned("id"), registered(own=["truck-7"]), None, "would arrive"),
+        (assigned("id"), None, 'its id is "truck-7"', "--value=own=truck-7"),
+        (assigned("price"), registered(own=["900"]), "never equals text", "--value=own:=900"),
+        (assigned("price", **{"as": "number"}), registered(own=["x", "900"]), None, "would arrive"),
+        (assigned("gone"), registered(own=[1]), "the path has no value", "partner.own"),
+        (
+            {"filter": [{"or": [assigned("id")["filter"]]}]},
+            None,
+            "no value is equal",
+            "partner.own",
+        ),
+        ({"expires": PAST}, None, f"expired at {PAST}", "`expires`"),
+        ({"expires": LATER}, None, None, f"From {LATER} it grants nothing"),
+        ({"delay_s": 5400}, None, "runs 90m behind", "add --delay 90m"),
+    ],
+)
+def test_so_too_for_partners_expiry_and_delay(policy, entry, cause, hint):
+    findings = policy_findings([policy], entry=entry)
+    assert [cause in text for text in causes(findings)] == ([True] if cause else [])
+    assert any(hint in finding.text + finding.fix for finding in findings)
+
+
+def test_an_empty_list_is_found_without_an_event():
+    [cause] = causes(policy_findings([assigned("id")], event=None, entry=registered(other=[1])))
+    assert "shop has no values in that list" in cause
+
+
+def test_a_policy_must_outlast_the_delay():
+    policy = {"delay_s": 60, "expires": "2026-01-01T00:01:30Z"}
+    assert "arrive 1m later" in policy_findings([policy], delay_s=60)[-1].text
+    [cause] = causes(policy_findings([policy], delay_s=120))
+    assert "before the stream's delay is over" in cause
+
+
+COARSE = [{"path": "id", "pseudonym": "trucks"}, {"path": "lat", "round": 0}]
+
+
+@pytest.mark.parametrize(
+    ("more", "constraint", "levels"),
+    [
+        ([], "id = truck-7", ["CAUSE"]),
+        ([], f"id in truck-7, {'a' * 32}", ["note"]),
+        ([], "lat = 51.2", ["CAUSE"]),
+        ([], "lat = 51", ["note"]),
+        ([], "lat > 51.1", ["note"]),
+        ([], "lat = 51.2 as number", ["note"]),
+        ([{"path": "lat", "round": 1}], "lat = 51.2", ["note"]),
+        (["lat"], "lat = 51.2", []),
+    ],
+)
+def test_a_filter_that_expects_the_original_is_a_cause_only_if_it_cannot_hold(
+    more, constraint, levels
+):
+    findings = policy_findings([{"fields": COARSE}, {"fields": more}], constraint, event=None)
+    assert [each.level for each in findings if each.text.startswith("The view shows")] == levels
+
+
+def test_without_the_broker_a_view_is_shown_unless_it_has_pseudonyms():
+    *_, cause, note = policy_findings([{"fields": COARSE[1:]}], "lat > 51.1")
+    assert (cause.level, note.text[-12:]) == ("CAUSE", '{"lat":51.0}')
+    assert "has pseudonyms" in policy_findings([{"fields": COARSE}])[-1].text

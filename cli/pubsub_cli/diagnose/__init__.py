@@ -4,7 +4,6 @@ It is an ordinary client, with no route of its own. So it cannot tell anyone mor
 credential already lets them read.
 """
 
-import time
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -12,14 +11,14 @@ import click
 
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.diagnose import as_publisher, as_subscriber
+from pubsub_cli.diagnose.case import ANY_NAME, read_case
 from pubsub_cli.diagnose.probe import probe
+from pubsub_cli.durations import delay_option
 from pubsub_cli.inputs import InputFile
 from pubsub_cli.output import Finding, failure, report
 from pubsub_cli.typed_filters import parse_typed_filter
 from pubsub_files.events import read_values
-from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import Identity, check_identity
-from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.paths import Event
 from pubsub_sgx import Client, UnavailableError
 
@@ -28,6 +27,7 @@ from pubsub_sgx import Client, UnavailableError
 @click.argument("constraints", nargs=-1)
 @click.option("--id", "subscription_id", metavar="ID", help="Examine this subscription of yours.")
 @click.option("--consumer", metavar="NAME", help="Its consumer, which is also the default --id.")
+@delay_option
 @click.option(
     "--wait",
     "wait_s",
@@ -50,6 +50,7 @@ def diagnose(
     constraints: tuple[str, ...],
     subscription_id: str | None,
     consumer: str | None,
+    delay_s: int,
     wait_s: int,
     subscriber: str | None,
     groups: tuple[str, ...],
@@ -72,10 +73,10 @@ def diagnose(
     wanted = parse_typed_filter(constraints) if constraints else []
     with connect() as client:
         if subscriber is None:
-            report(_own_subscription(client, wanted, subscription_id, consumer, wait_s))
+            report(_own_subscription(client, wanted, subscription_id, consumer, wait_s, delay_s))
         else:
             sample = None if event is None else _read_event(event)
-            report(_own_policies(client, wanted, _identity(subscriber, groups), sample))
+            report(_own_policies(client, wanted, _identity(subscriber, groups), delay_s, sample))
 
 
 def _own_subscription(
@@ -84,6 +85,7 @@ def _own_subscription(
     subscription_id: str | None,
     consumer: str | None,
     wait_s: float,
+    delay_s: int,
 ) -> Iterator[Finding]:
     caller = _caller(client)
     yield (role_check := _check_role(caller, "subscribe"))
@@ -95,20 +97,19 @@ def _own_subscription(
         yield Finding("CAUSE", f"The broker cannot deliver now: {error}", "tell its operator")
         return
     yield from as_subscriber.diagnose(
-        caller, probe(client, wanted, subscription_id, consumer, wait_s)
+        caller, probe(client, wanted, subscription_id, consumer, wait_s, delay_s)
     )
 
 
 def _own_policies(
-    client: Client, wanted: list[Any], subscriber: Identity, event: Event | None
+    client: Client, wanted: list[Any], subscriber: Identity, delay_s: int, event: Event | None
 ) -> Iterator[Finding]:
-    constraints = parse_filter(wanted, UNLIMITED)
     caller = _caller(client)
     yield (role_check := _check_role(caller, "grant"))
     if role_check.level == "CAUSE":
         return
-    case = as_publisher.Case(caller.owner, subscriber, wanted, constraints, event, time.time_ns())
-    yield from as_publisher.diagnose(case, client.list_policies())
+    case = read_case(client, caller.owner, subscriber, wanted, delay_s, event)
+    yield from as_publisher.diagnose(case)
 
 
 def _caller(client: Client) -> Identity:
@@ -127,7 +128,7 @@ def _check_role(caller: Identity, role: str) -> Finding:
 def _identity(subscriber: str, groups: tuple[str, ...]) -> Identity:
     org, slash, name = subscriber.partition("/")
     identity = check_identity(org, name if slash else "any", groups)
-    return identity if slash else Identity(org, as_publisher.ANY_NAME, identity.groups)
+    return identity if slash else Identity(org, ANY_NAME, identity.groups)
 
 
 def _read_event(file: IO[bytes]) -> Event:

@@ -8,8 +8,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from pubsub_cli.diagnose import terms
 from pubsub_cli.diagnose.misses import misses, spell, warned
 from pubsub_cli.diagnose.probe import Evidence
+from pubsub_cli.durations import spell_seconds
 from pubsub_cli.output import Finding, counted
 from pubsub_schemas.evaluator import Parties, matches
 from pubsub_schemas.filter_parser import parse_filter
@@ -29,10 +31,15 @@ def diagnose(me: Identity, evidence: Evidence) -> Iterator[Finding]:
     if evidence.is_taken:
         text = f"A stream is reading as {evidence.consumer}; any other stands by, and gets nothing"
         yield Finding("note", text, "if that one is not wanted, stop it")
+    yield from _streams(me, evidence)
+    yield from terms.diagnose(constraints, evidence)
+
+
+def _streams(me: Identity, evidence: Evidence) -> Iterator[Finding]:
     if (due := evidence.due) is not None:
         yield Finding("ok", f"Events arrive, such as one that {_origin(due)}")
     elif evidence.fresh:
-        yield from _filter(me, evidence.filter, evidence.fresh, "new event")
+        yield from _filter(me, evidence, evidence.fresh, "new event")
         if evidence.retained is not None:
             yield Finding("note", f"An older event matched, which {_origin(evidence.retained)}")
     elif evidence.subscribed is not None:
@@ -44,18 +51,25 @@ def diagnose(me: Identity, evidence: Evidence) -> Iterator[Finding]:
         fix = "wait for new ones, or make a new subscription with --start earliest"
         yield Finding("CAUSE", text, fix)
     elif evidence.visible:
-        yield from _filter(me, evidence.filter, evidence.visible, "event")
+        yield from _filter(me, evidence, evidence.visible, "event")
     else:
         text = f"No event that you may see came in {evidence.wait_s:g} s, from the log or live"
-        yield Finding("CAUSE", text, _ask_publisher(me))
+        yield Finding("CAUSE", text, _ask_publisher(me, evidence.delay_s))
         yield Finding(
             "note",
-            "Nothing is published, or no policy covers you, or its `since` is after the events. "
-            "The broker does not tell a subscriber which. For a large log, raise --wait",
+            "Nothing is published, or no policy covers you, or it covers other times or needs a "
+            "--delay, or one of the two orgs has suspended the other. The broker does not tell a "
+            "subscriber which. For a large log, raise --wait",
         )
+        if evidence.delay_s:
+            yield Finding(
+                "note", f"No event comes until it is {spell_seconds(evidence.delay_s)} old"
+            )
 
 
-def _filter(me: Identity, written: list[Any], events: list[Event], kind: str) -> Iterator[Finding]:
+def _filter(me: Identity, evidence: Evidence, events: list[Event], kind: str) -> Iterator[Finding]:
+    written = evidence.filter
+    fix = f"test only what you may see, or {_ask_publisher(me, evidence.delay_s)}"
     examined = counted(len(events), kind)
     yield Finding("ok", f"Events are shared with you, but none matched; examined {examined}")
     constraints = parse_filter(written, UNLIMITED)
@@ -64,13 +78,13 @@ def _filter(me: Identity, written: list[Any], events: list[Event], kind: str) ->
     matching = [e for e, case in zip(events, cases, strict=True) if matches(constraints, *case)]
     if unseen := [key for key in tested if not any(_has(event, key) for event in events)]:
         text = f"None has {spell(unseen)}: absent, or hidden from you{_suggestion(unseen, events)}"
-        yield Finding("CAUSE", text, f"test only what you may see, or {_ask_publisher(me)}")
+        yield Finding("CAUSE", text, fix)
     elif matching:
         # The event matches here, yet the broker withheld it, so the filter tests a hidden field.
         # Keys whose values arrived are not hidden, which leaves the others as suspects.
         suspects = [key for key in tested if not _has_value(matching[0], key)]
         text = f"You may not test all of {spell(suspects or tested)}, so the filter matches nothing"
-        yield Finding("CAUSE", text, f"test only what you may see, or {_ask_publisher(me)}")
+        yield Finding("CAUSE", text, fix)
     elif missed := list(misses(written, constraints, cases)):
         yield from missed
     else:
@@ -121,6 +135,7 @@ def _origin(event: Event) -> str:
     return f"{event.publisher} published at {event.time}"
 
 
-def _ask_publisher(me: Identity) -> str:
+def _ask_publisher(me: Identity, delay_s: int) -> str:
     flags = [f"--subscriber={me.owner.id}", *(f"--group={group}" for group in sorted(me.groups))]
+    flags += [f"--delay={spell_seconds(delay_s)}"] if delay_s else []
     return f"ask the publisher to run: pubsub-sgx diagnose {shlex.join(flags)}"

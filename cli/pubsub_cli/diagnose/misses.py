@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from pubsub_cli.output import Finding
+from pubsub_cli.output import Finding, shortened
 from pubsub_schemas.evaluator import Parties
 from pubsub_schemas.explain import explain
 from pubsub_schemas.filter_warnings import WARNINGS_MAX, DocumentWarning
@@ -14,7 +14,6 @@ from pubsub_schemas.paths import Event, Key, Meta
 from pubsub_schemas.strict_json import dumps
 
 _ABSENT = "the path has no value"
-_QUOTED_CHARS_MAX = 100
 
 
 def misses(
@@ -28,7 +27,7 @@ def misses(
             # A stream mixes kinds of event, so many lack the path. Prefer the commonest reason
             # among those that have it.
             ranked = sorted(reasons, key=lambda each: (each == _ABSENT, -reasons[each]))
-            yield Finding("CAUSE", f"{_quoted(document)} fails: {ranked[0]}")
+            yield Finding("CAUSE", f"{shortened(dumps(document))} fails: {ranked[0]}")
 
 
 def warned(warnings: Iterable[DocumentWarning], subject: str) -> Iterator[Finding]:
@@ -51,8 +50,3 @@ def _spell(key: Key) -> str:
 def _reason(verdict: dict[str, Any]) -> str:
     inner = (each for branch in verdict.get("or", []) for each in branch if not each["holds"])
     return " / ".join(dict.fromkeys(map(_reason, inner))) or str(verdict["reason"])
-
-
-def _quoted(document: Any) -> str:
-    text = dumps(document)
-    return text if len(text) <= _QUOTED_CHARS_MAX else text[: _QUOTED_CHARS_MAX - 1] + "…"

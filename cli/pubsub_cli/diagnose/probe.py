@@ -1,22 +1,30 @@
 """Samples what a subscriber can read, to find the step at which its events are lost.
 
-It opens five streams, each narrower than the one before, and acknowledges nothing on any.
+It opens five streams, each narrower than the one before, and acknowledges nothing on any. It also
+reads the subscriber's grants and, with the role `grant`, whom its own org has suspended.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from http import HTTPStatus
+from itertools import islice
+from typing import Any, TypeVar
 
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.strict_json import dumps
-from pubsub_sgx import Client, Event, GapError, PubSubError, Stream
+from pubsub_sgx import Client, Event, GapError, Grant, PubSubError, RefusedError, Stream
+
+T = TypeVar("T")
 
 _SAMPLE_EVENTS_MAX = 1000
 _SAMPLE_CHARS_MAX = 16 * MIB
 _TEMPORARY_TTL_S = 60
 _POLL_S = 0.02
+_GRANTS_MAX = 1000
+# The broker looks for the due events of a delayed stream once a second.
+_DELAYED_GRACE_S = 1.2
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,7 @@ class Evidence:
     """What the streams gave. Each `Event | None` is the first that came within `wait_s`."""
 
     wait_s: float
+    delay_s: int  # What all the streams asked for.
     filter: list[Any]
     subscription_id: str | None
     consumer: str | None
@@ -33,6 +42,8 @@ class Evidence:
     retained: Event | None  # It matches the filter.
     subscribed: Event | None  # It is also past the subscription's start or, without one, new.
     due: Event | None  # It is also past the consumer's last ack.
+    grants: list[Grant]
+    suspended: list[str]  # By the subscriber's own org, if it may read that.
 
 
 class _Tap:
@@ -60,39 +71,50 @@ class _Tap:
 
 
 def probe(
-    client: Client, wanted: list[Any], own_id: str | None, consumer: str | None, wait_s: float
+    client: Client,
+    wanted: list[Any],
+    own_id: str | None,
+    consumer: str | None,
+    wait_s: float,
+    delay_s: int = 0,
 ) -> Evidence:
     if own_id is not None:
         wanted = client.get_subscription(own_id)["filter"]
     with ExitStack() as cleanup:
 
-        def temporary(constraints: list[Any], start: Literal["now", "earliest"]) -> str:
-            made = client.create_subscription(constraints, start=start, ttl_s=_TEMPORARY_TTL_S)
+        def temporary(constraints: list[Any]) -> str:
+            made = client.create_subscription(constraints, start="earliest", ttl_s=_TEMPORARY_TTL_S)
             cleanup.callback(_remove, client, made["id"])
             return made["id"]
 
         def opened(subscription_id: str, after: str | None = None) -> Stream:
-            return cleanup.enter_context(client.stream(subscription_id, after=after))
+            return cleanup.enter_context(
+                client.stream(subscription_id, after=after, delay_s=delay_s)
+            )
 
-        subscription_id = own_id or temporary(wanted, "now")
-        everything = temporary([], "earliest")
+        everything, matching = temporary([]), temporary(wanted)
         acknowledged = None if consumer is None else _last_ack(client, consumer)
+        # The streams of new events all start at one cursor. Otherwise an event that came between
+        # their starts would seem to have been filtered out.
+        new = opened(everything, acknowledged or "now")
+        subscription_id, start = (matching, new.cursor) if own_id is None else (own_id, None)
         # From the widest to the narrowest.
         taps = visible, fresh, retained, subscribed, due = (
             _Tap(opened(everything), _SAMPLE_EVENTS_MAX),
-            _Tap(opened(everything, acknowledged or "now"), _SAMPLE_EVENTS_MAX),
-            _Tap(opened(temporary(wanted, "earliest"))),
-            _Tap(opened(subscription_id)),
-            _Tap(opened(subscription_id, acknowledged)),
+            _Tap(new, _SAMPLE_EVENTS_MAX),
+            _Tap(opened(matching)),
+            _Tap(opened(subscription_id, start)),
+            _Tap(opened(subscription_id, acknowledged or start)),
         )
         _listen(taps, wait_s)
         # An event may have reached a wider stream just before the deadline. Give the narrower ones
         # time to get it too, or it would seem to have been filtered out.
         if not due.events and any(tap.events for tap in taps):
             for tap in (retained, subscribed, due):
-                _listen([tap], wait_s / 5)
+                _listen([tap], max(wait_s / 5, _DELAYED_GRACE_S if delay_s else 0))
     return Evidence(
         wait_s=wait_s,
+        delay_s=delay_s,
         filter=wanted,
         subscription_id=own_id,
         consumer=consumer,
@@ -102,7 +124,19 @@ def probe(
         retained=retained.first,
         subscribed=subscribed.first,
         due=due.first,
+        grants=_if_readable(islice(client.list_grants(), _GRANTS_MAX)),
+        suspended=_if_readable(each["org"] for each in client.list_partners() if each["suspended"]),
     )
+
+
+def _if_readable(items: Iterable[T]) -> list[T]:
+    """No items if the credential lacks the role, or the broker is too old to have the route."""
+    try:
+        return list(items)
+    except RefusedError as error:
+        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise
+        return []
 
 
 def _listen(taps: Sequence[_Tap], duration_s: float) -> None:
