@@ -34,5 +34,5 @@ delay_option = click.option(
     "delay_s",
     metavar="DURATION",
     callback=_delay_s,
-    help="Get each event once it is this old, such as 15m or 1d, as a policy's delay_s demands.",
+    help="Get each event once it is this old, such as 15m or 12h, as a policy's delay_s demands.",
 )

@@ -57,11 +57,12 @@ def status(message: str) -> None:
 
 def confirm(consequence: str, *, is_confirmed: bool) -> None:
     """Say what is about to happen. Unless `--yes` has confirmed it, ask, or fail in a pipe."""
-    if not is_confirmed and (sys.stdin is None or not sys.stdin.isatty()):
-        raise failure(f"{consequence} There is no terminal to ask on; to go ahead, add --yes")
     status(consequence)
-    if not is_confirmed:
-        click.confirm("Go ahead?", abort=True, err=True)
+    if is_confirmed:
+        return
+    if sys.stdin is None or not sys.stdin.isatty():
+        raise failure("nothing was done, as there is no terminal to ask on; to go ahead, add --yes")
+    click.confirm("Go ahead?", abort=True, err=True)
 
 
 def show_warnings(warnings: Iterable[Mapping[str, object]]) -> None:

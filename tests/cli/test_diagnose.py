@@ -250,6 +250,8 @@ COARSE = [{"path": "id", "pseudonym": "trucks"}, {"path": "lat", "round": 0}]
         ([], "lat > 51.1", ["note"]),
         ([], "lat = 51.2 as number", ["note"]),
         ([{"path": "lat", "round": 1}], "lat = 51.2", ["note"]),
+        ([{"path": "kg", "round": -1}], "kg = 905", ["CAUSE"]),
+        ([{"path": "kg", "round": -1}], "kg = 910", ["note"]),
         (["lat"], "lat = 51.2", []),
     ],
 )

@@ -17,7 +17,8 @@ def drivers(tenant):
 
 def test_in_a_pipe_it_needs_yes_and_spares_later_events(tenant):
     tenant.client().publish(EVENTS)
-    assert "add --yes" in tenant.run("erase", "driver = Ann Lee", stdin=b"y\n").error
+    unconfirmed = tenant.run("erase", "driver = Ann Lee", stdin=b"y\n")
+    assert (unconfirmed.status, "add --yes" in unconfirmed.stderr) == (1, True)
     assert drivers(tenant) == EVENTS
     (erasure,) = tenant.run("erase", "driver = Ann Lee", "--yes").lines
     tenant.client().publish(ANN)
@@ -43,7 +44,7 @@ def test_everything_is_erased_only_by_an_explicit_empty_filter(tenant):
     tenant.client().publish(EVENTS)
     assert tenant.run("erase", "--yes").status == 2
     assert "KEY OPERATOR VALUE" in tenant.run("erase", "", "--yes").error
-    assert f"erases ALL events that {tenant.org}" in tenant.run("erase", "[]").error
+    assert f"erases ALL events that {tenant.org}" in tenant.run("erase", "[]").stderr
     assert drivers(tenant) == EVENTS
     assert "Warning: the filter tests nothing" in tenant.run("erase", "[]", "--yes").stderr
     assert drivers(tenant) == []

@@ -125,7 +125,7 @@ def test_lifting_a_strangers_suspension_does_not_make_it_a_partner_unasked(tenan
     client = tenant.client()
     client.put_policy("all", {"group": "partner:*"})
     assert "check the spelling" in tenant.run("partner", "suspend", "rival").stderr
-    assert "under the policy all" in tenant.run("partner", "resume", "rival").error
+    assert "under the policy all" in tenant.run("partner", "resume", "rival").stderr
     assert client.get_partner("rival")["suspended"]
     assert tenant.run("partner", "resume", "rival", "--yes").lines[0]["suspended"] is False
     client.suspend_partner("rival")

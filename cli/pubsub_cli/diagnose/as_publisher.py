@@ -107,7 +107,7 @@ def _granted(document: Document, policy: Policy) -> Iterator[Finding]:
         yield Finding("note", text, 'to share those too, put it with "since": null')
     if is_of_partners(policy.audience) or any(ref.startswith(PARTNER_REF) for ref in policy.refs):
         text = "A partner's entry, tags and values count only for events since they were added"
-        fix = "to share older ones, remove what it needs, and add it again with --since"
+        fix = "to share older ones, remove the tag, value or entry, and add it again with --since"
         yield Finding("note", text, fix)
     if policy.expires_ns is not None:
         yield Finding("note", f"From {document['expires']} it grants nothing, history included")
