@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from collections import Counter
 
 import pytest
 
@@ -141,30 +142,31 @@ def test_a_draft_takes_the_role_grant(orgs):
     problem(caller.http.post("/v1/explain", json=request), 403, "missing_role")
 
 
-def changed(rng, event):
-    """The event with one part drawn anew, or one coordinate moved a little."""
-    other, name = sharing.event(rng), rng.choice(sorted(event))
-    if name in ("lat", "lon") and type(event[name]) is float:
-        return event | {name: event[name] + rng.choice([-0.001, 0.001])}
-    if name == "load" and isinstance(event[name], list) and rng.random() < 0.7:
-        return event | {name: [*event[name], {"customer": "mart", "kg": 500}]}
-    return event | {name: other.get(name)}
+def with_hidden_change(rng, event):
+    """Another event that many views show alike, and a filter that tells the two apart."""
+    if (kind := rng.choice(["lat", "lon", "load", "driver"])) == "driver":
+        return event | {"driver": "Kim"}, [rule("driver", "eq", "Kim")]
+    if kind == "load":
+        more = {"customer": "mart", "id": "P9", "kg": 99}
+        probe = rule(*rng.choice([("load.id", "eq", "P9"), ("load.kg", "eq", 99)]))
+        return event | {"load": [event.get("load", []), more]}, [probe]
+    moved = event[kind] + 0.0001
+    return event | {kind: moved}, [rule(kind, "ge", moved)]
 
 
 def test_a_change_that_leaves_the_view_the_same_changes_no_outcome(acme):
-    rng, outcomes = random.Random(1), []
+    rng, reasons = random.Random(1), Counter()
     acme.ok("PUT", "/v1/partners/shop", {"tags": sharing.TAGS, "values": {"parcels": ["P1", 4]}})
-    for _ in range(120):
+    for _ in range(200):
         policy = {"group": "partner:*", "fields": sharing.fields(rng)}
         policy["filter"] = rng.choice([[], [], PICKS_BY_ELEMENT])
-        event = sharing.event(rng)
-        view = explain(acme, event, policy=policy)["view"]
-        for _ in range(2):
-            other = changed(rng, event)
-            probe = sharing.probe_of(rng, rng.choice([event, other, view or event]))
-            one, two = (explain(acme, each, probe, policy=policy) for each in (event, other))
-            if json.dumps(one["view"]) == json.dumps(two["view"]):
-                assert (one["delivered"], one["reason"]) == (two["delivered"], two["reason"])
-                outcomes.append((one["reason"], one["matches"] != two["matches"]))
-    assert len({reason for reason, _ in outcomes}) == 4
-    assert any(told_apart for _, told_apart in outcomes), "no filter told the originals apart"
+        event = sharing.event(rng) | {name: rng.uniform(-1, 1) for name in ("lat", "lon")}
+        other, probe = with_hidden_change(rng, event)
+        probe = rng.choice([probe, [{"not": probe}]])
+        one, two = (explain(acme, each, probe, policy=policy) for each in (event, other))
+        assert one["matches"] != two["matches"]
+        if json.dumps(one["view"]) == json.dumps(two["view"]):
+            assert (one["delivered"], one["reason"]) == (two["delivered"], two["reason"])
+            reasons[one["reason"]] += 1
+    assert len(reasons) == 4
+    assert min(reasons.values()) >= 5, reasons
