@@ -74,7 +74,9 @@ class Auditor(Role):
 
     def _snapshot(self, state: State) -> _Snapshot:
         org, retention = self._owner.org, state.retention
-        retained_from_ns = retention.segments[0].first_ns if retention.segments else state.time_ns
+        # Not the log's time, which would show when any tenant last wrote.
+        now_ns = self._broker.clock.now_ns()
+        retained_from_ns = retention.segments[0].first_ns if retention.segments else now_ns
         return _Snapshot(
             list(state.audit(org)),
             set(state.audits[org].creations if org in state.audits else ()),
