@@ -7,6 +7,9 @@ from functools import partial
 
 import orjson
 
+from pubsub_policy import partners
+from pubsub_proxy.delivery import lanes
+from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.matching import messages
 from pubsub_proxy.state.dedup import DedupTable
@@ -29,7 +32,7 @@ def _corrupt_frames(spoil):
 
 def _ignore_deletes():
     row = messages.policy_row
-    messages.policy_row = lambda name, policy: row(name if policy else "another", policy)
+    messages.policy_row = lambda name, policy, key: row(name if policy else "another", policy, key)
 
 
 def _show_price():
@@ -40,11 +43,34 @@ def _show_price():
         document.get("fields", []).append("price")
         return policy._replace(document=orjson.dumps(document).decode())
 
-    messages.policy_row = lambda name, policy: row(name, policy and widen(policy))
+    messages.policy_row = lambda name, policy, key: row(name, policy and widen(policy), key)
 
 
 def _ignore_keys():
     DedupTable.find = lambda *_: None
+
+
+def _ignore_erasures():
+    row = messages.erasure_row
+    messages.erasure_row = lambda name, _: row(name, None)
+
+
+def _ignore_suspensions():
+    row = messages.partner_row
+    messages.partner_row = lambda org, entry: row(org, entry and entry._replace(suspended=False))
+
+
+def _backdate_partners():
+    updated = partners.updated
+    partners.updated = lambda old, request, _: updated(old, request, 0)
+
+
+def _ignore_expiry():
+    PolicyExpiry.now_ns = lambda _: 0
+
+
+def _ignore_delay():
+    lanes.before_first_later = lambda *_: None
 
 
 BUGS = {
@@ -54,4 +80,9 @@ BUGS = {
     "ignores a policy's delete": _ignore_deletes,
     "shows a hidden field": _show_price,
     "ignores idempotency keys": _ignore_keys,
+    "ignores erasures": _ignore_erasures,
+    "ignores suspensions": _ignore_suspensions,
+    "opens history to a new tag": _backdate_partners,
+    "ignores expiry": _ignore_expiry,
+    "ignores a stream's delay": _ignore_delay,
 }

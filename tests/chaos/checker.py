@@ -12,15 +12,38 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
+from chaos.case import Case
+from chaos.clocks import Clocks
 from chaos.consumers import Consumers
 from chaos.history import Violation
-from chaos.rules import Case, Rules, Window
+from chaos.rules import Rules, Window
 from chaos.timeline import Timeline
+from pubsub_policy.audience import is_of_partners
+from pubsub_schemas.filters import PARTNER_REF
 from pubsub_schemas.limits import MIB
+from pubsub_schemas.times import SECOND_NS
 
 # The most that can be buffered between a proxy's outbox and a reader: in TLS, the kernel and
 # the websocket library at both ends, and in a relay. The run keeps the kernel's buffers small.
 SOCKET_BYTES = 4 * MIB
+
+# A run must show each of these at least once, by the name of its count.
+EXERCISES = {
+    "cut": "deliveries were cut to a view",
+    "selected": "deliveries had elements left out by `where`",
+    "rounded": "deliveries had a rounded number",
+    "pseudonymous": "deliveries had a pseudonym",
+    "by_tag": "deliveries were granted to a group of partners",
+    "by_value": "deliveries were granted by a policy with a ref to a partner's values",
+    "by_delay": "deliveries were granted by a policy with a delay",
+    "revoked": "events were withheld because their policy had ended",
+    "untagged": "events were withheld because a partner had lost a tag or a value",
+    "suspended_by_publisher": "events were withheld from an org that the publisher had suspended",
+    "suspended_by_subscriber": "events were withheld from an org that had suspended the publisher",
+    "expired": "events were withheld because their policy had expired",
+    "too_recent": "events were withheld because their policy had a delay",
+    "erased": "events were withheld because they were erased",
+}
 
 
 class Verdict(NamedTuple):
@@ -41,8 +64,7 @@ def check_coverage(counts):
     needs = {
         "events were acknowledged": counts["acknowledged"] >= 100,
         "deliveries were required": counts["required"] >= max(100, counts["allowed"]),
-        "deliveries were cut to a view": counts["cut"] > 0,
-        "events were withheld because their policy had ended": counts["revoked"] > 0,
+        **{what: counts[name] > 0 for name, what in EXERCISES.items()},
     }
     return [Violation("vacuous", f"too few {what}") for what, met in needs.items() if not met]
 
@@ -52,6 +74,7 @@ class _Checker:
         self._history = history
         self._timeline = Timeline(history)
         self._rules = Rules(history)
+        self._clocks = Clocks(history, self._timeline)
         self._consumers = Consumers(history)
         self._shard_of = {}
         self._missed_by = defaultdict(set)
@@ -100,8 +123,10 @@ class _Checker:
         return delivered
 
     def _check_delivery(self, connection, event, got, window):
-        case = Case(self._rules, connection, event, window)
-        if not got.subscriptions or not case.allows(got.subscriptions, got.data):
+        case = Case(self._rules, self._clocks, connection, event, window)
+        if state := got.subscriptions and case.state_that_gives(got.subscriptions, got.data):
+            self.counts.update(_grounds(state.policies) | _changes(event.data, got.data))
+        else:
             kind = case.fault_in(got.subscriptions, got.data)
             shown = f"{sorted(got.data)} for {got.subscriptions} at {window.to_s:.3f} s"
             self._add(kind, f"{connection} got {event} as {shown}")
@@ -109,8 +134,11 @@ class _Checker:
         inside = org == connection.stream.identity.org
         if (got.publisher, got.sender) != (org, name if inside else None):
             self._add("wrong_envelope", f"{connection} got {event} with the wrong origin")
+        if delay_s := connection.stream.delay_s:
+            clock_ns = self._clocks.latest_ns(connection.proxy, window)
+            if clock_ns < got.time_ns + int(delay_s * SECOND_NS):
+                self._add("early", f"{connection} got {event} at {window.to_s:.3f} s")
         self.counts["allowed" if case.allows(()) else "required"] += 1
-        self.counts["cut"] += got.data != event.data
         self.counts["backlog"] += window.written_after_s > window.from_s
 
     def _check_absence(self, connection, event, window):
@@ -118,10 +146,10 @@ class _Checker:
         owner = shard and self._shard_of.get(_shard_key(connection, event.data))
         if owner not in (None, shard):
             return
-        case = Case(self._rules, connection, event, window)
+        case = Case(self._rules, self._clocks, connection, event, window)
         if case.allows(()):
             self.counts["withheld"] += 1
-            self.counts["revoked"] += case.was_revoked()
+            self.counts.update(case.sole_bars())
             return
         if shard and owner is None:  # No shard ever got this key, so any of them may own it.
             missed_by = self._missed_by[_shard_key(connection, event.data), event.position]
@@ -157,8 +185,27 @@ class _Checker:
         self.violations.append(Violation(kind, detail))
 
 
+def _grounds(policies):
+    """The names of the counts for what these policies use."""
+    uses = {
+        "by_tag": any(is_of_partners(each.audience) for each in policies),
+        "by_value": any(ref.startswith(PARTNER_REF) for each in policies for ref in each.refs),
+        "by_delay": any(each.delay_s for each in policies),
+    }
+    return {name for name, is_used in uses.items() if is_used}
+
+
+def _changes(published, shown):
+    """The names of the counts for what a view has done to an event."""
+    kinds = {int: "rounded", str: "pseudonymous", list: "selected"}
+    changed = [value for name, value in shown.items() if value != published.get(name)]
+    return {kinds.get(type(value), "cut") for value in changed} | (
+        {"cut"} if shown != published else set()
+    )
+
+
 def _shard_key(connection, data):
-    identity, _, _, shard = connection.stream
+    identity, shard = connection.stream.identity, connection.stream.shard
     return identity, shard.count, shard.by, data.get(shard.by)
 
 

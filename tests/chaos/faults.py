@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from chaos.history import ClockStep
 from chaos.processes import Crashed, paused
 from chaos.relay import Relay
 from chaos.rescaling import Rescaler
@@ -27,7 +28,7 @@ class Option(NamedTuple):
 
 class Faults:
     def __init__(self, deployment, harness):
-        self._deployment = deployment
+        self._deployment, self._harness = deployment, harness
         self._random = harness.random("clocks")
         self._rescaler = Rescaler(deployment, harness)
 
@@ -58,7 +59,9 @@ class Faults:
     async def _step_clock(self, proxy, _):
         """Unlike other faults, this is not repaired: the clock stays wrong until the next step."""
         size_s = self._random.choice([0, 1, 15, _CLOCK_OFFSET_MAX_S])
-        proxy.set_clock(self._random.uniform(-size_s, size_s))
+        step = ClockStep(proxy.name, self._harness.now(), self._random.uniform(-size_s, size_s))
+        self._harness.history.clock_steps.append(step)
+        proxy.set_clock(step.offset_s)
 
     async def _kill_leader(self, duration_s):
         leader = await asyncio.to_thread(self._deployment.nats.leader)

@@ -14,6 +14,7 @@ from websockets.asyncio.client import connect
 
 from chaos.history import History, Violation
 from chaos.relay import small_socket
+from chaos.workload import ORGS
 from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.log.cursors import Cursors
 
@@ -26,18 +27,24 @@ async def back_off(failures):
     await asyncio.sleep(min(0.05 * (1 + failures), 0.4))
 
 
+def is_in_doubt(answer):
+    """Whether a step of the proxy's clock leaves open if a time in the request has passed."""
+    return answer.status_code == 503 and answer.json()["code"] == "time_in_doubt"
+
+
 class Harness:
     """Clients speak plain HTTPS and websockets, so they share no mistake with the project's own."""
 
     def __init__(self, seed, folder, ports):
         self.seed = seed
-        self.history = History()
+        keys = folder.log_keys()
+        self.history = History(time.time_ns(), {org: keys.pseudonym_key(org) for org in ORGS})
         self.proxies = list(ports)
         self.ending = asyncio.Event()  # Writers finish what they began, and stop.
         self.recent_times = deque(maxlen=20)  # The times of the latest events.
         self._ports = ports
         self._began_s = time.monotonic()
-        self._cursors = Cursors(folder.log_keys().cursor_key)
+        self._cursors = Cursors(keys.cursor_key)
         self._token = cache(lambda identity: folder.issue_token(identity, _VALID_FOR_S))
         self._tls = ssl.create_default_context(cafile=folder.ca)
         self._http = httpx.AsyncClient(verify=self._tls, trust_env=False)
@@ -63,7 +70,10 @@ class Harness:
         return not await wait_at_most(pause_s, self.ending)
 
     async def attempt(self, identity, proxy, method, path, *, timeout_s=30, key=None, **options):
-        """The answer, or None if the caller is to try again."""
+        """The answer, or None if the caller is to try again.
+
+        A PUT that is refused with `time_in_doubt` is not to be: that can last for minutes.
+        """
         url = f"https://127.0.0.1:{self._ports[proxy]}{path}"
         headers = self._headers(identity) | ({"Idempotency-Key": key} if key else {})
         try:
@@ -72,7 +82,7 @@ class Harness:
             )
         except (httpx.TransportError, ssl.SSLError):
             return None
-        if answer.status_code not in TRY_LATER:
+        if answer.status_code not in TRY_LATER or (method == "PUT" and is_in_doubt(answer)):
             return answer
         if "Retry-After" not in answer.headers:
             self.report("wrong_answer", f"{method} {path} gave no Retry-After with {answer.text}")

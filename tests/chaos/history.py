@@ -32,13 +32,14 @@ class Request:
 
 @dataclass
 class Version:
-    """One change of a policy or a subscription. It took effect between its two times."""
+    """One erasure, or change of a policy, partner or subscription. It fell between its times."""
 
     document: dict | None  # None for a delete.
     proxy: str
     sent_s: float
     answered_s: float = inf
     since: str | None = None  # What the broker chose, for a policy that gave none.
+    was_repeated: bool = False  # An earlier try got no answer.
 
 
 class Delivery(NamedTuple):
@@ -72,6 +73,7 @@ class Stream(NamedTuple):
     subscription: str | None = None
     consumer: str | None = None
     shard: Shard | None = None
+    delay_s: float = 0
 
 
 @dataclass
@@ -106,15 +108,27 @@ class Fault:
     ended_s: float = inf
 
 
+class ClockStep(NamedTuple):
+    proxy: str
+    at_s: float
+    offset_s: float  # From the true time, until that proxy's next step.
+
+
 @dataclass
 class History:
+    began_ns: int = 0  # The true time at 0 s.
+    pseudonym_keys: dict[str, bytes] = field(default_factory=dict)  # by publishing org
     retention_bytes: int | None = None  # None: too large for the run to reach.
     requests: list[Request] = field(default_factory=list)
     policies: dict[tuple[str, str], list[Version]] = field(default_factory=dict)  # by org and id
     subscriptions: dict[tuple[Owner, str], list[Version]] = field(default_factory=dict)
+    # By the register's org, and the partner's.
+    partners: dict[tuple[str, str], list[Version]] = field(default_factory=dict)
+    erasures: dict[str, list[Version]] = field(default_factory=dict)  # by org
     connections: list[Connection] = field(default_factory=list)
     stored_acks: list[StoredAck] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    clock_steps: list[ClockStep] = field(default_factory=list)
     # What is wrong on its face: an answer that the contract rules out, a crash, no progress.
     incidents: list[Violation] = field(default_factory=list)
     recoveries_s: list[float] = field(default_factory=list)

@@ -6,7 +6,7 @@ import asyncio
 from collections import defaultdict
 
 from chaos import workload
-from chaos.editor import Editor
+from chaos.editor import Editor, keep_erasing
 from chaos.publisher import Publisher
 from chaos.reader import Reader
 from chaos.scraper import scrape
@@ -23,24 +23,27 @@ class Load:
         self._writing, self._reading = [], []
 
     async def start(self, edit_pause_s, backlog_requests):
-        """Each policy and subscription changes about every `edit_pause_s`."""
+        """Each policy, partner and subscription changes about every `edit_pause_s`."""
         harness, editors = self._harness, []
-        for identity in (workload.WITNESS, workload.ARCHIVE):
+        for identity in (workload.WITNESS, workload.ARCHIVE, workload.PORT):
             await Editor.of_subscription(harness, identity, workload.LASTING).change(_EVERYTHING)
         for identity in workload.SUBSCRIBERS:
             names = workload.LASTING, "a", "b"
             editors += [Editor.of_subscription(harness, identity, name) for name in names]
-        for identity in {each.org: each for each in workload.PUBLISHERS}.values():
+        for identity in workload.OWNERS:
             witness = {"group": f"user:{workload.WITNESS.owner.id}", "since": None}
             await Editor.of_policy(harness, identity, "witness").change(witness)
             editors += [Editor.of_policy(harness, identity, name) for name in ("p", "q", "r")]
             editors.append(Editor.of_policy(harness, identity, "archive", workload.archive_policy))
+            editors.append(Editor.of_policy(harness, identity, "contract", workload.contract, 0.1))
+        editors += [Editor.of_partner(harness, *each) for each in workload.PARTNERS]
         await asyncio.gather(*(editor.put_any() for editor in editors))
         for i in range(backlog_requests):
             await self._publishers[i % len(self._publishers)].publish(
                 workload.LARGE_COUNT, large=True
             )
         writers = [e.run(edit_pause_s) for e in editors] + [p.run() for p in self._publishers]
+        writers += [keep_erasing(harness, each, 2 * edit_pause_s) for each in workload.OWNERS]
         # Scrapers count as writers, so that they stop at the same time.
         writers += [scrape(harness, proxy) for proxy in harness.proxies]
         self._writing = [self._tasks.create_task(writer) for writer in writers]
@@ -85,9 +88,12 @@ class Load:
 
     def _behind(self, head):
         """A standby has done its part if the active stream has."""
-        by_stream = defaultdict(list)
+        by_stream, steps = defaultdict(list), self._harness.history.clock_steps
+        # A delay goes by the proxy's clock, so after a large step it may rightly last for minutes.
+        clocks_agree = all(abs(step.offset_s) <= 1 for step in steps)
         for reader in self._readers:
-            by_stream[reader.stream].append(reader)
+            if clocks_agree or not reader.stream.delay_s:
+                by_stream[reader.stream].append(reader)
         return [rs[0].name for rs in by_stream.values() if all(r.reached < head for r in rs)]
 
     def _unanswered_since(self, time_s):

@@ -13,11 +13,9 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 
 from chaos.harness import TRY_LATER, back_off
 from chaos.history import Connection, Delivery, Frame, StoredAck
-from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import parse_time
 
 _SILENCE_S = 40  # A frame is due every 10 s, and no fault holds one back for the rest.
-_REWIND_BYTES = 8 * MIB
 _COME_BACK = (None, 1000, 1001, 1006, 1012)
 
 
@@ -68,7 +66,7 @@ class Reader:
             await self._ask_for_stored_ack(proxy)
 
     def _start(self):
-        if self._behaviour.rewinds and self._recent_frames and not self.hurries:
+        if self._behaviour.rewind_bytes and self._recent_frames and not self.hurries:
             self._cursor = self._recent_frames[0][0]
             self._recent_frames.clear()
         return self._cursor
@@ -88,7 +86,8 @@ class Reader:
             if self.stream.consumer and random.random() < 0.3:
                 connection.acks.append((harness.now(), self.reached))
                 await socket.send(orjson.dumps({"type": "ack", "cursor": self._cursor}), text=True)
-            stalls = random.random() < 0.01 or (behaviour.rewinds and document["type"] == "ready")
+            is_replay = behaviour.rewind_bytes and document["type"] == "ready"
+            stalls = random.random() < 0.01 or is_replay
             await self._pause(random.uniform(0, behaviour.stall_s if stalls else behaviour.frame_s))
 
     async def _pause(self, duration_s):
@@ -105,14 +104,14 @@ class Reader:
         connection.frames.append(Frame(kind, self.reached, harness.now(), size, deliveries))
         if events and self.name == "witness":
             harness.recent_times.append(events[-1]["time"])
-        if self._behaviour.rewinds:
+        if rewind_bytes := self._behaviour.rewind_bytes:
             self._recent_frames.append((self._cursor, size))
-            excess = sum(size for _, size in self._recent_frames) - _REWIND_BYTES
+            excess = sum(size for _, size in self._recent_frames) - rewind_bytes
             while excess > 0:
                 excess -= self._recent_frames.popleft()[1]
 
     async def _ask_for_stored_ack(self, proxy):
-        harness, (identity, _, name, shard) = self._harness, self.stream
+        harness, (identity, _, name, shard, _) = self._harness, self.stream
         if shard:
             name += f":{shard.index}/{shard.count}:{shard.by}"
         answer = await harness.attempt(identity, proxy, "GET", "/v1/consumers", timeout_s=0.5)
@@ -124,6 +123,7 @@ class Reader:
 
 def _query(stream, after):
     query = {"subscription": stream.subscription, "consumer": stream.consumer, "after": after}
+    query["delay_s"] = stream.delay_s
     if shard := stream.shard:
         query |= {"shard": f"{shard.index}/{shard.count}", "by": shard.by}
     return {name: value for name, value in query.items() if value}

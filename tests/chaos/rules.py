@@ -1,9 +1,4 @@
-"""Which policies and subscriptions may have been in force when an event was served or passed over.
-
-The broker decides at one moment, which clients know only to lie within a window. Whatever the
-plain evaluator gives for some state of the rules in that window is allowed. What it gives for every
-such state is required.
-"""
+"""Which rules may have been in force within a window of time, as far as clients can tell."""
 
 from __future__ import annotations
 
@@ -16,14 +11,19 @@ from math import inf
 from typing import NamedTuple
 
 from chaos.history import Version
-from pubsub_policy.access import Envelope, Subscriber, delivery, grants, view_of
-from pubsub_policy.audience import parse_audience
+from pubsub_policy import partners
+from pubsub_policy.access import Erasure
 from pubsub_policy.policies import normalize, parse_policy
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.limits import Limits
 
+# Each try of an erasure is a new one, which hides the events up to its own place in the log. A try
+# that got no answer may still land this long after a later try's, since no fault lasts longer.
+LATE_TRY_S = 15
+
 _LIMITS = Limits()
 _NONE_YET = Version(None, "", -inf, -inf)
+_AFTER_ALL_NS = 2**63
 
 
 class Window(NamedTuple):
@@ -37,132 +37,130 @@ class _Slot:
 
     def __init__(self, versions, parse):
         self.versions = [_NONE_YET, *versions]
-        self.values = [each.document and parse(each) for each in self.versions]
+        self.values = [None if each.document is None else parse(each) for each in self.versions]
         self.creations = list(accumulate(self.versions, _creation))  # The put after each delete.
         self._sent_s = [each.sent_s for each in self.versions]
         self._answered_s = [each.answered_s for each in self.versions]
 
-    def span(self, window):
-        """The indexes of those that may have been in force at some time in the window."""
+    def span(self, window, *, with_former=False):
+        """The indexes of those that may have been in force at some time in the window.
+
+        `with_former` adds the last two that had ended before it, unless they are deletes.
+        """
         first = bisect_left(self._answered_s, window.from_s) - 1
-        return range(first, bisect_right(self._sent_s, window.to_s))
+        former = range(max(first - 2, 0), first) if with_former else ()
+        current = range(first, bisect_right(self._sent_s, window.to_s))
+        return [*current, *(i for i in former if self.values[i])]
+
+
+class _PartnerSlot(_Slot):
+    """One org's entry for another.
+
+    Clients never learn the start that the broker gave a tag or value. So the index of the version
+    that added it stands for its start, until it is known which versions preceded an event.
+    """
+
+    def __init__(self, org, versions):
+        super().__init__(versions, lambda each: partners.read_partner(each.document, _LIMITS))
+        self._org, self._stored, self.suspended = org, [], []
+        stored, suspended = None, False
+        for i, request in enumerate(self.values):
+            stored = request and partners.updated(stored, request, now_ns=i)
+            if request is None or request.suspended is not None:
+                suspended = bool(request and request.suspended)
+            self._stored.append(stored)
+            self.suspended.append(suspended)
+        self._entry = cache(self._make_entry)
+
+    def entries(self, window, event, *, with_former=False):
+        """Each form that the entry may have had for the event. None stands for no entry."""
+        preceding = self.span(Window(event.earliest_s, event.latest_s))
+        forms = (
+            self._entry(i, min(i, last))
+            for i in self.span(window, with_former=with_former)
+            for last in preceding
+        )
+        return list(dict.fromkeys(forms))
+
+    def _make_entry(self, index, last_preceding):
+        def start_ns(added_by):
+            return None if added_by <= last_preceding else _AFTER_ALL_NS
+
+        if (stored := self._stored[index]) is None:
+            return None
+        dated = partners.redated(stored, start_ns)
+        return partners.Partner(self._org, dated, self.suspended[index])
 
 
 class Rules:
     def __init__(self, history):
-        self.policies, self.subscriptions = defaultdict(list), defaultdict(dict)
+        self._policies, self._subscriptions = defaultdict(list), defaultdict(dict)
         for (org, _), versions in history.policies.items():
-            self.policies[org].append(_Slot(versions, lambda each, org=org: _policy(each, org)))
+            key = history.pseudonym_keys.get(org)
+            self._policies[org].append(_Slot(versions, lambda v, o=org, k=key: _policy(v, o, k)))
         for (owner, name), versions in history.subscriptions.items():
-            self.subscriptions[owner][name] = _Slot(versions, _filter)
+            self._subscriptions[owner][name] = _Slot(versions, _filter)
+        self._partners = {
+            pair: _PartnerSlot(pair[0], each) for pair, each in history.partners.items()
+        }
+        self._erasures = history.erasures
 
+    def policies(self, org, window, *, with_former=False):
+        """For each id, the policies that it may have had, and None if it may have had none."""
+        return [
+            [slot.values[i] for i in slot.span(window, with_former=with_former)]
+            for slot in self._policies[org]
+        ]
 
-class Case:
-    """One event, on one connection.
+    def entries(self, org, partner_org, window, event, *, with_former=False):
+        slot = self._partners.get((org, partner_org))
+        return slot.entries(window, event, with_former=with_former) if slot else [None]
 
-    A reader that stalls has a window of many versions. So states of the policies that give the same
-    view count as one, and so do versions of a subscription that have the same filter.
-    """
+    def erasures(self, window, event):
+        """Those that surely reached the event throughout the window, and all that may have."""
+        org, sure, possible = event.request.sender.org, [], []
+        versions = self._erasures.get(org, [])
+        first = bisect_left(versions, event.earliest_s - LATE_TRY_S, key=lambda v: v.answered_s)
+        for version in versions[
+            first : bisect_right(versions, window.to_s, key=lambda v: v.sent_s)
+        ]:
+            if event.earliest_s <= version.answered_s + LATE_TRY_S * version.was_repeated:
+                possible.append(Erasure(org, _filter(version), event.position))
+                if event.latest_s < version.sent_s and version.answered_s < window.from_s:
+                    sure.append(possible[-1])
+        return sure, possible
 
-    def __init__(self, rules, connection, event, window):
-        self._rules, self._connection, self._event, self._window = rules, connection, event, window
-        self._subscriber = Subscriber(connection.stream.identity)
-        sender, to = event.request.sender, event.request.to
-        audiences = frozenset(parse_audience(group, sender.org) for group in to) or None
-        times = dict.fromkeys([event.first_ns, event.last_ns])
-        self._envelopes = [Envelope(sender, time_ns, audiences) for time_ns in times]
-        self._filters = self._possible_filters()
-        self._states = self._possible_states()
-
-    def allows(self, ids, data=None):
-        """Whether this delivery is allowed. With no `ids`, whether the event may be skipped."""
-        return any(self._gives(policies, ids, data) for policies in self._states)
-
-    def fault_in(self, ids, data):
-        """The kind of violation, for a delivery that is not allowed."""
-        if any(self._gives(each, ids, data) for each in self._possible_states(with_former=True)):
-            return "revoked"
-        views = [self._view(policies) for policies in self._states]
-        if not any(views):
-            return "unentitled"
-        if data not in [view.cut(self._event.data) for view in views if view]:
-            return "wrong_view"
-        return "wrong_subscriptions"
-
-    def was_revoked(self):
-        """Whether nothing but the end of a policy keeps the event from the stream."""
-        if any(self._view(policies) for policies in self._states):
-            return False
-        former = self._possible_states(with_former=True)
-        return not all(self._gives(policies, (), None) for policies in former)
-
-    def _gives(self, policies, ids, data):
-        shard = self._connection.stream.shard
-        arguments = self._subscriber, self._envelopes[0], self._event.data, shard and (shard.by,)
-        for name, filters in self._filters.items():
-            results = (f if f is None else delivery(f, policies, *arguments) for f in filters)
-            if (data if name in ids else None) not in results:
-                return False
-        return len(ids) == len(self._filters.keys() & ids)
-
-    def _view(self, policies):
-        return view_of(policies, self._subscriber, self._envelopes[0], self._event.data)
-
-    def _possible_states(self, *, with_former=False):
-        """For each set of fields that the org's policies may grant together, some that do."""
-        states = {frozenset(): ()}
-        # Only frames that were on the socket outlive their policy.
-        window = Window(max(self._window.from_s, self._window.written_after_s), self._window.to_s)
-        for slot in self._rules.policies[self._event.request.sender.org]:
-            indexes = list(slot.span(window))
-            if with_former:
-                indexes += [i for i in range(max(indexes[0] - 2, 0), indexes[0]) if slot.values[i]]
-            granting = [slot.values[i] for i in indexes if self._is_granted_by(slot.values[i])]
-            wider = {
-                fields | policy.view.fields: (*policies, policy)
-                for fields, policies in states.items()
-                for policy in granting
-            }
-            states = wider if len(granting) == len(indexes) else wider | states
-        return list(states.values())
-
-    def _is_granted_by(self, policy):
-        return policy and all(
-            grants(policy, self._subscriber, envelope, self._event.data)
-            for envelope in self._envelopes
-        )
-
-    def _possible_filters(self):
+    def filters(self, stream, window, event):
         """For each subscription of the stream, its filters, and None if it may not apply."""
-        stream, choices = self._connection.stream, {}
-        for name, slot in self._rules.subscriptions[stream.identity.owner].items():
+        choices = {}
+        for name, slot in self._subscriptions[stream.identity.owner].items():
             if stream.subscription in (None, name):
                 filters = (
                     slot.values[i] if started else None
-                    for i in slot.span(self._window)
-                    for started in self._started(slot.creations[i])
+                    for i in slot.span(window)
+                    for started in _started(slot.creations[i], event)
                 )
                 distinct = {id(each): each for each in filters}.values()
                 choices[name] = sorted(distinct, key=lambda each: each is not None)
         return choices
 
-    def _started(self, creation):
-        """Whether the event lies after the subscription's start: yes, no, or either."""
-        if creation.document is None:
-            return [False]
-        event = self._event
-        if creation.document.get("start") == "earliest" or creation.answered_s < event.earliest_s:
-            return [True]
-        return [False] if event.latest_s < creation.sent_s else [False, True]
+
+def _started(creation, event):
+    """Whether the event lies after the subscription's start: yes, no, or either."""
+    if creation.document is None:
+        return [False]
+    if creation.document.get("start") == "earliest" or creation.answered_s < event.earliest_s:
+        return [True]
+    return [False] if event.latest_s < creation.sent_s else [False, True]
 
 
 def _creation(so_far, version):
     return so_far if so_far.document and version.document else version
 
 
-def _policy(version, org):
+def _policy(version, org, pseudonym_key):
     normal = normalize({"since": version.since, **version.document}, org, _LIMITS)
-    return parse_policy(normal, org, _LIMITS)
+    return parse_policy(normal, org, _LIMITS, pseudonym_key=pseudonym_key)
 
 
 def _filter(version):

@@ -91,8 +91,9 @@ async def _play(plan, deployment, harness, tasks, on_round, until):
         async with asyncio.timeout(_ROUND_TIMEOUT_S):
             await nemesis.inject(min(_ROUND, plan.faults - injected))
     deadline_s = harness.now() + plan.recovery_s
-    while not until(harness.history) and harness.now() < deadline_s:  # noqa: ASYNC110
-        await asyncio.sleep(0.25)
+    while (asked_s := harness.now()) < deadline_s and not until(harness.history):  # noqa: ASYNC110
+        # No client runs while `until` does, so it gets at most a quarter of the time.
+        await asyncio.sleep(max(0.25, 3 * (harness.now() - asked_s)))
     await load.finish(plan.recovery_s)
     return load.cancel()
 

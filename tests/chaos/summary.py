@@ -8,11 +8,16 @@ from collections import Counter
 _EXAMPLES = 3
 _FORM = """\
 faults      {faults:,}: {kinds}
-changes     {policies:,} of policies, {subscriptions:,} of subscriptions
+changes     {policies:,} of policies, {partners:,} of partners, {subscriptions:,} of \
+subscriptions; {erasures:,} erasures
 events      {acknowledged:,} acknowledged; {unacknowledged:,} not, of which {stray:,} were delivered
 streams     {connections:,} connections; {gaps:,} gaps over {excused:,} events
 delivered   {required:,} required, {allowed:,} only allowed; {cut:,} cut, {backlog:,} from a backlog
-withheld    {withheld:,}, of which {revoked:,} only because a policy had ended
+views       {selected:,} by where, {rounded:,} rounded, {pseudonymous:,} with a pseudonym
+granted     {by_tag:,} to partners, {by_value:,} by their values, {by_delay:,} after a delay
+withheld    {withheld:,}; only by a policy's end {revoked:,}, its expiry {expired:,}, its delay \
+{too_recent:,}, a partner's change {untagged:,}, a suspension by the publisher \
+{suspended_by_publisher:,} or the reader {suspended_by_subscriber:,}, an erasure {erased:,}
 scrapes     {scrapes:,}
 violations  {violations:,}"""
 
@@ -21,8 +26,8 @@ def summarize(history, counts, violations):
     faults = sorted(Counter(fault.kind for fault in history.faults).items())
     figures = Counter(counts)
     figures["faults"], figures["violations"] = len(history.faults), len(violations)
-    figures["policies"] = sum(map(len, history.policies.values()))
-    figures["subscriptions"] = sum(map(len, history.subscriptions.values()))
+    for name in ("policies", "partners", "subscriptions", "erasures"):
+        figures[name] = sum(map(len, getattr(history, name).values()))
     figures["scrapes"] = history.scrapes
     figures["stray"] = counts["stored"] - counts["acknowledged"]
     figures["kinds"] = ", ".join(f"{kind} {count}" for kind, count in faults)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from chaos.checker import SOCKET_BYTES, check, check_coverage
+from chaos.checker import EXERCISES, SOCKET_BYTES, check, check_coverage
 from chaos.history import (
+    ClockStep,
     Connection,
     Delivery,
     Frame,
@@ -14,7 +15,10 @@ from chaos.history import (
     Stream,
     Version,
 )
+from chaos.rules import LATE_TRY_S
+from pubsub_policy.pseudonyms import pseudonym
 from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.meter import UNMETERED
 from pubsub_schemas.times import SECOND_NS, format_time
 
 SHOP = Identity("shop", "app")
@@ -49,6 +53,19 @@ class Scenario:
 
     def delete_policy(self, sent_s, answered_s):
         self.policy.append(Version(None, "a", sent_s, answered_s))
+        return self
+
+    def register(self, entry, sent_s, answered_s, pair=("acme", "shop")):
+        self.history.partners.setdefault(pair, []).append(Version(entry, "a", sent_s, answered_s))
+        return self
+
+    def erase_odd(self, sent_s, answered_s, **more):
+        document = {"filter": [{"key": "key", "op": "eq", "val": 1}]}
+        self.history.erasures["acme"] = [Version(document, "a", sent_s, answered_s, **more)]
+        return self
+
+    def step_clock(self, proxy, at_s, offset_s):
+        self.history.clock_steps.append(ClockStep(proxy, at_s, offset_s))
         return self
 
     @property
@@ -220,6 +237,93 @@ def test_a_consumer_that_was_taken_over_gets_no_later_event():
     assert scenario.kinds == {"two_active"}
 
 
+def test_a_tag_counts_for_events_after_it_was_added_and_until_it_is_removed():
+    def tagged(sent_s, answered_s, **more):
+        scenario = Scenario(policy={**OPEN, "group": "partner:gold"}).register({}, 0, 0.1)
+        return scenario.register({"tags": ["gold"], **more}, sent_s, answered_s)
+
+    assert tagged(1.6, 1.9).read(2, 3).kinds == set()
+    assert tagged(1.6, 1.9).read(3).kinds == {"lost"}
+    assert tagged(1.6, 1.9).read(1, 2, 3).kinds == {"unentitled"}
+    assert tagged(1.4, 1.9).read(1, 2, 3).kinds == tagged(1.6, 2.1).read(3).kinds == set()
+    assert tagged(4, 5, since=None).read(2, 3, opened_s=6).kinds == {"lost"}
+    assert tagged(1.6, 1.9).register({"tags": ["gold"]}, 4, 5).read(2, 3, opened_s=6).kinds == set()
+    assert tagged(1.6, 1.9).register({}, 4, 5).read(2, 3, opened_s=6).kinds == {"revoked"}
+
+
+@pytest.mark.parametrize("pair", [("acme", "shop"), ("shop", "acme")])
+def test_a_suspension_by_either_org_lasts_until_it_is_lifted(pair):
+    def suspended(*later):
+        scenario = Scenario().register({"suspended": True}, 1.6, 1.9, pair)
+        for entry in later:
+            scenario.register(entry, 2.6, 2.9, pair)
+        return scenario
+
+    assert suspended().read(1, passes(3)).kinds == set()
+    assert suspended().read(1, 2).kinds == suspended({"tags": []}).read(3).kinds == {"suspended"}
+    for lifting in (None, {"suspended": False}):
+        assert suspended(lifting).read(3).kinds == set()
+        assert suspended(lifting).read(passes(3)).kinds == {"lost"}
+
+
+def test_an_erasure_hides_the_earlier_events_that_match_and_no_others():
+    assert Scenario().erase_odd(2.6, 2.9).read(2, 3, opened_s=4).kinds == set()
+    assert Scenario().erase_odd(2.6, 2.9).read(1, 2, 3, opened_s=2.8).kinds == set()
+    assert Scenario().erase_odd(2.6, 2.9).read(1, 2, 3, opened_s=4).kinds == {"erased"}
+    assert Scenario().erase_odd(2.6, 2.9).read(3, opened_s=4).kinds == {"lost"}
+    assert Scenario().erase_odd(2.6, 2.9).read(2, passes(3), opened_s=4).kinds == {"lost"}
+
+
+def test_an_unanswered_try_of_an_erasure_may_land_late():
+    def kinds(answered_s):
+        scenario = Scenario().erase_odd(answered_s - 1, answered_s, was_repeated=True)
+        return scenario.read(2, passes(3)).kinds
+
+    assert kinds(3.1 - LATE_TRY_S) == set()
+    assert kinds(2.9 - LATE_TRY_S) == {"lost"}
+
+
+def test_an_expiry_is_never_late_and_early_only_by_a_clock():
+    def expiring(at_s):
+        return Scenario(policy={**OPEN, "expires": format_time(int(at_s * SECOND_NS))})
+
+    assert expiring(2.5).read(1, 2, passes(3)).kinds == set()
+    assert expiring(2.5).read(1, 2, 3).kinds == {"expired"}
+    assert expiring(2.5).read(1, opened_s=4).read(3).kinds == {"expired"}
+    assert expiring(50.2).read(passes(3)).kinds == set()
+    assert expiring(60).read(passes(3)).kinds == {"lost"}
+    assert expiring(60).step_clock("b", 9, 55).step_clock("b", 10, 0).read(3).kinds == set()
+    assert expiring(70).step_clock("b", 9, 55).step_clock("b", 10, 0).read(3).kinds == {"lost"}
+
+
+def test_a_delayed_policy_counts_only_for_a_stream_that_is_never_early():
+    def delayed():
+        return Scenario(policy={**OPEN, "delay_s": 47})
+
+    assert delayed().read(1, 2, 3, delay_s=47).kinds == set()
+    assert delayed().read(1, 3, delay_s=47).kinds == {"lost"}
+    assert delayed().read(1, delay_s=46).kinds == {"undelayed"}
+    assert delayed().read(1, 2, 3, delay_s=47.1).kinds == {"early"}
+    assert delayed().step_clock("a", 9, 1).read(1, 2, 3, delay_s=47.1).kinds == set()
+    assert delayed().step_clock("b", 9, 1).read(1, 2, 3, delay_s=47.1).kinds == {"early"}
+
+
+def test_a_transformed_value_must_be_exactly_the_subscribers():
+    def kinds(price, org):
+        fields = ["id", {"path": "price", "round": -1}, {"path": "key", "pseudonym": "keys"}]
+        scenario = Scenario(policy={**OPEN, "fields": fields}, pseudonym_keys={"acme": b"k"})
+        data = {"id": 1, "price": price, "key": pseudonym(b"k", org, "keys", 1, UNMETERED)}
+        return scenario.read(scenario.event(1, data=data)).kinds
+
+    assert kinds(10, "shop") == set()
+    assert kinds(9, "shop") == kinds(10, "depot") == {"wrong_view"}
+
+
 def test_a_run_that_demands_little_is_vacuous():
-    assert len(check_coverage(check(Scenario().read(1, 2, 3).history).counts)) == 4
-    assert len(check_coverage(check(Scenario(200).read(*range(1, 201)).history).counts)) == 2
+    def unmet(scenario):
+        return len(check_coverage(check(scenario.history).counts))
+
+    assert unmet(Scenario().read(1, 2, 3)) == len(EXERCISES) + 2
+    assert unmet(Scenario(200).read(*range(1, 201))) == len(EXERCISES)
+    erased = Scenario().erase_odd(2.6, 2.9).read(2, 3, opened_s=4)
+    assert unmet(erased) == len(EXERCISES) + 1

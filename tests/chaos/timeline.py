@@ -43,6 +43,11 @@ class Timeline:
         start, end = (bisect_right(self._positions, each) for each in (after, through))
         return self.events[start:end]
 
+    def time_reached_ns(self, at_s):
+        """A time that the log had surely reached by then."""
+        count = bisect_left(self.events, at_s, key=lambda event: event.latest_s)
+        return self.events[count - 1].first_ns if count else -inf
+
     def _place(self, history):
         requests = history.requests
         sources = {

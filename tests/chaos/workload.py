@@ -1,4 +1,4 @@
-"""The identities in a run, and their random events, filters and policies."""
+"""The identities in a run, and their random events, filters, policies, partners and erasures."""
 
 from __future__ import annotations
 
@@ -6,42 +6,58 @@ from typing import NamedTuple
 
 from chaos.history import Shard, Stream
 from pubsub_schemas.identity import Identity
-from pubsub_schemas.limits import KIB
+from pubsub_schemas.limits import KIB, MIB
+from pubsub_schemas.times import SECOND_NS, format_time, parse_time
 
 
 def _identity(org, name, *groups):
-    return Identity(org, name, frozenset(groups), frozenset({"publish", "subscribe", "grant"}))
+    roles = frozenset({"publish", "subscribe", "grant", "admin"})
+    return Identity(org, name, frozenset(groups), roles)
 
 
 OPERATOR = Identity("cloud", "operator", roles=frozenset({"operator"}))
 BROADCASTER = _identity("cloud", "broadcaster")  # publishes to everyone
 WITNESS = _identity("audit", "witness")  # is granted everything, for good
-ARCHIVE = _identity("audit", "archive")
+ARCHIVE = _identity("vault", "archive")
+PORT = _identity("port", "app")  # is a partner of every publisher
 DESK = _identity("acme", "desk", "staff")
 SHOP = _identity("shop", "app", "customers")
 BILLING = _identity("shop", "billing", "customers")
 DEPOT = _identity("depot", "app", "customers", "staff")
 PACKER = _identity("depot", "packer")
+VAN = _identity("bolt", "van")
 
-PUBLISHERS = [_identity("acme", "truck"), DESK, _identity("bolt", "van"), DEPOT]
-ORGS = ["acme", "bolt", "depot"]
+PUBLISHERS = [_identity("acme", "truck"), DESK, VAN, DEPOT]
+OWNERS = [DESK, VAN, DEPOT]  # They write the policies and erasures of the publishing orgs.
+ORGS = [each.org for each in OWNERS]
+# Who keeps an entry for which org. The last two publish nothing, so theirs count only if suspended.
+PARTNERS = [
+    *((owner, "port") for owner in OWNERS),
+    *((DESK, org) for org in ("shop", "depot", "vault")),
+    (DEPOT, "acme"),
+    (PORT, "bolt"),
+    (ARCHIVE, "acme"),
+]
 SUBSCRIBERS = [DESK, SHOP, BILLING, DEPOT, PACKER]
 LASTING = "lasting"  # The subscription that everyone has. Its filter changes, but it never goes.
+DELAY_S = 1
 
 
 class Behaviour(NamedTuple):
     stay_s: float | None = None  # It leaves after about this long; None for never.
     frame_s: float = 0  # It takes up to this long over a frame.
     stall_s: float = 0  # Now and then it stops reading for up to this long.
-    rewinds: bool = False  # It starts each time from long ago.
+    rewind_bytes: int = 0  # Each time, it starts again this far back.
 
 
 READERS = {
     "witness": (Stream(WITNESS), Behaviour()),
-    "archive": (Stream(ARCHIVE), Behaviour(stay_s=6, stall_s=3, rewinds=True)),
+    "archive": (Stream(ARCHIVE), Behaviour(stay_s=6, stall_s=3, rewind_bytes=8 * MIB)),
     "desk": (Stream(DESK), Behaviour()),
     "shop": (Stream(SHOP), Behaviour(stay_s=1)),
     "shop-one": (Stream(SHOP, LASTING), Behaviour()),
+    "port": (Stream(PORT), Behaviour(stay_s=1, rewind_bytes=32 * KIB)),
+    "port-late": (Stream(PORT, delay_s=DELAY_S), Behaviour(stay_s=3)),
     "depot-slow": (Stream(DEPOT), Behaviour(frame_s=0.03, stall_s=12)),
     **{f"billing-{i}": (Stream(BILLING, consumer="bills"), Behaviour(stay_s=3)) for i in range(2)},
     **{
@@ -54,8 +70,26 @@ READERS = {
 }
 
 _GROUPS = ["*", "*", "*/customers", "*/customers", "org:shop", "org:depot", "staff", "depot/staff"]
+_TAGS = ["gold", "carrier"]
+_PARTNER_GROUPS = ["partner:*", *(f"partner:{tag}" for tag in _TAGS)]
 _FIELDS = ["truck", "speed", "customer", "price", "cargo", "cargo.kind", "cargo.temp", "note"]
 _KINDS = ["fish", "fruit", "steel"]
+_TRUCKS = [f"t{n}" for n in range(12)]
+_CUSTOMERS = ["shop", "depot", "acme"]
+_OWN = {"key": "customer", "op": "eq", "ref": "subscriber.org"}
+_ASSIGNED = {"key": "truck", "op": "eq", "ref": "partner.trucks"}
+_TRANSFORMS = [
+    {"path": "speed", "round": -1},
+    {"path": "speed", "round": -2},
+    {"path": "driver", "pseudonym": "drivers"},
+    {"path": "driver", "pseudonym": "staff"},
+    {"path": "loads", "where": [_OWN]},
+    {
+        "path": "loads",
+        "where": [{"key": "kind", "op": "eq", "ref": "partner.kinds"}],
+        "fields": ["kind", {"path": "kg", "round": -1}],
+    },
+]
 _NOTE = "0123456789abcdef" * (3 * KIB)
 LARGE_COUNT = 24  # So many events with a note make over 1 MiB.
 
@@ -63,17 +97,22 @@ LARGE_COUNT = 24  # So many events with a note make over 1 MiB.
 def event(random, name, *, large=False):
     return {
         "id": name,
-        "truck": f"t{random.randrange(12)}",
+        "truck": random.choice(_TRUCKS),
+        "driver": f"name {random.randrange(5)}",
         "speed": random.randrange(100),
-        "customer": random.choice(["shop", "depot", "acme"]),
+        "customer": random.choice(_CUSTOMERS),
         "price": random.randrange(1000),
         "cargo": {"kind": random.choice(_KINDS), "temp": random.randint(-20, 20)},
+        "loads": [
+            {"customer": customer, "kind": random.choice(_KINDS), "kg": random.randrange(100)}
+            for customer in random.sample(_CUSTOMERS, 2)
+        ],
         **({"note": _NOTE} if large else {}),
     }
 
 
 def recipients(random):
-    return (*random.sample(_GROUPS[2:], 2), f"user:{WITNESS.owner.id}")
+    return (*random.sample(_GROUPS[2:] + _PARTNER_GROUPS, 2), f"user:{WITNESS.owner.id}")
 
 
 def subscription(random):
@@ -83,37 +122,80 @@ def subscription(random):
 
 def policy(random, recent_times):
     """`recent_times` are those of events, so that `since` and `until` fall on their very edge."""
-    document = {"group": random.choice(_GROUPS), "filter": []}
+    for_partners = random.random() < 0.2
+    document = {"group": random.choice(_PARTNER_GROUPS if for_partners else _GROUPS), "filter": []}
     if random.random() < 0.4:
         document["filter"].append(_constraint(random))
-    if random.random() < 0.25:
-        document["filter"].append({"key": "customer", "op": "eq", "ref": "subscriber.org"})
+    if random.random() < 0.3:
+        document["filter"].append(_ASSIGNED if for_partners else _OWN)
     if random.random() < 0.6:
         document["fields"] = ["id", *random.sample(_FIELDS, random.randint(2, 6))]
+        document["fields"] += random.sample(_TRANSFORMS, random.choice([0, 2, 3]))
     if random.random() < 0.5:
         document["since"] = random.choice([None, random.choice(recent_times or [None])])
         if recent_times and random.random() < 0.15:
             document["until"] = recent_times[-1]
+    return document | _terms(random, recent_times, 0.1)
+
+
+def contract(random, recent_times):
+    """A policy for partners that uses much at once, so that a short run exercises all of it."""
+    document = {"group": random.choice(["partner:*", *_PARTNER_GROUPS]), "since": None}
+    document["filter"] = random.choice([[], [_ASSIGNED]])
+    document["fields"] = ["id", "truck", *random.sample(_TRANSFORMS, 4)]
+    return document | _terms(random, recent_times, 0.3)
+
+
+def archive_policy(random, recent_times):
+    """Opens the past and its large events, which makes a backlog that no socket can hold."""
+    fields = ["id", "note", *random.sample(_FIELDS[:-1], 2)]
+    document = {"group": f"user:{ARCHIVE.owner.id}", "since": None, "fields": fields}
+    return document | _terms(random, recent_times, 0.1)
+
+
+def partner(random, recent_times):
+    """Suspends rarely and resumes often. The rest of the time, the flag stays as it is."""
+    values = {"trucks": random.sample(_TRUCKS, 8), "kinds": random.sample(_KINDS, 2)}
+    document = {"tags": random.sample(_TAGS, random.choice([0, 1, 1, 2, 2])), "values": values}
+    if random.random() < 0.8:
+        document["suspended"] = random.random() < 0.2
+    if random.random() < 0.3:
+        document["since"] = random.choice([None, random.choice(recent_times or [None])])
     return document
 
 
-def archive_policy(random, _):
-    """Opens the past and its large events, which makes a backlog that no socket can hold."""
-    fields = ["id", "note", *random.sample(_FIELDS[:-1], 2)]
-    return {"group": f"user:{ARCHIVE.owner.id}", "since": None, "fields": fields}
+def erasure(random):
+    """Each hides one event in thirty, so that most of a backlog outlives those of its time."""
+    truck, speed = random.choice(_TRUCKS), random.randrange(60)
+    speeds = [_rule("speed", "ge", speed), _rule("speed", "lt", speed + 40)]
+    return {"filter": [_rule("truck", "eq", truck), *speeds]}
+
+
+def _terms(random, recent_times, chance):
+    """`expires` follows the log's time, which a step of a clock may have put far ahead."""
+    terms = {}
+    if random.random() < chance:
+        terms["delay_s"] = random.choice([DELAY_S / 2, DELAY_S, DELAY_S, 2 * DELAY_S])
+    ahead_ns = int(random.uniform(-0.3, 1) * SECOND_NS)
+    if random.random() < chance and recent_times:
+        terms["expires"] = format_time(parse_time(recent_times[-1]) + ahead_ns)
+    return terms
+
+
+def _rule(key, op, val):
+    return {"key": key, "op": op, "val": val}
 
 
 def _constraint(random):
-    def rule(key, op, val):
-        return {"key": key, "op": op, "val": val}
-
     return random.choice(
         [
-            rule("speed", random.choice(["gt", "le"]), random.randint(20, 80)),
-            rule("cargo.kind", "in", random.sample(_KINDS, 2)),
-            rule("cargo.temp", "lt", random.randint(-5, 15)),
-            rule("$publisher", "ne", random.choice(ORGS)),
-            {"not": [rule("price", "lt", random.randrange(500))]},
-            {"or": [[rule("truck", "prefix", "t1")], [rule("customer", "eq", "shop")]]},
+            _rule("speed", random.choice(["gt", "le"]), random.randint(20, 80)),
+            _rule("cargo.kind", "in", random.sample(_KINDS, 2)),
+            _rule("cargo.temp", "lt", random.randint(-5, 15)),
+            _rule("loads.kg", "gt", random.randint(20, 80)),
+            {"not": [_rule("driver", "prefix", "name")]},  # Every pseudonym passes, and no name.
+            _rule("$publisher", "ne", random.choice(ORGS)),
+            {"not": [_rule("price", "lt", random.randrange(500))]},
+            {"or": [[_rule("truck", "prefix", "t1")], [_rule("customer", "eq", "shop")]]},
         ]
     )
