@@ -13,6 +13,9 @@ from pubsub_policy.views import View
 from pubsub_schemas.link import WHOLE, Answer, Hits, SameHits
 from pubsub_schemas.meter import Meter, metered
 
+# An answer ends early once it has taken this long, so that its first events are not held back by
+# its last, and so that a job soon gives up its thread and its snapshot.
+ANSWER_S = 0.02
 ANSWER_BYTES = 256 * 1024  # An answer ends after the event that makes it this large.
 # An event that would make it larger than this is left for the next answer. If it is the first, the
 # readers for which there is no room are left out instead.

@@ -9,6 +9,7 @@ from pubsub_matcher.allowances import Account, ValueMemo
 from pubsub_matcher.directory import Directory, common_audiences
 from pubsub_matcher.erasures import Erasures
 from pubsub_matcher.grants import Grant, Grants
+from pubsub_matcher.items import Chunk, Item, chunks
 from pubsub_matcher.registers import Registers
 from pubsub_matcher.subscriptions import Subscriptions
 from pubsub_matcher.tenants import ReaderState
@@ -22,6 +23,9 @@ from pubsub_schemas.link import Run, Scope
 from pubsub_schemas.meter import metered
 
 _RUN_STEPS = 16
+# An erased event is matched as an empty one with this envelope: no identity can have such a sender,
+# and it is sent to nobody.
+_ERASED = Envelope(Owner("*", "*"), 0, to=frozenset())
 
 
 class Loaded(NamedTuple):
@@ -37,7 +41,7 @@ class Batch:
     def __init__(
         self, runs: list[Run], scope: Scope, snapshot: Snapshot, loaded: Loaded, meter: WorkMeter
     ) -> None:
-        subscriptions, self.grants, self.registers, self.erasures = loaded
+        subscriptions, self.grants, self.registers, self._erasures = loaded
         self.snapshot = snapshot
         self.meter = meter
         self.memo = ValueMemo(meter)
@@ -45,7 +49,7 @@ class Batch:
         self.positions: list[int] = []  # The log position of each event.
         self.named: set[Audience] = set()  # Audiences that get some event without a policy.
         self.publishers: set[str] = set()  # Orgs whose policies apply to some event.
-        self.may_have_erased = False
+        self._may_have_erased = False
         for run in runs:
             self._add(run)
         self.first_time_ns = min([run.time_ns for run in runs], default=0)
@@ -57,6 +61,12 @@ class Batch:
         self.only = None if scope.readers is None else set(scope.readers)
         self.without = frozenset(scope.without)
         self.directory = subscriptions.directory if self.only is None else self._own_directory()
+
+    def chunks(self, body: bytes) -> Iterator[Chunk]:
+        for chunk in chunks(body, self.envelopes, self.meter):
+            if self._may_have_erased:
+                chunk.items = list(map(self._unless_erased, chunk.items))
+            yield chunk
 
     def wants(self, reader: ReaderState) -> bool:
         number = reader.number
@@ -164,6 +174,10 @@ class Batch:
         for identity in metered(list(tenant.identities.values()) if tenant else (), self.meter):
             yield from self.wanted(identity.readers)
 
+    def _unless_erased(self, item: Item) -> Item:
+        is_erased = self._erasures.hides(item, self.positions[item.number], self.snapshot)
+        return Item({}, _ERASED, item.number) if is_erased else item
+
     def _add(self, run: Run) -> None:
         self.meter.spend(_RUN_STEPS + len(run.to or ()))
         to = None if run.to is None else frozenset(map(Audience, run.to))
@@ -171,7 +185,7 @@ class Batch:
         self.envelopes += [envelope] * run.length
         self.positions += range(run.position, run.position + run.length)
         self.named.update(named_audiences(envelope))
-        self.may_have_erased |= self.erasures.may_hide(run.org, run.position)
+        self._may_have_erased |= self._erasures.may_hide(run.org, run.position)
         if to is None:
             self.publishers.add(run.org)
 

@@ -8,16 +8,19 @@ then checks each candidate against the policies and the rest of its filter.
 
 from __future__ import annotations
 
+from functools import lru_cache, partial
+
 from pubsub_matcher.access import Access
-from pubsub_matcher.answers import AnswerBuilder, NoRoom
+from pubsub_matcher.answers import ANSWER_S, AnswerBuilder, NoRoom
 from pubsub_matcher.batch import Batch, Loaded
 from pubsub_matcher.cohorts import CohortCache
 from pubsub_matcher.equivalent_readers import ClassCache
 from pubsub_matcher.erasures import Erasures
 from pubsub_matcher.grants import Grants
 from pubsub_matcher.index import Catalog, Index
-from pubsub_matcher.items import Chunk, Item, chunks
+from pubsub_matcher.items import Chunk
 from pubsub_matcher.projected_search import ProjectedSearch
+from pubsub_matcher.queries import QueryMatching, parse_query
 from pubsub_matcher.registers import Registers
 from pubsub_matcher.shared_index import SharedIndexSearch
 from pubsub_matcher.subscriptions import Subscriptions
@@ -27,17 +30,10 @@ from pubsub_matcher.unindexed import UnindexedSearch
 from pubsub_matcher.verifier import Verifier
 from pubsub_matcher.versions import Snapshot, Versions
 from pubsub_matcher.work import WorkMeter
-from pubsub_policy.access import Envelope
-from pubsub_schemas.identity import Owner
 from pubsub_schemas.link import Answer, Run, Scope
 
-# An answer ends early once it has taken this long, so that its first events are not held back by
-# its last, and so that a job soon gives up its thread and its snapshot.
-ANSWER_S = 0.02
-
-# An erased event is matched as an empty one with this envelope: no identity can have such a sender,
-# and it is sent to nobody.
-_ERASED = Envelope(Owner("*", "*"), 0, to=frozenset())
+# A query comes again with each of its batches, so the last few small ones are kept parsed.
+_QUERIES_KEPT, _KEPT_QUERY_BYTES = 16, 256 * 1024
 
 
 class Engine:
@@ -53,6 +49,7 @@ class Engine:
         self.erasures = Erasures(catalog, self.versions, meter)
         self._loaded = Loaded(self.subscriptions, self.grants, self.registers, self.erasures)
         self._caches = ClassCache(), CohortCache()
+        self._kept_query = lru_cache(_QUERIES_KEPT)(partial(parse_query, meter=meter))
 
     def match(self, snapshot: Snapshot, runs: list[Run], body: bytes, scope: Scope) -> Answer:
         batch = Batch(runs, scope, snapshot, self._loaded, self._meter)
@@ -65,6 +62,15 @@ class Engine:
                 left_out.update(reader.number for reader in batch.readers_of(account.org))
         orgs = sorted(account.org for account in costly)
         return answer._replace(costly=orgs, left_out=list(left_out)) if orgs or left_out else answer
+
+    def query(
+        self, snapshot: Snapshot, runs: list[Run], body: bytes, scope: Scope, with_views: bool
+    ) -> Answer:
+        line, _, events = body.partition(b"\n")
+        is_small = len(line) <= _KEPT_QUERY_BYTES
+        query = self._kept_query(line) if is_small else parse_query(line, self._meter)
+        batch = Batch(runs, scope, snapshot, self._loaded, self._meter)
+        return QueryMatching(query, with_views, batch).answer(events)
 
 
 class _Matching:
@@ -101,20 +107,13 @@ class _Matching:
         if not self._searches and self._unindexed is None and self._projected is None:
             return len(batch.envelopes)
         try:
-            for chunk in chunks(body, batch.envelopes, batch.meter):
-                if batch.may_have_erased:
-                    chunk.items = list(map(self._unless_erased, chunk.items))
+            for chunk in batch.chunks(body):
                 while self._done < chunk.stop:
                     if not self._advance(chunk):
                         return self._done
         except NoRoom:
             pass
         return self._done
-
-    def _unless_erased(self, item: Item) -> Item:
-        batch = self._batch
-        is_erased = batch.erasures.hides(item, batch.positions[item.number], batch.snapshot)
-        return Item({}, _ERASED, item.number) if is_erased else item
 
     def _advance(self, chunk: Chunk) -> bool:
         """Searches for some events and verifies them. Returns False if the answer must end."""

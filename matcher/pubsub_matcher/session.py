@@ -73,7 +73,7 @@ class Session:
 
     def receive(self, header: dict[str, Any], body: bytes = b"") -> None:
         kind = header["type"]
-        if kind == "match":
+        if kind in ("match", "query"):
             # Taken now, and not when its turn comes, so that it sees no change that was sent later.
             self._snapshots[header["id"]] = self.engine.versions.open()
             self._accept(header, body, self._match)
@@ -149,7 +149,10 @@ class Session:
         given = {name: header[name] for name in link.Scope._fields if header.get(name) is not None}
         scope = link.Scope(**given)
         runs = [link.Run(*run) for run in header["runs"]]
-        return self.engine.match(self._snapshots[header["id"]], runs, body, scope)
+        snapshot = self._snapshots[header["id"]]
+        if header["type"] == "query":
+            return self.engine.query(snapshot, runs, body, scope, header["views"])
+        return self.engine.match(snapshot, runs, body, scope)
 
     def _change(self, header: dict[str, Any], body: bytes) -> link.Answer:
         changes.apply(self.engine, header["org"], body, self._meter)

@@ -110,6 +110,10 @@ class TooLarge(BrokerError):
     code = "too_large"
 
 
+class QueryTooCostly(TooLarge):
+    code = "query_too_costly"
+
+
 class KeyReused(BrokerError):
     status = 422
     code = "idempotency_key_reused"

@@ -169,6 +169,13 @@ _POLICY: Schema = {
     ]
 }
 
+_QUERY: Schema = {
+    "filter": _ref("filter"),
+    "limit": {"type": "integer", "minimum": 1},
+    "delay_s": _DELAY,
+    "after": {"type": ["string", "null"], "description": "The `next` of the page before"},
+}
+
 _BODIES: dict[str, Schema] = {
     "events": {"anyOf": [_EVENT, _list(_EVENT)]},
     "filter": _ref("filter"),
@@ -205,6 +212,10 @@ _BODIES: dict[str, Schema] = {
     ),
     "erasure": _object({"filter": _ref("filter")}),
     "access-audit": _object({"filter": _ref("filter")}, {"from": _TIME, "until": _TIME}),
+    "search": _object(
+        {}, {**_QUERY, "from": _TIME, "until": _TIME, "order": {"enum": ["oldest", "newest"]}}
+    ),
+    "latest": _object({"by": _ref("path")}, {**_QUERY, "having": _ref("filter")}),
 }
 
 NAMES = tuple(_BODIES)

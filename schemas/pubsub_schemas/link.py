@@ -8,13 +8,19 @@ A frame is two big-endian 32-bit lengths, a JSON header and a body. The matcher 
 | `hello`  | `version`, `interpreter`                    | under Gramine, an SGX quote    |
 | `change` | `id`, `queue`, `org`                        | a row a line, as listed below  |
 | `match`  | `id`, `queue`, `runs`, and those of `Scope` | the events, in an array a line |
+| `query`  | those of a `match`, and `views`             | the query's line, then events  |
 | `ping`   | `id`                                        |                                |
 | `cancel` | the `id` of a `match`                       |                                |
 | `done`   | the `id` of a request; the rest is `Answer` |                                |
 
-Each `change`, `match` and `ping` is a request, and gets one `done`. Requests of one `queue` are
-worked on in order. Queues share the matcher's time equally, in short slices, so their answers come
-in any order. A `ping` is answered at once. So is a cancelled `match`, with no event done.
+Each `change`, `match`, `query` and `ping` is a request, and gets one `done`. Those of one `queue`
+are worked on in order. Queues share the matcher's time equally, in short slices, so their answers
+come in any order. A `ping` is answered at once. So is a cancelled `match`, with no event done.
+
+A `query` is a `match` for one caller and one filter, which need not be loaded. Its line is
+`[org, name, groups, by, filter, having]`. Its hits have no ids. With a `by`, each has a note in
+their place: a JSON array of 1 or 0, for whether the event passes `having`, and then its
+`latest_keys`. Unless `views` is true, no event is projected for the answer.
 
 A `match` sees every change that was answered before it arrived, and none that arrived after it. Of
 a change that was under way it sees the first rows, each wholly. All changes of one org must name

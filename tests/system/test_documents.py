@@ -122,6 +122,8 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     ann.stream(consumer="x").ack(call("publish", {"n": 1})["cursor"])
     wait_until(lambda: ann.ok("GET", "/v1/consumers")["items"])
     ann.publish({}, params={"to": "partner:a"})
+    assert call("search", {"filter": nested})["items"]
+    assert call("latest", {"by": "n", "having": nested})["items"]
     audited = call("auditAccess", {"filter": nested})
     assert all([audited["policies"], audited["to"], call("listGrants")["items"]])
     assert len({each["action"] for each in call("listAudit", all=True)["items"]}) == 4

@@ -12,7 +12,7 @@ from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.matching.batch import MatchBatch
 from pubsub_proxy.matching.readers import Reader
 from pubsub_schemas.link import WHOLE, Answer, Hits, Run
-from pubsub_schemas.times import format_time
+from pubsub_schemas.times import format_time, parse_time
 
 Share = tuple[list[Stream], list[Delivery]]  # Streams that get the same, and what they get.
 
@@ -56,15 +56,20 @@ def _heads(batch: MatchBatch, matched: list[int], cursors: Cursors) -> dict[int,
     """By index into the batch."""
     positions = [batch.positions[i] for i in matched]
     numbers = [batch.span_numbers[i] for i in matched]
-    envelopes = {number: _envelopes(batch.spans[number].run) for number in set(numbers)}
+    envelopes = {number: envelopes_of(batch.spans[number].run) for number in set(numbers)}
     encoded = cursors.encode_events(positions, [batch.spans[n].digest for n in numbers])
     rows = zip(matched, positions, encoded, numbers, strict=True)
     return {i: (position, cursor, *envelopes[n]) for i, position, cursor, n in rows}
 
 
-def _envelopes(run: Run) -> tuple[str, bytes, bytes]:
+def envelopes_of(run: Run) -> tuple[str, bytes, bytes]:
+    """The publishing org, and the members of an item for readers outside and inside of that org."""
     members = orjson.dumps({"publisher": run.org, "time": format_time(run.time_ns)})[1:-1]
     return run.org, members, b'%b,"sender":%b' % (members, orjson.dumps(run.name))
+
+
+def is_published_since(time_ns: int, delivery: Delivery) -> bool:
+    return (parse_time(orjson.loads(b"{%b}" % delivery[3])["time"]) or 0) >= time_ns
 
 
 def _by_reader(answers: list[Answer]) -> Iterator[tuple[Hits, Sequence[bytes]]]:

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
+from pubsub_policy.audience import Audience
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.delivery.catch_up import CatchUp
 from pubsub_proxy.delivery.dispatcher import Dispatcher
@@ -59,6 +60,7 @@ class Router:
         self.readers = sync.readers
         self._lanes = lanes = Lanes(self.readers.set_live)
         self.reached = lanes.reached
+        self.reach = lanes.reach
         self.live_orgs = lanes.live.keys()  # Those whose new events are not all matched yet.
         self._rule_changes = changes = RuleChanges()
         # If the clock and the log's time differ, each rule goes by the one that shares less: an
@@ -132,6 +134,17 @@ class Router:
                 return deliveries
         stream.was_rematched = False
         return deliveries
+
+    def revision(self) -> int:
+        """That of the rules now, for a match that is made outside the lanes."""
+        self.expiry.enforce()
+        return self._rule_changes.revision
+
+    def has_voided(
+        self, revision: int, org: str, audiences: Collection[Audience], publishers: set[str]
+    ) -> bool:
+        self.expiry.enforce()
+        return self._rule_changes.has_voided(revision, org, audiences, publishers)
 
     def resume(self, stream: Stream) -> None:
         """Call it whenever the stream's outbox is found empty."""

@@ -8,7 +8,7 @@ and making a change takes the same time however many streams it concerns.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 
 from pubsub_policy.audience import EVERYONE, Audience, audience_of_org, enclosing_audience
@@ -96,15 +96,22 @@ class RuleChanges:
     def takes_back(self, stream: Stream, revision: float, deliveries: list[Delivery]) -> bool:
         """Whether a change since that revision may have removed or altered any of these."""
         orgs = {org for _, _, org, _, _, _ in deliveries}
-        for org in orgs:
-            if org in self._policies and self._policies[org].any_since(revision, stream.audiences):
-                return True
-        suspensions = self._suspensions.get(stream.org)
-        if suspensions is not None and suspensions.any_since(revision, orgs):
+        if self.has_voided(revision, stream.org, stream.audiences, orgs):
             return True
         changed = self._subscriptions.get(stream.identity.owner)
         ids = (each for *_, joined, _ in deliveries for each in joined.decode().split())
-        return revision < self._everything or bool(changed and changed.any_since(revision, ids))
+        return bool(changed and changed.any_since(revision, ids))
+
+    def has_voided(
+        self, revision: float, org: str, audiences: Collection[Audience], publishers: set[str]
+    ) -> bool:
+        """Whether a change since may show less of those publishers' events to a reader of `org`."""
+        for each in publishers:
+            if each in self._policies and self._policies[each].any_since(revision, audiences):
+                return True
+        suspensions = self._suspensions.get(org)
+        is_suspended = suspensions is not None and suspensions.any_since(revision, publishers)
+        return is_suspended or revision < self._everything
 
     def may_add(self, stream: Stream, revision: float) -> bool:
         """Whether a change since that revision may give the stream events that it did not get."""

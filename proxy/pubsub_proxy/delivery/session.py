@@ -28,6 +28,7 @@ class StreamRequest(NamedTuple):
     after_field: str = "after"  # Where the client gave `after`, for an error to name.
     keeps: Callable[[Delivery], bool] | None = None  # If given, other deliveries are passed over.
     delay_s: float = 0
+    from_ns: int | None = None  # Where to start, if neither `after` nor a consumer's ack says.
 
 
 class StreamSession:

@@ -17,13 +17,13 @@ from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.delivery import lease_keeper
 from pubsub_proxy.delivery.consumers import Acks, ConsumerQueues
 from pubsub_proxy.delivery.expiry import IdleTimers
+from pubsub_proxy.delivery.gather import is_published_since
 from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.session import StreamRequest, StreamSession
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import OrgShare, Stream
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.log.chain import Log
-from pubsub_proxy.log.seek import position_at
+from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import (
     CONSUMER,
@@ -49,8 +49,11 @@ _STARTS_A_STEP = 5000
 
 
 class Streams:
-    def __init__(self, log: Log, state: State, log_writer: LogWriter, router: Router) -> None:
-        self._log = log
+    def __init__(
+        self, reader: LogReader, state: State, log_writer: LogWriter, router: Router
+    ) -> None:
+        self._reader = reader
+        self._log = log = reader.log
         self._state = state
         self._log_writer = log_writer
         self._router = router
@@ -92,15 +95,13 @@ class Streams:
     ) -> AsyncIterator[StreamSession]:
         """Raises if the request is refused. The stream is closed when the block is left."""
         await self._log_writer.read_barrier()
-        after = None
-        if request.after == "now" and request.delay_s:
-            delay_ns = round(request.delay_s * SECOND_NS)
-            after = await position_at(self._log, self._router.read_clock() - delay_ns)
-        elif request.after == "now":
-            after = self._log.head
-        elif request.after is not None:
-            after = await self._log.locate(request.after, request.after_field)
         owner, only = credential.identity.owner, request.subscription_id
+        after, from_ns = await self._locate(owner.org, request), request.from_ns
+        at_from = 0
+        if from_ns is not None and after is None:
+            at_from = await self._reader.position_at(owner.org, from_ns - 1)
+        if from_ns is not None and from_ns > self._router.read_clock():  # It has no position yet.
+            request = request._replace(keeps=partial(is_published_since, from_ns))
         earliest = await self._earliest_start(owner, only)
         # Nothing yields from here until the router has the stream, so it misses no change.
         self._check_admitted(credential, request)
@@ -118,8 +119,12 @@ class Streams:
         def activate(earliest: int) -> None:
             """Starts after the given cursor, or else the consumer's last ack as it is by now."""
             consumer = self._state.consumers(owner).get(request.consumer or "")
-            start = after if after is not None else consumer.position if consumer else 0
-            self._router.start(stream, self._log.start.skip_to(max(start, earliest)))
+            start = after if after is not None else consumer.position if consumer else None
+            if start is None and self._has_lost(from_ns, earliest):
+                self._router.start(stream, self._log.start.last_event - 1)  # It gets a gap.
+            else:
+                start = at_from if start is None else start
+                self._router.start(stream, self._log.start.skip_to(max(start, earliest)))
             session.is_active.set()
 
         async with AsyncExitStack() as stack:
@@ -137,6 +142,22 @@ class Streams:
                 session.close(Close.CLIENT_LEFT)
                 self.endings[stream.closed.result()] += 1
                 self._timers.restart(owner, only, time.monotonic())
+
+    async def _locate(self, org: str, request: StreamRequest) -> int | None:
+        """The position that `after` stands for."""
+        if request.after is None:
+            return None
+        if request.after != "now":
+            return await self._log.locate(request.after, request.after_field)
+        if not request.delay_s:
+            return self._log.head
+        delay_ns = round(request.delay_s * SECOND_NS)
+        return await self._reader.position_at(org, self._router.read_clock() - delay_ns)
+
+    def _has_lost(self, from_ns: int | None, earliest: int) -> bool:
+        """Whether retention has passed `from`, for subscriptions that reach that far back."""
+        is_passed = from_ns is not None and self._state.retention.has_dropped_since(from_ns)
+        return is_passed and earliest <= self._log.start.position
 
     async def _hold_consumer(
         self, session: StreamSession, lease: Lease, activate: Callable[[int], None]

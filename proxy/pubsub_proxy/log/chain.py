@@ -120,15 +120,15 @@ class Log:
         self._move_head(records, levels.level_of(blobs[-1]))
         return records
 
-    async def read(self, first: int) -> list[Record]:
+    async def read(self, first: int, bytes_wanted: int = READ_BYTES) -> list[Record]:
         """One or more records from `first` on, which is at most `head_number`.
 
         LogDamaged means that trying again will not help.
         """
-        if records := self._cache.run(first, READ_BYTES):
+        if records := self._cache.run(first, bytes_wanted):
             return records
         try:
-            records = await self._read_verified(first)
+            records = await self._read_verified(first, bytes_wanted)
         except LogDamaged as fault:
             if isinstance(fault, RecordMissing) and await self._may_be_trimmed(first):
                 raise StoreFailed(f"record {first} of the log has just gone", "try again") from None
@@ -171,9 +171,9 @@ class Log:
         if len(self._damage) > _DAMAGE_MAX:
             del self._damage[min(self._damage.keys() - {first})]
 
-    async def _read_verified(self, first: int) -> list[Record]:
+    async def _read_verified(self, first: int, bytes_wanted: int) -> list[Record]:
         head_number, head_digest = self.head_number, self.head_digest
-        blobs = await read_blobs(self.store, first)
+        blobs = await read_blobs(self.store, first, bytes_wanted)
         records: list[Record] = []
         try:
             for record in open_records(self._sealer, first, blobs[: head_number - first + 1], None):
@@ -201,7 +201,7 @@ class Log:
             return self._sealer.genesis
         if number <= self.start.number:
             return self.start.digest if number == self.start.number else None
-        return (self._cache.run(number, 0) or await self.read(number))[0].digest
+        return (await self.read(number, 0))[0].digest
 
     async def _holds(self, number: int, blob: bytes) -> bool:
         """Whether the store has this very blob under that number."""
@@ -214,10 +214,10 @@ class Log:
         self._cache.add(records)
 
 
-async def read_blobs(source: Source, first: int) -> list[bytes]:
+async def read_blobs(source: Source, first: int, bytes_wanted: int = READ_BYTES) -> list[bytes]:
     """One or more sealed records from `first` on."""
     try:
-        return await source.read(first, READ_BYTES)
+        return await source.read(first, bytes_wanted)
     except Gone:
         raise RecordMissing(first) from None
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
 
+Read = Callable[[int], Awaitable[list[Record]]]  # As `Log.read`.
 
-async def position_at(log: Log, time_ns: int) -> int:
+
+async def position_at(log: Log, time_ns: int, read: Read | None = None) -> int:
     """A position that parts the retained events up to that time from the later ones."""
     # No entry in a record up to `low` is later than the time, and every entry past `high` is.
     low, high = log.start.number, log.head_number
     while low < high:
         middle = (low + high + 1) // 2
-        records = await timed_records(log, middle, high)
+        records = await timed_records(read or log.read, middle, high)
         if not records or _is_later(records[0], 0, time_ns, log.rewinds):
             high = middle - 1
         elif (found := before_first_later(records, time_ns, log.rewinds)) is not None:
@@ -26,10 +28,10 @@ async def position_at(log: Log, time_ns: int) -> int:
     return position_of(low)
 
 
-async def timed_records(log: Log, first: int, last: int) -> list[Record]:
+async def timed_records(read: Read, first: int, last: int) -> list[Record]:
     """The next few records in that range that have an entry, and so a time. None if none has."""
     while first <= last:
-        records = await log.read(first)
+        records = await read(first)
         if timed := [each for each in records if each.entries and each.number <= last]:
             return timed
         first += len(records)

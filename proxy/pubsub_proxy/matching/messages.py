@@ -31,6 +31,11 @@ def match(queue: str, batch: MatchBatch, scope: link.Scope) -> Message:
     return Message(header, link.events_body(batch.events))
 
 
+def query(org: str, line: bytes, with_views: bool, batch: MatchBatch, scope: link.Scope) -> Message:
+    header, body = match(f"query {org}", batch, scope)
+    return Message({**header, "type": "query", "views": with_views}, b"%b\n%b" % (line, body))
+
+
 def change(org: str, rows: list[bytes]) -> Message:
     return Message({"type": "change", "queue": f"changes {org}", "org": org}, b"\n".join(rows))
 

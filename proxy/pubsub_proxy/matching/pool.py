@@ -129,6 +129,14 @@ class Pool:
                 missing &= ~member.serving
         return [] if missing else chosen
 
+    def choose_one(self) -> Member | None:
+        """The least busy matcher, for work that needs only the rules. None if none is connected."""
+
+        def rank(member: Member) -> tuple[bool, int, int]:
+            return member.link.is_silent, len(member.requests), member.last_asked
+
+        return min((member for member in self if member.serving), key=rank, default=None)
+
     def ask(
         self, members: list[Member], message: Message | None, needs: Collection[Need]
     ) -> Request:

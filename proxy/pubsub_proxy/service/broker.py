@@ -25,11 +25,13 @@ from pubsub_proxy.ingest.congestion import Congestion
 from pubsub_proxy.ingest.ingest import Ingest
 from pubsub_proxy.ingest.limiter import WINDOW_BYTES, IngressLimiter
 from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.membership import Launcher, Membership
 from pubsub_proxy.matching.pool import Pool
 from pubsub_proxy.matching.rules import Rules
 from pubsub_proxy.matching.sync import MatcherSync
+from pubsub_proxy.queries.admission import QueryAdmission
 from pubsub_proxy.service.checkpoint_pages import CheckpointPages
 from pubsub_proxy.service.health import Health
 from pubsub_proxy.service.ids import new_id
@@ -72,7 +74,9 @@ class Broker:
         self.router = Router(
             log, self.state, self.clock, self.pool, sync, self.scheduler, before_frames
         )
-        self.streams = Streams(log, self.state, self.log_writer, self.router)
+        self.log_reader = LogReader(log, self.scheduler)
+        self.query_admission = QueryAdmission(settings)
+        self.streams = Streams(self.log_reader, self.state, self.log_writer, self.router)
         self.workers = Workers(self.scheduler)
         self.access_audits = FairSemaphore()  # Each may hold many parsed policies in memory.
         self._congestion = Congestion(log)

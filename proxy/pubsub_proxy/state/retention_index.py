@@ -6,7 +6,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from pubsub_proxy.log.log_start import LogStart
-from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.positions import BEGINNING, position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.state.settings import StateSettings
@@ -32,6 +32,7 @@ class RetentionIndex:
     def __init__(self, settings: StateSettings) -> None:
         self._settings = settings
         self.log_start = LogStart()
+        self.dropped_ns: int | None = None  # No dropped event is later. None if that is unknown.
         self.segments: deque[Segment] = deque()
         self.size = 0  # of the segments
         self.by_org: Counter[str] = Counter()  # Each org's bytes of events in the segments.
@@ -86,11 +87,14 @@ class RetentionIndex:
         self.rewinds = tuple(each for each in self.rewinds if each.number > log_start.number)
         while self.segments and self.segments[0].end.number <= log_start.number:
             dropped = self.segments.popleft()
+            if dropped.by_org:
+                self.dropped_ns = dropped.last_ns
             self.size -= dropped.size
             self.by_org -= dropped.by_org
 
     def rewind(self, rewind: Rewind) -> None:
         self.rewinds += (rewind,)
+        self.dropped_ns = self.dropped_ns and rewind.redate(self.dropped_ns)
         for segment in self.segments:
             segment.first_ns = rewind.redate(segment.first_ns)
             segment.last_ns = rewind.redate(segment.last_ns)
@@ -98,6 +102,14 @@ class RetentionIndex:
     def checkpointed(self, number: int, size: int) -> None:
         if number >= self.checkpoint_number:
             self.checkpoint_number, self.checkpoint_size, self.tail_weight = number, size, 0
+
+    def has_dropped_since(self, time_ns: int) -> bool:
+        """Whether an event of that time, or a later one, may have been dropped."""
+        if self.log_start.last_event == BEGINNING:
+            return False
+        if self.dropped_ns is None:  # The first release's checkpoints do not say.
+            return not self.segments or time_ns < self.segments[0].first_ns
+        return time_ns <= self.dropped_ns
 
     def ranges_of(self, org: str) -> list[tuple[int, int]]:
         """For each segment with events of the org, the positions before it and at its end."""

@@ -67,6 +67,7 @@ def capture(state: State) -> Iterator[bytes]:
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
     inline: list[_Section] = [
+        ("dropped", None, [retention.dropped_ns]),
         *(("creations", org, list(trail.creations)) for org, trail in state.audits.items()),
         *(("addressed", org, list(state.addressed_events(org))) for org in state.addressing),
     ]
@@ -158,6 +159,8 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
             state.erasure_tables.put(key, StoredErasure(*row))
         case "audit", _:
             state.audit_trail(key).add(AuditEntry(*row))
+        case "dropped", _:
+            state.retention.dropped_ns = row
         case "creations", _:
             state.audit_trail(key).mark_creation(row)
         case "addressed", _:

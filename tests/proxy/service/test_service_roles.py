@@ -26,6 +26,7 @@ NEEDS = {
     "partners": {"grant"},
     "policies": {"grant"},
     "publishing": {"publish"},
+    "queries": {"subscribe"},
     "streams": {"subscribe"},
     "subscriptions": {"subscribe"},
 }

@@ -1,6 +1,6 @@
 """The main port's application: authenticates each request, and picks its route.
 
-Publishing and streams are served on the event loop. All else goes to Flask, in a thread.
+Publishing, streams and queries are served on the event loop. All else goes to Flask, in a thread.
 """
 
 from __future__ import annotations
@@ -21,11 +21,13 @@ from pubsub_proxy.net.http.replies import Reply, ok
 from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.gateway import Caller, Service
 from pubsub_proxy.service.publishing import Publisher
+from pubsub_proxy.service.queries import Querier
 from pubsub_proxy.service.streams import Streamer
 from pubsub_schemas.errors import NotFound
 
 ReplyCounts = Counter[tuple[str, int, str]]  # By route, status and error code.
 
+_QUERIES = {"/v1/events:search": Querier.search, "/v1/events:latest": Querier.latest}
 _PUBLIC_PATHS = frozenset(
     {"/healthz", "/readyz", "/v1/attestation", "/openapi.json", "/asyncapi.json", "/", "/console"}
 )
@@ -48,6 +50,8 @@ class App(Application):
         match request.method, request.path:
             case "POST", "/v1/events":
                 return await self._publish(request, body)
+            case "POST", path if path in _QUERIES:
+                return await self._query(request, body)
             case "GET", stream.PATH if request.websocket is None:
                 await self._stream(request, EventStream(request))
             case "GET", stream.PATH if request.websocket is not None:
@@ -73,6 +77,13 @@ class App(Application):
             to_json = partial(cloudevents.structured, attributes, nesting_max=nesting_max)
         content = await body.read(caller.identity.org, is_json=to_json is None)
         return ok(await publish(content, to_json))
+
+    async def _query(self, request: Request, body: Body) -> Reply:
+        """Not in Flask: a query may take seconds, and its threads are needed for revocations."""
+        caller = await self._authenticate(request)
+        querier = caller.acting_as(Querier)
+        Query(request, [])  # It refuses any parameter.
+        return ok(await _QUERIES[request.path](querier, await body.read(caller.identity.org)))
 
     async def _control(self, request: Request, body: Body) -> Reply:
         """The body is read here, so that a slow client cannot hold one of Flask's threads."""

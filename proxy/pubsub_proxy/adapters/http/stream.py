@@ -6,7 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from functools import partial
 
-from pubsub_policy.policies import check_delay
+from pubsub_policy.policies import check_delay, parse_time_field
 from pubsub_proxy.net.http.replies import log_bug
 from pubsub_proxy.net.http.request import Query, Request
 from pubsub_proxy.service.streams import (
@@ -25,7 +25,7 @@ from pubsub_schemas.shards import parse_shard
 from pubsub_schemas.values import as_number
 
 PATH = "/v1/stream"
-PARAMETERS = ("subscription", "after", "consumer", "shard", "by", "delay_s", "ticket")
+PARAMETERS = ("subscription", "after", "from", "consumer", "shard", "by", "delay_s", "ticket")
 
 _CLOSE_TIMEOUT_S = 10
 
@@ -38,8 +38,9 @@ def stream_request(query: Query, limits: Limits) -> StreamRequest:
     delay_s = check_delay(
         0 if delay is None else as_number(delay), "delay_s", limits.retention_s, Invalid
     )
+    from_ns = parse_time_field(query.one("from"), "from", Invalid)
     subscription_id, after = query.one("subscription"), query.one("after")
-    return StreamRequest(subscription_id, after, consumer, shard, delay_s=delay_s)
+    return StreamRequest(subscription_id, after, consumer, shard, delay_s=delay_s, from_ns=from_ns)
 
 
 class Transport(ABC):

@@ -45,7 +45,7 @@ async def _age_s(log: Log, after: int, head: int) -> float:
         return 0
     try:
         async with asyncio.timeout(_READ_TIMEOUT_S):
-            records = await timed_records(log, next_record(after), log.head_number)
+            records = await timed_records(log.read, next_record(after), log.head_number)
     except (TimeoutError, Unavailable):
         return math.nan
     if not records:

@@ -17,7 +17,6 @@ from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.cursors import CURSOR_CHARS
 from pubsub_proxy.log.positions import BEGINNING
 from pubsub_proxy.log.rewinds import Rewind
-from pubsub_proxy.log.seek import position_at
 from pubsub_proxy.service.access_audit.findings import Findings
 from pubsub_proxy.service.access_audit.history import History, rebuild
 from pubsub_proxy.service.access_audit.scan import OutOfSteps, Scan, StepBudget
@@ -92,16 +91,16 @@ class Auditor(Role):
         self, from_ns: int | None, until_ns: int | None, after: str | None, snapshot: _Snapshot
     ) -> Scan:
         """`after` holds the first page's end too, so that paging ends however fast events come."""
-        log = self._broker.log
+        log, reader, org = self._broker.log, self._broker.log_reader, self._owner.org
         start, end = BEGINNING, snapshot.ranges[-1][1] if snapshot.ranges else BEGINNING
         if from_ns is not None:
-            start = await position_at(log, from_ns - 1)
+            start = await reader.position_at(org, from_ns - 1)
         if until_ns is not None:
-            end = min(end, await position_at(log, until_ns - 1))
+            end = min(end, await reader.position_at(org, until_ns - 1))
         if after is not None:
             start = max(start, await log.locate(after[:CURSOR_CHARS], "after"))
             end = min(end, await log.locate(after[CURSOR_CHARS:], "after"))
-        return Scan(log, self._broker.scheduler, self._owner.org, start, end)
+        return Scan(reader, org, start, end)
 
     def _page(
         self, constraints: Filter, snapshot: _Snapshot, scan: Scan, worker: Worker

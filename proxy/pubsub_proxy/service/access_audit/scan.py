@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.base.workers import Worker
-from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record, position_of
+from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.matching.batch import Span, spans_of
 from pubsub_schemas.meter import Meter
 
 _RECORD_BYTES_A_STEP = 128
-_READ_BYTES_A_SECOND = 200_000_000  # About how fast the event loop decrypts and decodes records.
 
 
 class OutOfSteps(Exception):
@@ -38,11 +36,9 @@ class StepBudget:
 class Scan:
     """Goes from after `position` through `end`. The caller moves `position` within a span."""
 
-    def __init__(
-        self, log: Log, scheduler: FairScheduler, org: str, position: int, end: int
-    ) -> None:
-        self._log = log
-        self._scheduler = scheduler
+    def __init__(self, reader: LogReader, org: str, position: int, end: int) -> None:
+        self._reader = reader
+        self._log = reader.log
         self._org = org
         self.position = position
         self.end = end
@@ -72,11 +68,7 @@ class Scan:
 
     async def _read(self) -> list[Record]:
         """None if retention has dropped them since the scan began. It then moves past them."""
-        await self._scheduler.turn(self._org)
         if self.position < self._log.start.position:
             self.position = min(self._log.start.position, self.end)
             return []
-        records = await self._log.read(next_record(self.position))
-        size = sum(each.memory_bytes for each in records)
-        self._scheduler.charge(self._org, size / _READ_BYTES_A_SECOND)
-        return records
+        return await self._reader.read(self._org, next_record(self.position))

@@ -31,7 +31,8 @@ def create_app() -> Flask:
     for module in *of_tenants, cluster, log, status, documents, console:
         app.register_blueprint(module.routes)
     # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.
-    app.add_url_rule("/v1/events", "events", methods=["POST"])
+    for name in ("events", "events:search", "events:latest"):
+        app.add_url_rule(f"/v1/{name}", name, methods=["POST"])
     app.add_url_rule("/healthz", "health")
     app.add_url_rule("/v1/stream", view_func=_head_of_stream)
     app.register_error_handler(Exception, _refuse)

@@ -50,6 +50,8 @@ _EXAMPLES = {
     "partner": {"tags": ["customer"], "values": {"shipments": ["P7", "P9"]}},
     "erasure": {"filter": [{"key": "driver", "op": "eq", "val": "Kim"}]},
     "access-audit": {"filter": _WARM, "from": "2026-03-01T00:00:00Z"},
+    "search": {"filter": _WARM, "from": "2026-03-01T00:00:00Z", "order": "newest"},
+    "latest": {"by": "id", "having": _WARM},
 }
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},

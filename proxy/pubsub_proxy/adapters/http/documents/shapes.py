@@ -57,14 +57,9 @@ def _frame(kind: str, meaning: str, **members: Schema) -> tuple[str, Schema]:
     return kind, {"description": meaning, **record(type={"const": kind}, **members)}
 
 
-_DELIVERY = record(
-    {"sender": {**TEXT, "description": "Only inside the publishing org"}},
-    cursor=CURSOR,
-    subscriptions=list_of(ID),
-    publisher=TEXT,
-    time=TIME,
-    data={"type": "object"},
-)
+_SENDER: Schema = {"sender": {**TEXT, "description": "Only inside the publishing org"}}
+_EVENT: Schema = {"cursor": CURSOR, "publisher": TEXT, "time": TIME, "data": {"type": "object"}}
+_DELIVERY = record(_SENDER, subscriptions=list_of(ID), **_EVENT)
 _CLOSE_CODES = sorted({each.value[0] for each in Close if each is not Close.CLIENT_LEFT})
 
 FRAMES = dict(
@@ -87,6 +82,7 @@ FRAMES = dict(
 STREAM_QUERY: dict[str, tuple[Schema, str]] = {
     "subscription": (ID, "Carry this one. Without it, all of the caller's, later ones included"),
     "after": (text_like(f"now|{_CURSOR_GRAMMAR}"), "Start after this cursor, or `now`"),
+    "from": (TEXT, "Start at this log time, unless `after` or a consumer's ack says where"),
     "consumer": (ID, "The broker keeps the position under this name. Websockets only"),
     "shard": (text_like("[0-9]{1,4}/[0-9]{1,4}"), "Carry part I of N: `I/N`"),
     "by": (TEXT, "The path whose values choose the shard"),
@@ -102,6 +98,8 @@ WARNINGS: Schema = {
         "description": "Where the request's document can hardly mean what it says",
     }
 }
+_GAP: Schema = {"gap": {"const": True, "description": "Retention has dropped part of the range"}}
+_QUERY_PAGE: Schema = {"items": list_of(record(_SENDER, **_EVENT)), "next": or_null(TEXT)}
 _EDITABLE: Schema = {"etag": {**TEXT, "description": "Only with `with_etag=true`"}, **WARNINGS}
 _REASONS = list_of(ref("Reason"))
 _POLICY_TERMS = record(
@@ -141,6 +139,8 @@ _STARTS = record(entry=or_null(TEXT), tags=list_of(or_null(TEXT)), values=_lists
 
 ANSWERS: dict[str, Schema] = {
     "Accepted": record(accepted=COUNT, cursor=CURSOR, duplicate=FLAG),
+    "SearchPage": record(_GAP | WARNINGS, **_QUERY_PAGE),
+    "LatestPage": record(_GAP | WARNINGS, **_QUERY_PAGE, cursor=CURSOR),
     "Subscription": record(
         _EDITABLE,
         id=ID,

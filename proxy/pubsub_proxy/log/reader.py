@@ -1,0 +1,36 @@
+"""Reads the log for a tenant's request, in that org's share of the event loop and of the store."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from pubsub_proxy.base.fair_semaphore import FairSemaphore
+from pubsub_proxy.base.scheduler import FairScheduler
+from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.log.seek import position_at
+from pubsub_schemas.limits import KIB
+
+# A record is decrypted and decoded in one step with those that are read with it.
+READ_BYTES = 256 * KIB
+
+_BYTES_A_SECOND = 200_000_000  # About how fast the event loop does that.
+
+
+class LogReader:
+    def __init__(self, log: Log, scheduler: FairScheduler) -> None:
+        self.log = log
+        self._scheduler = scheduler
+        self._reading = FairSemaphore()  # SQLite has one thread, which commits need too.
+
+    async def read(self, org: str, first: int, bytes_wanted: int = READ_BYTES) -> list[Record]:
+        """As `Log.read`."""
+        async with self._reading.take(org):
+            await self._scheduler.turn(org)
+            records = await self.log.read(first, bytes_wanted)
+        self._scheduler.charge(org, sum(each.memory_bytes for each in records) / _BYTES_A_SECOND)
+        return records
+
+    async def position_at(self, org: str, time_ns: int) -> int:
+        """A position that parts the retained events up to that time from the later ones."""
+        return await position_at(self.log, time_ns, partial(self.read, org, bytes_wanted=0))

@@ -1,0 +1,1 @@
+"""Queries over the retained log: `search` and `latest`."""
