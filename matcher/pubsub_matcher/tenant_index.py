@@ -71,7 +71,7 @@ class _UnitedView:
             access = self._access.of(org, audience) if audience in policy_sets else None
             if access and self._representative(audience):
                 if view := access.base_view(envelope.time_ns):
-                    views.append(view.plain_part())
+                    views.append(view.plain_part(self._batch.meter))
                 if access.has_conditional:
                     self.conditional.append(access)
         self.base_view = self._access.unite(views)
@@ -84,10 +84,10 @@ class _UnitedView:
             self._batch.meter.spend(2)
             granted = access.granted(item, chunk)
             if granted.view:
-                views.append(granted.view.plain_part())
+                views.append(granted.view.plain_part(self._batch.meter))
             for grant in granted.with_refs:
                 if self._grants_any(grant, item):
-                    views.append(grant.policy.view.plain_part())
+                    views.append(grant.policy.view.plain_part(self._batch.meter))
         return self._access.unite(views)
 
     def _grants_any(self, grant: Grant, item: Item) -> bool:

@@ -90,12 +90,12 @@ class _Parser:
 
     def _entry(self, item: Any, place: str, level: int) -> Field:
         if not isinstance(item, dict):
-            return self._path(item, place)
+            return self._path(item, place, level)
         check_object(item, place, ["path"], [*KINDS, "fields"], InvalidPolicy)
         if sum(kind in item for kind in KINDS) != 1:
             problem = "an object here takes exactly one of where, round and pseudonym"
             raise InvalidPolicy(place, problem, "to show the whole value, give the path as text")
-        path = self._path(item["path"], f"{place}.path")
+        path = self._path(item["path"], f"{place}.path", level)
         if "where" in item:
             return self._selected(path, item, place, level)
         if "fields" in item:
@@ -117,9 +117,12 @@ class _Parser:
             fields = self.fields(item["fields"], f"{place}.fields", level + 1)
         return Selected(path, where, fields, refs_in(where) | refs_of(fields))
 
-    def _path(self, text: Any, place: str) -> Path:
+    def _path(self, text: Any, place: str, level: int) -> Path:
         key = check_key(text, place, self._limits, InvalidPolicy)
         if isinstance(key, Meta):
             raise InvalidPolicy(place, "this is not a field of the event", "leave it out")
+        # Uniting what two `where` entries show recurses along such a path, whatever the event.
+        if level > 1 and len(key) > self._limits.max_nesting:
+            raise InvalidPolicy(place, "no event is nested this deeply", "shorten the path")
         self._meter.spend(_ENTRY_STEPS + len(text))
         return key

@@ -8,7 +8,6 @@ subscriber, so it must be bound to one before it can project an event.
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable
-from functools import cached_property
 from typing import Any, Optional
 
 from pubsub_policy.fields import Field, Pseudonymous, leaf_fields, refs_of
@@ -51,7 +50,7 @@ class View:
         """Undoes `bind`. It has the same paths in view."""
         return self
 
-    def plain_part(self) -> View:
+    def plain_part(self, meter: Meter) -> View:
         """Returns the view of those entries that show a value whole."""
         return self
 
@@ -79,13 +78,16 @@ class TransformingView(View):
     transforms = True
 
     def __init__(self, entries: Collection[Field], meter: Meter) -> None:
-        leaves = list(leaf_fields(entries))
+        leaves = list(metered(leaf_fields(entries), meter, 4))
         super().__init__((path for path, _ in leaves), meter)
         self.key = _key_of(entries)
-        self.refs = refs_of(entries)
-        self.has_pseudonyms = any(isinstance(leaf, Pseudonymous) for _, leaf in leaves)
+        self.refs = refs_of(metered(entries, meter))
+        self.has_pseudonyms = any(
+            isinstance(leaf, Pseudonymous) for _, leaf in metered(leaves, meter)
+        )
         self.root = Node().add(entries, meter)
         self._entries = entries
+        self._plain_part: View | None = None
 
     def entries(self) -> Iterable[Field]:
         return self._entries
@@ -93,12 +95,11 @@ class TransformingView(View):
     def bind(self, parties: Parties) -> View:
         return _BoundView(self, parties)
 
-    def plain_part(self) -> View:
+    def plain_part(self, meter: Meter) -> View:
+        if self._plain_part is None:
+            paths = (each for each in metered(self._entries, meter) if isinstance(each, tuple))
+            self._plain_part = View(paths, meter)
         return self._plain_part
-
-    @cached_property
-    def _plain_part(self) -> View:
-        return View(each for each in self._entries if isinstance(each, tuple))
 
     def cut(self, event: Event, meter: Meter = UNMETERED) -> Event:
         raise TypeError("a view that transforms must be bound to a subscriber first")
@@ -125,8 +126,8 @@ class _BoundView(View):
     def unbound(self) -> View:
         return self._view
 
-    def plain_part(self) -> View:
-        return self._view.plain_part()
+    def plain_part(self, meter: Meter) -> View:
+        return self._view.plain_part(meter)
 
     def cut(self, event: Event, meter: Meter = UNMETERED) -> Event:
         return project(event, self._view.root, self._parties, meter)
@@ -136,7 +137,7 @@ def view_of_entries(entries: Iterable[Field], meter: Meter = UNMETERED) -> View:
     distinct = dict.fromkeys(metered(entries, meter)).keys()
     if () in distinct:
         return WHOLE
-    paths = [each for each in distinct if isinstance(each, tuple)]
+    paths = [each for each in metered(distinct, meter) if isinstance(each, tuple)]
     return View(paths, meter) if len(paths) == len(distinct) else TransformingView(distinct, meter)
 
 

@@ -99,6 +99,16 @@ def a_large_event_to_transform(world):
     publish(world, {"l": [{"a": i / 7, "c": "shop"} for i in range(3000)]})
 
 
+def many_fields_beside_one_that_is_rounded(world):
+    world.grant("acme", "p", {"group": "*", "fields": [{"path": "lat", "round": 1}]})
+    for i in range(30):
+        world.grant("acme", f"p{i}", {"group": "*", "fields": [f"f{i}.{n}" for n in range(1000)]})
+    for i in range(100):  # So many copies get a tenant index.
+        world.subscribe(0, f"s{i}", [rule("lat", "eq", 1)])
+    assert world.engine.subscriptions.orgs["shop"].index is not None
+    publish(world, {"lat": 1.04})
+
+
 def many_partners_with_long_lists(world):
     listed = {"key": "id", "op": "eq", "ref": "partner.ids", "as": "lowercase"}
     world.grant("acme", "p", {"group": "partner:*", "filter": [listed]})
@@ -134,6 +144,7 @@ def many_erasures(world):
         a_large_event_to_transform,
         many_partners_with_long_lists,
         many_erasures,
+        many_fields_beside_one_that_is_rounded,
     ],
 )
 def test_the_work_between_two_pauses_is_bounded(scenario, monkeypatch):

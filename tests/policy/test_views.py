@@ -157,6 +157,10 @@ LISTED = {"key": "id", "op": "eq", "ref": "partner.ids"}
         ({"fields": [{"path": "a", "where": None}]}, "fields[0].where"),
         ({"fields": [{"path": "a", "where": [], "fields": None}]}, "fields[0].fields"),
         ({"fields": [{"path": "a", "where": [], "fields": ["b"] * 1024}]}, "fields[0].fields"),
+        (
+            {"fields": [{"path": "a", "where": [], "fields": ["b." * 64 + "b"]}]},
+            "fields[0].fields[0]",
+        ),
         ({"fields": nested(9)}, "fields" + "[0].fields" * 8),
         (
             {"fields": [{"path": "a", "where": [{"not": [LISTED]}]}]},

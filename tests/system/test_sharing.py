@@ -6,10 +6,13 @@ import time
 
 import pytest
 
+from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import SECOND_NS, format_time, parse_time
-from support.broker import problem, refused_stream
+from support.broker import Broker, problem, refused_stream, wait_until
 from support.cases import read_lines, rule, shared_file
+from support.metrics import Scrape
 
+BULK = "x" * 100_000
 OWN = {"key": "customer", "op": "eq", "ref": "subscriber.org"}
 END = {"end": True}
 
@@ -223,6 +226,42 @@ def test_a_delayed_policy_counts_only_for_a_stream_that_runs_that_far_behind(acm
         assert time.time_ns() >= parse_time(event["time"]) + 2 * SECOND_NS
         assert event["data"] == {"n": n, "price": 9}
     assert so_far(shop, live) == short.data(3) == [{"n": n} for n in range(3)]
+
+
+def test_an_edit_that_cannot_open_history_keeps_it(acme):
+    policy = {"group": "ops", "delay_s": 60, "expires": "2999-01-01"}
+    since = acme.grant("p", **policy)["since"]
+    for edit in ({"description": "Yesterday's positions"}, {"expires": "2001-01-01"}):
+        assert acme.grant("p", **policy | edit)["since"] == since
+    revived = acme.grant("p", **policy)["since"]
+    assert since < revived < acme.grant("p", **policy | {"delay_s": 30})["since"]
+
+
+def test_a_delayed_now_that_retention_has_passed_gives_a_gap(tmp_path):
+    with Broker(tmp_path, "--retention-bytes", str(MIB)) as broker:
+        acme = broker.caller("truck", "acme")
+        acme.subscribe()
+        for n in range(30):
+            acme.publish({"n": n, "bulk": BULK})
+        wait_until(lambda: acme.ok("POST", "/v1/events:search", {})["items"][0]["data"]["n"])
+        assert acme.stream(after="now", delay_s=600).gap()["reason"] == "retention"
+
+
+def test_an_erasure_stops_a_backlog_of_events_that_retention_has_dropped(tmp_path):
+    with Broker(tmp_path, "--retention-s", "2") as broker:
+        acme, operator = (
+            broker.caller("truck", "acme"),
+            broker.caller("o", "ops", roles=["operator"]),
+        )
+        acme.subscribe()
+        stream = acme.stream()
+        for _ in range(15):
+            acme.publish([{"driver": "Kim", "bulk": BULK}] * 10)
+        wait_until(lambda: not acme.ok("POST", "/v1/events:search", {"limit": 1})["items"])
+        acme.ok("POST", "/v1/erasures", {"filter": [rule("driver", "eq", "Kim")]})
+        written = Scrape(operator).total("delivered_events_total")
+        stream.gap()
+        assert len(stream.unread) == written < 150
 
 
 def test_now_and_cursors_are_delayed_too(acme, shop):

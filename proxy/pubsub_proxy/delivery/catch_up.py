@@ -16,14 +16,17 @@ from pubsub_proxy.delivery.lane import Round
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
+from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
 from pubsub_schemas.errors import Unavailable
+from pubsub_schemas.limits import KIB
 
 TICK_S = 0.01
 
 _PAUSE_AFTER_FAULT_S = 0.2
+# A delayed stream reads every second, and all but the first few records are usually not due yet.
+_DELAYED_READ_BYTES = 32 * KIB
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ logger = logging.getLogger(__name__)
 class CatchUp:
     def __init__(
         self,
-        log: Log,
+        reader: LogReader,
         lanes: Lanes,
         dispatcher: Dispatcher,
         scheduler: FairScheduler,
@@ -39,7 +42,8 @@ class CatchUp:
         read_clock: Callable[[], int],
     ) -> None:
         self._read_clock = read_clock
-        self._log = log
+        self._reader = reader
+        self._log = reader.log
         self._lanes = lanes
         self._rounds = lanes.rounds
         self._dispatcher = dispatcher
@@ -112,7 +116,7 @@ class CatchUp:
         if (after := leader.queued) >= self._lanes.head:
             self._lanes.place(leader)
             return None
-        records = await self._read(after)
+        records = await self._read(after, leader)
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
                 return None
@@ -124,11 +128,11 @@ class CatchUp:
         await self._scheduler.run(started.org, self._lanes.end_round(started), self._read_barrier)
         self._may_sweep.set()
 
-    async def _read(self, after: int) -> list[Record]:
+    async def _read(self, after: int, leader: Stream) -> list[Record]:
         """Empty if the log cannot give them. Streams that need them get a gap, or are closed."""
         try:
             if after >= self._log.start.position:
-                records = await self._log.read(next_record(after))
+                records = await self._read_for(leader, next_record(after))
                 # If they were trimmed meanwhile, the erasures that hid some of them are gone.
                 if after >= self._log.start.position:
                     return records
@@ -141,3 +145,8 @@ class CatchUp:
                 return []
         self._lanes.follow_trim(self._log.start)
         return []
+
+    async def _read_for(self, leader: Stream, first: int) -> list[Record]:
+        if leader.delay_s:
+            return await self._reader.read(leader.org, first, _DELAYED_READ_BYTES)
+        return await self._log.read(first)

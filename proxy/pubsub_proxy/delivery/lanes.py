@@ -130,8 +130,7 @@ class Lanes:
     def reachable(self, lane: Lane, span: Span) -> list[Stream]:
         """The lane's streams that these events can reach."""
         streams = lane.streams if isinstance(lane, Round) else self._live_streams.get(EVERYONE, ())
-        allowed = (each for each in streams if not self.reach.is_suspended(span.run.org, each.org))
-        return [each for each in allowed if self.reach.test_for(each.audiences)(span.run)]
+        return [s for s in streams if self.reach.test_for(s.audiences, [s.org])(span.run)]
 
     def append(self, record: Record, rewinds: Sequence[Rewind]) -> list[LiveLane]:
         """Adds a new record's events to the live lanes. Returns the lanes that this has started."""
@@ -172,7 +171,8 @@ class Lanes:
         streams = [
             each for each in self.rounds.peers(leader, is_sweep) if after <= each.queued < end
         ]
-        is_wanted = self.reach.test_for(set().union(*(each.audiences for each in streams)))
+        audiences = set[Audience]().union(*(each.audiences for each in streams))
+        is_wanted = self.reach.test_for(audiences, {each.org for each in streams})
         spans, size = [], 0
         for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
             if size >= ROUND_BYTES or span.last > end:

@@ -7,7 +7,7 @@ be for it, and for the proxy to leave alone those that can be for none of its st
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from functools import lru_cache
 
 from pubsub_policy.audience import (
@@ -91,11 +91,18 @@ class Reach:
             self._partners.get(org, ()), audiences, UNMETERED
         )
 
-    def test_for(self, audiences: Set[Audience]) -> Callable[[Published | Run], bool]:
-        """Tests whether a request's events can reach any of them, as the policies stand now."""
+    def test_for(
+        self, audiences: Set[Audience], orgs: Collection[str] = ()
+    ) -> Callable[[Published | Run], bool]:
+        """Tests whether a request's events can reach any of them, as the rules stand now.
+
+        `orgs`, if given, are those of all the readers in question.
+        """
         is_granted: dict[str, bool] = {}
 
         def can_reach(request: Published | Run) -> bool:
+            if orgs and self._suspended and all(self.is_suspended(request.org, o) for o in orgs):
+                return False
             if request.to is None and request.org not in is_granted:
                 is_granted[request.org] = self.grants_any(request.org, audiences)
             if request.to is None and is_granted[request.org]:

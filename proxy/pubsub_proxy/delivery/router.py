@@ -17,7 +17,7 @@ from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Stream, StreamState
-from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.pool import Pool, Request
 from pubsub_proxy.matching.sync import MatcherSync
@@ -43,7 +43,7 @@ class Router:
 
     def __init__(
         self,
-        log: Log,
+        reader: LogReader,
         state: State,
         clock: SteadyClock,
         pool: Pool,
@@ -51,7 +51,7 @@ class Router:
         scheduler: FairScheduler,
         read_barrier: Callable[[], Awaitable[None]] | None,
     ) -> None:
-        self._log = log
+        self._log = log = reader.log
         self._state = state
         self._pool = pool
         self._sync = sync
@@ -78,7 +78,9 @@ class Router:
             read_barrier,
             self._load,
         )
-        self._catch_up = CatchUp(log, lanes, self.dispatcher, scheduler, read_barrier, clock.now_ns)
+        self._catch_up = CatchUp(
+            reader, lanes, self.dispatcher, scheduler, read_barrier, clock.now_ns
+        )
         self._tasks = asyncio.TaskGroup()
         self._settling: dict[str, set[asyncio.Task[None]]] = {}  # By the org that made the change.
         self._loading: dict[Stream, Request] = {}

@@ -65,9 +65,9 @@ class RuleChanges:
     def of_partner(self, change: PartnerChanged) -> Callable[[], None]:
         partner = audience_of_org(change.id)
         enforce = self._of_audiences(change.org, [partner], [partner])
-        if (
-            change.changes_suspension
-        ):  # It bears on the partner's events too, whatever lane has them.
+        # A suspension also keeps the partner's events from this org's streams. That is enforced at
+        # once, since the caller waits only for the lane of this org's own events.
+        if change.changes_suspension:
             table = self._suspensions.setdefault(change.org, _Revisions(_KEPT))
             self._of(table, [change.id], [audience_of_org(change.org)])()
         return enforce

@@ -121,7 +121,7 @@ class Streams:
             consumer = self._state.consumers(owner).get(request.consumer or "")
             start = after if after is not None else consumer.position if consumer else None
             if start is None and self._has_lost(from_ns, earliest):
-                self._router.start(stream, self._log.start.last_event - 1)  # It gets a gap.
+                self._router.start(stream, self._before_gap())
             else:
                 start = at_from if start is None else start
                 self._router.start(stream, self._log.start.skip_to(max(start, earliest)))
@@ -151,8 +151,14 @@ class Streams:
             return await self._log.locate(request.after, request.after_field)
         if not request.delay_s:
             return self._log.head
-        delay_ns = round(request.delay_s * SECOND_NS)
-        return await self._reader.position_at(org, self._router.read_clock() - delay_ns)
+        time_ns = self._router.read_clock() - round(request.delay_s * SECOND_NS)
+        position = await self._reader.position_at(org, time_ns)
+        has_lost = self._state.retention.has_dropped_since(time_ns + 1)
+        return self._before_gap() if has_lost else position
+
+    def _before_gap(self) -> int:
+        """A position from which a stream gets a gap, and then all that is retained."""
+        return self._log.start.last_event - 1
 
     def _has_lost(self, from_ns: int | None, earliest: int) -> bool:
         """Whether retention has passed `from`, for subscriptions that reach that far back."""

@@ -29,7 +29,7 @@ async def position_at(log: Log, time_ns: int, read: Read | None = None) -> int:
 
 
 async def timed_records(read: Read, first: int, last: int) -> list[Record]:
-    """The next few records in that range that have an entry, and so a time. None if none has."""
+    """The next few records in that range that have an entry, and so a time. Empty if none has."""
     while first <= last:
         records = await read(first)
         if timed := [each for each in records if each.entries and each.number <= last]:

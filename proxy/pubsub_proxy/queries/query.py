@@ -63,7 +63,7 @@ class Query:
     async def page(self) -> dict[str, Any]:
         while True:
             with suppress(Trimmed, _Withdrawn):
-                can_reach = self._router.reach.test_for(self._audiences)
+                can_reach = self._router.reach.test_for(self._audiences, [self._org])
                 ranges = Ranges(self._reader, self._router.scheduler, self._org, can_reach)
                 found = await (self._search if self._request.by is None else self._latest)(ranges)
                 return self._render(found, await self._with_views(found.positions, ranges))

@@ -71,12 +71,12 @@ class Broker:
         self.membership = Membership(settings, self.state, self.pool, sync, link_tls, launch)
         read_barrier = partial(retry, self.log_writer.read_barrier, Unavailable, pause_s=0.2)
         before_frames = read_barrier if log.store.shared else None
+        self.log_reader = reader = LogReader(log, self.scheduler)
         self.router = Router(
-            log, self.state, self.clock, self.pool, sync, self.scheduler, before_frames
+            reader, self.state, self.clock, self.pool, sync, self.scheduler, before_frames
         )
-        self.log_reader = LogReader(log, self.scheduler)
         self.query_admission = QueryAdmission(settings)
-        self.streams = Streams(self.log_reader, self.state, self.log_writer, self.router)
+        self.streams = Streams(reader, self.state, self.log_writer, self.router)
         self.workers = Workers(self.scheduler)
         self.access_audits = FairSemaphore()  # Each may hold many parsed policies in memory.
         self._congestion = Congestion(log)

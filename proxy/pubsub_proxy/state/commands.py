@@ -7,6 +7,7 @@ runs again if that record loses a race with another proxy's, so it has no other 
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -160,7 +161,7 @@ def put_policy(
     old = table.get(policy_id)
     if old and _is_same(old, normal):
         return old, False
-    since = normal.get("since", format_time(pending.time_ns))
+    since = normal["since"] if "since" in normal else _default_since(old, normal, pending.time_ns)
     document = strict_json.dumps({**normal, "since": since})
     audience, since_given = parse_audience(normal["group"], by.org), "since" in normal
     new = StoredPolicy(policy_id, audience, document, since_given)
@@ -211,8 +212,23 @@ def unblock(by: Owner, name: str, state: State, pending: PendingRecord) -> None:
     pending.add(records.Unblocked(pending.time_ns, *by, name))
 
 
-def _is_same(old: StoredPolicy, normal: dict[str, Any]) -> bool:
-    stored = json.loads(old.document)
+def _default_since(old: StoredPolicy | None, normal: dict[str, Any], now_ns: int) -> str:
+    """Now, so that no edit opens history by accident, unless the edit cannot open any.
+
+    A subscriber that is behind, as one with a delay always is, misses the events before `since`.
+    """
+    if old is not None and not old.since_given:
+        has_expired = (expires_ns := old.time_ns("expires")) is not None and expires_ns <= now_ns
+        if _is_same(old, normal, ["description"] if has_expired else ["description", "expires"]):
+            return str(json.loads(old.document)["since"])
+    return format_time(now_ns)
+
+
+def _is_same(old: StoredPolicy, normal: dict[str, Any], apart_from: Collection[str] = ()) -> bool:
+    stored, normal = (
+        {name: value for name, value in each.items() if name not in apart_from}
+        for each in (json.loads(old.document), normal)
+    )
     if "since" not in normal and not old.since_given:
         del stored["since"]
     # Compared as text, since Python takes `true` for `1`.

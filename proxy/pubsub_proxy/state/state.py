@@ -231,7 +231,9 @@ class State:
                 if entry.through > self.retention.log_start.position:
                     erasure = StoredErasure(entry.id, entry.filter, entry.through)
                     self.erasure_tables.put(org, erasure)
-                    yield EventsErased(org, entry.id)
+                else:  # Its events are trimmed, but a lane or an outbox may still hold some.
+                    yield ErasuresDropped(org, [], entry.through)
+                yield EventsErased(org, entry.id)
             case records.Blocked():
                 self.block_tables.put(org, Block(entry.target, entry.time_ns, entry.name))
                 self._audit(entry, Action.BLOCK_PUT, entry.target)

@@ -345,7 +345,7 @@ async def test_orgs_catch_up_though_each_read_and_match_takes_several_ticks(rig,
             super().__init__()
             self.may_answer = SimpleNamespace(wait=partial(asyncio.sleep, 4 * TICK_S))
 
-    async def read_one_slowly(first):
+    async def read_one_slowly(first, *_):
         await asyncio.sleep(2 * TICK_S)
         return (await read(first))[:1]
 
