@@ -105,7 +105,7 @@ def many_fields_beside_one_that_is_rounded(world):
         world.grant("acme", f"p{i}", {"group": "*", "fields": [f"f{i}.{n}" for n in range(1000)]})
     for i in range(100):  # So many copies get a tenant index.
         world.subscribe(0, f"s{i}", [rule("lat", "eq", 1)])
-    assert world.engine.subscriptions.orgs["shop"].index is not None
+    assert world.engine.subscriptions.index.is_empty()
     publish(world, {"lat": 1.04})
 
 
