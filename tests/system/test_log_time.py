@@ -7,6 +7,7 @@ import pytest
 
 from pubsub_schemas.times import SECOND_NS, parse_time
 from support.broker import Broker, problem, wait_until
+from support.cases import rule
 from support.clock import DAY_S, Clock
 from support.contracts import ROLES, Contracts, in_days, lasting_caller
 from support.in_process import run
@@ -77,6 +78,50 @@ def test_a_jump_ahead_drops_no_event_early_and_none_stays_for_long_after_it(tmp_
         after = desk.stream().gap()["cursor"]
         desk.publish({"n": 2})
         wait_until(lambda: desk.stream(after=after).frame()["type"] == "gap")
+
+
+def test_a_rewind_keeps_partners_starts_and_undoes_an_expiry_by_the_wrong_clock(tmp_path, clock):
+    with Broker(tmp_path, "--clock-settle-s", "1", env=clock.env) as broker:
+        contracts = Contracts(broker)
+        desk, newcomer = contracts.desk, contracts.newcomer
+        desk.grant("present", group="org:present", expires=in_days(30))
+        assigned = {"key": "n", "op": "eq", "ref": "partner.numbers"}
+        desk.grant("tagged", group="partner:gold", filter=[assigned])
+        desk.publish({"n": 1})
+        with clock.shifted(60 * DAY_S):
+            wait_until(lambda: desk.ok("GET", "/readyz") == {"status": "ready"})
+            for tags, numbers in [([], [1, 2]), (["gold"], [1, 2]), (["gold"], [1, 2, 3])]:
+                entry = {"tags": tags, "values": {"numbers": numbers}}
+                desk.ok("PUT", "/v1/partners/newcomer", entry)
+                desk.publish([{"n": 2}, {"n": 3}])
+            desk.ok("POST", "/v1/erasures", {"filter": [rule("n", "eq", 1)]})
+            assert contracts.replayed_to(newcomer) == [2, 2, 3]
+            assert contracts.replayed_to(contracts.present) == []
+        desk.ok("POST", REWIND, {"now": in_days(0)})
+        desk.publish({"n": 1})
+
+        def check():
+            assert contracts.replayed_to(newcomer) == [2, 2, 3, 1]
+            assert contracts.replayed_to(contracts.present) == [2, 3] * 3 + [1]
+
+        check()
+        broker.stop()
+        broker.start()
+        check()
+
+
+def test_an_expiry_by_a_wrong_clock_that_dated_nothing_ends_with_that_clock(tmp_path, clock):
+    with Broker(tmp_path, "--clock-settle-s", "1", env=clock.env) as broker:
+        contracts = Contracts(broker)
+        desk, present = contracts.desk, contracts.present
+        desk.grant("present", group="org:present", expires=in_days(30))
+        desk.publish({"n": 1})
+        own = present.publish({})["cursor"]
+        with clock.shifted(60 * DAY_S):
+            wait_until(lambda: desk.ok("GET", "/readyz") == {"status": "ready"})
+            assert present.stream().until(own) == []
+        wait_until(lambda: desk.ok("GET", "/readyz") == {"status": "ready"})
+        assert contracts.replayed_to(present) == [1]
 
 
 def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way_back(

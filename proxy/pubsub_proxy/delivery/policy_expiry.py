@@ -13,15 +13,28 @@ from pubsub_schemas.times import SECOND_NS
 # Each expiry voids the unsent matches of its org's events. So that a run of expiries cannot keep a
 # stream from ever sending one, all that fall within one such step take effect at its start.
 STEP_NS = SECOND_NS // 5
+_SMALL_FALL_NS = 2 * SECOND_NS  # A clock is believed at once if it steps back by no more.
 
 _Expiry = tuple[int, str, Audience]  # When, and the policy's org and audience.
 
 
 class PolicyExpiry:
-    def __init__(self, rule_changes: RuleChanges, read_clock: Callable[[], int]) -> None:
+    """Its time does not fall while a clock is being set right, so that no policy comes back then.
+
+    It does once a large step back has settled. If the wrong clock dated no record, there will be no
+    rewind, and policies would otherwise stay expired until the true time had caught up.
+    """
+
+    def __init__(
+        self,
+        rule_changes: RuleChanges,
+        read_clock: Callable[[], int],
+        has_clock_settled: Callable[[], bool],
+    ) -> None:
         self._rule_changes = rule_changes
         self._read_clock = read_clock
-        self._now_ns = 0  # It never falls, so that no policy comes back while a clock is set right.
+        self._has_clock_settled = has_clock_settled
+        self._now_ns = 0
         self._stored: dict[tuple[str, str], _Expiry] = {}  # By org and id.
         self._due: list[_Expiry] = []  # A heap. It may have some of policies that are gone.
 
@@ -46,6 +59,8 @@ class PolicyExpiry:
     def now_ns(self) -> int:
         """The time by which to judge `expires` now. Matches made by an earlier one are voided."""
         clock_ns = self._read_clock()
+        if clock_ns < self._now_ns - STEP_NS - _SMALL_FALL_NS and self._has_clock_settled():
+            self.follow_rewind()
         self._now_ns = max(self._now_ns, clock_ns - clock_ns % STEP_NS + STEP_NS - 1)
         while self._due and self._due[0][0] <= self._now_ns:
             self._rule_changes.of_expiry(*heapq.heappop(self._due)[1:])

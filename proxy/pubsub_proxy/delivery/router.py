@@ -65,7 +65,9 @@ class Router:
         self._rule_changes = changes = RuleChanges()
         # If the clock and the log's time differ, each rule goes by the one that shares less: an
         # expiry by the later, and a delay by the clock alone.
-        self.expiry = PolicyExpiry(changes, lambda: max(clock.now_ns(), state.time_ns))
+        self.expiry = PolicyExpiry(
+            changes, lambda: max(clock.now_ns(), state.time_ns), lambda: not clock.jump_ns
+        )
         self.read_clock = clock.now_ns
         self.dispatcher = Dispatcher(
             lanes,

@@ -29,7 +29,7 @@ class Rig:
         self.lanes = Lanes(self.readers.set_live)
         scheduler = FairScheduler(itertools.count(step=SLICE_S).__next__)
         sync, cursors = SimpleNamespace(readers=self.readers), Cursors(bytes(32))
-        expiry = PolicyExpiry(changes := RuleChanges(), lambda: 0)
+        expiry = PolicyExpiry(changes := RuleChanges(), lambda: 0, lambda: True)
         self.dispatcher = Dispatcher(
             self.lanes, Pool(1), sync, changes, expiry, scheduler, cursors, self._barrier, None
         )
