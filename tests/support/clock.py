@@ -41,10 +41,12 @@ class Clock:
         (home / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         self._offset = home / "offset"
         self._offset.write_bytes(_OFFSET.pack(0))
+        self.offset_s = 0
         self.env = {"PYTHONPATH": str(home)}
 
     def set(self, offset_s):
         """Running processes see it at once. A negative offset puts their clock behind."""
+        self.offset_s = offset_s
         with self._offset.open("r+b") as file:  # In place, since they have the file mapped.
             file.write(_OFFSET.pack(round(offset_s * 1e9)))
 

@@ -2,18 +2,28 @@
 
 import itertools
 import shutil
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
 from pubsub_schemas.limits import MIB
 from support.broker import Broker
+from support.clock import Clock
 from support.nats import Nats
 from transports.drivers import DRIVERS
 
 TRANSPORTS = "--selis-port", "0"
+SETUPS = ["sqlite", "through another proxy"]
 
 _numbers = itertools.count()
+
+
+@contextmanager
+def two_on_nats(folder, *flags, env=None):
+    with Nats(folder) as nats, Broker(folder, *flags, "--log", nats.url, env=env) as first:
+        shutil.copytree(first.dir, folder / "second/broker")
+        with Broker(folder / "second", *first.flags, env=env) as second:
+            yield first, second
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +41,11 @@ def short_retention(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def two_proxies(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("jetstream")
-    with Nats(folder) as nats, Broker(folder, *TRANSPORTS, "--log", nats.url) as first:
-        shutil.copytree(first.dir, folder / "second/broker")
-        with Broker(folder / "second", *first.flags) as second:
-            yield first, second
+    with two_on_nats(tmp_path_factory.mktemp("jetstream"), *TRANSPORTS) as pair:
+        yield pair
 
 
-@pytest.fixture(params=["sqlite", "through another proxy"])
+@pytest.fixture(params=SETUPS)
 def proxies(request):
     """The proxy that takes events and changes, and the one that the subscriber is connected to."""
     if request.param == "sqlite":
@@ -46,17 +53,34 @@ def proxies(request):
     return request.getfixturevalue("two_proxies")
 
 
+@pytest.fixture(scope="module", params=SETUPS)
+def clocked_proxies(request, tmp_path_factory):
+    """As `proxies`, and then their clock, whose every step they believe after a second."""
+    folder = tmp_path_factory.mktemp("clocked")
+    clock, flags = Clock(folder), (*TRANSPORTS, "--clock-settle-s", "1")
+    if request.param == "sqlite":
+        with Broker(folder, *flags, env=clock.env) as only:
+            yield only, only, clock
+    else:
+        with two_on_nats(folder, *flags, env=clock.env) as pair:
+            yield *pair, clock
+
+
 @pytest.fixture(params=DRIVERS, ids=lambda driver: driver.__name__)
 def connect(request):
     """Connects a new identity of the org `acme`, whom `publisher` grants its events.
 
-    The identity's name, which is also the policy's id, is the subscriber's `name`.
+    The identity's name, which is also the policy's id, is the subscriber's `name`. With
+    `as_partner`, it is also the name of the identity's org, and of the tag that the policy is for.
     """
 
-    def connected(broker, publisher, **options):
+    def connected(broker, publisher, *, as_partner=False, terms=None, **options):
         name = f"reader{next(_numbers)}"
-        token = broker.issue(name, "acme", token=True, **options)
-        publisher.grant(name, group=f"user:acme/{name}")
+        token = broker.issue(name, name if as_partner else "acme", token=True, **options)
+        if as_partner:
+            publisher.ok("PUT", f"/v1/partners/{name}", {"tags": [name]})
+        group = f"partner:{name}" if as_partner else f"user:acme/{name}"
+        publisher.grant(name, group=group, **(terms or {}))
         subscriber = request.param(broker, token)
         subscriber.name = name
         subscriber.connect()

@@ -1,10 +1,14 @@
 """What the broker promises a subscriber, held on every transport, from the outside."""
 
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pubsub_schemas.times import SECOND_NS, format_time
 from support.broker import wait_until
+from support.cases import rule
 from support.metrics import Scrape
 from transports.drivers import GAP, Closed
 
@@ -13,6 +17,19 @@ pytestmark = pytest.mark.processes
 BULK = "x" * 100_000
 FLOOD = 150  # Of those: more than a connection's buffers and a stream's outbox hold together.
 END = {"end": True}
+SUSPENDED = {"suspended": True}
+# Each is given the publisher, an admin of the subscriber's org, and the subscriber's `name`.
+WITHDRAWALS = {
+    "policy's delete": lambda acme, _, name: acme.ok("DELETE", f"/v1/policies/{name}"),
+    "tag's removal": lambda acme, _, name: acme.ok("PUT", f"/v1/partners/{name}", {"tags": []}),
+    "suspension by the publisher": lambda acme, _, name: acme.ok(
+        "PUT", f"/v1/partners/{name}", {"tags": [name], **SUSPENDED}
+    ),
+    "suspension by the subscriber": lambda _, own, __: own.ok(
+        "PUT", "/v1/partners/acme", SUSPENDED
+    ),
+    "erasure": lambda acme, *_: acme.ok("POST", "/v1/erasures", {"filter": [rule("n", "ge", 0)]}),
+}
 
 
 def flood(publisher):
@@ -89,15 +106,52 @@ def test_a_slow_reader_loses_nothing_and_holds_up_nobody(sqlite, publisher, conn
     assert read_all(slow) == ["live again"]
 
 
-def test_deleting_a_policy_stops_a_backlog(proxies, connect):
+def test_a_view_selects_rounds_and_gives_pseudonyms(proxies, connect):
+    own = [{"key": "customer", "op": "eq", "ref": "subscriber.org"}]
+    fields = [
+        "hello",
+        {"path": "lat", "round": 1},
+        {"path": "truck", "pseudonym": "trucks"},
+        {"path": "loads", "where": own, "fields": ["kg"]},
+    ]
     publisher = proxies[0].caller("truck", "acme")
-    subscriber = connect(proxies[1], publisher)
+    first = connect(proxies[1], publisher, as_partner=True, terms={"fields": fields})
+    second = connect(proxies[1], publisher, as_partner=True, terms={"fields": fields})
+    assert first.receive() == {"hello": second.name}
+    loads = [{"customer": each.name, "kg": kg} for kg, each in enumerate([first, second])]
+    publisher.publish({"lat": 51.2345, "truck": "truck-7", "price": 9, "loads": loads})
+    views = [first.receive(), second.receive()]
+    pseudonyms = {view.pop("truck") for view in views}
+    assert views == [{"lat": 51.2, "loads": [{"kg": kg}]} for kg in range(2)]
+    assert [bool(re.fullmatch("[0-9a-f]{32}", each)) for each in pseudonyms] == [True, True]
+
+
+@pytest.mark.parametrize("how", WITHDRAWALS)
+def test_withdrawing_access_stops_a_backlog(proxies, connect, how):
+    publisher = proxies[0].caller("truck", "acme")
+    subscriber = connect(proxies[1], publisher, as_partner=True)
+    subscribers_admin = proxies[0].caller("admin", subscriber.name)
     backlog = Backlog(proxies[1], publisher)
-    publisher.ok("DELETE", f"/v1/policies/{subscriber.name}")
+    WITHDRAWALS[how](publisher, subscribers_admin, subscriber.name)
     written = backlog.written()
     publisher.publish({"n": "later"})
     assert 0 < written < FLOOD
-    assert read_all(subscriber) == list(range(written))
+    assert read_all(subscriber) == [*range(written), *(["later"] if how == "erasure" else [])]
+
+
+def test_an_expiry_stops_a_backlog(clocked_proxies, connect):
+    *proxies, clock = clocked_proxies
+    publisher, term_s = proxies[0].caller("truck", "acme"), 120
+    expires = format_time(time.time_ns() + (clock.offset_s + term_s) * SECOND_NS)
+    subscriber = connect(proxies[1], publisher, terms={"expires": expires})
+    backlog = Backlog(proxies[1], publisher)
+    clock.set(clock.offset_s + term_s)  # No record in the log marks this moment.
+    for each in (publisher, subscriber.caller):
+        wait_until(lambda each=each: each.ok("GET", "/readyz") == {"status": "ready"})
+    written = backlog.written()
+    assert 0 < written < FLOOD
+    assert [subscriber.receive()["n"] for _ in range(written)] == list(range(written))
+    assert read_all(subscriber) == []
 
 
 def test_narrowing_a_policy_cuts_the_rest_of_a_backlog(sqlite, publisher, connect):
