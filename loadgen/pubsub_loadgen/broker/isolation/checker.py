@@ -56,7 +56,8 @@ class History:
         """Records a policy. It must be stored before its org publishes."""
         if policy.get("filter", ALL_FILTER) == ALL_FILTER:
             fields = self._fields.setdefault((org, policy["group"]), set())
-            fields.update(policy.get("fields", [_WHOLE]))
+            # An entry that is not a plain path has a `where` that keeps nothing.
+            fields.update(each for each in policy.get("fields", [_WHOLE]) if isinstance(each, str))
 
     def view(self, reader: str, batch: Batch) -> set[str]:
         """The top-level fields of the batch's events that `reader` may see."""

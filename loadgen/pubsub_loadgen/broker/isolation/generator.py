@@ -24,6 +24,7 @@ from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
 from pubsub_loadgen.broker.isolation.steps import (
     COSTLY,
     Call,
+    Expire,
     Grant,
     Hold,
     Open,
@@ -32,6 +33,7 @@ from pubsub_loadgen.broker.isolation.steps import (
     Repeat,
     RewritePolicy,
     Scenario,
+    Seek,
     Step,
     Subscribe,
     Visit,
@@ -53,6 +55,7 @@ _SHAPES: dict[type[Step], Mapping[str, Any]] = {
 _COUNT_MAX: dict[type[Step], int] = {
     Subscribe: LIMITS.max_subscriptions,
     Grant: LIMITS.max_policies,
+    Expire: LIMITS.max_policies,
     Publish: 100_000,
     Open: LIMITS.max_streams,
     Hold: 200,
@@ -127,8 +130,10 @@ def _load_step(random: Random) -> Step:
         lambda: Visit(transport=random.choice(list(TRANSPORTS)), replay=random.random() < 0.5),
         lambda: Page(random.choice(LISTS)),
         lambda: RewritePolicy(random.choice(_GROUPS)),
+        lambda: Expire(random.choice(_GROUPS), _up_to(random, 1000)),
+        lambda: Seek(_up_to(random, 30)),
     ]
-    step = random.choices(makers, weights=[6, 6, 1, 2, 1, 1])[0]()
+    step = random.choices(makers, weights=[6, 7, 1, 2, 1, 1, 1, 1])[0]()
     return Repeat(step, _up_to(random, 16), random.choice([0, 0, 0.05, 0.5]))
 
 
@@ -145,6 +150,7 @@ def _open(random: Random) -> Open:
         random.choice(list(TRANSPORTS)),
         sharded=random.random() < 0.3,
         paused=random.random() < 0.3,
+        delayed=random.random() < 0.3,
     )
 
 

@@ -1,7 +1,8 @@
 """The steps of which scenarios are made. Each is plain data, and its `repr` describes it in full.
 
-What a step sends is drawn from a generator seeded with that `repr`, so it is the same in each run.
-A step ends at its first refusal. In `who` and `group`, `{}` stands for a running index.
+What a step sends is drawn from a generator seeded with that `repr`, so it is the same in each run,
+but for the times at which policies expire. A step ends at its first refusal. In `who` and `group`,
+`{}` stands for a running index.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from time import perf_counter
+from time import perf_counter, time_ns
 from urllib.parse import quote
 
 import orjson
@@ -29,6 +30,7 @@ from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
 from pubsub_loadgen.broker.isolation.tenants import Failed, Tenants
 from pubsub_loadgen.workloads import Event
 from pubsub_schemas.limits import MIB
+from pubsub_schemas.times import SECOND_NS, format_time
 
 COSTLY_ORG = "costly"
 COSTLY = f"{COSTLY_ORG}/app"
@@ -37,6 +39,8 @@ POLL_S = 0.02
 _AT_ONCE = 16
 _SUBSCRIPTIONS_A_REQUEST = 1000
 _NUMBER_BYTES = 20
+_EXPIRY_MAX_S = 3
+_DELAY_MAX_S = 2  # Of a stream that is read, and so must be waited for.
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,22 @@ class RewritePolicy(Step):
 
 
 @dataclass(frozen=True)
+class Expire(Step):
+    """Stores `count` policies that expire within seconds. None shows a field that exists."""
+
+    group: str
+    count: int = 1
+
+    async def run(self, tenants: Tenants) -> None:
+        async def put(index: int) -> None:
+            expires = format_time(time_ns() + self._random.randrange(_EXPIRY_MAX_S * SECOND_NS))
+            policy = {"group": self.group.format(index), "fields": ["absent"], "expires": expires}
+            await tenants.call(COSTLY, with_json("POST /v1/policies", policy))
+
+        await _for_each(self.count, put)
+
+
+@dataclass(frozen=True)
 class Publish(Step):
     """Publishes one batch of `count` numbered events, or as many as fit in a request."""
 
@@ -158,18 +178,24 @@ class Publish(Step):
 
 @dataclass(frozen=True)
 class Open(Step):
-    """Opens `count` streams that stay open. `sharded` gives each its own `by=`, and two shards."""
+    """Opens `count` streams that stay open.
+
+    `sharded` gives each its own `by=`, and two shards. `delayed` gives each its own `delay_s`.
+    """
 
     count: int = 1
     who: str = COSTLY
     transport: str = "websocket"
     sharded: bool = False
     paused: bool = False
+    delayed: bool = False
 
     async def run(self, tenants: Tenants) -> None:
         async def open_one(index: int) -> None:
             by = f"key{index}" if self.sharded else None
-            reader = await tenants.open(self.who.format(index), self.transport, by, self.paused)
+            delay_s = _DELAY_MAX_S * (index + 1) / self.count
+            who, delay = self.who.format(index), {"delay_s": str(delay_s)} if self.delayed else {}
+            reader = await tenants.open(who, self.transport, by, self.paused, **delay)
             tenants.readers.append(reader)
 
         await _for_each(self.count, open_one)
@@ -188,6 +214,18 @@ class Visit(Step):
         reader = await tenants.open(self.who, self.transport)
         while not reader.has_reached(accepted):  # noqa: ASYNC110 (the checker has no I/O to await)
             await asyncio.sleep(POLL_S)
+        await tenants.stop(reader)
+
+
+@dataclass(frozen=True)
+class Seek(Step):
+    """Opens and closes a stream with `after=now` and a delay, whose start takes a search."""
+
+    delay_max_s: int = 10
+
+    async def run(self, tenants: Tenants) -> None:
+        delay_s = str(self._random.uniform(0, self.delay_max_s))
+        reader = await tenants.open(COSTLY, "websocket", paused=True, after="now", delay_s=delay_s)
         await tenants.stop(reader)
 
 

@@ -112,7 +112,12 @@ class Tenants:
                 await asyncio.sleep(_PART_PAUSE_S)
 
     async def open(
-        self, identity: str, transport: str, by: str | None = None, paused: bool = False
+        self,
+        identity: str,
+        transport: str,
+        by: str | None = None,
+        paused: bool = False,
+        **parameters: str,
     ) -> Reader:
         """Returns a reader once its stream is ready. With `by`, it reads both of two shards."""
         if identity not in self._subscribed:
@@ -121,8 +126,8 @@ class Tenants:
             self._subscribed.add(identity)
         reader = Reader(identity, StreamChecker(self.history, identity, by), paused)
         # No event has the key `by`, so all go to one of the two shards, and stay in order.
-        for query in [{"shard": f"{i}/2", "by": by} for i in range(2)] if by else [{}]:
-            opened = asyncio.Event()
+        for shard in [{"shard": f"{i}/2", "by": by} for i in range(2)] if by else [{}]:
+            opened, query = asyncio.Event(), parameters | shard
             task = asyncio.create_task(self._read(reader, transport, query, opened))
             task.add_done_callback(lambda _, opened=opened: opened.set())  # type: ignore[misc]
             reader.tasks.append(task)

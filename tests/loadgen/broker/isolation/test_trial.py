@@ -5,7 +5,16 @@ from click.testing import CliRunner
 
 from pubsub_cli.main import cli
 from pubsub_loadgen.broker.errors import run
-from pubsub_loadgen.broker.isolation.steps import Call, Grant, Open, Publish, Repeat, Scenario
+from pubsub_loadgen.broker.isolation.steps import (
+    Call,
+    Expire,
+    Grant,
+    Open,
+    Publish,
+    Repeat,
+    Scenario,
+    Seek,
+)
 from pubsub_loadgen.broker.isolation.tenants import Incident
 from pubsub_loadgen.broker.isolation.transports import TRANSPORTS
 from pubsub_loadgen.broker.isolation.trial import Options, run_trial
@@ -38,6 +47,19 @@ def test_a_trial_checks_every_transport_and_tells_whose_refusal_is_a_fault():
     assert outcome.faults == 1
     assert 0 < outcome.alone.p50_ms <= outcome.alone.max_ms
     assert min(peak.resident_mib for peak in outcome.usage.values()) > 1
+
+
+@pytest.mark.processes
+def test_the_steps_that_use_contracts_are_taken_and_change_no_delivery():
+    requests = "erasure", "new_partner", "replace_partner", "suspension", "access_audit"
+    scenario = Scenario(
+        "test",
+        victims=(Open(who="shop/app"),),
+        setup=(Grant("many_wheres", "org:shop", 1, 3), Publish("items", 5, 2)),
+        load=(*map(Call, requests), Expire("org:shop", 3), Open(2, delayed=True), Seek()),
+    )
+    outcome = run(run_trial(scenario, Options(alone_s=0.1, load_s=0.1)))
+    assert (outcome.delivered, outcome.undelivered, outcome.incidents) == (5 * 3, 0, {})
 
 
 @pytest.mark.processes

@@ -2,7 +2,7 @@
 
 The checker must know every view without evaluating filters. So a policy whose filter is not
 ALL_FILTER shows only a field that no event has. And `fields` has only top-level keys, or paths that
-no event has.
+no event has, or entries whose `where` no element meets.
 """
 
 from __future__ import annotations
@@ -36,6 +36,13 @@ def _many_fields(random: Random, size: int, _: int) -> Policy:
     return {"fields": [*_KEYS, *absent][: LIMITS.max_fields]}
 
 
+def _many_wheres(random: Random, size: int, _: int) -> Policy:
+    """Each `where` is tried on every item of an event, and again for each subscriber's org."""
+    own = {"key": "sku", "op": "eq", "ref": "subscriber.org"}
+    wheres = ([{"key": "sku", "op": "ne", "val": sku}, own] for sku in words(random, size, 6))
+    return {"fields": [NUMBER, *({"path": "items", "where": each} for each in wheres)]}
+
+
 def _conditional(make_filter: Callable[[Random, int], Any]) -> Callable[[Random, int, int], Policy]:
     def make(random: Random, size: int, index: int) -> Policy:
         if index == 0:
@@ -52,6 +59,7 @@ POLICIES: dict[str, PolicyShape] = {
         lambda r, n, i: {"filter": ALL_FILTER, "fields": [f"f{i}" if i else NUMBER]}
     ),
     "many_fields": PolicyShape(_many_fields, LIMITS.max_fields),
+    "many_wheres": PolicyShape(_many_wheres, LIMITS.max_fields - 1),
     "until": PolicyShape(lambda r, n, i: {"until": f"{r.randint(2200, 2260)}-01-01"}),
     "ref": PolicyShape(
         _conditional(lambda r, n: [{"key": "id", "op": "eq", "ref": "subscriber.org"}])

@@ -1,6 +1,6 @@
 """Single requests to every route that an org may call, both valid and not.
 
-None publishes an event with a number, so the checker expects nothing of them.
+None publishes an event with a number, or erases or grants one, so the checker ignores them.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from pubsub_loadgen.broker.isolation.checker import ALL_FILTER
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS, Shape, word, words
+from pubsub_loadgen.broker.probe import QUIET_ORG
 from pubsub_schemas.limits import KIB, MIB
 
 _BYTES = LIMITS.max_request_bytes - KIB
@@ -70,6 +72,20 @@ def _to_groups(random: Random, count: int) -> Request:
     return Request(f"{_PUBLISH}?{query}", b"{}")
 
 
+def _partner(random: Random, count: int, org: str) -> Request:
+    return with_json(f"PUT /v1/partners/{org}", {"values": {"ids": words(random, count, 36)}})
+
+
+def _suspension(random: Random, _: int) -> Request:
+    return with_json(f"PUT /v1/partners/{QUIET_ORG}", {"suspended": random.random() < 0.5})
+
+
+def _erasure(random: Random, size: int) -> Request:
+    """Every earlier event that is read again is tested against it, and none with a number fits."""
+    constraints = [*_some_filter(random, size), {"not": ALL_FILTER}]
+    return with_json("POST /v1/erasures", {"filter": constraints})
+
+
 def _selis_publish(_: Random, count: int) -> Request:
     entries = [{"key": f"f{i}", "val": str(i), "type": "int"} for i in range(count)]
     return with_json("POST /publish", {"publication": entries}, selis=True)
@@ -117,6 +133,13 @@ REQUESTS: dict[str, Shape[Request]] = {
         lambda r, n: with_json("POST /v1/policies", {"group": "ops", "filter": _some_filter(r, n)}),
         100_000,
     ),
+    "new_partner": Shape(lambda r, n: _partner(r, n, word(r, 8)), LIMITS.max_partner_values),
+    "replace_partner": Shape(lambda r, n: _partner(r, n, QUIET_ORG), LIMITS.max_partner_values),
+    "suspension": Shape(_suspension),
+    "erasure": Shape(_erasure, 100_000),
+    "access_audit": Shape(
+        lambda r, n: with_json("POST /v1/audit:access", {"filter": _some_filter(r, n)}), 100_000
+    ),
     "explain": Shape(_explain, 100_000),
     "explain_policies": Shape(
         lambda r, n: _explain(r, n, subscriber={"org": "partner-0", "groups": ["partners"]}),
@@ -146,4 +169,4 @@ REQUESTS: dict[str, Shape[Request]] = {
     ),
 }
 
-LISTS = ["subscriptions", "policies", "audit", "blocks", "consumers"]
+LISTS = ["subscriptions", "policies", "partners", "grants", "audit", "blocks", "consumers"]
