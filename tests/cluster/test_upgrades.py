@@ -28,6 +28,28 @@ from support.nats import Nats
 RAISE = "/v1/cluster/level:raise"
 SINCE_A_DATE = [{"key": "at", "op": "ge", "val": "2026-03-02", "as": "time"}]  # Needs level 2.
 REFUSAL = "of the log has format 2; upgrade pubsub-sgx"  # In the first release's words.
+ASSIGNED = {"key": "id", "op": "eq", "ref": "partner.ids"}
+TERMS_OF_LEVEL_2 = [
+    {"filter": SINCE_A_DATE},
+    {"until": "2099-01-01"},
+    {"group": "partner:*"},
+    {"group": "partner:gold"},
+    {"filter": [ASSIGNED]},
+    {"filter": [{"or": [[{"key": "loads", "op": "any", "val": [ASSIGNED]}]]}]},
+    {"fields": [{"path": "loads", "where": []}]},
+    {"fields": [{"path": "lat", "round": 1}]},
+    {"fields": [{"path": "truck", "pseudonym": "trucks"}]},
+    {"expires": "2099-01-01T00:00:00Z"},
+    {"delay_s": 1},
+    {"description": "Positions"},
+]
+OF_LEVEL_2 = [
+    ("POST", "/v1/subscriptions", {"filter": SINCE_A_DATE}),
+    *(("POST", "/v1/policies", {"group": "*", **terms}) for terms in TERMS_OF_LEVEL_2),
+    ("POST", "/v1/events?to=partner:gold", {}),
+    ("PUT", "/v1/partners/shop", {}),
+    ("POST", "/v1/erasures", {"filter": []}),
+]
 
 
 @pytest.fixture(scope="module")
@@ -90,12 +112,8 @@ def test_a_cluster_is_upgraded_one_proxy_at_a_time(tmp_path, single, old_env):
         at_old.publish({"n": 1})
         at_new.publish({"n": 2})
         assert [each.data(2) for each in streams] == [[{"n": 1}, {"n": 2}]] * 2
-        for path, body in [
-            ("/v1/subscriptions", {"filter": SINCE_A_DATE}),
-            ("/v1/policies", {"group": "*", "filter": SINCE_A_DATE}),
-            ("/v1/policies", {"group": "*", "until": "2099-01-01"}),
-        ]:
-            refusal = problem(at_new.http.post(path, json=body), 409, "level_too_low")
+        for method, path, body in OF_LEVEL_2:
+            refusal = problem(at_new.http.request(method, path, json=body), 409, "level_too_low")
             assert "cluster raise-level 2" in refusal["detail"]
         cursor = at_old.publish({"n": 3})["cursor"]
         assert [each.data(1) for each in streams] == [[{"n": 3}]] * 2
@@ -106,6 +124,8 @@ def test_a_cluster_is_upgraded_one_proxy_at_a_time(tmp_path, single, old_env):
         dated = at_new.subscribe(SINCE_A_DATE)
         at_new.publish([{"at": "2026-03-01"}, {"at": "2026-03-03"}])
         assert at_new.stream(subscription=dated, after=cursor).data(1) == [{"at": "2026-03-03"}]
+        for request in OF_LEVEL_2:
+            at_new.ok(*request)
 
         assert REFUSAL in problem(at_old.http.post("/v1/events", json={}), 503)["detail"]
         problem(at_old.http.get("/readyz"), 503)

@@ -85,6 +85,33 @@ def test_another_program_cannot_take_the_reserve(tmp_path):
         assert nobody.ok("GET", "/readyz?strict=true") == {"status": "ready"}
 
 
+def test_a_full_disk_takes_a_suspension_a_partners_delete_and_an_erasure(tmp_path):
+    with broker_on_small_disk(tmp_path, 16) as broker:
+        desk, shop = broker.caller("desk", "acme"), broker.caller("app", "shop")
+        # Far more than an org may write to the reserve, so a suspension must not store it again.
+        large = {"values": {"ids": [f"{n:020}" for n in range(5000)]}}
+        for org in ("shop", "rival", "gone"):
+            desk.ok("PUT", f"/v1/partners/{org}", large)
+        desk.grant("p", group="partner:*", fields=["n"])
+        shop.subscribe()
+        desk.publish([{"n": "erased"}, {"n": "kept"}])
+        wait_until(lambda: any((broker.disk / "log.sqlite-reserve").glob("*")))
+        fill(broker.disk)
+        publish_until_full(desk)
+
+        desk.ok("PUT", "/v1/partners/rival", {**large, "suspended": True})
+        desk.ok("DELETE", "/v1/partners/gone")
+        desk.ok("POST", "/v1/erasures", {"filter": [rule("n", "eq", "erased")]})
+        broker.kill()
+        broker.start()
+        partners = desk.ok("GET", "/v1/partners")["items"]
+        assert {each["org"]: each["suspended"] for each in partners} == {
+            "rival": True,
+            "shop": False,
+        }
+        assert shop.stream().data(1) == [{"n": "kept"}]
+
+
 def test_retention_makes_room_on_a_disk_that_stays_full(tmp_path):
     with broker_on_small_disk(tmp_path, 24, "--retention-s", "4") as broker:
         desk = broker.caller("desk", "acme")

@@ -15,7 +15,10 @@ from support.cases import rule
 from support.nats import Nats
 from support.taps import Tap
 
-KINDS = "org name group reader key value hidden filter policy subscription consumer request bad"
+KINDS = (
+    "org name group reader key value hidden filter policy subscription consumer request bad "
+    "partner tag list listed where scheme description erased"
+)
 # Each replaces a guard with a mistake that somebody could make.
 PLANTED = {
     "log": "from pubsub_proxy.log import sealing as s\n"
@@ -26,6 +29,9 @@ PLANTED = {
     "output": "import logging, pubsub_proxy.net.http.application as a\n"
     "told = a.problem\n"
     "a.problem = lambda e: logging.info('%s', str(e).encode().hex()) or told(e)",
+    "key": "import logging, pubsub_proxy.log.keys as k\n"
+    "derive = k.LogKeys.pseudonym_key\n"
+    "k.LogKeys.pseudonym_key = lambda *a: logging.info('%s', derive(*a).hex()) or derive(*a)",
     "link": "import ssl, pubsub_proxy.net.http.server as s\n"
     "made = s.tls_context\n"
     "def older(*given):\n"
@@ -38,8 +44,11 @@ LAUNCH = "import runpy, sys; del sys.argv[1:4]; runpy.run_module('pubsub_cli', r
 
 
 def spellings(mark):
-    raw = mark.encode()
-    yield from (raw, raw.hex().encode(), raw.hex().upper().encode(), mark.encode("utf-16-le"))
+    """A mark that is bytes is a key."""
+    if isinstance(raw := mark, str):
+        raw = mark.encode()
+        yield mark.encode("utf-16-le")
+    yield from (raw, raw.hex().encode(), raw.hex().upper().encode())
     for shift in range(3):  # Text has three Base64 forms, depending on its offset.
         yield base64.b64encode(raw[shift:])[:-4]
 
@@ -78,6 +87,45 @@ def use(broker, place, marks):
     return {"token": token, "ticket": ticket}
 
 
+def share(broker, place, marks):
+    """Puts a contract through it. Gives the pseudonym, and the key that it was made with."""
+    org, key, listed = marks["org"], marks["key"], marks["listed"]
+    issuer, roles = Broker(place / "issuer"), ["publish", "subscribe", "grant", "admin"]
+    owner = broker.caller_with(issuer.issue(marks["name"], org, roles=roles))
+    partner = broker.caller_with(issuer.issue(marks["reader"], marks["partner"], roles=roles))
+    entry = {"tags": [marks["tag"]], "values": {marks["list"]: [listed]}}
+    owner.ok("PUT", path := f"/v1/partners/{marks['partner']}", entry)
+    fields = [
+        {"path": key, "pseudonym": marks["scheme"]},
+        {"path": "loads", "where": [rule("for", "eq", marks["where"])]},
+    ]
+    assigned = [{"key": key, "op": "eq", "ref": f"partner.{marks['list']}"}]
+    terms = {"filter": assigned, "fields": fields, "description": marks["description"]}
+    owner.grant("contract", group=f"partner:{marks['tag']}", **terms)
+    partner.subscribe()
+    owner.publish([{key: listed, "driver": marks["erased"]}, {key: listed}])
+    owner.ok("POST", "/v1/erasures", {"filter": [rule("driver", "eq", marks["erased"])]})
+    [event] = partner.stream().until(partner.publish({})["cursor"])
+
+    pseudonym_key = Folder(broker.dir).log_keys().pseudonym_key(org)
+    asked = {"filter": [], "event": {key: listed}, "subscriber": {"org": marks["partner"]}}
+    to_partner = json.dumps([event, partner.ok("GET", "/v1/grants")])
+    to_owner = json.dumps(
+        [owner.ok("GET", f"/v1/{each}") for each in ("policies", "partners", "audit?all=true")]
+        + [owner.ok("POST", "/v1/explain", asked)]
+    )
+    assert marks["description"] in to_partner
+    assert not any(marks[kind] in to_partner for kind in ("listed", "list", "where", "erased"))
+    assert marks["erased"] not in to_owner
+    assert not any(each in (to_partner + to_owner).encode() for each in spellings(pseudonym_key))
+
+    bad = marks["bad"]
+    assert owner.http.put(path, json={"values": {bad: bad}}).status_code == 400
+    assert owner.http.post("/v1/erasures", json={"filter": [{bad: bad}]}).status_code == 400
+    owner.ok("PUT", path, {**entry, "suspended": True})
+    return {"pseudonym": event["data"][key], "pseudonyms' key": pseudonym_key}
+
+
 def found_by_the_host(place, *, on_nats, planted=""):
     """The places in which any mark shows."""
     marks = {kind: f"m{secrets.token_hex(10)}" for kind in KINDS.split()}
@@ -102,7 +150,7 @@ def found_by_the_host(place, *, on_nats, planted=""):
         taps["client link"] = stack.enter_context(Tap(broker.port))
         broker.port = taps["client link"].own_port
 
-        marks |= use(broker, place, marks)
+        marks |= use(broker, place, marks) | share(broker, place, marks)
         operator = broker.caller("operator", "cloud", roles=["operator"])
         pages = "/metrics", "/v1/cluster", "/v1/attestation", "/readyz"
         seen = {page: operator.http.get(page).content for page in pages}
@@ -133,10 +181,9 @@ def test_a_log_that_is_not_encrypted_is_found_on_disk_and_on_the_wire(tmp_path):
     assert any(name.endswith(".blk") for name in found)
 
 
-def test_a_logged_refusal_is_found_though_it_is_in_hex(tmp_path):
-    assert found_by_the_host(tmp_path, on_nats=False, planted=PLANTED["output"]) == {
-        "broker.stderr"
-    }
+@pytest.mark.parametrize("mistake", ["output", "key"])
+def test_a_logged_refusal_or_key_is_found_though_it_is_in_hex(tmp_path, mistake):
+    assert found_by_the_host(tmp_path, on_nats=False, planted=PLANTED[mistake]) == {"broker.stderr"}
 
 
 def test_under_tls_1_2_a_clients_certificate_is_found(tmp_path):

@@ -5,6 +5,8 @@ from contextlib import closing
 
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import Broker, problem, refused_stream, wait_until
+from support.cases import rule
+from support.metrics import Scrape
 
 BULK = "x" * 100_000
 
@@ -49,6 +51,38 @@ def test_a_reader_that_pauses_past_retention_gets_a_gap_in_its_place(tmp_path):
         before = [each["n"] for each in stream.data(len(stream.unread))]
         assert before == list(range(len(before)))
         assert [each["n"] for each in stream.data(11)] == list(range(289, 300))
+
+
+def test_an_erasure_goes_with_its_last_event_and_no_reader_gets_one_meanwhile(tmp_path):
+    with Broker(tmp_path, "--retention-bytes", str(12 * MIB), "--max-erasures", "1") as broker:
+        desk, probe = broker.caller("desk", "acme"), broker.caller("probe", "acme")
+        operator = broker.caller("olga", "cloud", roles=["operator"])
+        desk.grant("p", group="org:acme")
+        desk.subscribe()
+        probe.subscribe()
+        paused = desk.stream()  # It fills its socket and its outbox with events that will go.
+        flood(desk, range(100))
+        wait_until(lambda: Scrape(operator).total("streams", state="catching_up"))
+        erasure = {"filter": [rule("n", "lt", 100)]}
+        desk.ok("POST", "/v1/erasures", erasure)
+        written = int(Scrape(operator).total("delivered_events_total"))
+        assert 0 < written < 100
+
+        def replay_meanwhile(n):
+            flood(desk, [n])
+            replay = probe.stream()
+            while "events" not in (frame := replay.frame()):
+                pass
+            replay.close()
+            assert frame["events"][0]["data"]["n"] >= 100
+            return desk.http.post("/v1/erasures", json={"filter": [rule("n", "lt", 0)]})
+
+        problem(replay_meanwhile(100), 429, "over_quota")
+        last = next(n for n in range(101, 1000) if replay_meanwhile(n).is_success)
+        assert last >= 200, "it was dropped while some of its events were retained"
+        paused.gap()
+        assert [each["n"] for each in paused.data(len(paused.unread))] == list(range(written))
+        assert paused.data(1)[0]["n"] >= 100
 
 
 def test_age_drops_events_and_nothing_else(tmp_path):

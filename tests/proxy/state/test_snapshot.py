@@ -17,6 +17,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.state import commands, log_time, snapshot
+from pubsub_proxy.state.erasures import erase
 from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
@@ -73,7 +74,9 @@ def any_command(rng):
         partial(commands.publish, owner, events._replace(key=str(rng.random()))),
         partial(commands.publish, owner, commands.Publication(b"{}", 1, ["*", f"org:{name}"])),
         partial(put_partner, owner, name, read_partner({"tags": [name]}, SETTINGS)),
+        partial(put_partner, owner, name, read_partner({"suspended": name == "1"}, SETTINGS)),
         partial(delete_partner, owner, name),
+        partial(erase, owner, str(rng.random()), "[]"),
         partial(commands.put_policy, owner, name, {"group": "*", "description": owner.name}),
         partial(commands.put_subscription, owner, name, subscription),
         partial(commands.delete_subscription, owner, name),
