@@ -56,8 +56,9 @@ def restore(settings: Settings, source: Path) -> None:
 
     _run(copy())
     status(
-        "All that came after the backup is undone, blocks and changes of policy too: repeat "
-        "those before you let clients in (docs/backup.md). A later cursor gets 409."
+        "All that came after the backup is undone, erasures, suspensions, blocks and changes of "
+        "policy too: repeat those before you let clients in (docs/backup.md). A later cursor gets "
+        "409."
     )
 
 
