@@ -37,6 +37,8 @@ def test_size_drops_the_oldest_and_says_so_once(tmp_path):
             assert [each["n"] for each in stream.data(11)] == list(range(19, 30))
         for cursor in (gap["cursor"], cursors[18]):
             assert desk.stream(after=cursor).data(1)[0]["n"] == 19
+        resumed = probe.stream(subscription=probe.subscribe(start="earliest"), after=cursors[3])
+        assert (resumed.gap()["reason"], resumed.data(1)[0]["n"]) == ("retention", 19)
 
 
 def test_a_reader_that_pauses_past_retention_gets_a_gap_in_its_place(tmp_path):

@@ -120,7 +120,7 @@ class Streams:
             """Starts after the given cursor, or else the consumer's last ack as it is by now."""
             consumer = self._state.consumers(owner).get(request.consumer or "")
             start = after if after is not None else consumer.position if consumer else None
-            if start is None and self._has_lost(from_ns, earliest):
+            if self._has_lost(after, from_ns if start is None else None, earliest):
                 self._router.start(stream, self._before_gap())
             else:
                 start = at_from if start is None else start
@@ -160,9 +160,14 @@ class Streams:
         """A position from which a stream gets a gap, and then all that is retained."""
         return self._log.start.last_event - 1
 
-    def _has_lost(self, from_ns: int | None, earliest: int) -> bool:
-        """Whether retention has passed `from`, for subscriptions that reach that far back."""
+    def _has_lost(self, after: int | None, from_ns: int | None, earliest: int) -> bool:
+        """Whether retention has passed `after` or `from`, and a subscription has all the rest.
+
+        One that starts at "earliest" starts where the log did when it was made. Without this test,
+        a client that resumes on a new subscription would skip the dropped events in silence.
+        """
         is_passed = from_ns is not None and self._state.retention.has_dropped_since(from_ns)
+        is_passed |= after is not None and after < self._log.start.last_event
         return is_passed and earliest <= self._log.start.position
 
     async def _hold_consumer(
