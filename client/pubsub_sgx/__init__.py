@@ -12,10 +12,12 @@ Only the names exported here are public.
 
 from pubsub_sgx._asyncio.client import AsyncClient
 from pubsub_sgx._asyncio.publisher import AsyncPublisher
+from pubsub_sgx._asyncio.results import AsyncResults
 from pubsub_sgx._asyncio.stream import AsyncStream
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._blocking.client import Client
 from pubsub_sgx._blocking.publisher import Publisher
+from pubsub_sgx._blocking.results import Results
 from pubsub_sgx._blocking.stream import Stream
 from pubsub_sgx._errors import (
     AttestationError,
@@ -40,6 +42,7 @@ from pubsub_sgx._models import (
 __all__ = [
     "AsyncClient",
     "AsyncPublisher",
+    "AsyncResults",
     "AsyncStream",
     "Attestation",
     "AttestationError",
@@ -58,6 +61,7 @@ __all__ = [
     "Publisher",
     "Receipt",
     "RefusedError",
+    "Results",
     "Stream",
     "Subscription",
     "UnavailableError",

@@ -11,11 +11,16 @@ from pubsub_sgx._core import flat
 from pubsub_sgx._core.api import Groups, events_target
 from pubsub_sgx._core.batch import Outbox
 from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
+from pubsub_sgx._core.follow import SnapshotFeed
+from pubsub_sgx._core.queries import Query, time_text
+from pubsub_sgx._core.steps import Step
+from pubsub_sgx._models import Event, Filter, Time
 from pubsub_sgx._network import Certificate, FilePath, Network
 from pubsub_sgx._tokens import TokenFunction
 
 StreamT = TypeVar("StreamT")
 PublisherT = TypeVar("PublisherT")
+OutcomeT = TypeVar("OutcomeT")
 
 
 class BaseClient(ABC, Generic[StreamT, PublisherT]):
@@ -47,6 +52,7 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         subscription: str | None = None,
         *,
         after: str | None = None,
+        since: Time | None = None,
         consumer: str | None = None,
         shard: tuple[int, int] | None = None,
         by: str | None = None,
@@ -56,8 +62,9 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
     ) -> StreamT:
         """The events of one subscription, or of all the caller's.
 
-        `after` is a cursor or "now"; without it, each subscription yields from its own start. A
-        connection that is lost, or silent for `silence_s`, is made again for `reconnect_for_s`.
+        `after` is a cursor or "now". Without it or a consumer's ack, the stream starts at the time
+        `since`, but no subscription yields events from before its own start. A connection that is
+        lost, or silent for `silence_s`, is made again for `reconnect_for_s`.
 
         The broker keeps the position of a `consumer`, which `Stream.ack` moves, and serves one of
         its streams at a time. `shard=(I, N)` keeps the Ith of N parts, split by the path `by`.
@@ -65,10 +72,31 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         With `delay_s`, each event comes once it is that old, and "now" is that long ago. A policy
         that has a delay counts only for a stream that asks for at least as much.
         """
-        source = Source(subscription, after, consumer, shard, by, delay_s)
+        source = Source(
+            subscription, after, consumer, shard, by, delay_s, since=time_text(since, "since")
+        )
         renews = self._network.renews_token
         return self._stream(
             Feed(self._api, source, reconnect_for_s, silence_s, renews_token=renews)
+        )
+
+    def follow(
+        self,
+        by: str,
+        filter: Filter = (),  # noqa: A002
+        *,
+        delay_s: float = 0,
+        reconnect_for_s: float = math.inf,
+        silence_s: float = SILENCE_S,
+    ) -> StreamT:
+        """A stream of what `latest` gives, and then of every later event that matches.
+
+        Nothing between the two is missed or repeated. `snapshot()` takes the first part in one go,
+        and `in_snapshot` says whether any of it is left. It makes and removes its own subscription.
+        """
+        limits, renews = (reconnect_for_s, silence_s), self._network.renews_token
+        return self._stream(
+            SnapshotFeed(self._api, by, filter, delay_s, *limits, renews_token=renews)
         )
 
     @abstractmethod
@@ -84,10 +112,31 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
     def _stream(self, feed: Feed) -> StreamT: ...
 
 
-class BaseStream:
-    def __init__(self, feed: Feed, network: Network) -> None:
+class BaseResults(Generic[OutcomeT]):
+    def __init__(self, query: Query, perform: Callable[[Step], OutcomeT]) -> None:
+        self._query = query
+        self._perform = perform
+
+    @property
+    def cursor(self) -> str | None:
+        """For `latest`, once it has been read from: the position as of which all its events are."""
+        return self._query.cursor
+
+
+class BaseStream(Generic[OutcomeT]):
+    def __init__(self, feed: Feed, network: Network, request: Callable[[Step], OutcomeT]) -> None:
+        self._request = request
         self._feed = feed
         self._network = network
+
+    def snapshot(self) -> list[Event]:
+        """Take all that is left of the snapshot with which `follow` begins. It never waits."""
+        return self._feed.take_all() if self._feed.in_snapshot else []
+
+    @property
+    def in_snapshot(self) -> bool:
+        """Whether events of the snapshot with which `follow` begins are still to be read."""
+        return self._feed.in_snapshot
 
     @property
     def standby(self) -> bool:

@@ -76,7 +76,7 @@ class GapError(PubSubError):
     """The stream skips events, up to `cursor`. It stays open: read it again to go on from there.
 
     `reason` is "retention" if they left the log unread, or "unmatchable" for one event that
-    crashed every matcher that tried it.
+    crashed every matcher that tried it. A query's results raise it too, with an empty `cursor`.
     """
 
     cursor: str
@@ -88,6 +88,8 @@ class GapError(PubSubError):
         self.reason = reason
 
     def __str__(self) -> str:
+        if not self.cursor:
+            return "some events that the query asks for have left the broker's log"
         if self.reason == "retention":
             return f"events before cursor {self.cursor} left the broker's log before they were read"
         if self.reason == "unmatchable":

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
 Document = Mapping[str, Any]
 Filter = Sequence[Document]
 Start = Literal["now", "earliest"]
+Order = Literal["oldest", "newest"]
+Time = str | datetime
 
 
 @dataclass(slots=True)
@@ -16,7 +19,7 @@ class Event:
     cursor: str
     """Its id, which is also the position from which to resume after it."""
     subscriptions: list[str]
-    """The ids of the stream's subscriptions that it matched."""
+    """The ids of the stream's subscriptions that it matched. A query's events have none."""
     publisher: str
     """The publishing org."""
     time: str

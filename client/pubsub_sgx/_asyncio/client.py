@@ -9,11 +9,13 @@ import httpx
 
 from pubsub_sgx import _network
 from pubsub_sgx._asyncio.publisher import AsyncPublisher
+from pubsub_sgx._asyncio.results import AsyncResults
 from pubsub_sgx._asyncio.stream import AsyncStream
 from pubsub_sgx._base import BaseClient
 from pubsub_sgx._core.api import Api, Pages
 from pubsub_sgx._core.batch import Outbox
 from pubsub_sgx._core.feed import Feed
+from pubsub_sgx._core.queries import Query
 from pubsub_sgx._core.steps import Request, Sleep, Step, Steps, run_async
 
 P = ParamSpec("P")
@@ -43,6 +45,18 @@ def _listing(
         while pages.has_more:
             for item in await run_async(pages.fetch(), self._perform):
                 yield item
+
+    return method
+
+
+def _query(
+    operation: Callable[Concatenate[Api, P], Query],
+) -> Callable[Concatenate["AsyncClient", P], AsyncResults]:
+    """Make a method that gives a query's results, with the operation's parameters and docstring."""
+
+    @functools.wraps(operation)
+    def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncResults:
+        return AsyncResults(operation(self._api, *args, **kwargs), self._perform)
 
     return method
 
@@ -101,6 +115,8 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
     list_grants = _listing(Api.list_grants)
     list_blocks = _listing(Api.list_blocks)
     audit = _listing(Api.audit)
+    search = _query(Api.search)
+    latest = _query(Api.latest)
 
     def _open(self) -> None:
         self._http = httpx.AsyncClient(**self._network.http_options())
@@ -115,7 +131,7 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
         )
 
     def _stream(self, feed: Feed) -> AsyncStream:
-        return AsyncStream(feed, self._network)
+        return AsyncStream(feed, self._network, self._do_io)
 
     async def _perform(self, step: Step) -> object:
         return await self._network.authorized_async(step, self._do_io)

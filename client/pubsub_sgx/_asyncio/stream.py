@@ -1,7 +1,7 @@
 """`AsyncStream`: performs the steps of `_core.feed` on a websocket, in the task that reads."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn, Self
 
@@ -15,6 +15,7 @@ from pubsub_sgx._core.steps import (
     Disconnect,
     HangUp,
     Receive,
+    Request,
     Send,
     Sleep,
     Step,
@@ -25,11 +26,13 @@ from pubsub_sgx._models import Event
 from pubsub_sgx._network import Network
 
 
-class AsyncStream(BaseStream):
+class AsyncStream(BaseStream[Awaitable[object]]):
     """`Stream` for asyncio. Cancelling a read loses no event."""
 
-    def __init__(self, feed: Feed, network: Network) -> None:
-        super().__init__(feed, network)
+    def __init__(
+        self, feed: Feed, network: Network, request: Callable[[Step], Awaitable[object]]
+    ) -> None:
+        super().__init__(feed, network, request)
         self._connection = AsyncExitStack()
         self._socket: ClientConnection
         self._lock = asyncio.Lock()
@@ -117,6 +120,8 @@ class AsyncStream(BaseStream):
                     self._socket = await self._connection.enter_async_context(opening)
                 case Disconnect():
                     await self._connection.pop_all().aclose()
+                case Request():
+                    return await self._request(step)
                 case Sleep(duration_s):
                     await asyncio.sleep(duration_s)
         except _network.SOCKET_ERRORS as error:

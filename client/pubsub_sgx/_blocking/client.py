@@ -10,10 +10,12 @@ import httpx
 from pubsub_sgx import _network
 from pubsub_sgx._base import BaseClient
 from pubsub_sgx._blocking.publisher import Publisher
+from pubsub_sgx._blocking.results import Results
 from pubsub_sgx._blocking.stream import Stream
 from pubsub_sgx._core.api import Api, Pages
 from pubsub_sgx._core.batch import Outbox
 from pubsub_sgx._core.feed import Feed
+from pubsub_sgx._core.queries import Query
 from pubsub_sgx._core.steps import Request, Sleep, Step, Steps, run
 
 P = ParamSpec("P")
@@ -42,6 +44,18 @@ def _listing(
         pages = operation(self._api, *args, **kwargs)
         while pages.has_more:
             yield from run(pages.fetch(), self._perform)
+
+    return method
+
+
+def _query(
+    operation: Callable[Concatenate[Api, P], Query],
+) -> Callable[Concatenate["Client", P], Results]:
+    """Make a method that gives a query's results, with the operation's parameters and docstring."""
+
+    @functools.wraps(operation)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Results:
+        return Results(operation(self._api, *args, **kwargs), self._perform)
 
     return method
 
@@ -105,6 +119,8 @@ class Client(BaseClient[Stream, Publisher]):
     list_grants = _listing(Api.list_grants)
     list_blocks = _listing(Api.list_blocks)
     audit = _listing(Api.audit)
+    search = _query(Api.search)
+    latest = _query(Api.latest)
 
     def _open(self) -> None:
         self._http = httpx.Client(**self._network.http_options())
@@ -117,7 +133,7 @@ class Client(BaseClient[Stream, Publisher]):
         )
 
     def _stream(self, feed: Feed) -> Stream:
-        return Stream(feed, self._network)
+        return Stream(feed, self._network, self._do_io)
 
     def _perform(self, step: Step) -> object:
         return self._network.authorized(step, self._do_io)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from pubsub_sgx import _network
@@ -13,6 +13,7 @@ from pubsub_sgx._core.steps import (
     Disconnect,
     HangUp,
     Receive,
+    Request,
     Send,
     Sleep,
     Step,
@@ -28,15 +29,15 @@ from pubsub_sgx._websocket import WebSocket
 _WAKE_S = 0.1
 
 
-class Stream(BaseStream):
+class Stream(BaseStream[object]):
     """Events in log order, each exactly once; for a consumer, at least once.
 
     Connected once entered; for one reader. Reading raises GapError where events are missing, and
     can go on afterwards. Any other error is final.
     """
 
-    def __init__(self, feed: Feed, network: Network) -> None:
-        super().__init__(feed, network)
+    def __init__(self, feed: Feed, network: Network, request: Callable[[Step], object]) -> None:
+        super().__init__(feed, network, request)
         self._socket: WebSocket | None = None
         # Reentrant, so that a signal handler that calls `ack` or `close` cannot deadlock the thread
         # that it interrupts. `_busy` tells such a call to leave the socket alone.
@@ -132,6 +133,8 @@ class Stream(BaseStream):
                     self._socket = self._network.blocking_socket(target, headers)
                 case Disconnect() if self._socket is not None:
                     self._socket.close()
+                case Request():
+                    return self._request(step)
                 case Sleep(duration_s):
                     time.sleep(min(duration_s, _WAKE_S))
         except _network.SOCKET_ERRORS as error:

@@ -17,6 +17,7 @@ from urllib.parse import quote, urlencode
 
 from pubsub_sgx._core import access_audit, codec, conditions, flat, partners
 from pubsub_sgx._core.batch import EventBatch, split
+from pubsub_sgx._core.queries import Query, time_text
 from pubsub_sgx._core.retry import Backoff, logger, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
 from pubsub_sgx._errors import InputError, PubSubError, RefusedError, UnavailableError
@@ -25,11 +26,13 @@ from pubsub_sgx._models import (
     Erasure,
     Filter,
     Grant,
+    Order,
     Partner,
     Policy,
     Receipt,
     Start,
     Subscription,
+    Time,
 )
 
 _SUBSCRIPTIONS = "/v1/subscriptions"
@@ -116,6 +119,41 @@ class Api:
             error.in_doubt = len(batch.events)
             raise error
         return cast(str, answer["cursor"])
+
+    def search(
+        self,
+        filter: Filter = (),  # noqa: A002
+        *,
+        since: Time | None = None,
+        until: Time | None = None,
+        order: Order = "oldest",
+        limit: int | None = None,
+        delay_s: float = 0,
+    ) -> Query:
+        """The retained events that match, and were published from `since` and before `until`.
+
+        It gives all of them, or the first `limit`. `delay_s` leaves out those that are more recent,
+        so that policies with that delay count.
+        """
+        period = _given({"from": time_text(since, "since"), "until": time_text(until, "until")})
+        body = {"filter": filter, "order": order, "delay_s": delay_s, **period}
+        return Query(self._exchange, "/v1/events:search", body, limit)
+
+    def latest(
+        self,
+        by: str,
+        filter: Filter = (),  # noqa: A002
+        *,
+        having: Filter = (),
+        limit: int | None = None,
+        delay_s: float = 0,
+    ) -> Query:
+        """Of the retained events that match, the last for each publisher and value at `by`.
+
+        Those that then fail `having` are left out. They come in log order, all as of one `cursor`.
+        """
+        body = {"by": by, "filter": filter, "having": having, "delay_s": delay_s}
+        return Query(self._exchange, "/v1/events:latest", body, limit)
 
     def create_subscription(
         self,

@@ -40,6 +40,7 @@ class Source:
     shard: tuple[int, int] | None = None
     by: str | None = None
     delay_s: float = 0
+    since: str | None = None
 
     def __post_init__(self) -> None:
         is_number = isinstance(self.delay_s, int | float) and not isinstance(self.delay_s, bool)
@@ -54,6 +55,7 @@ class Source:
         query = {
             "subscription": self.subscription,
             "after": after,
+            "from": self.since if after is None else None,
             "consumer": self.consumer,
             "shard": self.shard and "{}/{}".format(*self.shard),
             "by": self.by,
@@ -116,6 +118,7 @@ class Feed:
         self._heard_at_s = 0.0
         self._error: PubSubError | None = None
         self.pending: deque[Event] = deque()
+        self.in_snapshot = False  # The pending events are a snapshot's; see `follow`.
         self.standby = False
         self.closed = False
 
@@ -136,13 +139,14 @@ class Feed:
     def take_one(self) -> Event:
         event = self.pending.popleft()
         self.cursor = event.cursor if self.pending else self._frame_cursor
+        self.in_snapshot = self.in_snapshot and bool(self.pending)
         return event
 
     def take_all(self) -> list[Event]:
         events = [] if self.closed else list(self.pending)
         if events:
             self.pending.clear()
-            self.cursor = self._frame_cursor
+            self.cursor, self.in_snapshot = self._frame_cursor, False
         return events
 
     def ack(self, cursor: str | None) -> None:

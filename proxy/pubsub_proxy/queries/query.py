@@ -139,7 +139,8 @@ class Query:
             async for hits in batches:
                 bytes_free -= sum(len(hit.data) for hit in hits)
                 if bytes_free < 0 and len(positions) > 1:
-                    raise QueryTooCostly(f"the page has over {bytes_max} bytes", "lower `limit`")
+                    problem = f"the page has over {bytes_max} bytes"
+                    raise QueryTooCostly(problem, "ask for fewer items", field="limit")
                 for hit in filter(passes_having, hits):
                     # Only the view is kept, since only its size has been counted.
                     found[hit.position] = hit._replace(
