@@ -1,4 +1,4 @@
-"""`block` and `audit`: what the admin of an org may do."""
+"""`block`, `id-window` and `audit`: what the admin of an org may do."""
 
 import click
 
@@ -42,6 +42,29 @@ def delete(connect: Connect, name: str) -> None:
     with connect() as client:
         client.unblock(name)
     status(f"Lifted the block of {name}. Credentials from before the block stay refused.")
+
+
+@click.group("id-window")
+def id_window() -> None:
+    """See and forget the ids that `publish --id` remembers. Needs the admin role."""
+
+
+@id_window.command("list")
+@with_connection
+def list_id_windows(connect: Connect) -> None:
+    """Print how many ids each identity has, one JSON object a line."""
+    with connect() as client:
+        print_json_lines(client.list_id_windows())
+
+
+@id_window.command("delete")
+@click.argument("name")
+@with_connection
+def delete_id_window(connect: Connect, name: str) -> None:
+    """Forget the ids that NAME has sent, to make room for others'."""
+    with connect() as client:
+        client.delete_id_window(name)
+    status(f"Forgot the ids of {name}. Events that it sends again are now stored again.")
 
 
 @click.command()

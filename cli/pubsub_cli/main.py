@@ -24,6 +24,7 @@ _MODULES = {
     "grants": "grants",
     "block": "admin",
     "audit": "admin",
+    "id-window": "admin",
     "erase": "erase",
     "diagnose": "diagnose",
     "pipeline": "pipeline",
@@ -51,7 +52,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"pubsub_cli.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

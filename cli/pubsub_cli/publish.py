@@ -61,6 +61,12 @@ class _Unconfirmed:
     metavar="GROUP",
     help="Give the events whole to this group, in place of the standing policies. Repeatable.",
 )
+@click.option(
+    "--id",
+    "id_path",
+    metavar="PATH",
+    help="Skip each event whose value here you have sent before, so that a repeat is harmless.",
+)
 @click.option("--rate", type=_Positive(), metavar="N", help="At most this many events a second.")
 @click.option("--replay", metavar="FIELD", help="Keep the gaps between the times in this field.")
 @click.option("--speed", type=_Positive(), metavar="N", help="Replay this many times as fast.")
@@ -73,6 +79,7 @@ def publish(
     file: IO[bytes],
     file_options: Options,
     to: tuple[str, ...],
+    id_path: str | None,
     rate: float | None,
     replay: str | None,
     speed: float | None,
@@ -96,10 +103,14 @@ def publish(
         _print_all(events)
         return
     with connect() as client:
-        publisher = client.publisher(to=to or None)
+        publisher = client.publisher(to=to or None, id=id_path)
+        if id_path is not None:
+            events = _warning_past(client.id_window()["max_ids"], events)
         with progress_bar(file, lambda: publisher.stored):
             _publish_all(events, publisher)
-    click.echo(f"Published {counted(publisher.stored, 'event')}.")
+    published = f"Published {counted(publisher.stored - publisher.skipped, 'event')}"
+    skipped = f", and skipped {publisher.skipped:,} whose id was sent before"
+    click.echo(f"{published}{'' if id_path is None else skipped}.")
 
 
 def _warn(warning: InvalidFile) -> None:
@@ -123,6 +134,17 @@ def _paced(events: Events, rate: Rate | None, replay: Replay | None, *, wait: bo
             due_s = rate.due_s(max(due_s, now_s))
         while wait and (left_s := due_s - time.monotonic()) > 0:
             time.sleep(min(left_s, _SLEEP_MAX_S))
+        yield event, place
+
+
+def _warning_past(ids_max: int, events: Events) -> Events:
+    for number, (event, place) in enumerate(events):
+        if number == ids_max:
+            status(
+                f"Warning: {place}: the broker remembers only your latest {ids_max:,} ids, so a "
+                "repeat of this import may store its events again; import it in smaller parts, "
+                "or have the operator raise `id_window`."
+            )
         yield event, place
 
 
@@ -150,25 +172,25 @@ def _publish_all(events: Events, publisher: Publisher) -> None:
                 unconfirmed.add(place)
                 publisher.publish(event)
     except InvalidFile as error:
-        raise failure(f"{with_flag(error)}. {_stored(publisher.stored)}.") from None
+        raise failure(f"{with_flag(error)}. {_stored(publisher)}.") from None
     except (InputError, OSError) as error:
-        raise failure(f"{error}. {_stored(publisher.stored)}.") from None
+        raise failure(f"{error}. {_stored(publisher)}.") from None
     except PubSubError as error:
-        raise failure(_explain(error, unconfirmed.places())) from None
+        raise failure(_explain(error, publisher, unconfirmed.places())) from None
     except KeyboardInterrupt:
         unknown = len(unconfirmed.places())
         doubt = f", and the next {unknown:,} may have been" if unknown else ""
-        raise failure(f"interrupted. {_stored(publisher.stored)}{doubt}.") from None
+        raise failure(f"interrupted. {_stored(publisher)}{doubt}.") from None
 
 
-def _explain(error: PubSubError, unconfirmed: list[Place]) -> str:
+def _explain(error: PubSubError, publisher: Publisher, unconfirmed: list[Place]) -> str:
     """Restate the failure of a request in terms of the input."""
     problem = str(error)
     # The broker numbers events within one request, which starts at the first unconfirmed event.
     found = _EVENT_FIELD.match(error.field or "") if isinstance(error, RefusedError) else None
     if found and 0 < int(found[1]) <= len(unconfirmed):
         problem = problem.replace(found[0], str(unconfirmed[int(found[1]) - 1]), 1)
-    outcome = _stored(error.stored)
+    outcome = _stored(publisher)
     if error.stored and unconfirmed:
         outcome += f" (all before {unconfirmed[0]})"
     if error.in_doubt:
@@ -176,5 +198,7 @@ def _explain(error: PubSubError, unconfirmed: list[Place]) -> str:
     return f"{problem}. {outcome}."
 
 
-def _stored(count: int) -> str:
-    return f"{counted(count, 'event')} {'was' if count == 1 else 'were'} stored"
+def _stored(publisher: Publisher) -> str:
+    count = publisher.stored - publisher.skipped
+    skipped = f" and {publisher.skipped:,} skipped" if publisher.skipped else ""
+    return f"{counted(count, 'event')} {'was' if count == 1 else 'were'} stored{skipped}"

@@ -41,11 +41,16 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         self._open()
 
     def publisher(
-        self, *, to: Groups = None, linger_s: float = _network.LINGER_S, flatten: bool = False
+        self,
+        *,
+        to: Groups = None,
+        linger_s: float = _network.LINGER_S,
+        flatten: bool = False,
+        id: str | None = None,  # noqa: A002
     ) -> PublisherT:
         """A batching publisher: it sends a request when that is full, or `linger_s` old."""
         outbox = Outbox(self._api.batch_bytes, linger_s)
-        return self._publisher(outbox, events_target(to), flat.encoder(flatten))
+        return self._publisher(outbox, events_target(to, id), flat.encoder(flatten))
 
     def stream(
         self,

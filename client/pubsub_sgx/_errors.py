@@ -5,7 +5,7 @@ class PubSubError(Exception):
     """The base of the client's errors.
 
     When publishing fails, the first `stored` events are in the log, the next `in_doubt` may be
-    (all of them or none), and the rest are not.
+    (all of them or none), and the rest are not. `stored` includes those that `id` skipped.
     """
 
     stored: int = 0

@@ -37,6 +37,16 @@ class Receipt:
     accepted: int
     cursor: str | None
     """The position after the last of them, or None if there were none."""
+    skipped: int = 0
+    """With `id`, how many events the broker had already. `accepted` leaves them out."""
+
+
+class IdWindow(TypedDict):
+    """How many ids of one identity the broker remembers, and at most how many it will."""
+
+    name: str
+    ids: int
+    max_ids: int
 
 
 class DocumentWarning(TypedDict):

@@ -10,10 +10,11 @@ from datetime import date
 import pytest
 
 from pubsub_cli import publish as publishing
-from support.broker import COMMAND
+from support.broker import COMMAND, Broker
 from support.cases import shared_file
 from support.files import parquet, workbook
 from support.in_process import run
+from support.tenant import Tenant
 
 pytestmark = pytest.mark.processes
 
@@ -223,3 +224,34 @@ def test_a_date_that_filters_cannot_compare_names_the_flag():
     refusal = run("publish", "--dry-run", "--date-format", "day=DD.MM.YYYY", stdin=table)
     assert (refusal.status, refusal.stdout) == (2, "")
     assert "write it like %d.%m.%Y" in refusal.stderr
+
+
+def test_an_import_by_id_that_failed_can_be_repeated(tenant):
+    def publish(text):
+        return tenant.run("publish", "--id", "n", "--format", "csv", stdin=text.encode())
+
+    assert publish("n,x\n1,a\n2,b\n3\n").error.endswith("2 events were stored.")
+    assert publish("n,x\n1,a\n2,b\n3\n").error.endswith("0 events were stored and 2 skipped.")
+    assert publish("n,x\n,a\n").error.startswith("line 2: it has no values at the path in `id`")
+    done = publish("n,x\n1,a\n2,b\n3,c\n")
+    assert done == (0, "Published 1 event, and skipped 2 whose id was sent before.\n", "")
+    assert [event["n"] for event in tenant.visible()] == [1, 2, 3]
+
+    assert tenant.run("id-window", "list").lines == [{"name": "ann", "ids": 3, "max_ids": 100_000}]
+    assert tenant.run("id-window", "delete", "ann").status == 0
+    assert "has no id window" in tenant.run("id-window", "delete", "ann").error
+
+
+def test_real_positions_by_vessel_keep_the_first_of_each(tenant):
+    path = shared_file("data/ais_nyharbor_2020-06-30.csv")
+    first, again = (tenant.run("publish", path, "--id", "MMSI").stdout for _ in range(2))
+    assert first.startswith("Published 295 events, and skipped 8,394 ")
+    assert again.startswith("Published 0 events, and skipped 8,689 ")
+
+
+def test_an_import_larger_than_the_brokers_id_window_gets_a_warning(tmp_path):
+    with Broker(tmp_path, "--id-window", "2") as broker, Tenant(broker) as tenant:
+        assert tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n{"n":2}\n').stderr == ""
+        result = tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n{"n":2}\n{"n":3}\n')
+    assert result.stdout.startswith("Published 1 event, and skipped 2 ")
+    assert "line 3: the broker remembers only your latest 2 ids" in result.stderr

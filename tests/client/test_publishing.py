@@ -134,3 +134,32 @@ def test_a_publisher_sends_nothing_after_a_refusal_and_cannot_hide_it(connect, v
         produce(publisher)
     assert (refused.value.status, refused.value.stored, refused.value.in_doubt) == (413, 1, 0)
     assert visible() == numbered(1)
+
+
+def test_events_whose_id_was_sent_before_are_skipped(connect, visible):
+    client = connect(batch_bytes=2 * len('{"n":0}\n'))
+    first = client.publish(numbered(3), id="n")
+    assert (first.accepted, first.skipped) == (3, 0)
+    assert client.publish(numbered(3), id="n") == Receipt(0, None, skipped=3)
+    mixed = client.publish(numbered(4)[::-1], id="n")  # Its last request stores nothing.
+    assert (mixed.accepted, mixed.skipped, mixed.cursor is None) == (1, 3, False)
+    with client.publisher(id="n") as publisher:
+        for event in numbered(6):
+            publisher.publish(event)
+        publisher.flush()
+        assert (publisher.stored, publisher.skipped) == (6, 4)
+    assert visible() == numbered(6)
+
+    assert list(client.list_id_windows()) == [client.id_window()]
+    client.delete_id_window("ann")
+    assert client.id_window() == {"name": "ann", "ids": 0, "max_ids": 100_000}
+    with pytest.raises(InputError, match="`id` must be the path"):
+        client.publish({"n": 1}, id="")
+
+
+def test_a_lost_answer_does_not_turn_accepted_events_into_skipped_ones(connect, relay):
+    client = connect(url=relay.url)
+    client.publish(numbered(1), id="n")
+    relay.lose_next_answer = True
+    receipt = client.publish(numbered(3), id="n")
+    assert (receipt.accepted, receipt.skipped, relay.cuts) == (2, 1, 1)

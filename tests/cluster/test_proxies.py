@@ -363,3 +363,20 @@ def test_events_that_pile_up_on_one_proxy_slow_their_publisher_on_the_other(own_
     other.publish({})
     stream.close()
     noisy.publish({})
+
+
+def test_events_sent_by_id_through_both_at_once_are_stored_once(pair):
+    ann = callers(pair, "ann", "ids")
+    ann[0].subscribe()
+    stream = ann[0].stream()
+
+    def send(caller):
+        batches = ([{"n": n} for n in range(start, start + 5)] for start in range(0, 96, 3))
+        return sum(caller.publish(each, params={"id": "n"})["accepted"] for each in batches)
+
+    with ThreadPoolExecutor() as threads:
+        assert sum(threads.map(send, ann * 2)) == 98
+    events = stream.until(ann[1].publish({})["cursor"])
+    assert [each["data"]["n"] for each in events] == list(range(98))
+    ann[0].ok("DELETE", "/v1/id-windows/ann")
+    assert ann[1].publish({"n": 0}, params={"id": "n"})["accepted"] == 1

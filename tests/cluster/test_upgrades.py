@@ -44,6 +44,7 @@ TERMS_OF_LEVEL_2 = [
     {"description": "Positions"},
 ]
 OF_LEVEL_2 = [
+    ("POST", "/v1/events?id=n", {"n": 4}),
     ("POST", "/v1/subscriptions", {"filter": SINCE_A_DATE}),
     *(("POST", "/v1/policies", {"group": "*", **terms}) for terms in TERMS_OF_LEVEL_2),
     ("POST", "/v1/events?to=partner:gold", {}),
@@ -124,6 +125,7 @@ def test_a_cluster_is_upgraded_one_proxy_at_a_time(tmp_path, single, old_env):
         dated = at_new.subscribe(SINCE_A_DATE)
         at_new.publish([{"at": "2026-03-01"}, {"at": "2026-03-03"}])
         assert at_new.stream(subscription=dated, after=cursor).data(1) == [{"at": "2026-03-03"}]
+        assert at_new.publish({"n": 4}, params={"id": "n"})["accepted"] == 1
         for request in OF_LEVEL_2:
             at_new.ok(*request)
 
@@ -150,6 +152,7 @@ def test_the_first_release_reads_todays_checkpoint_until_the_level_rises(tmp_pat
         ann.subscribe([], "plain")
         ann.grant("p", group="ops")
         ann.publish({}, params={"to": "ops"})
+        keyed = ann.publish({}, headers={"Idempotency-Key": "k"})
         trim_all(ann)
         assert level_at(new) == 1
     with new:  # The checkpoint has a use of `?to=`, of which the first release knows nothing.
@@ -158,6 +161,8 @@ def test_the_first_release_reads_todays_checkpoint_until_the_level_rises(tmp_pat
     with old:
         old.caller("ann", "acme").ok("GET", "/v1/subscriptions/plain")
         assert old.caller("ann", "acme").ok("GET", "/v1/audit")["items"] == [put]
+        repeat = old.caller("ann", "acme").publish({}, headers={"Idempotency-Key": "k"})
+        assert repeat == keyed | {"duplicate": True}
     with new:
         ann = new.caller("ann", "acme")
         ann.subscribe(SINCE_A_DATE)

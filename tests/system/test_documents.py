@@ -119,7 +119,7 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     call("erase", {"filter": nested})
     subscriber = {"org": "fields", "groups": ["ops"]}
     call("explain", {"filter": nested, "event": {"n": 1}, "subscriber": subscriber})
-    ann.stream(consumer="x").ack(call("publish", {"n": 1})["cursor"])
+    ann.stream(consumer="x").ack(call("publish", {"n": 1}, id="n")["cursor"])
     wait_until(lambda: ann.ok("GET", "/v1/consumers")["items"])
     ann.publish({}, params={"to": "partner:a"})
     assert call("search", {"filter": nested})["items"]
@@ -130,6 +130,8 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     call("readRecords", first=ann.ok("GET", "/v1/log")["last"])
     call("raiseLevel", {"level": 2})
     call("rewindTime", {"now": datetime.now(UTC).isoformat()})
+    assert call("listIdWindows")["items"]
+    call("deleteIdWindow", at="ann")
     call("block")
     added = call("addMatcher", {})["name"]
     call("drainMatcher", at=added)

@@ -17,7 +17,7 @@ from support.taps import Tap
 
 KINDS = (
     "org name group reader key value hidden filter policy subscription consumer request bad "
-    "partner tag list listed where scheme description erased"
+    "partner tag list listed where scheme description erased id"
 )
 # Each replaces a guard with a mistake that somebody could make.
 PLANTED = {
@@ -71,6 +71,8 @@ def use(broker, place, marks):
     owner.publish(events, headers={"Idempotency-Key": marks["request"]})
     assert stream.data(1999) == [{key: value}] * 1999
     stream.ack(stream.take(1)[0]["cursor"])
+    twice = [{marks["id"]: marks["id"]}] * 2
+    assert owner.publish(twice, params={"id": marks["id"]})["skipped"] == 1
     owner.ok("POST", "/v1/explain", {"filter": wanted, "event": events[0]})
 
     bad = marks["bad"]
@@ -78,6 +80,7 @@ def use(broker, place, marks):
     stale = owner.http.delete(f"/v1/policies/{marks['policy']}", headers={"If-Match": f'"{bad}"'})
     assert stale.status_code == 412
     assert owner.http.post("/v1/events", content=f'{{"{bad}": 1, "{bad}": 2}}').status_code == 400
+    assert owner.http.post(f"/v1/events?id={bad}", json={bad: [bad, bad]}).status_code == 400
     assert owner.http.post(f"/v1/events?{bad}=1", json={}).status_code == 400
     assert reader.http.post("/v1/subscriptions", json=[{bad: bad}]).status_code == 400
     assert reader.http.get(f"/v1/subscriptions/{bad}").status_code == 404

@@ -8,10 +8,11 @@ from support.broker import problem
 
 ROLE_OF = {
     **dict.fromkeys(["subscriptions", "consumers", "tickets", "stream", "grants"], "subscribe"),
-    **dict.fromkeys(["blocks", "audit", "erasures"], "admin"),
+    **dict.fromkeys(["blocks", "audit", "erasures", "id-windows"], "admin"),
     **dict.fromkeys(["cluster", "log", "metrics"], "operator"),
     **dict.fromkeys(["events:search", "events:latest"], "subscribe"),
     "events": "publish",
+    "id-window": "publish",
     **dict.fromkeys(["policies", "partners"], "grant"),
 }
 # Whole routes, not prefixes, so that a new route beneath one of them is not exempt too.
@@ -24,7 +25,7 @@ NEEDS_NO_PARTICULAR_ROLE = {
 def test_every_route_refuses_all_other_roles(orgs):
     lacking = {role: orgs("a", "acme", roles=ROLES - {role}, token=True) for role in ROLES}
     for route in control.create_app().url_map.iter_rules():
-        subject = re.match(r"(?:/v1)?/(events:\w+|\w*)", route.rule)[1]
+        subject = re.match(r"(?:/v1)?/(events:\w+|[\w-]*)", route.rule)[1]
         if route.rule not in NEEDS_NO_PARTICULAR_ROLE:
             caller, path = lacking[ROLE_OF[subject]], re.sub("<.*?>", "x", route.rule)
             for method in route.methods - {"HEAD", "OPTIONS"}:

@@ -77,6 +77,8 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
         await self._http.aclose()
 
     publish = _method(Api.publish)
+    id_window = _method(Api.id_window)
+    delete_id_window = _method(Api.delete_id_window)
     create_subscription = _method(Api.create_subscription)
     create_subscriptions = _method(Api.create_subscriptions)
     put_subscription = _method(Api.put_subscription)
@@ -114,6 +116,7 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
     list_partners = _listing(Api.list_partners)
     list_grants = _listing(Api.list_grants)
     list_blocks = _listing(Api.list_blocks)
+    list_id_windows = _listing(Api.list_id_windows)
     audit = _listing(Api.audit)
     search = _query(Api.search)
     latest = _query(Api.latest)

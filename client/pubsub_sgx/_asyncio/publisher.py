@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from pubsub_sgx._core.batch import EventBatch, Outbox
-from pubsub_sgx._models import Document
+from pubsub_sgx._models import Document, Receipt
 
 
 class AsyncPublisher:
@@ -16,7 +16,7 @@ class AsyncPublisher:
     def __init__(
         self,
         outbox: Outbox,
-        send: Callable[[EventBatch], Awaitable[object]],
+        send: Callable[[EventBatch], Awaitable[Receipt]],
         encode: Callable[[object], bytes],
     ) -> None:
         self._outbox = outbox
@@ -45,6 +45,11 @@ class AsyncPublisher:
         """How many events, from the first, the broker has confirmed."""
         return self._outbox.stored
 
+    @property
+    def skipped(self) -> int:
+        """How many of those it had already, by their `id`."""
+        return self._outbox.skipped
+
     async def publish(self, event: Document) -> None:
         """Queue the event as it is now. Waits while the queue is full."""
         encoded = self._encode(event)
@@ -69,8 +74,7 @@ class AsyncPublisher:
     async def _drain(self) -> None:
         try:
             while (batch := await self._next_batch()) is not None:
-                await self._send(batch)
-                self._outbox.stored += len(batch.events)
+                self._outbox.confirm(await self._send(batch))
                 self._notify()
         except Exception as error:
             self._outbox.fail(error)

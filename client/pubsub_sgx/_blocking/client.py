@@ -81,6 +81,8 @@ class Client(BaseClient[Stream, Publisher]):
         self._http.close()
 
     publish = _method(Api.publish)
+    id_window = _method(Api.id_window)
+    delete_id_window = _method(Api.delete_id_window)
     create_subscription = _method(Api.create_subscription)
     create_subscriptions = _method(Api.create_subscriptions)
     put_subscription = _method(Api.put_subscription)
@@ -118,6 +120,7 @@ class Client(BaseClient[Stream, Publisher]):
     list_partners = _listing(Api.list_partners)
     list_grants = _listing(Api.list_grants)
     list_blocks = _listing(Api.list_blocks)
+    list_id_windows = _listing(Api.list_id_windows)
     audit = _listing(Api.audit)
     search = _query(Api.search)
     latest = _query(Api.latest)

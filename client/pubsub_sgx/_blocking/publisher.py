@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 from pubsub_sgx._core.batch import EventBatch, Outbox
-from pubsub_sgx._models import Document
+from pubsub_sgx._models import Document, Receipt
 
 
 class Publisher:
@@ -19,7 +19,7 @@ class Publisher:
     def __init__(
         self,
         outbox: Outbox,
-        send: Callable[[EventBatch], object],
+        send: Callable[[EventBatch], Receipt],
         encode: Callable[[object], bytes],
     ) -> None:
         self._outbox = outbox
@@ -47,6 +47,11 @@ class Publisher:
         """How many events, from the first, the broker has confirmed."""
         return self._outbox.stored
 
+    @property
+    def skipped(self) -> int:
+        """How many of those it had already, by their `id`."""
+        return self._outbox.skipped
+
     def publish(self, event: Document) -> None:
         """Queue the event as it is now. Waits while the queue is full."""
         encoded = self._encode(event)
@@ -68,9 +73,9 @@ class Publisher:
     def _drain(self) -> None:
         try:
             while (batch := self._next_batch()) is not None:
-                self._send(batch)
+                receipt = self._send(batch)
                 with self._changed:
-                    self._outbox.stored += len(batch.events)
+                    self._outbox.confirm(receipt)
                     self._changed.notify_all()
         except Exception as error:
             with self._changed:

@@ -26,6 +26,7 @@ from pubsub_sgx._models import (
     Erasure,
     Filter,
     Grant,
+    IdWindow,
     Order,
     Partner,
     Policy,
@@ -39,6 +40,7 @@ _SUBSCRIPTIONS = "/v1/subscriptions"
 _POLICIES = "/v1/policies"
 _PARTNERS = "/v1/partners"
 _BLOCKS = "/v1/blocks"
+_ID_WINDOWS = "/v1/id-windows"
 _AUDIT = "/v1/audit"
 _CONSUMERS = "/v1/consumers"
 _MATCHERS = "/v1/cluster/matchers"
@@ -84,6 +86,7 @@ class Api:
         to: Groups = None,
         idempotency_key: str | None = None,
         flatten: bool = False,
+        id: str | None = None,  # noqa: A002
     ) -> Steps[Receipt]:
         """Store one event, or any number in order, and return once they are on disk.
 
@@ -91,16 +94,19 @@ class Api:
         `stored`. With `to`, those groups get the events whole and no standing policy applies.
         Repeating a call with its `idempotency_key`, within 10 minutes, stores only what is missing.
         `flatten` sends {"a": {"b": 1}} as {"a_b": 1}, and refuses keys that would collide.
+        `id` is a path. An event is skipped if this identity has lately sent its value there.
         """
-        target = events_target(to)
+        target = events_target(to, id)
         if isinstance(events, str | bytes) or not isinstance(events, Iterable):
             raise InputError(f"publish takes a dict or dicts, not {type(events).__name__}")
         many = [events] if isinstance(events, Mapping) else events
-        stored, cursor = 0, None
+        stored, skipped, cursor = 0, 0, None
         try:
             for batch in split(many, self.batch_bytes, flat.encoder(flatten)):
                 key = None if idempotency_key is None else _batch_key(idempotency_key, stored)
-                cursor = yield from self.send_batch(batch, target, key)
+                receipt = yield from self.send_batch(batch, target, key)
+                cursor = receipt.cursor or cursor
+                skipped += receipt.skipped
                 stored += len(batch.events)
         except Exception as error:
             if isinstance(error, PubSubError):
@@ -108,17 +114,30 @@ class Api:
             if stored:
                 error.add_note(f"The first {stored} events were stored.")
             raise
-        return Receipt(stored, cursor)
+        return Receipt(stored - skipped, cursor, skipped)
 
-    def send_batch(self, batch: EventBatch, target: str, key: str | None = None) -> Steps[str]:
+    def send_batch(self, batch: EventBatch, target: str, key: str | None = None) -> Steps[Receipt]:
         headers = {"Idempotency-Key": key or _new_id(), "Content-Type": "application/x-ndjson"}
         request = Request("POST", target, batch.body(), headers)
         answer = yield from self._exchange(request, events=len(batch.events))
-        if answer.get("accepted") != len(batch.events):
+        accepted, skipped = answer.get("accepted"), answer.get("skipped", 0)
+        if not isinstance(skipped, int) or accepted != len(batch.events) - skipped:
             error = UnavailableError(f"{self.url} did not confirm the events; check the URL")
             error.in_doubt = len(batch.events)
             raise error
-        return cast(str, answer["cursor"])
+        return Receipt(answer["accepted"], answer["cursor"], skipped)
+
+    def id_window(self) -> Steps[IdWindow]:
+        """How many of the ids that this identity has published the broker remembers."""
+        return cast(IdWindow, (yield from self._call("GET", "/v1/id-window")))
+
+    def list_id_windows(self) -> Pages[IdWindow]:
+        """The id windows of the org's identities, fetched a page at a time."""
+        return Pages(self._call, _ID_WINDOWS)
+
+    def delete_id_window(self, name: str) -> Steps[None]:
+        """Forget the ids that an identity of the org has sent. Its repeats are stored again."""
+        yield from self._call("DELETE", _item(_ID_WINDOWS, name))
 
     def search(
         self,
@@ -571,14 +590,21 @@ class Api:
         raise UnavailableError(f"{self.url} does not answer as a broker does; check the URL")
 
 
-def events_target(to: Groups) -> str:
-    if to is None:
-        return "/v1/events"
+def events_target(to: Groups, id_path: str | None = None) -> str:
+    query = [] if to is None else [("to", each) for each in _groups(to)]
+    if id_path is not None:
+        if not isinstance(id_path, str) or not id_path:
+            raise InputError('`id` must be the path of the field that holds the id, such as "seq"')
+        query.append(("id", id_path))
+    return "/v1/events?" + urlencode(query, errors="replace") if query else "/v1/events"
+
+
+def _groups(to: str | Iterable[str]) -> list[str]:
     groups = [to] if isinstance(to, str) else list(to)
     # Sent with no `to`, the events would go to everyone whom a standing policy names.
     if not groups or not all(isinstance(group, str) and group for group in groups):
         raise InputError("`to` must name at least one group; leave it out to use standing policies")
-    return "/v1/events?" + urlencode({"to": groups}, doseq=True, errors="replace")
+    return groups
 
 
 def _subscription(constraints: Filter, start: Start, ttl_s: float | None) -> Document:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pubsub_sgx._core import codec
 from pubsub_sgx._errors import InputError, PubSubError
+from pubsub_sgx._models import Receipt
 
 # Keeps one request of tiny events from holding up the broker's other publishers.
 _EVENTS_MAX = 10_000
@@ -61,7 +62,8 @@ class Outbox:
         self._batch = EventBatch(bytes_max)
         self._due_at_s = 0.0
         self.taken = 0
-        self.stored = 0
+        self.stored = 0  # Those that were skipped too, since the broker has them.
+        self.skipped = 0
         self.open = False
         self.error: Exception | None = None
 
@@ -99,6 +101,10 @@ class Outbox:
         """The batch to send, or None if the publisher is closed and nothing is left."""
         batch, self._batch = self._batch, EventBatch(self._bytes_max)
         return batch if batch.events else None
+
+    def confirm(self, receipt: Receipt) -> None:
+        self.stored += receipt.accepted + receipt.skipped
+        self.skipped += receipt.skipped
 
     def settled(self, count: int) -> bool:
         """Whether the first `count` events are stored. Raises if they never will be."""

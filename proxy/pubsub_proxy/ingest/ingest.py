@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import orjson
 
@@ -15,16 +16,20 @@ from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.base.workers import Workers
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.ingest.counts import IngestCounts
+from pubsub_proxy.ingest.event_ids import parse_id_path, read_ids, scope_of
 from pubsub_proxy.ingest.events import EventParser
 from pubsub_proxy.ingest.limiter import IngressLimiter
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.cursors import Mark
-from pubsub_proxy.state import commands
+from pubsub_proxy.state import commands, publishing_by_id
 from pubsub_proxy.state.dedup import DedupEntry
-from pubsub_proxy.state.writer import LogWriter
+from pubsub_proxy.state.publishing_by_id import Outcome
+from pubsub_proxy.state.settings import StateSettings
+from pubsub_proxy.state.writer import Command, LogWriter
 from pubsub_schemas.errors import Invalid
-from pubsub_schemas.limits import KIB, Limits
+from pubsub_schemas.limits import KIB
 from pubsub_schemas.meter import Meter
+from pubsub_schemas.paths import Path
 
 # Turns a body in a protocol's own format into JSON events. It may be run in a thread.
 ToJson = Callable[[bytes, Meter], bytes]
@@ -38,8 +43,21 @@ _KEY_BYTES_MAX = 255
 @dataclass(slots=True)
 class Accepted:
     accepted: int  # The number of events.
-    cursor: str  # Of the last event.
+    cursor: str | None  # Of the last event. None only if a request with `?id=` stored nothing.
     duplicate: bool  # The idempotency key was used before, and this is that request's result.
+
+
+@dataclass(slots=True)
+class AcceptedWithIds(Accepted):
+    skipped: int  # The number of events whose ids were known. `accepted` leaves them out.
+
+
+class _Options(NamedTuple):
+    """What a request says beside its body."""
+
+    to: list[str] | None
+    key: bytes | None
+    id_path: Path | None
 
 
 # Takes a request's body, and returns once its events are on disk.
@@ -49,7 +67,7 @@ Publish = Callable[[bytes, ToJson | None], Awaitable[Accepted]]
 class Ingest:
     def __init__(
         self,
-        limits: Limits,
+        limits: StateSettings,
         log: Log,
         writer: LogWriter,
         limiter: IngressLimiter,
@@ -64,8 +82,14 @@ class Ingest:
         self._workers = workers
         self.counts = IngestCounts()
 
-    def prepare(self, credential: Credential, groups: list[str], key: bytes | None) -> Publish:
-        """Checks a request's recipients and idempotency key, before its body has been read."""
+    def prepare(
+        self,
+        credential: Credential,
+        groups: list[str],
+        key: bytes | None,
+        id_path: str | None = None,
+    ) -> Publish:
+        """Checks a request's recipients, idempotency key and `id`, before its body is read."""
         if len(groups) > self._limits.max_groups:
             raise Invalid("to", f"over {self._limits.max_groups} groups", "use a standing policy")
         to: list[str] | None = None
@@ -74,21 +98,23 @@ class Ingest:
         if key is not None and not 0 < len(key) <= _KEY_BYTES_MAX:
             fix = f"use 1 to {_KEY_BYTES_MAX} bytes"
             raise Invalid("Idempotency-Key", "it is empty or too long", fix)
-        return partial(self._publish, credential, to, key)
+        path = None if id_path is None else parse_id_path(id_path, self._limits)
+        return partial(self._publish, credential, _Options(to, key, path))
 
     async def _publish(
-        self,
-        credential: Credential,
-        to: list[str] | None,
-        key: bytes | None,
-        body: bytes,
-        to_json: ToJson | None,
+        self, credential: Credential, options: _Options, body: bytes, to_json: ToJson | None
     ) -> Accepted:
         owner, started_s = credential.identity.owner, time.monotonic()
         await self._limiter.enter(owner.org, len(body))
         try:
-            parsed = await self._parse(owner.org, to, key, body, to_json)
-            command = partial(commands.publish, owner, parsed)
+            parsed = await self._parse(owner.org, options, body, to_json)
+            command: Command[int | Outcome | DedupEntry] = partial(commands.publish, owner, parsed)
+            if options.id_path is not None:
+                read = partial(
+                    read_ids, parsed.lines, options.id_path, options.to, self._limits.id_window
+                )
+                ids = await self._workers.run(owner.org, len(parsed.lines), read)
+                command = partial(publishing_by_id.publish, owner, parsed, ids)
             result, digest = await self._writer.submit(command, credential)
         finally:
             self._limiter.leave(owner.org, len(body))
@@ -98,14 +124,26 @@ class Ingest:
             self._scheduler.charge(owner.org, _REPLY_S)
         self.counts.add_duration(time.monotonic() - started_s)
         if isinstance(result, DedupEntry):
-            return Accepted(result.accepted, self._log.cursors.encode(result.mark), True)
-        self.counts.events += parsed.event_count
-        self.counts.event_bytes += len(parsed.lines)
-        return Accepted(parsed.event_count, self._log.cursors.encode(Mark(result, digest)), False)
+            return self._answer(result.accepted, result.skipped, result.mark, duplicate=True)
+        if isinstance(result, Outcome):
+            position, accepted, size = result
+            skipped = parsed.event_count - accepted
+        else:
+            position, accepted, size, skipped = result, parsed.event_count, len(parsed.lines), None
+        self.counts.events += accepted
+        self.counts.event_bytes += size
+        return self._answer(accepted, skipped, Mark(position, digest), duplicate=False)
+
+    def _answer(self, accepted: int, skipped: int | None, mark: Mark, duplicate: bool) -> Accepted:
+        cursor = self._log.cursors.encode(mark)
+        if skipped is None:
+            return Accepted(accepted, cursor, duplicate)
+        return AcceptedWithIds(accepted, cursor if accepted else None, duplicate, skipped)
 
     async def _parse(
-        self, org: str, to: list[str] | None, key: bytes | None, body: bytes, to_json: ToJson | None
+        self, org: str, options: _Options, body: bytes, to_json: ToJson | None
     ) -> commands.Publication:
+        to, key, id_path = options
         if to_json is not None:
             body = await self._workers.run(org, len(body), partial(to_json, body))
         parser = EventParser(body, self._limits)
@@ -114,14 +152,16 @@ class Ingest:
             await self._workers.run(org, len(body), parser.parse_rest)
         if key is None:
             return commands.Publication(*parser.result(), to)
-        # The fingerprint tells a retry from another request that reuses the key by mistake.
-        fingerprint = await self._scheduler.run(org, _fingerprint(to, body))
+        # The fingerprint tells a retry from another request that reuses the key by mistake. Logs
+        # hold fingerprints, so that of a request without `id` stays as the first release made it.
+        query = orjson.dumps(to) if id_path is None else scope_of(id_path, to)
+        fingerprint = await self._scheduler.run(org, _fingerprint(query, body))
         key_hash = hashlib.sha256(key).hexdigest()[:_HASH_CHARS]
         return commands.Publication(*parser.result(), to, key_hash, fingerprint)
 
 
-def _fingerprint(to: list[str] | None, body: bytes) -> Steps[str]:
-    digest = hashlib.sha256(orjson.dumps(to))
+def _fingerprint(query: bytes, body: bytes) -> Steps[str]:
+    digest = hashlib.sha256(query)
     for start in range(0, len(body), _HASHED_A_STEP):
         digest.update(body[start : start + _HASHED_A_STEP])
         yield

@@ -46,6 +46,24 @@ class Published(Entry):
 
 
 @dataclass(slots=True)
+class PublishedWithIds(Published):
+    """A request with `?id=`. Its `count` and `size` are of the events that were not skipped."""
+
+    level = 2
+
+    skipped: int
+    ids: str  # The sender's latest from now on, skipped or not, as `state.id_windows` packs them.
+    window: int  # How many ids the sender keeps. Proxies whose settings differ must agree on it.
+
+
+@dataclass(slots=True)
+class IdWindowDeleted(Entry):
+    level = 2
+
+    target: str
+
+
+@dataclass(slots=True)
 class Subscribed(Entry):
     subscriptions: list[tuple[str, str, int, float | None]]  # id, filter, start, ttl_s
 
@@ -171,6 +189,8 @@ _KINDS: dict[str, type[Entry]] = {
     "partner_put": PartnerPut,
     "partner_deleted": PartnerDeleted,
     "erased": Erased,
+    "published_with_ids": PublishedWithIds,
+    "id_window_deleted": IdWindowDeleted,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 
@@ -190,6 +210,7 @@ class Record:
             if isinstance(entry, Published):
                 self.event_count += entry.count
                 count, size = self.published.get(entry.org, (0, 0))
+                size += len(entry.ids) if isinstance(entry, PublishedWithIds) else 0
                 self.published[entry.org] = count + entry.count, size + entry.size + ENTRY_BYTES
         self.memory_bytes = 2 * len(content) + _OBJECT_BYTES * len(entries)
 

@@ -1,4 +1,4 @@
-"""What the role `admin` allows: blocking the org's identities, and reading its audit trail."""
+"""What the role `admin` allows: the org's blocks, id windows and audit trail."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from functools import partial
 
 from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.service.roles import Role
-from pubsub_proxy.state import commands
+from pubsub_proxy.state import commands, publishing_by_id
+from pubsub_proxy.state.id_windows import WindowUsage
 from pubsub_proxy.state.model import AddressedEvents, AuditEntry, Block
 from pubsub_proxy.state.table import Page, page_of
 from pubsub_schemas.identity import check_name
@@ -28,6 +29,13 @@ class Admin(Role):
     async def blocks(self) -> list[Block]:
         blocks = await self._read(lambda state: state.blocks(self._owner.org).snapshot())
         return [each for each in blocks if not each.lifted]
+
+    async def id_windows(self) -> list[WindowUsage]:
+        org = self._owner.org
+        return await self._read(lambda s: s.id_windows.usage_of(org, s.limits.id_window))
+
+    async def delete_id_window(self, name: str) -> None:
+        await self._write(partial(publishing_by_id.delete_window, self._owner, name))
 
     def audit(
         self, everything: bool, after: str, limit: int, worker: Worker

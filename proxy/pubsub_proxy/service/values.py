@@ -4,6 +4,7 @@ Nothing listed here reads or changes the broker's state, so none of it needs a r
 """
 
 from pubsub_proxy.log.cursors import CURSOR_CHARS
+from pubsub_proxy.state.id_windows import WindowUsage
 from pubsub_proxy.state.model import (
     LISTED_PREFIX,
     Action,
@@ -39,6 +40,7 @@ __all__ = [
     "StoredPartner",
     "StoredPolicy",
     "Subscription",
+    "WindowUsage",
     "page_of",
     "partner_etag",
     "policy_etag",

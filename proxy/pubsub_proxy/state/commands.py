@@ -45,29 +45,45 @@ def publish(
 ) -> int | DedupEntry:
     """The position of the last event or, for a repeated key, the first request's result."""
     pending.check_room(len(request.lines))
-    if request.key is not None:
-        pending.claim(("keys", owner), [request.key])
-        if entry := state.dedup.find(owner, request.key):
-            if entry.fingerprint != request.fingerprint:
-                raise KeyReused(
-                    "this key was used for another request",
-                    "draw a new key for each new request",
-                    field="Idempotency-Key",
-                )
-            return entry
-        if state.dedup.is_full(owner, state.limits.max_idempotency_keys, pending.time_ns):
-            problem = "too many idempotency keys in 10 minutes"
-            raise OverQuota(problem, "send larger batches", code="too_many_keys")
-    if request.to is None:
-        log_time.check_unambiguous(partial(state.policy_bounds_ns, owner.org), pending)
-    if state.retention.is_over_share(owner.org, pending.now_ns):
-        fix = "publish less, or wait for its older events to expire"
-        raise OverQuota("your org has used its share of the log", fix, code="over_log_share")
+    if first := find_repeat(owner, request, state, pending):
+        return first
     lines, count, to, key, fingerprint = request
+    check_publishable(owner, to, state, pending)
     published = records.Published(pending.time_ns, *owner, count, len(lines), to, key, fingerprint)
     pending.add(published, level=feature_level.of_audiences(to) if to else levels.FIRST)
     pending.add_events(lines, count)
     return pending.position
+
+
+def find_repeat(
+    owner: Owner, request: Publication, state: State, pending: PendingRecord
+) -> DedupEntry | None:
+    """The result of an earlier request with its idempotency key. Raises if the key is unusable."""
+    if request.key is None:
+        return None
+    pending.claim(("keys", owner), [request.key])
+    if entry := state.dedup.find(owner, request.key):
+        if entry.fingerprint != request.fingerprint:
+            raise KeyReused(
+                "this key was used for another request",
+                "draw a new key for each new request",
+                field="Idempotency-Key",
+            )
+        return entry
+    if state.dedup.is_full(owner, state.limits.max_idempotency_keys, pending.time_ns):
+        problem = "too many idempotency keys in 10 minutes"
+        raise OverQuota(problem, "send larger batches", code="too_many_keys")
+    return None
+
+
+def check_publishable(
+    owner: Owner, to: list[str] | None, state: State, pending: PendingRecord
+) -> None:
+    if to is None:
+        log_time.check_unambiguous(partial(state.policy_bounds_ns, owner.org), pending)
+    if state.retention.is_over_share(owner.org, pending.now_ns):
+        fix = "publish less, or wait for its older events to expire"
+        raise OverQuota("your org has used its share of the log", fix, code="over_log_share")
 
 
 def put_subscription(

@@ -23,6 +23,7 @@ class DedupEntry(NamedTuple):
     time_ns: int
     accepted: int
     mark: Mark  # The cursor that the first request was answered with.
+    skipped: int | None = None  # None unless the request had `?id=`.
 
 
 class DedupTable:

@@ -50,7 +50,7 @@ class PendingRecord:
         # No two entries share a time, so a `since` of now cannot open an event from just before.
         self.time_ns = max(now_ns - now_ns % TICK_NS, last_time_ns + TICK_NS)
         self.bytes_free = _RECORD_BYTES
-        self._claims: dict[Hashable, set[str]] = {}
+        self._claims: dict[Hashable, set[Hashable]] = {}
         self._growth: dict[Hashable, Usage] = {}
 
     def is_full(self) -> bool:
@@ -60,7 +60,7 @@ class PendingRecord:
         """Every later command waits for the next record."""
         self.bytes_free = 0
 
-    def claim(self, table: Hashable, ids: Collection[str] = ("",)) -> None:
+    def claim(self, table: Hashable, ids: Collection[Hashable] = ("",)) -> None:
         """Raises MustWait if an earlier command in this record has claimed any of those items."""
         claimed = self._claims.setdefault(table, set())
         if claimed and not claimed.isdisjoint(ids):

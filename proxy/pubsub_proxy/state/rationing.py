@@ -22,6 +22,7 @@ from pubsub_schemas.limits import KIB
 # that are not listed are the broker's own and those two deletes, and have no limit.
 _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.Published: (0, 0),
+    records.PublishedWithIds: (0, 0),
     records.Subscribed: (256 * KIB, 0),
     records.Acked: (256 * KIB, 0),
     records.Unblocked: (256 * KIB, 0),
@@ -35,6 +36,7 @@ _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     # These make the state smaller, which may be the way out of a full disk.
     records.Unsubscribed: (math.inf, 64 * KIB),
     records.ConsumerDeleted: (math.inf, 64 * KIB),
+    records.IdWindowDeleted: (math.inf, 64 * KIB),
 }
 _RECORD_BYTES = 150  # About what sealing and the store add to a record of one entry.
 

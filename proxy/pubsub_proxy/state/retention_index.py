@@ -37,6 +37,7 @@ class RetentionIndex:
         self.size = 0  # of the segments
         self.by_org: Counter[str] = Counter()  # Each org's bytes of events in the segments.
         self.loose_bytes = 0  # Of the records after the last segment, which have no events.
+        self.loose_by_org: Counter[str] = Counter()  # Of those, requests that stored no event.
         self.rewinds: tuple[Rewind, ...] = ()  # Those that have retained records before them.
         self.checkpoint_number = self.checkpoint_size = 0
         self.tail_weight = 0  # What a start would have to read past the checkpoint.
@@ -58,6 +59,7 @@ class RetentionIndex:
         self.loose_bytes += record.size
         size_max = self._settings.retention_bytes // _SEGMENTS
         if not record.event_count and self.loose_bytes < size_max:
+            self.loose_by_org.update({org: size for org, (_, size) in record.published.items()})
             return
         segment = self.segments[-1] if self.segments else None
         last_event = self.last_event
@@ -74,6 +76,10 @@ class RetentionIndex:
         for org, (_, size) in record.published.items():
             segment.by_org[org] += size
             self.by_org[org] += size
+        if self.loose_by_org:
+            segment.by_org += self.loose_by_org
+            self.by_org += self.loose_by_org
+            self.loose_by_org.clear()
 
     def restore(self, segment: Segment) -> None:
         self.segments.append(segment)
@@ -83,6 +89,7 @@ class RetentionIndex:
     def trim(self, log_start: LogStart) -> None:
         if log_start.number > (self.segments[-1].end if self.segments else self.log_start).number:
             self.loose_bytes = 0
+            self.loose_by_org.clear()
         self.log_start = log_start
         self.rewinds = tuple(each for each in self.rewinds if each.number > log_start.number)
         while self.segments and self.segments[0].end.number <= log_start.number:

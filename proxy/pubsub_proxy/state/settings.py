@@ -17,5 +17,10 @@ class StateSettings(Limits):
     checkpoint_bytes: int = setting(32 * MIB, "About how much a start reads past the checkpoint")
     max_consumers: int = setting(10_000, "Named consumers of one identity; each shard counts")
     max_audit_to_entries: int = setting(10_000, "Latest sums of uses of `?to=` kept for one org")
+    id_window: int = setting(
+        100_000, "Latest ids of one identity that `?id=` remembers", high=1_000_000
+    )
+    max_id_windows: int = setting(100_000, "Identities of one org that have an id window")
+    max_org_ids: int = setting(2_000_000, "Ids in all the id windows of one org together")
     max_org_streams: int | None = setting(None, "Open streams of one org on a proxy, even if alone")
     max_org_log_bytes: int | None = setting(None, "Retained events of one org, even if alone")

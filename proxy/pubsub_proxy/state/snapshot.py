@@ -24,6 +24,7 @@ from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import UpgradeNeeded
 from pubsub_proxy.state.dedup import DedupEntry
+from pubsub_proxy.state.id_windows import pack
 from pubsub_proxy.state.model import (
     AddressedEvents,
     AuditEntry,
@@ -47,8 +48,10 @@ _PART_BYTES = 256 * KIB
 _DEDUP_ENTRY_BYTES = 256
 _DELETE_BYTES = 1 * KIB  # The record of one, with the longest org, name and id.
 _INLINE_ROWS = 256  # The most in one heading.
+_IDS_A_ROW = 1024
 
-_Section = tuple[str, object, Sequence[object]]
+_Section = tuple[str, object, Iterable[object]]
+_InlineSection = tuple[str, object, Sequence[object]]
 
 
 def capture(state: State) -> Iterator[bytes]:
@@ -62,12 +65,14 @@ def capture(state: State) -> Iterator[bytes]:
         ("matchers", None, list(state.matchers.items())),
         *(("holds", (p, leases.heard_ns[p]), list(held)) for p, held in leases.by_proxy.items()),
         *(("receipts", owner, list(each.items())) for owner, each in state.dedup.items()),
+        *(("ids", owner, _packed(each.oldest_first())) for owner, each in state.id_windows.items()),
         *(("audit", org, list(trail.entries)) for org, trail in state.audits.items()),
     ]
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
-    inline: list[_Section] = [
+    inline: list[_InlineSection] = [
         ("dropped", None, [retention.dropped_ns]),
+        ("loose", None, list(retention.loose_by_org.items())),
         *(("creations", org, list(trail.creations)) for org, trail in state.audits.items()),
         *(("addressed", org, list(state.addressed_events(org))) for org in state.addressing),
     ]
@@ -76,7 +81,7 @@ def capture(state: State) -> Iterator[bytes]:
 
 def estimated_size(state: State) -> int:
     """The room to keep for the next checkpoint, and for deleting every policy and partner."""
-    size = state.dedup.count * _DEDUP_ENTRY_BYTES
+    size = state.dedup.count * _DEDUP_ENTRY_BYTES + state.id_windows.encoded_bytes
     size += sum(each.encoded_bytes for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
     size += sum(trail.encoded_bytes for trail in state.addressing.values())
@@ -109,7 +114,7 @@ def _encode(sections: list[_Section]) -> Iterator[bytes]:
     yield b"\n".join(lines)
 
 
-def _encode_inline(sections: list[_Section]) -> Iterator[bytes]:
+def _encode_inline(sections: list[_InlineSection]) -> Iterator[bytes]:
     lines, size = [], 0
     for table, key, rows in sections:
         for start in range(0, len(rows), _INLINE_ROWS):
@@ -123,8 +128,14 @@ def _encode_inline(sections: list[_Section]) -> Iterator[bytes]:
         yield b"\n".join(lines)
 
 
+def _packed(ids: list[bytes]) -> Iterator[str]:
+    return (pack(ids[start : start + _IDS_A_ROW]) for start in range(0, len(ids), _IDS_A_ROW))
+
+
 def _plain(value: Any) -> object:
     """Bytes are written in hex, and named tuples as lists."""
+    if isinstance(value, DedupEntry) and value.skipped is None:
+        return value[:-1]  # The first release does not know that column.
     return value.hex() if isinstance(value, bytes) else tuple(value)
 
 
@@ -140,9 +151,12 @@ def _rows(content: bytes) -> Iterator[tuple[str, Any, Any]]:
 
 def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> None:
     match table, row:
-        case "receipts", [name, [fingerprint, time_ns, accepted, [position, digest]]]:
+        case "receipts", [name, [fingerprint, time_ns, accepted, [position, digest], *skipped]]:
             mark = Mark(position, bytes.fromhex(digest))
-            state.dedup.add(Owner(*key), name, DedupEntry(fingerprint, time_ns, accepted, mark))
+            result = DedupEntry(fingerprint, time_ns, accepted, mark, *skipped)
+            state.dedup.add(Owner(*key), name, result)
+        case "ids", _:
+            state.id_windows.add(Owner(*key), row)
         case "policies", [policy_id, audience, *rest]:
             state.policy_tables.put(
                 key, policy := StoredPolicy(policy_id, Audience(audience), *rest)
@@ -173,6 +187,8 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
             state.retention.restore(
                 Segment(_log_start(*end), first_ns, last_ns, size, Counter(by_org))
             )
+        case "loose", [org, size]:
+            state.retention.loose_by_org[org] = size
         case "rewinds", _:
             state.retention.rewinds += (Rewind(*row),)
         case "log", [state_ns, log_start, loose_bytes]:

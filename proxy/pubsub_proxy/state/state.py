@@ -21,6 +21,7 @@ from pubsub_proxy.state.addressing import AddressingTrail
 from pubsub_proxy.state.audit import AuditTrail
 from pubsub_proxy.state.dedup import DedupEntry, DedupTable
 from pubsub_proxy.state.grant_index import GrantIndex
+from pubsub_proxy.state.id_windows import IdWindows
 from pubsub_proxy.state.leases import Leases
 from pubsub_proxy.state.model import (
     Action,
@@ -64,6 +65,7 @@ class State:
         self.time_ns = 0  # of the last entry
         self.retention = RetentionIndex(settings)
         self.dedup = DedupTable()
+        self.id_windows = IdWindows()
         self.leases = Leases()
         self.matchers: dict[str, MatcherState] = {}  # By address, as operators have set them.
         self.audits: dict[str, AuditTrail] = {}
@@ -185,10 +187,14 @@ class State:
             if entry.to is not None and entry.count:
                 trail = self.audits.get(entry.org)
                 self.addressing_trail(entry.org).count(entry, trail.last_number if trail else 0)
+            skipped = None
+            if isinstance(entry, records.PublishedWithIds):
+                self.id_windows.add(Owner(entry.org, entry.name), entry.ids, entry.window)
+                skipped = entry.skipped
             if entry.key is not None and entry.fingerprint is not None:
                 mark = Mark(position, record.digest)
-                dedup_entry = DedupEntry(entry.fingerprint, entry.time_ns, entry.count, mark)
-                self.dedup.add(Owner(entry.org, entry.name), entry.key, dedup_entry)
+                result = DedupEntry(entry.fingerprint, entry.time_ns, entry.count, mark, skipped)
+                self.dedup.add(Owner(entry.org, entry.name), entry.key, result)
         self.retention.add(record, self.time_ns)
         for change in changes:
             if isinstance(change, PolicyChanged | PartnerChanged):
@@ -207,6 +213,8 @@ class State:
                 self.consumer_tables.put(owner, Consumer(entry.consumer, entry.position))
             case records.ConsumerDeleted():
                 self.consumer_tables.pop_all(owner, [entry.consumer])
+            case records.IdWindowDeleted():
+                self.id_windows.delete(Owner(org, entry.target))
             case records.PolicyPut():
                 audience = Audience(entry.audience)
                 policy = StoredPolicy(entry.id, audience, entry.policy, entry.since_given)

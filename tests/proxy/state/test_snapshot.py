@@ -10,24 +10,29 @@ import pytest
 
 from pubsub_policy.partners import read_partner
 from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.ingest.event_ids import read_ids
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.state import commands, log_time, snapshot
+from pubsub_proxy.state import commands, log_time, publishing_by_id, snapshot
 from pubsub_proxy.state.erasures import erase
+from pubsub_proxy.state.id_windows import IdWindow
 from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import BrokerError
 from pubsub_schemas.identity import Owner
+from pubsub_schemas.meter import UNMETERED
 from pubsub_schemas.requests import SubscriptionRequest
 from support.clock import following
 
 KEYS = LogKeys.generate()
-SETTINGS = Settings(max_audit_entries=5, max_audit_to_entries=3, retention_bytes=256 * 1024)
+SETTINGS = Settings(
+    id_window=3, max_audit_entries=5, max_audit_to_entries=3, retention_bytes=256 * 1024
+)
 # What is not a function of the log alone.
 LOCAL = {
     "_crowding",
@@ -42,6 +47,8 @@ LOCAL = {
 
 def plain(value):
     """Everything in it, so that a table which is added to the state and forgotten here fails."""
+    if isinstance(value, IdWindow):
+        return value.oldest_first()
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items() if key not in LOCAL}
     if isinstance(value, list | tuple | deque):
@@ -58,6 +65,10 @@ def any_command(rng):
     subscription = SubscriptionRequest(name, large, True, 1.5)
     hold = [(*owner, "consumer", name)]
 
+    lines = b'{"n":%d}\n{"n":%d}' % (rng.randrange(4), rng.randrange(4))
+    ids = read_ids(lines, ("n",), None, SETTINGS.id_window, UNMETERED)
+    with_ids = commands.Publication(lines, 2, None, str(rng.random()), "f")
+
     def entry(kind, *fields):
         return lambda _, pending: pending.add(kind(pending.time_ns, "", "", *fields))
 
@@ -73,6 +84,8 @@ def any_command(rng):
         partial(log_time.rewind, 0),
         partial(commands.publish, owner, events._replace(key=str(rng.random()))),
         partial(commands.publish, owner, commands.Publication(b"{}", 1, ["*", f"org:{name}"])),
+        *[partial(publishing_by_id.publish, owner, with_ids, ids)] * 3,
+        partial(publishing_by_id.delete_window, owner, owner.name),
         partial(put_partner, owner, name, read_partner({"tags": [name]}, SETTINGS)),
         partial(put_partner, owner, name, read_partner({"suspended": name == "1"}, SETTINGS)),
         partial(delete_partner, owner, name),

@@ -68,9 +68,9 @@ class App(Application):
 
     async def _publish(self, request: Request, body: Body) -> Reply:
         caller = await self._authenticate(request)
-        publish = caller.acting_as(Publisher).prepare(
-            Query(request, ["to"]).all("to"), request.headers.get(b"idempotency-key")
-        )
+        publisher, query = caller.acting_as(Publisher), Query(request, ("to", "id"))
+        key = request.headers.get(b"idempotency-key")
+        publish = publisher.prepare(query.all("to"), key, query.one("id"))
         to_json = None
         if (attributes := cloudevents.attributes_of(request.headers)) is not None:
             nesting_max = self._service.settings.max_nesting

@@ -72,6 +72,12 @@ def _to_groups(random: Random, count: int) -> Request:
     return Request(f"{_PUBLISH}?{query}", b"{}")
 
 
+def _with_ids(random: Random, count: int) -> Request:
+    start = random.randrange(count)  # So that some of the ids are those of the last request.
+    lines = (b'{"i":%d}\n' % each for each in range(start, start + count))
+    return Request(f"{_PUBLISH}?id=i", b"".join(lines))
+
+
 def _partner(random: Random, count: int, org: str) -> Request:
     return with_json(f"PUT /v1/partners/{org}", {"values": {"ids": words(random, count, 36)}})
 
@@ -98,6 +104,7 @@ def _selis_subscribe(random: Random, count: int) -> Request:
 
 REQUESTS: dict[str, Shape[Request]] = {
     "empty_events": Shape(lambda r, n: Request(_PUBLISH, b"{}\n" * n), _BYTES // 3),
+    "events_with_ids": Shape(_with_ids, _BYTES // 13),
     "junk_after_events": Shape(lambda r, n: Request(_PUBLISH, b"{}\n" * n + b"x"), _BYTES // 3),
     "gzipped_events": Shape(lambda r, n: _gzipped(b"{}\n" * n), _BYTES // 3),
     "gzip_bomb": Shape(lambda r, n: _gzipped(b" " * n * MIB), 64),

@@ -13,6 +13,7 @@ from pubsub_proxy.adapters.http.control import (
     erasures,
     explain,
     grants,
+    id_windows,
     log,
     partners,
     policies,
@@ -27,7 +28,7 @@ from pubsub_schemas.errors import MethodNotAllowed, NotFound
 def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # Merging answers with a redirect, which loses the body.
-    of_tenants = subscriptions, policies, partners, grants, erasures, explain, admin
+    of_tenants = subscriptions, policies, partners, grants, erasures, explain, admin, id_windows
     for module in *of_tenants, cluster, log, status, documents, console:
         app.register_blueprint(module.routes)
     # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.

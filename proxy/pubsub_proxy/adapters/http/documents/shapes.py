@@ -138,9 +138,15 @@ _PARTNER_TERMS: Schema = {
 _STARTS = record(entry=or_null(TEXT), tags=list_of(or_null(TEXT)), values=_lists_of(or_null(TEXT)))
 
 ANSWERS: dict[str, Schema] = {
-    "Accepted": record(accepted=COUNT, cursor=CURSOR, duplicate=FLAG),
     "SearchPage": record(_GAP | WARNINGS, **_QUERY_PAGE),
     "LatestPage": record(_GAP | WARNINGS, **_QUERY_PAGE, cursor=CURSOR),
+    "Accepted": record(
+        {"skipped": {**COUNT, "description": "Only with `id`: events whose ids were known"}},
+        accepted=COUNT,
+        cursor={**or_null(CURSOR), "description": "Null if a request with `id` stored nothing"},
+        duplicate=FLAG,
+    ),
+    "IdWindow": record(name=TEXT, ids=COUNT, max_ids=COUNT),
     "Subscription": record(
         _EDITABLE,
         id=ID,
