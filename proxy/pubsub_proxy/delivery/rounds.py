@@ -14,6 +14,9 @@ A *solo* round is for one org, and runs beside all else. An org has those in two
 - It is *favoured*. Each `tick` picks one org that has waited for a shared lane since the tick
   before. So however slow others make that lane, an org waits little longer than its own matching
   takes. One org a tick adds little to the work, even if thousands are behind.
+
+If both hold, the two kinds of stream take turns. An org can be favoured again and again, so its
+isolated streams would otherwise wait for as long as any other of its streams is behind.
 """
 
 from __future__ import annotations
@@ -52,6 +55,7 @@ class Rounds:
         # Orgs that were favoured, and whose round has not started. Reading the log for it may take
         # longer than a tick. If they lost their turn then, no round might ever be finished.
         self._owed: set[str] = set()
+        self._isolated_next: set[str] = set()  # Orgs whose last solo round had no isolated stream.
         self.on_change: Callable[[Stream], None] = lambda _: None  # Told when one starts to wait.
         self._round_of: dict[Stream, Round] = {}
         self._idle, self._isolated = _ByOrg(), _ByOrg()  # Both are catching up, and in no round.
@@ -115,6 +119,7 @@ class Rounds:
         behind = (stream for stream in self._solo_streams(org) if stream.queued < head)
         if (leader := next(behind, None)) is None:
             self._owed.discard(org)
+            self._isolated_next.discard(org)
         return leader
 
     def peers(self, leader: Stream, is_sweep: bool) -> Iterator[Stream]:
@@ -128,6 +133,9 @@ class Rounds:
         (self.sweeps if is_sweep else self.solos)[org] = started
         if not is_sweep:
             self._owed.discard(org)
+            self._isolated_next.add(org)
+            if any(stream.is_isolated for stream in streams):
+                self._isolated_next.remove(org)
         for stream in streams:
             self._round_of[stream] = started
             self._idle.include(stream, False)
@@ -159,4 +167,7 @@ class Rounds:
 
     def _solo_streams(self, org: str) -> Iterator[Stream]:
         favoured = self._idle.get(org, ()) if self.is_favoured(org) else ()
-        return chain(favoured, self._isolated.get(org, ()))
+        isolated = self._isolated.get(org, ())
+        return (
+            chain(isolated, favoured) if org in self._isolated_next else chain(favoured, isolated)
+        )

@@ -307,6 +307,25 @@ def test_an_isolated_org_shares_no_batch(sim):
     assert not sim.is_done(costly)
 
 
+@run
+def test_a_favoured_org_still_serves_its_isolated_streams(sim):
+    for _ in range(100):
+        sim.publish("p", to=0)
+    replaying, isolated = sim.open(BEGINNING, "a"), sim.open(position_of(90), "a")
+    sim.lanes.evict(isolated, isolate=True)
+    for _ in range(30):
+        sim.tick()
+        sim.tick()
+        sim.start_round("a")
+        for each in sim.running():
+            sim.dispatch(each)
+            sim.advance(each)
+        if isolated.queued > position_of(90):
+            break
+    assert isolated.queued > position_of(90)
+    assert BEGINNING < replaying.queued < position_of(10)
+
+
 def test_many_streams_that_are_behind_share_their_passes_over_the_log():
     async def batches_for(count):
         sim = Simulation(random.Random(1))
