@@ -1,6 +1,7 @@
 """A clock that was wrong must not decide for good who gets what."""
 
 import time
+from contextlib import closing
 from itertools import groupby
 
 import pytest
@@ -24,6 +25,11 @@ def clock(tmp_path):
 
 def is_recent(text):
     return abs(parse_time(text) - time.time_ns()) < 600 * SECOND_NS
+
+
+def starts_with_gap(caller, **query):
+    with closing(caller.stream(**query)) as stream:
+        return stream.frame()["type"] == "gap"
 
 
 def test_a_short_jump_leaves_no_trace(tmp_path, clock):
@@ -73,11 +79,11 @@ def test_a_jump_ahead_drops_no_event_early_and_none_stays_for_long_after_it(tmp_
         desk.publish({"n": 1})
         published_s = time.monotonic()
         clock.set(60 * DAY_S)
-        wait_until(lambda: desk.stream().frame()["type"] == "gap")
+        wait_until(lambda: starts_with_gap(desk))
         assert time.monotonic() - published_s > 5
         after = desk.stream().gap()["cursor"]
         desk.publish({"n": 2})
-        wait_until(lambda: desk.stream(after=after).frame()["type"] == "gap")
+        wait_until(lambda: starts_with_gap(desk, after=after))
 
 
 def test_a_rewind_keeps_partners_starts_and_undoes_an_expiry_by_the_wrong_clock(tmp_path, clock):
