@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 
 from chaos import workload
 from chaos.harness import is_in_doubt
@@ -28,7 +29,8 @@ class Editor:
     @classmethod
     def of_partner(cls, harness, identity, org):
         versions = harness.history.partners.setdefault((identity.org, org), [])
-        path, draw = f"/v1/partners/{org}", workload.partner
+        chance = 0.2 if identity in workload.OWNERS else 0.5
+        path, draw = f"/v1/partners/{org}", partial(workload.partner, suspension_chance=chance)
         return cls(harness, identity, path, versions, _with_times(harness, draw), deletes=0.15)
 
     @classmethod

@@ -153,12 +153,12 @@ def archive_policy(random, recent_times):
     return document | _terms(random, recent_times, 0.1)
 
 
-def partner(random, recent_times):
-    """Suspends rarely and resumes often. The rest of the time, the flag stays as it is."""
+def partner(random, recent_times, suspension_chance):
+    """One in five leaves `suspended` as it is."""
     values = {"trucks": random.sample(_TRUCKS, 8), "kinds": random.sample(_KINDS, 2)}
     document = {"tags": random.sample(_TAGS, random.choice([0, 1, 1, 2, 2])), "values": values}
     if random.random() < 0.8:
-        document["suspended"] = random.random() < 0.2
+        document["suspended"] = random.random() < suspension_chance
     if random.random() < 0.3:
         document["since"] = random.choice([None, random.choice(recent_times or [None])])
     return document
