@@ -22,17 +22,24 @@ def spell_seconds(duration_s: float) -> str:
     return f"{whole_s // UNITS_S[unit]}{unit}"
 
 
-def _delay_s(_context: object, _option: object, duration: str | None) -> int:
-    delay_s = 0 if duration is None else parse_seconds(duration)
-    if delay_s is None:
+def _seconds(_context: object, _option: object, duration: str | None) -> int:
+    seconds = 0 if duration is None else parse_seconds(duration)
+    if seconds is None:
         raise click.BadParameter("write a whole number and a unit, such as 30s, 15m, 12h or 1d")
-    return delay_s
+    return seconds
 
 
+every_option = click.option(
+    "--every",
+    "every_s",
+    metavar="DURATION",
+    callback=_seconds,
+    help="Of each window this long, such as 10s or 1m, get only the last event for each --by.",
+)
 delay_option = click.option(
     "--delay",
     "delay_s",
     metavar="DURATION",
-    callback=_delay_s,
+    callback=_seconds,
     help="Get each event once it is this old, such as 15m or 12h, as a policy's delay_s demands.",
 )

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import select
+import shlex
 import sys
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any, Literal
 import click
 
 from pubsub_cli.connection import Connect, with_connection
-from pubsub_cli.durations import delay_option, spell_seconds
+from pubsub_cli.durations import delay_option, every_option, spell_seconds
 from pubsub_cli.output import (
     counted,
     failure,
@@ -60,7 +61,8 @@ def _parse_shard(_context: object, _option: object, text: str | None) -> tuple[i
     help="Have the broker keep the position under this name, which is also the default --id.",
 )
 @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Take part I of N, from 0.")
-@click.option("--by", metavar="PATH", help="The field whose value decides an event's shard.")
+@click.option("--by", metavar="PATH", help="The field that is the key for --shard and --every.")
+@every_option
 @delay_option
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="Stop after N events.")
 @click.option("--envelope", is_flag=True, help="Print each event's cursor, publisher and time too.")
@@ -74,6 +76,7 @@ def subscribe(
     consumer: str | None,
     shard: tuple[int, int] | None,
     by: str | None,
+    every_s: int,
     delay_s: int,
     count: int | None,
     envelope: bool,
@@ -88,7 +91,9 @@ def subscribe(
       pubsub-sgx subscribe 'status in late, lost' 'eta exists'
       pubsub-sgx subscribe 'lat,lon within 5km of 51.95,4.14'
     """
-    if (shard is None) != (by is None):
+    if every_s and by is None:
+        raise click.UsageError("--every needs --by, as in --every 1m --by id")
+    if not every_s and (shard is None) != (by is None):
         raise click.UsageError("--shard and --by go together, as in --shard 0/4 --by id")
     require_output()
     # A temporary subscription would miss what is published between a consumer's runs.
@@ -97,7 +102,9 @@ def subscribe(
     # A subscription that began now would skip all that lies between the cursor and now.
     start = start or ("now" if after in (None, "now") else "earliest")
     with suppress(KeyboardInterrupt), connect() as client, ExitStack() as cleanup:
-        open_stream = partial(client.stream, shard=shard, by=by, delay_s=delay_s)
+        open_stream = partial(
+            client.stream, shard=shard, by=by, every_s=every_s or None, delay_s=delay_s
+        )
         if durable_id is None:
             # A delayed stream's "now" is in the past, so its subscription must reach back there.
             made = client.create_subscription(
@@ -117,19 +124,27 @@ def subscribe(
                 show_warnings(made.get("warnings", []))
             stream = open_stream(durable_id, after=after, consumer=consumer)
         with stream:
-            _Printer(count, envelope, consumer, delay_s).follow(stream)
+            _Printer(count, envelope, consumer, delay_s, every_s, by).follow(stream)
 
 
 class _Printer:
     """Prints a stream, and knows the cursor up to which all was printed."""
 
     def __init__(
-        self, count: int | None, envelope: bool, consumer: str | None, delay_s: int
+        self,
+        count: int | None,
+        envelope: bool,
+        consumer: str | None,
+        delay_s: int,
+        every_s: int,
+        by: str | None,
     ) -> None:
         self._count_max = count or sys.maxsize
         self._envelope = envelope
         self._consumer = consumer
         self._delay = spell_seconds(delay_s) if delay_s else None
+        self._every = spell_seconds(every_s) if every_s else None
+        self._by = by or ""
         self._standby: bool | None = None
         self._printed = 0
         self._cursor: str | None = None
@@ -137,19 +152,20 @@ class _Printer:
     def follow(self, stream: Stream) -> None:
         self._cursor = stream.cursor
         # Resumed without its delay, a stream would pass over the events that need one.
-        delay = f"--delay {self._delay} " if self._delay else ""
+        pace = f"--delay {self._delay} " if self._delay else ""
+        pace += f"--every {self._every} --by {shlex.quote(self._by)} " if self._every else ""
         try:
             while self._printed < self._count_max and not _output_closed():
                 self._announce(stream.standby)
                 self._print(stream.receive(_OUTPUT_CHECK_S), stream)
         except GapError as gap:
-            fix = f"to go on from there, pass {delay}--after {gap.cursor}"
+            fix = f"to go on from there, pass {pace}--after {gap.cursor}"
             raise failure(f"{gap}; {fix}") from None
         except BrokenPipeError:
             pass  # The reader has had enough, as `head` does.
         finally:
             resume = f"--consumer {self._consumer}" if self._consumer else f"--after {self._cursor}"
-            status(f"Printed {counted(self._printed, 'event')}. Resume with {delay}{resume}")
+            status(f"Printed {counted(self._printed, 'event')}. Resume with {pace}{resume}")
 
     def _announce(self, standby: bool) -> None:
         if standby == self._standby:
@@ -159,7 +175,8 @@ class _Printer:
             status(f"Standing by while another stream reads as {self._consumer}; Ctrl-C stops.")
         else:
             age = f" to be {self._delay} old" if self._delay else ""
-            status(f"Subscribed. Waiting for events{age}; Ctrl-C stops.")
+            every = f", which come every {self._every}" if self._every else ""
+            status(f"Subscribed. Waiting for events{age}{every}; Ctrl-C stops.")
 
     def _print(self, events: list[Event], stream: Stream) -> None:
         wanted = events[: self._count_max - self._printed]

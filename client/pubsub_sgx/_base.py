@@ -61,6 +61,7 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         consumer: str | None = None,
         shard: tuple[int, int] | None = None,
         by: str | None = None,
+        every_s: int | None = None,
         delay_s: float = 0,
         reconnect_for_s: float = math.inf,
         silence_s: float = SILENCE_S,
@@ -74,11 +75,21 @@ class BaseClient(ABC, Generic[StreamT, PublisherT]):
         The broker keeps the position of a `consumer`, which `Stream.ack` moves, and serves one of
         its streams at a time. `shard=(I, N)` keeps the Ith of N parts, split by the path `by`.
 
+        With `every_s`, time is cut into windows of that many seconds. When one ends, only the last
+        of its events comes for each publisher and value at `by`.
+
         With `delay_s`, each event comes once it is that old, and "now" is that long ago. A policy
         that has a delay counts only for a stream that asks for at least as much.
         """
         source = Source(
-            subscription, after, consumer, shard, by, delay_s, since=time_text(since, "since")
+            subscription,
+            after,
+            consumer,
+            shard,
+            by,
+            delay_s,
+            every_s,
+            since=time_text(since, "since"),
         )
         renews = self._network.renews_token
         return self._stream(

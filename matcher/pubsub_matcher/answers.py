@@ -10,7 +10,7 @@ from pubsub_matcher.equivalent_readers import Copies
 from pubsub_matcher.items import Item
 from pubsub_matcher.tenants import ReaderState
 from pubsub_policy.views import View
-from pubsub_schemas.link import WHOLE, Answer, Hits, SameHits
+from pubsub_schemas.link import WHOLE, Answer, Hits, LatestKeys, SameHits
 from pubsub_schemas.meter import Meter, metered
 
 # An answer ends early once it has taken this long, so that its first events are not held back by
@@ -38,6 +38,7 @@ class ReaderHits:
     is_left_out = False
     copies: Copies | None = None  # Further readers that get the same.
     keys: list[int] | None = None  # The shard key of each event, if the reader has a `by`.
+    latest_keys: list[bytes] | None = None  # The exact keys of each, if it is throttled.
 
     def __init__(self, reader: ReaderState, account: Account) -> None:
         self.reader = reader
@@ -104,9 +105,16 @@ class AnswerBuilder:
         self._names.append(name)
         self._bytes += len(name) + 1
 
+    def add_latest_keys(self, hits: ReaderHits, keys: bytes) -> None:
+        """Call it after a throttled reader's first hit on each event."""
+        hits.latest_keys = hits.latest_keys or []
+        hits.latest_keys.append(keys)
+        # A short key is as much work for the proxy as a hit, and it cannot pause within an answer.
+        self._bytes += len(keys) + _HIT_BYTES * (1 + keys.count(b"\t"))
+
     def finish(self, events_done: int) -> Answer:
         """Gives the hits and the projected events, without those of an event that had no room."""
-        found, same = [], []
+        found, same, latest = [], [], []
         for each in self._hits:
             self._meter.spend(4)
             if each.is_left_out or each.account.is_dropped:
@@ -123,7 +131,10 @@ class AnswerBuilder:
                 found.append(hits)
                 if each.copies is not None:
                     same.append(SameHits(each.copies.readers, events, views, each.copies.ids))
-        return Answer(events_done, found, self._projections[: self._projections_done], same=same)
+                if each.latest_keys is not None:
+                    latest.append(LatestKeys(hits.reader, events, each.latest_keys[: len(events)]))
+        cuts = self._projections[: self._projections_done]
+        return Answer(events_done, found, cuts, same=same, latest=latest)
 
     def _by_event(self, match: int) -> tuple[list[int], list[int], list[bytes]]:
         """Returns the events, views and ids of the reader whose last match that is."""

@@ -48,10 +48,11 @@ def _apply_row(engine: Engine, org: str, row: list[Any], meter: Meter) -> None:
         engine.erasures.put(row[1], Erasure(org, constraints, row[2]))
     elif form == ("erasure", 2):
         engine.erasures.remove(org, row[1])
-    elif form == ("reader", 5):
-        _, number, name, groups, by = row
+    elif form in (("reader", 5), ("reader", 6)):
+        number, name, groups, by = row[1:5]
         identity = Identity(org, name, frozenset(groups))
-        engine.subscriptions.add_reader(number, identity, None if by is None else parse_key(by))
+        by, is_throttled = None if by is None else parse_key(by), len(row) == 6
+        engine.subscriptions.add_reader(number, identity, by, is_throttled)
     elif form == ("reader", 2):
         engine.subscriptions.remove_reader(row[1])
     else:

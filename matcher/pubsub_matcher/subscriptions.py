@@ -55,9 +55,11 @@ class Subscriptions:
         self.directory = Directory(meter)
         self.index: Index[Subscription] = Index()
 
-    def add_reader(self, number: int, identity: Identity, by: Key | None) -> None:
+    def add_reader(
+        self, number: int, identity: Identity, by: Key | None, is_throttled: bool = False
+    ) -> None:
         tenant = self._tenant(identity.owner)
-        reader = self.readers[number] = ReaderState(number, identity, tenant, by)
+        reader = self.readers[number] = ReaderState(number, identity, tenant, by, is_throttled)
         self._meter.spend(8 * len(reader.audiences))
         tenant.readers.add(reader)
         for placement in tenant.placements:

@@ -42,20 +42,26 @@ class IdentityTenant(Tenant):
 
 
 class ReaderState(Subscriber):
-    """A reader: all open streams of one identity that have the same groups and shard key.
+    """A reader: all open streams of one identity that have the same groups and use of `by`.
 
     The proxy numbers readers, and a matcher's answers name them, never single streams.
     """
 
     def __init__(
-        self, number: int, identity: Identity, tenant: IdentityTenant, by: Key | None
+        self,
+        number: int,
+        identity: Identity,
+        tenant: IdentityTenant,
+        by: Key | None,
+        is_throttled: bool = False,
     ) -> None:
         super().__init__(identity)
         # Interned and in a list, since PyPy then goes through them several times as fast.
         self.audience_list = [Audience(sys.intern(each)) for each in sorted(self.audiences)]
         self.number = number
         self.tenant = tenant
-        self.by = by  # The key that its streams are sharded by.
+        self.by = by  # The key that its streams are sharded or throttled by.
+        self.is_throttled = is_throttled
         self.born = self.died = NEVER
 
 

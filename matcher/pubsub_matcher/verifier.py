@@ -23,8 +23,10 @@ from pubsub_matcher.reader_access import Accesses, ReaderAccess
 from pubsub_matcher.tenants import IdentityTenant, ReaderState, Subscription
 from pubsub_matcher.work import NO_LIMIT, OverLimit
 from pubsub_policy.views import View
-from pubsub_schemas.evaluator import Parties, matches
+from pubsub_schemas.evaluator import Parties, matches, values
 from pubsub_schemas.filters import Source
+from pubsub_schemas.latest_keys import latest_keys
+from pubsub_schemas.link import encode_keys
 
 _CANDIDATE_STEPS = 2
 _CHARGE_STEPS = 2 * _CANDIDATE_STEPS  # What an org pays for a candidate.
@@ -195,11 +197,11 @@ class Verifier:
     def _evaluate(
         self, subscription: Subscription, recipient: _Recipient, item: Item, view: View
     ) -> None:
-        """Tests the residual and computes the shard key, at the expense of the reader's org."""
+        """Tests the residual and computes the keys at `by`, at the expense of the reader's org."""
         meter, memo, account = self._meter, self._batch.memo, recipient.account
         # If the index tested its terms on the whole event, the view is plain. That result then
         # holds for the projected event too, because every path that the filter tests is in view.
-        shown, key = item.shown(view, meter), None
+        shown, key, latest = item.shown(view, meter), None, None
         by, parties = recipient.reader.by, Parties(item.envelope.sender, recipient.reader.owner)
         recipient.credit(item)
         before = meter.steps()
@@ -208,12 +210,17 @@ class Verifier:
             is_hit = matches(subscription.residual.constraints, shown, parties, meter, memo)
             if is_hit and by is not None and recipient.last_event != item.number:
                 key = memo.shard_key(Source(by), shown, item.envelope.sender)
+                if recipient.reader.is_throttled:
+                    found = values(Source(by), shown, item.envelope.sender, meter)
+                    latest = encode_keys(latest_keys(found, meter))
         except OverLimit:
             is_hit = False  # The charge below drops the org.
         meter.limit, memo.payer = NO_LIMIT, None
         account.charge(meter.steps() - before)
         if is_hit:
             self._answer.add(recipient, item, view, subscription.id, key)
+            if latest is not None:
+                self._answer.add_latest_keys(recipient, latest)
 
     def _first_recipient(self, tenant: IdentityTenant) -> _Recipient | None:
         first = self._first_recipients.get(tenant)

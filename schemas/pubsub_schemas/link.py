@@ -38,12 +38,14 @@ the same queue.
 | `["subscription", name, id, start, filter]` | Adds or replaces one of the identity `name`    |
 | `["subscription", name, id]`       | Removes it, if it is there                              |
 | `["reader", number, name, groups, by]` | Adds a reader. No number is used twice              |
+| `["reader", number, name, groups, by, true]` | The same, for streams that are throttled      |
 | `["reader", number]`               | Removes it, if it is there                              |
 
 A reader stands for all streams that have one identity, one set of groups and one `by`, since those
 may see the same. It is matched against every subscription of its identity. Its `by`, if not null,
-is the path that its streams are sharded by: that counts as a tested path of each subscription, and
-its hits come with keys. Subscriptions of an identity that has no reader match nothing.
+is the path that its streams are sharded or throttled by: that counts as a tested path of each
+subscription, and its hits come with keys. Throttled streams have readers of their own, whose hits
+also come with `LatestKeys`. Subscriptions of an identity that has no reader match nothing.
 """
 
 from __future__ import annotations
@@ -115,6 +117,14 @@ class SameHits(NamedTuple):
     ids: list[bytes]  # one for each reader
 
 
+class LatestKeys(NamedTuple):
+    """The exact keys of a throttled reader's hits. The lists run in parallel."""
+
+    reader: int
+    events: list[int]
+    keys: list[bytes]  # from `encode_keys`
+
+
 class Answer(NamedTuple):
     """A matcher's answer to one request. For any but a `match`, only `busy_s` says anything.
 
@@ -134,6 +144,7 @@ class Answer(NamedTuple):
     left_out: Sequence[int] = ()
     # More hits, in a form that is quicker to encode. Once decoded, they are among `hits`.
     same: Sequence[SameHits] = ()
+    latest: Sequence[LatestKeys] = ()
 
 
 def encode(header: dict[str, Any], body: bytes = b"") -> bytes:
@@ -180,6 +191,11 @@ def rows(body: bytes) -> Iterator[Any]:
     return map(json.loads, body.split(b"\n"))
 
 
+def encode_keys(keys: list[str]) -> bytes:
+    """One event's `latest_keys`, joined by tabs. As JSON strings they hold no tab or line end."""
+    return "\t".join([json.dumps(key) for key in keys]).encode()
+
+
 def encode_answer(request_id: int, answer: Answer, meter: Meter = UNMETERED) -> bytes:
     """Projected events and ids go as lines of the body, so the proxy need not parse them."""
     lines, hit_rows = list(answer.cuts), []
@@ -192,11 +208,15 @@ def encode_answer(request_id: int, answer: Answer, meter: Meter = UNMETERED) -> 
         rest = f",{same.events},{same.views},[]]"
         hit_rows.append(f"{str(same.readers)[:-1].replace(', ', f'{rest},[')}{rest}")
         lines += _repeated(same.ids, len(same.events), meter)
+    for latest in answer.latest:
+        meter.spend(8 + len(latest.events))
+        lines += latest.keys
+    latest_rows = [[each.reader, each.events] for each in answer.latest]
     head = (
         f'{{"type":"done","id":{request_id},"done":{answer.events_done},"cuts":{len(answer.cuts)},'
         f'"hits":[{",".join(hit_rows)}],"busy_s":{answer.busy_s:.6f},'
         f'"costly":{json.dumps(answer.costly) if answer.costly else "[]"},'
-        f'"left_out":{list(answer.left_out)}}}'
+        f'"left_out":{list(answer.left_out)},"latest":{latest_rows}}}'
     )
     return frame(head.encode(), b"\n".join(lines))
 
@@ -234,5 +254,12 @@ def _answer_of(header: dict[str, Any], lines: list[bytes]) -> Answer:
         if not len(events) == len(views) == len(ids):
             raise ValueError
         hits.append(Hits(reader, events, views, ids, keys))
-    cuts, costly, left_out = lines[: header["cuts"]], header["costly"], header["left_out"]
-    return Answer(header["done"], hits, cuts, header["busy_s"], tuple(costly), tuple(left_out))
+    latest = []
+    for reader, events in header.get("latest", ()):
+        start, end = end, end + len(events)
+        if end > len(lines):
+            raise ValueError
+        latest.append(LatestKeys(reader, events, lines[start:end]))
+    cuts, busy_s = lines[: header["cuts"]], header["busy_s"]
+    costly, left_out = tuple(header["costly"]), tuple(header["left_out"])
+    return Answer(header["done"], hits, cuts, busy_s, costly, left_out, latest=tuple(latest))

@@ -32,7 +32,8 @@ def parse_shard(shard: str | None, by: str | None, limits: Limits) -> Shard | No
     if shard is None:
         if by is None:
             return None
-        raise Invalid("shard", "it is missing beside `by`", "add shard=I/N, or leave out `by`")
+        fix = "add shard=I/N or every_s=N, or leave out `by`"
+        raise Invalid("shard", "it is missing beside `by`", fix)
     parts = _GRAMMAR.fullmatch(shard)
     if parts is None or not int(parts[1]) < int(parts[2]) <= SHARDS_MAX:
         fix = f"give I/N with 0 <= I < N <= {SHARDS_MAX}, such as 0/4"

@@ -122,6 +122,14 @@ def test_a_delayed_stream_begins_that_long_ago_and_resumes_with_its_delay(publis
     assert first.lines + tenant.run("subscribe", *resume, "--count", "3").lines == TRUCKS
 
 
+def test_a_throttled_stream_prints_each_keys_last_and_resumes_throttled(tenant):
+    tenant.client().publish([{"id": each, "n": n} for n in range(2) for each in "ab"])
+    ran = tenant.run("subscribe", "--start=earliest", "--every=1s", "--by=id", "--count=2")
+    assert ran.stdout.split() == ['{"id":"a","n":1}', '{"id":"b","n":1}']
+    assert "Resume with --every 1s --by id --after" in ran.stderr
+    assert "--every needs --by" in tenant.run("subscribe", "--every", "1s").stderr
+
+
 def test_a_bad_delay_is_named(tenant):
     assert "such as 30s" in tenant.run("subscribe", "--delay", "60").stderr
     assert "keeps events for only" in tenant.run("subscribe", "--delay", "20y").error

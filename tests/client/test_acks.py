@@ -115,6 +115,12 @@ def test_misuse_of_acks_is_refused():
         feed.ack("r")
 
 
+@pytest.mark.parametrize(("every_s", "by"), [(1, None), (0, "id"), (0.5, "id"), (True, "id")])
+def test_a_throttle_needs_whole_seconds_and_a_path(every_s, by):
+    with pytest.raises(InputError, match="every_s="):
+        Source(by=by, every_s=every_s)
+
+
 @pytest.mark.parametrize(("shard", "by"), [((0, 2), None), (None, "id"), ("01", "id"), (1, "id")])
 def test_a_shard_needs_its_three_parts(shard, by):
     with pytest.raises(InputError, match="shard="):

@@ -15,9 +15,11 @@ import pytest
 
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import COMMAND, WAIT_S, Broker, problem, wait_until
+from support.logs import record_of
 from support.metrics import Scrape
 from support.nats import Nats
 from support.taps import Tap
+from support.throttles import throttled
 
 
 @contextmanager
@@ -67,6 +69,19 @@ def test_a_change_through_one_is_seen_at_once_through_the_other(pair):
     ann[0].ok("PUT", "/v1/blocks/bob")
     problem(bob[1].http.post("/v1/events", json={}), 401)
     problem(bob[1].http.get("/v1/subscriptions"), 401)
+
+
+def test_throttled_streams_agree_and_one_record_ends_their_window(pair):
+    ann = callers(pair, "ann", "throttles")
+    ann[0].subscribe()
+    streams = [each.stream(every_s=1, by="id") for each in ann]
+    for n in range(40):
+        ann[n % 2].publish([{"id": n % 3, "n": n}, {"id": n % 7, "n": n}])
+        time.sleep(0.03)
+    end = ann[0].publish({"end": True})["cursor"]
+    expected = throttled(ann[1].stream().until(end), 1, "id")
+    assert [each.until(end) for each in streams] == [expected] * 2
+    assert record_of(pair[0], ann[1].publish({})["cursor"]) == record_of(pair[0], end) + 2
 
 
 def test_streams_agree_on_order_and_cursors(pair):

@@ -11,6 +11,12 @@ from pubsub_schemas import link
             3, [link.Hits(7, [0, 2], [link.WHOLE, 0], [b"a b", b"c"], [])], [b'{"x":"\\n"}']
         ),
         link.Answer(1, [link.Hits(7, [0], [0], [b"a"], [2**32])], [b"{}"], 0.5, ("a",), (8,)),
+        link.Answer(
+            2,
+            [link.Hits(7, [0, 1], [link.WHOLE] * 2, [b"a", b"a"], [1, 2])],
+            [],
+            latest=(link.LatestKeys(7, [0, 1], [link.encode_keys(['"a\n', "1"]), b""]),),
+        ),
     ],
 )
 def test_an_answer_survives_the_link(answer):

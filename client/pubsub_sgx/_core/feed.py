@@ -40,12 +40,18 @@ class Source:
     shard: tuple[int, int] | None = None
     by: str | None = None
     delay_s: float = 0
+    every_s: int | None = None
     since: str | None = None
 
     def __post_init__(self) -> None:
         is_number = isinstance(self.delay_s, int | float) and not isinstance(self.delay_s, bool)
         if not (is_number and 0 <= self.delay_s < math.inf):
             raise InputError("delay_s must be a number of seconds, 0 or more")
+        if self.every_s is not None:
+            if type(self.every_s) is not int or self.every_s < 1 or not isinstance(self.by, str):
+                raise InputError('every_s needs whole seconds and a path: every_s=60, by="id"')
+            if self.shard is None:
+                return
         match self.shard, self.by:
             case (None, None) | ((int(), int()), str()):
                 return
@@ -59,6 +65,7 @@ class Source:
             "consumer": self.consumer,
             "shard": self.shard and "{}/{}".format(*self.shard),
             "by": self.by,
+            "every_s": self.every_s,
             "delay_s": self.delay_s or None,
         }
         given = {name: value for name, value in query.items() if value is not None}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from itertools import chain
 
 from pubsub_proxy.base.scheduler import FairScheduler, Steps
@@ -202,10 +203,10 @@ class Dispatcher:
                 yield
         if answers and not lane.is_shared:
             for stream in _streams_of(lane):
-                stream.is_isolated = bool(costly or stream.delay_s)
-        yield from lanes.deliver(
-            lane, sent, gather(sent.batch, answers, done, readers, self._cursors)
-        )
+                stream.is_isolated = bool(costly or stream.pace)
+        sift = partial(lanes.sift, lane, sent)
+        matches = gather(sent.batch, answers, done, readers, self._cursors, sift)
+        yield from lanes.deliver(lane, sent, matches)
 
 
 def _streams_of(lane: Lane) -> set[Stream]:

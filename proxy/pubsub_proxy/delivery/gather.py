@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import orjson
 
+from pubsub_proxy.delivery.last_matches import Keyed
 from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.matching.batch import MatchBatch
 from pubsub_proxy.matching.readers import Reader
-from pubsub_schemas.link import WHOLE, Answer, Hits, Run
+from pubsub_schemas.link import WHOLE, Answer, Hits, LatestKeys, Run
 from pubsub_schemas.times import format_time, parse_time
 
 Share = tuple[list[Stream], list[Delivery]]  # Streams that get the same, and what they get.
+# Picks what a throttled stream is to get of its matches, given their keys by position.
+Sift = Callable[[Stream, list[Delivery], Mapping[int, Keyed]], list[Delivery]]
 
 # An event's position, cursor and org, and its envelope for readers outside and inside of that org.
 _Head = tuple[int, bytes, str, bytes, bytes]
@@ -26,10 +29,14 @@ def gather(
     done: int,
     readers: Mapping[int, Reader[Stream]],
     cursors: Cursors,
+    sift: Sift,
 ) -> Iterator[Share]:
     """Works through the first `done` events lazily, one reader at a time."""
     matched = list(set().union(*(hits.events for answer in answers for hits in answer.hits)))
     heads, events = _heads(batch, matched, cursors), batch.events
+    latest: dict[int, list[LatestKeys]] = {}
+    for each in (each for answer in answers for each in answer.latest):
+        latest.setdefault(each.reader, []).append(each)
     for (number, indexes, views, all_ids, all_keys), cuts in _by_reader(answers):
         if (reader := readers.get(number)) is None:
             continue
@@ -48,8 +55,9 @@ def gather(
             yield from _by_subscription(reader, deliveries)
         else:
             keys = {batch.positions[i]: key for i, key in zip(indexes, all_keys, strict=True)}
+            keyed = _keyed(batch, latest[number]) if reader.is_throttled else None
             for streams, share in _by_subscription(reader, deliveries):
-                yield from _by_shard(streams, share, keys)
+                yield from _by_key(streams, share, keys, keyed, sift)
 
 
 def _heads(batch: MatchBatch, matched: list[int], cursors: Cursors) -> dict[int, _Head]:
@@ -119,11 +127,27 @@ def _by_subscription(reader: Reader[Stream], deliveries: list[Delivery]) -> Iter
             yield list(streams), share
 
 
-def _by_shard(
-    streams: Iterable[Stream], deliveries: list[Delivery], keys: dict[int, int]
+def _keyed(batch: MatchBatch, parts: list[LatestKeys]) -> dict[int, Keyed]:
+    """By position. Matchers that have a hit on the same event give it the same keys."""
+    return {
+        batch.positions[i]: Keyed(batch.spans[batch.span_numbers[i]].run.time_ns, keys)
+        for part in parts
+        for i, keys in zip(part.events, part.keys, strict=True)
+    }
+
+
+def _by_key(
+    streams: Iterable[Stream],
+    deliveries: list[Delivery],
+    shard_keys: dict[int, int],
+    keyed: dict[int, Keyed] | None,
+    sift: Sift,
 ) -> Iterator[Share]:
     for stream in streams:
-        assert stream.shard is not None
-        share = [each for each in deliveries if stream.shard.holds(keys[each[0]])]
-        # A share with no stream is yielded too, so that the caller can pause between shards.
+        share = deliveries
+        if stream.shard is not None:
+            share = [each for each in share if stream.shard.holds(shard_keys[each[0]])]
+        if keyed is not None:
+            share = sift(stream, share, keyed)
+        # A share with no stream is yielded too, so that the caller can pause between streams.
         yield [stream] if share else [], share

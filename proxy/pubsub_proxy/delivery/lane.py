@@ -157,3 +157,4 @@ class Round(Lane):
         self.leader = leader
         self.streams = streams
         self.ends_at_delay = False  # The event after its end is too recent for its streams.
+        self.next_ns = 0  # For throttled streams: no event after its end is dated earlier.

@@ -11,22 +11,24 @@ puts it back.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 
 from pubsub_policy.audience import EVERYONE, Audience
 from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.delivery.frames import size_of
 from pubsub_proxy.delivery.gather import Share
 from pubsub_proxy.delivery.lane import InFlightBatch, Lane, LiveLane, Round
+from pubsub_proxy.delivery.last_matches import Keyed
 from pubsub_proxy.delivery.reach import Reach, named_by
 from pubsub_proxy.delivery.rounds import Rounds
-from pubsub_proxy.delivery.sink import Close
+from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Gap, Stream, StreamState
+from pubsub_proxy.delivery.throttling import Throttling
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import BEGINNING, position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind
-from pubsub_proxy.log.seek import before_first_later
+from pubsub_proxy.log.seek import before_first_later, time_after
 from pubsub_proxy.matching.batch import Span, spans_of
 from pubsub_schemas.limits import KIB, MIB
 from pubsub_schemas.times import SECOND_NS
@@ -54,7 +56,8 @@ class Lanes:
     its publisher: it uses another proxy, no other org has a stream open, or no matcher is ready.
     """
 
-    def __init__(self, on_live: Callable[[Stream, bool], None]) -> None:
+    def __init__(self, on_live: Callable[[Stream, bool], None], throttling: Throttling) -> None:
+        self._throttling = throttling
         self.head = BEGINNING  # The end of the last record that was appended
         self.reach = Reach()
         self.rounds = Rounds()
@@ -82,7 +85,8 @@ class Lanes:
 
     def place(self, stream: Stream) -> None:
         """Puts a stream that is in no lane where its position calls for."""
-        if stream.interruption is not None or stream.is_full():
+        is_blocked = stream.interruption is not None or stream.is_full()
+        if is_blocked or (stream.throttle and not self._throttling.advance(stream, self.head)):
             self.move(stream, StreamState.BLOCKED)
         elif stream.queued >= self.head and not stream.is_isolated:
             self._set_state(stream, StreamState.LIVE)
@@ -163,11 +167,14 @@ class Lanes:
     ) -> Round | None:
         """Plans a round over the leader's next records. None if no stream now needs them."""
         after, end = leader.queued, position_of(records[-1].number)
-        due_ns = now_ns - round(leader.delay_s * SECOND_NS)
-        last_due = before_first_later(records, due_ns, rewinds, after) if leader.delay_s else None
+        due_ns = self.due_ns(leader, now_ns)
+        last_due = before_first_later(records, due_ns, rewinds, after) if leader.pace else None
         if last_due == after and leader.state is StreamState.CATCHING_UP:
-            self.move(leader, StreamState.DELAYED)
+            self._pause(leader, due_ns, time_after(records, after, rewinds))
+            return None
         end = end if last_due is None else last_due
+        if leader.scan is not None and leader.scan.until is not None:
+            end = min(end, leader.scan.until)
         streams = [
             each for each in self.rounds.peers(leader, is_sweep) if after <= each.queued < end
         ]
@@ -175,20 +182,41 @@ class Lanes:
         is_wanted = self.reach.test_for(audiences, {each.org for each in streams})
         spans, size = [], 0
         for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
-            if size >= ROUND_BYTES or span.last > end:
+            if size >= ROUND_BYTES or span.run.position > end:
                 end = min(end, span.run.position - 1)
                 break
-            spans.append(span)
+            # A throttled stream's second pass may end within a request.
+            spans.append(span if span.last <= end else span.split(end - span.run.position + 1)[0])
             size += span.size
-        if not (members := {each for each in streams if each.queued < end}):
+        if not (members := {each for each in streams if each.queued < end and each.may_reach(end)}):
             return None
         for stream in members:
             if end == self.head and not stream.is_isolated:
                 self._set_state(stream, StreamState.JOINING)
         started = self.rounds.start(leader.org, is_sweep, end, members)
         started.delay_s, started.ends_at_delay = leader.delay_s, end == last_due
+        started.next_ns = time_after(records, end, rewinds) if leader.throttle else 0
         started.add(spans)
         return started
+
+    def due_ns(self, stream: Stream, now_ns: int) -> int:
+        """Events that are dated later than this are too recent for a stream with a pace."""
+        if stream.throttle is not None:
+            return self._throttling.due_ns(stream, now_ns)
+        return now_ns - round(stream.delay_s * SECOND_NS)
+
+    def sift(
+        self,
+        lane: Lane,
+        sent: InFlightBatch,
+        stream: Stream,
+        deliveries: list[Delivery],
+        keyed: Mapping[int, Keyed],
+    ) -> list[Delivery]:
+        """What a throttled stream is to be given of its matches from the lane's oldest batch."""
+        if not self.has(lane, stream):
+            return []
+        return self._throttling.sift(stream, deliveries, keyed, sent.revision)
 
     def deliver(self, lane: Lane, sent: InFlightBatch, matches: Iterable[Share]) -> Iterator[None]:
         """Gives streams their matches from the lane's oldest batch, a few streams a step."""
@@ -241,6 +269,9 @@ class Lanes:
                 stream.queued = self.reached(stream)
                 self._set_state(stream, StreamState.LIVE)
                 yield from self._release(stream)
+            elif stream.scan is not None:
+                stream.scan.reach(ended.next_ns)
+                self.evict(stream)
             elif ended.ends_at_delay:  # Pausing lets more become due, and makes rounds larger.
                 self.move(stream, StreamState.DELAYED)
             else:
@@ -256,8 +287,13 @@ class Lanes:
 
     def skip_event(self, lane: Lane, sent: InFlightBatch) -> None:
         """The lane's streams get a gap in place of the batch's one event."""
+        run = sent.batch.spans[0].run
         for stream in self.reachable(lane, sent.batch.spans[0]):
-            if stream.queued < sent.first:
+            if stream.scan is not None and stream.scan.is_scanning:
+                # The gap must follow the earlier matches, so it is left to the second pass.
+                keyless = Keyed(run.time_ns, b"")
+                self._throttling.hold(stream, sent.first, run.org, keyless, sent.revision)
+            elif stream.queued < sent.first:
                 self.interrupt(stream, Gap(sent.first, "unmatchable"))
 
     def follow_trim(self, start: LogStart) -> None:
@@ -276,6 +312,15 @@ class Lanes:
         del self.live[lane.org]
         lane.abandon()
         lane.has_work.set()
+
+    def _pause(self, stream: Stream, due_ns: int, next_ns: int) -> None:
+        """The stream's next event, which has that date, is too recent for it."""
+        scan, stream.paused_at_ns = stream.scan, due_ns
+        if scan is not None and scan.is_holding and next_ns >= (scan.first_end_ns or 0):
+            scan.reach(next_ns)
+            self.place(stream)
+        else:
+            self.move(stream, StreamState.DELAYED)
 
     def _drop_oversized(self) -> None:
         while self.live:

@@ -10,7 +10,7 @@ has waited longest.
 A *solo* round is for one org, and runs beside all else. An org has those in two cases.
 
 - Its filters would make a shared batch slow, so its streams are marked `is_isolated`. So is a
-  stream with a `delay_s`, which shares a round only with those that have the same.
+  stream with a `delay_s` or `every_s`, which shares a round only with those that have the same.
 - It is *favoured*. Each `tick` picks one org that has waited for a shared lane since the tick
   before. So however slow others make that lane, an org waits little longer than its own matching
   takes. One org a tick adds little to the work, even if thousands are behind.
@@ -125,7 +125,7 @@ class Rounds:
     def peers(self, leader: Stream, is_sweep: bool) -> Iterator[Stream]:
         """The streams that may share the leader's round. It is among them if it is still idle."""
         if not is_sweep:
-            return (s for s in self._solo_streams(leader.org) if s.delay_s == leader.delay_s)
+            return (s for s in self._solo_streams(leader.org) if s.pace == leader.pace)
         return chain.from_iterable(s for org, s in self._idle.items() if not self.is_favoured(org))
 
     def start(self, org: str, is_sweep: bool, end: int, streams: set[Stream]) -> Round:

@@ -17,6 +17,8 @@ from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Stream, StreamState
+from pubsub_proxy.delivery.throttling import Throttling
+from pubsub_proxy.log.positions import split
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.pool import Pool, Request
@@ -58,11 +60,15 @@ class Router:
         self.scheduler = scheduler
         self.read_barrier = read_barrier
         self.readers = sync.readers
-        self._lanes = lanes = Lanes(self.readers.set_live)
+        self._rule_changes = changes = RuleChanges()
+        limits = state.limits
+        self.throttling = Throttling(
+            changes, lambda: state.time_ns, limits.max_window_bytes, limits.max_org_window_bytes
+        )
+        self._lanes = lanes = Lanes(self.readers.set_live, self.throttling)
         self.reached = lanes.reached
         self.reach = lanes.reach
         self.live_orgs = lanes.live.keys()  # Those whose new events are not all matched yet.
-        self._rule_changes = changes = RuleChanges()
         # If the clock and the log's time differ, each rule goes by the one that shares less: an
         # expiry by the later, and a delay by the clock alone.
         self.expiry = PolicyExpiry(
@@ -122,6 +128,9 @@ class Router:
     def take(self, stream: Stream) -> list[Delivery]:
         """The next frame from the stream's outbox. It is empty if it must be matched again."""
         self.expiry.enforce()
+        if stream.scan is not None and self.throttling.is_stale(stream):
+            self._rematch(stream, stream.sent)
+            return []
         changes, revision, sent = self._rule_changes, stream.revision, stream.sent
         deliveries = stream.take()
         if not changes.is_current(revision):
@@ -158,13 +167,25 @@ class Router:
     def tick(self, stream: Stream) -> None:
         """Call it every second, since events grow old enough for a delayed stream by themselves."""
         if stream.state is StreamState.DELAYED:
-            self._lanes.place(stream)
+            if self._lanes.due_ns(stream, self.read_clock()) != stream.paused_at_ns:
+                self._lanes.place(stream)
+        elif stream.state is StreamState.CATCHING_UP:
+            self.throttling.check_open_window(stream, self._lanes.head)
+
+    def heartbeat_position(self, stream: Stream) -> int:
+        """Counts all that a stream with an empty outbox has passed for good as sent."""
+        if stream.scan is None or not stream.scan.is_holding:
+            stream.go_to(self.reached(stream))
+        # The start of a record is given as the end of the one before, whose cursor is randomised.
+        # Equal cursors would show that the stream waits before some tenant's event.
+        return stream.sent if split(stream.sent)[1] else stream.sent - 1
 
     def close(self, stream: Stream, reason: Close) -> None:
         """Only the first reason counts."""
         if stream.state is StreamState.CLOSED:
             return
         self._lanes.rewind(stream, stream.sent, StreamState.CLOSED)
+        self.throttling.restart(stream)
         self._sync.detach(stream)
         if loading := self._loading.pop(stream, None):
             loading.cancel()
@@ -264,11 +285,15 @@ class Router:
                     self.close(stream, Close.SUBSCRIPTION_GONE)
 
     def _follow_rewind(self) -> None:
-        """Events have new times, which decide what policies cover them."""
+        """Events have new times, which decide their windows and what policies cover them."""
         self._rule_changes.invalidate_all()
         self.expiry.follow_rewind()
         for lane in list(self._lanes.live.values()):
             self._lanes.drop(lane)
+        for stream in self.streams:
+            if stream.throttle is not None and stream.state is not StreamState.STANDBY:
+                self._rematch(stream, stream.sent)
+                self.throttling.restart(stream)
         self._lanes.end_rounds_before(math.inf)
 
     def _settle_live(self, org: str, enforce: Callable[[], None]) -> None:

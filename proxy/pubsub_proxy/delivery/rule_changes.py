@@ -30,14 +30,18 @@ class _Revisions:
     def __init__(self, kept: int) -> None:
         self._kept = kept
         self._of: dict[Hashable, int] = {}
-        self._floor = 0
+        self._floor = self._latest = 0
 
     def add(self, things: Sequence[str | Owner], revision: int) -> None:
+        self._latest = max(self._latest, revision)
         if len(self._of) + len(things) > self._kept:
             self._of, self._floor = {}, max(self._floor, revision, *self._of.values())
             return
         for each in things:
             self._of[each] = max(revision, self._of.get(each, 0))
+
+    def any_at_all_since(self, revision: float) -> bool:
+        return self._latest > revision
 
     def any_since(self, revision: float, things: Iterable[Hashable]) -> bool:
         return self._floor > revision or any(self._of.get(each, 0) > revision for each in things)
@@ -116,6 +120,16 @@ class RuleChanges:
     def may_add(self, stream: Stream, revision: float) -> bool:
         """Whether a change since that revision may give the stream events that it did not get."""
         return self._widened.any_since(revision, [stream.identity.owner, *stream.audiences])
+
+    def may_alter(self, stream: Stream, revision: float, orgs: set[str]) -> bool:
+        """Whether the stream's matches, which were all from these orgs, may differ by now."""
+        if self.is_current(revision):
+            return False
+        changed = self._subscriptions.get(stream.identity.owner)
+        if changed is not None and changed.any_at_all_since(revision):
+            return True
+        is_voided = self.has_voided(revision, stream.org, stream.audiences, orgs)
+        return is_voided or self.may_add(stream, revision)
 
     def _of_audiences(
         self, org: str, audiences: list[Audience], widened: list[Audience]

@@ -16,6 +16,7 @@ from pubsub_proxy.delivery.stream import Gap, Stream
 from pubsub_proxy.log.chain import Log
 from pubsub_schemas.errors import BrokerError, Unavailable
 from pubsub_schemas.shards import Shard
+from pubsub_schemas.throttles import Throttle
 
 _HEARTBEAT_S = 5  # A quiet stream gets a frame this often. The contract allows 10.
 
@@ -29,6 +30,7 @@ class StreamRequest(NamedTuple):
     keeps: Callable[[Delivery], bool] | None = None  # If given, other deliveries are passed over.
     delay_s: float = 0
     from_ns: int | None = None  # Where to start, if neither `after` nor a consumer's ack says.
+    throttle: Throttle | None = None
 
 
 class StreamSession:
@@ -155,8 +157,7 @@ class StreamSession:
         if self._quiet_s < _HEARTBEAT_S or stream.closed.done():
             stream.has_work.clear()
             return None
-        stream.go_to(position := router.reached(stream))
-        return Notice("position", await self._log.cursor_at(position))
+        return Notice("position", await self._log.cursor_at(router.heartbeat_position(stream)))
 
     async def _notify(self, sink: Sink, notice: Notice) -> None:
         await sink.has_room.wait()

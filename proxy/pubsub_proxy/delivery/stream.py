@@ -15,10 +15,12 @@ from typing import NamedTuple
 
 from pubsub_policy.audience import audiences_of
 from pubsub_proxy.delivery.frames import FRAME_BYTES, first_frame, size_of
+from pubsub_proxy.delivery.last_matches import LastMatches
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.identity.credential import Credential
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.shards import Shard
+from pubsub_schemas.throttles import Throttle
 
 OUTBOX_BYTES = 2 * MIB
 HELD_BYTES = 8 * MIB
@@ -34,7 +36,7 @@ class StreamState(Enum):
     JOINING = auto()  # It is in its last catch-up round, and already in the live lanes.
     LIVE = auto()  # It shares the batches of new events.
     BLOCKED = auto()  # Nothing is matched for it until its outbox is empty.
-    DELAYED = auto()  # Its next event is more recent than its `delay_s` allows.
+    DELAYED = auto()  # Its next event is more recent than its `delay_s` or `every_s` allows.
     CLOSED = auto()
 
 
@@ -48,6 +50,7 @@ class OrgShare:
 
     def __init__(self) -> None:
         self.unsent_bytes = 0
+        self.scan_bytes = 0  # Of its throttled streams' tables of keys.
         # Bounds the frames that one read barrier releases for the org at once.
         self.writers = asyncio.Semaphore(_WRITERS_MAX)
 
@@ -66,6 +69,7 @@ class Stream:
         shard: Shard | None,
         share: OrgShare,
         delay_s: float = 0,
+        throttle: Throttle | None = None,
     ) -> None:
         self.credential = credential
         self.identity = credential.identity
@@ -76,8 +80,13 @@ class Stream:
         self.share = share
         self.state = StreamState.STANDBY
         self.delay_s = delay_s  # It gets an event only once that is this old.
-        # It shares no batch with another org: it would slow them, or its delay sets it apart.
-        self.is_isolated = delay_s > 0
+        self.throttle = throttle
+        self.scan = LastMatches(throttle) if throttle else None  # `Throttling` keeps it.
+        self.paused_at_ns: int | None = None  # The time that was due when it was last DELAYED
+        # It runs behind the log on purpose, and shares rounds only with streams of the same pace.
+        self.pace = (delay_s, throttle and throttle.every_s) if delay_s or throttle else None
+        # It shares no batch with another org: it would slow them, or its pace sets it apart.
+        self.is_isolated = self.pace is not None
         self.sent = position  # The client has been told of everything up to here.
         self.queued = position  # Matches up to here are sent or in the outbox; see `Lanes.reached`.
         self.loaded_at: int | None = None  # Its position when it was last behind and LOADING
@@ -102,6 +111,10 @@ class Stream:
     @property
     def first_held(self) -> int | None:
         return self.held[0][0] if self.held else None
+
+    def may_reach(self, position: int) -> bool:
+        """Whether a round may end there. A second pass goes only as far as its scan has decided."""
+        return self.scan is None or self.scan.until is None or position <= self.scan.until
 
     def is_full(self) -> bool:
         if self.share.unsent_bytes >= ORG_BYTES:

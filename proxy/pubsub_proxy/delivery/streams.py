@@ -22,6 +22,7 @@ from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.session import StreamRequest, StreamSession
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import OrgShare, Stream
+from pubsub_proxy.delivery.window_ends import WindowEnds
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.state import commands
@@ -66,6 +67,8 @@ class Streams:
             state, log_writer, self._subscription_leases, self.is_shared
         )
         self._consumer_queues = ConsumerQueues(self.lease_keeper)
+        self._window_ends = WindowEnds(log_writer)
+        router.throttling.on_open_window = self._window_ends.request
         self.endings: Counter[Close] = Counter()
 
     async def run(self) -> None:
@@ -73,6 +76,7 @@ class Streams:
             self._timers.start(owner, table.snapshot(), time.monotonic())
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.lease_keeper.run())
+            tasks.create_task(self._window_ends.run())
             tasks.create_task(self._tick_sessions())
             tasks.create_task(self._expire_subscriptions())
             if (read_barrier := self._router.read_barrier) is not None:
@@ -108,7 +112,9 @@ class Streams:
         if only is not None:
             self._state.subscription(owner, only)  # Raises if there is none.
         share = self._shares.setdefault(owner.org, OrgShare())
-        stream = Stream(credential, only, earliest, request.shard, share, request.delay_s)
+        stream = Stream(
+            credential, only, earliest, request.shard, share, request.delay_s, request.throttle
+        )
         lease = None if request.consumer is None else Lease(*owner, CONSUMER, request.consumer)
         acks = lease and Acks(self._log_writer, lease)
         session = StreamSession(stream, request, self._log, self._router, acks)

@@ -51,5 +51,18 @@ def before_first_later(
     return None
 
 
+def time_after(records: Iterable[Record], position: int, rewinds: Sequence[Rewind]) -> int:
+    """The latest time that these records show no event past the position to be earlier than."""
+    time_ns = 0
+    for record in records:
+        if position_of(record.number) > position:
+            for entry, first, _ in record.publications():
+                if first + entry.count - 1 > position:
+                    return corrected_time(rewinds, record.number, entry.time_ns)
+        if record.entries:
+            time_ns = corrected_time(rewinds, record.number, record.entries[-1].time_ns)
+    return time_ns
+
+
 def _is_later(record: Record, index: int, time_ns: int, rewinds: Sequence[Rewind]) -> bool:
     return corrected_time(rewinds, record.number, record.entries[index].time_ns) > time_ns

@@ -69,4 +69,5 @@ def subscription_row(name: str, subscription_id: str, found: Subscription | None
 
 def reader_row(number: int, reader: Reader[Any] | None) -> bytes:
     content = [reader.owner.name, list(reader.identity.groups), reader.by] if reader else []
-    return orjson.dumps(["reader", number, *content])
+    is_throttled = [True] if reader and reader.is_throttled else []
+    return orjson.dumps(["reader", number, *content, *is_throttled])

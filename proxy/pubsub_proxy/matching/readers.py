@@ -1,7 +1,7 @@
 """Groups open streams into readers, which are all that matchers know of them.
 
-Streams of one identity, with the same groups and shard key, may see exactly the same events. So
-they are matched once, as one reader.
+Streams of one identity, with the same groups and `by`, may see exactly the same events. So they are
+matched once, as one reader. Throttled ones have a reader apart, since only they need exact keys.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from typing import Generic, Protocol, TypeVar
 from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.shards import Shard
+from pubsub_schemas.throttles import Throttle
 
-_ReaderKey = tuple[frozenset[str], str | None]
+_ReaderKey = tuple[frozenset[str], str | None, bool]
 
 
 class OpenStream(Protocol):
@@ -25,20 +26,21 @@ class OpenStream(Protocol):
     audiences: frozenset[Audience]
     subscription_id: str | None  # None if it carries all of its owner's subscriptions.
     shard: Shard | None
+    throttle: Throttle | None
 
 
 S = TypeVar("S", bound=OpenStream)
 
 
 class Reader(Generic[S]):
-    """The open streams of one identity with one set of groups, and one path to shard by."""
+    """The open streams of one identity with one set of groups, and one use of a `by`."""
 
     def __init__(self, number: int, stream: S) -> None:
         self.number = number
         self.identity = stream.identity
         self.audiences = stream.audiences
         self.owner, self.org = stream.identity.owner, stream.org
-        self.by = _reader_key(stream)[1]
+        _, self.by, self.is_throttled = _reader_key(stream)
         self.of_all: set[S] = set()  # Streams that carry all of the owner's subscriptions.
         self.of_one: dict[str, set[S]] = {}  # Streams that carry one subscription, by its id.
         self.stream_count = 0
@@ -109,7 +111,8 @@ class Readers(Generic[S]):
 
 
 def _reader_key(stream: OpenStream) -> _ReaderKey:
-    return stream.identity.groups, stream.shard.by if stream.shard else None
+    keyed = stream.throttle or stream.shard  # If it has both, they have the same `by`.
+    return stream.identity.groups, keyed.by if keyed else None, stream.throttle is not None
 
 
 def _discard(groups: dict[str, set[S]], name: str, stream: S) -> None:

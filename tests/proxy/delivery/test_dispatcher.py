@@ -26,7 +26,7 @@ class Rig:
 
     def __init__(self, streams):
         self.log, self.readers = [], Readers()
-        self.lanes = Lanes(self.readers.set_live)
+        self.lanes = Lanes(self.readers.set_live, throttling=None)
         scheduler = FairScheduler(itertools.count(step=SLICE_S).__next__)
         sync, cursors = SimpleNamespace(readers=self.readers), Cursors(bytes(32))
         expiry = PolicyExpiry(changes := RuleChanges(), lambda: 0, lambda: True)

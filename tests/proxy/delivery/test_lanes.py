@@ -28,7 +28,7 @@ class Simulation:
 
     def __init__(self, rng, data=b""):
         self.rng, self.data = rng, data
-        self.lanes = Lanes(lambda *_: None)
+        self.lanes = Lanes(lambda *_: None, throttling=None)
         self.rounds = self.lanes.rounds
         for org, others in GRANTS.items():
             audiences = (Audience(f"org:{other}") for other in others)

@@ -22,25 +22,40 @@ from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.requests import check_id
 from pubsub_schemas.shards import parse_shard
+from pubsub_schemas.throttles import parse_throttle
 from pubsub_schemas.values import as_number
 
 PATH = "/v1/stream"
-PARAMETERS = ("subscription", "after", "from", "consumer", "shard", "by", "delay_s", "ticket")
+PARAMETERS = (
+    "subscription",
+    "after",
+    "from",
+    "consumer",
+    "shard",
+    "by",
+    "every_s",
+    "delay_s",
+    "ticket",
+)
 
 _CLOSE_TIMEOUT_S = 10
 
 
 def stream_request(query: Query, limits: Limits) -> StreamRequest:
-    shard = parse_shard(query.one("shard"), query.one("by"), limits)
+    part, every_s, by = query.one("shard"), query.one("every_s"), query.one("by")
+    shard = parse_shard(part, by, limits) if part is not None or every_s is None else None
     if (consumer := query.one("consumer")) is not None:
         consumer = consumer_id(check_id(consumer, "consumer"), shard)
     delay = query.one("delay_s")
     delay_s = check_delay(
         0 if delay is None else as_number(delay), "delay_s", limits.retention_s, Invalid
     )
+    throttle = None if every_s is None else parse_throttle(every_s, by, delay_s, limits)
     from_ns = parse_time_field(query.one("from"), "from", Invalid)
     subscription_id, after = query.one("subscription"), query.one("after")
-    return StreamRequest(subscription_id, after, consumer, shard, delay_s=delay_s, from_ns=from_ns)
+    return StreamRequest(
+        subscription_id, after, consumer, shard, delay_s=delay_s, from_ns=from_ns, throttle=throttle
+    )
 
 
 class Transport(ABC):

@@ -28,7 +28,7 @@ async def measure_lag(broker: Broker) -> Lag:
     router, log = broker.router, broker.log
     matched = sent = log.head
     for stream in router.streams:
-        if stream.state is StreamState.STANDBY or stream.delay_s:  # It is behind on purpose.
+        if stream.state is StreamState.STANDBY or stream.pace:  # It is behind on purpose.
             continue
         reached, unsent = router.reached(stream), stream.first_unsent
         sent = min(sent, reached if unsent is None else unsent - 1)

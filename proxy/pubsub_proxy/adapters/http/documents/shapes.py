@@ -85,7 +85,11 @@ STREAM_QUERY: dict[str, tuple[Schema, str]] = {
     "from": (TEXT, "Start at this log time, unless `after` or a consumer's ack says where"),
     "consumer": (ID, "The broker keeps the position under this name. Websockets only"),
     "shard": (text_like("[0-9]{1,4}/[0-9]{1,4}"), "Carry part I of N: `I/N`"),
-    "by": (TEXT, "The path whose values choose the shard"),
+    "by": (TEXT, "The path whose values choose the shard, and are the keys for `every_s`"),
+    "every_s": (
+        {"type": "integer", "minimum": 1},
+        "Of each window of this many seconds, carry only each key's last match",
+    ),
     "delay_s": (_SECONDS, "Run this far behind the log, so that policies with that delay count"),
     "ticket": (TEXT, "In place of a credential, from `POST /v1/tickets`"),
 }
