@@ -145,4 +145,8 @@ def test_an_event_that_kills_matchers_becomes_a_gap_for_those_it_kills(tmp_path,
         deaths = broker.output.count("ended with status")
         late = callers["org1"].stream()
         assert late.gap()["reason"] == "unmatchable"
+        throttled = callers["org1"].stream(every_s=1, by="n")
+        assert throttled.gap()["reason"] == "unmatchable"
+        assert throttled.data(len(throttled.unread)) == events[:2]
+        assert throttled.data(1) == events[3:]
         assert broker.output.count("ended with status") == deaths

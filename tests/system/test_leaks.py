@@ -71,6 +71,7 @@ def use(broker, place, marks):
     owner.publish(events, headers={"Idempotency-Key": marks["request"]})
     assert stream.data(1999) == [{key: value}] * 1999
     stream.ack(stream.take(1)[0]["cursor"])
+    assert reader.stream(every_s=1, by=key).data(1) == [{key: value}]
     twice = [{marks["id"]: marks["id"]}] * 2
     assert owner.publish(twice, params={"id": marks["id"]})["skipped"] == 1
     owner.ok("POST", "/v1/explain", {"filter": wanted, "event": events[0]})

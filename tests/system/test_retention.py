@@ -30,7 +30,7 @@ def test_size_drops_the_oldest_and_says_so_once(tmp_path):
         desk.subscribe()
         cursors = flood(desk, range(30))
         wait_until(lambda: earliest(probe) == 19)
-        for start in ({}, {"after": cursors[3]}, {"after": cursors[17]}):
+        for start in ({}, {"after": cursors[3]}, {"after": cursors[17]}, {"every_s": 1, "by": "n"}):
             stream = desk.stream(**start)
             gap = stream.gap()
             assert (gap["reason"], stream.unread) == ("retention", [])
