@@ -54,6 +54,7 @@ class Batch:
             self._add(run)
         self.first_time_ns = min([run.time_ns for run in runs], default=0)
         self._now_ns, self._delay_s = scope.now_ns, scope.delay_s
+        self._expired_ns = scope.expired_ns or {}
         self.first_position = min([run.position for run in runs], default=0)
         self._subscriptions = subscriptions
         self._is_shared = scope.shared
@@ -80,7 +81,10 @@ class Batch:
                 yield reader
 
     def has(self, grant: Grant) -> bool:
-        return self.snapshot.sees(grant) and counts(grant.policy, self._now_ns, self._delay_s)
+        policy, now_ns = grant.policy, self._now_ns
+        if policy.expires_ns is not None:
+            now_ns = max(now_ns, self._expired_ns.get(policy.org, 0))
+        return self.snapshot.sees(grant) and counts(policy, now_ns, self._delay_s)
 
     def partner(self, org: str, partner_org: str) -> Partner | None:
         return self.registers.find(org, partner_org, self.snapshot)

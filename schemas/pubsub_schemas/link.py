@@ -52,7 +52,7 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pubsub_schemas.meter import UNMETERED, Meter
@@ -95,7 +95,8 @@ class Scope(NamedTuple):
     # Whether other orgs wait for this batch, so that work for a costly org must be stopped.
     shared: bool = False
     now_ns: int = 0  # A policy whose `expires` is no later grants nothing.
-    delay_s: float = 0  # Nor does one with a longer `delay_s`.
+    expired_ns: Mapping[str, int] | None = None  # Likewise, for the policies of each of these orgs.
+    delay_s: float = 0  # Nor does a policy with a longer `delay_s`.
 
 
 class Hits(NamedTuple):

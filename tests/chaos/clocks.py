@@ -9,9 +9,9 @@ from math import inf
 from chaos.history import ClockStep
 from pubsub_schemas.times import SECOND_NS
 
-# An expiry takes effect up to 0.2 s early. The rest is for the log's time, which creeps on by a
+# An expiry takes effect up to 2 s early. The rest is for the log's time, which creeps on by a
 # microsecond an entry while it is ahead of every clock.
-EXPIRY_SLACK_S = 0.3
+EXPIRY_SLACK_S = 2.1
 
 _NEVER_STEPPED = [(0, -inf, inf)]
 

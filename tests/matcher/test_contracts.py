@@ -229,6 +229,16 @@ def test_outside_cases():
             assert shown == case["gets"], case["name"]
 
 
+def test_one_orgs_policies_can_be_expired_ahead_of_the_batchs_time():
+    world = World(readers=[Identity("port", "app")])
+    world.subscribe(0, "all", [])
+    for org in ("acme", "shop"):
+        world.grant(org, "p", {"group": "*", "expires": "1970-01-01T00:00:01Z"})
+    runs = [Run(1, 1, 0, "acme", "truck", None), Run(1, 2, 0, "shop", "truck", None)]
+    [hits] = world.match(runs, [{}, {}], expired_ns={"acme": 10**9}).hits
+    assert hits.events == [1]
+
+
 def steps_with_customers(count, ref, document):
     """The steps for ten loads that each concern the same five customers."""
     world = World(readers=[Identity(f"c{n}", "app") for n in range(count)])

@@ -110,7 +110,8 @@ class Dispatcher:
             await asyncio.wait([self._ask(lane, sent).outcome])
 
     def _ask(self, lane: Lane, sent: InFlightBatch) -> Request:
-        needs = {Need(Kind.POLICIES, org) for org in {span.run.org for span in sent.batch.spans}}
+        publishers = {span.run.org for span in sent.batch.spans}
+        needs = {Need(Kind.POLICIES, org) for org in publishers}
         if not lane.is_shared:
             needs.update(
                 need for stream in _streams_of(lane) for need in self._sync.needs_of(stream)
@@ -128,13 +129,13 @@ class Dispatcher:
                 unreached.append(reader.number)
             else:
                 sent.stale += streams
-        now_ns = self._expiry.now_ns()
+        terms = *self._expiry.times_for(publishers), lane.delay_s
         if isinstance(lane, Round):
             last, readers = sent.batch.positions[-1], self._readers.by_stream
             numbers = {readers[stream].number for stream in lane.streams if stream.queued < last}
-            scope = Scope(list(numbers), (), lane.is_shared, now_ns, lane.delay_s)
+            scope = Scope(list(numbers), (), lane.is_shared, *terms)
         else:
-            scope = Scope(without=[*self._readers.absent, *unreached], shared=True, now_ns=now_ns)
+            scope = Scope(None, [*self._readers.absent, *unreached], True, *terms)
         sent.revision = self._rule_changes.revision
         request = self._pool.ask(members, messages.match(lane.queue, sent.batch, scope), needs)
         sent.request = request

@@ -79,9 +79,9 @@ class RuleChanges:
     def of_erasure(self, org: str) -> partial[None]:
         return self._of_audiences(org, [EVERYONE], [])
 
-    def of_expiry(self, org: str, audience: Audience) -> None:
+    def of_expiry(self, org: str, audiences: list[Audience]) -> None:
         """Enforces it at once."""
-        self._of_audiences(org, [audience], [])()
+        self._of_audiences(org, audiences, [])()
 
     def of_subscriptions(self, owner: Owner, ids: list[str], may_widen: bool) -> partial[None]:
         table = self._subscriptions.setdefault(owner, _Revisions(_KEPT))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NamedTuple
 
 import orjson
 
 from pubsub_proxy.base.scheduler import FairScheduler
+from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import Kind, Need
 from pubsub_proxy.matching.batch import MatchBatch, Span
@@ -32,19 +33,17 @@ class Hit(NamedTuple):
 
 
 class Matching:
-    """`now_ns` gives the time by which `expires` is judged."""
-
     def __init__(
         self,
         pool: Pool,
         scheduler: FairScheduler,
-        now_ns: Callable[[], int],
+        expiry: PolicyExpiry,
         identity: Identity,
         request: QueryRequest,
     ) -> None:
         self._pool = pool
         self._scheduler = scheduler
-        self._now_ns = now_ns
+        self._expiry = expiry
         self._org = identity.org
         self._delay_s = request.delay_s
         filters = orjson.Fragment(request.filter), orjson.Fragment(request.having)
@@ -74,10 +73,11 @@ class Matching:
         while spans:
             await self._scheduler.turn(self._org)
             with self._scheduler.timing(self._org):
-                batch = MatchBatch(spans)
-                scope = Scope(now_ns=self._now_ns(), delay_s=self._delay_s)
+                batch, publishers = MatchBatch(spans), {span.run.org for span in spans}
+                now_ns, expired_ns = self._expiry.times_for(publishers)
+                scope = Scope(now_ns=now_ns, expired_ns=expired_ns, delay_s=self._delay_s)
                 message = messages.query(self._org, self._query, with_views, batch, scope)
-            answer = await self._ask(message, {span.run.org for span in spans})
+            answer = await self._ask(message, publishers)
             await self._scheduler.turn(self._org)
             with self._scheduler.timing(self._org):
                 found += _hits_of(answer, batch, with_views)

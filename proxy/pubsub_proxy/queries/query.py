@@ -57,8 +57,8 @@ class Query:
         self._org = identity.org
         self._audiences = audiences_of(identity)
         self._request = request
-        scheduler, now_ns = self._router.scheduler, self._router.expiry.now_ns
-        self._matching = Matching(pool, scheduler, now_ns, identity, request)
+        scheduler, expiry = self._router.scheduler, self._router.expiry
+        self._matching = Matching(pool, scheduler, expiry, identity, request)
 
     async def page(self) -> dict[str, Any]:
         while True:
