@@ -4,6 +4,7 @@ import click
 
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.output import failure, print_json_lines, show_warnings, status
+from pubsub_cli.times import time_option
 from pubsub_cli.typed_filters import parse_typed_filter
 
 
@@ -77,8 +78,8 @@ def delete_id_window(connect: Connect, name: str) -> None:
     is_flag=True,
     help="Say who could have seen the events that meet CONSTRAINTS. Also needs the grant role.",
 )
-@click.option("--from", "since", metavar="TIME", help="With --access: events from this time on.")
-@click.option("--until", metavar="TIME", help="With --access: events before this time.")
+@time_option("--from", "since", help="With --access: events from this time on.")
+@time_option("--until", help="With --access: events before this time.")
 @with_connection
 def audit(
     connect: Connect,

@@ -43,3 +43,10 @@ delay_option = click.option(
     callback=_seconds,
     help="Get each event once it is this old, such as 15m or 12h, as a policy's delay_s demands.",
 )
+age_option = click.option(
+    "--delay",
+    "delay_s",
+    metavar="DURATION",
+    callback=_seconds,
+    help="Leave out events that are not this old, such as 15m, as a policy's delay_s demands.",
+)

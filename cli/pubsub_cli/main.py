@@ -19,6 +19,8 @@ _MODULES = {
     "issue": "issue",
     "publish": "publish",
     "subscribe": "subscribe",
+    "search": "queries",
+    "latest": "queries",
     "policy": "policy",
     "partner": "partner",
     "grants": "grants",

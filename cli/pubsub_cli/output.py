@@ -4,15 +4,19 @@ Much of that text comes from other parties. All of it is escaped, so that it can
 the terminal nor split a line.
 """
 
+import dataclasses
 import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import click
 import orjson
+
+if TYPE_CHECKING:  # Commands that are no clients start faster without it.
+    from pubsub_sgx import Event
 
 # Control characters, line and paragraph separators, and the marks that reorder text.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
@@ -40,11 +44,15 @@ def print_json_lines(values: Iterable[object]) -> None:
         unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]
 
 
+def print_events(events: Iterable["Event"], with_envelope: bool) -> None:
+    print_json_lines(_envelope(each) if with_envelope else each.data for each in events)
+
+
 def report(findings: Iterable[Finding]) -> None:
     """Print each as it comes, and exit with 1 if any is a fault or a cause."""
     is_well = True
     for level, text, fix in findings:
-        click.echo(f"{level:6}{_escape(text)}" + (f"\n      Fix: {_escape(fix)}" if fix else ""))
+        click.echo(f"{level:6}{escape(text)}" + (f"\n      Fix: {escape(fix)}" if fix else ""))
         is_well &= level in ("ok", "note")
     if not is_well:
         raise click.exceptions.Exit(1)
@@ -52,7 +60,7 @@ def report(findings: Iterable[Finding]) -> None:
 
 def status(message: str) -> None:
     # A progress bar replaces sys.stderr to keep its line clear, and click would write past that.
-    click.echo(_escape(message), file=sys.stderr, err=True)
+    click.echo(escape(message), file=sys.stderr, err=True)
 
 
 def confirm(consequence: str, *, is_confirmed: bool) -> None:
@@ -71,7 +79,7 @@ def show_warnings(warnings: Iterable[Mapping[str, object]]) -> None:
 
 
 def failure(message: str) -> click.ClickException:
-    return click.ClickException(_escape(message))
+    return click.ClickException(escape(message))
 
 
 def counted(count: int, noun: str) -> str:
@@ -82,15 +90,24 @@ def shortened(text: str, chars_max: int = 100) -> str:
     return text if len(text) <= chars_max else text[: chars_max - 1] + "…"
 
 
+def json_text(value: object) -> str:
+    return _json_line(value)[:-1].decode()
+
+
+def _envelope(event: "Event") -> dict[str, object]:
+    members = ((field.name, getattr(event, field.name)) for field in dataclasses.fields(event))
+    return {name: value for name, value in members if value not in (None, [])}
+
+
 def _json_line(value: object) -> bytes:
     try:
         line = orjson.dumps(value)
     except orjson.JSONEncodeError:  # orjson refuses integers past 64 bits.
         line = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
     if not line.isascii() or b"\x7f" in line:
-        line = _escape(line.decode()).encode()
+        line = escape(line.decode()).encode()
     return line + b"\n"
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,6 +1,5 @@
 """`pubsub-sgx subscribe`: matching events, as NDJSON."""
 
-import dataclasses
 import re
 import select
 import shlex
@@ -8,7 +7,7 @@ import sys
 from contextlib import ExitStack, suppress
 from functools import partial
 from http import HTTPStatus
-from typing import Any, Literal
+from typing import Literal
 
 import click
 
@@ -17,11 +16,12 @@ from pubsub_cli.durations import delay_option, every_option, spell_seconds
 from pubsub_cli.output import (
     counted,
     failure,
-    print_json_lines,
+    print_events,
     require_output,
     show_warnings,
     status,
 )
+from pubsub_cli.times import time_option
 from pubsub_cli.typed_filters import parse_typed_filter
 from pubsub_sgx import Client, Event, GapError, PubSubError, RefusedError, Stream
 
@@ -52,9 +52,10 @@ def _parse_shard(_context: object, _option: object, text: str | None) -> tuple[i
 @click.option(
     "--start",
     type=click.Choice(["now", "earliest"]),
-    help="Where a new subscription begins.  [default: now; earliest with --after]",
+    help="Where a new subscription begins.  [default: now; earliest with --after or --from]",
 )
 @click.option("--after", metavar="CURSOR", help="Resume after this cursor, or from 'now'.")
+@time_option("--from", "since", help="Start at this time, such as 2h, yesterday or 2026-03-03.")
 @click.option(
     "--consumer",
     metavar="NAME",
@@ -73,6 +74,7 @@ def subscribe(
     durable_id: str | None,
     start: Start | None,
     after: str | None,
+    since: str | None,
     consumer: str | None,
     shard: tuple[int, int] | None,
     by: str | None,
@@ -95,15 +97,17 @@ def subscribe(
         raise click.UsageError("--every needs --by, as in --every 1m --by id")
     if not every_s and (shard is None) != (by is None):
         raise click.UsageError("--shard and --by go together, as in --shard 0/4 --by id")
+    if since is not None and "now" in (start, after):
+        raise click.UsageError("--from starts in the past, so it does not go with 'now'")
     require_output()
     # A temporary subscription would miss what is published between a consumer's runs.
     durable_id = consumer if durable_id is None else durable_id
     wanted = parse_typed_filter(constraints) if constraints else None
-    # A subscription that began now would skip all that lies between the cursor and now.
-    start = start or ("now" if after in (None, "now") else "earliest")
+    # A subscription that began now would skip all that lies between the cursor or time and now.
+    start = start or ("now" if after in (None, "now") and since is None else "earliest")
     with suppress(KeyboardInterrupt), connect() as client, ExitStack() as cleanup:
         open_stream = partial(
-            client.stream, shard=shard, by=by, every_s=every_s or None, delay_s=delay_s
+            client.stream, since=since, shard=shard, by=by, every_s=every_s or None, delay_s=delay_s
         )
         if durable_id is None:
             # A delayed stream's "now" is in the past, so its subscription must reach back there.
@@ -180,7 +184,7 @@ class _Printer:
 
     def _print(self, events: list[Event], stream: Stream) -> None:
         wanted = events[: self._count_max - self._printed]
-        print_json_lines(_envelope(event) if self._envelope else event.data for event in wanted)
+        print_events(wanted, self._envelope)
         self._printed += len(wanted)
         self._cursor = stream.cursor if len(wanted) == len(events) else wanted[-1].cursor
         if wanted and self._consumer is not None:
@@ -212,11 +216,6 @@ def _exists(client: Client, subscription_id: str) -> bool:
             raise
         return False
     return True
-
-
-def _envelope(event: Event) -> dict[str, Any]:
-    members = ((field.name, getattr(event, field.name)) for field in dataclasses.fields(event))
-    return {name: value for name, value in members if value is not None}
 
 
 def _output_closed() -> bool:

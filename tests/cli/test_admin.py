@@ -32,5 +32,5 @@ def test_the_access_audit_names_the_policies_that_covered_an_event(tenant):
     tenant.client().publish({"shipment": "P7"})
     assert "org:shop" in report("shipment = P7", "--from", "2000-01-01")
     assert "org:shop" not in report("shipment = P8") + report("--until", "2000-01-01")
-    assert "from" in tenant.run("audit", "--access", "--from", "yesterday").error
+    assert "org:shop" in report("--from", "yesterday")
     assert tenant.run("audit", "shipment = P7").status == 2
