@@ -29,6 +29,7 @@ from pubsub_schemas.meter import Meter
 from pubsub_schemas.paths import Key, parse_key
 
 _EVENT_STEPS = 8
+_PARSE_MULTIPLE = 3
 _KEY_CHARS_MAX = 64  # A longer key is sent as its hash, which bounds what the proxy keeps of it.
 
 
@@ -62,11 +63,14 @@ class QueryMatching:
 
     def answer(self, body: bytes) -> Answer:
         batch = self._batch
+        # The rest of a batch comes with the query again, and a large one is parsed again. If that
+        # counted against the answer's time, each answer would have just one event.
+        end_s = ANSWER_S + _PARSE_MULTIPLE * batch.meter.busy_s
         for chunk in batch.chunks(body):
             for item in chunk.items:
                 self._try(item, chunk)
                 batch.memo.clear()
-                if self._builder.end_event() or batch.meter.busy_s > ANSWER_S:
+                if self._builder.end_event() or batch.meter.busy_s > end_s:
                     return self._builder.finish(item.number + 1)
         return self._builder.finish(len(batch.envelopes))
 

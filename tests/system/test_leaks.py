@@ -75,6 +75,11 @@ def use(broker, place, marks):
     twice = [{marks["id"]: marks["id"]}] * 2
     assert owner.publish(twice, params={"id": marks["id"]})["skipped"] == 1
     owner.ok("POST", "/v1/explain", {"filter": wanted, "event": events[0]})
+    for kind, query in ("search", {}), ("latest", {"by": key, "having": wanted}):
+        page = reader.ok("POST", f"/v1/events:{kind}", {"filter": wanted, **query})
+        assert page["items"][0]["data"] == {key: value}
+        refused = {"filter": wanted, "after": marks["bad"], **query}
+        assert reader.http.post(f"/v1/events:{kind}", json=refused).status_code == 400
 
     bad = marks["bad"]
     assert reader.ok("POST", "/v1/subscriptions", [rule(f"{bad}[0]", "eq", bad)])["warnings"]

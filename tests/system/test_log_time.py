@@ -14,6 +14,7 @@ from support.contracts import ROLES, Contracts, in_days, lasting_caller
 from support.in_process import run
 from support.logs import sql
 from support.metrics import Scrape
+from support.queries import data
 
 REWIND = "/v1/cluster/time:rewind"
 
@@ -30,6 +31,22 @@ def is_recent(text):
 def starts_with_gap(caller, **query):
     with closing(caller.stream(**query)) as stream:
         return stream.frame()["type"] == "gap"
+
+
+def check_queries(contracts, times):
+    """They go by the corrected times of the events numbered 1 to 4, as streams do."""
+    numbered = [{"key": "n", "op": "exists", "val": True}]
+
+    def found(caller, kind="search", **query):
+        return [each["n"] for each in data(caller, kind, filter=numbered, **query)]
+
+    assert found(contracts.future) == found(contracts.future, "latest", by="n") == [4]
+    assert found(contracts.present, **{"from": in_days(1)}) == []
+    for cut in times:
+        earlier = [n for n, each in enumerate(times, 1) if each < cut]
+        assert found(contracts.present, until=cut, order="newest") == earlier[::-1]
+        assert earlier + found(contracts.present, **{"from": cut}) == [1, 2, 3, 4]
+        assert contracts.present.stream(**{"from": cut}).data(1) == [{"n": len(earlier) + 1}]
 
 
 def test_a_short_jump_leaves_no_trace(tmp_path, clock):
@@ -175,6 +192,7 @@ def test_after_a_start_under_a_wrong_clock_nothing_is_guessed_and_there_is_a_way
             audit = [entry["time"] for entry in desk.ok("GET", "/v1/audit")["items"]]
             assert (times, audit) == (sorted(times), sorted(audit))
             assert all(map(is_recent, times + audit))
+            check_queries(contracts, times)
             assert desk.ok("GET", "/readyz") == {"status": "ready"}
 
         check()

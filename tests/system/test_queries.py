@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import random
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +27,8 @@ from pubsub_schemas.times import SECOND_NS, format_time, parse_time
 from support import sharing
 from support.broker import Broker, problem, refused_stream, wait_until
 from support.cases import rule, shared_file
+from support.in_process import run
+from support.logs import sql
 from support.queries import data, items, pages, scanned
 
 BULK = "x" * 100_000
@@ -365,3 +369,99 @@ def test_a_query_gets_warnings_and_a_foreign_cursor_is_refused(orgs):
     assert (warning["code"], warning["field"]) == ("odd_path", "by")
     answer = acme.http.post("/v1/events:search", content=json.dumps({"after": "0" * 32}))
     problem(answer, 409, "foreign_cursor")
+
+
+def test_a_search_stops_reading_once_its_page_is_full(tmp_path):
+    """Other orgs' events lie on both sides of a damaged record, which shows how far it reads."""
+    with Broker(tmp_path, "--checkpoint-bytes", "1") as broker:
+        acme, other = broker.caller("truck", "acme"), broker.caller("truck", "other")
+        acme.publish({"n": 0})
+        for _ in range(40):
+            other.publish([{"bulk": BULK}] * 3)
+        acme.publish({"n": 1})
+        broker.stop()
+        while not sql(broker.dir, "SELECT 1 FROM checkpoints WHERE number > 30"):
+            broker.start()  # A start reads only what follows the checkpoint, so one is needed.
+            time.sleep(1.5)
+            broker.stop()
+        middle = "(SELECT max(number) / 2 FROM records)"
+        sql(broker.dir, f"UPDATE records SET sealed = zeroblob(300000) WHERE number = {middle}")
+        broker.start()
+        acme = broker.caller("truck", "acme")
+        for n, order in enumerate(["oldest", "newest"]):
+            [item] = acme.ok("POST", "/v1/events:search", {"limit": 1, "order": order})["items"]
+            assert item["data"] == {"n": n}
+        problem(acme.http.post("/v1/events:search", json={"limit": 2}), 503, "log_damaged")
+
+
+def test_a_publisher_that_keeps_changing_its_policy_does_not_stall_a_page(orgs):
+    shop, rival, stop = orgs("app", "shop"), orgs("app", "rival"), threading.Event()
+    policy = {"group": f"org:{orgs.name('shop')}", "since": None}
+    rival.grant("p", **policy)
+    rival.publish({"n": -1})
+    for n in range(20):  # Matching these again takes longer than a change of the policy.
+        shop.publish({"n": n, "words": [f"w{i}" for i in range(1000)]})
+    tests = [[rule("words", "contains", f"b{n}")] for n in range(200)]
+    slow = [{"or": [*tests, [rule("n", "exists", True)]]}]
+
+    def keep_changing():
+        while not stop.wait(0.01):
+            rival.grant("p", **policy, fields=["n", "words", f"absent{time.time_ns()}"])
+
+    with ThreadPoolExecutor(1) as pool:
+        changing = pool.submit(keep_changing)
+        try:
+            assert [each["n"] for each in data(shop, "search", filter=slow)] == list(range(-1, 20))
+        finally:
+            stop.set()
+        changing.result()
+
+
+def test_a_query_whose_matcher_is_killed_fails_whole_and_its_repeat_is_right(tmp_path):
+    with Broker(tmp_path) as broker, ThreadPoolExecutor(1) as pool:
+        acme, shop = broker.caller("truck", "acme"), broker.caller("app", "shop")
+        acme.grant("p", group="org:shop", fields=["k"])
+        acme.publish([{"k": n, "secret": n} for n in range(3)])
+        acme.ok("POST", "/v1/erasures", {"filter": [rule("k", "eq", 1)]})
+        ask = partial(shop.http.post, "/v1/events:latest", json={"by": "k"})
+        before = ask().json()["items"]
+        assert [each["data"] for each in before] == [{"k": 0}, {"k": 2}]
+
+        [pid] = broker.matcher_pids().values()
+        os.kill(pid, signal.SIGSTOP)
+        asked = pool.submit(ask)
+        time.sleep(0.3)
+        assert not asked.done()
+        os.kill(pid, signal.SIGKILL)
+        problem(asked.result(), 503, "no_matcher")
+        while not (answer := ask()).is_success:  # No answer may come from a half-loaded matcher.
+            problem(answer, 503, "no_matcher")
+        assert answer.json()["items"] == before
+
+
+def test_a_restored_log_answers_as_its_backup_did_and_refuses_later_pages(tmp_path):
+    with Broker(tmp_path) as broker:
+        acme, shop = broker.caller("truck", "acme"), broker.caller("app", "shop")
+        acme.grant("p", group="org:shop", fields=["k", {"path": "driver", "pseudonym": "drivers"}])
+        acme.publish([{"k": n % 4, "driver": f"d{n}"} for n in range(6)])
+        acme.ok("POST", "/v1/erasures", {"filter": [rule("driver", "eq", "d5")]})
+        queries = [("search", {"limit": 2}), ("latest", {"by": "k", "limit": 2})]
+        before = [items(shop, kind, **query) for kind, query in queries]
+        assert [each["data"]["k"] for each in before[1]] == [1, 2, 3, 0]
+        kept = [pages(shop, kind, **query)[0]["next"] for kind, query in queries]
+        assert (
+            run("backup", tmp_path / "copy", "--dir", broker.dir, "--url", broker.url).status == 0
+        )
+        acme.publish([{"k": 8}, {"k": 9}])
+        undone = [pages(shop, kind, **query)[-2]["next"] for kind, query in queries]
+        broker.stop()
+        (broker.dir / "log.sqlite").unlink()
+        assert run("restore", tmp_path / "copy", "--dir", broker.dir).status == 0
+        broker.start()
+        shop = broker.caller("app", "shop")
+        assert [items(shop, kind, **query) for kind, query in queries] == before
+        broker.caller("truck", "other").publish([{}, {}])  # It takes the place of what was undone.
+        for (kind, query), all_items, good, bad in zip(queries, before, kept, undone, strict=True):
+            assert items(shop, kind, **query, after=good) == all_items[2:]
+            answer = shop.http.post(f"/v1/events:{kind}", json={**query, "after": bad})
+            problem(answer, 409, "foreign_cursor")

@@ -119,26 +119,42 @@ class Query:
         return await self._reader.position_at(self._org, self._router.read_clock() - delay_ns)
 
     async def _with_views(self, positions: list[int], ranges: Ranges) -> dict[int, Hit]:
-        router = self._router
+        """After a change of the rules, only its own org's events are matched again.
+
+        Otherwise a publisher with one event on the page could keep it from ever being answered, by
+        changing a policy more often than the whole page can be matched.
+        """
+        router, hits, stale = self._router, dict[int, Hit](), sorted(positions)
+        matched_at: dict[str, int] = {}  # By publishing org: the revision of the rules.
         while True:
             revision = router.revision()
-            hits = await self._match_again(sorted(positions), ranges)
+            fresh = await self._match_again(stale, ranges, sum(len(h.data) for h in hits.values()))
+            hits |= fresh
+            matched_at |= {hit.span.run.org: revision for hit in fresh.values()}
             if router.read_barrier is not None:
                 await router.read_barrier()
             # Along with trimmed events, the matchers forget the erasures that hid some of them.
             if positions and min(positions) <= self._log.start.position:
                 raise Trimmed
-            publishers = {hit.span.run.org for hit in hits.values()}
-            if not router.has_voided(revision, self._org, self._audiences, publishers):
+            voided = {
+                org
+                for org, since in matched_at.items()
+                if router.has_voided(since, self._org, self._audiences, {org})
+            }
+            if not voided:
                 return hits
+            stale = sorted(at for at, hit in hits.items() if hit.span.run.org in voided)
+            hits = {at: hit for at, hit in hits.items() if hit.span.run.org not in voided}
 
-    async def _match_again(self, positions: list[int], ranges: Ranges) -> dict[int, Hit]:
+    async def _match_again(
+        self, positions: list[int], ranges: Ranges, bytes_kept: int
+    ) -> dict[int, Hit]:
         found, bytes_max = dict[int, Hit](), self._settings.max_page_bytes
-        bytes_free = bytes_max
+        bytes_free = bytes_max - bytes_kept
         async with aclosing(self._matching.hits(ranges.chosen(positions), True)) as batches:
             async for hits in batches:
                 bytes_free -= sum(len(hit.data) for hit in hits)
-                if bytes_free < 0 and len(positions) > 1:
+                if bytes_free < 0 and (len(positions) > 1 or bytes_kept):
                     problem = f"the page has over {bytes_max} bytes"
                     raise QueryTooCostly(problem, "ask for fewer items", field="limit")
                 for hit in filter(passes_having, hits):

@@ -96,7 +96,8 @@ class Ranges:
                         )
                     yield
                 yield
-            return list(_cut(spans))
+            # An empty batch lets the query see that its page is full, among others' events too.
+            return list(_cut(spans)) or [[]]
 
         return await self._scheduler.run(self._org, steps())
 
