@@ -5,7 +5,7 @@ import pytest
 
 from pubsub_loadgen.broker import experiments, flow
 from pubsub_loadgen.broker.errors import RunFailed, WrongDelivery
-from pubsub_loadgen.broker.experiments import reconnect_storm, reopen, speed
+from pubsub_loadgen.broker.experiments import queries, reconnect_storm, reopen, speed
 from support.tools import tool
 
 # test_fan_out.py and tests/cluster/test_experiment.py run these.
@@ -53,6 +53,15 @@ def test_a_reopened_stream_whose_matches_differ_from_the_scan_gives_no_figures(m
     monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
     with pytest.raises(WrongDelivery):
         experiments.EXPERIMENTS["reopen"](True)
+
+
+@pytest.mark.processes
+def test_queries_from_which_an_event_is_withheld_give_no_figures(monkeypatch):
+    narrower = {"group": "org:shipper", "filter": [{"key": "n", "op": "ne", "val": 200}]}
+    monkeypatch.setattr(queries, "_POLICY", narrower)
+    monkeypatch.setenv("PUBSUB_SGX_PYPY", sys.executable)
+    with pytest.raises(WrongDelivery):
+        experiments.EXPERIMENTS["queries"](True)
 
 
 def test_a_stream_that_is_only_late_is_not_called_wrong():

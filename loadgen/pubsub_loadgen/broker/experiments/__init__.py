@@ -13,6 +13,7 @@ from pubsub_loadgen.broker.experiments import (
     latency,
     matchers,
     proxies,
+    queries,
     reconnect_storm,
     reopen,
     speed,
@@ -42,5 +43,6 @@ EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "workers": _sized(workers.measure, workers),
     "reopen": _sized(reopen.measure, reopen),
     "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
+    "queries": _sized(queries.measure, queries),
     "isolation": _sized(isolation.measure, isolation),
 }

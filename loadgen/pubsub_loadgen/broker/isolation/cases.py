@@ -115,6 +115,16 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
             setup=(Subscribe("contains", times(300), 3), Open()),
             load=(Repeat(Publish("text", 1, 520_000), pause_s=0.05),),
         ),
+        # More queries than may run at once, each of which reads the whole log or fills a page.
+        Scenario(
+            "query_flood",
+            setup=(Publish("position", 20_000),) * times(5),
+            load=(
+                Repeat(Call("latest_of_every_event", 1000), times(4)),
+                Repeat(Call("search", 10_000), times(4)),
+                Repeat(Call("search_page", 1000), times(4)),
+            ),
+        ),
         # Each rewrite voids what was matched for the quiet org's stream and not yet sent. The other
         # policies make the costly org's one event take longer to match than the next rewrite takes.
         Scenario(

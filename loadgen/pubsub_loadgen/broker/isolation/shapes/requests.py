@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from pubsub_loadgen.broker.isolation.checker import ALL_FILTER
+from pubsub_loadgen.broker.isolation.checker import ALL_FILTER, NUMBER
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS, Shape, word, words
@@ -56,6 +56,18 @@ def _explain(random: Random, size: int, **more: Any) -> Request:
     event = shape.make(random, min(size, shape.size_max))
     body = {"filter": _some_filter(random, size), "event": event, **more}
     return with_json("POST /v1/explain", body)
+
+
+def _search(random: Random, size: int) -> Request:
+    """Most filters match nothing, so it scans the whole log."""
+    body = {"filter": _some_filter(random, size), "order": random.choice(["oldest", "newest"])}
+    return with_json("POST /v1/events:search", body)
+
+
+def _latest(random: Random, size: int) -> Request:
+    """Its keys are the values of one field of some shape of event, which may be a long list."""
+    by = random.choice([*EVENTS[random.choice(list(EVENTS))].make(random, 1), "$sender"])
+    return with_json("POST /v1/events:latest", {"by": by, "having": _some_filter(random, size)})
 
 
 def _empty_filters(_: Random, count: int) -> Request:
@@ -151,6 +163,12 @@ REQUESTS: dict[str, Shape[Request]] = {
     "explain_policies": Shape(
         lambda r, n: _explain(r, n, subscriber={"org": "partner-0", "groups": ["partners"]}),
         100_000,
+    ),
+    "search": Shape(_search, 100_000),
+    "search_page": Shape(lambda r, n: with_json("POST /v1/events:search", {"limit": n}), 1000),
+    "latest": Shape(_latest, 100_000),
+    "latest_of_every_event": Shape(
+        lambda r, n: with_json("POST /v1/events:latest", {"by": NUMBER, "limit": n}), 1000
     ),
     "block": Shape(lambda r, n: Request(f"PUT /v1/blocks/gone-{r.randrange(n)}"), 100_000),
     "unblock": Shape(lambda r, n: Request(f"DELETE /v1/blocks/gone-{r.randrange(n)}"), 100_000),
