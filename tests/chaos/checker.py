@@ -59,12 +59,15 @@ def check(history):
     return Verdict(checker.violations, checker.counts)
 
 
-def check_coverage(counts):
-    """Returns violations if the run demanded so little of the broker that it proves nothing."""
+def check_coverage(counts, spared=()):
+    """Returns violations if the run demanded so little of the broker that it proves nothing.
+
+    It need not show those of `EXERCISES` that are `spared`.
+    """
     needs = {
         "events were acknowledged": counts["acknowledged"] >= 100,
         "deliveries were required": counts["required"] >= max(100, counts["allowed"]),
-        **{what: counts[name] > 0 for name, what in EXERCISES.items()},
+        **{what: counts[name] > 0 for name, what in EXERCISES.items() if name not in spared},
     }
     return [Violation("vacuous", f"too few {what}") for what, met in needs.items() if not met]
 

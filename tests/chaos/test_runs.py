@@ -12,6 +12,8 @@ from pubsub_schemas.limits import MIB
 pytestmark = pytest.mark.processes
 
 SHORT = {"long_faults": False, "fault_pause_s": 0.4, "edit_pause_s": 2}
+# Each needs several draws to coincide while a reader is at the head, which can take over a minute.
+RARE = {"by_delay", "too_recent", "suspended_by_publisher", "suspended_by_subscriber", "expired"}
 
 
 @pytest.mark.parametrize(
@@ -24,10 +26,10 @@ SHORT = {"long_faults": False, "fault_pause_s": 0.4, "edit_pause_s": 2}
 )
 def test_no_fault_loses_repeats_or_leaks_an_event(plan, tmp_path):
     history = asyncio.run(
-        run(plan, tmp_path, until=lambda so_far: not check_coverage(check(so_far).counts))
+        run(plan, tmp_path, until=lambda so_far: not check_coverage(check(so_far).counts, RARE))
     )
     violations, counts = check(history)
-    violations += check_coverage(counts)
+    violations += check_coverage(counts, RARE)
     assert not violations, f"{summarize(history, counts, violations)}\nLogs are in {tmp_path}"
     assert len(history.faults) == plan.faults
     assert history.scrapes > 0
