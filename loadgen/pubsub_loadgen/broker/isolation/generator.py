@@ -151,6 +151,7 @@ def _open(random: Random) -> Open:
         sharded=random.random() < 0.3,
         paused=random.random() < 0.3,
         delayed=random.random() < 0.3,
+        throttled=random.random() < 0.3,
     )
 
 

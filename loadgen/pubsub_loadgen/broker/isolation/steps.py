@@ -181,6 +181,7 @@ class Open(Step):
     """Opens `count` streams that stay open.
 
     `sharded` gives each its own `by=`, and two shards. `delayed` gives each its own `delay_s`.
+    `throttled` shards them too, and has all their events held to the end of each second.
     """
 
     count: int = 1
@@ -189,13 +190,15 @@ class Open(Step):
     sharded: bool = False
     paused: bool = False
     delayed: bool = False
+    throttled: bool = False
 
     async def run(self, tenants: Tenants) -> None:
         async def open_one(index: int) -> None:
-            by = f"key{index}" if self.sharded else None
+            by = f"key{index}" if self.sharded or self.throttled else None
             delay_s = _DELAY_MAX_S * (index + 1) / self.count
-            who, delay = self.who.format(index), {"delay_s": str(delay_s)} if self.delayed else {}
-            reader = await tenants.open(who, self.transport, by, self.paused, **delay)
+            who, pace = self.who.format(index), {"delay_s": str(delay_s)} if self.delayed else {}
+            pace |= {"every_s": "1"} if self.throttled else {}
+            reader = await tenants.open(who, self.transport, by, self.paused, **pace)
             tenants.readers.append(reader)
 
         await _for_each(self.count, open_one)

@@ -56,7 +56,12 @@ def test_the_steps_that_use_contracts_are_taken_and_change_no_delivery():
         "test",
         victims=(Open(who="shop/app"),),
         setup=(Grant("many_wheres", "org:shop", 1, 3), Publish("items", 5, 2)),
-        load=(*map(Call, requests), Expire("org:shop", 3), Open(2, delayed=True), Seek()),
+        load=(
+            *map(Call, requests),
+            Expire("org:shop", 3),
+            Open(2, delayed=True, throttled=True),
+            Seek(),
+        ),
     )
     outcome = run(run_trial(scenario, Options(alone_s=0.1, load_s=0.1)))
     assert (outcome.delivered, outcome.undelivered, outcome.incidents) == (5 * 3, 0, {})
