@@ -71,17 +71,19 @@ def test_a_change_through_one_is_seen_at_once_through_the_other(pair):
     problem(bob[1].http.get("/v1/subscriptions"), 401)
 
 
-def test_throttled_streams_agree_and_one_record_ends_their_window(pair):
-    ann = callers(pair, "ann", "throttles")
-    ann[0].subscribe()
-    streams = [each.stream(every_s=1, by="id") for each in ann]
-    for n in range(40):
-        ann[n % 2].publish([{"id": n % 3, "n": n}, {"id": n % 7, "n": n}])
-        time.sleep(0.03)
-    end = ann[0].publish({"end": True})["cursor"]
-    expected = throttled(ann[1].stream().until(end), 1, "id")
-    assert [each.until(end) for each in streams] == [expected] * 2
-    assert record_of(pair[0], ann[1].publish({})["cursor"]) == record_of(pair[0], end) + 2
+def test_throttled_streams_agree_and_one_record_ends_their_window(single, tmp_path):
+    # On a log of its own, since the leases of other tests' consumers would add records.
+    with proxies(tmp_path, single.url, single.url) as pair:
+        ann = callers(pair, "ann", "throttles")
+        ann[0].subscribe()
+        streams = [each.stream(every_s=1, by="id") for each in ann]
+        for n in range(40):
+            ann[n % 2].publish([{"id": n % 3, "n": n}, {"id": n % 7, "n": n}])
+            time.sleep(0.03)
+        end = ann[0].publish({"end": True})["cursor"]
+        expected = throttled(ann[1].stream().until(end), 1, "id")
+        assert [each.until(end) for each in streams] == [expected] * 2
+        assert record_of(pair[0], ann[1].publish({})["cursor"]) == record_of(pair[0], end) + 2
 
 
 def test_streams_agree_on_order_and_cursors(pair):

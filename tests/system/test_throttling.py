@@ -90,7 +90,8 @@ def test_a_stream_that_is_cut_anywhere_resumes_as_if_unbroken(shop):
 
 
 def test_no_cursor_passes_an_event_that_is_held(shop):
-    hour = {"every_s": 3600 if time.time() % 3600 < 3500 else 3571, "by": "id"}
+    every_s = next(each for each in range(3600, 7200) if -time.time() % each > 600)
+    hour = {"every_s": every_s, "by": "id"}
     stream = shop.stream(**hour)
     shop.publish([{"id": "a", "n": 1}, {"id": "a", "n": 2}])
     late = shop.stream(**hour)
@@ -126,6 +127,20 @@ def test_a_change_of_rules_within_a_window_applies_to_all_of_it(orgs, shop):
     got = data_until(stream, shop.publish(END)["cursor"])
     lasts = [("kept", 2), ("revoked", 1), ("erased", 1), ("expired", 1)]
     assert [(each["of"], each["n"]) for each in got] == lasts
+
+
+def test_a_window_that_is_being_sent_is_decided_again_after_an_erasure(acme, shop):
+    acme.grant("p", group=f"org:{shop.org}")
+    start_of_window(2)
+    for n in range(30):  # These are more than the socket and the outbox take.
+        acme.publish([{"bulk": "x" * 100_000, "n": n}] * 8)
+    acme.publish([{"id": "a", "n": 1}, {"id": "a", "n": 2}])
+    end = shop.publish(END)["cursor"]
+    stream = shop.stream(every_s=2, by="id")
+    stream.take(1)
+    acme.ok("POST", "/v1/erasures", {"filter": [rule("id", "eq", "a"), rule("n", "eq", 2)]})
+    got = data_until(stream, end)
+    assert (len(got), got[-1]) == (240, {"id": "a", "n": 1})
 
 
 def test_a_run_of_rule_changes_does_not_keep_a_stream_from_sending(acme, shop):
