@@ -11,15 +11,18 @@ from typing import Any, NamedTuple
 import orjson
 
 from pubsub_loadgen.broker.connection import HttpConnection, connections
-from pubsub_loadgen.broker.deployment import client_tls, deployed
+from pubsub_loadgen.broker.deployment import Deployment, client_tls, serving
 from pubsub_loadgen.broker.errors import WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
+from pubsub_loadgen.broker.server_process import temporary_folder
 from pubsub_loadgen.report.result import Cell, Result, at_most
 from pubsub_loadgen.workloads import Event
 from pubsub_schemas.identity import Identity
 
 _READER = Identity("shipper", "portal", roles=frozenset({"subscribe"}))
 _POLICY = {"group": "org:shipper"}
+# A start reads, and so caches, what follows the last checkpoint.
+_FLAGS = "--max-query-s", "300", "--checkpoint-bytes", "1000000"
 _DEPOTS = 200
 _PAGE_ITEMS = 1000
 _RANGE_REQUESTS = 4
@@ -33,7 +36,7 @@ class Size(NamedTuple):
     warm_ups: int
 
 
-FULL = Size(requests=100, events_a_request=1000, trucks=10_000, ranges=20, warm_ups=100)
+FULL = Size(requests=100, events_a_request=1000, trucks=10_000, ranges=14, warm_ups=100)
 QUICK = Size(requests=10, events_a_request=100, trucks=300, ranges=2, warm_ups=1)
 
 
@@ -51,10 +54,11 @@ def _event(number: int, trucks: int) -> Event:
 class _Log:
     """One broker's events, and a partner's queries of them, whose answers it checks."""
 
-    def __init__(self, size: Size, requests: int, reader: HttpConnection) -> None:
+    reader: HttpConnection
+
+    def __init__(self, size: Size, requests: int) -> None:
         self._size = size
         self._requests = requests
-        self._reader = reader
         self._times: dict[int, str] = {}  # Of the requests at which a range starts or ends.
         self.events = requests * size.events_a_request
         self.starts = [index * requests // size.ranges for index in range(size.ranges)]
@@ -96,7 +100,7 @@ class _Log:
 
     async def _page(self, kind: str, query: dict[str, Any]) -> Any:
         body = orjson.dumps({"limit": _PAGE_ITEMS, **query})
-        return orjson.loads(await self._reader.call(f"POST /v1/events:{kind}".encode(), body))
+        return orjson.loads(await self.reader.call(f"POST /v1/events:{kind}".encode(), body))
 
     def _numbers(self, first_request: int, requests: int) -> range:
         step = self._size.events_a_request
@@ -105,41 +109,47 @@ class _Log:
 
 @asynccontextmanager
 async def _filled(size: Size, requests: int) -> AsyncIterator[_Log]:
-    with deployed(1, None, "--max-query-s", "300") as broker:
-        await broker.put_policy("shipper", _POLICY)
-        async with (
-            connections(1, broker.port, broker.publisher_tls) as [publisher],
-            connections(1, broker.port, client_tls(broker.folder, _READER)) as [reader],
-        ):
-            await (log := _Log(size, requests, reader)).fill(publisher)
-            yield log
-
-
-async def _row(size: Size, requests: int) -> tuple[int, float, float]:
-    """The log's events, the median time of a search, and that of `latest`."""
-    async with _filled(size, requests) as log:
-        first, *others = log.starts
-        for _ in range(size.warm_ups):
-            await log.search_s(first)
-        search_s = statistics.median([await log.search_s(start) for start in others])
-        return log.events, search_s, statistics.median([await log.latest_s() for _ in range(3)])
+    """A broker that has just restarted, or else a short log would be in its cache, whole."""
+    log = _Log(size, requests)
+    with temporary_folder() as folder:
+        with serving(folder, *_FLAGS) as server:
+            await (broker := Deployment(folder, server)).put_policy("shipper", _POLICY)
+            tls = client_tls(folder, _READER)
+            async with (
+                connections(1, server.port, broker.publisher_tls) as [publisher],
+                connections(1, server.port, tls) as [log.reader],
+            ):
+                await log.fill(publisher)
+        with serving(folder, *_FLAGS) as server:
+            async with connections(1, server.port, tls) as [log.reader]:
+                yield log
 
 
 async def measure(size: Size) -> Result:
-    short, long = await _row(size, size.requests), await _row(size, 10 * size.requests)
-    rows: list[list[Cell]] = [
-        [events, search_s * 1000, latest_s, round(events / latest_s)]
-        for events, search_s, latest_s in (short, long)
-    ]
+    # The longer log is filled first, since an idle connection would not outlast that.
+    async with _filled(size, 10 * size.requests) as long, _filled(size, size.requests) as short:
+        searches_s: dict[_Log, list[float]] = {short: [], long: []}
+        # The logs take turns, so that whatever else the machine does slows both alike.
+        for index in [0] * size.warm_ups + list(range(1, size.ranges)):
+            for log, times_s in searches_s.items():
+                times_s.append(await log.search_s(log.starts[index]))
+        search_s = {log: statistics.median(s[size.warm_ups :]) for log, s in searches_s.items()}
+        rows: list[list[Cell]] = []
+        for log in (short, long):
+            latest_s = statistics.median([await log.latest_s() for _ in range(3)])
+            rows.append([log.events, search_s[log] * 1000, latest_s, round(log.events / latest_s)])
     return report(
         f"Queries over the positions of {size.trucks:,} trucks",
         ["events in the log", "search, ms", "latest, s", "events/s that latest scans"],
         rows,
         at_most(
-            "a search's time on the longer log, over that on the shorter", long[1] / short[1], 1.5
+            "a search's time on the longer log, over that on the shorter",
+            search_s[long] / search_s[short],
+            1.5,
         ),
         note=f"A partner reads under a policy, through one matcher. A search is of a time range "
         f"with {_RANGE_REQUESTS * size.events_a_request:,} events, of which one in {_DEPOTS} "
-        "matches; its time is the median over ranges that are spread across the log. That of "
-        "`latest` is the median of three first pages. Every answer is checked, on all its pages.",
+        "matches; its time is the median over ranges that are spread across the log, after a "
+        "restart. That of `latest` is the median of three first pages. Every answer is checked, on "
+        "all its pages.",
     )

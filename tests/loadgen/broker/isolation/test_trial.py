@@ -50,6 +50,15 @@ def test_a_trial_checks_every_transport_and_tells_whose_refusal_is_a_fault():
 
 
 @pytest.mark.processes
+def test_every_shape_of_query_is_answered():
+    shapes = "search", "search_page", "latest", "latest_of_every_event"
+    load = tuple(Call(shape, size) for shape in shapes for size in (1, 2, 30))
+    scenario = Scenario("test", setup=(Publish("position", 50),), load=load)
+    outcome = run(run_trial(scenario, Options(alone_s=0.1, load_s=0.1)))
+    assert (dict(outcome.incidents), outcome.cut_short) == ({}, None)
+
+
+@pytest.mark.processes
 def test_the_steps_that_use_contracts_are_taken_and_change_no_delivery():
     requests = "erasure", "new_partner", "replace_partner", "suspension", "access_audit"
     scenario = Scenario(
