@@ -15,6 +15,7 @@ from pubsub_matcher.index import Index
 from pubsub_matcher.tenants import Placement, ReaderState, Subscription
 from pubsub_policy.audience import Audience
 from pubsub_schemas.identity import Owner
+from pubsub_schemas.meter import metered
 
 _READER_STEPS = 16
 _KEPT_MAX = 16
@@ -57,11 +58,20 @@ class Cohorts:
             cohorts: dict[Hashable, Cohort] = {}
             for reader in _indexed_readers(audience, batch):
                 batch.meter.spend(_READER_STEPS + len(reader.audiences))
-                if not batch.is_suspended(self._org, reader.owner.org):
+                if self._may_want(reader, batch):
                     key = self._key(reader, batch)
                     (cohorts.get(key) or cohorts.setdefault(key, Cohort(reader))).add(reader)
             found = self._by_audience[audience] = list(cohorts.values())
         return found
+
+    def _may_want(self, reader: ReaderState, batch: Batch) -> bool:
+        """A reader whose filters all name other publishers must not wait for costly projections."""
+        if batch.is_suspended(self._org, reader.owner.org):
+            return False
+        indexed = (each for each in reader.tenant.placements if each.index is not None)
+        subscriptions = metered((s for each in indexed for s in each.listed()), batch.meter)
+        limits = (each.residual.publishers for each in subscriptions)
+        return any(orgs is None or self._org in orgs for orgs in limits)
 
     def _key(self, reader: ReaderState, batch: Batch) -> Hashable:
         """All that the org's policies may read of the reader."""

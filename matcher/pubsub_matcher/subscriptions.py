@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import lru_cache
 
 from pubsub_matcher.directory import Directory
@@ -16,15 +17,18 @@ from pubsub_matcher.tenants import (
     Tenant,
 )
 from pubsub_matcher.versions import NEVER, Bag, Versions
-from pubsub_schemas.filters import Filter, tested_keys
+from pubsub_schemas.filters import Filter, OneOf, Source, tested_keys
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.meter import Meter, metered
-from pubsub_schemas.paths import Key
+from pubsub_schemas.paths import Key, Meta
 
 # The most that one tenant's filters may add to each search of an index that it shares, in
 # `Footprint.steps`. A search by itself costs about this much, so beyond it a tenant index is
 # cheaper.
 _SHARED_STEPS_MAX = 64
+
+_PUBLISHER = Source(Meta.PUBLISHER)
+_PUBLISHERS_MAX = 256  # A longer list would take much memory in the cache below.
 
 # Most subscriptions test the same few paths and leave no constraints, so they share one object.
 _shared_residual = lru_cache(maxsize=1024)(ResidualFilter)
@@ -78,9 +82,8 @@ class Subscriptions:
             self.remove(owner, subscription_id)
             return
         make = ResidualFilter if planned.residual else _shared_residual
-        residual = make(
-            _shared(tested_keys(constraints)), planned.residual, len(planned.alternatives) > 1
-        )
+        keys, may_repeat = _shared(tested_keys(constraints)), len(planned.alternatives) > 1
+        residual = make(keys, planned.residual, may_repeat, _publishers(constraints))
         tenant, name = self._tenant(owner), subscription_id.encode()
         placement = self._placement(tenant, is_indexed=not planned.is_unindexed())
         new = Subscription(placement, name, residual, start, planned.alternatives)
@@ -207,6 +210,18 @@ def _living(tenant: IdentityTenant, name: bytes) -> Subscription | None:
     for placement in tenant.placements:
         if name in placement.living:
             return placement.living[name]
+    return None
+
+
+def _publishers(constraints: Filter) -> frozenset[Hashable] | None:
+    """The orgs to which a short `eq` or `in` on `$publisher` limits the filter, if it has one."""
+    for each in constraints:
+        if (
+            isinstance(each, OneOf)
+            and each.source == _PUBLISHER
+            and len(each.keys) <= _PUBLISHERS_MAX
+        ):
+            return each.keys
     return None
 
 

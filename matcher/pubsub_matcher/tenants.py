@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable
 
 from pubsub_matcher.index import Alternatives, Footprint, Index
 from pubsub_matcher.versions import NEVER, Bag
@@ -103,7 +104,14 @@ class Placement:
 class ResidualFilter:
     """What is left to check once the index has found a subscription."""
 
-    def __init__(self, keys: frozenset[Key], constraints: Filter, may_repeat: bool) -> None:
+    def __init__(
+        self,
+        keys: frozenset[Key],
+        constraints: Filter,
+        may_repeat: bool,
+        publishers: frozenset[Hashable] | None,
+    ) -> None:
+        self.publishers = publishers  # If set, the filter matches only these orgs' events.
         # Every key that the whole filter tests. All must be visible to the reader.
         self.keys = keys
         self.constraints = constraints  # Those that the index's terms do not express exactly.

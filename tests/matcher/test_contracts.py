@@ -239,6 +239,18 @@ def test_one_orgs_policies_can_be_expired_ahead_of_the_batchs_time():
     assert hits.events == [1]
 
 
+def test_no_event_is_projected_for_a_reader_that_asks_only_for_other_publishers():
+    world = World(readers=[Identity("port", "app")])
+    world.grant("acme", "p", {"group": "*", "fields": [{"path": "n", "round": 0}]})
+    runs, events = [Run(1, 1, 0, "acme", "truck", None)], [{"n": [0.5] * 1000}]
+    steps = {}
+    for org in ("acme", "shop"):
+        world.subscribe(0, "s", [rule("$publisher", "eq", org)])
+        assert bool(world.answered(runs, events)) == (org == "acme")
+        steps[org] = world.steps()
+    assert steps["shop"] < 1000 < steps["acme"]
+
+
 def steps_with_customers(count, ref, document):
     """The steps for ten loads that each concern the same five customers."""
     world = World(readers=[Identity(f"c{n}", "app") for n in range(count)])

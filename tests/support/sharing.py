@@ -138,6 +138,8 @@ def probe_of(rng, sample):
     for key, value in rng.choices(found, k=rng.choice([1, 1, 1, 2])):
         op = rng.choice(["eq", "eq", "ge", "lt"]) if type(value) in (int, float) else "eq"
         made.append(rule(key, op, value))
+    if rng.random() < 0.2:
+        made.append(rule("$publisher", "in", rng.sample(ORGS, 2)))
     box = {"bbox": [rng.choice([-1, 50.7, 51.052]), rng.choice([-1, 50.7, 51.052]), 52, 52]}
     point = rng.choice(["at", *({"lat": f"{at}lat", "lon": f"{at}lon"} for at in ("", "load."))])
     others = [[], [{"not": made}], [{"or": [made[:1], made[-1:]]}], [rule(point, "within", box)]]

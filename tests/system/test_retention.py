@@ -148,3 +148,18 @@ def test_one_orgs_flood_cannot_push_out_anothers_recent_events(tmp_path):
         problem(answers[-1], 429, "over_log_share")
         quiet.publish({"n": 1})
         assert quiet.stream().data(2) == [{"n": 0}, {"n": 1}]
+
+
+def test_a_consumer_that_resumes_on_a_new_subscription_gets_a_gap(tmp_path):
+    with Broker(tmp_path, "--retention-bytes", str(MIB)) as broker:
+        desk = broker.caller("desk", "acme")
+        first = desk.subscribe()
+        stream = desk.stream(consumer="c")
+        stream.ack(desk.publish({"n": -1})["cursor"])
+        wait_until(lambda: desk.ok("GET", "/v1/consumers")["items"])
+        stream.close()
+        desk.ok("DELETE", f"/v1/subscriptions/{first}")
+        flood(desk, range(30))
+        wait_until(lambda: earliest(desk) == 19)
+        resumed = desk.stream(consumer="c", subscription=desk.subscribe(start="earliest"))
+        assert (resumed.gap()["reason"], resumed.data(1)[0]["n"]) == ("retention", 19)

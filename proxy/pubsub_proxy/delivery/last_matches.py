@@ -16,6 +16,9 @@ from pubsub_proxy.delivery.sink import Delivery
 from pubsub_schemas.throttles import Throttle
 
 _KEY_BYTES = 200  # About what Python needs for an entry of the table, beside the key's text.
+# A match goes into the table whole, so one with more keys than this could overrun its limit.
+# It counts as having none: it is always delivered, and supersedes nothing.
+_EVENT_KEYS_MAX = 1000
 
 
 class Keyed(NamedTuple):
@@ -25,7 +28,8 @@ class Keyed(NamedTuple):
     keys: bytes  # As in `link.LatestKeys`.
 
     def split(self) -> list[bytes]:
-        return self.keys.split(b"\t") if self.keys else []
+        is_keyed = self.keys and self.keys.count(b"\t") < _EVENT_KEYS_MAX
+        return self.keys.split(b"\t") if is_keyed else []
 
 
 class LastMatches:

@@ -57,6 +57,8 @@ class RuleChanges:
         self._suspensions: dict[str, _Revisions] = {}  # By org: the orgs that it has suspended.
         self._subscriptions: dict[Owner, _Revisions] = {}  # Only of identities with a stream.
         self._widened = _Revisions(_WIDENED_KEPT)  # Audiences and owners that may now get more.
+        # By revision: the changes that have been applied, but are not enforced yet.
+        self._settling: dict[int, tuple[_Revisions, Sequence[str]]] = {}
 
     def of_policy(self, change: PolicyChanged) -> partial[None] | None:
         """Returns the function that enforces the change, if it can affect earlier events."""
@@ -123,6 +125,11 @@ class RuleChanges:
 
     def may_alter(self, stream: Stream, revision: float, orgs: set[str]) -> bool:
         """Whether the stream's matches, which were all from these orgs, may differ by now."""
+        # Matchers obey a change as soon as it is applied, so here it counts before it is enforced.
+        tables = [self._policies[org] for org in orgs if org in self._policies]
+        for later, (table, things) in self._settling.items():
+            if later > revision and table in tables and not stream.audiences.isdisjoint(things):
+                return True
         if self.is_current(revision):
             return False
         changed = self._subscriptions.get(stream.identity.owner)
@@ -143,6 +150,7 @@ class RuleChanges:
         self, table: _Revisions, things: Sequence[str], widened: Sequence[str | Owner]
     ) -> partial[None]:
         self.revision += 1
+        self._settling[self.revision] = table, things
         return partial(self._enforce, self.revision, table, things, widened)
 
     def _enforce(
@@ -152,6 +160,7 @@ class RuleChanges:
         things: Sequence[str],
         widened: Sequence[str | Owner],
     ) -> None:
+        del self._settling[revision]
         table.add(things, revision)
         self._widened.add(widened, revision)
         self._enforced = max(self._enforced, revision)

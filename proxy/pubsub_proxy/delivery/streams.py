@@ -126,7 +126,7 @@ class Streams:
             """Starts after the given cursor, or else the consumer's last ack as it is by now."""
             consumer = self._state.consumers(owner).get(request.consumer or "")
             start = after if after is not None else consumer.position if consumer else None
-            if self._has_lost(after, from_ns if start is None else None, earliest):
+            if self._has_lost(start, from_ns if start is None else None, earliest):
                 self._router.start(stream, self._before_gap())
             else:
                 start = at_from if start is None else start

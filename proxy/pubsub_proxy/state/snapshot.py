@@ -71,7 +71,7 @@ def capture(state: State) -> Iterator[bytes]:
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
     inline: list[_InlineSection] = [
-        ("dropped", None, [retention.dropped_ns]),
+        ("dropped", None, [] if retention.dropped_ns is None else [retention.dropped_ns]),
         ("loose", None, list(retention.loose_by_org.items())),
         *(("creations", org, list(trail.creations)) for org, trail in state.audits.items()),
         *(("addressed", org, list(state.addressed_events(org))) for org in state.addressing),

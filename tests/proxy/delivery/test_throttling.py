@@ -73,3 +73,18 @@ async def test_an_orgs_streams_share_one_limit():
     for stream in streams:
         throttling.restart(stream)
     assert share.scan_bytes == 0
+
+
+@asynchronous
+async def test_a_change_makes_a_scan_stale_before_it_is_enforced():
+    changes, stream = RuleChanges(), open_stream(OrgShare())
+    changes.of_erasure("acme")  # The function that enforces it is not called.
+    assert changes.may_alter(stream, 0, {"acme"})
+    assert not changes.may_alter(stream, 0, {"port"})
+    assert not changes.may_alter(stream, changes.revision, {"acme"})
+
+
+@pytest.mark.parametrize(("count", "is_keyed"), [(1000, True), (1001, False)])
+def test_an_event_with_too_many_keys_counts_as_having_none(count, is_keyed):
+    keys = [b"%d" % n for n in range(count)]
+    assert Keyed(0, b"\t".join(keys)).split() == (keys if is_keyed else [])

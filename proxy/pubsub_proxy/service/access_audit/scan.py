@@ -57,7 +57,9 @@ class Scan:
                 for record in worker.wait(self._read()):
                     yield from self._spans_of(record, rewinds)
                     self.position = max(self.position, min(position_of(record.number), self.end))
-                    meter.spend(record.memory_bytes // _RECORD_BYTES_A_STEP)
+                    # Only the org's own bytes may end a page, or pages would measure the others'.
+                    worker.spend(record.memory_bytes // _RECORD_BYTES_A_STEP)
+                    meter.spend(record.published.get(self._org, (0, 0))[1] // _RECORD_BYTES_A_STEP)
         self.position = self.end
 
     def _spans_of(self, record: Record, rewinds: Sequence[Rewind]) -> Iterator[Span]:
