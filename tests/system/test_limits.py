@@ -111,8 +111,15 @@ def test_no_limit_is_left_out():
     limits = {each.name for each in fields(Settings) if each.name.startswith("max_")}
     in_test_budgets = {"max_connections", "max_org_streams"}
     in_test_audit = {"max_audit_to_entries", "max_access_audit_steps"}
+    in_test_queries = {f"max_query_{each}" for each in ("s", "bytes", "items", "keys")}
+    in_test_queries |= {"max_page_bytes", "max_org_queries"}
+    in_test_admission = {"max_queries"}
+    in_test_throttling = {"max_window_bytes", "max_org_window_bytes"}
+    in_test_publishing_by_id = {"max_id_windows", "max_org_ids"}
+    elsewhere = in_test_budgets | in_test_audit | in_test_queries | in_test_admission
+    elsewhere |= in_test_throttling | in_test_publishing_by_id
     no_effect = {"max_match_ms"}
-    assert limits - {*SIZES, *QUOTAS} == in_test_budgets | in_test_audit | no_effect
+    assert limits - {*SIZES, *QUOTAS} == elsewhere | no_effect
 
 
 @pytest.mark.parametrize("name", SIZES)
