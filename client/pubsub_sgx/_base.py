@@ -8,12 +8,12 @@ from typing import Generic, TypeVar
 from pubsub_sgx import _network
 from pubsub_sgx._attestation.expectations import Attestation, CasAttestation
 from pubsub_sgx._core import flat
-from pubsub_sgx._core.api import Groups, events_target
 from pubsub_sgx._core.batch import Outbox
 from pubsub_sgx._core.feed import SILENCE_S, Feed, Source
 from pubsub_sgx._core.follow import SnapshotFeed
 from pubsub_sgx._core.queries import Query, time_text
 from pubsub_sgx._core.steps import Step
+from pubsub_sgx._core.targets import Groups, events_target
 from pubsub_sgx._models import Event, Filter, Time
 from pubsub_sgx._network import Certificate, FilePath, Network
 from pubsub_sgx._tokens import TokenFunction

@@ -12,8 +12,9 @@ from pubsub_sgx._base import BaseClient
 from pubsub_sgx._blocking.publisher import Publisher
 from pubsub_sgx._blocking.results import Results
 from pubsub_sgx._blocking.stream import Stream
-from pubsub_sgx._core.api import Api, Pages
+from pubsub_sgx._core.api import Api
 from pubsub_sgx._core.batch import Outbox
+from pubsub_sgx._core.exchanges import Pages
 from pubsub_sgx._core.feed import Feed
 from pubsub_sgx._core.queries import Query
 from pubsub_sgx._core.steps import Request, Sleep, Step, Steps, run
