@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.log.cursors import Cursors
 from pubsub_schemas.limits import KIB, MIB
 from support.broker import Broker, problem, refused_stream, wait_until
 from support.cases import rule
@@ -155,11 +157,13 @@ def test_a_consumer_that_resumes_on_a_new_subscription_gets_a_gap(tmp_path):
         desk = broker.caller("desk", "acme")
         first = desk.subscribe()
         stream = desk.stream(consumer="c")
-        stream.ack(desk.publish({"n": -1})["cursor"])
+        stream.ack(acked := desk.publish({"n": -1})["cursor"])
         wait_until(lambda: desk.ok("GET", "/v1/consumers")["items"])
         stream.close()
         desk.ok("DELETE", f"/v1/subscriptions/{first}")
         flood(desk, range(30))
         wait_until(lambda: earliest(desk) == 19)
         resumed = desk.stream(consumer="c", subscription=desk.subscribe(start="earliest"))
+        decode = Cursors(Folder(broker.dir).log_keys().cursor_key).decode
+        assert decode(resumed.ready["cursor"], "").position == decode(acked, "").position
         assert (resumed.gap()["reason"], resumed.data(1)[0]["n"]) == ("retention", 19)

@@ -127,7 +127,7 @@ class Streams:
             consumer = self._state.consumers(owner).get(request.consumer or "")
             start = after if after is not None else consumer.position if consumer else None
             if self._has_lost(start, from_ns if start is None else None, earliest):
-                self._router.start(stream, self._before_gap())
+                self._router.start(stream, self._before_gap() if start is None else start)
             else:
                 start = at_from if start is None else start
                 self._router.start(stream, self._log.start.skip_to(max(start, earliest)))
