@@ -118,6 +118,7 @@ def test_no_limit_is_left_out():
     in_test_publishing_by_id = {"max_id_windows", "max_org_ids"}
     elsewhere = in_test_budgets | in_test_audit | in_test_queries | in_test_admission
     elsewhere |= in_test_throttling | in_test_publishing_by_id
+    elsewhere |= {"max_blocked_orgs"}  # In test_org_blocks.
     no_effect = {"max_match_ms"}
     assert limits - {*SIZES, *QUOTAS} == elsewhere | no_effect
 

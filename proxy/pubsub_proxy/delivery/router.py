@@ -30,6 +30,7 @@ from pubsub_proxy.state.model import (
     EventsErased,
     EventsRedated,
     IdentityBlocked,
+    OrgBlockChanged,
     PartnerChanged,
     PolicyChanged,
     SubscriptionsChanged,
@@ -215,6 +216,8 @@ class Router:
                     for reader in self.readers.of(change.owner):
                         for stream in reader.streams():
                             self.close(stream, Close.BLOCKED)
+                case OrgBlockChanged():
+                    self._follow_org_block(change)
         for lane in self._lanes.append(record, self._log.rewinds):
             self._tasks.create_task(self._run_live(lane))
         self._catch_up.follow_head()
@@ -262,6 +265,13 @@ class Router:
         self.expiry.follow(change)
         if enforce := self._rule_changes.of_policy(change):
             self._settle_live(change.org, enforce)
+
+    def _follow_org_block(self, change: OrgBlockChanged) -> None:
+        self._sync.follow_org_block(change.org)
+        self._rule_changes.of_org_block(change)
+        if change.is_blocked:
+            for stream in list(self.readers.by_org.get(change.org, ())):
+                self.close(stream, Close.ORG_BLOCKED)
 
     def _follow_dropped_erasures(self, change: ErasuresDropped) -> None:
         """A lane may still hold events that they hid, which the matchers would now let through."""

@@ -14,7 +14,7 @@ from functools import partial
 from pubsub_policy.audience import EVERYONE, Audience, audience_of_org, enclosing_audience
 from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.state.model import PartnerChanged, PolicyChanged
+from pubsub_proxy.state.model import OrgBlockChanged, PartnerChanged, PolicyChanged
 from pubsub_schemas.identity import Owner
 
 _KEPT = 1024  # For each org's audiences, and for each identity's subscriptions.
@@ -80,6 +80,10 @@ class RuleChanges:
 
     def of_erasure(self, org: str) -> partial[None]:
         return self._of_audiences(org, [EVERYONE], [])
+
+    def of_org_block(self, change: OrgBlockChanged) -> None:
+        """Enforces it at once, since the operator's request waits for none of that org's lanes."""
+        self._of_audiences(change.org, [EVERYONE], [] if change.is_blocked else [EVERYONE])()
 
     def of_expiry(self, org: str, audiences: list[Audience]) -> None:
         """Enforces it at once."""

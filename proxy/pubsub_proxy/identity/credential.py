@@ -16,6 +16,7 @@ class Credential:
     issued_at_s: float
     expires_at_s: float
     valid_from_s: float = 0
+    ignores_org_block: bool = False  # Set only for an operator's request under /v1/cluster.
 
     def check_current(self, now_s: float) -> None:
         """Raises unless it is valid now. The error gives the broker's time, which may be wrong."""

@@ -171,6 +171,22 @@ class Erased(Entry):
     through: int  # The position of the last event that it can hide.
 
 
+@dataclass(slots=True)
+class OrgBlocked(Entry):
+    """Its `org` and `name` are the operator's."""
+
+    level = 2
+
+    target: str  # The org that is shut out.
+
+
+@dataclass(slots=True)
+class OrgUnblocked(Entry):
+    level = 2
+
+    target: str
+
+
 _KINDS: dict[str, type[Entry]] = {
     "published": Published,
     "subscribed": Subscribed,
@@ -189,6 +205,8 @@ _KINDS: dict[str, type[Entry]] = {
     "partner_put": PartnerPut,
     "partner_deleted": PartnerDeleted,
     "erased": Erased,
+    "org_blocked": OrgBlocked,
+    "org_unblocked": OrgUnblocked,
     "published_with_ids": PublishedWithIds,
     "id_window_deleted": IdWindowDeleted,
 }

@@ -1,6 +1,9 @@
 """An org's rules, which every matcher has in full: its policies, partners and erasures.
 
 They share one queue of the backlog, so that a matcher gets them in the order of their changes.
+
+For as long as an org is blocked, matchers also hold an erasure of all its events, past and future.
+That overrides its policies and its uses of `?to=` alike, in streams and queries.
 """
 
 from __future__ import annotations
@@ -10,10 +13,14 @@ from functools import partial
 
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import Kind, Need
+from pubsub_proxy.state.model import StoredErasure
 from pubsub_proxy.state.state import State
 
 # These set a rule's id apart from those of policies, which have no slash.
 PARTNER, ERASURE = "partner/", "erasure/"
+ORG_BLOCK = "block/*"  # The matchers know it as the erasure "*", which is no real erasure's id.
+
+_EVERY_EVENT = StoredErasure("*", "[]", through=2**63 - 1)
 
 
 class Rules:
@@ -27,6 +34,8 @@ class Rules:
             yield Need(Kind.POLICIES, org), list(policies)
         for org, erasures in self._state.erasure_tables.items():
             yield Need(Kind.POLICIES, org), [ERASURE + each for each in erasures]
+        for org in self._state.org_blocks():
+            yield Need(Kind.POLICIES, org), [ORG_BLOCK]
         for org, partners in self._state.partner_tables.items():
             yield Need(Kind.POLICIES, org), [PARTNER + each for each in partners]
             if suspended := [PARTNER + each.id for each in partners.snapshot() if each.suspended]:
@@ -39,5 +48,7 @@ class Rules:
             return messages.partner_row(name, state.partner_tables.find(org, name))
         if rule_id.startswith(ERASURE):
             return messages.erasure_row(name, state.erasure_tables.find(org, name))
+        if rule_id == ORG_BLOCK:
+            return messages.erasure_row(name, _EVERY_EVENT if state.is_org_blocked(org) else None)
         key = partial(self._pseudonym_key, org)
         return messages.policy_row(name, state.policy_tables.find(org, name), key)

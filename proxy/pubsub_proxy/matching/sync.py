@@ -19,7 +19,7 @@ from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Id, Item, Kind, 
 from pubsub_proxy.matching.placement import Partitions, partition_of
 from pubsub_proxy.matching.pool import Member, Pool
 from pubsub_proxy.matching.readers import Reader, Readers, S
-from pubsub_proxy.matching.rules import ERASURE, PARTNER, Rules
+from pubsub_proxy.matching.rules import ERASURE, ORG_BLOCK, PARTNER, Rules
 from pubsub_proxy.state.model import (
     ErasuresDropped,
     EventsErased,
@@ -145,6 +145,9 @@ class MatcherSync(Generic[S]):
     def follow_erasures(self, change: EventsErased | ErasuresDropped) -> None:
         ids = [change.id] if isinstance(change, EventsErased) else change.ids
         self._add(Need(Kind.POLICIES, change.org), [ERASURE + each for each in ids])
+
+    def follow_org_block(self, org: str) -> None:
+        self._add(Need(Kind.POLICIES, org), [ORG_BLOCK])
 
     def follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         if (streamed := self._streamed.get(change.owner)) is None:

@@ -106,6 +106,8 @@ def _find_offers(state: State, caller: Identity) -> Steps[dict[str, list[_Offer]
         ours = state.partner_tables.find(org, publisher)
         if any(entry is not None and entry.suspended for entry in (theirs, ours)):
             continue
+        if state.is_org_blocked(publisher):
+            continue
         starts: dict[Audience, str | None] = dict.fromkeys(audiences)
         if theirs is not None:
             starts |= theirs.audiences(publisher)

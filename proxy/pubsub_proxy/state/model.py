@@ -105,6 +105,18 @@ class Block(NamedTuple):
         return len(self.id)
 
 
+class OrgBlock(NamedTuple):
+    """An org that an operator has shut out. Nothing is kept of it once it is lifted."""
+
+    id: str  # The org.
+    time_ns: int
+    by: str  # The operator, as ORG/NAME.
+
+    @property
+    def size(self) -> int:
+        return len(self.id)
+
+
 class Action(StrEnum):
     """What an entry of the audit trail records. The values are part of the stored format."""
 
@@ -117,13 +129,15 @@ class Action(StrEnum):
     PARTNER_RESUME = "partner.resume"
     PARTNER_DELETE = "partner.delete"
     ERASURE_CREATE = "erasure.create"
+    ORG_BLOCK = "org.block"
+    ORG_UNBLOCK = "org.unblock"
     PUBLISH_TO = "publish.to"  # Stored as `AddressedEvents`.
 
 
 class AuditEntry(NamedTuple):
     id: str  # Its number within the org, padded so that text order is time order.
     time_ns: int
-    by: str | None  # None for a policy that is listed in the settings.
+    by: str | None  # None for a policy that is listed in the settings, and for the operator.
     action: str
     target: str
     document: str | None  # What was put: a policy, or a stored partner with `suspended`.
@@ -236,6 +250,12 @@ class IdentityBlocked:
 
 
 @dataclass(frozen=True)
+class OrgBlockChanged:
+    org: str
+    is_blocked: bool
+
+
+@dataclass(frozen=True)
 class LeasesReleased:
     proxy: str
     leases: list[Lease]
@@ -253,6 +273,7 @@ Change = (
     | EventsErased
     | ErasuresDropped
     | IdentityBlocked
+    | OrgBlockChanged
     | LeasesReleased
     | EventsRedated
 )

@@ -26,11 +26,13 @@ _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.Subscribed: (256 * KIB, 0),
     records.Acked: (256 * KIB, 0),
     records.Unblocked: (256 * KIB, 0),
+    records.OrgUnblocked: (256 * KIB, 0),
     # These can take access away, so they may draw on the reserve.
     records.PolicyPut: (256 * KIB, 64 * KIB),
     records.PartnerPut: (256 * KIB, 64 * KIB),
     records.Erased: (256 * KIB, 64 * KIB),
     records.Blocked: (256 * KIB, 64 * KIB),
+    records.OrgBlocked: (256 * KIB, 64 * KIB),
     # A plain entry stands for the empty record that confirms a write which finds nothing to do.
     records.Entry: (256 * KIB, 64 * KIB),
     # These make the state smaller, which may be the way out of a full disk.

@@ -26,5 +26,6 @@ class StateSettings(Limits):
     )
     max_id_windows: int = setting(100_000, "Identities of one org that have an id window")
     max_org_ids: int = setting(2_000_000, "Ids in all the id windows of one org together")
+    max_blocked_orgs: int = setting(10_000, "Orgs that the operator has blocked at one time")
     max_org_streams: int | None = setting(None, "Open streams of one org on a proxy, even if alone")
     max_org_log_bytes: int | None = setting(None, "Retained events of one org, even if alone")

@@ -32,6 +32,7 @@ from pubsub_proxy.state.model import (
     Consumer,
     Lease,
     MatcherState,
+    OrgBlock,
     PartnerChanged,
     PolicyChanged,
     StoredErasure,
@@ -166,6 +167,8 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
             state.consumer_tables.put(Owner(*key), Consumer(*row))
         case "blocks", _:
             state.block_tables.put(key, Block(*row))
+        case "org_blocks", _:
+            state.org_block_tables.put(key, OrgBlock(*row))
         case "partners", _:
             state.partner_tables.put(key, partner := StoredPartner(*row))
             state.grant_index.follow(PartnerChanged(key, partner.id, None, partner))

@@ -37,6 +37,8 @@ from pubsub_proxy.state.model import (
     Lease,
     LeasesReleased,
     MatcherState,
+    OrgBlock,
+    OrgBlockChanged,
     PartnerChanged,
     PolicyChanged,
     StoredErasure,
@@ -55,6 +57,8 @@ from pubsub_schemas.times import SECOND_NS, format_time
 
 # As `Subscription._make`, without running any Python code for each of a large batch.
 _subscription_of: Callable[[Any], Subscription] = partial(tuple.__new__, Subscription)
+
+BROKER = ""  # The key of a table that belongs to no org.
 
 
 class State:
@@ -76,6 +80,7 @@ class State:
         self.partner_tables: Tables[str, StoredPartner] = Tables(attrgetter("document"))
         self.erasure_tables: Tables[str, StoredErasure] = Tables(attrgetter("filter"))
         self.block_tables: Tables[str, Block] = Tables()
+        self.org_block_tables: Tables[str, OrgBlock] = Tables()  # Its only key is BROKER.
         self.grant_index = GrantIndex()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
@@ -85,6 +90,7 @@ class State:
             "consumers": self.consumer_tables,
             "policies": self.policy_tables,
             "blocks": self.block_tables,
+            "org_blocks": self.org_block_tables,
             "partners": self.partner_tables,
             "erasures": self.erasure_tables,
         }
@@ -147,6 +153,12 @@ class State:
     def blocks(self, org: str) -> Table[Block]:
         return self.block_tables.of(org)
 
+    def org_blocks(self) -> Table[OrgBlock]:
+        return self.org_block_tables.of(BROKER)
+
+    def is_org_blocked(self, org: str) -> bool:
+        return self.org_block_tables.find(BROKER, org) is not None
+
     def audit(self, org: str) -> Iterable[AuditEntry]:
         return self.audits[org].entries if org in self.audits else ()
 
@@ -164,7 +176,10 @@ class State:
         return self.addressing[org]
 
     def check_admitted(self, credential: Credential) -> None:
-        """Raises if the identity is blocked, or the credential predates a block that was lifted."""
+        """Raises if the org or identity is blocked, or the credential predates a lifted block."""
+        if self.is_org_blocked(credential.identity.org) and not credential.ignores_org_block:
+            fix = "ask the broker's operator to lift the block"
+            raise Unauthenticated("your org is blocked", fix, code="blocked")
         block = self.block_tables.find(credential.identity.org, credential.identity.name)
         if block is None:
             return
@@ -249,6 +264,8 @@ class State:
             case records.Unblocked():
                 self.block_tables.put(org, self.blocks(org)[entry.target]._replace(lifted=True))
                 self._audit(entry, Action.BLOCK_DELETE, entry.target)
+            case records.OrgBlocked() | records.OrgUnblocked():
+                yield self._change_org_block(entry)
             case records.LeasesChanged():
                 released = [Lease(*fields) for fields in entry.released]
                 taken = [Lease(*fields) for fields in entry.taken]
@@ -287,6 +304,20 @@ class State:
         new = StoredPartner(entry.partner, document, entry.suspended)
         return PartnerChanged(org, new.id, self.partner_tables.put(org, new), new)
 
+    def _change_org_block(
+        self, entry: records.OrgBlocked | records.OrgUnblocked
+    ) -> OrgBlockChanged:
+        org, is_blocked = entry.target, isinstance(entry, records.OrgBlocked)
+        if is_blocked:
+            by = Owner(entry.org, entry.name).id
+            self.org_block_tables.put(BROKER, OrgBlock(org, entry.time_ns, by))
+        else:
+            self.org_block_tables.pop_all(BROKER, [org])
+        # It goes into the trail of the org that it concerns, which is not told who the operator is.
+        action = Action.ORG_BLOCK if is_blocked else Action.ORG_UNBLOCK
+        self._audit(records.Entry(entry.time_ns, org, ""), action, org)
+        return OrgBlockChanged(org, is_blocked)
+
     def _drop_spent_erasures(self) -> Iterator[Change]:
         start = self.retention.log_start.position
         for org, table in list(self.erasure_tables.items()):
@@ -309,6 +340,8 @@ class State:
         for org, blocks in self.block_tables.items():
             for block in blocks.snapshot():
                 self.block_tables.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))
+        for each in self.org_blocks().snapshot():
+            self.org_block_tables.put(BROKER, each._replace(time_ns=rewind.redate(each.time_ns)))
         for trail in self.audits.values():
             trail.redate(rewind.redate)
         for addressing in self.addressing.values():

@@ -20,6 +20,7 @@ from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.state import commands, log_time, publishing_by_id, snapshot
 from pubsub_proxy.state.erasures import erase
 from pubsub_proxy.state.id_windows import IdWindow
+from pubsub_proxy.state.org_blocks import block_org, unblock_org
 from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
@@ -97,6 +98,8 @@ def any_command(rng):
         partial(commands.delete_policy, owner, name),
         partial(commands.block, owner, name),
         partial(commands.unblock, owner, name),
+        partial(block_org, owner, name),
+        partial(unblock_org, owner, name),
         partial(commands.acknowledge, owner, name, rng.randrange(2**50)),
         partial(commands.delete_consumer, owner, name),
         entry(records.LeasesChanged, name, *rng.sample([hold, []], 2)),
