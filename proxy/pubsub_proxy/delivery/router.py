@@ -18,6 +18,7 @@ from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.delivery.throttling import Throttling
+from pubsub_proxy.identity import credential_ids
 from pubsub_proxy.log.positions import split
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
@@ -33,6 +34,7 @@ from pubsub_proxy.state.model import (
     OrgBlockChanged,
     PartnerChanged,
     PolicyChanged,
+    RevocationAdded,
     SubscriptionsChanged,
 )
 from pubsub_proxy.state.state import State
@@ -216,6 +218,8 @@ class Router:
                     for reader in self.readers.of(change.owner):
                         for stream in reader.streams():
                             self.close(stream, Close.BLOCKED)
+                case RevocationAdded():
+                    self._follow_revocation(change)
                 case OrgBlockChanged():
                     self._follow_org_block(change)
         for lane in self._lanes.append(record, self._log.rewinds):
@@ -265,6 +269,13 @@ class Router:
         self.expiry.follow(change)
         if enforce := self._rule_changes.of_policy(change):
             self._settle_live(change.org, enforce)
+
+    def _follow_revocation(self, change: RevocationAdded) -> None:
+        for stream in list(self.readers.by_org.get(change.org, ())):
+            if stream.credential.id == change.id:
+                self.close(stream, Close.REVOKED)
+            elif stream.credential.id == credential_ids.UNKNOWN:  # It may be the revoked one.
+                self.close(stream, Close.RESTARTING)
 
     def _follow_org_block(self, change: OrgBlockChanged) -> None:
         self._sync.follow_org_block(change.org)

@@ -46,6 +46,7 @@ class Close(Enum):
     EXPIRED = 4401, "the credential has expired"
     BLOCKED = 4401, "this identity is blocked"
     ORG_BLOCKED = 4401, "your org is blocked"
+    REVOKED = 4401, "this credential is revoked"
     SUBSCRIPTION_GONE = 4404, "the subscription is gone"
     RESTARTING = 1012, "the broker is restarting; reconnect with the cursor"
     LOG_OUT_OF_REACH = 1012, "the log is out of reach; reconnect with the cursor"

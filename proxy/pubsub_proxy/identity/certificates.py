@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -11,12 +11,16 @@ from cryptography.x509.oid import NameOID
 
 from pubsub_proxy.identity.authority import issued_at_s
 from pubsub_proxy.identity.credential import Credential, invalid_credential
-from pubsub_proxy.identity.validity import Validity
+from pubsub_proxy.identity.credential_ids import is_id_in, make_id
+from pubsub_proxy.identity.validity import CLOCK_SKEW_S, Validity
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity, check_identity
 
+E = TypeVar("E", bound=x509.ExtensionType)
+
 ROLE_PREFIX = "role:"
 
+_ID_URI = "urn:pubsub-sgx:credential:"
 _COMMON_NAME_BYTES_MAX = 64  # RFC 5280
 _UNREADABLE = (
     ValueError,
@@ -32,6 +36,7 @@ class Signer(NamedTuple):
 
     certificate: x509.Certificate
     identify: Callable[[x509.Certificate], Identity]
+    is_own: bool = False  # It is in the broker's ca.pem, so its certificates can be renewed.
 
 
 def subject_of(identity: Identity) -> x509.Name:
@@ -65,11 +70,41 @@ def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
             problem = "the CA that signed the certificate is not listed, or is no longer trusted"
             raise invalid_credential(problem, "get another, or have that CA added to `client_cas`")
         identity = signed[0].identify(certificate)
+        credential_id = certificate_id(identity.org, certificate, is_own=signed[0].is_own)
         own, ca = Validity.of(certificate), Validity.of(*(each.certificate for each in signed))
         valid_from_s, expires_at_s = max(own.start_s, ca.start_s), min(own.end_s, ca.end_s)
     except _UNREADABLE:
         raise invalid_credential("the certificate cannot be read") from None
-    return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s)
+    return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s, credential_id)
+
+
+def certificate_id(org: str, certificate: x509.Certificate, *, is_own: bool) -> str:
+    """Only the broker's CA may state an id, or another CA could take over a credential's."""
+    start_s, end_s = Validity.of(certificate)
+    if not is_own:
+        return make_id(org, certificate.tbs_certificate_bytes, end_s)
+    for uri in alternative_names_in(x509.UniformResourceIdentifier, certificate):
+        if uri.startswith(_ID_URI) and is_id_in(org, stated := uri.removeprefix(_ID_URI)):
+            return stated
+    term_s = max(end_s - start_s - CLOCK_SKEW_S, 1)
+    return make_id(org, certificate.tbs_certificate_bytes, end_s, term_s)
+
+
+def id_extension(credential_id: str) -> x509.SubjectAlternativeName:
+    """States the id in a certificate that must share it with an invitation or an earlier one."""
+    return x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_ID_URI + credential_id)])
+
+
+def alternative_names_in(kind: type[x509.GeneralName], certificate: x509.Certificate) -> list[str]:
+    names = extension_of(certificate, x509.SubjectAlternativeName) or ()
+    return [str(name.value) for name in names if isinstance(name, kind)]
+
+
+def extension_of(certificate: x509.Certificate, kind: type[E]) -> E | None:
+    try:
+        return certificate.extensions.get_extension_for_class(kind).value
+    except x509.ExtensionNotFound:
+        return None
 
 
 def attributes(oid: x509.ObjectIdentifier, certificate: x509.Certificate) -> list[str]:
@@ -91,8 +126,8 @@ def own_identity(certificate: x509.Certificate) -> Identity:
 
 
 def _is_ca(certificate: x509.Certificate) -> bool:
-    values = (extension.value for extension in certificate.extensions)
-    return any(isinstance(value, x509.BasicConstraints) and value.ca for value in values)
+    constraints = extension_of(certificate, x509.BasicConstraints)
+    return constraints is not None and constraints.ca
 
 
 def _has_signed(signer: Signer, certificate: x509.Certificate) -> bool:

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from pubsub_proxy.identity.claims import identity_in
 from pubsub_proxy.identity.credential import Credential, invalid_credential
 from pubsub_proxy.identity.issuers import Issuer
-from pubsub_proxy.identity.tokens import SKIP_TIME_CHECKS
+from pubsub_proxy.identity.tokens import SKIP_TIME_CHECKS, token_id
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.values import is_number
 
@@ -68,7 +68,8 @@ def read_issuer_token(issuer: Issuer, keys: Keys, token: bytes) -> Credential:
     issued_at_s, expires_at_s, not_before_s = times
     identity = identity_in(claims, issuer)
     valid_from_s = max(issued_at_s, not_before_s) - _CLOCK_SKEW_S
-    return Credential(identity, issued_at_s, expires_at_s, valid_from_s)
+    credential_id = token_id(identity.org, token, expires_at_s)
+    return Credential(identity, issued_at_s, expires_at_s, valid_from_s, credential_id)
 
 
 def _verified_claims(issuer: Issuer, keys: Keys, token: bytes) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -12,28 +12,19 @@ from cryptography.x509.oid import NameOID
 
 from pubsub_proxy.identity import mapping
 from pubsub_proxy.identity.anchors import read_anchors
-from pubsub_proxy.identity.certificates import ROLE_PREFIX, Signer, attributes
+from pubsub_proxy.identity.certificates import (
+    ROLE_PREFIX,
+    Signer,
+    alternative_names_in,
+    attributes,
+    extension_of,
+)
 from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.identity import Identity
 
-E = TypeVar("E", bound=x509.ExtensionType)
-
 _Source = Callable[[x509.Certificate], list[str]]
-
-
-def _extension(certificate: x509.Certificate, kind: type[E]) -> E | None:
-    try:
-        return certificate.extensions.get_extension_for_class(kind).value
-    except x509.ExtensionNotFound:
-        return None
-
-
-def _alternative_names(kind: type[x509.GeneralName], certificate: x509.Certificate) -> list[str]:
-    names = _extension(certificate, x509.SubjectAlternativeName) or ()
-    return [str(name.value) for name in names if isinstance(name, kind)]
-
 
 _SOURCES: dict[str, _Source] = {
     "CN": partial(attributes, NameOID.COMMON_NAME),
@@ -43,9 +34,9 @@ _SOURCES: dict[str, _Source] = {
     "UID": partial(attributes, NameOID.USER_ID),
     "serialNumber": partial(attributes, NameOID.SERIAL_NUMBER),
     "emailAddress": partial(attributes, NameOID.EMAIL_ADDRESS),
-    "san.email": partial(_alternative_names, x509.RFC822Name),
-    "san.dns": partial(_alternative_names, x509.DNSName),
-    "san.uri": partial(_alternative_names, x509.UniformResourceIdentifier),
+    "san.email": partial(alternative_names_in, x509.RFC822Name),
+    "san.dns": partial(alternative_names_in, x509.DNSName),
+    "san.uri": partial(alternative_names_in, x509.UniformResourceIdentifier),
 }
 _DEFAULTS = mapping.Sources(*(_SOURCES[name] for name in ("O", "CN", "OU", "OU")))
 
@@ -82,7 +73,7 @@ def _clash(one: x509.Certificate, other: x509.Certificate) -> str | None:
     if _folded(one.subject) != _folded(other.subject):
         return None
     # TLS finds an issuer by name and key identifier. With the wrong one, the handshake would fail.
-    ids = {_extension(each, x509.SubjectKeyIdentifier) for each in (one, other)}
+    ids = {extension_of(each, x509.SubjectKeyIdentifier) for each in (one, other)}
     return None if len(ids - {None}) == 2 else "has no key identifier of its own, and the same name"
 
 
@@ -104,7 +95,7 @@ def _parse(table: dict[str, Any], place: str, settings: IdentitySettings) -> Out
 def _is_authority(certificate: x509.Certificate) -> bool:
     try:
         certificate.public_key()
-        constraints = _extension(certificate, x509.BasicConstraints)
+        constraints = extension_of(certificate, x509.BasicConstraints)
     except (ValueError, UnsupportedAlgorithm, x509.DuplicateExtension):
         return False
     return constraints is not None and constraints.ca

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pubsub_proxy.base.settings import EnclaveSettings, FolderSettings
-from pubsub_schemas.limits import Limits, setting
+from pubsub_schemas.limits import KIB, Limits, setting
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,5 @@ class IdentitySettings(EnclaveSettings, Limits, FolderSettings):
     anonymous: bool = setting(False, "Let callers without a credential subscribe")
     issuers: tuple[dict[str, Any], ...] = setting((), "OpenID Connect issuers whose tokens count")
     client_cas: tuple[dict[str, Any], ...] = setting((), "Outside CAs whose certificates count")
+    max_csr_bytes: int = setting(32 * KIB, "Size of a request to join or renew", low=4 * KIB)
+    max_join_attempts: int = setting(20, "Requests with one invitation in a minute, on a proxy")

@@ -7,6 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.types import Options
 
 from pubsub_proxy.identity.credential import Credential, invalid_credential
+from pubsub_proxy.identity.credential_ids import make_id
 from pubsub_proxy.identity.validity import CLOCK_SKEW_S
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity, check_identity
@@ -58,4 +59,11 @@ def read_token(key: ec.EllipticCurvePublicKey, token: bytes) -> Credential:
     times = [claims.get(name, 0) for name in ("iat", "exp", "nbf")]
     if not all(map(is_number, times)):
         raise invalid_credential("the token's iat, exp or nbf is not a number")
-    return Credential(identity, *times)
+    issued_at_s, expires_at_s, valid_from_s = times
+    credential_id = token_id(identity.org, token, expires_at_s)
+    return Credential(identity, issued_at_s, expires_at_s, valid_from_s, credential_id)
+
+
+def token_id(org: str, token: bytes, expires_at_s: float) -> str:
+    header_and_claims, _, _ = token.rpartition(b".")
+    return make_id(org, header_and_claims, expires_at_s)

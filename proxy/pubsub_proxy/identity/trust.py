@@ -114,7 +114,7 @@ class Trust:
         served, tls = load_server_certificate(certificate, cas, self._make_tls)
         outside = [signer for each in self._outside for signer in each.signers]
         add_anchors(tls, (signer.certificate for signer in outside))
-        signers = [Signer(each, own_identity) for each in client_cas] + outside
+        signers = [Signer(each, own_identity, is_own=True) for each in client_cas] + outside
         named = {
             "the server's certificate": [served],
             f"a CA in {cas.name}": client_cas,

@@ -187,6 +187,54 @@ class OrgUnblocked(Entry):
     target: str
 
 
+@dataclass(slots=True)
+class Invited(Entry):
+    level = 2
+
+    id: str  # Of the credential that the code is for. It is a hash of the code's content.
+    target: str  # The name that is invited.
+    rights: str  # JSON, with `groups` and `roles`
+
+
+@dataclass(slots=True)
+class CredentialIssued(Entry):
+    """Uses up an invitation. Its `org` and `name` are those that were invited."""
+
+    level = 2
+
+    id: str
+    rights: str
+    inviter: str | None  # None for the broker's owner.
+    key: str  # A hash of the public key, which alone may use the invitation again.
+    issued_at_s: float
+
+
+@dataclass(slots=True)
+class CredentialRenewed(Entry):
+    level = 2
+
+    id: str
+    rights: str
+    issued_at_s: float
+
+
+@dataclass(slots=True)
+class CredentialRevoked(Entry):
+    level = 2
+
+    id: str
+
+
+@dataclass(slots=True)
+class CredentialsForgotten(Entry):
+    """Makes room in an org's tables, by dropping ids under which nothing can be valid any more."""
+
+    level = 2
+
+    issued: list[str]
+    revoked: list[str]
+
+
 _KINDS: dict[str, type[Entry]] = {
     "published": Published,
     "subscribed": Subscribed,
@@ -209,6 +257,11 @@ _KINDS: dict[str, type[Entry]] = {
     "org_unblocked": OrgUnblocked,
     "published_with_ids": PublishedWithIds,
     "id_window_deleted": IdWindowDeleted,
+    "invited": Invited,
+    "credential_issued": CredentialIssued,
+    "credential_renewed": CredentialRenewed,
+    "credential_revoked": CredentialRevoked,
+    "credentials_forgotten": CredentialsForgotten,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 

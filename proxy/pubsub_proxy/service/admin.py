@@ -9,6 +9,7 @@ from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state import commands, publishing_by_id
 from pubsub_proxy.state.id_windows import WindowUsage
 from pubsub_proxy.state.model import AddressedEvents, AuditEntry, Block
+from pubsub_proxy.state.state import State
 from pubsub_proxy.state.table import Page, page_of
 from pubsub_schemas.identity import check_name
 from pubsub_schemas.meter import metered
@@ -43,8 +44,13 @@ class Admin(Role):
         """Unless asked for everything, it lists only the actions that the first release had."""
         org, entries = self._owner.org, list[AuditEntry | AddressedEvents]()
         if everything:
-            entries += worker.wait(self._read(lambda s: [*s.audit(org), *s.addressed_events(org)]))
+            entries += worker.wait(self._read(partial(_whole_trail, org)))
         else:
             changes = metered(worker.wait(self._read(lambda s: list(s.audit(org)))), worker)
             entries += (each for each in changes if each.action.startswith(_FIRST_RELEASE_ACTIONS))
         return page_of(entries, after, limit, worker)
+
+
+def _whole_trail(org: str, state: State) -> list[AuditEntry | AddressedEvents]:
+    renewals = state.credentials.renewals.get(org, ())
+    return [*state.audit(org), *state.addressed_events(org), *renewals]

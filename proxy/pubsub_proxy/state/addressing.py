@@ -24,6 +24,10 @@ class AddressingTrail:
         self._count_max = count_max
         self._latest: dict[tuple[str, str], str] = {}  # The id of each sender's and group's latest.
 
+    @property
+    def last_serial(self) -> int:
+        return int(next(reversed(self.entries)).partition(".")[2]) if self.entries else 0
+
     def count(self, request: Published, audit_number: int) -> None:
         """`audit_number` is that of the latest entry in the org's `AuditTrail`."""
         by, time_ns = request.name, request.time_ns
@@ -61,8 +65,7 @@ class AddressingTrail:
         These entries take no numbers from the `AuditTrail`, since a proxy of the first release
         does not count them, and would then number the same log's entries differently.
         """
-        serial = int(next(reversed(self.entries)).partition(".")[2]) if self.entries else 0
-        return f"{audit_number:012}.{serial + 1:015}"
+        return f"{audit_number:012}.{self.last_serial + 1:015}"
 
     def _encoded_size(self, entry: AddressedEvents) -> int:
         return _ENTRY_BYTES + encoded_size((self._org, entry.by, entry.audience))

@@ -74,6 +74,6 @@ def _redated(entry: AuditEntry, new_time: Callable[[int], int]) -> AuditEntry:
     stored = json.loads(document)
     if entry.action == Action.PARTNER_PUT:
         stored |= partners.redated(stored, new_time)
-    elif stored["since"] == format_time(entry.time_ns):
+    elif entry.action == Action.POLICY_PUT and stored["since"] == format_time(entry.time_ns):
         stored["since"] = format_time(time_ns)
     return entry._replace(time_ns=time_ns, document=strict_json.dumps(stored))

@@ -131,6 +131,10 @@ class Action(StrEnum):
     ERASURE_CREATE = "erasure.create"
     ORG_BLOCK = "org.block"
     ORG_UNBLOCK = "org.unblock"
+    INVITATION_CREATE = "invitation.create"
+    CREDENTIAL_ISSUE = "credential.issue"
+    CREDENTIAL_RENEW = "credential.renew"  # Kept by `CredentialRegister`.
+    CREDENTIAL_REVOKE = "credential.revoke"
     PUBLISH_TO = "publish.to"  # Stored as `AddressedEvents`.
 
 
@@ -140,7 +144,7 @@ class AuditEntry(NamedTuple):
     by: str | None  # None for a policy that is listed in the settings, and for the operator.
     action: str
     target: str
-    document: str | None  # What was put: a policy, or a stored partner with `suspended`.
+    document: str | None  # A policy, a stored partner with `suspended`, or a credential's rights.
 
     @property
     def size(self) -> int:
@@ -250,6 +254,12 @@ class IdentityBlocked:
 
 
 @dataclass(frozen=True)
+class RevocationAdded:
+    org: str
+    id: str  # The credential's.
+
+
+@dataclass(frozen=True)
 class OrgBlockChanged:
     org: str
     is_blocked: bool
@@ -273,6 +283,7 @@ Change = (
     | EventsErased
     | ErasuresDropped
     | IdentityBlocked
+    | RevocationAdded
     | OrgBlockChanged
     | LeasesReleased
     | EventsRedated

@@ -27,12 +27,16 @@ _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.Acked: (256 * KIB, 0),
     records.Unblocked: (256 * KIB, 0),
     records.OrgUnblocked: (256 * KIB, 0),
+    records.Invited: (256 * KIB, 0),
+    records.CredentialIssued: (256 * KIB, 0),
+    records.CredentialRenewed: (256 * KIB, 0),
     # These can take access away, so they may draw on the reserve.
     records.PolicyPut: (256 * KIB, 64 * KIB),
     records.PartnerPut: (256 * KIB, 64 * KIB),
     records.Erased: (256 * KIB, 64 * KIB),
     records.Blocked: (256 * KIB, 64 * KIB),
     records.OrgBlocked: (256 * KIB, 64 * KIB),
+    records.CredentialRevoked: (256 * KIB, 64 * KIB),
     # A plain entry stands for the empty record that confirms a write which finds nothing to do.
     records.Entry: (256 * KIB, 64 * KIB),
     # These make the state smaller, which may be the way out of a full disk.

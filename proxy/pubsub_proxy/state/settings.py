@@ -27,5 +27,8 @@ class StateSettings(Limits):
     max_id_windows: int = setting(100_000, "Identities of one org that have an id window")
     max_org_ids: int = setting(2_000_000, "Ids in all the id windows of one org together")
     max_blocked_orgs: int = setting(10_000, "Orgs that the operator has blocked at one time")
+    max_credentials: int = setting(100_000, "Credentials that one org has got through the broker")
+    max_revocations: int = setting(100_000, "Revoked credentials of one org that may be valid yet")
+    max_audit_renewals: int = setting(10_000, "Latest renewals kept in one org's audit trail")
     max_org_streams: int | None = setting(None, "Open streams of one org on a proxy, even if alone")
     max_org_log_bytes: int | None = setting(None, "Retained events of one org, even if alone")

@@ -23,6 +23,7 @@ from pubsub_proxy.log.cursors import Mark
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import UpgradeNeeded
+from pubsub_proxy.state.credentials import IssuedCredential, Revocation
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.id_windows import pack
 from pubsub_proxy.state.model import (
@@ -68,6 +69,7 @@ def capture(state: State) -> Iterator[bytes]:
         *(("receipts", owner, list(each.items())) for owner, each in state.dedup.items()),
         *(("ids", owner, _packed(each.oldest_first())) for owner, each in state.id_windows.items()),
         *(("audit", org, list(trail.entries)) for org, trail in state.audits.items()),
+        *(("renewals", org, list(trail)) for org, trail in state.credentials.renewals.items()),
     ]
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
@@ -86,6 +88,7 @@ def estimated_size(state: State) -> int:
     size += sum(each.encoded_bytes for each in state.tables().values())
     size += sum(trail.encoded_bytes for trail in state.audits.values())
     size += sum(trail.encoded_bytes for trail in state.addressing.values())
+    size += state.credentials.renewals_bytes
     deletes = (state.policy_tables.count + state.partner_tables.count) * _DELETE_BYTES
     return max(size, state.retention.checkpoint_size) + deletes
 
@@ -174,6 +177,12 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
             state.grant_index.follow(PartnerChanged(key, partner.id, None, partner))
         case "erasures", _:
             state.erasure_tables.put(key, StoredErasure(*row))
+        case "credentials", _:
+            state.credentials.issued.put(key, IssuedCredential(*row))
+        case "revocations", _:
+            state.credentials.revoked.put(key, Revocation(*row))
+        case "renewals", _:
+            state.credentials.add_renewal(key, AuditEntry(*row))
         case "audit", _:
             state.audit_trail(key).add(AuditEntry(*row))
         case "dropped", _:

@@ -19,6 +19,7 @@ from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.state.addressing import AddressingTrail
 from pubsub_proxy.state.audit import AuditTrail
+from pubsub_proxy.state.credentials import CredentialRegister
 from pubsub_proxy.state.dedup import DedupEntry, DedupTable
 from pubsub_proxy.state.grant_index import GrantIndex
 from pubsub_proxy.state.id_windows import IdWindows
@@ -41,6 +42,7 @@ from pubsub_proxy.state.model import (
     OrgBlockChanged,
     PartnerChanged,
     PolicyChanged,
+    RevocationAdded,
     StoredErasure,
     StoredPartner,
     StoredPolicy,
@@ -81,6 +83,7 @@ class State:
         self.erasure_tables: Tables[str, StoredErasure] = Tables(attrgetter("filter"))
         self.block_tables: Tables[str, Block] = Tables()
         self.org_block_tables: Tables[str, OrgBlock] = Tables()  # Its only key is BROKER.
+        self.credentials = CredentialRegister(settings.max_audit_renewals)
         self.grant_index = GrantIndex()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
@@ -93,6 +96,8 @@ class State:
             "org_blocks": self.org_block_tables,
             "partners": self.partner_tables,
             "erasures": self.erasure_tables,
+            "credentials": self.credentials.issued,
+            "revocations": self.credentials.revoked,
         }
 
     def memory_bytes(self, org: str) -> int:
@@ -176,7 +181,8 @@ class State:
         return self.addressing[org]
 
     def check_admitted(self, credential: Credential) -> None:
-        """Raises if the org or identity is blocked, or the credential predates a lifted block."""
+        """Raises if it is revoked, its org or identity is blocked, or it predates a block."""
+        self.credentials.check_not_revoked(credential)
         if self.is_org_blocked(credential.identity.org) and not credential.ignores_org_block:
             fix = "ask the broker's operator to lift the block"
             raise Unauthenticated("your org is blocked", fix, code="blocked")
@@ -266,6 +272,19 @@ class State:
                 self._audit(entry, Action.BLOCK_DELETE, entry.target)
             case records.OrgBlocked() | records.OrgUnblocked():
                 yield self._change_org_block(entry)
+            case records.Invited():
+                self._audit_rights(entry, Action.INVITATION_CREATE, entry.target)
+            case records.CredentialIssued():
+                self.credentials.issue(entry)
+                self._audit_rights(entry, Action.CREDENTIAL_ISSUE, entry.name)
+            case records.CredentialRenewed():
+                self.credentials.renew(entry, self._last_audit_id(org))
+            case records.CredentialRevoked():
+                self.credentials.revoke(entry)
+                self._audit(entry, Action.CREDENTIAL_REVOKE, entry.id)
+                yield RevocationAdded(org, entry.id)
+            case records.CredentialsForgotten():
+                self.credentials.forget(entry)
             case records.LeasesChanged():
                 released = [Lease(*fields) for fields in entry.released]
                 taken = [Lease(*fields) for fields in entry.taken]
@@ -346,6 +365,7 @@ class State:
             trail.redate(rewind.redate)
         for addressing in self.addressing.values():
             addressing.redate(rewind.redate)
+        self.credentials.redate(rewind.redate)
         self.dedup.redate(rewind.redate)
         self.retention.rewind(rewind)
         yield EventsRedated()
@@ -356,6 +376,18 @@ class State:
             start_ns = None if policy.since_given else policy.time_ns("since")
             if start_ns is not None and start_ns > time_ns:
                 yield org, policy, start_ns
+
+    def _last_audit_id(self, org: str) -> str:
+        """An id that sorts after those of the org's audit entries and uses of `?to=` so far."""
+        number = self.audits[org].last_number if org in self.audits else 0
+        serial = self.addressing[org].last_serial if org in self.addressing else 0
+        return f"{number:012}.{serial:015}"
+
+    def _audit_rights(
+        self, entry: records.Invited | records.CredentialIssued, action: Action, name: str
+    ) -> None:
+        document = strict_json.dumps({"name": name, **json.loads(entry.rights)})
+        self._audit(entry, action, entry.id, document)
 
     def _audit(
         self,

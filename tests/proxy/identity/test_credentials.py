@@ -1,4 +1,5 @@
 import time
+from unittest.mock import ANY
 
 import jwt
 import pytest
@@ -16,7 +17,7 @@ from pubsub_schemas.identity import Identity
 NOW_S = time.time() // 1 + 0.25
 WHO = Identity("Müller & Söhne", "truck 7", frozenset({"a,b", "c"}), frozenset({"publish"}))
 CA = authority.new_authority("test", NOW_S)
-SIGNERS = [Signer(CA.certificate, own_identity)]
+SIGNERS = [Signer(CA.certificate, own_identity, is_own=True)]
 KEY = authority.new_key()
 CLAIMS = {"iss": "pubsub-sgx", "aud": "pubsub-sgx", "exp": NOW_S + 60, "org": "acme", "sub": "x"}
 
@@ -28,10 +29,10 @@ def certificate_for(subject):
 def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
     from_certificate = read_certificate(SIGNERS, certificate_for(subject_of(WHO)))
     from_token = read_token(KEY.public_key(), sign_token(KEY, WHO, NOW_S, 60).encode())
-    assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25)
+    assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25, ANY)
     with pytest.raises(Unauthenticated, match="not valid yet"):
         from_certificate.check_current(NOW_S - 301)
-    assert from_token == Credential(WHO, NOW_S, NOW_S + 60, NOW_S - 300)
+    assert from_token == Credential(WHO, NOW_S, NOW_S + 60, NOW_S - 300, ANY)
 
 
 def test_a_token_of_an_earlier_release_has_no_start():

@@ -10,6 +10,7 @@ import pytest
 
 from pubsub_policy.partners import read_partner
 from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.identity.invitations import Invitation
 from pubsub_proxy.ingest.event_ids import read_ids
 from pubsub_proxy.log import records
 from pubsub_proxy.log.chain import Log
@@ -17,7 +18,7 @@ from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_check
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.state import commands, log_time, publishing_by_id, snapshot
+from pubsub_proxy.state import commands, credential_commands, log_time, publishing_by_id, snapshot
 from pubsub_proxy.state.erasures import erase
 from pubsub_proxy.state.id_windows import IdWindow
 from pubsub_proxy.state.org_blocks import block_org, unblock_org
@@ -25,14 +26,18 @@ from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import BrokerError
-from pubsub_schemas.identity import Owner
+from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.meter import UNMETERED
 from pubsub_schemas.requests import SubscriptionRequest
 from support.clock import following
 
 KEYS = LogKeys.generate()
 SETTINGS = Settings(
-    id_window=3, max_audit_entries=5, max_audit_to_entries=3, retention_bytes=256 * 1024
+    id_window=3,
+    max_audit_renewals=2,
+    max_audit_entries=5,
+    max_audit_to_entries=3,
+    retention_bytes=256 * 1024,
 )
 # What is not a function of the log alone.
 LOCAL = {
@@ -70,6 +75,13 @@ def any_command(rng):
     ids = read_ids(lines, ("n",), None, SETTINGS.id_window, UNMETERED)
     with_ids = commands.Publication(lines, 2, None, str(rng.random()), "f")
 
+    invited = Invitation(Identity(*owner, frozenset(name)), 60, 1.5, 60, nonce=name)
+
+    def forget(state, pending):
+        tables = state.credentials.issued, state.credentials.revoked
+        rows = credential_commands.Forgettable(*(t.of(owner.org).snapshot()[:1] for t in tables))
+        credential_commands.forget(owner.org, rows, state, pending)
+
     def entry(kind, *fields):
         return lambda _, pending: pending.add(kind(pending.time_ns, "", "", *fields))
 
@@ -105,6 +117,11 @@ def any_command(rng):
         entry(records.LeasesChanged, name, *rng.sample([hold, []], 2)),
         entry(records.MatcherSet, name, rng.choice(["active", "leaving"])),
         trim,
+        partial(credential_commands.invite, owner, invited),
+        partial(credential_commands.join, invited, "key", 2.5),
+        partial(credential_commands.renew, invited.credential, rng.random() * 10),
+        partial(credential_commands.revoke, owner, invited.id),
+        forget,
     ])  # fmt: skip
 
 

@@ -61,7 +61,7 @@ def _show_entry(entry: AuditEntry | AddressedEvents) -> dict[str, Any]:
     if isinstance(entry, AddressedEvents):
         return _show_addressed(entry)
     shown: dict[str, Any] = {
-        "number": int(entry.id),
+        "number": None if entry.action == Action.CREDENTIAL_RENEW else int(entry.id),
         "time": format_time(entry.time_ns),
         "by": entry.by,
         "action": entry.action,
@@ -72,6 +72,8 @@ def _show_entry(entry: AuditEntry | AddressedEvents) -> dict[str, Any]:
         return shown
     if entry.action == Action.POLICY_PUT:
         return shown | {"policy": orjson.Fragment(entry.document)}
+    if entry.action in (Action.INVITATION_CREATE, Action.CREDENTIAL_ISSUE):
+        return shown | {"credential": orjson.Fragment(entry.document)}
     stored = json.loads(entry.document)
     partner = as_written(stored) | {
         "suspended": stored["suspended"],

@@ -1,0 +1,136 @@
+"""The commands that invite, issue, renew and revoke credentials. See `state.commands`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.identity.credential_ids import is_id_in
+from pubsub_proxy.identity.invitations import LIFETIME_MAX_S, Invitation, invalid_invitation
+from pubsub_proxy.log import records
+from pubsub_proxy.state.credentials import IssuedCredential, Revocation
+from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.state import State
+from pubsub_proxy.state.table import Usage
+from pubsub_schemas import strict_json
+from pubsub_schemas.errors import NotFound, OverQuota, Unauthenticated
+from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.meter import Meter, metered
+from pubsub_schemas.times import SECOND_NS
+
+# An invitation can outlive its maker's credential, and only that one's revocation keeps it refused.
+# The further day allows for clocks that differ.
+_KEPT_PAST_END_S = LIFETIME_MAX_S + 86400
+_FORGOTTEN_AT_ONCE = 1000
+
+
+class Forgettable(NamedTuple):
+    issued: list[IssuedCredential]
+    revoked: list[Revocation]
+
+
+def invite(by: Owner, invitation: Invitation, _: State, pending: PendingRecord) -> None:
+    """Only the audit trail needs this, since a code holds all that there is to know of it."""
+    who = invitation.identity
+    rights = _rights(who)
+    pending.add(records.Invited(pending.time_ns, *by, invitation.id, who.name, rights), len(rights))
+
+
+def earlier_use(invitation: Invitation, key: str, state: State) -> float | None:
+    """When that key got its certificate for the invitation, or None if it is unused.
+
+    Raises if the key may not have one.
+    """
+    for credential, problem in [
+        (invitation.maker, "the invitation's maker has been revoked or blocked"),
+        (invitation.credential, "the invitation has been revoked, or its name blocked"),
+    ]:
+        try:
+            if credential is not None:
+                state.check_admitted(credential)
+        except Unauthenticated:
+            raise invalid_invitation(problem) from None
+    issued = state.credentials.issued.find(invitation.identity.org, invitation.id)
+    if issued is not None and issued.key != key:
+        raise invalid_invitation("the invitation has been used")
+    return issued.issued_at_s if issued else None
+
+
+def join(
+    invitation: Invitation, key: str, now_s: float, state: State, pending: PendingRecord
+) -> float:
+    """Uses the invitation up for that key, and returns the time that its certificate is to have."""
+    who, maker = invitation.identity, invitation.maker
+    pending.claim(("credentials", who.org), [invitation.id])
+    if (issued_at_s := earlier_use(invitation, key, state)) is not None:
+        return issued_at_s
+    rights, inviter = _rights(who), maker.identity.name if maker else None
+    issued_at_s = _issue_time_s(now_s, pending)
+    _reserve(who.org, rights, state, pending)
+    fields = invitation.id, rights, inviter, key, issued_at_s
+    pending.add(records.CredentialIssued(pending.time_ns, *who.owner, *fields), len(rights))
+    return issued_at_s
+
+
+def renew(credential: Credential, now_s: float, state: State, pending: PendingRecord) -> float:
+    """Returns the time that the new certificate is to have."""
+    who = credential.identity
+    pending.claim(("credentials", who.org), [credential.id])
+    rights, issued_at_s = _rights(who), _issue_time_s(now_s, pending)
+    if credential.id not in state.credentials.issued.of(who.org):
+        _reserve(who.org, rights, state, pending)
+    fields = credential.id, rights, issued_at_s
+    pending.add(records.CredentialRenewed(pending.time_ns, *who.owner, *fields), len(rights))
+    return issued_at_s
+
+
+def revoke(by: Owner, credential_id: str, state: State, pending: PendingRecord) -> None:
+    if not is_id_in(by.org, credential_id):
+        fix = "see GET /v1/credentials, or `credential` in its holder's GET /v1/whoami"
+        raise NotFound("this is not the id of a credential of your org", fix)
+    revoked, count_max = state.credentials.revoked.of(by.org), state.limits.max_revocations
+    if credential_id in revoked:
+        return
+    if len(revoked) >= count_max:
+        problem = f"your org has {count_max} revocations that are still needed"
+        raise OverQuota(problem, "block the identity instead, or raise `max_revocations`")
+    pending.add(records.CredentialRevoked(pending.time_ns, *by, credential_id))
+    pending.close()  # So that the credential's next command is checked against the revocation.
+
+
+def forgettable(rows: Forgettable, now_s: float, meter: Meter) -> Forgettable:
+    """Some of those rows whose credentials, and the invitations made with them, are all over."""
+    before_s = now_s - _KEPT_PAST_END_S
+    issued = [each for each in metered(rows.issued, meter) if each.last_end_s < before_s]
+    revoked = [each for each in metered(rows.revoked, meter) if each.last_end_s < before_s]
+    return Forgettable(issued[:_FORGOTTEN_AT_ONCE], revoked[:_FORGOTTEN_AT_ONCE])
+
+
+def forget(org: str, rows: Forgettable, state: State, pending: PendingRecord) -> None:
+    """Forgets those of the rows that have not changed since they were read."""
+    register = state.credentials
+    issued = [each.id for each in rows.issued if register.issued.find(org, each.id) is each]
+    revoked = [each.id for each in rows.revoked if register.revoked.find(org, each.id) is each]
+    pending.claim(("credentials", org), issued)
+    if issued or revoked:
+        pending.add(records.CredentialsForgotten(pending.time_ns, org, "", issued, revoked))
+        pending.close()
+
+
+def _issue_time_s(now_s: float, pending: PendingRecord) -> float:
+    """Never after the entry's time, so that a later block predates it whatever the clocks say."""
+    return min(now_s, pending.time_ns / SECOND_NS)
+
+
+def _rights(who: Identity) -> str:
+    return strict_json.dumps({"groups": sorted(who.groups), "roles": sorted(who.roles)})
+
+
+def _reserve(org: str, rights: str, state: State, pending: PendingRecord) -> None:
+    growth, limits = Usage.of([rights]), state.limits
+    listed = state.credentials.issued.of(org).usage
+    after = listed.plus(pending.growth(("credentials", org))).plus(growth)
+    if after.items > limits.max_credentials or after.size > limits.max_stored_bytes:
+        problem = "the org has got too many credentials through the broker"
+        raise OverQuota(problem, "raise `max_credentials`, or use `pubsub-sgx issue --csr`")
+    pending.grow(("credentials", org), growth)
