@@ -67,8 +67,8 @@ def join(
     rights, inviter = _rights(who), maker.identity.name if maker else None
     issued_at_s = _issue_time_s(now_s, pending)
     _reserve(who.org, rights, state, pending)
-    fields = invitation.id, rights, inviter, key, issued_at_s
-    pending.add(records.CredentialIssued(pending.time_ns, *who.owner, *fields), len(rights))
+    fields = who.org, who.name, invitation.id, rights, inviter, key, issued_at_s
+    pending.add(records.CredentialIssued(pending.time_ns, *fields), len(rights))
     return issued_at_s
 
 
@@ -79,8 +79,8 @@ def renew(credential: Credential, now_s: float, state: State, pending: PendingRe
     rights, issued_at_s = _rights(who), _issue_time_s(now_s, pending)
     if credential.id not in state.credentials.issued.of(who.org):
         _reserve(who.org, rights, state, pending)
-    fields = credential.id, rights, issued_at_s
-    pending.add(records.CredentialRenewed(pending.time_ns, *who.owner, *fields), len(rights))
+    fields = who.org, who.name, credential.id, rights, issued_at_s
+    pending.add(records.CredentialRenewed(pending.time_ns, *fields), len(rights))
     return issued_at_s
 
 
