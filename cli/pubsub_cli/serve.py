@@ -22,6 +22,7 @@ from pubsub_proxy.app.proxy import Proxy
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.base.settings import EnclaveSettings
 from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.matching.discovery import Discovery
 from pubsub_proxy.net.http import server
 from pubsub_proxy.service.broker import Broker
 from pubsub_schemas import enclaves
@@ -61,8 +62,7 @@ def proxy(settings: Settings) -> None:
     if not settings.matcher_addresses:
         fix = "give --matcher-addresses HOST:PORT for each, or use `serve`"
         raise InvalidSetting("matcher_addresses", "the proxy needs matchers", fix)
-    for address in settings.matcher_addresses:
-        Address.parse(address, "matcher_addresses")
+    Discovery(settings.matcher_addresses)  # Refuses a wrong entry before any keys are made.
     if settings.workers > 1 and settings.log is None:
         raise InvalidSetting("workers", "SQLite takes one process", "add --log nats://…")
     _prepare(settings)
@@ -115,10 +115,10 @@ def _run(proxy: Proxy, settings: Settings, listen: Callable[[], socket.socket]) 
 
 def _announce(host: str, broker: Broker, port: int) -> None:
     links = [member.link for member in broker.pool]
-    facts = sorted({link.interpreter for link in links if link.interpreter})
+    facts = [str(len(links)), *sorted({link.interpreter for link in links if link.interpreter})]
     if missing := sum(not link.interpreter for link in links):
         facts.append(f"{missing} not reached yet")
     click.echo(
-        f"Ready at https://{Address(host, port)} (matchers: {len(links)}, {', '.join(facts)}). "
+        f"Ready at https://{Address(host, port)} (matchers: {', '.join(facts)}). "
         + enclaves.describe(broker.settings.runtime)
     )

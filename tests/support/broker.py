@@ -47,11 +47,11 @@ def run_command(*arguments, **variables):
 
 
 @contextmanager
-def lone_matcher(folder: Path, port=0, stderr: Path | None = None):
+def lone_matcher(folder: Path, port=0, stderr: Path | None = None, host="127.0.0.1"):
     """`pubsub-sgx matcher`, as its process and its address."""
     if not folder.exists():
         Folder(folder).fill()
-    address = f"127.0.0.1:{port or free_ports(1)[0]}"
+    address = f"{host}:{port or free_ports(1)[0]}"
     command = [*COMMAND, "matcher", "--dir", folder, "--matcher-listen", address]
     with ExitStack() as stack:
         log = stderr and stack.enter_context(stderr.open("a"))

@@ -9,8 +9,10 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from pubsub_loadgen.broker.server_process import free_ports
 from support.broker import Broker, is_gone, lone_matcher, problem, wait_until
 from support.cases import rule
+from support.resolver import resolver
 
 KEYS = 40
 
@@ -117,6 +119,78 @@ def test_matchers_by_address_fail_over_and_are_remembered(tmp_path):
         broker.start()
         assert shares(ops) == {two: 256}
         problem(ops.http.post("/v1/cluster/matchers", json={}), 400)
+
+
+@pytest.mark.parametrize("replicas", [[], ["--replicas=1"]], ids=["replicated", "split"])
+def test_matchers_behind_one_name_come_and_go_under_traffic(tmp_path, replicas):
+    [port] = free_ports(1)
+    first, second, third, stranger = (f"127.0.0.{i}" for i in range(1, 5))
+    with ExitStack() as stack:
+        dns = stack.enter_context(resolver(tmp_path))
+
+        def start(host, folder="broker"):
+            return stack.enter_context(lone_matcher(tmp_path / folder, port, host=host))[0]
+
+        def wait_for(*hosts):
+            """Until they are the whole pool, and each serves its share."""
+            names, total = {f"{host}:{port}" for host in hosts}, 1 if replicas else len(hosts)
+
+            def is_settled():
+                now = shares(ops)
+                return (
+                    now.keys() == names and all(now.values()) and sum(now.values()) == 256 * total
+                )
+
+            wait_until(is_settled)
+
+        processes = {host: start(host) for host in (first, second, third)}
+        start(stranger, "another-broker")
+        dns.addresses = [first]
+        flags = f"--matcher-addresses=dns+matchers.test:{port}", *replicas
+        broker = stack.enter_context(Broker(tmp_path, *flags, command="proxy", under=dns.under))
+        ops = operator_of(broker)
+        with checked_traffic(broker):
+            dns.addresses = [third, second, first]
+            wait_for(first, second, third)
+
+            processes[second].kill()  # It dies while DNS still lists it.
+            dns.addresses = [third]  # The first is dropped while it still runs.
+            wait_for(third)
+
+            for outage in (None, []):
+                dns.addresses, asked = outage, dns.questions
+                wait_until(lambda asked=asked: dns.questions > asked + 4)
+                assert shares(ops) == {f"{third}:{port}": 256}
+
+            dns.addresses = [third, stranger]
+            wait_until(lambda: "certificate verify failed" in broker.output)
+            assert shares(ops)[f"{stranger}:{port}"] == 0
+
+            start(second)
+            dns.addresses = [
+                second
+            ]  # All are replaced at once, at an address that was used before.
+            wait_for(second)
+        assert "matchers.test cannot be looked up" in broker.output
+
+
+def test_a_proxy_whose_name_has_no_matcher_yet_stores_events_and_delivers_them_later(tmp_path):
+    [port] = free_ports(1)
+    flag = f"--matcher-addresses=dns+matchers.test:{port}"
+    with (
+        resolver(tmp_path) as dns,
+        Broker(tmp_path, flag, command="proxy", under=dns.under) as broker,
+    ):
+        assert "(matchers: 0)" in broker.ready_line
+        ops, desk = operator_of(broker), broker.caller("desk", "acme")
+        assert shares(ops) == {}
+        problem(ops.http.get("/readyz"), 503)
+        desk.subscribe()
+        desk.publish({"n": 1})
+        with lone_matcher(broker.dir, port):
+            dns.addresses = ["127.0.0.1"]
+            assert desk.stream().data(1) == [{"n": 1}]
+            assert ops.ok("GET", "/readyz") == {"status": "ready"}
 
 
 @pytest.mark.parametrize(

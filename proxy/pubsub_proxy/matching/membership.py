@@ -1,8 +1,8 @@
 """Decides which matchers are in the pool, and keeps a link to each.
 
-Remote matchers come from the settings, and from changes that operators have written to the log, so
-all proxies agree on them. Matchers that `serve` launches belong to this proxy alone, and end with
-it.
+Remote matchers come from the settings, which may leave their addresses to DNS, and from changes
+that operators have written to the log. Matchers that `serve` launches belong to this proxy alone,
+and end with it.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.matching.attestation import matcher_attestation
+from pubsub_proxy.matching.discovery import Discovery
 from pubsub_proxy.matching.link import MatcherLink
 from pubsub_proxy.matching.placement import row_count
 from pubsub_proxy.matching.pool import Member, Pool
@@ -68,6 +69,7 @@ class Membership:
         self._tls = tls
         self._attest = matcher_attestation(settings)
         self._launch = launch
+        self._discovery = Discovery(() if launch else settings.matcher_addresses)
         self._tasks = asyncio.TaskGroup()
         self._running: dict[str, list[asyncio.Task[NoReturn]]] = {}
         self._last_seen_s: dict[str, float] = {}
@@ -80,10 +82,10 @@ class Membership:
 
     def desired_states(self) -> dict[str, MatcherState]:
         """Returns the state that each matcher should be in. The log overrides the settings."""
-        listed = dict.fromkeys(self._listed(), MatcherState.ACTIVE)
+        listed = dict.fromkeys(map(str, self._discovery.addresses), MatcherState.ACTIVE)
         desired_states = {**listed, **self._state.matchers, **self.own}
         # If the settings have changed, the log may have removed every matcher that they now list.
-        # Use the listed ones anyway, so that the pool is never empty.
+        # Use the listed ones anyway, so that the pool is not empty.
         return (
             desired_states
             if MatcherState.ACTIVE in desired_states.values()
@@ -99,6 +101,7 @@ class Membership:
 
     async def run(self) -> NoReturn:
         async with self._tasks:
+            self._tasks.create_task(self._discovery.run())
             fewest, most = self._settings.matcher_range
             for _ in range(fewest if self.can_launch else 0):
                 self.launch()
@@ -134,10 +137,6 @@ class Membership:
             room = self._settings.matcher_index_bytes
             self._load, self._weighed_s = self._sync.streamed_bytes() / room, now_s
         return row_count(matchers, self._load, len(self._pool.grid))
-
-    def _listed(self) -> Iterator[str]:
-        for text in () if self.can_launch else self._settings.matcher_addresses:
-            yield str(Address.parse(text, "matcher_addresses"))
 
     def _add(self, name: str, address: Address, process: Process | None) -> None:
         link = MatcherLink(name, address, self._tls, self._attest, self._settings.matcher_timeout_s)

@@ -75,8 +75,8 @@ class Pool:
                 member.wanted = shares.get(name, 0)
             self.review()
 
-    def holder_of(self, partition: int) -> str:
-        return placement.holder(partition, self.grid[0])
+    def holder_of(self, partition: int) -> str | None:
+        return placement.holder(partition, self.grid[0]) if self.grid else None
 
     def surplus(self, member: Member) -> Partitions:
         """Returns the partitions that the member can unload, as their new holders serve them."""
@@ -121,7 +121,8 @@ class Pool:
         members = list(self)
         if len(members) > 1:
             rows = ([self.members[name] for name in row] for row in self.grid)
-            members = sorted([*min(rows, key=rank), *members], key=lambda m: m.link.is_silent)
+            best = min(rows, key=rank, default=[])
+            members = sorted([*best, *members], key=lambda m: m.link.is_silent)
         chosen, missing = [], self.everything
         for member in members:
             if member.serving & missing:
