@@ -1,4 +1,4 @@
-"""`pubsub-sgx cluster`: the matchers, time and feature level of a running broker."""
+"""`pubsub-sgx cluster`: a running broker's matchers, blocked orgs, time and feature level."""
 
 import click
 
@@ -8,7 +8,7 @@ from pubsub_cli.output import print_json_lines, status
 
 @click.group()
 def cluster() -> None:
-    """Change a running broker's matchers, time or feature level.
+    """Change a broker's matchers, blocked orgs, time or level.
 
     Needs the operator role.
     """
@@ -59,6 +59,37 @@ def remove(connect: Connect, name: str) -> None:
     with connect() as client:
         client.remove_matcher(name)
     status(f"Removed matcher {name}.")
+
+
+@cluster.command()
+@click.argument("org")
+@with_connection
+def block(connect: Connect, org: str) -> None:
+    """Shut ORG out, and withhold its events from all others.
+
+    Its streams end, its credentials are refused, and its policies grant nothing.
+    """
+    with connect() as client:
+        client.block_org(org)
+    status(f"Blocked the org {org}.")
+
+
+@cluster.command()
+@click.argument("org")
+@with_connection
+def unblock(connect: Connect, org: str) -> None:
+    """Let ORG back in, with the credentials and policies it had."""
+    with connect() as client:
+        client.unblock_org(org)
+    status(f"Lifted the block of the org {org}.")
+
+
+@cluster.command()
+@with_connection
+def blocks(connect: Connect) -> None:
+    """Print the blocked orgs, one JSON object a line."""
+    with connect() as client:
+        print_json_lines(client.list_org_blocks())
 
 
 @cluster.command("rewind-time")

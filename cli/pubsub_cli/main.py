@@ -27,6 +27,7 @@ _MODULES = {
     "block": "admin",
     "audit": "admin",
     "id-window": "admin",
+    "usage": "usage",
     "erase": "erase",
     "diagnose": "diagnose",
     "pipeline": "pipeline",

@@ -79,13 +79,15 @@ def test_openapi_has_every_route_and_no_other(openapi):
 def test_each_operation_needs_the_role_that_it_names(broker, openapi):
     nobody = broker.caller_with(None)
     lacking = {role: broker.caller("ann", "roles", roles=set(ROLES) - {role}) for role in ROLES}
+    neither = broker.caller("ann", "roles", roles=set(ROLES) - {"admin", "operator"})
     for method, path, operation in operations(openapi):
         path = re.sub(r"\{.*?\}", "x", path)
         assert nobody.http.request(method, path).status_code == (
             401 if operation["security"] else 200
         )
         for role in re.findall(r"role `(\w+)`", operation["description"]):
-            assert lacking[role].http.request(method, path).json()["code"] == "missing_role"
+            caller = neither if "` or `" in operation["description"] else lacking[role]
+            assert caller.http.request(method, path).json()["code"] == "missing_role"
 
 
 def test_every_operation_answers_with_just_the_fields_described(broker, openapi):
@@ -133,6 +135,12 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     assert call("listIdWindows")["items"]
     call("deleteIdWindow", at="ann")
     call("block")
+    call("blockOrg")
+    assert call("listOrgBlocks")["items"]
+    usage = left["getUsage"]
+    assert call("getUsage")["consumers"]
+    left["getUsage"] = usage
+    assert call("getUsage", all=True)["items"]
     added = call("addMatcher", {})["name"]
     call("drainMatcher", at=added)
     call("removeMatcher", at=added)
@@ -155,6 +163,7 @@ def test_schemathesis_finds_no_fault(broker, tmp_path):
         "operations": [
             # It learns its own name from answers, and would shut itself out.
             {"include-operation-id": "block", "headers": blocker.headers},
+            {"include-operation-id": "blockOrg", "parameters": {"path.tenant": "shut-out"}},
         ],
     }
     (tmp_path / "schemathesis.toml").write_text(tomli_w.dumps(config))

@@ -161,6 +161,9 @@ def found_by_the_host(place, *, on_nats, planted=""):
 
         marks |= use(broker, place, marks) | share(broker, place, marks)
         operator = broker.caller("operator", "cloud", roles=["operator"])
+        operator.ok("PUT", f"/v1/cluster/blocks/{marks['partner']}")
+        totals = operator.http.get("/v1/usage").text
+        assert {kind for kind in KINDS.split() if marks[kind] in totals} == {"org", "partner"}
         pages = "/metrics", "/v1/cluster", "/v1/attestation", "/readyz"
         seen = {page: operator.http.get(page).content for page in pages}
         for process in map(psutil.Process, (broker.process.pid, matcher.pid)):

@@ -12,6 +12,7 @@ ROLE_OF = {
     **dict.fromkeys(["cluster", "log", "metrics"], "operator"),
     **dict.fromkeys(["events:search", "events:latest"], "subscribe"),
     "events": "publish",
+    "usage": "admin or operator",
     "id-window": "publish",
     **dict.fromkeys(["policies", "partners"], "grant"),
 }
@@ -24,6 +25,7 @@ NEEDS_NO_PARTICULAR_ROLE = {
 
 def test_every_route_refuses_all_other_roles(orgs):
     lacking = {role: orgs("a", "acme", roles=ROLES - {role}, token=True) for role in ROLES}
+    lacking["admin or operator"] = orgs("a", "acme", roles=ROLES - {"admin", "operator"})
     for route in control.create_app().url_map.iter_rules():
         subject = re.match(r"(?:/v1)?/(events:\w+|[\w-]*)", route.rule)[1]
         if route.rule not in NEEDS_NO_PARTICULAR_ROLE:

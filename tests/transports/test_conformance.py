@@ -1,6 +1,7 @@
 """What the broker promises a subscriber, held on every transport, from the outside."""
 
 import re
+import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -179,6 +180,22 @@ def test_a_block_stops_a_backlog_and_ends_the_stream(proxies, connect):
     # A transport that resets its connection loses some of what was written to it.
     assert received == list(range(len(received)))
     assert len(received) <= written < FLOOD
+
+
+@pytest.mark.parametrize("blocked", ["publisher", "subscriber"])
+def test_a_block_of_an_org_stops_a_backlog(proxies, connect, blocked):
+    org = f"hauler-{secrets.token_hex(4)}"
+    publisher = proxies[0].caller("truck", org)
+    subscriber = connect(proxies[1], publisher, as_partner=True)
+    operator = proxies[0].caller("olga", "cloud", roles=["operator"])
+    backlog = Backlog(proxies[1], publisher)
+    operator.ok("PUT", f"/v1/cluster/blocks/{org if blocked == 'publisher' else subscriber.name}")
+    written = backlog.written()
+    assert 0 < written < FLOOD
+    if blocked == "publisher":
+        assert read_all(subscriber) == list(range(written))
+    else:
+        assert len(read_until(subscriber, subscriber.closed_with(4401))) <= written
 
 
 def test_a_stream_ends_with_its_credential(sqlite, publisher, connect):

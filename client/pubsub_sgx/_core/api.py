@@ -400,6 +400,32 @@ class Api(Exchanges):
             Request("DELETE", targets.item(targets.MATCHERS, name), work_s=_MOVE_S)
         )
 
+    def block_org(self, org: str) -> Steps[None]:
+        """Shut a whole org out, and withhold its events from others. Needs the operator role."""
+        yield from self._call("PUT", targets.item(targets.ORG_BLOCKS, org))
+
+    def unblock_org(self, org: str) -> Steps[None]:
+        """Let an org back in, with the credentials and policies that it had."""
+        yield from self._call("DELETE", targets.item(targets.ORG_BLOCKS, org))
+
+    def list_org_blocks(self) -> Pages[dict[str, Any]]:
+        """The blocked orgs, fetched a page at a time. Needs the operator role."""
+        return Pages(self._call, targets.ORG_BLOCKS)
+
+    def usage(self) -> Steps[dict[str, Any]]:
+        """The org's bytes, rates and quotas, and all its `consumers`. Needs the admin role."""
+        report = yield from self._call("GET", targets.with_query(targets.USAGE, all="false"))
+        after = report.pop("next")
+        while after is not None:
+            page = yield from self._call("GET", targets.with_query(targets.USAGE, after=after))
+            report["consumers"] += page["consumers"]
+            after = page["next"]
+        return report
+
+    def list_org_usage(self) -> Pages[dict[str, Any]]:
+        """Each org's totals, fetched a page at a time. Needs the operator role."""
+        return Pages(self._call, targets.with_query(targets.USAGE, all=True))
+
     def rewind_time(self) -> Steps[dict[str, Any]]:
         """Set the log's time back to the present, and return it `before` and `after`.
 

@@ -13,6 +13,8 @@ ID_WINDOWS = "/v1/id-windows"
 AUDIT = "/v1/audit"
 CONSUMERS = "/v1/consumers"
 MATCHERS = "/v1/cluster/matchers"
+ORG_BLOCKS = "/v1/cluster/blocks"
+USAGE = "/v1/usage"
 
 Groups = str | Iterable[str] | None
 

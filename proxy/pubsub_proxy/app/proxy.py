@@ -13,6 +13,7 @@ from typing import Any
 from pubsub_policy.policies import normalize
 from pubsub_proxy.adapters.http.app import App
 from pubsub_proxy.adapters.selis.service import Listeners, Selis
+from pubsub_proxy.app.metrics.certificates import CertificateEnds
 from pubsub_proxy.app.metrics.exporter import Exporter
 from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
 from pubsub_proxy.app.settings import Settings
@@ -57,10 +58,12 @@ class Proxy:
         self._listed = listed_policies(settings)
         self._vault = vault = open_vault(settings)
         tickets = Tickets(vault.log_keys().ticket_keys())
-        self._trust = Trust(vault, parse_client_cas(settings), server.tls_context)
+        outside_cas = parse_client_cas(settings)
+        self._trust = Trust(vault, outside_cas, server.tls_context)
         self._authenticator = Authenticator(self._trust, tickets, settings)
         self._selis = Selis(settings)
         self._link_tls = link.tls_context(vault.link_trust, vault.link_proxy)
+        self._certificate_ends = CertificateEnds(self._trust, outside_cas, vault.link_proxy)
         # Opened before gunicorn forks, so that all workers share it.
         self._worker_file = WorkerMetricsFile() if settings.workers > 1 else None
 
@@ -115,7 +118,7 @@ class Proxy:
         """Serves until `stop` is set, or the next record is trimmed or needs a later release."""
         connection_limits = new_connection_limits(self._settings)
         context = PortContext(self._trust.tls, self._settings, connection_limits, broker.scheduler)
-        exporter = Exporter(broker, connection_limits, self._worker_file)
+        exporter = Exporter(broker, connection_limits, self._certificate_ends, self._worker_file)
         transient = TransientSubscriptions(broker)
         service = Service(Backend(broker, self._authenticator, exporter.scrape, transient))
         app = App(service, self._settings.origins, exporter.replies)

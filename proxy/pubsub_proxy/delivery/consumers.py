@@ -30,6 +30,12 @@ class ConsumerQueues:
         self._lease_keeper = lease_keeper
         self._queues: WeakValueDictionary[Lease, asyncio.Lock] = WeakValueDictionary()
 
+    def held(self) -> list[Lease]:
+        return [lease for lease, queue in self._queues.items() if queue.locked()]
+
+    def is_held(self, lease: Lease) -> bool:
+        return (queue := self._queues.get(lease)) is not None and queue.locked()
+
     @asynccontextmanager
     async def hold(self, lease: Lease, on_loss: Callable[[], None]) -> AsyncIterator[None]:
         async with self._queues.setdefault(lease, asyncio.Lock()):

@@ -93,6 +93,19 @@ class Streams:
                     if lease.kind == SUBSCRIPTION:
                         self._timers.restart(lease.owner, lease.id or None, time.monotonic())
 
+    def held_consumers(self) -> list[Lease]:
+        """The consumers that have an active stream, on any proxy."""
+        if not self.is_shared:
+            return self._consumer_queues.held()
+        by_proxy = self._state.leases.by_proxy.values()
+        return [lease for leases in by_proxy for lease in leases if lease.kind == CONSUMER]
+
+    def is_held(self, consumer: Lease) -> bool:
+        """Whether it is among `held_consumers`."""
+        if self.is_shared:
+            return self._state.leases.is_taken(consumer)
+        return self._consumer_queues.is_held(consumer)
+
     @asynccontextmanager
     async def open(
         self, credential: Credential, request: StreamRequest

@@ -12,7 +12,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from pubsub_proxy.log.store import Room
+from pubsub_proxy.log.store import Space
 from pubsub_schemas.limits import MIB
 
 _FILLER_BYTES = 1 * MIB
@@ -33,7 +33,7 @@ class DiskSpace:
         self._just_written = 0  # Those added since the present resize began.
         self._is_full = False
 
-    def room(self, reusable_bytes: int) -> Room:
+    def left(self, reusable_bytes: int) -> Space:
         """`reusable_bytes` is free within the database, which trimming does not shrink."""
         if self._is_full:
             free, margin = 0, _PROBE_FILLERS * _FILLER_BYTES
@@ -41,7 +41,7 @@ class DiskSpace:
             disk = shutil.disk_usage(self._folder.parent)
             free, margin = disk.free, min(_MARGIN_BYTES, disk.total // 10)
         missing = max(0, self._wanted - self._fillers) * _FILLER_BYTES
-        return Room.of(free + reusable_bytes - missing, margin)
+        return Space(free + reusable_bytes - missing, margin)
 
     def found_full(self) -> None:
         self._is_full = True

@@ -100,6 +100,7 @@ class SqliteStore:
         self.on_announcement: Callable[[bytes], None] = lambda _: None
         self.heard = 0
         self.room = Room.AMPLE
+        self.headroom_bytes: float | None = None
 
     async def last(self) -> int:
         self.heard = await self._run(lambda: self._value(_LAST))
@@ -226,7 +227,10 @@ class SqliteStore:
 
     def _check_room(self) -> None:
         reusable = self._value("PRAGMA freelist_count") * self._value("PRAGMA page_size")
-        self.room, self._unchecked_bytes = self._space.room(reusable), 0
+        space = self._space.left(reusable)
+        self.room, self._unchecked_bytes = space.room, 0
+        if self._gramine is None:  # Gramine reports a constant for the disk's free space.
+            self.headroom_bytes = space.headroom_bytes
 
     def _write(
         self, statement: str, values: Any, size: int, room_needed: Room = Room.RESERVE

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from pubsub_proxy.base.retry import retry
 from pubsub_schemas.errors import Unavailable
@@ -39,12 +39,23 @@ class Room(IntEnum):
     LOW = 1
     AMPLE = 2
 
-    @classmethod
-    def of(cls, free_bytes: float, margin_bytes: float) -> Room:
+
+class Space(NamedTuple):
+    """What is free under one of a store's limits, and how much of that events may not use."""
+
+    free_bytes: float
+    margin_bytes: float
+
+    @property
+    def room(self) -> Room:
         """The upper half of the margin is for small writes, and the lower half is the reserve."""
-        if free_bytes >= margin_bytes:
-            return cls.AMPLE
-        return cls.LOW if free_bytes >= margin_bytes / 2 else cls.RESERVE
+        if self.free_bytes >= self.margin_bytes:
+            return Room.AMPLE
+        return Room.LOW if self.free_bytes >= self.margin_bytes / 2 else Room.RESERVE
+
+    @property
+    def headroom_bytes(self) -> float:
+        return max(0, self.free_bytes - self.margin_bytes)
 
 
 class Source(Protocol):
@@ -77,6 +88,10 @@ class Store(Source, Protocol):
     @property
     def room(self) -> Room:
         """The space left at the last check. An append that finds less lowers it before raising."""
+
+    @property
+    def headroom_bytes(self) -> float | None:
+        """How much more it takes before it refuses events. None if it cannot tell."""
 
     async def maintain(self, checkpoint_bytes: int) -> None:
         """Called about once a second. The store keeps room for a checkpoint of that size."""

@@ -62,6 +62,7 @@ class MatcherLink:
         self.address = address
         self.interpreter: str | None = None
         self.busy_s = 0.0  # The total time that the matcher has reported working for this proxy.
+        self.disconnects = 0  # Connections that had worked, and ended.
         self._tls = tls
         self._attest = attest
         self._timeout_s = timeout_s
@@ -188,6 +189,7 @@ class MatcherLink:
         raise TimeoutError
 
     def _disconnect(self) -> None:
+        self.disconnects += self.connected
         self._writer, self._silent_s = None, 0
         while self._listeners:
             self._listeners.popitem()[1](Lost.WHILE_MATCHING)

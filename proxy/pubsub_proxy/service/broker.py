@@ -24,6 +24,7 @@ from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.ingest.congestion import Congestion
 from pubsub_proxy.ingest.ingest import Ingest
 from pubsub_proxy.ingest.limiter import WINDOW_BYTES, IngressLimiter
+from pubsub_proxy.ingest.rates import PublishRates
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
@@ -84,6 +85,7 @@ class Broker:
         self.ingest = Ingest(
             settings, log, self.log_writer, self._limiter, self.scheduler, self.workers
         )
+        self.publish_rates = PublishRates()
         self._rewrite_pacing = RewritePacing()
         self.checkpoint_pages = CheckpointPages(log.store)
 
@@ -158,6 +160,7 @@ class Broker:
         self.router.follow(record, changes)
         self.streams.follow(changes)
         self._limiter.follow_rate(record)
+        self.publish_rates.add(record.published, time.monotonic())
         for change in changes:
             if voided := voided_by(change):
                 self._rewrite_pacing.follow(*voided, time.monotonic())

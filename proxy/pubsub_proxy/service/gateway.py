@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import math
 import time
+from dataclasses import replace
 from typing import TypeVar
 
 from pubsub_proxy.identity.credential import NO_CREDENTIAL, Credential
+from pubsub_proxy.service.org_blocks import OrgBlocker
 from pubsub_proxy.service.publishing import Publisher
 from pubsub_proxy.service.roles import Backend, Role
 from pubsub_schemas.identity import Identity, Owner
@@ -46,12 +48,18 @@ class Service:
         ticket: str | None = None,
         authorization: bytes | None = None,
         certificate: bytes | None = None,
+        for_cluster: bool = False,
     ) -> Caller:
-        """Raises Unauthenticated for a bad credential, or for an identity that is blocked."""
+        """Raises Unauthenticated for a bad credential, or for an identity or org that is blocked.
+
+        `for_cluster` admits an operator of a blocked org, who could otherwise never lift the block.
+        """
         credential = await self._backend.authenticator.authenticate(
             time.time(), ticket, authorization, certificate
         )
         self._backend.broker.scheduler.charge(credential.identity.org, _REQUEST_S)
+        if for_cluster and OrgBlocker.ROLE in credential.identity.roles:
+            credential = replace(credential, ignores_org_block=True)
         self._backend.broker.state.check_admitted(credential)
         return Caller(self._backend, credential)
 

@@ -176,6 +176,7 @@ class AddressedEvents(NamedTuple):
 class Consumer(NamedTuple):
     id: str
     position: int  # of its last ack
+    acked_ns: int  # When that ack was stored.
 
     @property
     def size(self) -> int:

@@ -118,6 +118,14 @@ class RetentionIndex:
             return not self.segments or time_ns < self.segments[0].first_ns
         return time_ns <= self.dropped_ns
 
+    def bytes_of(self, org: str) -> int:
+        """Loose bytes count too. Otherwise the sum would jump when another org next publishes."""
+        return self.by_org[org] + self.loose_by_org[org]
+
+    def oldest_event_ns(self) -> int | None:
+        """About the time of the oldest retained event, of any org."""
+        return next((each.first_ns for each in self.segments if each.by_org), None)
+
     def ranges_of(self, org: str) -> list[tuple[int, int]]:
         """For each segment with events of the org, the positions before it and at its end."""
         ends = [self.log_start.position, *(each.end.position for each in self.segments)]

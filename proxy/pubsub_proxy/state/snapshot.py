@@ -11,9 +11,9 @@ are inside their headings, as `{"table", "key", "rows"}`, where that release doe
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, starmap
-from operator import itemgetter
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice, starmap
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import orjson
@@ -51,9 +51,9 @@ _DEDUP_ENTRY_BYTES = 256
 _DELETE_BYTES = 1 * KIB  # The record of one, with the longest org, name and id.
 _INLINE_ROWS = 256  # The most in one heading.
 _IDS_A_ROW = 1024
+_ACK_TIME = attrgetter("id", "acked_ns")
 
 _Section = tuple[str, object, Iterable[object]]
-_InlineSection = tuple[str, object, Sequence[object]]
 
 
 def capture(state: State) -> Iterator[bytes]:
@@ -73,11 +73,15 @@ def capture(state: State) -> Iterator[bytes]:
     ]
     for name, tables in state.tables().items():
         sections += [(name, key, each.snapshot()) for key, each in tables.items()]
-    inline: list[_InlineSection] = [
+    inline: list[_Section] = [
         ("dropped", None, [] if retention.dropped_ns is None else [retention.dropped_ns]),
         ("loose", None, list(retention.loose_by_org.items())),
         *(("creations", org, list(trail.creations)) for org, trail in state.audits.items()),
         *(("addressed", org, list(state.addressed_events(org))) for org in state.addressing),
+        *(
+            ("acks", o, map(_ACK_TIME, each.snapshot()))
+            for o, each in state.consumer_tables.items()
+        ),
     ]
     return chain(_encode(sections), _encode_inline(inline))
 
@@ -86,6 +90,7 @@ def estimated_size(state: State) -> int:
     """The room to keep for the next checkpoint, and for deleting every policy and partner."""
     size = state.dedup.count * _DEDUP_ENTRY_BYTES + state.id_windows.encoded_bytes
     size += sum(each.encoded_bytes for each in state.tables().values())
+    size += state.consumer_tables.encoded_bytes  # They come again, with the times of their acks.
     size += sum(trail.encoded_bytes for trail in state.audits.values())
     size += sum(trail.encoded_bytes for trail in state.addressing.values())
     size += state.credentials.renewals_bytes
@@ -118,11 +123,12 @@ def _encode(sections: list[_Section]) -> Iterator[bytes]:
     yield b"\n".join(lines)
 
 
-def _encode_inline(sections: list[_InlineSection]) -> Iterator[bytes]:
+def _encode_inline(sections: list[_Section]) -> Iterator[bytes]:
     lines, size = [], 0
     for table, key, rows in sections:
-        for start in range(0, len(rows), _INLINE_ROWS):
-            heading = {"table": table, "key": key, "rows": rows[start : start + _INLINE_ROWS]}
+        remaining = iter(rows)
+        while some := list(islice(remaining, _INLINE_ROWS)):
+            heading = {"table": table, "key": key, "rows": some}
             lines.append(orjson.dumps(heading, default=_plain))
             size += len(lines[-1])
             if size >= _PART_BYTES:
@@ -138,7 +144,7 @@ def _packed(ids: list[bytes]) -> Iterator[str]:
 
 def _plain(value: Any) -> object:
     """Bytes are written in hex, and named tuples as lists."""
-    if isinstance(value, DedupEntry) and value.skipped is None:
+    if isinstance(value, Consumer) or (isinstance(value, DedupEntry) and value.skipped is None):
         return value[:-1]  # The first release does not know that column.
     return value.hex() if isinstance(value, bytes) else tuple(value)
 
@@ -167,7 +173,11 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
             )
             state.grant_index.follow(PolicyChanged(key, policy_id, None, policy))
         case "consumers", _:
-            state.consumer_tables.put(Owner(*key), Consumer(*row))
+            # The first release's checkpoints have no `acks`, and no ack is later than this time.
+            state.consumer_tables.put(Owner(*key), Consumer(row[0], row[1], state.time_ns))
+        case "acks", [consumer_id, acked_ns]:
+            consumer = state.consumers(Owner(*key))[consumer_id]
+            state.consumer_tables.put(Owner(*key), consumer._replace(acked_ns=acked_ns))
         case "blocks", _:
             state.block_tables.put(key, Block(*row))
         case "org_blocks", _:

@@ -231,7 +231,8 @@ class State:
                 self.subscription_tables.pop_all(owner, entry.ids)
                 yield SubscriptionsChanged(owner, [], entry.ids, [], [])
             case records.Acked():
-                self.consumer_tables.put(owner, Consumer(entry.consumer, entry.position))
+                consumer = Consumer(entry.consumer, entry.position, entry.time_ns)
+                self.consumer_tables.put(owner, consumer)
             case records.ConsumerDeleted():
                 self.consumer_tables.pop_all(owner, [entry.consumer])
             case records.IdWindowDeleted():
@@ -359,6 +360,9 @@ class State:
         for org, blocks in self.block_tables.items():
             for block in blocks.snapshot():
                 self.block_tables.put(org, block._replace(time_ns=rewind.redate(block.time_ns)))
+        for owner, consumers in self.consumer_tables.items():
+            acked = [c._replace(acked_ns=rewind.redate(c.acked_ns)) for c in consumers.snapshot()]
+            self.consumer_tables.put_all(owner, acked)
         for each in self.org_blocks().snapshot():
             self.org_block_tables.put(BROKER, each._replace(time_ns=rewind.redate(each.time_ns)))
         for trail in self.audits.values():

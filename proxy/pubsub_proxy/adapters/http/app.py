@@ -107,6 +107,7 @@ class App(Application):
             ticket=ticket,
             authorization=request.headers.get(b"authorization"),
             certificate=connection.certificate,
+            for_cluster=_route_of(request.path) == "/v1/cluster",
         )
         if not connection.admitted and not caller.identity.anonymous:
             connection.admit(caller.identity.org)

@@ -12,6 +12,8 @@ from prometheus_client import Metric, generate_latest
 
 from pubsub_proxy.adapters.http.app import ReplyCounts
 from pubsub_proxy.app.metrics import families
+from pubsub_proxy.app.metrics.certificates import CertificateEnds
+from pubsub_proxy.app.metrics.consumers import measure_consumers
 from pubsub_proxy.app.metrics.lag import measure_lag
 from pubsub_proxy.app.metrics.worker_file import WorkerMetricsFile
 from pubsub_proxy.net.connection_limits import ConnectionLimits
@@ -29,10 +31,12 @@ class Exporter:
         self,
         broker: Broker,
         connection_limits: ConnectionLimits,
+        certificate_ends: CertificateEnds,
         worker_file: WorkerMetricsFile | None,
     ) -> None:
         self._broker = broker
         self._connection_limits = connection_limits
+        self._certificate_ends = certificate_ends
         self._worker_file = worker_file
         self.replies = ReplyCounts()  # The main port counts into this.
 
@@ -44,7 +48,8 @@ class Exporter:
             # of this worker's counters going down.
             self._worker_file.post(_report(found))
             found = _merge(self._worker_file.reports())
-        return generate_latest(_Collected([*found, *families.of_log(self._broker)]))
+        of_log = families.of_log(self._broker, await measure_consumers(self._broker))
+        return generate_latest(_Collected([*found, *of_log]))
 
     async def run(self) -> None:
         """Posts this worker's metrics every second, for scrapes that reach another worker."""
@@ -62,9 +67,10 @@ class Exporter:
     async def _measure(self) -> list[Metric]:
         log_up = await self._reaches_log() and self._broker.log.damage is None
         lag = await measure_lag(self._broker)
-        return list(
-            families.of_process(self._broker, self._connection_limits, self.replies, lag, log_up)
-        )
+        return [
+            *families.of_process(self._broker, self._connection_limits, self.replies, lag, log_up),
+            families.of_certificates(self._certificate_ends.now()),
+        ]
 
     async def _reaches_log(self) -> bool:
         try:

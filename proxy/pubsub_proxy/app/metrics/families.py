@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from importlib import metadata
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +12,7 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from pubsub_proxy.adapters.http.app import ReplyCounts
+from pubsub_proxy.app.metrics.consumers import Consumers
 from pubsub_proxy.app.metrics.lag import Lag
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import StreamState
@@ -23,11 +25,13 @@ from pubsub_schemas.times import SECOND_NS
 
 PREFIX = "pubsub_sgx_"
 
+_VERSION = metadata.version("pubsub-sgx")
+
 # One number, or a number for each label value. With several labels, the keys are tuples.
 _Values = float | Mapping[Any, float]
 
 
-def of_log(broker: Broker) -> Iterator[Metric]:
+def of_log(broker: Broker, consumers: Consumers) -> Iterator[Metric]:
     """Metrics of the log. All processes agree on them, so they get no `worker` label."""
     state, retention = broker.state, broker.state.retention
     yield _counter("log_records", "Records ever written to the log", broker.log.head_number)
@@ -36,6 +40,9 @@ def of_log(broker: Broker) -> Iterator[Metric]:
     yield gauge("log_full", "1 while events are refused for space", is_full)
     yield gauge("subscriptions", "Stored subscriptions", state.subscription_tables.count)
     yield gauge("policies", "Stored policies", state.policy_tables.count)
+    yield gauge("blocked_orgs", "Orgs that the operator has shut out", len(state.org_blocks()))
+    yield from _space(broker)
+    yield from _consumers(consumers)
 
 
 def of_process(
@@ -45,8 +52,11 @@ def of_process(
     lag: Lag,
     log_up: bool,
 ) -> Iterator[Metric]:
+    yield gauge("build_info", "1, with the proxy's release", {_VERSION: 1}, "version")
     yield gauge("log_up", "1 if the log answers, takes writes and shows no damage", log_up)
     yield gauge("log_damaged", "1 if a record cannot be read", broker.log.damage is not None)
+    is_failing = broker.retention.fault is not None
+    yield gauge("retention_failing", "1 while checkpoints or trimming fail", is_failing)
     yield _counter("log_commit_seconds", "Time spent writing records", broker.log_writer.commit_s)
     yield gauge("feature_level", "The log's feature level", broker.log.level)
     yield gauge("max_feature_level", "The highest level that this release reads", levels.LATEST)
@@ -63,6 +73,10 @@ def of_process(
     yield from ProcessCollector(registry=None).collect()
 
 
+def of_certificates(ends_s: Mapping[str, float]) -> Metric:
+    return gauge("certificate_expiry_timestamp_seconds", "When it ends", ends_s, "certificate")
+
+
 def gauge(name: str, meaning: str, values: _Values, *labels: str) -> Metric:
     return _filled(GaugeMetricFamily(PREFIX + name, meaning, labels=labels), values)
 
@@ -77,6 +91,25 @@ def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: _Values) ->
     for key, value in rows:
         family.add_metric([*map(str, key)] if isinstance(key, tuple) else [key], float(value))
     return family
+
+
+def _space(broker: Broker) -> Iterator[Metric]:
+    settings, headroom = broker.settings, broker.log.store.headroom_bytes
+    oldest_ns = broker.state.retention.oldest_event_ns()
+    age_s = 0 if oldest_ns is None else max(0, broker.clock.now_ns() - oldest_ns) / SECOND_NS
+    free: _Values = {} if headroom is None else headroom
+    yield gauge("log_free_bytes", "Space left until events are refused, if that is known", free)
+    yield gauge("oldest_event_age_seconds", "Age of the oldest retained event", age_s)
+    yield gauge("retention_seconds", "The setting `retention_s`", settings.retention_s)
+    yield gauge("retention_bytes", "The setting `retention_bytes`", settings.retention_bytes)
+
+
+def _consumers(consumers: Consumers) -> Iterator[Metric]:
+    totals, lag_s = consumers
+    states = {"connected": totals.connected, "gone": totals.count - totals.connected}
+    yield gauge("consumers", "Consumers that have acknowledged something", states, "state")
+    yield gauge("consumers_past_retention", "Those that are due a gap", totals.past_retention)
+    yield gauge("consumer_lag_seconds", "Time since the furthest of the rest was caught up", lag_s)
 
 
 def _requests(replies: ReplyCounts, ingest: IngestCounts) -> Iterator[Metric]:
@@ -113,7 +146,11 @@ def _matchers(broker: Broker) -> Iterator[Metric]:
     up = {name: member.link.connected for name, member in members}
     shares = {name: member.serving.bit_count() for name, member in members}
     busy_s = {name: member.link.busy_s for name, member in members}
+    disconnects = {name: member.link.disconnects for name, member in members}
     yield gauge("matching_up", "1 while every partition has a matcher", broker.pool.ready)
     yield gauge("matcher_up", "1 while the matcher is connected", up, "matcher")
+    yield _counter(
+        "matcher_disconnects", "Times that it died or was cut off", disconnects, "matcher"
+    )
     yield gauge("matcher_partitions", "Partitions that the matcher serves", shares, "matcher")
     yield _counter("matcher_busy_seconds", "Its time at work for this process", busy_s, "matcher")

@@ -17,7 +17,7 @@ from pubsub_proxy.log.jetstream.chunks import Chunks, new_attempt
 from pubsub_proxy.log.jetstream.connection import NatsConnection
 from pubsub_proxy.log.jetstream.layout import Names
 from pubsub_proxy.log.jetstream.rollback import RollbackGuard
-from pubsub_proxy.log.jetstream.room import room_left
+from pubsub_proxy.log.jetstream.room import spaces_left
 from pubsub_proxy.log.jetstream.stream import (
     REQUEST_DEADLINE_S,
     Code,
@@ -44,6 +44,7 @@ class JetStreamStore:
         self, connection: NatsConnection, names: Names, mark: HighWaterMark | None
     ) -> None:
         self.room = Room.AMPLE
+        self.headroom_bytes: float | None = None
         self.on_announcement: Callable[[bytes], None] = lambda _: None
         self._checkpoint_bytes = 0
         self._connection = connection
@@ -242,7 +243,9 @@ class JetStreamStore:
                 await self._refresh()
 
     async def _refresh(self) -> None:
-        """Updates `heard` and `room`."""
+        """Updates `heard`, `room` and `headroom_bytes`."""
         infos = [await self._ask_leader(), await self._chunks.stream.info()]
         account = await call(self._connection, "$JS.API.INFO")
-        self.room = room_left(account, infos, self._checkpoint_bytes)
+        spaces = spaces_left(account, infos, self._checkpoint_bytes)
+        self.room = min((each.room for each in spaces), default=Room.AMPLE)
+        self.headroom_bytes = min((each.headroom_bytes for each in spaces), default=None)

@@ -19,6 +19,7 @@ from pubsub_proxy.adapters.http.control import (
     policies,
     status,
     subscriptions,
+    usage,
 )
 from pubsub_proxy.adapters.http.control.call import current_call
 from pubsub_proxy.net.http.replies import problem
@@ -29,7 +30,7 @@ def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # Merging answers with a redirect, which loses the body.
     of_tenants = subscriptions, policies, partners, grants, erasures, explain, admin, id_windows
-    for module in *of_tenants, cluster, log, status, documents, console:
+    for module in *of_tenants, usage, cluster, log, status, documents, console:
         app.register_blueprint(module.routes)
     # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.
     for name in ("events", "events:search", "events:latest"):

@@ -1,13 +1,15 @@
-"""/v1/cluster: the operator's control of the matchers, and of the log's time and level."""
+"""/v1/cluster: the operator's control of matchers, blocked orgs, and the log's time and level."""
 
 from __future__ import annotations
 
 from flask import Blueprint, Response
 
-from pubsub_proxy.adapters.http.control.call import answer, begin, no_content
+from pubsub_proxy.adapters.http.control.call import PAGING, answer, begin, no_content
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.service.cluster import MatcherOperator
 from pubsub_proxy.service.operations import Operator
+from pubsub_proxy.service.org_blocks import OrgBlocker
+from pubsub_proxy.service.values import OrgBlock
 from pubsub_schemas.documents import check_object
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.times import format_time, parse_time
@@ -48,6 +50,26 @@ def remove(name: str) -> Response:
     return no_content()
 
 
+@routes.put("/cluster/blocks/<path:org>")
+def block_org(org: str) -> Response:
+    call, operator = begin(OrgBlocker)
+    made, is_new = call.wait(operator.block(org))
+    return answer(_show_block(made), 201 if is_new else 200)
+
+
+@routes.delete("/cluster/blocks/<path:org>")
+def unblock_org(org: str) -> Response:
+    call, operator = begin(OrgBlocker)
+    call.wait(operator.unblock(org))
+    return no_content()
+
+
+@routes.get("/cluster/blocks")
+def list_org_blocks() -> Response:
+    call, operator = begin(OrgBlocker, PAGING)
+    return call.page(operator.blocks, _show_block)
+
+
 @routes.post("/cluster/time:rewind")
 def rewind_time() -> Response:
     call, operator = begin(Operator)
@@ -66,3 +88,7 @@ def raise_level() -> Response:
         raise Invalid("level", "this is not a level", "give `max_level` from GET /v1/cluster")
     before, after = call.wait(operator.raise_level(level))
     return answer({"before": before, "after": after})
+
+
+def _show_block(shown: OrgBlock) -> dict[str, str]:
+    return {"org": shown.id, "time": format_time(shown.time_ns), "by": shown.by}

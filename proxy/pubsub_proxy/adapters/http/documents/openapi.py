@@ -98,6 +98,7 @@ def _who_may(operation: Operation) -> str:
     needs = {PUBLIC: "no credential", ANYONE: "a credential"}.get(operation.needs)
     unless = ", unless the broker's setting `anonymous` is on" if operation.or_anonymous else ""
     also = f" and the role `{operation.also_needs}`" if operation.also_needs else ""
+    also += f" or `{operation.or_needs}`" if operation.or_needs else ""
     return f"Needs {needs or f'the role `{operation.needs}`'}{also}{unless}."
 
 

@@ -45,6 +45,7 @@ class Operation(NamedTuple):
     media_type: str = "application/json"
     gives_etag: bool = False
     also_needs: str | None = None  # A second role.
+    or_needs: str | None = None  # A role that will do in place of the first.
 
 
 _NAME = rf"[^/:*\x00-\x1f\x7f-\x9f]{{1,{NAME_BYTES_MAX}}}"
@@ -56,6 +57,7 @@ PATH_PARAMETERS: Parameters = {
     "consumer": ({"type": "string", "minLength": 1}, "Its name, or `NAME:I/N:PATH` for a shard"),
     "name": (text_like(_NAME), "An identity of the caller's org"),
     "org": (text_like(_NAME), "The partner's org, which is not the caller's own"),
+    "tenant": (text_like(_NAME), "Any org, the caller's own included"),
     "matcher": ({"type": "string", "minLength": 1}, "Its `name` in `GET /v1/cluster`"),
 }
 
@@ -218,6 +220,17 @@ OPERATIONS = (
               "Move a matcher's partitions to the others", ref("Matcher"), (*_FOUND, 409)),
     Operation(f"DELETE {_MATCHER}", "removeMatcher", "operator",
               "Drain a matcher, and remove it", statuses=(*_DELETED, 409)),
+    Operation("PUT /v1/cluster/blocks/{tenant}", "blockOrg", "operator",
+              "Shut a whole org out, and withhold its events", ref("OrgBlock"), _PUT),
+    Operation("DELETE /v1/cluster/blocks/{tenant}", "unblockOrg", "operator",
+              "Let an org back in", statuses=_DELETED),
+    Operation("GET /v1/cluster/blocks", "listOrgBlocks", "operator",
+              "List the blocked orgs", page_of(ref("OrgBlock")), query=_PAGING),
+    Operation("GET /v1/usage", "getUsage", "admin",
+              "Give the org's usage and consumers or, to the operator, each org's totals",
+              {"anyOf": [ref("Usage"), page_of(ref("OrgTotals"))]},
+              query={**_PAGING, "all": (FLAG, "Each org's totals, even for an admin")},
+              or_needs="operator"),
     Operation("POST /v1/cluster/time:rewind", "rewindTime", "operator",
               "Set the log's time back to the present, if it is ahead",
               record(before=TIME, after=TIME), (200, 409), _NOW),

@@ -140,6 +140,16 @@ _PARTNER_TERMS: Schema = {
     "suspended": FLAG,
 }
 _STARTS = record(entry=or_null(TEXT), tags=list_of(or_null(TEXT)), values=_lists_of(or_null(TEXT)))
+_AMOUNT: Schema = {"type": "number", "minimum": 0}
+_VOLUME: Schema = {"log_bytes": COUNT, "events_per_s": _AMOUNT, "bytes_per_s": _AMOUNT}
+_QUOTAS: Schema = {
+    "type": "object",
+    "additionalProperties": record(used=_AMOUNT, limit=or_null(_AMOUNT)),
+    "description": "By the name of the setting",
+}
+_CONSUMER_USAGE = record(
+    name=TEXT, id=TEXT, connected=FLAG, acked=TIME, lag_s=or_null(_SECONDS), gap=FLAG
+)
 
 ANSWERS: dict[str, Schema] = {
     "SearchPage": record(_GAP | WARNINGS, **_QUERY_PAGE),
@@ -192,6 +202,24 @@ ANSWERS: dict[str, Schema] = {
         constraints=_REASONS,
     ),
     "Block": record(name=TEXT, time=TIME, by=TEXT),
+    "OrgBlock": record(org=TEXT, time=TIME, by=TEXT),
+    "Usage": record(
+        {**_VOLUME, "oldest_event": or_null(TIME), "quotas": _QUOTAS},
+        org=TEXT,
+        consumers=list_of(_CONSUMER_USAGE),
+        next=or_null(TEXT),
+    )
+    | {"description": "Only the first page has the fields that are not required"},
+    "OrgTotals": record(
+        org=TEXT,
+        blocked=FLAG,
+        **_VOLUME,
+        memory_bytes=COUNT,
+        consumers=COUNT,
+        consumers_connected=COUNT,
+        consumers_past_retention=COUNT,
+        consumer_lag_s=or_null(_SECONDS),
+    ),
     "AuditEntry": record(
         {
             "partner": record(**_PARTNER_TERMS, starts=_STARTS),

@@ -1,0 +1,33 @@
+"""All orgs' consumers, summed up so that no org can be told apart."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from typing import NamedTuple
+
+from pubsub_proxy.base.scheduler import SHARED
+from pubsub_proxy.service.broker import Broker
+from pubsub_proxy.service.usage.consumers import ConsumerTotals, lag_s, totals_by_org
+from pubsub_schemas.errors import Unavailable
+
+_READ_TIMEOUT_S = 1
+
+
+class Consumers(NamedTuple):
+    totals: ConsumerTotals
+    lag_s: float  # Of the one furthest behind. NaN if its record cannot be read.
+
+
+async def measure_consumers(broker: Broker) -> Consumers:
+    totals = ConsumerTotals()
+    for of_org in (await broker.scheduler.run(SHARED, totals_by_org(broker))).values():
+        totals.add(of_org)
+    if totals.furthest_behind is None:
+        return Consumers(totals, 0)
+    try:
+        async with asyncio.timeout(_READ_TIMEOUT_S):
+            found_s = await lag_s(broker, SHARED, totals.furthest_behind)
+    except (TimeoutError, Unavailable):
+        found_s = None
+    return Consumers(totals, math.nan if found_s is None else found_s)

@@ -1,0 +1,1 @@
+"""What orgs use of the broker, and how far behind their consumers are."""
