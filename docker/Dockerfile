@@ -24,6 +24,7 @@ COPY matcher/pubsub_matcher /opt/pubsub-sgx/pubsub_matcher
 RUN pypy3 -c 'import sys; sys.version_info >= (3, 9) or sys.exit("BASE must have PyPy 3.9+")' \
     && chmod -R a+rX . && pypy3 -m compileall -q .
 USER 10001:10001
+RUN pypy3 -S -m pubsub_matcher --help > /dev/null
 ENV PYPY_GC_NURSERY=8MB PYPY_GC_INCREMENT_STEP=8MB PYPY_GC_MAJOR_COLLECT=1.4
 EXPOSE 9443
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
@@ -49,7 +50,12 @@ COPY pyproject.toml uv.lock ./
 RUN uv export --quiet --frozen --no-dev --no-emit-project --output-file locked.txt \
     && uv pip install --require-hashes --target /opt/pubsub-sgx --requirement locked.txt
 COPY . .
-RUN uv pip install --no-deps --target /opt/pubsub-sgx .
+# The wheel builds without complaint even if its packages are missing, so each is looked for first.
+RUN python3 -c 'import os, sys, tomllib; \
+wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
+missing = [each for each in wheel["packages"] if not os.path.isfile(f"{each}/__init__.py")]; \
+sys.exit(f"the build lacks {missing}; see .dockerignore" if missing else 0)' \
+    && uv pip install --no-deps --target /opt/pubsub-sgx .
 
 
 FROM packages AS pipeline-packages
@@ -61,6 +67,7 @@ FROM python AS pipeline
 COPY --from=pipeline-packages /opt/pubsub-sgx /opt/pubsub-sgx
 RUN ln -s /opt/pubsub-sgx/bin/pubsub-sgx /usr/local/bin/
 USER 10001:10001
+RUN pubsub-sgx pipeline run --help > /dev/null
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
     CMD ["python3", "-S", "/usr/local/lib/health.py", "pipeline", "/var/lib/pubsub-sgx"]
 ENTRYPOINT ["pubsub-sgx"]
@@ -71,6 +78,7 @@ FROM python AS proxy
 COPY --from=packages /opt/pubsub-sgx /opt/pubsub-sgx
 RUN ln -s /opt/pubsub-sgx/bin/pubsub-sgx /usr/local/bin/
 USER 10001:10001
+RUN pubsub-sgx proxy --help > /dev/null
 ENV PUBSUB_SGX_DIR=/var/lib/pubsub-sgx PUBSUB_SGX_HOST=0.0.0.0 PUBSUB_SGX_PORT=8443
 EXPOSE 8443
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \

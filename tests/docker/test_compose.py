@@ -1,11 +1,8 @@
 """The Compose files, as docker-compose reads them, with each service run natively."""
 
-import dataclasses
-import json
 import os
 import signal
-import subprocess
-from graphlib import TopologicalSorter
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -17,71 +14,13 @@ from pubsub_cli.scone.session import PRODUCTION, Measurement
 from pubsub_cli.scone.worker import Job, worker_session
 from support.broker import WAIT_S
 from support.cases import ROOT
+from support.compose import config, image_of, services, start, up
 from support.containers import Image, Machine
 from support.tools import tool
 
 NATS = {"NATS_PASSWORD": "12e3", "NATS_ROUTE_PASSWORD": "45e6"}
 SCONE = {"SCONE_TAG": "6.0.0", "SCONE_SESSION": "acme/broker", "SGX_GID": "106"}
 TRUCK = {"id": "truck-7", "lat": 51.05}
-
-
-def config(*overlays, **variables):
-    files = [f"--file=docker-compose{each}.yml" for each in ("", *(f".{o}" for o in overlays))]
-    flags = "--env-file=/dev/null", "--profile=*", "config", "--format=json"
-    options = {"cwd": ROOT, "env": variables, "capture_output": True, "timeout": WAIT_S}
-    return subprocess.run([tool("docker-compose"), *files, *flags], text=True, **options)
-
-
-def services(*overlays, **variables):
-    result = config(*overlays, **variables)
-    assert (result.returncode, result.stderr) == (0, "")
-    return json.loads(result.stdout)["services"]
-
-
-def image_of(service, all_services):
-    """With what the service overrides."""
-    builds = {each["image"]: each["build"] for each in all_services.values() if "build" in each}
-    build = builds.get(service["image"])
-    image = Image(ports=service["expose"]) if build is None else Image.of(build["target"])
-    own_command = [] if service.get("entrypoint") else image.command
-    return dataclasses.replace(
-        image,
-        entrypoint=service.get("entrypoint") or image.entrypoint,
-        command=service.get("command") or own_command,
-        environment=image.environment | service.get("environment", {}),
-        health=service.get("healthcheck", {}).get("test", [None, *image.health])[1:],
-    )
-
-
-def start(container):
-    image = container.image
-    container.start(image.entrypoint + image.command, image.environment, image.workdir)
-
-
-def up(machine, described):
-    """What `docker compose up --wait` does."""
-    wanted = {name: each for name, each in described.items() if "profiles" not in each}
-    for name, service in described.items():
-        container = machine.create(name, image_of(service, described))
-        for volume in service.get("volumes", []):
-            source = machine.folder / "volumes" / volume["source"]  # A bind's is absolute.
-            if volume["type"] == "volume":
-                source.mkdir(parents=True, exist_ok=True)
-            container.mount(source, volume["target"])
-    needs = {name: service.get("depends_on", {}) for name, service in wanted.items()}
-    order = TopologicalSorter(needs)
-    for name in order.static_order():
-        for other, need in needs[name].items():
-            earlier = machine.containers[other]
-            if need["condition"] == "service_completed_successfully":
-                assert earlier.process.wait(WAIT_S) == 0, earlier.output
-            elif need["condition"] == "service_healthy":
-                earlier.wait_until_healthy()
-        start(machine.containers[name])
-    for name, service in wanted.items():
-        if "restart" in service:
-            machine.containers[name].wait_until_healthy()
-    return machine.containers
 
 
 def caller(machine, *flags):
@@ -220,3 +159,9 @@ def test_the_matchers_image_has_three_packages_and_the_tuning_that_serve_gives()
     ours = [Path(target).name for _, target in image.copies if target.startswith(image.workdir)]
     assert ours == ["pubsub_schemas", "pubsub_policy", "pubsub_matcher"]
     assert image.environment == {"PYTHONPATH": image.workdir, **PYPY_TUNING}
+
+
+def test_a_build_is_given_every_package_of_the_wheel():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    assert {f"!{each}" for each in packages} < set((ROOT / ".dockerignore").read_text().split("\n"))

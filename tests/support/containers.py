@@ -36,6 +36,7 @@ class Image:
     command: list = field(default_factory=list)
     health: list = field(default_factory=list)
     ports: list = field(default_factory=list)
+    name: str = ""  # Of one that has been built.
     user: str = "root"
     workdir: str = "/"
 
@@ -72,10 +73,7 @@ class Container:
         self.process = None
         self.ports = dict(zip(image.ports, free_ports(len(image.ports))))
         self._log = machine.folder / f"{name}.log"
-        for folder in _FOLDERS:
-            self.path(folder).mkdir(parents=True)
-        for *sources, target in image.copies:
-            self._copy(sources, self.path(target))
+        self._make_root()
 
     @property
     def output(self):
@@ -84,7 +82,8 @@ class Container:
     def path(self, inside):
         return self.root / inside.lstrip("/")
 
-    def mount(self, source, inside):
+    def mount(self, source, inside, read_only=False):
+        """Nothing here can keep a process from writing to it."""
         target = self.path(inside)
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
@@ -92,20 +91,22 @@ class Container:
         target.symlink_to(source)
 
     def moved(self, text):
+        return _PLACES.sub(lambda found: f"{self.root}{found[0]}", self.on_loopback(text))
+
+    def on_loopback(self, text):
         for other in self.machine.containers.values():
             for port, free in other.ports.items():
                 text = text.replace(f"{other.name}:{port}", f"127.0.0.1:{free}")
         for port, free in self.ports.items():
             text = re.sub(rf"(^|port = |0\.0\.0\.0:|127\.0\.0\.1:){port}\b", rf"\g<1>{free}", text)
-        text = text.replace("0.0.0.0", "127.0.0.1")
-        return _PLACES.sub(lambda found: f"{self.root}{found[0]}", text)
+        return text.replace("0.0.0.0", "127.0.0.1")
 
     def start(self, command, environment, workdir):
         with self._log.open("a") as log:
             options = self._options(command, environment, workdir)
             self.process = subprocess.Popen(**options, stdout=log, stderr=log)
         self.machine.callback(self.process.wait, WAIT_S)
-        self.machine.callback(self.process.kill)
+        self.machine.callback(self._end, self.process)
 
     def run(self, command, environment):
         """As `docker exec` does."""
@@ -126,6 +127,15 @@ class Container:
     def stop(self):
         self.process.terminate()
         assert self.process.wait(WAIT_S) == 0, self.output
+
+    def _end(self, process):
+        process.kill()
+
+    def _make_root(self):
+        for folder in _FOLDERS:
+            self.path(folder).mkdir(parents=True)
+        for *sources, target in self.image.copies:
+            self._copy(sources, self.path(target))
 
     def _options(self, command, environment, workdir):
         variables = {name: self.moved(value) for name, value in environment.items()}
@@ -149,8 +159,9 @@ class Container:
 class Machine(ExitStack):
     """Leaving it ends every process that its containers started."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, kind=Container):
         super().__init__()
+        self._kind = kind
         self.folder = folder
         self.containers = {}
         (folder / "bin").mkdir(parents=True)
@@ -163,7 +174,7 @@ class Machine(ExitStack):
         (self.folder / "bin" / name).symlink_to(program)
 
     def create(self, name, image):
-        self.containers[name] = Container(self, name, image)
+        self.containers[name] = self._kind(self, name, image)
         return self.containers[name]
 
     def caller(self, port, ca, credential):
