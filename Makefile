@@ -13,7 +13,7 @@ export UV_COMPILE_BYTECODE := 1
 # Installs tools that one can do without: what needs a missing one says so, and is skipped.
 want = for tool in $(1); do test -x .tools/bin/$$tool || $(PYTHON) scripts/install_tool.py $$tool || true; done
 
-.PHONY: demo check test bench chaos fuzz lint format test-cpython test-quick test-processes test-pypy install clean
+.PHONY: demo check test bench chaos fuzz lint format test-cpython test-quick test-processes test-pypy test-images install clean
 
 demo: install
 	@$(BIN)/pubsub-sgx demo
@@ -51,8 +51,14 @@ test-quick: install
 	$(BIN)/pytest -q --numprocesses auto --dist loadfile --no-processes
 
 test-processes: install $(PYPY)
-	@$(call want,wrk gor nats-server docker-compose chromium node)
+	@$(call want,wrk gor nats-server docker-compose helm chromium node)
 	$(BIN)/pytest -q --numprocesses $(JOBS) --dist loadfile -m processes
+
+# Needs Docker, Podman or Buildah, of which BUILDER may name one, and so is not part of `make test`.
+# CI=1 makes a missing tool fail it, where a test would otherwise skip.
+test-images: install $(PYPY)
+	@$(call want,docker-compose)
+	CI=1 $(BIN)/pytest -q tests/docker/built_images.py
 
 # Only pytest is installed here, which shows that these packages need nothing else.
 test-pypy: $(PYPY_PACKAGES)

@@ -2,7 +2,7 @@
 
     python3 scripts/install_tool.py NAME
 
-NAME is uv, pypy3, nats-server, mosquitto, wrk, gor, docker-compose, chromium or node.
+NAME is uv, pypy3, nats-server, mosquitto, wrk, gor, docker-compose, helm, chromium or node.
 
 This runs before anything is installed, so it uses only the standard library. It needs no root
 and changes nothing outside `.tools/`, but for the package managers' own caches.
@@ -50,6 +50,11 @@ SOURCES: dict[str, dict[str, Callable[[Path], Path]]] = {
         "conda-forge": partial(sources.from_conda_forge, "docker-compose", "docker-compose"),
         "PATH": lambda _: on_path("docker-compose"),
     },
+    "helm": {
+        "PATH": lambda _: on_path("helm"),
+        "conda-forge": partial(sources.from_conda_forge, "kubernetes-helm", "helm"),
+        "Go": partial(sources.from_go, sources.HELM),
+    },
     "node": {
         "PATH": lambda _: on_path("node"),
         "conda-forge": partial(sources.from_conda_forge, "nodejs", "node"),
@@ -72,6 +77,7 @@ CHECKS = {
     "nats-server": (["--version"], 0),
     "mosquitto": (["--no-such-flag"], 3),  # Releases differ in their status for --help.
     "docker-compose": (["version"], 0),
+    "helm": (["version"], 0),
     "node": (["--version"], 0),
     "wrk": (["--version"], 1),
     "gor": (["--help"], 2),

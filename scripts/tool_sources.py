@@ -25,6 +25,7 @@ TIMEOUT_S = 600
 
 NATS_SERVER = "github.com/nats-io/nats-server/v2@v2.15.3"
 UV_PYPY = "pypy@3.11"  # Plain "pypy" is uv's newest, on which the matcher may be untried.
+HELM = "helm.sh/helm/v3/cmd/helm@v3.22.2"
 GOREPLAY = "github.com/buger/goreplay@v1.3.2"
 
 

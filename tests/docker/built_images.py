@@ -53,7 +53,7 @@ def test_an_event_passes_from_a_publisher_to_a_partner_and_outlasts_a_restart(st
 
     matchers = caller("--org=ops", "--role=operator").ok("GET", "/v1/cluster")["matchers"]
     assert [each["interpreter"].split()[0] for each in matchers] == ["PyPy", "PyPy"]
-    assert shop.http.get("/console").status_code == 200, "files other than Python's are there too"
+    assert "<script" in shop.http.get("/console", follow_redirects=True).text
 
     services = "matcher-0", "matcher-1", "proxy"
     for service in services:

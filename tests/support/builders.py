@@ -105,8 +105,8 @@ class BuildahStack:
 
     def __init__(self, folder):
         self._machine = Machine(folder, _BuildahContainer)
-        # Without root, a container's files belong to a user id that only Buildah can act for.
-        self._machine.callback(_output, "buildah", "unshare", "rm", "-rf", folder / "volumes")
+        if os.geteuid() != 0:  # A container's files then belong to an id that only Buildah has.
+            self._machine.callback(_output, "buildah", "unshare", "rm", "-rf", folder / "volumes")
 
     @property
     def port(self):
