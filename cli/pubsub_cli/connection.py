@@ -25,39 +25,56 @@ class _StatusHandler(logging.Handler):
 
 
 def with_connection(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the connection's options, and pass the command `connect`, which makes a client.
+    """Add the connection's options, and pass the command `connect`, which makes a client."""
+
+    @with_client_settings("url", "ca", "cert", "token", "token_file")
+    @functools.wraps(command)
+    def connected(*, settings: Settings, retry_for: float, **options: Any) -> None:
+        command(connect=connector(settings, retry_for), **options)
+
+    return connected
+
+
+def with_client_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """As `with_settings`, for a command that calls a broker. It also gets `retry_for`.
 
     SIGTERM then interrupts the command as Ctrl-C does, so that it can clean up after either.
     """
 
-    @with_settings("url", "ca", "cert", "token", "token_file")
-    @click.option(
-        "--retry-for",
-        type=click.FloatRange(0, 540),
-        default=30,
-        show_default=True,
-        metavar="SECONDS",
-        help="How long to keep trying a broker that is away or busy.",
-    )
-    @functools.wraps(command)
-    def connected(*, settings: Settings, retry_for: float, **options: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        logging.getLogger("pubsub_sgx").addHandler(_StatusHandler(logging.WARNING))
-        try:
-            connect = functools.partial(
-                Client,
-                broker_url(settings),
-                ca=trusted_ca(settings),
-                cert=settings.cert,
-                token=bearer_token(settings),
-                retry_for_s=retry_for,
-                attest=demanded_enclave(settings),
-            )
-            command(connect=connect, **options)
-        except PubSubError as error:
-            raise failure(str(error)) from None
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @with_settings(*names)
+        @click.option(
+            "--retry-for",
+            type=click.FloatRange(0, 540),
+            default=30,
+            show_default=True,
+            metavar="SECONDS",
+            help="How long to keep trying a broker that is away or busy.",
+        )
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            logging.getLogger("pubsub_sgx").addHandler(_StatusHandler(logging.WARNING))
+            try:
+                command(**options)
+            except PubSubError as error:
+                raise failure(str(error)) from None
 
-    return connected
+        return run
+
+    return decorate
+
+
+def connector(settings: Settings, retry_for_s: float) -> Connect:
+    return functools.partial(
+        Client,
+        broker_url(settings),
+        ca=trusted_ca(settings),
+        cert=settings.cert,
+        token=bearer_token(settings),
+        retry_for_s=retry_for_s,
+        attest=demanded_enclave(settings),
+    )
 
 
 def broker_url(settings: Settings) -> str:

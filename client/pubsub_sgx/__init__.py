@@ -19,6 +19,7 @@ from pubsub_sgx._blocking.client import Client
 from pubsub_sgx._blocking.publisher import Publisher
 from pubsub_sgx._blocking.results import Results
 from pubsub_sgx._blocking.stream import Stream
+from pubsub_sgx._enrolment import join, renew
 from pubsub_sgx._errors import (
     AttestationError,
     GapError,
@@ -67,4 +68,6 @@ __all__ = [
     "Stream",
     "Subscription",
     "UnavailableError",
+    "join",
+    "renew",
 ]

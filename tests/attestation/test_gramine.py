@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from pubsub_cli import attest
 from pubsub_proxy.keys.folder import Folder
-from pubsub_sgx import AsyncClient, Attestation, AttestationError, Client
+from pubsub_sgx import AsyncClient, Attestation, AttestationError, Client, join, renew
 from support import in_process, quotes
 from support.broker import Broker, first_line, lone_matcher, problem, run_command, wait_until
 from support.cases import ROOT
@@ -105,6 +105,16 @@ def test_events_pass_through_an_attested_proxy_and_matcher(enclave):
 def test_another_measurement_or_other_settings_get_nothing(enclave):
     for change, code in [("mrenclave", "wrong_measurement"), ("settings_digest", "wrong_settings")]:
         assert refusal(client_of(enclave, replace(enclave.expected, **{change: "33" * 32}))) == code
+
+
+def test_a_code_goes_only_to_the_enclave_that_is_expected(enclave, tmp_path):
+    code = in_process.run("invite", "app", "--org", "shop", "--dir", enclave.dir).stdout
+    wrong = replace(enclave.expected, mrenclave="33" * 32)
+    with pytest.raises(AttestationError):
+        join(code, enclave.url, tmp_path / "refused.pem", attest=wrong)
+    joined = join(code, enclave.url, file := tmp_path / "app.pem", attest=enclave.expected)
+    renewed = renew(enclave.url, file, ca=tmp_path / "ca.pem", attest=enclave.expected)
+    assert renewed["id"] == joined["id"]
 
 
 def test_a_native_broker_gets_nothing(broker):

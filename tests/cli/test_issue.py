@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from support.enrolment import identity_in
 from support.in_process import run
 
 
 def whoami(broker, credential):
-    return broker.caller_with(credential).ok("GET", "/v1/whoami")
+    return identity_in(broker.caller_with(credential).ok("GET", "/v1/whoami"))
 
 
 @pytest.mark.processes

@@ -10,6 +10,7 @@ from scone.cas import Cas
 from support.broker import WAIT_S, problem, run_command
 from support.cases import ROOT
 from support.containers import Image, Machine
+from support.enrolment import ask
 from support.tools import tool
 
 TRUCK = {"id": "truck-7", "lat": 51.05, "price": 900}
@@ -73,6 +74,7 @@ def test_it_serves_with_the_sessions_keys_and_settings_and_again_after_a_restart
     [event] = partner.stream().take(1)
     assert event["data"] == {"id": "truck-7", "lat": 51.05}
     problem(machine.caller(port, ca, None).http.post("/v1/subscriptions", json=[]), 401)
+    assert "issue --csr" in problem(ask(acme), 403, "no_signing_key")["detail"]
     # The owner's CA signs clients. It cannot vouch for this server, nor this server for it.
     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
         machine.caller(port, owner.folder.ca, None).http.get("/healthz")

@@ -14,8 +14,10 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from pubsub_proxy.adapters.http import control, stream
+from pubsub_proxy.identity.authority import new_key
 from support.broker import Broker, wait_until
 from support.cases import ROOT, rule, shared_file
+from support.enrolment import csr_of
 from support.sse import EventStream
 
 ROLES = ["publish", "subscribe", "grant", "admin", "operator"]
@@ -134,6 +136,10 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     call("rewindTime", {"now": datetime.now(UTC).isoformat()})
     assert call("listIdWindows")["items"]
     call("deleteIdWindow", at="ann")
+    invited = call("invite", {"name": "truck"})
+    call("requestCertificate", {"csr": csr_of(new_key()), "invitation": invited["code"]})
+    call("revokeCredential", at=invited["credential"])
+    assert call("listCredentials")["items"]
     call("block")
     call("blockOrg")
     assert call("listOrgBlocks")["items"]
@@ -163,6 +169,7 @@ def test_schemathesis_finds_no_fault(broker, tmp_path):
         "operations": [
             # It learns its own name from answers, and would shut itself out.
             {"include-operation-id": "block", "headers": blocker.headers},
+            {"include-operation-id": "revokeCredential", "headers": blocker.headers},
             {"include-operation-id": "blockOrg", "parameters": {"path.tenant": "shut-out"}},
         ],
     }

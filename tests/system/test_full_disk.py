@@ -2,6 +2,7 @@
 
 from support.broker import problem, wait_until
 from support.cases import rule
+from support.enrolment import id_of
 from support.metrics import Scrape
 from support.small_disk import BULK, broker_on_small_disk, fill, publish_until_full
 
@@ -35,6 +36,7 @@ def test_a_subscriber_cannot_use_up_the_room_that_others_need(tmp_path):
         desk.ok("DELETE", "/v1/policies/p")
         desk.grant("q", group="*", fields=["id"])
         desk.ok("PUT", "/v1/blocks/thief")
+        desk.ok("DELETE", f"/v1/credentials/{id_of(broker.caller('truck', 'acme'))}")
         hostile.ok("PUT", "/v1/blocks/colleague")
         hostile.ok("DELETE", "/v1/subscriptions/s")
 
@@ -76,6 +78,7 @@ def test_another_program_cannot_take_the_reserve(tmp_path):
         broker.start()
         desk.ok("DELETE", "/v1/policies/p39")
         desk.ok("PUT", "/v1/blocks/thief")
+        desk.ok("DELETE", f"/v1/credentials/{id_of(broker.caller('truck', 'acme'))}")
         stream = desk.stream(consumer="work")
         assert [each["n"] for each in stream.data(1 + stored)] == list(range(-1, stored))
 

@@ -12,6 +12,7 @@ from pubsub_proxy.identity.authority import Certified
 from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, problem, refused_stream, run_command, wait_until
 from support.companies import DISCOVERY, KEY_SET, Issuer, certify, jwk, new_rsa_key, pem, saved
+from support.enrolment import ask, id_of, identity_in
 
 KINDS = "token", "certificate"
 ROLES = {"publish": ["*"], "subscribe": ["*"]}
@@ -108,6 +109,16 @@ def test_a_block_holds_and_its_lifting_admits_only_newer_credentials(world, outs
     wait_until(lambda: outside("blocked").http.get("/v1/whoami").is_success)
 
 
+def test_one_credential_can_be_revoked_and_none_renewed(world, outside):
+    stolen, other = outside("revoked"), outside("revoked")
+    problem(ask(stolen), 403, "not_renewable")
+    stream = stolen.stream()
+    world.broker.caller("admin", "acme").ok("DELETE", f"/v1/credentials/{id_of(stolen)}")
+    assert stream.close_code() == 4401
+    refused_stream(stolen, 401, "revoked")
+    other.stream()
+
+
 def test_a_stream_ends_with_its_credential(world):
     callers, streams = [outsider(world, kind, "brief", for_s=4) for kind in KINDS], []
     for brief in callers:
@@ -122,7 +133,7 @@ def test_an_issuer_speaks_only_for_its_own_orgs_and_roles(world):
     sso, shop = world.sso, world.shop_sso
     token = shop.token("bob", ["subscribe", "operator", "admin"])
     expected = {"org": "shop", "name": "bob", "groups": [], "roles": ["subscribe"]}
-    assert whoami(world, token).json() == expected
+    assert identity_in(whoami(world, token).json()) == expected
     for forged in (
         shop.token(org="acme"),
         shop.token(iss=sso.url, header={"kid": sso.key_id}),

@@ -12,12 +12,13 @@ import pytest
 from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, lone_matcher
 from support.cases import rule
+from support.enrolment import ask, id_of, invite
 from support.nats import Nats
 from support.taps import Tap
 
 KINDS = (
     "org name group reader key value hidden filter policy subscription consumer request bad "
-    "partner tag list listed where scheme description erased id"
+    "partner tag list listed where scheme description erased id invited"
 )
 # Each replaces a guard with a mistake that somebody could make.
 PLANTED = {
@@ -91,9 +92,13 @@ def use(broker, place, marks):
     assert reader.http.post("/v1/subscriptions", json=[{bad: bad}]).status_code == 400
     assert reader.http.get(f"/v1/subscriptions/{bad}").status_code == 404
     assert broker.caller_with(bad).http.get(f"/{bad}").status_code == 401
+    code, nobody = invite(owner, marks["invited"], roles=["publish"]), broker.caller_with(None)
+    assert [ask(nobody, each).status_code for each in (code, code, bad)] == [201, 401, 401]
+    assert ask(owner).status_code == 201
     owner.ok("PUT", f"/v1/blocks/{marks['reader']}")
     assert stream.close_code() == 4401
-    return {"token": token, "ticket": ticket}
+    owner.ok("DELETE", f"/v1/credentials/{(revoked := id_of(owner))}")
+    return {"token": token, "ticket": ticket, "code": code[-22:], "credential": revoked}
 
 
 def share(broker, place, marks):

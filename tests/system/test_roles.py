@@ -11,6 +11,7 @@ ROLE_OF = {
     **dict.fromkeys(["blocks", "audit", "erasures", "id-windows"], "admin"),
     **dict.fromkeys(["cluster", "log", "metrics"], "operator"),
     **dict.fromkeys(["events:search", "events:latest"], "subscribe"),
+    **dict.fromkeys(["invitations", "credentials"], "admin"),
     "events": "publish",
     "usage": "admin or operator",
     "id-window": "publish",
@@ -28,7 +29,8 @@ def test_every_route_refuses_all_other_roles(orgs):
     lacking["admin or operator"] = orgs("a", "acme", roles=ROLES - {"admin", "operator"})
     for route in control.create_app().url_map.iter_rules():
         subject = re.match(r"(?:/v1)?/(events:\w+|[\w-]*)", route.rule)[1]
-        if route.rule not in NEEDS_NO_PARTICULAR_ROLE:
+        is_enrolment = route.endpoint == "credentials"  # The POST alone, which test_enrolment has.
+        if route.rule not in NEEDS_NO_PARTICULAR_ROLE and not is_enrolment:
             caller, path = lacking[ROLE_OF[subject]], re.sub("<.*?>", "x", route.rule)
             for method in route.methods - {"HEAD", "OPTIONS"}:
                 problem(caller.http.request(method, path), 403, "missing_role")

@@ -56,6 +56,7 @@ def test_public_routes(common):
 @pytest.mark.parametrize("token", [False, True])
 def test_whoami(orgs, token):
     who = orgs("Zoë", "acme", ["b", "a"], ["publish"], token=token).ok("GET", "/v1/whoami")
+    assert len(who.pop("credential")) == 48
     assert who == {
         "org": orgs.name("acme"),
         "name": "Zoë",

@@ -338,6 +338,46 @@ class Api(Exchanges):
             report = access_audit.united(report, page)
         return report
 
+    def invite(
+        self,
+        name: str,
+        *,
+        org: str | None = None,
+        groups: str | Iterable[str] = (),
+        roles: str | Iterable[str] | None = None,
+        valid_for_s: int | None = None,
+        expires_in_s: int | None = None,
+    ) -> Steps[dict[str, Any]]:
+        """Make a one-time `code` for `pubsub_sgx.join`. Needs the admin and grant roles.
+
+        It can give only the caller's own org, groups and roles; the default roles are publish and
+        subscribe. The certificate lasts `valid_for_s`, and the code `expires_in_s`.
+        """
+        terms = {"org": org, "valid_for_s": valid_for_s, "expires_in_s": expires_in_s}
+        rights = {"groups": _names(groups), "roles": None if roles is None else _names(roles)}
+        body = targets.given({"name": name, **rights, **terms})
+        return (yield from self._call("POST", "/v1/invitations", body))
+
+    def request_certificate(
+        self, csr: str, *, invitation: str | None = None
+    ) -> Steps[dict[str, Any]]:
+        """Get a `certificate` for the key in a CSR, by invitation or as a renewal of the caller's.
+
+        `pubsub_sgx.join` and `pubsub_sgx.renew` also make the key, and write the file.
+        """
+        body = targets.given({"csr": csr, "invitation": invitation})
+        return (yield from self._call("POST", targets.CREDENTIALS, body))
+
+    def list_credentials(self) -> Pages[dict[str, Any]]:
+        """The certificates that the org got or renewed through the broker, a page at a time."""
+        return Pages(self._call, targets.CREDENTIALS)
+
+    def revoke_credential(self, credential_id: str) -> Steps[None]:
+        """Refuse one credential of the org for good, with its renewals, and close its streams."""
+        # A repeat gets 204. So a 404 always means a wrong id, even after an answer that was lost.
+        request = Request("DELETE", targets.item(targets.CREDENTIALS, credential_id))
+        yield from self._exchange(request, is_gone_when_done=False)
+
     def block(self, name: str) -> Steps[None]:
         """Shut an identity of the caller's org out, open streams too."""
         yield from self._call("PUT", targets.item(targets.BLOCKS, name))
@@ -475,6 +515,10 @@ class Api(Exchanges):
 
 def _subscription(constraints: Filter, start: Start, ttl_s: float | None) -> Document:
     return {"filter": constraints, "start": start} | ({} if ttl_s is None else {"ttl_s": ttl_s})
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _new_id() -> str:

@@ -113,7 +113,13 @@ class Exchanges:
         return self._exchange(Request("DELETE", item, None, conditions.condition_headers(if_match)))
 
     def _exchange(
-        self, request: Request, *, repeatable: bool = True, events: int = 0, doubt: str = ""
+        self,
+        request: Request,
+        *,
+        repeatable: bool = True,
+        events: int = 0,
+        doubt: str = "",
+        is_gone_when_done: bool = True,
     ) -> Steps[dict[str, Any]]:
         """Make a request until it is answered, refused, or out of time.
 
@@ -130,7 +136,7 @@ class Exchanges:
                         in_doubt = True
                         return self._document(outcome)
                     gone = request.method == "DELETE" and outcome.status == HTTPStatus.NOT_FOUND
-                    if gone and in_doubt:
+                    if gone and in_doubt and is_gone_when_done:
                         return {}  # The try whose answer was lost deleted it.
                     if outcome.status == HTTPStatus.PRECONDITION_FAILED and in_doubt:
                         raise UnavailableError(

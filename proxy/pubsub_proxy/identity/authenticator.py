@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ from pubsub_proxy.identity.credential import (
     invalid_credential,
     missing_credential,
 )
+from pubsub_proxy.identity.invitations import Invitation, read_code
 from pubsub_proxy.identity.issuer_keys import IssuerKeys
 from pubsub_proxy.identity.issuer_tokens import UnknownKey, claimed_issuer, read_issuer_token
 from pubsub_proxy.identity.issuers import parse_issuers
@@ -20,6 +22,7 @@ from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token
 from pubsub_proxy.identity.trust import Trust
+from pubsub_schemas.errors import OverQuota
 from pubsub_schemas.limits import KIB
 
 _CACHED_CREDENTIALS = 4096
@@ -49,6 +52,27 @@ class _Cache:
         return credential
 
 
+class _Attempts:
+    """Counts each invitation's uses in the current minute, since even a spent one costs a write.
+
+    Only genuine codes are counted, which bounds the table. A false one costs a single MAC.
+    """
+
+    def __init__(self, count_max: int) -> None:
+        self._count_max = count_max
+        self._minute = 0.0
+        self._counts = Counter[str]()
+
+    def count(self, credential_id: str, now_s: float) -> None:
+        minute, past_s = divmod(now_s, 60)
+        if minute != self._minute:
+            self._minute, self._counts = minute, Counter()
+        self._counts[credential_id] += 1
+        if self._counts[credential_id] > self._count_max:
+            problem = f"the invitation was tried {self._count_max} times within a minute"
+            raise OverQuota(problem, "wait", code="over_rate", retry_after_s=60 - past_s)
+
+
 class Authenticator:
     def __init__(self, trust: Trust, tickets: Tickets, settings: IdentitySettings) -> None:
         self.trust = trust
@@ -56,6 +80,7 @@ class Authenticator:
         self._settings = settings
         self._tokens = _Cache(self._read_token, settings.max_groups)
         self._certificates = _Cache(self._read_certificate, settings.max_groups)
+        self._attempts = _Attempts(settings.max_join_attempts)
         trust.listeners.append(self._certificates.clear)
         self._issuers: dict[str | None, IssuerKeys] = {
             issuer.url: IssuerKeys(issuer, self._tokens.clear) for issuer in parse_issuers(settings)
@@ -94,6 +119,11 @@ class Authenticator:
             raise missing_credential()
         credential.check_current(now_s)
         return credential
+
+    def read_invitation(self, code: str, now_s: float) -> Invitation:
+        invitation = read_code(code, self.trust.signing_authority(), now_s)
+        self._attempts.count(invitation.id, now_s)
+        return invitation
 
     async def _read_with_new_keys(self, issuer_url: str, token: bytes) -> Credential:
         await self._issuers[issuer_url].refresh()

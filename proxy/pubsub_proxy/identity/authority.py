@@ -10,14 +10,18 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pubsub_proxy.identity.validity import CLOCK_SKEW_S, EARLIEST_PLAUSIBLE_S, Validity
 
 AUTHORITY_LIFETIME_S = 20 * 365 * 86400
 
+PublicKey = ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey | rsa.RSAPublicKey
+
 _SERIAL_RANDOM_BITS = 96
+# For client use only, so that no name lets such a certificate pass for a server's.
+_CLIENT_USAGE = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
 
 
 @dataclass(frozen=True)
@@ -57,15 +61,28 @@ def common_name(name: str) -> x509.Name:
 
 def new_authority(name: str, now_s: float) -> Certified:
     subject = common_name(f"{name} {secrets.token_hex(4)}")
-    return _sign(None, subject, [], now_s, None)
+    key = new_key()
+    builder = _describe(subject, key.public_key(), [], now_s, None)
+    return Certified(_sign(builder, subject, key, is_authority=True), key)
 
 
 def sign_client(
     authority: Certified, subject: x509.Name, now_s: float, valid_for_s: float | None
 ) -> Certified:
-    """Signs a certificate for client use only, so that no name lets it pass for a server's."""
-    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
-    return _sign(authority, subject, [usage], now_s, valid_for_s)
+    return _with_new_key(authority, subject, [_CLIENT_USAGE], now_s, valid_for_s)
+
+
+def sign_client_key(
+    authority: Certified,
+    subject: x509.Name,
+    key: PublicKey,
+    now_s: float,
+    valid_for_s: float,
+    *extensions: x509.ExtensionType,
+) -> x509.Certificate:
+    """As `sign_client`, for a key whose secret stays with the client."""
+    builder = _describe(subject, key, [_CLIENT_USAGE, *extensions], now_s, valid_for_s)
+    return _sign(builder, authority.certificate.subject, authority.key, is_authority=False)
 
 
 def sign_server(
@@ -73,7 +90,7 @@ def sign_server(
 ) -> Certified:
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     extensions = [usage, alternative_names(names)]
-    return _sign(authority, common_name("PubSub-SGX"), extensions, now_s, valid_for_s)
+    return _with_new_key(authority, common_name("PubSub-SGX"), extensions, now_s, valid_for_s)
 
 
 def alternative_names(names: Iterable[str]) -> x509.SubjectAlternativeName:
@@ -109,17 +126,48 @@ def _validity(now_s: float, valid_for_s: float | None) -> Validity:
     return Validity(now_s - CLOCK_SKEW_S, now_s + valid_for_s)
 
 
-def _sign(
-    authority: Certified | None,
+def _with_new_key(
+    authority: Certified,
     subject: x509.Name,
     extensions: list[x509.ExtensionType],
     now_s: float,
     valid_for_s: float | None,
 ) -> Certified:
-    """Makes a key and its certificate. With no `authority`, the result is a self-signed CA."""
-    key, is_authority = new_key(), authority is None
-    signer = authority.key if authority else key
+    key, issuer = new_key(), authority.certificate.subject
+    builder = _describe(subject, key.public_key(), extensions, now_s, valid_for_s)
+    return Certified(_sign(builder, issuer, authority.key, is_authority=False), key)
+
+
+def _describe(
+    subject: x509.Name,
+    key: PublicKey,
+    extensions: list[x509.ExtensionType],
+    now_s: float,
+    valid_for_s: float | None,
+) -> x509.CertificateBuilder:
     start_s, end_s = _validity(now_s, valid_for_s)
+    builder = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .public_key(key)
+        .serial_number(
+            int(now_s * 1e6) << _SERIAL_RANDOM_BITS | secrets.randbits(_SERIAL_RANDOM_BITS)
+        )
+        .not_valid_before(datetime.fromtimestamp(start_s, UTC))
+        .not_valid_after(datetime.fromtimestamp(end_s, UTC))
+    )
+    for extension in (x509.SubjectKeyIdentifier.from_public_key(key), *extensions):
+        builder = builder.add_extension(extension, critical=False)
+    return builder
+
+
+def _sign(
+    builder: x509.CertificateBuilder,
+    issuer: x509.Name,
+    signer: ec.EllipticCurvePrivateKey,
+    *,
+    is_authority: bool,
+) -> x509.Certificate:
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=is_authority,
@@ -131,23 +179,11 @@ def _sign(
         encipher_only=False,
         decipher_only=False,
     )
-    builder = (
-        x509.CertificateBuilder()
-        .subject_name(subject)
-        .issuer_name(authority.certificate.subject if authority else subject)
-        .public_key(key.public_key())
-        .serial_number(
-            int(now_s * 1e6) << _SERIAL_RANDOM_BITS | secrets.randbits(_SERIAL_RANDOM_BITS)
-        )
-        .not_valid_before(datetime.fromtimestamp(start_s, UTC))
-        .not_valid_after(datetime.fromtimestamp(end_s, UTC))
+    signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    return (
+        builder.issuer_name(issuer)
         .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), True)
         .add_extension(usage, critical=True)
+        .add_extension(signer_id, critical=False)
+        .sign(signer, hashes.SHA256())
     )
-    for extension in (
-        x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
-        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
-        *extensions,
-    ):
-        builder = builder.add_extension(extension, critical=False)
-    return Certified(builder.sign(signer, hashes.SHA256()), key)

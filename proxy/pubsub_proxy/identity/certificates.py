@@ -9,9 +9,9 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.x509.oid import NameOID
 
-from pubsub_proxy.identity.authority import issued_at_s
+from pubsub_proxy.identity.authority import Certified, PublicKey, issued_at_s, sign_client_key
 from pubsub_proxy.identity.credential import Credential, invalid_credential
-from pubsub_proxy.identity.credential_ids import is_id_in, make_id
+from pubsub_proxy.identity.credential_ids import is_id_in, lifetime_of, make_id
 from pubsub_proxy.identity.validity import CLOCK_SKEW_S, Validity
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity, check_identity
@@ -65,34 +65,46 @@ def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
         if _is_ca(certificate):
             raise invalid_credential("this is a CA's own certificate", "use one that it has signed")
         # A CA that was renewed with the same key may be listed twice.
-        signed = [each for each in signers if _has_signed(each, certificate)]
+        signed = [each for each in signers if _has_signed(each.certificate, certificate)]
         if not signed:
             problem = "the CA that signed the certificate is not listed, or is no longer trusted"
             raise invalid_credential(problem, "get another, or have that CA added to `client_cas`")
-        identity = signed[0].identify(certificate)
-        credential_id = certificate_id(identity.org, certificate, is_own=signed[0].is_own)
+        identity, is_own = signed[0].identify(certificate), signed[0].is_own
+        credential_id = certificate_id(identity.org, certificate, may_state_it=is_own)
         own, ca = Validity.of(certificate), Validity.of(*(each.certificate for each in signed))
         valid_from_s, expires_at_s = max(own.start_s, ca.start_s), min(own.end_s, ca.end_s)
     except _UNREADABLE:
         raise invalid_credential("the certificate cannot be read") from None
-    return Credential(identity, issued_at_s(certificate), expires_at_s, valid_from_s, credential_id)
+    times = issued_at_s(certificate), expires_at_s, valid_from_s
+    return Credential(identity, *times, credential_id, is_renewable=is_own)
 
 
-def certificate_id(org: str, certificate: x509.Certificate, *, is_own: bool) -> str:
+def certificate_id(org: str, certificate: x509.Certificate, *, may_state_it: bool) -> str:
     """Only the broker's CA may state an id, or another CA could take over a credential's."""
+    if may_state_it:
+        for uri in alternative_names_in(x509.UniformResourceIdentifier, certificate):
+            if uri.startswith(_ID_URI) and is_id_in(org, stated := uri.removeprefix(_ID_URI)):
+                return stated
     start_s, end_s = Validity.of(certificate)
-    if not is_own:
-        return make_id(org, certificate.tbs_certificate_bytes, end_s)
-    for uri in alternative_names_in(x509.UniformResourceIdentifier, certificate):
-        if uri.startswith(_ID_URI) and is_id_in(org, stated := uri.removeprefix(_ID_URI)):
-            return stated
     term_s = max(end_s - start_s - CLOCK_SKEW_S, 1)
     return make_id(org, certificate.tbs_certificate_bytes, end_s, term_s)
 
 
-def id_extension(credential_id: str) -> x509.SubjectAlternativeName:
-    """States the id in a certificate that must share it with an invitation or an earlier one."""
-    return x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_ID_URI + credential_id)])
+def sign_with_id(
+    authority: Certified, identity: Identity, credential_id: str, key: PublicKey, now_s: float
+) -> x509.Certificate:
+    """A certificate that states the id of an invitation or an earlier one, and has its term."""
+    stated = x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_ID_URI + credential_id)])
+    term_s = lifetime_of(credential_id).term_s
+    return sign_client_key(authority, subject_of(identity), key, now_s, term_s, stated)
+
+
+def root_of(
+    chain: list[x509.Certificate], known: list[x509.Certificate]
+) -> x509.Certificate | None:
+    """The self-signed CA that signed the chain's last certificate, if it is in either list."""
+    roots = (each for each in (*known, chain[-1]) if each.subject == each.issuer)
+    return next((each for each in roots if _has_signed(each, chain[-1])), None)
 
 
 def alternative_names_in(kind: type[x509.GeneralName], certificate: x509.Certificate) -> list[str]:
@@ -130,9 +142,9 @@ def _is_ca(certificate: x509.Certificate) -> bool:
     return constraints is not None and constraints.ca
 
 
-def _has_signed(signer: Signer, certificate: x509.Certificate) -> bool:
+def _has_signed(signer: x509.Certificate, certificate: x509.Certificate) -> bool:
     try:
-        certificate.verify_directly_issued_by(signer.certificate)
+        certificate.verify_directly_issued_by(signer)
     except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
         return False
     return True

@@ -17,6 +17,7 @@ class Credential:
     expires_at_s: float
     valid_from_s: float = 0
     id: str = ""  # See `credential_ids`. Empty where the caller has shown nothing.
+    is_renewable: bool = False  # It is a certificate of the broker's own CA.
     ignores_org_block: bool = False  # Set only for an operator's request under /v1/cluster.
 
     def check_current(self, now_s: float) -> None:

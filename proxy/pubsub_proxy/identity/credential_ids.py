@@ -26,11 +26,11 @@ _DIGEST_BYTES, _END_BYTES, _TERM_BYTES, _CHECKSUM_BYTES = 12, 5, 4, 3
 
 class Lifetime(NamedTuple):
     first_end_s: int  # When the credential expires if it is never renewed.
-    term_s: int  # How long each renewal lasts. 0 if it cannot be renewed.
+    term_s: int  # How long each renewal would last. 0 for a token.
 
     def last_end_s(self, renewed_until_s: float) -> float:
         """When all credentials with the id have expired, if none is renewed after that time."""
-        return max(self.first_end_s, renewed_until_s + self.term_s)
+        return max(self.first_end_s, renewed_until_s + self.term_s if self.term_s else 0)
 
 
 def make_id(org: str, signed: bytes, first_end_s: float, term_s: float = 0) -> str:

@@ -4,10 +4,10 @@ A code holds the whole invitation, under a MAC whose key is derived from the CA'
 owner can make one offline, and a proxy refuses a false one without reading the log. The log gets
 only the credential's id, which is a hash of the code's content, and the fact that it was used.
 
-    psgx1.PIN.CONTENT.MAC, each in base64url
+    psgx1.CA.CONTENT.MAC, each in base64url
 
-PIN is the SHA-256 of the CA that signs the server's certificate, and is for the joiner to check. It
-is empty if that CA is not the broker's.
+CA is the root of the server's certificate, in DER, so that the joiner can check the server before
+it sends a byte. It is empty if the broker does not know that root.
 """
 
 from __future__ import annotations
@@ -23,18 +23,21 @@ import orjson
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from pubsub_proxy.identity.authority import Certified
+from pubsub_proxy.identity.certificates import subject_of
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.credential_ids import make_id
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_proxy.identity.validity import CLOCK_SKEW_S, format_time
-from pubsub_schemas.errors import Unauthenticated
+from pubsub_schemas.errors import Invalid, Unauthenticated
 from pubsub_schemas.identity import Identity
-
-LIFETIME_MAX_S = 30 * 86400
+from pubsub_schemas.limits import KIB
 
 _VERSION = "psgx1"
 _MAC_BYTES = 16
+_CSR_BYTES = 2 * KIB  # The room that a request to join needs beside the code.
 
 
 @dataclass(frozen=True)
@@ -63,15 +66,24 @@ class Invitation:
 
 
 def write_code(
-    invitation: Invitation, authority: Certified, server_ca: x509.Certificate | None
+    invitation: Invitation,
+    authority: Certified,
+    server_root: x509.Certificate | None,
+    settings: IdentitySettings,
 ) -> str:
-    pin = server_ca.fingerprint(hashes.SHA256()) if server_ca else b""
+    """Raises if the code could not be used."""
+    subject_of(invitation.identity)  # Raises if the name is too long for a certificate.
+    pin = server_root.public_bytes(Encoding.DER) if server_root else b""
     signed = f"{_VERSION}.{_encoded(pin)}.{_encoded(_content(invitation))}"
+    if len(signed) + _CSR_BYTES > settings.max_csr_bytes:
+        problem = f"a request to join would have over {settings.max_csr_bytes} bytes"
+        raise Invalid("groups", problem, "give fewer, or raise `max_csr_bytes`")
     return f"{signed}.{_mac(authority, signed)}"
 
 
 def read_code(code: str, authority: Certified, now_s: float) -> Invitation:
-    signed, _, mac = code.strip().rpartition(".")
+    code = "".join(code.split())  # Mail programs wrap long lines.
+    signed, _, mac = code.rpartition(".")
     if not code.isascii() or not hmac.compare_digest(mac, _mac(authority, signed)):
         raise invalid_invitation("the code is damaged, or is not from this broker's current CA")
     version, _, content = signed.split(".", 2)
@@ -98,9 +110,8 @@ def _content(invitation: Invitation) -> bytes:
 
 
 def _parse(content: bytes) -> Invitation:
-    org, name, groups, roles, term_s, issued_at_s, lifetime_s, made_by, nonce = orjson.loads(
-        content
-    )
+    org, name, groups, roles, *rest = orjson.loads(content)
+    term_s, issued_at_s, lifetime_s, made_by, nonce = rest
     maker = None
     if made_by is not None:
         maker_name, maker_issued_at_s, maker_id = made_by

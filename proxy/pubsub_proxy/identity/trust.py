@@ -13,12 +13,14 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from pubsub_proxy.identity.anchors import add_anchors
-from pubsub_proxy.identity.certificates import Signer, own_identity
+from pubsub_proxy.identity.authority import Certified
+from pubsub_proxy.identity.certificates import Signer, own_identity, root_of
 from pubsub_proxy.identity.outside_cas import OutsideCa, check_apart
 from pubsub_proxy.identity.validity import Validity, validities
-from pubsub_schemas.errors import InvalidSetting
+from pubsub_schemas.errors import Forbidden, InvalidSetting
 
 _PERIOD_S = 1
 
@@ -31,6 +33,7 @@ class KeySource(Protocol):
     """What this layer needs of a `keys.vault.Vault`."""
 
     client_cas: Path
+    signing_key: Path  # The CA's certificate and key. A proxy need not have the file.
 
     def token_key(self) -> ec.EllipticCurvePublicKey: ...
 
@@ -40,10 +43,12 @@ class KeySource(Protocol):
 
 
 class _Loaded(NamedTuple):
-    contents: tuple[bytes, bytes]
+    contents: tuple[bytes, bytes, bytes]
     client_cas: list[x509.Certificate]
     signers: list[Signer]
     server_certificate: x509.Certificate
+    server_root: x509.Certificate | None
+    authority: Certified | None
     tls: ssl.SSLContext
     validities: list[tuple[str, Validity]]  # Each with its description, for warnings.
 
@@ -67,6 +72,26 @@ class Trust:
     @property
     def server_certificate(self) -> x509.Certificate:
         return self._loaded.server_certificate
+
+    @property
+    def server_root(self) -> x509.Certificate | None:
+        """None for a `server_cert` whose file does not end with its root."""
+        return self._loaded.server_root
+
+    @property
+    def server_cas_pem(self) -> str | None:
+        """What a client should trust. The broker's own CAs include a successor that is staged."""
+        root, own = self._loaded.server_root, self._loaded.client_cas
+        if root is None:
+            return None
+        cas = own if root in own else [root]
+        return b"".join(each.public_bytes(Encoding.PEM) for each in cas).decode()
+
+    def signing_authority(self) -> Certified:
+        if self._loaded.authority is None:
+            fix = "the broker's owner can sign a request offline, with `pubsub-sgx issue --csr`"
+            raise Forbidden("this proxy has no key to sign with", fix, code="no_signing_key")
+        return self._loaded.authority
 
     async def watch(self) -> NoReturn:
         """Polls the files. One that is invalid, or only half copied, changes nothing."""
@@ -106,7 +131,7 @@ class Trust:
         except OSError as error:
             problem = f"cannot renew the server's certificate ({error.strerror})"
             raise InvalidSetting("dir", problem, "let the proxy write to keys/") from None
-        contents = _read(cas), _read(certificate)
+        contents = _read(cas), _read(certificate), _read_if_any(self.vault.signing_key)
         if current is not None and contents == current.contents:
             return current
         client_cas = read_own_cas(cas)
@@ -121,7 +146,10 @@ class Trust:
             **{f"a CA in {each.place}": each.certificates for each in self._outside},
         }
         dated = [(what, each) for what, some in named.items() for _, each in validities(some)]
-        return _Loaded(contents, client_cas, signers, served, tls, dated)
+        with _must_hold(certificate, "the certificate, its chain and its own key"):
+            root = root_of(x509.load_pem_x509_certificates(contents[1]), client_cas)
+        authority = _usable_authority(contents[2], client_cas)
+        return _Loaded(contents, client_cas, signers, served, root, authority, tls, dated)
 
 
 def read_own_cas(path: Path) -> list[x509.Certificate]:
@@ -144,6 +172,23 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InvalidSetting(str(path), f"cannot read it ({error.strerror})", "check it") from None
+
+
+def _read_if_any(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _usable_authority(pem: bytes, trusted: list[x509.Certificate]) -> Certified | None:
+    """A CA that is no longer trusted is not used, or its key could still make invitations."""
+    try:
+        authority = Certified.from_pem(pem)
+    except (ValueError, TypeError):  # The second is for a key with a passphrase.
+        return None
+    keys = (each.public_key() for each in trusted if each.subject == authority.certificate.subject)
+    return authority if authority.key.public_key() in keys else None
 
 
 @contextmanager

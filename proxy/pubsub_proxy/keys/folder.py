@@ -4,7 +4,7 @@ ca.pem                   what clients trust
 config.toml
 log.sqlite
 identities/              what `issue` wrote
-keys/ca.pem              the CA of the server and its clients, with its key
+keys/ca.pem              the CA of the server and its clients, with its key; also makes invitations
 keys/ca-next.pem         its successor, while that is trusted but does not sign yet
 keys/server.pem
 keys/token.key           signs bearer tokens; a proxy needs only its public half, keys/token.pub
@@ -31,13 +31,20 @@ from typing import TypeVar
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    load_pem_private_key,
+    load_pem_public_key,
+)
 
 from pubsub_proxy.base.files import sync_folder, write_file
 from pubsub_proxy.identity import authority
-from pubsub_proxy.identity.authority import Certified
-from pubsub_proxy.identity.certificates import subject_of
+from pubsub_proxy.identity.authority import Certified, PublicKey
+from pubsub_proxy.identity.certificates import root_of, subject_of
+from pubsub_proxy.identity.invitations import Invitation, write_code
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_proxy.identity.tokens import sign_token
+from pubsub_proxy.identity.trust import read_own_cas
 from pubsub_proxy.identity.validity import EARLIEST_PLAUSIBLE_S, Validity, format_time
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_schemas.errors import Invalid, InvalidSetting
@@ -92,11 +99,26 @@ class Folder:
         """Writes the certificate to a new file, since the identity's earlier one may be in use."""
         subject = subject_of(identity)
         issued = authority.sign_client(self._authority(), subject, time.time(), valid_for_s)
-        stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{identity.org}-{identity.name}")[:100]
-        path = self.identities / f"{stem}-{secrets.token_hex(4)}.pem"
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        write_file(path, issued.pem())
-        return path
+        return self._keep(identity, issued.pem())
+
+    def certify_key(self, identity: Identity, key: PublicKey, valid_for_s: float) -> Path:
+        """As `issue_certificate`, but the file has only the certificate."""
+        subject = subject_of(identity)
+        issued = authority.sign_client_key(
+            self._authority(), subject, key, time.time(), valid_for_s
+        )
+        return self._keep(identity, issued.public_bytes(Encoding.PEM))
+
+    def invite(
+        self, invitation: Invitation, settings: IdentitySettings, served: Path | None
+    ) -> str:
+        """Returns the code. `served` is the setting `server_cert`."""
+        signer = self._authority()
+        root: x509.Certificate | None = signer.certificate
+        if served is not None:
+            chain = self._load(served, x509.load_pem_x509_certificates)
+            root = root_of(chain, read_own_cas(self.ca))
+        return write_code(invitation, signer, root, settings)
 
     def issue_token(self, identity: Identity, valid_for_s: float) -> str:
         return sign_token(self.token_key(), identity, time.time(), valid_for_s)
@@ -172,6 +194,13 @@ class Folder:
             return keys
         finally:
             os.close(lock)
+
+    def _keep(self, identity: Identity, pem: bytes) -> Path:
+        stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{identity.org}-{identity.name}")[:100]
+        path = self.identities / f"{stem}-{secrets.token_hex(4)}.pem"
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        write_file(path, pem)
+        return path
 
     def _authority(self) -> Certified:
         return self._load(self.authority, Certified.from_pem)

@@ -28,7 +28,7 @@ class Vault:
         self._folder = Folder(settings.dir, settings.data_dir)
         self.runtime = settings.runtime
         self.in_enclave = enclaves.in_enclave(settings.runtime)
-        self.client_cas = self._folder.ca
+        self.client_cas, self.signing_key = self._folder.ca, self._folder.authority
         self.link_trust, self.link_proxy = self._folder.link_trust, self._folder.link_proxy
         self.log = self._folder.log
 

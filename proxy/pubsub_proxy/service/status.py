@@ -37,5 +37,6 @@ class Anyone(Role):
 class Authenticated(Role):
     ROLE = None
 
-    def identity(self) -> Identity:
-        return self._credential.identity
+    def identity(self) -> tuple[Identity, str]:
+        """The caller's identity, and the id of its credential."""
+        return self._credential.identity, self._credential.id

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.credential_ids import is_id_in
-from pubsub_proxy.identity.invitations import LIFETIME_MAX_S, Invitation, invalid_invitation
+from pubsub_proxy.identity.invitations import Invitation, invalid_invitation
 from pubsub_proxy.log import records
 from pubsub_proxy.state.credentials import IssuedCredential, Revocation
 from pubsub_proxy.state.pending_record import PendingRecord
@@ -15,6 +15,7 @@ from pubsub_proxy.state.table import Usage
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import NotFound, OverQuota, Unauthenticated
 from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.invitations import LIFETIME_MAX_S
 from pubsub_schemas.meter import Meter, metered
 from pubsub_schemas.times import SECOND_NS
 
@@ -24,7 +25,11 @@ _KEPT_PAST_END_S = LIFETIME_MAX_S + 86400
 _FORGOTTEN_AT_ONCE = 1000
 
 
-class Forgettable(NamedTuple):
+class TableFull(OverQuota):
+    """The command may succeed after a `forget`."""
+
+
+class Rows(NamedTuple):
     issued: list[IssuedCredential]
     revoked: list[Revocation]
 
@@ -36,34 +41,25 @@ def invite(by: Owner, invitation: Invitation, _: State, pending: PendingRecord) 
     pending.add(records.Invited(pending.time_ns, *by, invitation.id, who.name, rights), len(rights))
 
 
-def earlier_use(invitation: Invitation, key: str, state: State) -> float | None:
-    """When that key got its certificate for the invitation, or None if it is unused.
-
-    Raises if the key may not have one.
-    """
-    for credential, problem in [
-        (invitation.maker, "the invitation's maker has been revoked or blocked"),
-        (invitation.credential, "the invitation has been revoked, or its name blocked"),
-    ]:
-        try:
-            if credential is not None:
-                state.check_admitted(credential)
-        except Unauthenticated:
-            raise invalid_invitation(problem) from None
-    issued = state.credentials.issued.find(invitation.identity.org, invitation.id)
-    if issued is not None and issued.key != key:
-        raise invalid_invitation("the invitation has been used")
-    return issued.issued_at_s if issued else None
-
-
 def join(
     invitation: Invitation, key: str, now_s: float, state: State, pending: PendingRecord
 ) -> float:
-    """Uses the invitation up for that key, and returns the time that its certificate is to have."""
+    """Uses the invitation up for that key, and returns the time that its certificate is to have.
+
+    The same key gets the same time again, so a joiner whose answer was lost can repeat its request,
+    and gains nothing by it. Submit it under `invitation.credential`, which the writer checks.
+    """
     who, maker = invitation.identity, invitation.maker
     pending.claim(("credentials", who.org), [invitation.id])
-    if (issued_at_s := earlier_use(invitation, key, state)) is not None:
-        return issued_at_s
+    if maker is not None:
+        try:
+            state.check_admitted(maker)
+        except Unauthenticated:
+            raise invalid_invitation("the invitation's maker was revoked or blocked") from None
+    if issued := state.credentials.issued.find(who.org, invitation.id):
+        if issued.key != key:
+            raise invalid_invitation("the invitation has been used")
+        return issued.issued_at_s
     rights, inviter = _rights(who), maker.identity.name if maker else None
     issued_at_s = _issue_time_s(now_s, pending)
     _reserve(who.org, rights, state, pending)
@@ -93,20 +89,20 @@ def revoke(by: Owner, credential_id: str, state: State, pending: PendingRecord) 
         return
     if len(revoked) >= count_max:
         problem = f"your org has {count_max} revocations that are still needed"
-        raise OverQuota(problem, "block the identity instead, or raise `max_revocations`")
+        raise TableFull(problem, "block the identity instead, or raise `max_revocations`")
     pending.add(records.CredentialRevoked(pending.time_ns, *by, credential_id))
     pending.close()  # So that the credential's next command is checked against the revocation.
 
 
-def forgettable(rows: Forgettable, now_s: float, meter: Meter) -> Forgettable:
+def forgettable(rows: Rows, now_s: float, meter: Meter) -> Rows:
     """Some of those rows whose credentials, and the invitations made with them, are all over."""
     before_s = now_s - _KEPT_PAST_END_S
     issued = [each for each in metered(rows.issued, meter) if each.last_end_s < before_s]
     revoked = [each for each in metered(rows.revoked, meter) if each.last_end_s < before_s]
-    return Forgettable(issued[:_FORGOTTEN_AT_ONCE], revoked[:_FORGOTTEN_AT_ONCE])
+    return Rows(issued[:_FORGOTTEN_AT_ONCE], revoked[:_FORGOTTEN_AT_ONCE])
 
 
-def forget(org: str, rows: Forgettable, state: State, pending: PendingRecord) -> None:
+def forget(org: str, rows: Rows, state: State, pending: PendingRecord) -> None:
     """Forgets those of the rows that have not changed since they were read."""
     register = state.credentials
     issued = [each.id for each in rows.issued if register.issued.find(org, each.id) is each]
@@ -132,5 +128,5 @@ def _reserve(org: str, rights: str, state: State, pending: PendingRecord) -> Non
     after = listed.plus(pending.growth(("credentials", org))).plus(growth)
     if after.items > limits.max_credentials or after.size > limits.max_stored_bytes:
         problem = "the org has got too many credentials through the broker"
-        raise OverQuota(problem, "raise `max_credentials`, or use `pubsub-sgx issue --csr`")
+        raise TableFull(problem, "raise `max_credentials`, or use `pubsub-sgx issue --csr`")
     pending.grow(("credentials", org), growth)

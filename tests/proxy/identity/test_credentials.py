@@ -7,12 +7,19 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from pubsub_proxy.identity import authority
-from pubsub_proxy.identity.certificates import Signer, own_identity, read_certificate, subject_of
+from pubsub_proxy.identity.certificates import (
+    Signer,
+    own_identity,
+    read_certificate,
+    sign_with_id,
+    subject_of,
+)
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token, sign_token
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.identity import Identity
+from support.enrolment import twin_certificate
 
 NOW_S = time.time() // 1 + 0.25
 WHO = Identity("Müller & Söhne", "truck 7", frozenset({"a,b", "c"}), frozenset({"publish"}))
@@ -29,10 +36,29 @@ def certificate_for(subject):
 def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
     from_certificate = read_certificate(SIGNERS, certificate_for(subject_of(WHO)))
     from_token = read_token(KEY.public_key(), sign_token(KEY, WHO, NOW_S, 60).encode())
-    assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25, ANY)
+    assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25, ANY, True)
     with pytest.raises(Unauthenticated, match="not valid yet"):
         from_certificate.check_current(NOW_S - 301)
     assert from_token == Credential(WHO, NOW_S, NOW_S + 60, NOW_S - 300, ANY)
+
+
+def test_an_id_does_not_rest_on_the_signature():
+    signed = authority.sign_client(CA, subject_of(WHO), NOW_S, 60).certificate
+    forms = signed.public_bytes(Encoding.DER), twin_certificate(signed)
+    assert forms[0] != forms[1]
+    first, twin, other = (
+        read_certificate(SIGNERS, der).id for der in (*forms, certificate_for(subject_of(WHO)))
+    )
+    assert first == twin != other
+
+
+def test_only_the_brokers_ca_may_state_an_id():
+    first = read_certificate(SIGNERS, certificate_for(subject_of(WHO)))
+    der = sign_with_id(CA, WHO, first.id, KEY.public_key(), NOW_S + 30).public_bytes(Encoding.DER)
+    renewed = read_certificate(SIGNERS, der)
+    assert (renewed.id, renewed.expires_at_s) == (first.id, first.expires_at_s + 30)
+    outside = read_certificate([Signer(CA.certificate, own_identity)], der)
+    assert (outside.id == first.id, outside.is_renewable) == (False, False)
 
 
 def test_a_token_of_an_earlier_release_has_no_start():

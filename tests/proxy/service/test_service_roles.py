@@ -20,6 +20,7 @@ from pubsub_schemas.identity import ROLES, Identity
 NEEDS = {
     "admin": {"admin"},
     "cluster": {"operator"},
+    "credentials": {"admin"},
     "explain": ROLES,
     "grants": {"subscribe"},
     "of_all": {"operator"},
@@ -35,8 +36,15 @@ NEEDS = {
 }
 # Likewise, but the caller needs every one.
 NEEDS_ALL = {"auditor": {"admin", "grant"}, "erasures": {"admin", "grant"}}
-NEEDS_NO_ROLE = {"Anyone.check_ready", "Anyone.attestation", "Authenticated.identity"}
+NEEDS_ALL["invitations"] = {"admin", "grant"}
+NEEDS_NO_ROLE = {
+    "Enrollee.enrol",
+    "Anyone.check_ready",
+    "Anyone.attestation",
+    "Authenticated.identity",
+}
 OPEN_TO_ANONYMOUS = {
+    "Enrollee.enrol",
     "Anyone.check_ready",
     "Anyone.attestation",
     "Streamer.open",

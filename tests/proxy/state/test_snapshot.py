@@ -79,7 +79,7 @@ def any_command(rng):
 
     def forget(state, pending):
         tables = state.credentials.issued, state.credentials.revoked
-        rows = credential_commands.Forgettable(*(t.of(owner.org).snapshot()[:1] for t in tables))
+        rows = credential_commands.Rows(*(t.of(owner.org).snapshot()[:1] for t in tables))
         credential_commands.forget(owner.org, rows, state, pending)
 
     def entry(kind, *fields):

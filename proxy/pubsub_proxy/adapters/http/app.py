@@ -1,6 +1,7 @@
 """The main port's application: authenticates each request, and picks its route.
 
-Publishing, streams and queries are served on the event loop. All else goes to Flask, in a thread.
+Publishing, streams, queries and enrolment are served on the event loop. All else goes to Flask, in
+a thread.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from collections import Counter
 from functools import partial
 
 from pubsub_proxy.adapters.http import cloudevents, control, stream
-from pubsub_proxy.adapters.http.control import console
+from pubsub_proxy.adapters.http.control import console, credentials
 from pubsub_proxy.adapters.http.control.call import ControlCall
 from pubsub_proxy.adapters.http.control.threads import Threads
 from pubsub_proxy.adapters.http.sse import EventStream
@@ -17,8 +18,9 @@ from pubsub_proxy.adapters.http.websocket import WebSocketStream
 from pubsub_proxy.net.http.application import Application
 from pubsub_proxy.net.http.bodies import Body, BodyBudget
 from pubsub_proxy.net.http.origins import Origins, preflight_headers
-from pubsub_proxy.net.http.replies import Reply, ok
+from pubsub_proxy.net.http.replies import Reply, created, ok
 from pubsub_proxy.net.http.request import Query, Request
+from pubsub_proxy.service.enrolment import Enrollee
 from pubsub_proxy.service.gateway import Caller, Service
 from pubsub_proxy.service.publishing import Publisher
 from pubsub_proxy.service.queries import Querier
@@ -44,7 +46,9 @@ class App(Application):
         self._threads = Threads(flask, service.workers)
 
     def _body_of(self, request: Request) -> Body:
-        return Body(request, self._budget, self._service.settings.max_request_bytes)
+        settings, is_enrolment = self._service.settings, request.path == credentials.PATH
+        bytes_max = settings.max_csr_bytes if is_enrolment else settings.max_request_bytes
+        return Body(request, self._budget, bytes_max)
 
     async def _route(self, request: Request, body: Body) -> Reply | None:
         match request.method, request.path:
@@ -52,6 +56,8 @@ class App(Application):
                 return await self._publish(request, body)
             case "POST", path if path in _QUERIES:
                 return await self._query(request, body)
+            case "POST", credentials.PATH:
+                return await self._enrol(request, body)
             case "GET", stream.PATH if request.websocket is None:
                 await self._stream(request, EventStream(request))
             case "GET", stream.PATH if request.websocket is not None:
@@ -84,6 +90,14 @@ class App(Application):
         querier = caller.acting_as(Querier)
         Query(request, [])  # It refuses any parameter.
         return ok(await _QUERIES[request.path](querier, await body.read(caller.identity.org)))
+
+    async def _enrol(self, request: Request, body: Body) -> Reply:
+        """Not in Flask, where joiners that await the log would hold the threads of /readyz."""
+        has_credential = request.connection.certificate or b"authorization" in request.headers
+        caller = await self._authenticate(request) if has_credential else self._service.anonymous
+        Query(request, [])
+        enrolment = await caller.acting_as(Enrollee).enrol(await body.read(caller.identity.org))
+        return created(credentials.show_enrolment(enrolment))
 
     async def _control(self, request: Request, body: Body) -> Reply:
         """The body is read here, so that a slow client cannot hold one of Flask's threads."""

@@ -54,6 +54,10 @@ def ok(document: object) -> Reply:
     return Reply(200, _JSON, orjson.dumps(document))
 
 
+def created(document: object) -> Reply:
+    return Reply(201, _JSON, orjson.dumps(document))
+
+
 def problem(error: Exception) -> Reply:
     """The response for an error. It clears the error's traceback, so do not raise it again."""
     if not isinstance(error, BrokerError):

@@ -9,6 +9,7 @@ from pubsub_proxy.adapters.http.control import (
     admin,
     cluster,
     console,
+    credentials,
     documents,
     erasures,
     explain,
@@ -30,10 +31,10 @@ def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # Merging answers with a redirect, which loses the body.
     of_tenants = subscriptions, policies, partners, grants, erasures, explain, admin, id_windows
-    for module in *of_tenants, usage, cluster, log, status, documents, console:
+    for module in *of_tenants, credentials, usage, cluster, log, status, documents, console:
         app.register_blueprint(module.routes)
     # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.
-    for name in ("events", "events:search", "events:latest"):
+    for name in ("events", "events:search", "events:latest", "credentials"):
         app.add_url_rule(f"/v1/{name}", name, methods=["POST"])
     app.add_url_rule("/healthz", "health")
     app.add_url_rule("/v1/stream", view_func=_head_of_stream)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from flask import Blueprint, Response
 
 from pubsub_proxy.adapters.http.control.call import answer, begin
+from pubsub_proxy.adapters.http.control.credentials import show_identity
 from pubsub_proxy.service.operations import Operator
 from pubsub_proxy.service.status import Anyone, Authenticated
 
@@ -36,6 +37,5 @@ def metrics() -> Response:
 @routes.get("/v1/whoami")
 def whoami() -> Response:
     _, caller = begin(Authenticated)
-    who = caller.identity()
-    groups, roles = sorted(who.groups), sorted(who.roles)
-    return answer({"org": who.org, "name": who.name, "groups": groups, "roles": roles})
+    who, credential_id = caller.identity()
+    return answer({**show_identity(who), "credential": credential_id})

@@ -13,7 +13,7 @@ _ABOUT = (
 )
 _CLOSE_CODES = (
     "Close codes: 1012, reconnect with the cursor; 4400, a frame was not a valid ack; 4401, the "
-    "credential has expired or is blocked; 4404, the subscription is gone; 4429, the org is over "
+    "credential has ended or is blocked; 4404, the subscription is gone; 4429, the org is over "
     "its share of connections; 4500, the next record of the log is damaged."
 )
 _COMMON_FRAMES = ("ready", "events", "position", "gap")

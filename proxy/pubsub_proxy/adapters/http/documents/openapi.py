@@ -26,7 +26,7 @@ _ABOUT = (
 )
 _REFUSALS = {
     400: "Something at `field` is malformed or invalid",
-    401: "The credential is missing, invalid, expired or blocked",
+    401: "The credential is missing, invalid, expired, revoked or blocked",
     403: "The caller lacks a role, or the Origin is foreign",
     404: "There is no such thing, or it is another's",
     409: "It does not fit the broker's state",
@@ -88,6 +88,8 @@ def _operation(operation: Operation, path: str) -> Document:
         "parameters": _parameters(operation, path),
         "responses": {str(status): _response(operation, status) for status in statuses},
     }
+    if operation.or_invitation:
+        described["security"] = [{"certificate": []}, {}]
     if operation.body is not None:
         content = {"application/json": {"schema": operation.body}}
         described["requestBody"] = {"required": True, "content": content}
@@ -97,6 +99,7 @@ def _operation(operation: Operation, path: str) -> Document:
 def _who_may(operation: Operation) -> str:
     needs = {PUBLIC: "no credential", ANYONE: "a credential"}.get(operation.needs)
     unless = ", unless the broker's setting `anonymous` is on" if operation.or_anonymous else ""
+    unless = ", or an invitation" if operation.or_invitation else unless
     also = f" and the role `{operation.also_needs}`" if operation.also_needs else ""
     also += f" or `{operation.or_needs}`" if operation.or_needs else ""
     return f"Needs {needs or f'the role `{operation.needs}`'}{also}{unless}."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pubsub_proxy.adapters.http.documents.shapes import (
     COUNT,
+    CREDENTIAL_ID,
     CURSOR,
     FLAG,
     ID,
@@ -21,7 +22,8 @@ from pubsub_proxy.adapters.http.documents.shapes import (
     text_like,
 )
 from pubsub_proxy.service.values import LISTED_PREFIX
-from pubsub_schemas.identity import NAME_BYTES_MAX
+from pubsub_schemas.identity import NAME_BYTES_MAX, ROLES
+from pubsub_schemas.invitations import LIFETIME_MAX_S, TERM_MAX_S
 from pubsub_schemas.json_schemas import Schema
 from pubsub_schemas.requests import ID_GRAMMAR
 
@@ -45,6 +47,7 @@ class Operation(NamedTuple):
     media_type: str = "application/json"
     gives_etag: bool = False
     also_needs: str | None = None  # A second role.
+    or_invitation: bool = False
     or_needs: str | None = None  # A role that will do in place of the first.
 
 
@@ -58,6 +61,7 @@ PATH_PARAMETERS: Parameters = {
     "name": (text_like(_NAME), "An identity of the caller's org"),
     "org": (text_like(_NAME), "The partner's org, which is not the caller's own"),
     "tenant": (text_like(_NAME), "Any org, the caller's own included"),
+    "credential_id": (CREDENTIAL_ID, "Of a credential of the caller's org"),
     "matcher": ({"type": "string", "minLength": 1}, "Its `name` in `GET /v1/cluster`"),
 }
 
@@ -88,6 +92,26 @@ _NOW = {
     "additionalProperties": False,
 }
 _LEVEL = {**record(level={"type": "integer", "minimum": 1}), "additionalProperties": False}
+_INVITATION = {
+    **record(
+        {
+            "org": {**text_like(_NAME), "description": "It must be the caller's own"},
+            "groups": list_of(text_like(_NAME)),
+            "roles": {**list_of({"enum": sorted(ROLES)}), "default": ["publish", "subscribe"]},
+            "valid_for_s": {"type": "integer", "minimum": 1, "maximum": TERM_MAX_S},
+            "expires_in_s": {"type": "integer", "minimum": 1, "maximum": LIFETIME_MAX_S},
+        },
+        name=text_like(_NAME),
+    ),
+    "additionalProperties": False,
+}
+_ENROLMENT = {
+    **record(
+        {"invitation": {**TEXT, "description": "A code. It takes the place of a credential"}},
+        csr={**TEXT, "description": "A signing request in PEM, of which only the key counts"},
+    ),
+    "additionalProperties": False,
+}
 _STATUS = record(status=TEXT)
 _READINESS = record({"problems": list_of(TEXT)}, status={"enum": ["ready", "degraded"]})
 _DOCUMENT: Schema = {"type": "object"}
@@ -195,6 +219,18 @@ OPERATIONS = (
     _conditional(Operation(
         f"DELETE {_PARTNER}", "deletePartner", "grant",
         "Delete a partner, which lifts its suspension", statuses=_DELETED), gives_item=False),
+
+    Operation("POST /v1/invitations", "invite", "admin",
+              "Make a one-time code with which someone can join the org", ref("Invitation"),
+              (*_CREATED, 409), _INVITATION, also_needs="grant"),
+    Operation("POST /v1/credentials", "requestCertificate", ANYONE,
+              "Get a certificate for an invitation, or renew the caller's", ref("Enrolment"),
+              (*_CREATED, 409), _ENROLMENT, or_invitation=True),
+    Operation("GET /v1/credentials", "listCredentials", "admin",
+              "List the certificates that the org has got or renewed through the broker",
+              page_of(ref("Credential")), query=_PAGING),
+    Operation("DELETE /v1/credentials/{credential_id}", "revokeCredential", "admin",
+              "Refuse one credential for good, and close its streams", statuses=(*_DELETED, 409)),
 
     Operation("PUT /v1/blocks/{name}", "block", "admin",
               "Shut an identity out, and close its streams", ref("Block"), _PUT),

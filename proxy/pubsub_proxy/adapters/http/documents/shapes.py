@@ -51,6 +51,9 @@ def page_of(item: Schema) -> Schema:
 
 
 ID, CURSOR = text_like(ID_GRAMMAR), text_like(_CURSOR_GRAMMAR)
+CREDENTIAL_ID = text_like("[0-9a-f]{48}")
+
+_RIGHTS: Schema = {"name": TEXT, "groups": list_of(TEXT), "roles": list_of(TEXT)}
 
 
 def _frame(kind: str, meaning: str, **members: Schema) -> tuple[str, Schema]:
@@ -223,11 +226,12 @@ ANSWERS: dict[str, Schema] = {
     "AuditEntry": record(
         {
             "partner": record(**_PARTNER_TERMS, starts=_STARTS),
+            "credential": record(**_RIGHTS),
             "last": TIME,
             "requests": COUNT,
             "events": COUNT,
         },
-        number={**or_null(COUNT), "description": "Null only for `publish.to`"},
+        number={**or_null(COUNT), "description": "Null for `publish.to` and `credential.renew`"},
         time=TIME,
         by=or_null(TEXT),
         action=_ACTION,
@@ -253,7 +257,27 @@ ANSWERS: dict[str, Schema] = {
         retained_from=or_null(TIME),
         next=or_null(TEXT),
     ),
-    "Identity": record(org=TEXT, name=TEXT, groups=list_of(TEXT), roles=list_of(TEXT)),
+    "Identity": record(org=TEXT, **_RIGHTS, credential=CREDENTIAL_ID),
+    "Invitation": record(
+        code=TEXT, credential=CREDENTIAL_ID, org=TEXT, **_RIGHTS, valid_for_s=COUNT, expires=TIME
+    ),
+    "Enrolment": record(
+        id=CREDENTIAL_ID,
+        org=TEXT,
+        **_RIGHTS,
+        expires=TIME,
+        certificate={**TEXT, "description": "PEM"},
+        ca={**or_null(TEXT), "description": "PEM. Null if the broker does not know its own root"},
+    ),
+    "Credential": record(
+        id=CREDENTIAL_ID,
+        **_RIGHTS,
+        invited_by={**or_null(TEXT), "description": "Null for the broker's owner"},
+        issued=TIME,
+        renewed=or_null(TIME),
+        expires=TIME,
+        revoked=or_null(TIME),
+    ),
     "Matcher": record(
         name=TEXT,
         address=TEXT,

@@ -1,0 +1,55 @@
+"""`credential`: lists and revokes the single credentials of an org."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.output import failure, print_json_lines, status
+from pubsub_cli.settings import Settings, with_settings
+
+
+@click.group()
+def credential() -> None:
+    """List and revoke your org's credentials. Needs the admin role."""
+
+
+@credential.command("list")
+@with_connection
+def list_(connect: Connect) -> None:
+    """Print those from `join` and `renew`, one JSON object a line."""
+    with connect() as client:
+        print_json_lines(client.list_credentials())
+
+
+@credential.command()
+@click.argument("credential_id", metavar="ID")
+@with_connection
+def revoke(connect: Connect, credential_id: str) -> None:
+    """Refuse one credential for good, with its renewals and unused invitations."""
+    with connect() as client:
+        client.revoke_credential(credential_id.strip())
+    status(f"Revoked {credential_id.strip()}.")
+
+
+@credential.command("id")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--org", metavar="ORG", help="Its org, if that is not its O, as `client_cas` may map."
+)
+@with_settings()
+def id_(settings: Settings, file: Path, org: str | None) -> None:
+    """Print the id of the certificate in FILE. It needs no key, broker or role."""
+    # Imported here, since `cryptography` would slow the other commands.
+    from cryptography import x509
+
+    from pubsub_proxy.identity.anchors import read_anchors
+    from pubsub_proxy.identity.certificates import attributes, certificate_id
+
+    certificate = read_anchors(str(file.absolute()), str(file), settings)[0]
+    orgs = [org] if org else attributes(x509.NameOID.ORGANIZATION_NAME, certificate)
+    if len(orgs) != 1:
+        raise failure("the certificate does not name one org; give --org")
+    click.echo(certificate_id(orgs[0], certificate, may_state_it=True))
