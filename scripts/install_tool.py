@@ -2,7 +2,8 @@
 
     python3 scripts/install_tool.py NAME
 
-NAME is uv, pypy3, nats-server, mosquitto, wrk, gor, docker-compose, helm, chromium or node.
+NAME is uv, pypy3, nats-server, mosquitto, wrk, gor, docker-compose, helm, promtool, chromium or
+node.
 
 This runs before anything is installed, so it uses only the standard library. It needs no root
 and changes nothing outside `.tools/`, but for the package managers' own caches.
@@ -55,6 +56,12 @@ SOURCES: dict[str, dict[str, Callable[[Path], Path]]] = {
         "conda-forge": partial(sources.from_conda_forge, "kubernetes-helm", "helm"),
         "Go": partial(sources.from_go, sources.HELM),
     },
+    # conda-forge's prometheus has no promtool. Debian's has it up to Debian 12.
+    "promtool": {
+        "PATH": lambda _: on_path("promtool"),
+        "Debian": partial(sources.promtool_from_debian, "promtool"),
+        "Debian's prometheus": partial(sources.promtool_from_debian, "prometheus"),
+    },
     "node": {
         "PATH": lambda _: on_path("node"),
         "conda-forge": partial(sources.from_conda_forge, "nodejs", "node"),
@@ -78,6 +85,7 @@ CHECKS = {
     "mosquitto": (["--no-such-flag"], 3),  # Releases differ in their status for --help.
     "docker-compose": (["version"], 0),
     "helm": (["version"], 0),
+    "promtool": (["--version"], 0),
     "node": (["--version"], 0),
     "wrk": (["--version"], 1),
     "gor": (["--help"], 2),

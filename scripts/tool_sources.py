@@ -98,6 +98,11 @@ def wrk_from_debian(folder: Path) -> Path:
     return _launcher(folder, folder / "usr/bin/wrk", "libluajit*.so.*")
 
 
+def promtool_from_debian(package: str, folder: Path) -> Path:
+    _unpack_debian(folder, package)
+    return first(folder, "usr/bin/promtool")
+
+
 def mosquitto_from_conda_forge(folder: Path) -> Path:
     from_conda_forge("mosquitto", "mosquitto", folder)
     return first(folder, "*bin/mosquitto")  # The server is in sbin/ in some builds.
