@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import signal
+import time
 from collections.abc import Coroutine
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pubsub_cli import restore_report
 from pubsub_cli.log import summary
 from pubsub_cli.log_source import SOURCE_SETTINGS, STORE_SETTINGS, open_source
-from pubsub_cli.output import status
+from pubsub_cli.newer_log import open_newer
+from pubsub_cli.output import escape, failure, status
 from pubsub_cli.settings import Settings, load_settings, with_settings
 from pubsub_proxy.backup import folders
+from pubsub_proxy.backup.review import Review
 from pubsub_proxy.keys.folder import Folder
 
 
@@ -41,25 +46,50 @@ def backup(settings: Settings, destination: Path, no_keys: bool) -> None:
 
 @click.command()
 @click.argument("source", metavar="SRC", type=click.Path(path_type=Path))
+@click.option(
+    "--keep-revocations",
+    "newer",
+    metavar="NEWER",
+    help="Withdraw all that this newer log no longer grants: a broker's folder, or NATS's URL.",
+)
+@click.option(
+    "--allow-incomplete", is_flag=True, help="Go on even if some of those may be missing."
+)
+@click.option("--dry-run", is_flag=True, help="Write nothing, and list all access in full.")
 @with_settings(*STORE_SETTINGS)
-def restore(settings: Settings, source: Path) -> None:
-    """Fill an empty --dir from a backup.
+def restore(
+    settings: Settings, source: Path, newer: str | None, allow_incomplete: bool, dry_run: bool
+) -> None:
+    """Fill an empty --dir from a backup, and show what access that grants.
 
-    With --log, the log goes to NATS. All that came after the backup is undone.
+    With --log, the log goes to NATS. All that came after the backup is undone, except what
+    --keep-revocations keeps.
     """
+    if allow_incomplete and newer is None:
+        raise click.UsageError("--allow-incomplete goes only with --keep-revocations")
     load_settings({"dir": source}, {})  # Raises if the backup's config.toml is invalid.
+    origin, folder = Folder(source), settings.folder
+
+    def approve(review: Review) -> None:
+        if review.comparison and review.comparison.doubts and not allow_incomplete:
+            for line in restore_report.doubts(review.comparison):
+                status(line)
+            raise failure("nothing was restored; to go on all the same, add --allow-incomplete")
 
     async def copy() -> None:
-        survey = await folders.restore(Folder(source), settings.folder, settings)
+        async with nullcontext() if newer is None else open_newer(newer, settings, origin) as log:
+            if dry_run:
+                survey, review = await folders.preview(origin, folder, log)
+            else:
+                survey, review = await folders.restore(origin, folder, settings, log, approve)
         place = settings.dir if settings.log is None else f"the log on NATS, for {settings.dir}"
-        click.echo(f"Restored {source} to {place}.\n{summary(survey)}")
+        verb = "Would restore" if dry_run else "Restored"
+        click.echo(f"{verb} {source} to {place}.\n{summary(survey)}")
+        # Scripts may parse a real restore's standard output, so its report goes to the other.
+        for line in restore_report.lines(review, time.time_ns(), in_full=dry_run):
+            click.echo(escape(line), err=not dry_run)
 
     _run(copy())
-    status(
-        "All that came after the backup is undone, erasures, suspensions, blocks and changes of "
-        "policy too: repeat those before you let clients in (docs/backup.md). A later cursor gets "
-        "409."
-    )
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:

@@ -158,6 +158,7 @@ def test_a_single_broker_is_stopped_and_started_and_nothing_is_lost_or_repeated(
         load.finish()
 
 
+@pytest.mark.timeout(600)  # It starts 13 processes, one after another.
 def test_a_cluster_is_upgraded_process_by_process_and_nothing_is_lost_or_repeated(
     tmp_path, single, old_env
 ):

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import fields
 from pathlib import Path
 
 from pubsub_proxy.backup import config, shared_copy
+from pubsub_proxy.backup.newer_state import NewerLog, OpenLog
+from pubsub_proxy.backup.review import Review, review
 from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
 from pubsub_proxy.backup.survey import Survey, verify
 from pubsub_proxy.base.files import sync_folder, write_file
@@ -45,28 +48,86 @@ async def back_up(
     return survey
 
 
-async def restore(backup: Folder, folder: Folder, settings: LogSettings) -> Survey:
-    """The folder may have the log's keys already, and a config.toml. They are left as they are."""
-    if not (backup.log.is_file() and backup.log.stat().st_size):
-        raise Invalid(str(backup.path), "this is not a backup", "name a folder that `backup` made")
+async def restore(
+    backup: Folder,
+    folder: Folder,
+    settings: LogSettings,
+    newer: NewerLog | None = None,
+    approve: Callable[[Review], None] = lambda _: None,
+) -> tuple[Survey, Review]:
+    """The folder may have the log's keys already, and a config.toml. They are left as they are.
+
+    The revocations of a `newer` log are kept. `approve` may raise, and nothing is then written.
+    """
+    _check_is_backup(backup)
     _check_vacant(folder, needs_log=settings.log is None)
-    keys = _keys_for(backup, folder)
+    keys = keys_for(backup, folder)
     with _draft_in(folder.path) as rest, _draft_in(folder.log.parent) as data:
         draft = Folder(rest.path, data.path)  # `data_dir` may be another disk.
         _copy_config(backup, draft, settings.log)
         if not folder.keys.exists():
             _copy_keys(backup, draft)
-        async with aclosing(SqliteStore(_writable_log(backup, draft))) as source:
+        async with aclosing(_open_log(backup, data.path)) as store:
+            approve(reviewed := await _review(OpenLog(store, keys), backup, folder, newer))
+            source = reviewed.source
             if settings.log is None:
                 survey = await copy_to_sqlite(source, keys, draft.log)
                 _move_in(draft, folder)
-                return survey
+                return survey, reviewed
             survey = await verify(source, keys)
             async with aclosing(await open_store(settings, folder.log, keys.log_id)) as target:
                 await shared_copy.claim(target, source, survey)
                 _move_in(draft, folder)
                 await shared_copy.fill(target, source, keys)
-            return survey
+            return survey, reviewed
+
+
+async def preview(backup: Folder, folder: Folder, newer: NewerLog | None) -> tuple[Survey, Review]:
+    """What `restore` would return. It leaves the folder alone, which need not be vacant."""
+    _check_is_backup(backup)
+    keys = keys_for(backup, folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        async with aclosing(_open_log(backup, Path(scratch))) as store:
+            reviewed = await _review(OpenLog(store, keys), backup, folder, newer)
+            return await verify(reviewed.source, keys), reviewed
+
+
+async def _review(log: OpenLog, backup: Folder, folder: Folder, newer: NewerLog | None) -> Review:
+    doubts = []
+    if newer is not None and newer.folder is not None:
+        doubts = list(_differences(newer.folder, backup, folder))
+    return await review(log, newer, doubts, time.time_ns())
+
+
+def _differences(newer: Folder, backup: Folder, folder: Folder) -> Iterator[str]:
+    """Settings and keys decide access too, as a dropped CA or issuer does, and are in no log."""
+    theirs, ours = _settings(newer), _settings(folder if folder.config.exists() else backup)
+    names = sorted((theirs.keys() | ours.keys()) - set(_NOT_COPIED))
+    if changed := [name for name in names if theirs.get(name) != ours.get(name)]:
+        fix = f"to keep those, copy it to {folder.config} first"
+        yield f"its config.toml has other values for {', '.join(changed)}; {fix}"
+    if not newer.keys.exists():
+        return
+    origin = folder if folder.keys.exists() else backup
+    # The server's certificate renews itself, and admits nobody.
+    files = {*_key_files(newer), *_named_files(newer)} - {newer.server.relative_to(newer.path)}
+    for name in sorted(files):
+        own = origin.path / name
+        if not own.is_file() or own.read_bytes() != (newer.path / name).read_bytes():
+            yield f"its {name} differs; to keep it, copy it and all of keys/ to {folder.path} first"
+
+
+def _settings(folder: Folder) -> dict[str, object]:
+    return tomllib.loads(_config_text(folder))
+
+
+def _config_text(folder: Folder) -> str:
+    return strict_json.decode_text(folder.config.read_bytes()) if folder.config.exists() else ""
+
+
+def _check_is_backup(backup: Folder) -> None:
+    if not (backup.log.is_file() and backup.log.stat().st_size):
+        raise Invalid(str(backup.path), "this is not a backup", "name a folder that `backup` made")
 
 
 def _check_new(path: Path) -> None:
@@ -90,7 +151,7 @@ def _database_files(folder: Folder) -> list[Path]:
     return [path for path in paths if os.path.lexists(path)]
 
 
-def _keys_for(backup: Folder, folder: Folder) -> LogKeys:
+def keys_for(backup: Folder, folder: Folder) -> LogKeys:
     found = [each.log_keys() for each in (folder, backup) if each.keys.exists()]
     if not found:
         fix = f"copy the broker's keys/ into {folder.path} first"
@@ -100,18 +161,24 @@ def _keys_for(backup: Folder, folder: Folder) -> LogKeys:
     return found[0]
 
 
-def _writable_log(backup: Folder, draft: Folder) -> Path:
+def is_writable(folder: Folder) -> bool:
     """SQLite cannot lock a file on a read-only disk, or make its write-ahead file there."""
-    if os.access(backup.log, os.W_OK) and os.access(backup.path, os.W_OK):
-        return backup.log
-    for path in _database_files(backup):
-        shutil.copyfile(path, draft.log.with_name(f"source-{path.name}"))
-    return draft.log.with_name(f"source-{backup.log.name}")
+    return os.access(folder.log, os.W_OK) and os.access(folder.log.parent, os.W_OK)
+
+
+def _open_log(backup: Folder, scratch: Path) -> SqliteStore:
+    return SqliteStore(backup.log if is_writable(backup) else copy_of_log(backup, scratch))
+
+
+def copy_of_log(origin: Folder, scratch: Path) -> Path:
+    """Copies the database without its high-water mark."""
+    for path in _database_files(origin):
+        shutil.copyfile(path, scratch / f"source-{path.name}")
+    return scratch / f"source-{origin.log.name}"
 
 
 def _copy_config(origin: Folder, draft: Folder, log: str | None) -> None:
-    text = strict_json.decode_text(origin.config.read_bytes()) if origin.config.exists() else ""
-    text = config.without_settings(text, _NOT_COPIED)
+    text = config.without_settings(_config_text(origin), _NOT_COPIED)
     if log is not None:  # Or a start without --log would begin an empty log, on SQLite.
         text = config.with_setting(text, "log", log)
     write_file(draft.config, text.encode())
@@ -119,19 +186,27 @@ def _copy_config(origin: Folder, draft: Folder, log: str | None) -> None:
 
 def _copy_keys(origin: Folder, draft: Folder) -> None:
     draft.keys.mkdir(mode=0o700)
-    for path in origin.keys.iterdir():
-        if path.is_file() and not path.name.startswith("."):
-            write_file(draft.keys / path.name, path.read_bytes())
+    for name in _key_files(origin):
+        write_file(draft.path / name, (origin.path / name).read_bytes())
     draft.fill()
-    # Also copy the folder's files that config.toml names, such as a partner's CA.
-    for name in config.texts_in(tomllib.loads(draft.config.read_text())):
-        source, target = origin.path / name, draft.path / name
-        is_inside = (
-            target.is_relative_to(draft.path) and ".." not in target.parts[len(draft.path.parts) :]
-        )
-        if is_inside and os.access(source, os.R_OK) and source.is_file() and not target.exists():
+    for name in _named_files(origin):
+        if not (target := draft.path / name).exists():
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_file(target, source.read_bytes())
+            write_file(target, (origin.path / name).read_bytes())
+
+
+def _key_files(folder: Folder) -> list[Path]:
+    paths = (each for each in folder.keys.iterdir() if not each.name.startswith("."))
+    return [each.relative_to(folder.path) for each in paths if each.is_file()]
+
+
+def _named_files(folder: Folder) -> Iterator[Path]:
+    """The folder's own files that the settings of a copy name, such as a partner's CA."""
+    copied = {name: value for name, value in _settings(folder).items() if name not in _NOT_COPIED}
+    for name in map(Path, config.texts_in(copied)):
+        is_inside = not name.is_absolute() and ".." not in name.parts
+        if is_inside and os.access(folder.path / name, os.R_OK) and (folder.path / name).is_file():
+            yield name
 
 
 def _move_in(draft: Folder, folder: Folder) -> None:

@@ -138,7 +138,7 @@ class _Verifier:
             lost, self._skips = lost or gone, self._skips + 1
             if self._skips > _SKIPS_MAX:
                 raise _trimmed_too_fast()
-            self.begin_at(await _next_retained(self._source, gone), None)
+            self.begin_at(await next_retained(self._source, gone), None)
 
     async def _read(self, plan: _Plan) -> None:
         survey = self.survey
@@ -183,7 +183,7 @@ async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Pl
     return _Plan(log_start, checkpoint._replace(contents=()), parts, max(last, checkpoint.number))
 
 
-async def _next_retained(source: Source, gone: int) -> int:
+async def next_retained(source: Source, gone: int) -> int:
     """The first record after `gone` that exists, by exponential search, as it is likely near."""
     low, high, step = gone, await source.last(), 1
     if high <= gone:
