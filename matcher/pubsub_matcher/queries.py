@@ -6,7 +6,6 @@ the same code as a stream's does, and all else is evaluated on the event as that
 
 from __future__ import annotations
 
-import hashlib
 import json
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from pubsub_schemas.evaluator import Parties, matches, values
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filters import Filter, Source, tested_keys
 from pubsub_schemas.identity import Identity
-from pubsub_schemas.latest_keys import latest_keys
+from pubsub_schemas.latest_keys import latest_keys, shortened
 from pubsub_schemas.limits import UNLIMITED
 from pubsub_schemas.link import Answer
 from pubsub_schemas.meter import Meter
@@ -30,7 +29,6 @@ from pubsub_schemas.paths import Key, parse_key
 
 _EVENT_STEPS = 8
 _PARSE_MULTIPLE = 3
-_KEY_CHARS_MAX = 64  # A longer key is sent as its hash, which bounds what the proxy keeps of it.
 
 
 class Query(NamedTuple):
@@ -103,6 +101,4 @@ class QueryMatching:
 
 def _encoded(key: str, meter: Meter) -> bytes:
     meter.spend(_EVENT_STEPS)
-    if len(key) > _KEY_CHARS_MAX:  # No key that is sent as it is starts with a hash sign.
-        key = "#" + hashlib.blake2s(key.encode()).hexdigest()
-    return json.dumps(key).encode()
+    return json.dumps(shortened(key)).encode()

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any
 
 from pubsub_schemas.meter import CHARS_PER_STEP, UNMETERED, Meter
+
+_KEY_CHARS_MAX = 64
 
 
 def latest_keys(values: list[Any], meter: Meter = UNMETERED) -> list[str]:
@@ -23,3 +26,10 @@ def latest_keys(values: list[Any], meter: Meter = UNMETERED) -> list[str]:
         elif not isinstance(value, dict):
             keys[str(value)] = None
     return list(keys)
+
+
+def shortened(key: str) -> str:
+    """Returns the hash of a long key, which bounds what the proxy keeps of it."""
+    if len(key) <= _KEY_CHARS_MAX:
+        return key
+    return "#" + hashlib.blake2s(key.encode()).hexdigest()  # No key starts with that sign.

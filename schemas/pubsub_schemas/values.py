@@ -50,6 +50,13 @@ def equality_key(value: Any) -> Hashable:
     return _OBJECT if type(value) is dict else value
 
 
+def value_of_key(key: Hashable) -> Any:
+    """Returns a scalar that has this `equality_key`."""
+    if key is _TRUE or key is _FALSE:
+        return key is _TRUE
+    return int(key) if isinstance(key, bytes) else key
+
+
 def parse_number(text: str) -> Number | None:
     """The value of text in JSON's number grammar, or None if it is past float64's range."""
     number: Number

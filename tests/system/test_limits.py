@@ -112,7 +112,7 @@ def test_no_limit_is_left_out():
     in_test_budgets = {"max_connections", "max_org_streams"}
     in_test_audit = {"max_audit_to_entries", "max_access_audit_steps"}
     in_test_queries = {f"max_query_{each}" for each in ("s", "bytes", "items", "keys")}
-    in_test_queries |= {"max_page_bytes", "max_org_queries"}
+    in_test_queries |= {"max_page_bytes", "max_org_queries", "max_indexes"}
     in_test_admission = {"max_queries"}
     in_test_throttling = {"max_window_bytes", "max_org_window_bytes"}
     in_test_publishing_by_id = {"max_id_windows", "max_org_ids"}

@@ -17,7 +17,7 @@ from pubsub_loadgen.engine.child import Child
 from pubsub_loadgen.engine.errors import WrongAnswer
 from pubsub_loadgen.engine.timing import Pass, Rates, TimeBudget, time_interleaved
 from pubsub_loadgen.scan import Delivery
-from pubsub_proxy.delivery.lane import BATCH_BYTES, EVENTS_MAX
+from pubsub_proxy.matching.batch import BATCH_BYTES, EVENTS_MAX
 from pubsub_schemas import link
 
 _BOOTSTRAP = (

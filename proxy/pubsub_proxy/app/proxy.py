@@ -96,9 +96,14 @@ class Proxy:
     async def _restore(self, store: Store, stop: asyncio.Event) -> Broker:
         """A new broker, with its state read from the log."""
 
+        # Enclaves may share one vault, and a lock that one takes there does not hold for another.
+        is_apart = store.shared and self._vault.runtime != NATIVE
+        folder_name = f"indexes-{self._settings.port}" if is_apart else "indexes"
+        index_folder = self._vault.log.with_name(folder_name)
+
         async def attempt() -> Broker:
             log = Log(store, self._vault.log_keys())
-            broker = Broker(self._settings, log, self._link_tls, self._launch)
+            broker = Broker(self._settings, log, self._link_tls, self._launch, index_folder)
             await broker.log_writer.restore()
             return broker
 

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from pubsub_proxy.base.scheduler import SHARED, FairScheduler
 from pubsub_proxy.delivery.dispatcher import Dispatcher
+from pubsub_proxy.delivery.indexed_rounds import IndexedRounds
 from pubsub_proxy.delivery.lane import Round
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.sink import Close
@@ -36,6 +37,7 @@ class CatchUp:
         self,
         reader: LogReader,
         lanes: Lanes,
+        indexed: IndexedRounds,
         dispatcher: Dispatcher,
         scheduler: FairScheduler,
         read_barrier: Callable[[], Awaitable[None]] | None,
@@ -46,6 +48,7 @@ class CatchUp:
         self._log = reader.log
         self._lanes = lanes
         self._rounds = lanes.rounds
+        self._indexed = indexed
         self._dispatcher = dispatcher
         self._scheduler = scheduler
         self._read_barrier = read_barrier
@@ -116,6 +119,13 @@ class CatchUp:
         if (after := leader.queued) >= self._lanes.head:
             self._lanes.place(leader)
             return None
+        if self._indexed.suits(leader):
+            if is_sweep:  # Other orgs would wait for its lookups.
+                self._lanes.evict(leader, isolate=True)
+                return None
+            if selected := await self._indexed.select(leader):
+                is_unmoved = leader.queued == after
+                return self._lanes.start_round_of(leader, *selected) if is_unmoved else None
         records = await self._read(after, leader)
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:

@@ -15,12 +15,8 @@ from dataclasses import dataclass, field
 from pubsub_policy.audience import Audience
 from pubsub_proxy.base.scheduler import SHARED
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.matching.batch import MatchBatch, Span
+from pubsub_proxy.matching.batch import BATCH_BYTES, EVENTS_MAX, MatchBatch, Span
 from pubsub_proxy.matching.pool import Request
-from pubsub_schemas.limits import KIB
-
-EVENTS_MAX = 2000
-BATCH_BYTES = 256 * KIB
 
 
 @dataclass(eq=False)

@@ -199,6 +199,14 @@ class Lanes:
         started.add(spans)
         return started
 
+    def start_round_of(self, stream: Stream, spans: list[Span], end: int) -> Round | None:
+        """Starts a solo round with all that an idle stream may get up to `end`."""
+        if stream.state is not StreamState.CATCHING_UP or self.rounds.of(stream) is not None:
+            return None
+        started = self.rounds.start(stream.org, False, end, {stream})
+        started.add(spans)
+        return started
+
     def due_ns(self, stream: Stream, now_ns: int) -> int:
         """Events that are dated later than this are too recent for a stream with a pace."""
         if stream.throttle is not None:

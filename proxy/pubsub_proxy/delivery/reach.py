@@ -14,12 +14,14 @@ from pubsub_policy.audience import (
     Audience,
     audience_of_one,
     audience_of_org,
+    audiences_of,
     enclosing_audience,
     is_of_partners,
 )
+from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.log.records import Published
 from pubsub_proxy.state.model import PartnerChanged, PolicyChanged, StoredPartner, StoredPolicy
-from pubsub_schemas.identity import Owner
+from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.link import Run
 from pubsub_schemas.meter import UNMETERED, overlap
 
@@ -90,6 +92,15 @@ class Reach:
         return org in self._for_partners and overlap(
             self._partners.get(org, ()), audiences, UNMETERED
         )
+
+    def granting(self, identity: Identity) -> Steps[set[str]]:
+        """The orgs whose policies may give that identity any event."""
+        found, audiences = set(), audiences_of(identity)
+        for org in list(self._granted):
+            if self.grants_any(org, audiences) and not self.is_suspended(org, identity.org):
+                found.add(org)
+            yield
+        return found
 
     def test_for(
         self, audiences: Set[Audience], orgs: Collection[str] = ()

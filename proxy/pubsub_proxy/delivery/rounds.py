@@ -10,7 +10,8 @@ has waited longest.
 A *solo* round is for one org, and runs beside all else. An org has those in two cases.
 
 - Its filters would make a shared batch slow, so its streams are marked `is_isolated`. So is a
-  stream with a `delay_s` or `every_s`, which shares a round only with those that have the same.
+  stream with a `delay_s` or `every_s`, which shares a round only with those that have the same,
+  and one that catches up by an index.
 - It is *favoured*. Each `tick` picks one org that has waited for a shared lane since the tick
   before. So however slow others make that lane, an org waits little longer than its own matching
   takes. One org a tick adds little to the work, even if thousands are behind.
@@ -35,10 +36,14 @@ _STALLED_TICKS = 4  # A sweep that has not moved for this long no longer holds u
 class _ByOrg(OrderedDict[str, dict[Stream, None]]):
     """Streams in the order in which they were added, grouped by org."""
 
+    count = 0
+
     def include(self, stream: Stream, is_in: bool) -> None:
+        was_in = stream in self.get(stream.org, ())
+        self.count += is_in - was_in
         if is_in:
             self.setdefault(stream.org, {})[stream] = None
-        elif stream in self.get(stream.org, ()):
+        elif was_in:
             del self[stream.org][stream]
             if not self[stream.org]:
                 del self[stream.org]
@@ -67,6 +72,11 @@ class Rounds:
     @property
     def has_waiting(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def sharing_count(self) -> int:
+        """How many streams wait for a shared lane."""
+        return self._waiting.count
 
     def is_favoured(self, org: str) -> bool:
         return org == self.favoured or org in self._owed

@@ -11,6 +11,7 @@ from pubsub_policy.audience import Audience
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.delivery.catch_up import CatchUp
 from pubsub_proxy.delivery.dispatcher import Dispatcher
+from pubsub_proxy.delivery.indexed_rounds import IndexedRounds
 from pubsub_proxy.delivery.lane import Lane, LiveLane
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
@@ -19,6 +20,7 @@ from pubsub_proxy.delivery.sink import Close, Delivery
 from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.delivery.throttling import Throttling
 from pubsub_proxy.identity import credential_ids
+from pubsub_proxy.indexes.selection import Selector
 from pubsub_proxy.log.positions import split
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
@@ -49,6 +51,7 @@ class Router:
     def __init__(
         self,
         reader: LogReader,
+        selector: Selector,
         state: State,
         clock: SteadyClock,
         pool: Pool,
@@ -60,6 +63,7 @@ class Router:
         self._state = state
         self._pool = pool
         self._sync = sync
+        self.selector = selector
         self.scheduler = scheduler
         self.read_barrier = read_barrier
         self.readers = sync.readers
@@ -89,8 +93,9 @@ class Router:
             read_barrier,
             self._load,
         )
+        self._indexed = IndexedRounds(selector, state, reader, lanes, scheduler)
         self._catch_up = CatchUp(
-            reader, lanes, self.dispatcher, scheduler, read_barrier, clock.now_ns
+            reader, lanes, self._indexed, self.dispatcher, scheduler, read_barrier, clock.now_ns
         )
         self._tasks = asyncio.TaskGroup()
         self._settling: dict[str, set[asyncio.Task[None]]] = {}  # By the org that made the change.
@@ -198,6 +203,7 @@ class Router:
 
     def follow(self, record: Record, changes: list[Change]) -> None:
         for change in changes:
+            self._indexed.follow(change)
             match change:
                 case PolicyChanged():
                     self._follow_policy(change)

@@ -87,6 +87,7 @@ class Stream:
         self.pace = (delay_s, throttle and throttle.every_s) if delay_s or throttle else None
         # It shares no batch with another org: it would slow them, or its pace sets it apart.
         self.is_isolated = self.pace is not None
+        self.may_use_indexes = True  # Until it is found that none would speed it up.
         self.sent = position  # The client has been told of everything up to here.
         self.queued = position  # Matches up to here are sent or in the outbox; see `Lanes.reached`.
         self.loaded_at: int | None = None  # Its position when it was last behind and LOADING

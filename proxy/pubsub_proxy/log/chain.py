@@ -139,15 +139,26 @@ class Log:
         self._cache.add(records)
         return records
 
+    async def digest_at(self, position: int) -> bytes | None:
+        """The hash of the position's record, or None if retention has dropped that record."""
+        number, _ = positions.split(position)
+        if number == self.head_number:
+            return self.head_digest
+        if number == 0:
+            return self._sealer.genesis
+        if number <= self.start.number:
+            return self.start.digest if number == self.start.number else None
+        return (await self.read(number, 0))[0].digest
+
     async def cursor_at(self, position: int) -> str:
-        digest = await self._digest_at(position)
+        digest = await self.digest_at(position)
         return self.cursors.encode(Mark(position, digest or bytes(DIGEST_BYTES)))
 
     async def locate(self, cursor: str, field: str) -> int:
         """The position of a user's cursor. `field` names the cursor in errors."""
         position, claimed = self.cursors.decode(cursor, field)
         if position <= self.head:
-            digest = await self._digest_at(position)
+            digest = await self.digest_at(position)
             if digest is None:
                 # The record was trimmed, so the cursor cannot be verified, and may be from a
                 # history that a restore undid. A position before the last trimmed event makes the
@@ -191,17 +202,6 @@ class Log:
         if not records:
             raise RecordMissing(first + len(blobs))
         return records
-
-    async def _digest_at(self, position: int) -> bytes | None:
-        """The hash of the position's record, or None if retention has dropped that record."""
-        number, _ = positions.split(position)
-        if number == self.head_number:
-            return self.head_digest
-        if number == 0:
-            return self._sealer.genesis
-        if number <= self.start.number:
-            return self.start.digest if number == self.start.number else None
-        return (await self.read(number, 0))[0].digest
 
     async def _holds(self, number: int, blob: bytes) -> bool:
         """Whether the store has this very blob under that number."""

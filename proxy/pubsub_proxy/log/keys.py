@@ -109,6 +109,10 @@ class LogKeys:
         """The key of the pseudonyms in that org's events."""
         return self._derive(self.cursor_key, b"pseudonyms " + org.encode())
 
+    def index_key(self, org: str, path: str) -> bytes:
+        """The key with which that index hashes values. No org's name has a slash."""
+        return self._derive(self.cursor_key, f"index {org}/{path}".encode())
+
     def fingerprint(self) -> bytes:
         """Identifies the current sealing key, and reveals nothing of it."""
         return self._derive(self.sealing_keys[self.current_id], b"fingerprint")

@@ -235,6 +235,21 @@ class CredentialsForgotten(Entry):
     revoked: list[str]
 
 
+@dataclass(slots=True)
+class IndexPut(Entry):
+    level = 2
+
+    id: str
+    path: str
+
+
+@dataclass(slots=True)
+class IndexDeleted(Entry):
+    level = 2
+
+    id: str
+
+
 _KINDS: dict[str, type[Entry]] = {
     "published": Published,
     "subscribed": Subscribed,
@@ -257,6 +272,8 @@ _KINDS: dict[str, type[Entry]] = {
     "org_unblocked": OrgUnblocked,
     "published_with_ids": PublishedWithIds,
     "id_window_deleted": IdWindowDeleted,
+    "index_put": IndexPut,
+    "index_deleted": IndexDeleted,
     "invited": Invited,
     "credential_issued": CredentialIssued,
     "credential_renewed": CredentialRenewed,

@@ -26,6 +26,9 @@ from pubsub_schemas.errors import Unavailable
 
 _HEADER = struct.Struct(">BI16sQ32s")
 _NONCE_BYTES = 12
+_TAG_BYTES = 16
+
+SEAL_BYTES = _HEADER.size + _TAG_BYTES  # What sealing adds.
 
 
 class LogDamaged(Unavailable):

@@ -9,6 +9,9 @@ from pubsub_proxy.log.rewinds import Rewind, corrected_time
 from pubsub_schemas.limits import KIB
 from pubsub_schemas.link import Run
 
+EVENTS_MAX = 2000  # Of one batch.
+BATCH_BYTES = 256 * KIB
+
 _SPAN_BYTES = 32 * KIB  # A large request is cut at the first line end after this many bytes.
 _RUN_BYTES = 128  # About what a run, or one name in its `to`, costs beside the events.
 

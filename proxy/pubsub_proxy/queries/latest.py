@@ -18,13 +18,13 @@ class LatestPage:
         self.positions = deque[int](maxlen=limit)  # In log order.
         self.has_more = False
         self._keys_free = self._keys_max = keys_max
-        self._seen = defaultdict[str, set[str]](set)  # By publishing org.
+        self.met = defaultdict[str, set[str]](set)  # The keys so far, by publishing org.
 
     def add(self, hits: list[Hit]) -> Steps[None]:
         """`hits` are in log order, and all earlier than those before."""
         for hit in reversed(hits):
             _, *keys = orjson.loads(hit.note)
-            seen = self._seen[hit.span.run.org]
+            seen = self.met[hit.span.run.org]
             before = len(seen)
             seen.update(keys)
             self._keys_free -= len(seen) - before

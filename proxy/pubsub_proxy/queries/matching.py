@@ -16,7 +16,7 @@ from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import Kind, Need
 from pubsub_proxy.matching.batch import MatchBatch, Span
 from pubsub_proxy.matching.pool import Pool
-from pubsub_proxy.queries.ranges import Batches
+from pubsub_proxy.matching.ranges import Batches
 from pubsub_proxy.queries.requests import QueryRequest
 from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.identity import Identity

@@ -7,6 +7,7 @@ changes meanwhile. So a page obeys every change that was answered before it, as 
 
 from __future__ import annotations
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
@@ -15,13 +16,15 @@ import orjson
 from pubsub_policy.audience import audiences_of
 from pubsub_proxy.delivery.gather import envelopes_of
 from pubsub_proxy.delivery.router import Router
+from pubsub_proxy.indexes.plan import Reader
+from pubsub_proxy.indexes.selection import Met
 from pubsub_proxy.log.cursors import CURSOR_CHARS, Mark
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.matching.batch import Span
 from pubsub_proxy.matching.pool import Pool
+from pubsub_proxy.matching.ranges import Ranges, Stretch, Trimmed
 from pubsub_proxy.queries.latest import LatestPage, passes_having
 from pubsub_proxy.queries.matching import Hit, Matching
-from pubsub_proxy.queries.ranges import Ranges, Trimmed
 from pubsub_proxy.queries.requests import QueryRequest
 from pubsub_proxy.queries.settings import QuerySettings
 from pubsub_proxy.state.state import State
@@ -54,7 +57,7 @@ class Query:
     def __init__(self, context: QueryContext, identity: Identity, request: QueryRequest) -> None:
         self._settings, self._state, self._reader, pool, self._router = context
         self._log = self._reader.log
-        self._org = identity.org
+        self._identity, self._org = identity, identity.org
         self._audiences = audiences_of(identity)
         self._request = request
         scheduler, expiry = self._router.scheduler, self._router.expiry
@@ -82,9 +85,9 @@ class Query:
             after, has_gap = max(after, resumed), resumed < log.start.last_event
         after = max(after, log.start.position)
 
-        scan = ranges.newest_first if request.is_newest_first else ranges.oldest_first
         positions: list[int] = []
-        async with aclosing(self._matching.hits(scan(after, through))) as batches:
+        stretch = Stretch(after, through, request.is_newest_first)
+        async with aclosing(self._hits(ranges, stretch)) as batches:
             async for hits in batches:
                 positions += [hit.position for hit in hits][:: -1 if request.is_newest_first else 1]
                 if len(positions) >= request.limit:
@@ -105,11 +108,25 @@ class Query:
             if first_through <= through:
                 through, as_of = first_through, first_as_of
         page = LatestPage(request.limit, self._settings.max_query_keys)
-        async with aclosing(self._matching.hits(ranges.newest_first(after, through))) as batches:
+        stretch = Stretch(max(after, log.start.position), through, is_newest_first=True)
+        async with aclosing(self._hits(ranges, stretch, page.met)) as batches:
             async for hits in batches:
                 await self._router.scheduler.run(self._org, page.add(hits))
         has_gap = request.after is not None and after < log.start.last_event
         return _Found(list(page.positions), page.has_more, has_gap, as_of)
+
+    async def _hits(
+        self, ranges: Ranges, stretch: Stretch, met: Met | None = None
+    ) -> AsyncGenerator[list[Hit], None]:
+        """The caller has each part's hits before the next is looked up, so `met` is current."""
+        router, request = self._router, self._request
+        now_ns = router.expiry.now_ns()
+        reader = Reader(self._identity, [request.filter], request.by, request.delay_s, now_ns)
+        plan = await router.selector.plan(reader, router.reach.granting(self._identity))
+        async for part in router.selector.walk(plan, stretch, met):
+            async with aclosing(self._matching.hits(ranges.batches(part))) as batches:
+                async for hits in batches:
+                    yield hits
 
     async def _horizon(self) -> int:
         """The last position that the caller may read."""
@@ -149,9 +166,11 @@ class Query:
     async def _match_again(
         self, positions: list[int], ranges: Ranges, bytes_kept: int
     ) -> dict[int, Hit]:
+        if not positions:
+            return {}
         found, bytes_max = dict[int, Hit](), self._settings.max_page_bytes
-        bytes_free = bytes_max - bytes_kept
-        async with aclosing(self._matching.hits(ranges.chosen(positions), True)) as batches:
+        bytes_free, chosen = bytes_max - bytes_kept, ranges.batches(Stretch.of(positions))
+        async with aclosing(self._matching.hits(chosen, True)) as batches:
             async for hits in batches:
                 bytes_free -= sum(len(hit.data) for hit in hits)
                 if bytes_free < 0 and (len(positions) > 1 or bytes_kept):

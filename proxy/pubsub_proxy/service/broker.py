@@ -11,6 +11,7 @@ import ssl
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
@@ -21,6 +22,9 @@ from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.delivery.streams import Streams
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.indexes.indexer import Indexer
+from pubsub_proxy.indexes.indexes import Indexes
+from pubsub_proxy.indexes.selection import Selector
 from pubsub_proxy.ingest.congestion import Congestion
 from pubsub_proxy.ingest.ingest import Ingest
 from pubsub_proxy.ingest.limiter import WINDOW_BYTES, IngressLimiter
@@ -56,7 +60,12 @@ T = TypeVar("T")
 
 class Broker:
     def __init__(
-        self, settings: ServiceSettings, log: Log, link_tls: ssl.SSLContext, launch: Launcher | None
+        self,
+        settings: ServiceSettings,
+        log: Log,
+        link_tls: ssl.SSLContext,
+        launch: Launcher | None,
+        index_folder: Path,
     ) -> None:
         self.settings = settings
         self.log = log
@@ -73,12 +82,15 @@ class Broker:
         read_barrier = partial(retry, self.log_writer.read_barrier, Unavailable, pause_s=0.2)
         before_frames = read_barrier if log.store.shared else None
         self.log_reader = reader = LogReader(log, self.scheduler)
+        self.workers = Workers(self.scheduler)
+        self.indexes = Indexes(log, self.state)
+        self._indexer = Indexer(log, self.state, self.indexes, index_folder)
+        selector = Selector(self.state, self.indexes, self.scheduler, self.workers)
         self.router = Router(
-            reader, self.state, self.clock, self.pool, sync, self.scheduler, before_frames
+            reader, selector, self.state, self.clock, self.pool, sync, self.scheduler, before_frames
         )
         self.query_admission = QueryAdmission(settings)
         self.streams = Streams(reader, self.state, self.log_writer, self.router)
-        self.workers = Workers(self.scheduler)
         self.access_audits = FairSemaphore()  # Each may hold many parsed policies in memory.
         self._congestion = Congestion(log)
         self._limiter = IngressLimiter(settings.max_org_events_per_s, self._unmatched_bytes)
@@ -102,6 +114,7 @@ class Broker:
                 tasks.create_task(self._congestion.run(self._congested_orgs, self._limiter.review))
             tasks.create_task(self.health.run())
             tasks.create_task(self.retention.run())
+            tasks.create_task(self._indexer.run())
 
     async def check_log(self) -> None:
         """Raises Unavailable unless the log can be read now, and the last append succeeded."""
@@ -159,6 +172,7 @@ class Broker:
     def _follow(self, record: Record, changes: list[Change]) -> None:
         self.router.follow(record, changes)
         self.streams.follow(changes)
+        self._indexer.follow(changes)
         self._limiter.follow_rate(record)
         self.publish_rates.add(record.published, time.monotonic())
         for change in changes:

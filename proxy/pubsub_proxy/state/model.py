@@ -92,6 +92,17 @@ class StoredErasure(NamedTuple):
         return len(self.filter)
 
 
+class StoredIndex(NamedTuple):
+    """The definition of an index. Its postings are no part of the state; see `indexes`."""
+
+    id: str
+    path: str
+
+    @property
+    def size(self) -> int:
+        return len(self.path)
+
+
 class Block(NamedTuple):
     """A blocked identity. It is kept once lifted, to refuse credentials issued before the block."""
 
@@ -267,6 +278,11 @@ class OrgBlockChanged:
 
 
 @dataclass(frozen=True)
+class IndexesChanged:
+    org: str
+
+
+@dataclass(frozen=True)
 class LeasesReleased:
     proxy: str
     leases: list[Lease]
@@ -286,6 +302,7 @@ Change = (
     | IdentityBlocked
     | RevocationAdded
     | OrgBlockChanged
+    | IndexesChanged
     | LeasesReleased
     | EventsRedated
 )

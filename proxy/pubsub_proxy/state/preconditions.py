@@ -12,7 +12,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from pubsub_proxy.state.model import StoredPartner, StoredPolicy, Subscription
+from pubsub_proxy.state.model import StoredIndex, StoredPartner, StoredPolicy, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import PreconditionFailed
@@ -91,11 +91,15 @@ def partner_etag(partner: StoredPartner) -> str:
     return _etag("partner", partner.id, partner.document, str(partner.suspended))
 
 
+def index_etag(index: StoredIndex) -> str:
+    return _etag("index", *index)
+
+
 def subscription_etag(subscription: Subscription) -> str:
     return _etag("subscription", subscription.id, subscription.filter, str(subscription.ttl_s))
 
 
 def _etag(*parts: str) -> str:
-    """No part may hold a line break, as ids and compact JSON do not."""
+    """No part but the last may hold a line break, as ids and compact JSON do not."""
     digest = hashlib.sha256("\n".join(parts).encode())
     return f'"{digest.hexdigest()[:32]}"'

@@ -25,6 +25,7 @@ _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.PublishedWithIds: (0, 0),
     records.Subscribed: (256 * KIB, 0),
     records.Acked: (256 * KIB, 0),
+    records.IndexPut: (256 * KIB, 0),
     records.Unblocked: (256 * KIB, 0),
     records.OrgUnblocked: (256 * KIB, 0),
     records.Invited: (256 * KIB, 0),
@@ -43,6 +44,7 @@ _ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
     records.Unsubscribed: (math.inf, 64 * KIB),
     records.ConsumerDeleted: (math.inf, 64 * KIB),
     records.IdWindowDeleted: (math.inf, 64 * KIB),
+    records.IndexDeleted: (math.inf, 64 * KIB),
 }
 _RECORD_BYTES = 150  # About what sealing and the store add to a record of one entry.
 

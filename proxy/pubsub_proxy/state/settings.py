@@ -30,5 +30,6 @@ class StateSettings(Limits):
     max_credentials: int = setting(100_000, "Credentials that one org has got through the broker")
     max_revocations: int = setting(100_000, "Revoked credentials of one org that may be valid yet")
     max_audit_renewals: int = setting(10_000, "Latest renewals kept in one org's audit trail")
+    max_indexes: int = setting(8, "Indexes of one org")
     max_org_streams: int | None = setting(None, "Open streams of one org on a proxy, even if alone")
     max_org_log_bytes: int | None = setting(None, "Retained events of one org, even if alone")

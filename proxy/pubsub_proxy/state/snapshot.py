@@ -37,6 +37,7 @@ from pubsub_proxy.state.model import (
     PartnerChanged,
     PolicyChanged,
     StoredErasure,
+    StoredIndex,
     StoredPartner,
     StoredPolicy,
     Subscription,
@@ -193,6 +194,8 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
             state.credentials.revoked.put(key, Revocation(*row))
         case "renewals", _:
             state.credentials.add_renewal(key, AuditEntry(*row))
+        case "indexes", _:
+            state.index_tables.put(key, StoredIndex(*row))
         case "audit", _:
             state.audit_trail(key).add(AuditEntry(*row))
         case "dropped", _:

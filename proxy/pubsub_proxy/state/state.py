@@ -35,6 +35,7 @@ from pubsub_proxy.state.model import (
     EventsErased,
     EventsRedated,
     IdentityBlocked,
+    IndexesChanged,
     Lease,
     LeasesReleased,
     MatcherState,
@@ -44,6 +45,7 @@ from pubsub_proxy.state.model import (
     PolicyChanged,
     RevocationAdded,
     StoredErasure,
+    StoredIndex,
     StoredPartner,
     StoredPolicy,
     Subscription,
@@ -84,6 +86,7 @@ class State:
         self.block_tables: Tables[str, Block] = Tables()
         self.org_block_tables: Tables[str, OrgBlock] = Tables()  # Its only key is BROKER.
         self.credentials = CredentialRegister(settings.max_audit_renewals)
+        self.index_tables: Tables[str, StoredIndex] = Tables()
         self.grant_index = GrantIndex()
         self._policy_bounds: dict[str, list[int]] = {}  # A cache, by org.
 
@@ -96,6 +99,7 @@ class State:
             "org_blocks": self.org_block_tables,
             "partners": self.partner_tables,
             "erasures": self.erasure_tables,
+            "indexes": self.index_tables,
             "credentials": self.credentials.issued,
             "revocations": self.credentials.revoked,
         }
@@ -154,6 +158,9 @@ class State:
         for _, partner in self.all_partners():
             starts_ns.update(each for each in partner.assigned_times_ns() if each > to_ns)
         return Rewind(number, to_ns, sorted(starts_ns))
+
+    def indexes(self, org: str) -> Table[StoredIndex]:
+        return self.index_tables.of(org)
 
     def blocks(self, org: str) -> Table[Block]:
         return self.block_tables.of(org)
@@ -286,6 +293,12 @@ class State:
                 yield RevocationAdded(org, entry.id)
             case records.CredentialsForgotten():
                 self.credentials.forget(entry)
+            case records.IndexPut():
+                self.index_tables.put(org, StoredIndex(entry.id, entry.path))
+                yield IndexesChanged(org)
+            case records.IndexDeleted():
+                self.index_tables.pop_all(org, [entry.id])
+                yield IndexesChanged(org)
             case records.LeasesChanged():
                 released = [Lease(*fields) for fields in entry.released]
                 taken = [Lease(*fields) for fields in entry.taken]

@@ -21,6 +21,8 @@ from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.state import commands, credential_commands, log_time, publishing_by_id, snapshot
 from pubsub_proxy.state.erasures import erase
 from pubsub_proxy.state.id_windows import IdWindow
+from pubsub_proxy.state.indexes import delete_index, put_index
+from pubsub_proxy.state.model import StoredIndex
 from pubsub_proxy.state.org_blocks import block_org, unblock_org
 from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.state import State
@@ -114,6 +116,8 @@ def any_command(rng):
         partial(unblock_org, owner, name),
         partial(commands.acknowledge, owner, name, rng.randrange(2**50)),
         partial(commands.delete_consumer, owner, name),
+        partial(put_index, owner, StoredIndex(name, owner.name)),
+        partial(delete_index, owner, name),
         entry(records.LeasesChanged, name, *rng.sample([hold, []], 2)),
         entry(records.MatcherSet, name, rng.choice(["active", "leaving"])),
         trim,

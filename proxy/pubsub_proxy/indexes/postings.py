@@ -1,0 +1,95 @@
+"""What an index holds. It does no I/O.
+
+A posting is the keyed hash of a key, and then a position. Postings all have one length, so that
+they sort as bytes, by key and then in log order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from hashlib import blake2s
+from typing import Any
+
+import orjson
+
+from pubsub_policy.audience import Audience, enclosing_audience
+from pubsub_proxy.log.positions import position_of
+from pubsub_proxy.log.records import Record
+from pubsub_proxy.matching.batch import Span
+from pubsub_schemas.latest_keys import latest_keys, shortened
+from pubsub_schemas.paths import Path, values_at
+
+# `latest` passes over events whose key it has met, so two keys must not share a hash. With 80 bits
+# and a secret key, the odds of that among ten million keys are under one in ten billion.
+HASH_BYTES = 10
+POSITION_BYTES = 8
+POSTING_BYTES = HASH_BYTES + POSITION_BYTES
+
+# No value has either of these as its key.
+UNINDEXED = "*unindexed"  # Events that are candidates whatever is looked up.
+SEVERAL = "*several"  # Events that have more than one key.
+
+_VALUES_MAX = 1000  # Of one event. One with more is UNINDEXED.
+_EXACT_MAX = 2**63  # orjson reads larger integers as floats, which may round them.
+
+
+class Hasher:
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def hash(self, key: str) -> bytes:
+        # BLAKE2 is a MAC with its secret as a prefix too, and takes half as long as in keyed mode.
+        return blake2s(self._secret + key.encode(), digest_size=HASH_BYTES).digest()
+
+
+def posting(key_hash: bytes, position: int) -> bytes:
+    return key_hash + position.to_bytes(POSITION_BYTES)
+
+
+def positions_in(postings: Iterable[bytes]) -> list[int]:
+    return [int.from_bytes(each[HASH_BYTES:]) for each in postings]
+
+
+def keys_of(values: list[Any]) -> list[str]:
+    """The keys of these values, as `latest` has them."""
+    return [shortened(key) for key in latest_keys(values)]
+
+
+def of_events(span: Span, path: Path, hasher: Hasher) -> list[bytes]:
+    """The postings of an index on that path."""
+    events = orjson.loads(b"[%b]" % span.lines.replace(b"\n", b","))
+    return [
+        posting(hasher.hash(key), position)
+        for position, event in enumerate(events, span.run.position)
+        for key in _indexed_keys(values_at(event, path))
+    ]
+
+
+def of_requests(record: Record, hasher: Hasher) -> list[bytes]:
+    """The postings of the request index, which says whose events each record has, and for whom.
+
+    With it, a reader finds the events of orgs that have no index without reading the other records.
+    """
+    keys = set[str]()
+    for request, _, _ in record.publications():
+        keys.add(publisher_key(request.org))
+        keys.update(audience_key(enclosing_audience(Audience(to))) for to in request.to or ())
+    return [posting(hasher.hash(key), position_of(record.number)) for key in keys]
+
+
+def publisher_key(org: str) -> str:
+    return f"from {org}"
+
+
+def audience_key(audience: Audience) -> str:
+    return f"to {audience}"
+
+
+def _indexed_keys(values: list[Any]) -> list[str]:
+    if len(values) > _VALUES_MAX:
+        return [UNINDEXED]
+    for value in values:
+        if type(value) is float and abs(value) >= _EXACT_MAX:
+            return [UNINDEXED]
+    keys = keys_of(values)
+    return keys if len(keys) < 2 else [*keys, SEVERAL]

@@ -1,0 +1,193 @@
+"""A segment: a file with an index's postings for one range of the log, in order. It never changes.
+
+    leaves | fences | header | length of the header (4)
+
+Leaves and fences are pages of postings, all of one size. The fences have the first posting of each
+leaf, and the header has the first of each page of fences. So a lookup reads two pages.
+
+Each page is sealed as a record of the log is, under its number and the file's random name, so it
+opens nowhere else. The header, in JSON, has the hash of the last record that the segment covers.
+That ties it to one history of the log, so a host cannot pass off a segment from before a restore.
+Nothing is synced: a file that a crash has damaged does not open, and the index is built again.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+import struct
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from pubsub_proxy.base.scheduler import Steps
+from pubsub_proxy.indexes.postings import POSTING_BYTES
+from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.sealing import SEAL_BYTES, LogDamaged, Sealer
+from pubsub_schemas.limits import MIB
+
+FORMAT = 1
+
+Page = Sequence[bytes]
+
+_PAGE_POSTINGS = 223  # So that a sealed page has just under 4 KiB.
+_PAGE = struct.Struct(f"{POSTING_BYTES}s" * _PAGE_POSTINGS)
+_SEALED_PAGE_BYTES = _PAGE.size + SEAL_BYTES
+_PADDING = b"\xff" * POSTING_BYTES  # It sorts after every posting.
+_KIND = "index page"
+_NAME_BYTES = 32
+_LENGTH_BYTES = 4
+_HEADER_BYTES_MAX = 4 * MIB
+_HEADER_NUMBER = 2**64 - 1
+
+
+class Unreadable(Exception):
+    """The segment's file is gone or damaged."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(file)
+        self.file = file
+
+
+class Coverage(NamedTuple):
+    """Which index a segment is of, and which positions it has all the postings for."""
+
+    org: str
+    path: str
+    after: int
+    through: int
+    digest: str  # Of the record at `through`, in hex.
+    merges: int  # How often its postings have been merged.
+
+
+class Segment:
+    """Any thread may read it. Reading raises Unreadable."""
+
+    def __init__(self, file: Path, keys: LogKeys) -> None:
+        self.file = file
+        self._sealer = Sealer(keys, _KIND)
+        with self._opened() as descriptor:
+            self._name, self.size = bytes.fromhex(file.name), os.fstat(descriptor).st_size
+            end = self.size - _LENGTH_BYTES
+            length = min(
+                int.from_bytes(os.pread(descriptor, _LENGTH_BYTES, end)), _HEADER_BYTES_MAX
+            )
+            sealed = os.pread(descriptor, length, end - length)
+            header = orjson.loads(self._unseal(_HEADER_NUMBER, sealed))
+        if header["format"] != FORMAT:
+            raise Unreadable(file)
+        self.coverage = Coverage(**header["coverage"])
+        self._leaf_count: int = header["leaves"]
+        self._root = [bytes.fromhex(each) for each in header["root"]]
+
+    def delete(self) -> None:
+        with suppress(OSError):  # The next start tries again.
+            self.file.unlink()
+
+    def pages(self) -> Iterator[Page]:
+        """All its postings."""
+        with self._opened() as descriptor:
+            for number in range(self._leaf_count):
+                page = self._page(descriptor, number)
+                yield page[: bisect_left(page, _PADDING)]
+
+    def within(self, bounds: Iterable[tuple[bytes, bytes]]) -> Iterator[Page]:
+        """The postings from the first to the second of each pair. Give the pairs in order."""
+        if not self._root:
+            return
+        with self._opened() as descriptor:
+            read = lru_cache(4)(lambda number: self._page(descriptor, number))
+            for low, high in bounds:
+                group = max(0, bisect_right(self._root, low) - 1)
+                leaf = max(0, bisect_right(read(self._leaf_count + group), low) - 1)
+                for number in range(group * _PAGE_POSTINGS + leaf, self._leaf_count):
+                    end = bisect_right(page := read(number), high)
+                    yield page[bisect_left(page, low) : end]
+                    if end < _PAGE_POSTINGS:
+                        break
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        """A proxy may have thousands of segments, so none keeps its file open."""
+        try:
+            with self.file.open("rb", buffering=0) as file:
+                yield file.fileno()
+        except (OSError, ValueError, LogDamaged) as error:
+            raise Unreadable(self.file) from error
+
+    def _page(self, descriptor: int, number: int) -> Page:
+        sealed = os.pread(descriptor, _SEALED_PAGE_BYTES, number * _SEALED_PAGE_BYTES)
+        return _PAGE.unpack(self._unseal(number, sealed))
+
+    def _unseal(self, number: int, sealed: bytes) -> bytes:
+        [(_, content)] = self._sealer.open_chain(number, [sealed], self._name)
+        return content
+
+
+def write(folder: Path, keys: LogKeys, coverage: Coverage, runs: Iterable[Page]) -> Steps[Segment]:
+    """`runs` has the postings in order, a few at a time. Raises OSError, and leaves no file."""
+    name, sealer, numbers = secrets.token_bytes(_NAME_BYTES), Sealer(keys, _KIND), count()
+    path = folder / name.hex()
+
+    def write_pages(runs: Iterable[Page]) -> Steps[list[bytes]]:
+        """Returns the first posting of each page."""
+        firsts = []
+        for page in _full_pages(runs):
+            if page:
+                firsts.append(page[0])
+                file.write(sealer.seal(next(numbers), name, b"".join(page)))
+            yield
+        return firsts
+
+    try:
+        with path.open("xb") as file:
+            fences = yield from write_pages(runs)
+            root = yield from write_pages([fences])
+            header = {
+                "format": FORMAT,
+                "coverage": coverage._asdict(),
+                "leaves": len(fences),
+                "root": [each.hex() for each in root],
+            }
+            sealed = sealer.seal(_HEADER_NUMBER, name, orjson.dumps(header))
+            file.write(sealed + len(sealed).to_bytes(_LENGTH_BYTES))
+        return Segment(path, keys)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+def merged(sources: Iterable[Iterator[Page]]) -> Iterator[Page]:
+    """Merges sorted pages. `list.sort` does the work, many times as fast as `heapq.merge`."""
+    heads = {source: page for source in sources if (page := next(source, ()))}
+    while heads:
+        bound = min(page[-1] for page in heads.values())  # No later page has anything before it.
+        run: list[bytes] = []
+        for source, page in list(heads.items()):
+            end = bisect_right(page, bound)
+            run += page[:end]
+            if rest := page[end:] or next(source, ()):
+                heads[source] = rest
+            else:
+                del heads[source]
+        run.sort()
+        yield run
+
+
+def _full_pages(runs: Iterable[Page]) -> Iterator[Page]:
+    """Pads the last. After each run comes an empty page, as a place to pause."""
+    rest: list[bytes] = []
+    for run in runs:
+        rest += run
+        whole = len(rest) - len(rest) % _PAGE_POSTINGS
+        yield from (rest[at : at + _PAGE_POSTINGS] for at in range(0, whole, _PAGE_POSTINGS))
+        del rest[:whole]
+        yield ()
+    if rest:
+        yield rest + [_PADDING] * (_PAGE_POSTINGS - len(rest))

@@ -1,0 +1,163 @@
+"""Walks a range of the log for one reader, and says of each stretch what must be read of it.
+
+Stretches grow as the walk goes on. So a reader that soon has enough has looked up little, and one
+that goes through the whole log takes few steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Mapping, Set
+from functools import partial
+from typing import NamedTuple
+
+from pubsub_policy.audience import audiences_of
+from pubsub_proxy.base.scheduler import FairScheduler, Steps
+from pubsub_proxy.base.workers import Workers
+from pubsub_proxy.indexes.index import REQUESTS, IndexName, Snapshot
+from pubsub_proxy.indexes.indexes import Indexes
+from pubsub_proxy.indexes.lookup import CANDIDATES_MAX, Lookup
+from pubsub_proxy.indexes.plan import Narrowing, Publisher, Reader, narrowings
+from pubsub_proxy.indexes.postings import audience_key, publisher_key
+from pubsub_proxy.indexes.segment import Unreadable
+from pubsub_proxy.log.positions import next_record, position_of, split
+from pubsub_proxy.matching.ranges import Candidates, Stretch
+from pubsub_proxy.state.state import State
+from pubsub_schemas.limits import KIB
+from pubsub_schemas.link import Run
+from pubsub_schemas.meter import Meter, metered_sort
+
+_FIRST_RECORDS = 64
+_GROWTH = 4
+_WORK_BYTES = 16 * KIB  # Stands for the size of a worker's input: too much to run on the loop.
+
+Met = Mapping[str, Set[str]]  # By publishing org; see `Lookup`.
+
+
+class Plan(NamedTuple):
+    org: str  # The reader's.
+    narrowings: dict[str, Narrowing]
+    request_keys: list[str]  # For the reader's events that no narrowing finds.
+
+    def is_narrowed(self, run: Run) -> bool:
+        return run.org in self.narrowings and (run.to is None or run.org == self.org)
+
+
+class Selector:
+    def __init__(
+        self, state: State, indexes: Indexes, scheduler: FairScheduler, workers: Workers
+    ) -> None:
+        self._scheduler = scheduler
+        self._state = state
+        self._indexes = indexes
+        self._workers = workers
+
+    @property
+    def has_indexes(self) -> bool:
+        return self._indexes.is_ready(REQUESTS)
+
+    async def plan(self, reader: Reader, find_granting: Steps[set[str]]) -> Plan | None:
+        """None if no index is of use. The steps find the orgs that may grant it anything."""
+        if not self.has_indexes:
+            return None
+        state, org = self._state, reader.identity.org
+        granting = await self._scheduler.run(org, find_granting)
+        publishers = [
+            Publisher(
+                each, paths, state.policies(each).snapshot(), state.partner_tables.find(each, org)
+            )
+            for each in self._indexes.by_org.keys() & {org, *granting} - {REQUESTS.org}
+            if (paths := self._indexes.ready_paths(each))
+        ]
+        if not publishers:
+            return None
+        found = await self._workers.run(org, _WORK_BYTES, partial(narrowings, reader, publishers))
+        keys = [publisher_key(each) for each in {org, *granting} - found.keys()]
+        keys += map(audience_key, audiences_of(reader.identity))
+        return Plan(org, found, keys) if found else None
+
+    def covered(self, plan: Plan | None) -> int:
+        """The end of the last record that the request index, and all of the plan's, have."""
+        return _covered(self._snapshots(plan))
+
+    async def walk(
+        self, plan: Plan | None, whole: Stretch, met: Met | None = None
+    ) -> AsyncGenerator[Stretch, None]:
+        """Yields the parts of the stretch, in its order. `met` may grow between two of them."""
+        rest, records = whole, _FIRST_RECORDS
+        while plan is not None and rest.after < rest.through:
+            snapshots = self._snapshots(plan)
+            if (covered := _covered(snapshots)) <= rest.after:
+                break
+            if rest.is_newest_first and covered < rest.through:
+                yield rest._replace(after=covered)
+                rest = rest._replace(through=covered)
+                continue
+            part = _first_records(rest._replace(through=min(covered, rest.through)), records)
+            find = partial(_candidates, plan, snapshots, part, met or {})
+            try:
+                candidates = await self._workers.run(plan.org, _WORK_BYTES, find)
+            except Unreadable as fault:
+                self._indexes.discard(fault.file)
+                continue
+            if candidates is None and records > _FIRST_RECORDS and _has_conditions(plan):
+                records //= _GROWTH
+                continue
+            yield part._replace(candidates=candidates)
+            if rest.is_newest_first:
+                rest = rest._replace(through=part.after)
+            else:
+                rest = rest._replace(after=part.through)
+            if candidates is None or len(candidates.positions) < CANDIDATES_MAX // _GROWTH:
+                records *= _GROWTH
+        if rest.after < rest.through:
+            yield rest
+
+    def _snapshots(self, plan: Plan | None) -> dict[IndexName, Snapshot]:
+        """Empty if any of its indexes has been deleted."""
+        by_org = plan.narrowings if plan else {}
+        names = [IndexName(org, path) for org, each in by_org.items() for path in each.paths]
+        found = {name: self._indexes.get(name) for name in [REQUESTS, *names]}
+        snapshots = {name: index.snapshot for name, index in found.items() if index is not None}
+        return snapshots if len(snapshots) == len(found) else {}
+
+
+def _covered(snapshots: Mapping[IndexName, Snapshot]) -> int:
+    through = min((each.through for each in snapshots.values()), default=0)
+    return position_of(next_record(through) - 1)
+
+
+def _first_records(stretch: Stretch, count: int) -> Stretch:
+    if stretch.is_newest_first:
+        after = position_of(split(stretch.through)[0] - count)
+        return stretch._replace(after=max(stretch.after, after))
+    through = position_of(next_record(stretch.after) + count - 1)
+    return stretch._replace(through=min(stretch.through, through))
+
+
+def _has_conditions(plan: Plan) -> bool:
+    """A lookup without one reads whole segments, so that a shorter stretch would cost no less."""
+    return all(each.condition is not None for each in plan.narrowings.values())
+
+
+def _candidates(
+    plan: Plan, snapshots: Mapping[IndexName, Snapshot], part: Stretch, met: Met, meter: Meter
+) -> Candidates | None:
+    """None if there are too many."""
+    last_record = position_of(split(part.through)[0])
+    requests = snapshots[REQUESTS].having(
+        plan.request_keys, part.after, last_record, CANDIDATES_MAX, meter
+    )
+    if requests is None:
+        return None
+    positions = set[int]()
+    for org, narrowing in plan.narrowings.items():
+        indexes = {path: snapshots[IndexName(org, path)] for path in narrowing.paths}
+        bounds = part.after, part.through
+        found = Lookup(narrowing, indexes, met.get(org, set()), bounds, meter).candidates()
+        if found is None or len(positions) > CANDIDATES_MAX:
+            return None
+        positions |= found
+    records = {split(each)[0] for each in positions | requests}
+    return Candidates(
+        metered_sort(records, meter), metered_sort(positions, meter), plan.is_narrowed
+    )
