@@ -5,9 +5,10 @@ from contextlib import closing, contextmanager
 
 import psutil
 
+from pubsub_schemas.limits import MIB
 from support.broker import Broker, Caller, is_gone, lone_matcher, wait_until
 from support.metrics import Scrape
-from support.nats import Nats
+from support.nats import CONFIGS, Nats
 
 
 def workers(broker):
@@ -52,10 +53,22 @@ def test_each_worker_reports_for_all_and_a_successor_takes_the_same_label(tmp_pa
                 assert set(before) == {"0", "1"}
                 assert Scrape(two).total("subscriptions") == 1
                 assert Scrape(two).total("matcher_up") == 2
+                assert len(Scrape(two).series("report_age_seconds")) == 2
 
                 first.kill()
                 after = {worker: 0 if count == 3 else count for worker, count in before.items()}
                 wait_until(lambda: published(two) == after)
+
+
+def test_free_space_is_what_the_account_leaves_for_events(tmp_path):
+    config = (CONFIGS / "single.conf").read_text()
+    config = config.replace("jetstream: enabled", "jetstream {max_file: 4MB}")
+    with Nats(tmp_path, config=config) as nats, Broker(tmp_path, "--log", nats.url) as broker:
+        desk = broker.caller("desk", "acme", roles=["publish", "operator"])
+        [free] = wait_until(lambda: Scrape(desk).series("log_free_bytes"))
+        assert 2 * MIB < free.value <= 3 * MIB  # A quarter of the limit is not for events.
+        desk.publish([{"bulk": "x" * 100_000}] * 5)
+        wait_until(lambda: Scrape(desk).total("log_free_bytes") < free.value - 500_000)
 
 
 def test_a_scrape_is_answered_while_the_log_is_away(tmp_path):

@@ -3,14 +3,19 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import time
+from importlib import metadata
 
 import pytest
+from cryptography import x509
 
+from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, problem, wait_until
 from support.cases import ROOT, rule
+from support.companies import certify, pem
 from support.metrics import Scrape
 from support.sse import EventStream
 from system.surface import metrics
@@ -103,6 +108,29 @@ def test_lag_tells_a_slow_reader_from_slow_matching(broker, desk, scrape):
         os.kill(matcher, signal.SIGCONT)
     assert paused.data(1) == [{"n": 1}]
     assert lags() == (0, 0)
+
+
+def test_certificates_space_and_restarts_show_without_a_partners_name(tmp_path):
+    soon, later = (certify(f"O=secret-{s}", ca=True, for_s=s) for s in (7200, 9000))
+    entry = {"ca": pem(later, soon), "orgs": ["secret"], "roles": ["subscribe"]}
+    with Broker(tmp_path, "--client-cas", json.dumps([entry])) as broker:
+        operator = broker.caller("prometheus", "ops", roles=["operator"])
+        wait_until(lambda: Scrape(operator).series("log_free_bytes"))
+        first, folder = Scrape(operator), Folder(broker.dir)
+        files = {"server": folder.keys / "server.pem", "ca": broker.ca, "link": folder.link_proxy}
+        wanted = {name: x509.load_pem_x509_certificate(f.read_bytes()) for name, f in files.items()}
+        ends = first.series("certificate_expiry_timestamp_seconds")
+        assert {each.labels["certificate"]: each.value for each in ends} == {
+            name: certificate.not_valid_after_utc.timestamp()
+            for name, certificate in {**wanted, "client_cas[0]": soon.certificate}.items()
+        }
+        assert "secret" not in first.text
+        assert first.total("build_info", version=metadata.version("pubsub-sgx")) == 1
+        assert 0 < first.total("log_free_bytes") < shutil.disk_usage(tmp_path).total
+
+        os.kill(broker.matcher_pids()["matcher-0"], signal.SIGKILL)
+        before = first.total("matcher_disconnects_total")
+        wait_until(lambda: Scrape(operator).total("matcher_disconnects_total") > before)
 
 
 def test_the_manual_lists_every_metric_and_no_other(scrape):

@@ -1,9 +1,12 @@
 """/v1/usage, for an org's admin and for the operator."""
 
 import time
+from functools import partial
 
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import SECOND_NS, parse_time
+from pubsub_sgx import Client
+from pubsub_sgx._core import targets
 from support.broker import Broker, problem, wait_until
 from support.in_process import run
 from support.metrics import Scrape
@@ -43,7 +46,7 @@ def test_an_admin_gets_its_orgs_figures_and_nothing_of_anothers(orgs):
     acme.publish({"n": 1}, params={"id": "n"})  # It stores no event, and still takes some bytes.
     own = usage(acme)
     assert own["oldest_event"] == acme.ok("POST", "/v1/events:search", {})["items"][0]["time"]
-    assert (own["events_per_s"], own["bytes_per_s"]) == (3 / 60, own["log_bytes"] / 60)
+    assert (own["events_per_s"], own["bytes_per_s"]) == (0.05, round(own["log_bytes"] / 60, 3))
     assert own["quotas"]["max_policies"] == {"used": 1, "limit": 100_000}
     assert own["quotas"]["max_org_log_bytes"] == {"used": own["log_bytes"], "limit": None}
     assert own["quotas"]["max_org_ids"]["used"] == 3
@@ -71,7 +74,7 @@ def test_lag_runs_from_the_acknowledged_event_or_else_from_the_ack(orgs):
     assert lag_starts_at(acme, "idle", consumers(acme)["idle"]["acked"])
 
 
-def test_consumers_come_in_pages_across_identities_and_shards(orgs):
+def test_consumers_come_in_pages_across_identities_and_shards(common, orgs, monkeypatch):
     wanted = []
     for name in ("a", "a b", "a-b"):
         caller = orgs(name, "acme")
@@ -84,6 +87,11 @@ def test_consumers_come_in_pages_across_identities_and_shards(orgs):
         pages.append(usage(caller, limit=1, after=pages[-1]["next"]))
     assert [(c["name"], c["id"]) for page in pages for c in page["consumers"]] == wanted
     assert ["quotas" in page for page in pages] == [True] + [False] * 5
+
+    monkeypatch.setattr(targets, "with_query", partial(targets.with_query, limit="4"))
+    admin = common.issue("ann", orgs.name("acme"), roles=["admin"])
+    with Client(common.url, ca=common.ca, cert=admin) as client:
+        assert [(each["name"], each["id"]) for each in client.usage()["consumers"]] == wanted
 
 
 def test_the_operator_gets_totals_and_acks_outlast_a_checkpoint(tmp_path):

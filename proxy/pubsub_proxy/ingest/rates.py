@@ -43,7 +43,7 @@ class PublishRates:
         self._forget_old(now_s)
         active = [each for _, each in self._seconds if org in each.events]
         events, size = sum(e.events[org] for e in active), sum(e.bytes[org] for e in active)
-        return Rate(events / WINDOW_S, size / WINDOW_S)
+        return Rate(round(events / WINDOW_S, 3), round(size / WINDOW_S, 3))
 
     def _forget_old(self, now_s: float) -> None:
         while self._seconds and self._seconds[0][0] <= now_s - WINDOW_S:

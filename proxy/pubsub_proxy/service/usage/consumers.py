@@ -43,18 +43,20 @@ def totals_by_org(
     totals = defaultdict[str, ConsumerTotals](ConsumerTotals)
     for owner, table in list(state.consumer_tables.items()):
         if orgs is None or owner.org in orgs:
-            retained = [each for each in table.snapshot() if not has_gap(broker, each)]
-            furthest = min(retained, key=_POSITION, default=None)
-            own = ConsumerTotals(len(table), connected.pop(owner.org, 0), 0, furthest)
-            own.past_retention = len(table) - len(retained)
-            totals[owner.org].add(own)
+            totals[owner.org].add(_totals_of(table.snapshot(), broker.log.start.last_event))
         yield
+    for org, of_org in totals.items():
+        of_org.connected = min(connected[org], of_org.count)  # Some may have been deleted since.
     return totals
 
 
-def has_gap(broker: Broker, consumer: Consumer) -> bool:
-    """Whether retention has dropped events past its position."""
-    return consumer.position < broker.log.start.last_event
+def _totals_of(consumers: list[Consumer], last_dropped: int) -> ConsumerTotals:
+    retained = [each for each in consumers if each.position >= last_dropped]
+    return ConsumerTotals(
+        count=len(consumers),
+        past_retention=len(consumers) - len(retained),
+        furthest_behind=min(retained, key=_POSITION, default=None),
+    )
 
 
 async def lag_s(broker: Broker, org: str, consumer: Consumer) -> float | None:

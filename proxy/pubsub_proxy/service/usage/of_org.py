@@ -1,4 +1,4 @@
-"""What the role `admin` may know of its org's usage. No figure depends on what other orgs do."""
+"""What the role `admin` may know of its org's usage. It must show nothing of other orgs'."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class OrgUsage(Role):
                         "connected": broker.streams.is_held(lease),
                         "acked": format_time(consumer.acked_ns),
                         "lag_s": lag_s,
-                        "gap": consumers.has_gap(broker, consumer),
+                        "gap": consumer.position < broker.log.start.last_event,
                     }
                 )
         return shown
