@@ -157,6 +157,7 @@ NOT_ACCESS = {
     **dict.fromkeys(["dedup", "id_windows"], "They only keep an event from being stored twice."),
     **dict.fromkeys(["grant_index", "_policy_bounds", "renewals_bytes"], "They are derived."),
     **dict.fromkeys(["time_ns", "retention"], "They describe the log."),
+    "indexes": "They change speed, and no answer.",
     "matchers": "A matcher is trusted for its key, not for being listed.",
     **dict.fromkeys(["limits", "_renewals_max"], "They are settings."),
 }

@@ -15,6 +15,7 @@ from pubsub_proxy.adapters.http.control import (
     explain,
     grants,
     id_windows,
+    indexes,
     log,
     partners,
     policies,
@@ -31,7 +32,8 @@ def create_app() -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # Merging answers with a redirect, which loses the body.
     of_tenants = subscriptions, policies, partners, grants, erasures, explain, admin, id_windows
-    for module in *of_tenants, credentials, usage, cluster, log, status, documents, console:
+    of_broker = cluster, log, status, documents, console
+    for module in *of_tenants, indexes, credentials, usage, *of_broker:
         app.register_blueprint(module.routes)
     # `App` serves these itself. Flask must know them, to answer a wrong method with 405, not 404.
     for name in ("events", "events:search", "events:latest", "credentials"):
