@@ -58,7 +58,7 @@ _pypy_option = click.option(
 
 @click.group()
 def bench() -> None:
-    """Measure the matcher, its peers, the whole broker and pipelines."""
+    """Measure the matcher, its peers, the broker and pipelines."""
 
 
 @bench.command()

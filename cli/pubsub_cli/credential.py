@@ -28,7 +28,10 @@ def list_(connect: Connect) -> None:
 @click.argument("credential_id", metavar="ID")
 @with_connection
 def revoke(connect: Connect, credential_id: str) -> None:
-    """Refuse one credential for good, with its renewals and unused invitations."""
+    """Refuse one credential for good.
+
+    That also ends its streams, its renewals, and the unused invitations that were made with it.
+    """
     with connect() as client:
         client.revoke_credential(credential_id.strip())
     status(f"Revoked {credential_id.strip()}.")

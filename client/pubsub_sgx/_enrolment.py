@@ -3,6 +3,7 @@
 import base64
 import os
 import ssl
+import sys
 import tempfile
 from http import HTTPStatus
 from pathlib import Path
@@ -43,7 +44,7 @@ def join(
     draft = path.with_name(f".{path.name}.key")
     if is_first_try := not draft.exists():
         _write(draft, _keys.new_key())
-    key = draft.read_bytes()
+    key = _read_own(draft)
     with tempfile.TemporaryDirectory() as folder:
         if pinned:
             (ca := Path(folder, _CA_NAME)).write_text(pinned)
@@ -96,6 +97,13 @@ def _ca_in(code: str) -> str | None:
     if version != _CODE_VERSION:
         raise InputError(f"this is not a whole invitation; copy all of it, from {_CODE_VERSION} on")
     return ssl.DER_cert_to_PEM_cert(der) if der else None
+
+
+def _read_own(draft: Path) -> bytes:
+    """In a shared folder, someone else could plant a key, and so have it certified."""
+    if sys.platform != "win32" and (draft.is_symlink() or draft.stat().st_uid != os.getuid()):
+        raise InputError(f"{draft} is not a file of yours; join in a folder of your own")
+    return draft.read_bytes()
 
 
 def _holds(bundle: Path, pem: str) -> bool:

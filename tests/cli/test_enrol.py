@@ -103,7 +103,9 @@ def test_a_mistake_costs_neither_the_code_nor_a_file(tenant, tmp_path):
     (tmp_path / "taken.pem").write_text("mine")
     (other := tmp_path / "other").mkdir()
     (other / "ca.pem").write_text("another broker's")
+    (tmp_path / ".planted.pem.key").symlink_to("taken.pem")
     for words, given, out in [
+        ("not a file of yours", code, "planted.pem"),
         ("exists already", code, "taken.pem"),
         ("CA's place", code, "ca.pem"),
         ("not this broker's CA", code, "other/app.pem"),
@@ -112,7 +114,7 @@ def test_a_mistake_costs_neither_the_code_nor_a_file(tenant, tmp_path):
         ("not a whole invitation", code[:20] + code[90:], "app.pem"),
     ]:
         assert words in join(broker, given, tmp_path / out).error
-    assert sorted(each.read_text() for each in tmp_path.rglob("*.*")) == [
+    assert sorted(each.read_text() for each in tmp_path.rglob("*.pem")) == [
         "another broker's",
         "mine",
     ]

@@ -15,7 +15,10 @@ _NORMAL_CLOSE = 1000
 _OVER_SHARE = 4429
 _FINAL_CLOSES = {
     4400: ("bad_frame", "the broker could not read an ack; give it only this broker's cursors"),
-    CREDENTIAL_ENDED: ("credential_ended", "the credential expired or was blocked; get a new one"),
+    CREDENTIAL_ENDED: (
+        "credential_ended",
+        "the credential expired, or was revoked or blocked; get a new one",
+    ),
     4404: ("subscription_gone", "the subscription was deleted or expired; create it again"),
     4500: (
         LOG_DAMAGED,
