@@ -11,7 +11,8 @@ import pytest
 
 from pubsub_cli.demo import runner, story
 from pubsub_proxy.keys.folder import Folder
-from support.broker import problem, wait_until
+from pubsub_sgx import join, renew
+from support.broker import problem, run_command, wait_until
 from support.gramine import DirectProxy, direct_matcher, make
 
 pytestmark = pytest.mark.timeout(600)  # Gramine hashes every file of two interpreters.
@@ -36,6 +37,17 @@ def test_the_whole_demo(place, matchers):
     assert [name.split()[0] for name in outcome.interpreters] == ["PyPy", "PyPy"]
     assert any(outcome.received.values())
     assert story.wrongly_served(outcome.received) == []
+
+
+def test_a_partner_joins_renews_and_stays_revoked_after_a_restart(place, matchers, tmp_path):
+    with DirectProxy(place, *matchers) as proxy:
+        code = run_command("invite", "app", "--org", "joiner", "--dir", proxy.dir).stdout
+        joined = join(code, proxy.url, file := tmp_path / "app.pem")
+        assert renew(proxy.url, file, ca=tmp_path / "ca.pem")["id"] == joined["id"]
+        proxy.caller("desk", "joiner").ok("DELETE", f"/v1/credentials/{joined['id']}")
+        proxy.kill()
+        proxy.start()
+        problem(proxy.caller_with(file).http.get("/v1/whoami"), 401, "revoked")
 
 
 def test_sigkill_in_the_middle_of_writing_loses_nothing_that_was_acknowledged(place, matchers):
