@@ -45,17 +45,9 @@ RUN apt-get update && apt-get install -y --no-install-recommends python3-pip \
     && pip install --no-cache-dir --target /opt/uv "uv>=0.9,<1"
 ENV PATH=/opt/uv/bin:$PATH UV_PYTHON=/usr/bin/python3 UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
 WORKDIR /src
-# The locked dependencies first, so that a change of our code does not fetch them again.
 COPY pyproject.toml uv.lock ./
 RUN uv export --quiet --frozen --no-dev --no-emit-project --output-file locked.txt \
     && uv pip install --require-hashes --target /opt/pubsub-sgx --requirement locked.txt
-COPY . .
-# The wheel builds without complaint even if its packages are missing, so each is looked for first.
-RUN python3 -c 'import os, sys, tomllib; \
-wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
-missing = [each for each in wheel["packages"] if not os.path.isfile(f"{each}/__init__.py")]; \
-sys.exit(f"the build lacks {missing}; see .dockerignore" if missing else 0)' \
-    && uv pip install --no-deps --target /opt/pubsub-sgx .
 
 
 FROM packages AS pipeline-packages
@@ -63,8 +55,20 @@ RUN uv export --quiet --frozen --no-dev --no-emit-project --extra pipelines --ou
     && uv pip install --require-hashes --target /opt/pubsub-sgx --requirement locked.txt
 
 
+# A stage of its own, so that a change of our code does not fetch the dependencies again.
+FROM packages AS code
+COPY . .
+# The wheel builds without complaint even if its packages are missing, so each is looked for first.
+RUN python3 -c 'import os, sys, tomllib; \
+wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
+missing = [each for each in wheel["packages"] if not os.path.isfile(f"{each}/__init__.py")]; \
+sys.exit(f"the build lacks {missing}; see .dockerignore" if missing else 0)' \
+    && uv pip install --no-deps --target /opt/code .
+
+
 FROM python AS pipeline
 COPY --from=pipeline-packages /opt/pubsub-sgx /opt/pubsub-sgx
+COPY --from=code /opt/code /opt/pubsub-sgx
 RUN ln -s /opt/pubsub-sgx/bin/pubsub-sgx /usr/local/bin/
 USER 10001:10001
 RUN pubsub-sgx pipeline run --help > /dev/null
@@ -76,6 +80,7 @@ CMD ["pipeline", "run", "/run/pubsub-sgx/pipeline.toml", "--state", "/var/lib/pu
 
 FROM python AS proxy
 COPY --from=packages /opt/pubsub-sgx /opt/pubsub-sgx
+COPY --from=code /opt/code /opt/pubsub-sgx
 RUN ln -s /opt/pubsub-sgx/bin/pubsub-sgx /usr/local/bin/
 USER 10001:10001
 RUN pubsub-sgx proxy --help > /dev/null

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from pubsub_loadgen.broker.server_process import free_ports
@@ -150,13 +151,18 @@ class _BuildahContainer(Container):
             source.chmod(0o777)
         self._flags.append(f"--volume={source}:{inside}:z{',ro' if read_only else ''}")
 
+    def stop(self):
+        """Buildah passes no signal on, so this signals the last in its chain of processes."""
+        psutil.Process(self.process.pid).children(recursive=True)[-1].terminate()
+        assert self.process.wait(WAIT_S) == 0, self.output
+
     def _make_root(self):
         self._flags = ["--cap-drop=all", "--network=host"]
         self._id = _output("buildah", "from", "--pull-never", self.image.name)
         self.machine.callback(_output, "buildah", "rm", self._id)
 
     def _end(self, process):
-        process.terminate()  # Buildah passes this on to the container, as it cannot SIGKILL.
+        process.terminate()  # Buildah then kills the container, which SIGKILL would leave running.
 
     def _options(self, command, environment, workdir):
         variables = [f"--env={name}={self.on_loopback(text)}" for name, text in environment.items()]

@@ -23,7 +23,9 @@ from support.cases import ROOT
 from support.tools import tool
 
 _FOLDERS = "/opt/pubsub-sgx", "/run/pubsub-sgx/keys", "/var/lib/pubsub-sgx"
-_PLACES = re.compile(r"(?<![\w./])/((opt|run|var/lib)/pubsub-sgx|usr/local/lib|etc/nats|data)\b")
+_PLACES = re.compile(
+    r"(?<![\w./])/((etc|opt|run|var/lib)/pubsub-sgx|usr/local/lib|etc/nats|data)\b"
+)
 
 
 @dataclass
@@ -73,6 +75,7 @@ class Container:
         self.process = None
         self.ports = dict(zip(image.ports, free_ports(len(image.ports))))
         self._log = machine.folder / f"{name}.log"
+        self._mounted = []
         self._make_root()
 
     @property
@@ -89,6 +92,11 @@ class Container:
         if target.exists():
             shutil.rmtree(target)
         target.symlink_to(source)
+        self._mounted.append(target)
+
+    def unmount_all(self):
+        while self._mounted:
+            self._mounted.pop().unlink()
 
     def moved(self, text):
         return _PLACES.sub(lambda found: f"{self.root}{found[0]}", self.on_loopback(text))
@@ -146,9 +154,9 @@ class Container:
         }
 
     def _copy(self, sources, target):
-        if sources[0].startswith("--from="):  # Packages that were installed, as ours are here.
+        if sources[0].startswith("--from="):  # Packages that were installed: ours, or the others.
             installed = Path(sysconfig.get_path("purelib")).iterdir()
-            for package in (*installed, *ROOT.glob("*/pubsub_*")):
+            for package in ROOT.glob("*/pubsub_*") if sources[0] == "--from=code" else installed:
                 (target / package.name).symlink_to(package)
         else:
             [source] = sources
