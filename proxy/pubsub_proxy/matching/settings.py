@@ -26,7 +26,10 @@ class MatchingSettings(EnclaveSettings):
         1536 * MIB, "Memory for one proxy's subscriptions in a matcher, past which they are split"
     )
     pypy: str | None = setting(None, "The PyPy that runs matchers, instead of the one found")
-    matcher_addresses: tuple[str, ...] = setting((), "Each matcher's HOST:PORT, for `proxy`")
+    matcher_addresses: tuple[str, ...] = setting(
+        (),
+        "Each matcher's HOST:PORT, for `proxy`; or dns+NAME:PORT for one at each address of NAME",
+    )
     matcher_listen: str = setting("127.0.0.1:9443", "HOST:PORT that `matcher` listens on")
     matcher_timeout_s: int = setting(60, "Silence after which a busy matcher counts as dead")
     partitions: int = setting(256, "Parts into which subscriptions are hashed", high=65536)

@@ -171,7 +171,7 @@ ANSWERS: dict[str, Schema] = {
         ttl_s=or_null({"type": "number"}),
         stream=TEXT,
         partition=COUNT,
-        matcher=TEXT,
+        matcher=or_null(TEXT),
     ),
     "Consumer": record(id=TEXT, cursor=CURSOR),
     "Policy": record(_POLICY_TERMS["properties"] | _EDITABLE, id=TEXT)
