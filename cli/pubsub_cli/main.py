@@ -39,6 +39,7 @@ _MODULES = {
     "backup": "backup",
     "restore": "backup",
     "log": "log",
+    "witness": "witness",
     "bench": "bench",
     "schema": "schema",
     "init": "issue",

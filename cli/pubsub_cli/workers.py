@@ -28,6 +28,7 @@ from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.log.store import StoreFailed
 from pubsub_proxy.net.http.server import listen
+from pubsub_proxy.witness.tracker import Unwitnessed
 from pubsub_schemas.errors import BrokerError, Unavailable
 
 RunOne = Callable[[socket.socket], None]
@@ -109,7 +110,7 @@ class _Worker(Worker):
         except Exception as failure:
             error = first_cause(failure)
         logger.error("a worker stops: %s", describe(error))
-        if isinstance(error, BrokerError) and not isinstance(error, StoreFailed):
+        if isinstance(error, BrokerError) and not isinstance(error, StoreFailed | Unwitnessed):
             sys.exit(Arbiter.WORKER_BOOT_ERROR)  # A restart would fail too, so stop all workers.
         time.sleep(_RESTART_S)
         sys.exit(1)

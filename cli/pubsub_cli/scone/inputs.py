@@ -26,6 +26,7 @@ from pubsub_proxy.identity.issuers import parse_issuers
 from pubsub_proxy.identity.outside_cas import parse_client_cas
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.keys.vault import check_for_enclave
+from pubsub_proxy.witness.settings import parse_witnesses
 from pubsub_schemas.enclaves import SCONE
 from pubsub_schemas.errors import Invalid, InvalidSetting
 from pubsub_schemas.limits import MIB
@@ -63,7 +64,13 @@ def read_deployment(folder: Folder, matchers: int | None) -> Deployment:
         problem = "under SCONE, CAS attests the matchers"
         raise InvalidSetting("matcher_mrenclave", problem, "unset this")
     # Validate the settings now, rather than when the enclave starts on the host.
-    for check in (check_for_enclave, listed_policies, parse_issuers, parse_client_cas):
+    for check in (
+        check_for_enclave,
+        listed_policies,
+        parse_issuers,
+        parse_client_cas,
+        parse_witnesses,
+    ):
         check(replace(settings, runtime=SCONE))
     trusted, files = _trusted_settings(folder.config, settings)
     token_key = folder.public_token_key()

@@ -37,6 +37,7 @@ from pubsub_proxy.service.broker import Broker
 from pubsub_proxy.service.gateway import Service
 from pubsub_proxy.service.roles import Backend
 from pubsub_proxy.service.transient import TransientSubscriptions
+from pubsub_proxy.witness.settings import parse_witnesses
 from pubsub_schemas.enclaves import NATIVE
 from pubsub_schemas.errors import InvalidPolicy, Unavailable
 from pubsub_schemas.identity import check_name
@@ -55,7 +56,9 @@ class Proxy:
     def __init__(self, settings: Settings, launch: Launcher | None = None) -> None:
         self._settings = settings
         self._launch = launch
+        self._on_ready: Callable[[Broker, int], None] | None = None  # None once it is called.
         self._listed = listed_policies(settings)
+        parse_witnesses(settings)  # Only to refuse bad ones before any worker is forked.
         self._vault = vault = open_vault(settings)
         tickets = Tickets(vault.log_keys().ticket_keys())
         outside_cas = parse_client_cas(settings)
@@ -85,10 +88,11 @@ class Proxy:
         async with aclosing(store):
             broker = await self._restore(store, stop)
             with listen() as listener, self._selis.listen() as selis:
-                await self._serve(broker, listener, selis, on_ready, stop)
+                self._on_ready = on_ready
+                await self._serve(broker, listener, selis, stop)
                 while not stop.is_set():
                     logger.warning("cannot read the log's next record; trying its checkpoint")
-                    await self._serve(await self._restore(store, stop), listener, selis, None, stop)
+                    await self._serve(await self._restore(store, stop), listener, selis, stop)
 
     def _follow_keys(self, keys: LogKeys) -> None:
         self._authenticator.tickets.use_keys(keys.ticket_keys())
@@ -117,7 +121,6 @@ class Proxy:
         broker: Broker,
         listener: socket.socket,
         selis: Listeners | None,
-        on_ready: Callable[[Broker, int], None] | None,
         stop: asyncio.Event,
     ) -> None:
         """Serves until `stop` is set, or the next record is trimmed or needs a later release."""
@@ -134,12 +137,17 @@ class Proxy:
             jobs = broker.run(), exporter.run(), keys, self._authenticator.watch(), stop.wait()
             background = [tasks.create_task(job) for job in jobs]
             background[-1].add_done_callback(lambda _: ending.set())
+            if not await unless(ending, broker.witnesses.started.wait()):
+                for task in background:
+                    task.cancel()
+                return
             with suppress(RecordMissing):  # The writer has set `ending`, so serving ends at once.
                 install = partial(broker.install_listed, self._listed)
                 await retry_at_start(install, _gives_up(broker.log.store, stop))
             await _wait_for_matchers(broker, ending)
-            if on_ready is not None and not stop.is_set():
-                on_ready(broker, listener.getsockname()[1])
+            if self._on_ready is not None and not stop.is_set():
+                self._on_ready(broker, listener.getsockname()[1])
+                self._on_ready = None
             with listener.dup() as own:  # The server closes the socket that it is given.
                 async with asyncio.TaskGroup() as ports:
                     ports.create_task(web.serve_until(ending, own))

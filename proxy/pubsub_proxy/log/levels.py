@@ -16,7 +16,7 @@ To store something new:
 2. Add a subclass of `records.Entry` with that `level`, and name it in `records._KINDS`. A released
    kind never gains a field, since older proxies could not decode it: add a kind instead.
 3. Apply it in `State._apply`, give it a table in `state.snapshot`, and an allowance in
-   `state.rationing`.
+   `state.rationing`. If it changes who may do or see what, mark it `is_witnessed`.
 
 `PendingRecord.add` then refuses the entry until the log's level allows it.
 """

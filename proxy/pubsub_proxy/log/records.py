@@ -30,6 +30,7 @@ _OBJECT_BYTES = 640  # About what Python adds to each entry.
 @dataclass(slots=True)
 class Entry:
     level = levels.FIRST  # The feature level that a kind of entry needs. It is not a field.
+    is_witnessed = False  # Whether it changes access, so that its answer waits for the witnesses.
 
     time_ns: int  # Rises with every entry but a `TimeRewound`, whatever the clock does.
     org: str
@@ -75,6 +76,8 @@ class Unsubscribed(Entry):
 
 @dataclass(slots=True)
 class PolicyPut(Entry):
+    is_witnessed = True
+
     id: str
     audience: str
     policy: str  # Always with a `since`.
@@ -83,16 +86,22 @@ class PolicyPut(Entry):
 
 @dataclass(slots=True)
 class PolicyDeleted(Entry):
+    is_witnessed = True
+
     id: str
 
 
 @dataclass(slots=True)
 class Blocked(Entry):
+    is_witnessed = True
+
     target: str
 
 
 @dataclass(slots=True)
 class Unblocked(Entry):
+    is_witnessed = True
+
     target: str
 
 
@@ -142,6 +151,7 @@ class TimeRewound(Entry):
     """Sets the log's time back; see `log.rewinds`."""
 
     level = 2
+    is_witnessed = True
 
     to_ns: int
 
@@ -149,6 +159,7 @@ class TimeRewound(Entry):
 @dataclass(slots=True)
 class PartnerPut(Entry):
     level = 2
+    is_witnessed = True
 
     partner: str
     document: str | None  # As `pubsub_policy.partners` stores it. None leaves it as it is.
@@ -158,6 +169,7 @@ class PartnerPut(Entry):
 @dataclass(slots=True)
 class PartnerDeleted(Entry):
     level = 2
+    is_witnessed = True
 
     partner: str
 
@@ -165,6 +177,7 @@ class PartnerDeleted(Entry):
 @dataclass(slots=True)
 class Erased(Entry):
     level = 2
+    is_witnessed = True
 
     id: str
     filter: str
@@ -176,6 +189,7 @@ class OrgBlocked(Entry):
     """Its `org` and `name` are the operator's."""
 
     level = 2
+    is_witnessed = True
 
     target: str  # The org that is shut out.
 
@@ -183,6 +197,7 @@ class OrgBlocked(Entry):
 @dataclass(slots=True)
 class OrgUnblocked(Entry):
     level = 2
+    is_witnessed = True
 
     target: str
 
@@ -190,6 +205,7 @@ class OrgUnblocked(Entry):
 @dataclass(slots=True)
 class Invited(Entry):
     level = 2
+    is_witnessed = True
 
     id: str  # Of the credential that the code is for. It is a hash of the code's content.
     target: str  # The name that is invited.
@@ -201,6 +217,7 @@ class CredentialIssued(Entry):
     """Uses up an invitation. Its `org` and `name` are those that were invited."""
 
     level = 2
+    is_witnessed = True
 
     id: str
     rights: str
@@ -212,6 +229,7 @@ class CredentialIssued(Entry):
 @dataclass(slots=True)
 class CredentialRenewed(Entry):
     level = 2
+    is_witnessed = True
 
     id: str
     rights: str
@@ -221,6 +239,7 @@ class CredentialRenewed(Entry):
 @dataclass(slots=True)
 class CredentialRevoked(Entry):
     level = 2
+    is_witnessed = True
 
     id: str
 

@@ -50,8 +50,10 @@ from pubsub_proxy.state.preconditions import Guard, guarded
 from pubsub_proxy.state.retention import Retention
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import Command, LogWriter
+from pubsub_proxy.witness.changes import WitnessedCommand
+from pubsub_proxy.witness.tracker import WitnessTracker
 from pubsub_schemas import strict_json
-from pubsub_schemas.errors import Unavailable
+from pubsub_schemas.errors import BrokerError, Unavailable
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
@@ -73,8 +75,9 @@ class Broker:
         self.scheduler = FairScheduler()
         self.clock = SteadyClock(system_clocks, settings.clock_settle_s)
         self.log_writer = LogWriter(log, self.state, self.clock, self.scheduler.is_contended)
-        self.retention = Retention(log, self.state, self.log_writer)
-        self.health = Health(log, self.state, self.clock, self.retention)
+        self.witnesses = WitnessTracker(settings, log, self.log_writer)
+        self.retention = Retention(log, self.state, self.log_writer, self.witnesses.trim_limit)
+        self.health = Health(log, self.state, self.clock, self.retention, self.witnesses)
         self.pool = Pool(settings.partitions)
         rules = Rules(self.state, log.keys.pseudonym_key)
         sync = MatcherSync[Stream](self.state, rules, self.pool, self.scheduler)
@@ -108,8 +111,10 @@ class Broker:
         self.pool.listeners.append(self._limiter.review)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.router.run())
-            for part in (self.log_writer, self.membership, self.streams):
+            for part in (self.log_writer, self.membership, self.witnesses):
                 tasks.create_task(part.run())
+            await self.witnesses.started.wait()  # Until then the state may be a rolled-back one.
+            tasks.create_task(self.streams.run())
             if self.log.store.shared:
                 tasks.create_task(self._congestion.run(self._congested_orgs, self._limiter.review))
             tasks.create_task(self.health.run())
@@ -130,11 +135,27 @@ class Broker:
         is a hash of the content, so an edit makes a new policy.
         """
         listed = {(org, _listed_id(normal)): normal for org, normal in policies}
-        await self.write(None, partial(commands.delete_unlisted_policies, set(listed)))
+        write = partial(self.write_unwitnessed, None)  # Every start does this again.
+        await write(partial(commands.delete_unlisted_policies, set(listed)))
         for (org, policy_id), normal in listed.items():
-            await self.write(None, partial(commands.put_policy, Owner(org, ""), policy_id, normal))
+            await write(partial(commands.put_policy, Owner(org, ""), policy_id, normal))
 
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
+        """As `write_unwitnessed`, but a change of access also waits for the witnesses."""
+        if not self.witnesses.configured:
+            return await self.write_unwitnessed(credential, command)
+        witnessed = WitnessedCommand(credential.identity.org if credential else "", command)
+        try:
+            result = await self.write_unwitnessed(credential, witnessed)
+        except BrokerError as refusal:
+            if witnessed.awaited and not isinstance(refusal, Unavailable):
+                await self.witnesses.wait_for(witnessed.awaited)
+            raise
+        if witnessed.awaited:
+            await self.witnesses.wait_for(witnessed.awaited)
+        return result
+
+    async def write_unwitnessed(self, credential: Credential | None, command: Command[T]) -> T:
         """Returns once the change is on disk, and every frame sent from now on obeys it."""
         if self.log.store.shared:
             command = partial(_fenced, credential.identity.org if credential else "", command)
@@ -167,7 +188,7 @@ class Broker:
             request = request._replace(ttl_s=min(request.ttl_s or longest_s, longest_s))
         owner, subscription_id = credential.identity.owner, request.id or new_id()
         command = partial(commands.put_subscription, owner, subscription_id, request)
-        return await self.write(credential, partial(guarded, guards, command))
+        return await self.write_unwitnessed(credential, partial(guarded, guards, command))
 
     def _follow(self, record: Record, changes: list[Change]) -> None:
         self.router.follow(record, changes)

@@ -13,6 +13,7 @@ from pubsub_proxy.state import log_time
 from pubsub_proxy.state.clock import SteadyClock
 from pubsub_proxy.state.retention import Retention
 from pubsub_proxy.state.state import State
+from pubsub_proxy.witness.tracker import WitnessTracker
 from pubsub_schemas.times import SECOND_NS
 
 _PERIOD_S = 0.5
@@ -29,11 +30,19 @@ class Problem(NamedTuple):
 class Health:
     """None of these problems stops a revocation, so none takes the proxy out of a load balancer."""
 
-    def __init__(self, log: Log, state: State, clock: SteadyClock, retention: Retention) -> None:
+    def __init__(
+        self,
+        log: Log,
+        state: State,
+        clock: SteadyClock,
+        retention: Retention,
+        witnesses: WitnessTracker,
+    ) -> None:
         self._log = log
         self._state = state
         self._clock = clock
         self._retention = retention
+        self._witnesses = witnesses
 
     @property
     def log_time_lead_ns(self) -> int:
@@ -48,6 +57,9 @@ class Health:
             found.append(Problem("log_damaged", f"streams cannot replay, as {damage.detail}"))
         if fault := self._retention.fault:
             found.append(Problem("retention_failing", f"cannot checkpoint or trim: {fault.detail}"))
+        if self._witnesses.lacks_majority:
+            detail = "no majority of the witnesses answers, so changes of access get 503"
+            found.append(Problem("unwitnessed", detail))
         if lead_ns := self.log_time_lead_ns:
             detail = f"the log's time is ahead of the clock by {span(lead_ns)}; {log_time.FIX}"
             found.append(Problem("time_in_doubt", detail))

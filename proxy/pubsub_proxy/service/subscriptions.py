@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.log import levels
@@ -15,8 +16,11 @@ from pubsub_proxy.state import commands, feature_level
 from pubsub_proxy.state.model import Consumer, Subscription
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, subscription_etag
 from pubsub_proxy.state.state import State
+from pubsub_proxy.state.writer import Command
 from pubsub_schemas.meter import CHARS_PER_STEP
 from pubsub_schemas.requests import SubscriptionRequest
+
+T = TypeVar("T")
 
 Preconditions = Sequence[Precondition]
 
@@ -55,6 +59,10 @@ class SubscriptionHolder(Role):
         """The subscription's partition, and the name of a matcher that serves it."""
         partition = partition_of(self._owner, subscription_id, self._broker.settings.partitions)
         return partition, self._broker.pool.holder_of(partition)
+
+    async def _write(self, command: Command[T]) -> T:
+        """Subscriptions grant nothing, so even a write that changes none needs no witness."""
+        return await self._broker.write_unwitnessed(self._credential, command)
 
     async def _put(
         self, request: SubscriptionRequest, preconditions: Preconditions

@@ -65,7 +65,7 @@ class TransientSubscriptions:
 
     async def unsubscribe(self, credential: Credential, name: str | None) -> None:
         command = partial(_delete, credential.identity.owner, name and _id_of(name))
-        await self._broker.write(credential, command)
+        await self._broker.write_unwitnessed(credential, command)
 
     @asynccontextmanager
     async def open(self, credential: Credential, name: str | None) -> AsyncIterator[StreamSession]:
@@ -106,7 +106,8 @@ class TransientSubscriptions:
     async def _expire(self, unused: dict[Owner, list[Subscription]]) -> None:
         if any(unused.values()):
             with suppress(Unavailable):  # Their `ttl_s` then removes them.
-                await self._broker.write(None, partial(commands.expire_subscriptions, unused))
+                command = partial(commands.expire_subscriptions, unused)
+                await self._broker.write_unwitnessed(None, command)
 
     def _forget_overdue(self) -> None:
         now_s = time.monotonic()

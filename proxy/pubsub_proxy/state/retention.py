@@ -10,6 +10,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NoReturn
 
@@ -35,7 +36,16 @@ logger = logging.getLogger(__name__)
 
 
 class Retention:
-    def __init__(self, log: Log, state: State, log_writer: LogWriter) -> None:
+    """`trim_limit` gives the last record that may be dropped, which witnesses can hold back."""
+
+    def __init__(
+        self,
+        log: Log,
+        state: State,
+        log_writer: LogWriter,
+        trim_limit: Callable[[], Awaitable[int]],
+    ) -> None:
+        self._trim_limit = trim_limit
         self._log = log
         self._state = state
         self._log_writer = log_writer
@@ -96,13 +106,14 @@ class Retention:
         if index.needs_checkpoint(now_ns):
             await self._checkpoint()
         if index.expired(now_ns):
-            await self._log_writer.submit(partial(_trim, now_ns), None)
+            await self._log_writer.submit(partial(_trim, now_ns, await self._trim_limit()), None)
         # Records without events are trimmed along with the next event, but a full log takes none.
         has_no_event = not index.segments and index.loose_bytes >= _WORTH_TRIMMING_BYTES
         if has_no_event and log.store.room is not Room.AMPLE:
             head = LogStart(log.head_number, log.head_digest, index.log_start.last_event)
-            await self._checkpoint()
-            await self._log_writer.submit(partial(_trim_to, head), None)
+            if await self._trim_limit() >= head.number:
+                await self._checkpoint()
+                await self._log_writer.submit(partial(_trim_to, head), None)
 
     async def _checkpoint(self) -> None:
         log = self._log
@@ -115,10 +126,10 @@ def _note_checkpoint(number: int, size: int, _: State, pending: PendingRecord) -
     pending.add(records.Checkpointed(pending.time_ns, "", "", number, size))
 
 
-def _trim(now_ns: int, state: State, pending: PendingRecord) -> None:
+def _trim(now_ns: int, limit: int, state: State, pending: PendingRecord) -> None:
     retention = state.retention
-    ends = [e for e in retention.expired(now_ns) if e.number <= retention.checkpoint_number]
-    if ends:
+    limit = min(limit, retention.checkpoint_number)
+    if ends := [end for end in retention.expired(now_ns) if end.number <= limit]:
         _trim_to(ends[-1], state, pending)
 
 

@@ -99,6 +99,10 @@ class LogWriter:
         self._has_work.set()
         return await queued.outcome
 
+    async def append_empty(self) -> None:
+        """Has a record appended. Then the head is on disk, and was the last in the store."""
+        await self.submit(lambda _, pending: pending.require(""), None)
+
     async def read_barrier(self) -> None:
         """Apply all that the store held when this was called, whoever wrote it."""
         if self._next_barrier is None:
