@@ -55,13 +55,9 @@ class Enrollee(Role):
             command = partial(credential_commands.join, invitation, key_hash(key), now_s)
         issued_at_s = await write_making_room(broker, credential, command)
         certificate = sign_with_id(authority, who, credential.id, key, issued_at_s)
-        end_s, pem = (
-            certificate.not_valid_after_utc.timestamp(),
-            certificate.public_bytes(Encoding.PEM),
-        )
-        return Enrolment(
-            credential.id, who, end_s, pem.decode(), authenticator.trust.server_cas_pem
-        )
+        end_s = certificate.not_valid_after_utc.timestamp()
+        pem = certificate.public_bytes(Encoding.PEM).decode()
+        return Enrolment(credential.id, who, end_s, pem, authenticator.trust.server_cas_pem)
 
     def _check_renewable(self) -> None:
         self._credential.require_identity()
