@@ -24,6 +24,7 @@ _MODULES = {
     "subscribe": "subscribe",
     "search": "queries",
     "latest": "queries",
+    "index": "index",
     "policy": "policy",
     "partner": "partner",
     "grants": "grants",

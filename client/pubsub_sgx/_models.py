@@ -94,6 +94,16 @@ class Partner(TypedDict):
     etag: NotRequired[str]
 
 
+class Index(TypedDict):
+    """An index of the org's events. `ready` is as of the proxy that answered."""
+
+    name: str
+    path: str
+    ready: bool
+    etag: NotRequired[str]
+    warnings: NotRequired[list[DocumentWarning]]
+
+
 class GrantedField(TypedDict):
     """A path that a grant puts in view, and the form in which its values are shown."""
 

@@ -216,6 +216,10 @@ _BODIES: dict[str, Schema] = {
         {}, {**_QUERY, "from": _TIME, "until": _TIME, "order": {"enum": ["oldest", "newest"]}}
     ),
     "latest": _object({"by": _ref("path")}, {**_QUERY, "having": _ref("filter")}),
+    "index": _object(
+        {"path": {"type": "string", "pattern": "^[^$.]", "description": "A field of the events"}},
+        {"name": _ID, "ready": _IGNORED, "etag": _ETAG, "warnings": _IGNORED},
+    ),
 }
 
 NAMES = tuple(_BODIES)

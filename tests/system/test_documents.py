@@ -120,6 +120,7 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
     call("putPolicy", policy, with_etag=True)
     call("createPolicy", policy)
     call("putPartner", {"tags": ["a"], "values": {"b": [1, "c"]}}, with_etag=True)
+    assert call("putIndex", {"path": "n[0]"}, with_etag=True)["warnings"]
     call("erase", {"filter": nested})
     subscriber = {"org": "fields", "groups": ["ops"]}
     call("explain", {"filter": nested, "event": {"n": 1}, "subscriber": subscriber})

@@ -15,7 +15,7 @@ ROLE_OF = {
     "events": "publish",
     "usage": "admin or operator",
     "id-window": "publish",
-    **dict.fromkeys(["policies", "partners"], "grant"),
+    **dict.fromkeys(["policies", "partners", "indexes"], "grant"),
 }
 # Whole routes, not prefixes, so that a new route beneath one of them is not exempt too.
 NEEDS_NO_PARTICULAR_ROLE = {

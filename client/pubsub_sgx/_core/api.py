@@ -25,6 +25,7 @@ from pubsub_sgx._models import (
     Filter,
     Grant,
     IdWindow,
+    Index,
     Order,
     Partner,
     Policy,
@@ -135,6 +136,40 @@ class Api(Exchanges):
         """
         body = {"by": by, "filter": filter, "having": having, "delay_s": delay_s}
         return Query(self._exchange, "/v1/events:latest", body, limit)
+
+    def put_index(
+        self,
+        name: str,
+        path: str | None = None,
+        *,
+        if_match: str | None = None,
+        if_none_match: str | None = None,
+    ) -> Steps[Index]:
+        """Index the org's events by the values at `path`, which defaults to the name.
+
+        It returns at once, and the index is `ready` when it has the retained events too. With
+        `if_match`, only if that is still its `etag`; with `if_none_match="*"`, only if it is new.
+        """
+        stored = yield from self._put(
+            targets.item(targets.INDEXES, name),
+            {"path": name if path is None else path},
+            conditions.condition_headers(if_match, if_none_match),
+            conditions.is_index_as_sent,
+        )
+        return cast(Index, stored)
+
+    def get_index(self, name: str, *, with_etag: bool = False) -> Steps[Index]:
+        """Read one of the org's indexes, and whether it is `ready`."""
+        target = targets.with_etag(targets.item(targets.INDEXES, name), with_etag)
+        return cast(Index, (yield from self._call("GET", target)))
+
+    def list_indexes(self, *, with_etag: bool = False) -> Pages[Index]:
+        """The org's indexes, fetched a page at a time."""
+        return Pages(self._call, targets.with_etag(targets.INDEXES, with_etag))
+
+    def delete_index(self, name: str, *, if_match: str | None = None) -> Steps[None]:
+        """Remove an index. Queries give the same answers without it, but read more of the log."""
+        yield from self._delete(targets.item(targets.INDEXES, name), if_match)
 
     def create_subscription(
         self,

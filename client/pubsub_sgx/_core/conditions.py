@@ -28,6 +28,10 @@ def is_subscription_as_sent(stored: dict[str, Any], sent: Any) -> bool:
     return stored["ttl_s"] == sent.get("ttl_s") and _is_same_json(stored["filter"], sent["filter"])
 
 
+def is_index_as_sent(stored: dict[str, Any], sent: Any) -> bool:
+    return _is_same_json(stored["path"], sent["path"])
+
+
 def _quoted(header: str, etag: object) -> str:
     """An ETag's quotes are optional here, since a shell takes them off."""
     found = _ETAG.fullmatch(etag) if isinstance(etag, str) else None

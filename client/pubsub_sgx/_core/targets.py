@@ -8,6 +8,7 @@ from pubsub_sgx._errors import InputError
 SUBSCRIPTIONS = "/v1/subscriptions"
 POLICIES = "/v1/policies"
 PARTNERS = "/v1/partners"
+INDEXES = "/v1/indexes"
 BLOCKS = "/v1/blocks"
 CREDENTIALS = "/v1/credentials"
 ID_WINDOWS = "/v1/id-windows"

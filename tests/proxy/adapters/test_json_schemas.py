@@ -46,4 +46,5 @@ def test_faults_of_form_are_invalid():
         "policy", {"group": "*", "filter": [{"key": "a", "op": "eq", "ref": "partner."}]}
     )
     assert not is_valid("partner", {"values": {"a": [["b"]]}})
+    assert not is_valid("index", {"path": "$sender"})
     assert not is_valid("erasure", {"filter": [{"key": "a", "op": "eq", "ref": "partner.a"}]})

@@ -23,6 +23,7 @@ NEEDS = {
     "credentials": {"admin"},
     "explain": ROLES,
     "grants": {"subscribe"},
+    "indexes": {"grant"},
     "of_all": {"operator"},
     "of_org": {"admin"},
     "operations": {"operator"},

@@ -52,6 +52,7 @@ _EXAMPLES = {
     "access-audit": {"filter": _WARM, "from": "2026-03-01T00:00:00Z"},
     "search": {"filter": _WARM, "from": "2026-03-01T00:00:00Z", "order": "newest"},
     "latest": {"by": "id", "having": _WARM},
+    "index": {"path": "truck"},
 }
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},

@@ -57,6 +57,7 @@ _GROUP = text_like(rf"(?:partner:)?\*|(?:org:|partner:|\*/|(?:user:)?{_NAME}/)?{
 PATH_PARAMETERS: Parameters = {
     "subscription_id": (ID, "Among the caller's own"),
     "policy_id": (text_like(f"(?:{LISTED_PREFIX})?{ID_GRAMMAR}"), "Among the org's own"),
+    "index_name": (ID, "Among the org's own"),
     "consumer": ({"type": "string", "minLength": 1}, "Its name, or `NAME:I/N:PATH` for a shard"),
     "name": (text_like(_NAME), "An identity of the caller's org"),
     "org": (text_like(_NAME), "The partner's org, which is not the caller's own"),
@@ -118,6 +119,7 @@ _DOCUMENT: Schema = {"type": "object"}
 _DELETED, _CREATED, _PUT, _FOUND = (204, 404), (201,), (200, 201), (200, 404)
 _SUBSCRIPTION, _POLICY = "/v1/subscriptions/{subscription_id}", "/v1/policies/{policy_id}"
 _PARTNER, _MATCHER = "/v1/partners/{org}", "/v1/cluster/matchers/{matcher}"
+_INDEX = "/v1/indexes/{index_name}"
 
 
 def _conditional(operation: Operation, *, gives_item: bool = True) -> Operation:
@@ -219,6 +221,19 @@ OPERATIONS = (
     _conditional(Operation(
         f"DELETE {_PARTNER}", "deletePartner", "grant",
         "Delete a partner, which lifts its suspension", statuses=_DELETED), gives_item=False),
+
+    Operation("GET /v1/indexes", "listIndexes", "grant",
+              "List the org's indexes", page_of(ref("Index")), query={**_PAGING, **_WITH_ETAG}),
+    _conditional(Operation(
+        f"PUT {_INDEX}", "putIndex", "grant",
+        "Index the org's events by the values at a path, retained ones too", ref("Index"),
+        (*_PUT, 409), ref("IndexRequest"))),
+    _conditional(Operation(
+        f"GET {_INDEX}", "getIndex", "grant",
+        "Read an index, and whether it is ready", ref("Index"), _FOUND)),
+    _conditional(Operation(
+        f"DELETE {_INDEX}", "deleteIndex", "grant", "Delete an index", statuses=_DELETED),
+        gives_item=False),
 
     Operation("POST /v1/invitations", "invite", "admin",
               "Make a one-time code with which someone can join the org", ref("Invitation"),

@@ -177,6 +177,12 @@ ANSWERS: dict[str, Schema] = {
     "Policy": record(_POLICY_TERMS["properties"] | _EDITABLE, id=TEXT)
     | {"required": ["id", *_POLICY_TERMS["required"]]},
     "Partner": record(_EDITABLE, org=TEXT, **_PARTNER_TERMS),
+    "Index": record(
+        _EDITABLE,
+        name=ID,
+        path=TEXT,
+        ready={**FLAG, "description": "On the proxy that answers, since each builds its own"},
+    ),
     "Grant": record(
         publisher=TEXT,
         description=TEXT,
