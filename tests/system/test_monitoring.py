@@ -128,6 +128,7 @@ def test_certificates_space_and_restarts_show_without_a_partners_name(tmp_path):
         assert first.total("build_info", version=metadata.version("pubsub-sgx")) == 1
         assert 0 < first.total("log_free_bytes") < shutil.disk_usage(tmp_path).total
 
+        wait_until(lambda: Scrape(operator).total("matcher_up"))
         os.kill(broker.matcher_pids()["matcher-0"], signal.SIGKILL)
         before = first.total("matcher_disconnects_total")
         wait_until(lambda: Scrape(operator).total("matcher_disconnects_total") > before)

@@ -63,6 +63,8 @@ def of_process(
     lead_s, jump_s = broker.health.log_time_lead_ns / SECOND_NS, broker.clock.jump_ns / SECOND_NS
     yield gauge("log_time_ahead_seconds", "How far the log's time is ahead of the clock", lead_s)
     yield gauge("clock_jump_seconds", "A step of the clock that is not yet believed", jump_s)
+    yield gauge("witnesses", "Witnesses in the settings", broker.witnesses.configured)
+    yield gauge("witnesses_reachable", "Those that answered last time", broker.witnesses.answering)
     yield gauge("connections", "Open connections", connection_limits.open_count)
     yield _counter(
         "shed_connections", "Connections closed to make room", connection_limits.shed_count

@@ -52,6 +52,9 @@ class OrgUsage(Role):
             "max_partners": len(state.partners(org)),
             "max_erasures": len(state.erasure_tables.of(org)),
             "max_blocks": len(state.blocks(org)),
+            "max_indexes": len(state.indexes(org)),
+            "max_credentials": len(state.credentials.issued.of(org)),
+            "max_revocations": len(state.credentials.revoked.of(org)),
             "max_id_windows": len(windows.of_org(org)),
             "max_org_ids": windows.ids_by_org[org],
         }
