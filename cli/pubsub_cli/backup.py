@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 import signal
 import time
 from collections.abc import Coroutine
@@ -67,7 +68,7 @@ def restore(
     """
     if allow_incomplete and newer is None:
         raise click.UsageError("--allow-incomplete goes only with --keep-revocations")
-    load_settings({"dir": source}, {})  # Raises if the backup's config.toml is invalid.
+    backed_up = load_settings({"dir": source}, {})  # Raises if its config.toml is invalid.
     origin, folder = Folder(source), settings.folder
 
     def approve(review: Review) -> None:
@@ -90,6 +91,12 @@ def restore(
             click.echo(escape(line), err=not dry_run)
 
     _run(copy())
+    if not dry_run and (settings.witnesses or backed_up.witnesses):
+        reset = f"pubsub-sgx witness reset --dir {shlex.quote(str(settings.dir))}"
+        status(
+            f"Witnesses keep a broker from starting on a restored log: run `{reset}`, and have "
+            "their keepers accept its code."
+        )
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:

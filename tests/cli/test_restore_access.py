@@ -36,6 +36,7 @@ from pubsub_schemas.limits import Limits
 from support.in_process import run, summary
 from support.logs import sql
 
+PAGE_BYTES = 4096
 ANN = Owner("acme", "ann")
 PUBLISH = partial(commands.publish, ANN, commands.Publication(b"{}", 1))
 ERASE = partial(erasures.erase, ANN, "e1", "[]")
@@ -273,10 +274,17 @@ def test_revoked_credentials_spent_and_dead_invitations_and_blocked_orgs_stay_so
         partial(org_blocks.block_org, Owner("ops", "me"), "spam"),
     )
     state, newer = log.restored_state(), state_in(log.dir)
+
+    def join(code):
+        state.check_admitted(code.credential)  # As the log's writer does.
+        pending = PendingRecord(0, state.time_ns, 0, lambda _: None)
+        credential_commands.join(code, "another key", time.time(), state, pending)
+        return pending.entries
+
     for dead in (spent, revoked, orphan):
         with pytest.raises(Unauthenticated):
-            credential_commands.earlier_use(dead, "another key", state)
-    assert credential_commands.earlier_use(unused, "a key", state) is None
+            join(dead)
+    assert join(unused)
     assert not is_admitted(state, credential("app", id=revoked.id))
     assert not is_admitted(state, credential("app", org="spam"))
     for table in ("credentials", "revocations", "org_blocks"):
@@ -376,6 +384,29 @@ def test_settings_and_keys_that_have_changed_are_named_until_they_are_copied(log
     shutil.copytree(log.dir / "keys", log.restored / "keys")
     shutil.copy(log.dir / "config.toml", log.restored)
     assert not log.restored_state().all_policies()
+
+
+def test_a_log_that_was_moved_out_of_its_folder_is_restored_in_place(log, tmp_path):
+    Folder(log.dir).config.write_text("anonymous = true")
+    log.back_up(grant("a"))
+    log.write(withdraw("a"))
+    log.restored, log.dir = log.dir, tmp_path / "aside"
+    log.dir.mkdir()
+    Folder(log.restored).log.rename(Folder(log.dir).log)
+    assert not log.restored_state().all_policies()
+
+
+def test_the_records_around_a_damaged_page_count(log):
+    log.back_up(grant("a"), grant("b"))
+    padding = partial(commands.publish, ANN, commands.Publication(b'{"a":"%s"}' % (b"x" * 900), 1))
+    middle = log.write(withdraw("a"), *[padding] * 30)
+    log.write(*[padding] * 30, withdraw("b"))
+    [(sealed,)] = sql(log.dir, "SELECT sealed FROM records WHERE number = ?", middle)
+    content = bytearray(Folder(log.dir).log.read_bytes())
+    page = content.rindex(sealed) // PAGE_BYTES * PAGE_BYTES
+    content[page : page + PAGE_BYTES] = bytes(PAGE_BYTES)
+    Folder(log.dir).log.write_bytes(content)
+    assert not log.restored_despite("cannot be read").all_policies()
 
 
 def test_many_revocations_take_several_records(log):

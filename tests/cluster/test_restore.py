@@ -1,13 +1,16 @@
 """`restore --keep-revocations`, judged by what real brokers then serve."""
 
 import os
+import re
+import shlex
 import subprocess
 
 from support import first_release
-from support.broker import COMMAND, Broker, problem, wait_until
+from support.broker import COMMAND, WAIT_S, Broker, problem, wait_until
 from support.cases import rule
 from support.in_process import run, summary
 from support.nats import Nats
+from support.witnesses import Witnesses, refusal
 
 REPORTS = [{"driver": "Kim", "lat": 51, "price": 9}, {"driver": "Lee", "lat": 52, "price": 8}]
 
@@ -82,6 +85,30 @@ def test_a_cluster_keeps_its_revocations_on_other_servers_or_by_way_of_a_folder(
             summary("restore", *flags, "--dir", tmp_path / name / "broker", "--log", nats.url)
             with Broker(tmp_path / name) as restored:
                 check_revoked(restored, stolen)
+
+
+def test_witnesses_admit_a_restored_log_only_after_the_reset_that_restore_names(tmp_path):
+    broker, restored = Broker(tmp_path), Broker(tmp_path / "new")
+    with Witnesses(tmp_path, 1) as witnesses:
+        witnesses.enrol(broker.dir)
+        [witness] = witnesses
+        listed = 'witnesses = [{{url = "{url}", key = "{key}"}}]'.format(**witness.entry)
+        (broker.dir / "config.toml").write_text(f"{listed}\nwitness_timeout_s = {WAIT_S - 5}")
+        with broker:
+            share(ann := broker.caller("ann", "acme"))
+            stolen = broker.issue("truck", "acme", token=True)
+            summary("backup", tmp_path / "backup", "--dir", broker.dir, "--url", broker.url)
+            revoke(ann)
+        flags = "--dir", restored.dir, "--keep-revocations", broker.dir
+        done = run("restore", tmp_path / "backup", *flags)
+        assert "rolled back or forked" in refusal(restored)
+
+        [reset] = re.findall("`pubsub-sgx (.*)`", done.stderr)
+        code = run(*shlex.split(reset)).stdout.strip()
+        assert run("witness", "accept", code, "--dir", witness.dir, "--reset").status == 0
+        with restored:
+            check_revoked(restored, stolen)
+        assert "rolled back or forked" in refusal(broker)
 
 
 def test_a_broker_whose_retention_has_passed_the_backup_gives_its_revocations(tmp_path):

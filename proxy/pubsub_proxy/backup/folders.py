@@ -6,13 +6,11 @@ import os
 import shutil
 import tempfile
 import time
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import fields
 from pathlib import Path
 
-from pubsub_proxy.backup import config, shared_copy
+from pubsub_proxy.backup import config, folder_files, shared_copy
 from pubsub_proxy.backup.newer_state import NewerLog, OpenLog
 from pubsub_proxy.backup.review import Review, review
 from pubsub_proxy.backup.sqlite_copy import copy_to_sqlite
@@ -24,12 +22,9 @@ from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.log.store import Source
 from pubsub_proxy.log.stores import open_store
-from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 
 _DRAFT = ".unfinished-"
-# With `log` or `data_dir`, a copy would use the original's log. The others may be secrets.
-_NOT_COPIED = [*(field.name for field in fields(LogSettings)), "data_dir", "token"]
 
 
 async def back_up(
@@ -95,34 +90,8 @@ async def preview(backup: Folder, folder: Folder, newer: NewerLog | None) -> tup
 async def _review(log: OpenLog, backup: Folder, folder: Folder, newer: NewerLog | None) -> Review:
     doubts = []
     if newer is not None and newer.folder is not None:
-        doubts = list(_differences(newer.folder, backup, folder))
+        doubts = list(folder_files.differences(newer.folder, backup, folder))
     return await review(log, newer, doubts, time.time_ns())
-
-
-def _differences(newer: Folder, backup: Folder, folder: Folder) -> Iterator[str]:
-    """Settings and keys decide access too, as a dropped CA or issuer does, and are in no log."""
-    theirs, ours = _settings(newer), _settings(folder if folder.config.exists() else backup)
-    names = sorted((theirs.keys() | ours.keys()) - set(_NOT_COPIED))
-    if changed := [name for name in names if theirs.get(name) != ours.get(name)]:
-        fix = f"to keep those, copy it to {folder.config} first"
-        yield f"its config.toml has other values for {', '.join(changed)}; {fix}"
-    if not newer.keys.exists():
-        return
-    origin = folder if folder.keys.exists() else backup
-    # The server's certificate renews itself, and admits nobody.
-    files = {*_key_files(newer), *_named_files(newer)} - {newer.server.relative_to(newer.path)}
-    for name in sorted(files):
-        own = origin.path / name
-        if not own.is_file() or own.read_bytes() != (newer.path / name).read_bytes():
-            yield f"its {name} differs; to keep it, copy it and all of keys/ to {folder.path} first"
-
-
-def _settings(folder: Folder) -> dict[str, object]:
-    return tomllib.loads(_config_text(folder))
-
-
-def _config_text(folder: Folder) -> str:
-    return strict_json.decode_text(folder.config.read_bytes()) if folder.config.exists() else ""
 
 
 def _check_is_backup(backup: Folder) -> None:
@@ -178,7 +147,7 @@ def copy_of_log(origin: Folder, scratch: Path) -> Path:
 
 
 def _copy_config(origin: Folder, draft: Folder, log: str | None) -> None:
-    text = config.without_settings(_config_text(origin), _NOT_COPIED)
+    text = config.without_settings(folder_files.config_text(origin), folder_files.NOT_COPIED)
     if log is not None:  # Or a start without --log would begin an empty log, on SQLite.
         text = config.with_setting(text, "log", log)
     write_file(draft.config, text.encode())
@@ -186,27 +155,13 @@ def _copy_config(origin: Folder, draft: Folder, log: str | None) -> None:
 
 def _copy_keys(origin: Folder, draft: Folder) -> None:
     draft.keys.mkdir(mode=0o700)
-    for name in _key_files(origin):
+    for name in folder_files.key_files(origin):
         write_file(draft.path / name, (origin.path / name).read_bytes())
     draft.fill()
-    for name in _named_files(origin):
+    for name in folder_files.named_files(origin):
         if not (target := draft.path / name).exists():
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_file(target, (origin.path / name).read_bytes())
-
-
-def _key_files(folder: Folder) -> list[Path]:
-    paths = (each for each in folder.keys.iterdir() if not each.name.startswith("."))
-    return [each.relative_to(folder.path) for each in paths if each.is_file()]
-
-
-def _named_files(folder: Folder) -> Iterator[Path]:
-    """The folder's own files that the settings of a copy name, such as a partner's CA."""
-    copied = {name: value for name, value in _settings(folder).items() if name not in _NOT_COPIED}
-    for name in map(Path, config.texts_in(copied)):
-        is_inside = not name.is_absolute() and ".." not in name.parts
-        if is_inside and os.access(folder.path / name, os.R_OK) and (folder.path / name).is_file():
-            yield name
 
 
 def _move_in(draft: Folder, folder: Folder) -> None:
