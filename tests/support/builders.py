@@ -38,7 +38,7 @@ def build(builder, how, *flags):
     """`how` is a service's `build`. Gives the finished process, with all output in `stdout`."""
     arguments = [f"--build-arg={name}={value}" for name, value in how.get("args", {}).items()]
     # The OCI format, which the other two write by default, has no health check.
-    own = [] if builder == "docker" else ["--layers", "--format=docker"]
+    own = [] if builder == "docker" else ["--layers", "--force-rm", "--format=docker"]
     place = f"--file={how['dockerfile']}", f"--target={how['target']}", "."
     return subprocess.run(
         [builder, "build", *own, *arguments, *flags, *place],

@@ -59,7 +59,7 @@ spec:
           {{- if $sgx.enabled }}
           # The log is part of the vault, so the vault is on the volume. Its other files are the image's.
           workingDir: {{ quote $sgx.workingDir }}
-          command: [sh, -ec, "rm -rf /var/lib/pubsub-sgx/keys; cp -R proxy-vault/* /var/lib/pubsub-sgx"]
+          command: [sh, -ec, "rm -rf /var/lib/pubsub-sgx/keys; cp -Rf proxy-vault/* /var/lib/pubsub-sgx"]
           volumeMounts:
             - {name: data, mountPath: /var/lib/pubsub-sgx}
           {{- else }}
