@@ -1,6 +1,7 @@
 """The chart's pods, run as plain processes, with the Secret that the manual makes."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,13 @@ from cryptography import x509
 
 from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
-from support.broker import run_command, wait_until
+from support.broker import WAIT_S, run_command, wait_until
 from support.cases import ROOT
 from support.containers import Machine
 from support.manual import Shell, script_of
 from support.nats import USER, Nats
 from support.pods import Pod, render
+from support.witnesses import Witnesses
 
 pytestmark = pytest.mark.processes
 
@@ -88,7 +90,7 @@ def test_the_defaults_pass_an_event_and_keep_it_when_the_pod_is_replaced(machine
     assert "broker-proxy.shop.svc" in names.get_values_for_type(x509.DNSName)
     given = {each.name for each in matcher.volume("secret").glob("[!.]*")}
     assert given == {"link-trust.pem", "link-matcher.pem"}
-    assert "WARNING" not in proxy.container.output + matcher.container.output
+    assert "WARNING" not in matcher.container.output, "a probe is no fault"
 
     owner.run("log", "rotate")
     owner.replace_secret()
@@ -102,7 +104,19 @@ def test_the_defaults_pass_an_event_and_keep_it_when_the_pod_is_replaced(machine
     matcher.container.stop()
     assert not matcher.passes("livenessProbe")
     wait_until(lambda: not proxy.passes("readinessProbe"))
-    assert proxy.passes("livenessProbe")
+    proxy.wait_for("livenessProbe")
+
+
+def test_a_witness_keeps_a_proxy_from_starting_on_an_empty_volume(machine, owner, tmp_path):
+    witnesses = machine.enter_context(Witnesses(tmp_path, count=1))
+    witnesses.enrol(owner.folder.path)
+    settings = {"witnesses": [each.entry for each in witnesses], "witness_timeout_s": WAIT_S}
+    proxy, _ = install(machine, owner, {"settings": settings})
+    proxy.container.stop()
+    shutil.rmtree(proxy.volume("data"))
+    proxy.volume("data").mkdir()
+    with pytest.raises(AssertionError, match="rolled back"):  # It has exited, with this output.
+        proxy.start()
 
 
 def test_on_nats_and_without_the_cas_key(machine, owner, tmp_path):

@@ -35,8 +35,8 @@ class Resolver(socketserver.UDPServer):
         header = _HEADER.pack(
             _HEADER.unpack_from(query)[0], _ANSWER_FLAGS | code, 1, len(records), 0, 0
         )
-        self.socket.sendto(b"".join([header, question, *records]), client)
         self.questions += 1
+        self.socket.sendto(b"".join([header, question, *records]), client)
 
 
 @contextmanager
@@ -47,8 +47,6 @@ def resolver(folder):
     config.write_text(f"nameserver {host}\n")
     script = 'mount --bind "$0" /etc/resolv.conf && exec "$@"'
     under = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, config]
-    if not shutil.which("unshare") or subprocess.run([*under, "true"]).returncode:
-        pytest.skip("a resolver of its own needs Linux's mount namespaces")
     try:
         server = Resolver((host, 53), None)
     except OSError as error:
@@ -57,6 +55,10 @@ def resolver(folder):
         server.under = under
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
+            if shutil.which("unshare"):
+                subprocess.run([*under, "getent", "hosts", "probe.test"])
+            if not server.questions:
+                pytest.skip("a resolver of its own needs mount namespaces, and use of resolv.conf")
             yield server
         finally:
             server.shutdown()
