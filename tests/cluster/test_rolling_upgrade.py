@@ -22,6 +22,7 @@ SHARED = {
 }
 EVENTS_A_WRITE = 10
 EVENTS_A_STEP = 200  # What each subscriber must get of each publisher before the next step.
+EVENTS_AHEAD = 2000  # The most that each sends during a step, so a slow machine builds no backlog.
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ class Load(ExitStack):
     def __init__(self, folder, proxies, env):
         super().__init__()
         self._folder, self._proxies, self._env = folder, proxies, env
-        self._sent = [0] * len(proxies)
+        self._sent = self._sent_max = 0  # By each publisher.
         self._publishers, self._subscribers = [], []
         self._ending = threading.Event()
         self._feeder = threading.Thread(target=self._feed, daemon=True)
@@ -71,7 +72,10 @@ class Load(ExitStack):
 
     def flows(self):
         """Waits until events that have yet to be sent have gone from everyone to everyone."""
-        self._wait_for([sent + EVENTS_A_STEP for sent in self._sent])
+        wanted = self._sent + EVENTS_A_STEP
+        self._sent_max = wanted + EVENTS_AHEAD
+        self._wait_for(wanted)
+        self._sent_max = self._sent + EVENTS_AHEAD
 
     def finish(self):
         self._ending.set()
@@ -81,8 +85,8 @@ class Load(ExitStack):
             assert publisher.wait(WAIT_S) == 0
         self._wait_for(self._sent)
         first, *others = (each.events for each in self._subscribers)
-        for i, sent in enumerate(self._sent):
-            expected = [{"from": i, "n": n} for n in range(2, sent + 1, 2)]
+        for i in range(len(self._publishers)):
+            expected = [{"from": i, "n": n} for n in range(2, self._sent + 1, 2)]
             assert [event for event in first if event["from"] == i] == expected
         assert others == [first] * len(others)
 
@@ -98,13 +102,16 @@ class Load(ExitStack):
 
     def _feed(self):
         while not self._ending.wait(0.02):
+            if self._sent >= self._sent_max:
+                continue
+            numbers = range(self._sent + 1, self._sent + EVENTS_A_WRITE + 1)
             for i, publisher in enumerate(self._publishers):
-                numbers = range(self._sent[i] + 1, self._sent[i] + EVENTS_A_WRITE + 1)
                 events = ({"from": i, "n": n, "shared": n % 2 == 0} for n in numbers)
                 publisher.stdin.write("".join(f"{json.dumps(each)}\n" for each in events).encode())
-                self._sent[i] = numbers[-1]
+            self._sent = numbers[-1]
 
-    def _wait_for(self, numbers):
+    def _wait_for(self, number):
+        numbers = [number] * len(self._publishers)
         for subscriber in self._subscribers:
             wait_until(partial(subscriber.has_reached, numbers))
 
