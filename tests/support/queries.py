@@ -28,10 +28,10 @@ def data(caller, kind, **query):
 def scanned(query, log, policies, subscriber, context):
     """`log` is (envelope, event) pairs. Returns the position and the view of each item."""
     by = query.get("by") and parse_key(query["by"])
+    filters = {name: parse_filter(query.get(name, [])) for name in ("filter", "having")}
 
     def shown(name, envelope, event):
-        wanted = parse_filter(query.get(name, []))
-        return delivery(wanted, policies, subscriber, envelope, event, by, context)
+        return delivery(filters[name], policies, subscriber, envelope, event, by, context)
 
     start_ns, end_ns = (parse_time(query.get(name)) for name in ("from", "until"))
     hits = [

@@ -54,7 +54,7 @@ class Indexer:
         self._folder = IndexFolder(folder)
         self._pacer = Pacer()
         self._turns = OrderedDict[str, None]()  # Orgs that are behind, the longest waiting first.
-        self._may_index, self._may_merge = asyncio.Event(), asyncio.Event()
+        self._may_index, self._may_merge = indexes.may_be_behind, asyncio.Event()
         self._start = log.start
         self._is_loaded = False
         self._last_fault = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ class Indexes:
         self._log = log
         self._state = state
         self.by_org: dict[str, dict[str, Index]] = {}  # And by path.
+        self.may_be_behind = asyncio.Event()  # It wakes the indexer.
 
     def __iter__(self) -> Iterator[Index]:
         return iter([index for of_org in self.by_org.values() for index in of_org.values()])
@@ -42,6 +44,7 @@ class Indexes:
         """Deletes its files, so that it is built again."""
         _delete_files(index)
         self.by_org[index.name.org][index.name.path] = self._new(*index.name)
+        self.may_be_behind.set()
 
     def discard(self, file: Path) -> None:
         """For a segment that could not be read. That is no fault if it has just been merged."""
