@@ -9,10 +9,13 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
+from pubsub_proxy.indexes.indexer import RECENT_MAX
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.sealing import _HEADER
 from pubsub_schemas.limits import MIB
 from support.broker import COMMAND, WAIT_S, Broker, Caller, lone_matcher, wait_until
+from support.cases import rule
+from support.queries import data, index
 from support.stores import NatsLog
 
 
@@ -113,3 +116,23 @@ def test_serve_gives_each_two_cores_a_worker_with_a_matcher_of_its_own(tmp_path,
         assert stream.data(2) == [{"n": 0}, {"n": 1}]
         matchers = [*first.children(), second_matcher]
     assert psutil.wait_procs(matchers, WAIT_S)[1] == []
+
+
+def test_each_worker_builds_an_index_of_its_own(proxy):
+    def segments():
+        return list(proxy.dir.glob("indexes/*/*"))
+
+    acme, rare = proxy.caller("truck", "acme"), [rule("truck", "eq", "rare")]
+    acme.publish(first := {"truck": "rare", "n": 0})
+    for _ in range(40):
+        acme.publish([{"truck": n} for n in range(RECENT_MAX // 25)])
+    acme.publish(last := {"truck": "rare", "n": 1})
+    index(acme, "truck")
+    wait_until(lambda: len({each.parent for each in segments()}) == 2)
+    for _ in range(4):
+        caller = proxy.caller("truck", "acme")
+        assert data(caller, "search", filter=rare) == [first, last]
+        assert data(caller, "latest", by="truck", filter=rare) == [last]
+    assert acme.stream(subscription=acme.subscribe(rare, start="earliest")).data(2) == [first, last]
+    acme.ok("DELETE", "/v1/indexes/truck")
+    wait_until(lambda: not segments())

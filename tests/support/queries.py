@@ -7,6 +7,14 @@ from pubsub_schemas.filters import Source
 from pubsub_schemas.paths import parse_key
 from pubsub_schemas.times import parse_time
 from pubsub_schemas.values import equality_key
+from support.broker import wait_until
+
+
+def index(caller, *paths):
+    """Returns once the caller's proxy has built them."""
+    for path in paths:
+        caller.ok("PUT", route := f"/v1/indexes/{path}", {"path": path})
+        wait_until(lambda: caller.ok("GET", route)["ready"])
 
 
 def pages(caller, kind, **query):

@@ -29,7 +29,7 @@ from support.broker import Broker, problem, refused_stream, wait_until
 from support.cases import rule, shared_file
 from support.in_process import run
 from support.logs import sql
-from support.queries import data, items, pages, scanned
+from support.queries import data, index, items, pages, scanned
 
 BULK = "x" * 100_000
 
@@ -116,6 +116,20 @@ class Mirror:
         assert all(("sender" in each) == (each["publisher"] == who.org) for each in got)
         return len(got)
 
+    def check_a_replay(self):
+        """Returns its number of events."""
+        who = self.rng.choice(list(self.callers))
+        rules = list(self.policies.values()), Subscriber(who)
+        wanted = [rule("truck", "in", self.rng.sample(sharing.TRUCKS, 2))]
+        context = Context(self.partners, self.erasures, time.time_ns())
+        expected = scanned({"filter": wanted}, self.log, *rules, context)
+        subscription = self.callers[who].subscribe(wanted, start="earliest")
+        stream = self.callers[who].stream(subscription=subscription)
+        got = stream.take(len(expected))
+        stream.close()
+        assert [(self.position(each["cursor"]), each["data"]) for each in got] == expected
+        return len(got)
+
     def follow_trims(self):
         """Drops from the mirror what the store has dropped, and returns whether that was any."""
         before = len(self.log)
@@ -126,19 +140,37 @@ class Mirror:
             self.log = [each for each in self.log if each[0].position >> 24 > number]
 
 
-def test_every_query_equals_a_plain_scan(tmp_path):
+INDEXED = ["truck", "lat", "load.id", "load.customer"]
+
+
+@pytest.mark.parametrize("paths", [[], INDEXED], ids=["unindexed", "indexed"])
+def test_every_query_equals_a_plain_scan(tmp_path, paths):
     flags = "--matchers", "2", "--retention-bytes", str(MIB), "--min-retention-s", "1"
     with Broker(tmp_path, *flags) as broker:
         mirror, found = Mirror(broker, random.Random(0)), 0
         for count in (12, 60):
             for _ in range(count):
                 mirror.publish()
+            index(mirror.callers[mirror.senders["acme"]], *paths)
             if count > 12:
                 wait_until(mirror.follow_trims)
             for _ in range(8):
                 mirror.change_rules()
                 found += sum(mirror.check_a_query() for _ in range(10))
         assert found > 1000
+
+
+def test_every_replay_by_an_index_equals_a_plain_scan(tmp_path):
+    with Broker(tmp_path, "--matchers", "2") as broker:
+        mirror, found = Mirror(broker, random.Random(1)), 0
+        for _ in range(60):
+            mirror.publish()
+        for who in mirror.senders.values():
+            index(mirror.callers[who], *INDEXED)
+        for _ in range(8):
+            mirror.change_rules()
+            found += sum(mirror.check_a_replay() for _ in range(5))
+        assert found > 200
 
 
 def test_the_latest_of_each_vessel_and_one_vessels_track(orgs):

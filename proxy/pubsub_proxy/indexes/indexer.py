@@ -36,7 +36,7 @@ from pubsub_schemas.limits import MIB
 RECENT_MAX = 16_000
 _ALL_RECENT_MAX = 256_000
 
-_UNSAVED_BYTES_MAX = 64 * MIB  # Bounds how much of the log a restart reads again.
+UNSAVED_BYTES_MAX = 64 * MIB  # Bounds how much of the log a restart reads again.
 _ORG_BYTES_MIN = 1 * MIB
 _READ_BYTES_A_SECOND = 500_000_000  # About how fast the event loop opens records.
 _INDEX_S = 0.000005  # And about what it spends on each index, to choose a step.
@@ -172,7 +172,7 @@ class Indexer:
         excess = sum(len(each.snapshot.recent) for each in by_size) - _ALL_RECENT_MAX
         for index in by_size:
             recent = index.snapshot.recent
-            if excess > 0 or len(recent) >= RECENT_MAX or index.unsaved_bytes >= _UNSAVED_BYTES_MAX:
+            if excess > 0 or len(recent) >= RECENT_MAX or index.unsaved_bytes >= UNSAVED_BYTES_MAX:
                 excess -= len(recent)
                 size = len(recent) * POSTING_BYTES
                 if saved := await self._write(index, index.unsaved(), [recent], size):

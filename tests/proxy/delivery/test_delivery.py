@@ -27,12 +27,15 @@ from pubsub_proxy.delivery.session import StreamRequest
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.indexes.index import IndexName
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.matching.link import tls_context
 from pubsub_proxy.service.broker import Broker
 from pubsub_proxy.state import commands
+from pubsub_proxy.state.indexes import put_index
+from pubsub_proxy.state.model import StoredIndex
 from pubsub_schemas import link
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.identity import Identity
@@ -368,3 +371,45 @@ async def test_orgs_catch_up_though_each_read_and_match_takes_several_ticks(rig,
         for client in clients:
             client.reading.set()
         await until(lambda: all(len(each.events) == 8 for each in clients))
+
+
+def replay(name, *values):
+    request = SubscriptionRequest(name, json.dumps([rule("k", "in", list(values))]), True, None)
+    return partial(commands.put_subscription, SHOP.identity.owner, name, request)
+
+
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ([grant(), replay("s", 0)], replay("more", 1)),
+        ([grant(), replay("s", 0)], replay("s", 0, 1)),
+        ([grant(filter=[rule("k", "eq", 0)]), replay("s", 0, 1)], grant()),
+    ],
+    ids=["another subscription", "a wider filter", "a wider policy"],
+)
+@asynchronous
+async def test_a_change_ends_a_round_that_an_index_has_narrowed(rig, monkeypatch, before, change):
+    """The round has left out the events with `k` 1, and its batches are sent only afterwards."""
+    async with rig:
+        broker = await rig.broker()
+        for n in range(len(events := [{"k": n % 2, "n": n} for n in range(60)])):
+            await publish(broker, TRUCK, events[n])
+        for command in *before, partial(put_index, TRUCK.identity.owner, StoredIndex("k", "k")):
+            await broker.write(None, command)
+        await until(lambda: broker.indexes.is_ready(IndexName("acme", "k")))
+        run, rounds = broker.router.dispatcher.run, []
+
+        async def run_after_the_change(lane):
+            rounds.append(lane.size)
+            if len(rounds) == 1:
+                await broker.write(None, change)
+                await until(lambda: not any(member.backlog.pending for member in broker.pool))
+            await run(lane)
+
+        monkeypatch.setattr(broker.router.dispatcher, "run", run_after_the_change)
+        await rig.enter_async_context(running((client := Client(broker)).run()))
+        await until(lambda: client.is_ready)
+        client.reading.set()
+        await until(lambda: client.events and client.events[-1]["data"]["n"] >= 58)
+        assert [each["data"] for each in client.events][:59] == events[:59]
+        assert rounds[0] < sum(rounds[1:])

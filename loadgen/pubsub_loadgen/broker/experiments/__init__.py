@@ -9,6 +9,7 @@ from typing import Any
 from pubsub_loadgen.broker.errors import run
 from pubsub_loadgen.broker.experiments import (
     fan_out,
+    indexes,
     isolation,
     latency,
     matchers,
@@ -44,5 +45,6 @@ EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "reopen": _sized(reopen.measure, reopen),
     "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
     "queries": _sized(queries.measure, queries),
+    "indexes": _sized(indexes.measure, indexes),
     "isolation": _sized(isolation.measure, isolation),
 }
