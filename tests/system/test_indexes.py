@@ -17,14 +17,14 @@ OWN_GOODS = [{"key": "customer", "op": "eq", "ref": "subscriber.org"}]
 
 
 def fill(publisher, name="rare"):
-    """The rare truck, which is shop's, reports first and last. Returns a cursor from the middle."""
+    """The rare truck, which is shop's, reports first and last. Returns a cursor in between."""
     cursors = []
     publisher.publish({"truck": name, "customer": "shop", "n": 0})
     for n in range(REQUESTS):
         events = [{"truck": each, "customer": "mart", "n": n} for each in range(TRUCKS)]
         cursors.append(publisher.publish(events)["cursor"])
     publisher.publish({"truck": name, "customer": "shop", "n": 1})
-    return cursors[REQUESTS // 2]
+    return cursors[REQUESTS // 4]
 
 
 def numbers(events):
@@ -68,12 +68,12 @@ def test_an_org_may_have_only_max_indexes(orgs):
 
 
 def test_after_a_crash_queries_and_replays_read_only_what_indexes_propose(tmp_path):
-    """A damaged record in the middle of the log shows whether they read it."""
+    """A damaged record that none of them needs shows whether they read it."""
     with Broker(tmp_path, "--checkpoint-bytes", "1") as broker:
         acme = broker.caller("truck", "acme")
         acme.grant("p", group="*", filter=OWN_GOODS)
         index(acme, "truck", "customer")
-        middle = record_of(broker, fill(acme))
+        damaged = record_of(broker, fill(acme))
         other = broker.caller("truck", "other")
         for _ in range(UNSAVED_BYTES_MAX // MIB + 4):  # So that every index saves what it has.
             other.publish([{"bulk": "x" * (MIB // 8)}] * 8)
@@ -82,9 +82,9 @@ def test_after_a_crash_queries_and_replays_read_only_what_indexes_propose(tmp_pa
         while True:
             index(broker.start().caller("truck", "acme"), "truck", "customer")
             broker.stop()
-            if sql(broker.dir, "SELECT 1 FROM checkpoints WHERE number > ?", middle + 1):
+            if sql(broker.dir, "SELECT 1 FROM checkpoints WHERE number > ?", damaged + 1):
                 break
-        sql(broker.dir, "UPDATE records SET sealed = zeroblob(100) WHERE number = ?", middle)
+        sql(broker.dir, "UPDATE records SET sealed = zeroblob(100) WHERE number = ?", damaged)
         broker.start()
 
         acme, shop = broker.caller("truck", "acme"), broker.caller("app", "shop")
