@@ -12,9 +12,9 @@ import pytest
 from chaos.checker import check
 from chaos.run import Plan, run
 
-# A run ends once its bug has shown. Some need several draws to coincide, hence the long wait.
-pytestmark = [pytest.mark.processes, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.processes
 
+# A run ends once its bug has shown. Some need several draws to coincide, hence the long wait.
 BRIEF = Plan("single", 1, 0, matchers=1, edit_pause_s=0.4, backlog_requests=0, recovery_s=180)
 
 

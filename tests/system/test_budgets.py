@@ -99,7 +99,10 @@ def test_a_flood_waits_for_the_matchers_and_others_do_not(broker):
     hose, desk = broker.caller("hose", "loud"), broker.caller("desk", "acme")
     desk.subscribe()
     hose.subscribe([rule("n", "exists", True)])
-    stream, _, matcher = desk.stream(), hose.stream(), broker.matcher_pids()["matcher-0"]
+    stream, own, matcher = desk.stream(), hose.stream(), broker.matcher_pids()["matcher-0"]
+    for n in range(2):  # Its events are held up only once its stream has caught up and is live.
+        hose.publish({"n": n})
+        own.take(1)
     os.kill(matcher, signal.SIGSTOP)
     hose.publish([{"text": TEXT}] * 5)
     with ThreadPoolExecutor(1) as pool:

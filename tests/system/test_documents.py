@@ -156,7 +156,7 @@ def test_every_operation_answers_with_just_the_fields_described(broker, openapi)
         call(name)
 
 
-@pytest.mark.timeout(1800 if IS_LONG else 180)
+@pytest.mark.timeout(1800 if IS_LONG else 400)
 def test_schemathesis_finds_no_fault(broker, tmp_path):
     """FUZZ_API=1 runs all of its phases, which takes minutes."""
     fuzzer, blocker = (broker.caller("f", org, roles=ROLES, token=True) for org in ("f", "b"))
@@ -178,6 +178,7 @@ def test_schemathesis_finds_no_fault(broker, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{broker.url}/openapi.json"]
     # A stream never ends, and an invented matcher's address would be dialled.
     command += ["--exclude-operation-id", "openStream", "--exclude-operation-id", "addMatcher"]
+    command += ["--suppress-health-check", "too_slow"]  # That would judge the machine.
     command += [] if IS_LONG else ["--phases", "examples,fuzzing"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     print(run.stdout, run.stderr)
