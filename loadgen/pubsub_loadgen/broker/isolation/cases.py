@@ -7,9 +7,11 @@ from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
 from pubsub_loadgen.broker.isolation.steps import (
     Call,
     Grant,
+    Index,
     Open,
     Page,
     Publish,
+    Reindex,
     Repeat,
     RewritePolicy,
     Scenario,
@@ -123,6 +125,21 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
                 Repeat(Call("latest_of_every_event", 1000), times(4)),
                 Repeat(Call("search", 10_000), times(4)),
                 Repeat(Call("search_page", 1000), times(4)),
+            ),
+        ),
+        # One index gets the most postings that an event can give, and the most lookups that a query
+        # can make. Another is built from the whole log, over and over.
+        Scenario(
+            "index_churn",
+            setup=(
+                *(Publish("position", 20_000), Publish("tags", 100, 1000)) * times(2),
+                Index("tags"),
+            ),
+            load=(
+                Repeat(Reindex("id")),
+                Repeat(Publish("tags", 20, 1000), times(1), pause_s=0.05),
+                Repeat(Call("search_by_tags", LIMITS.max_in_values), times(2)),
+                Repeat(Call("latest_by_tags", LIMITS.max_in_values), times(2)),
             ),
         ),
         # Each rewrite voids what was matched for the quiet org's stream and not yet sent. The other

@@ -14,7 +14,7 @@ from random import Random
 from typing import Any
 
 from pubsub_loadgen.broker.isolation.cases import NEWCOMER
-from pubsub_loadgen.broker.isolation.checker import GROUP
+from pubsub_loadgen.broker.isolation.checker import GROUP, NUMBER
 from pubsub_loadgen.broker.isolation.shapes.connections import CONNECTIONS
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
@@ -27,9 +27,11 @@ from pubsub_loadgen.broker.isolation.steps import (
     Expire,
     Grant,
     Hold,
+    Index,
     Open,
     Page,
     Publish,
+    Reindex,
     Repeat,
     RewritePolicy,
     Scenario,
@@ -45,6 +47,8 @@ SEED = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){0,200}")
 _FLAGS = "--anonymous", "--selis-port", "0", "--selis-publisher", COSTLY
 _SHOP = "shop/app"
 _GROUPS = ["*", f"*/{GROUP}", "org:shop", f"user:{_SHOP}", "org:partner-{}", "org:costly"]
+# Most draws are of `tags`, since only there do queries find what events have.
+_INDEXED = ["tags", "tags", "tags", "id", "goods", "lat", "text", "items.sku", NUMBER]
 _SHAPES: dict[type[Step], Mapping[str, Any]] = {
     Subscribe: FILTERS,
     Grant: POLICIES,
@@ -75,7 +79,7 @@ _DRAWN_COUNT_MAX: dict[type[Step], int] = {
     Hold: 200,
 }
 # The checker needs every grant to come before the first event. The rest is the natural order.
-_SETUP_ORDER: list[type[Step]] = [Grant, Subscribe, Publish, Open]
+_SETUP_ORDER: list[type[Step]] = [Grant, Subscribe, Publish, Index, Open]
 
 
 def generate(seed: str) -> Scenario:
@@ -116,8 +120,9 @@ def _setup_step(random: Random) -> Step:
         lambda: _sized(Grant, random, group=random.choice(_GROUPS)),
         lambda: _publish(random),
         lambda: _open(random),
+        lambda: Index(random.choice(_INDEXED)),
     ]
-    return random.choices(makers, weights=[3, 3, 1, 1])[0]()
+    return random.choices(makers, weights=[3, 3, 1, 1, 1])[0]()
 
 
 def _load_step(random: Random) -> Step:
@@ -132,8 +137,9 @@ def _load_step(random: Random) -> Step:
         lambda: RewritePolicy(random.choice(_GROUPS)),
         lambda: Expire(random.choice(_GROUPS), _up_to(random, 1000)),
         lambda: Seek(_up_to(random, 30)),
+        lambda: Reindex(random.choice(_INDEXED)),
     ]
-    step = random.choices(makers, weights=[6, 7, 1, 2, 1, 1, 1, 1])[0]()
+    step = random.choices(makers, weights=[6, 7, 1, 2, 1, 1, 1, 1, 1])[0]()
     return Repeat(step, _up_to(random, 16), random.choice([0, 0, 0.05, 0.5]))
 
 

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from random import Random
 from time import perf_counter, time_ns
 from urllib.parse import quote
@@ -177,6 +178,28 @@ class Publish(Step):
 
 
 @dataclass(frozen=True)
+class Index(Step):
+    """Indexes the org's events by a path, and waits until the retained ones are indexed too."""
+
+    path: str
+
+    async def run(self, tenants: Tenants) -> None:
+        await _build_index(tenants, f"kept-{self.path}", self.path)
+
+
+@dataclass(frozen=True)
+class Reindex(Step):
+    """Builds an index as `Index` does and deletes it, so that the next turn starts from nothing."""
+
+    path: str
+
+    async def run(self, tenants: Tenants) -> None:
+        name = f"brief-{self._random.getrandbits(32)}"
+        await _build_index(tenants, name, self.path, tenants.load_ends_s)
+        await tenants.call(COSTLY, Request(f"DELETE /v1/indexes/{name}"))
+
+
+@dataclass(frozen=True)
 class Open(Step):
     """Opens `count` streams that stay open.
 
@@ -291,6 +314,13 @@ class Repeat(Step):
         async with asyncio.TaskGroup() as tasks:
             for _ in range(self.clients):
                 tasks.create_task(keep_going())
+
+
+async def _build_index(tenants: Tenants, name: str, path: str, until_s: float = inf) -> None:
+    answer = await tenants.call(COSTLY, with_json(f"PUT /v1/indexes/{name}", {"path": path}))
+    while not orjson.loads(answer)["ready"] and perf_counter() < until_s:
+        await asyncio.sleep(POLL_S)
+        answer = await tenants.call(COSTLY, Request(f"GET /v1/indexes/{name}"))
 
 
 async def _for_each(count: int, act: Callable[[int], Awaitable[None]]) -> None:

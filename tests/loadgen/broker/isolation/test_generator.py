@@ -56,7 +56,9 @@ def test_the_generator_draws_every_shape():
         steps.Publish: EVENTS.keys() - {"for_quiet_org"},
     }
     assert {(kind, name) for kind, table in tables.items() for name in table} <= drawn
-    assert {(steps.Expire, None), (steps.Seek, None)} <= drawn
+    assert {
+        (each, None) for each in (steps.Expire, steps.Seek, steps.Index, steps.Reindex)
+    } <= drawn
 
 
 @pytest.mark.parametrize("name", FILTERS)

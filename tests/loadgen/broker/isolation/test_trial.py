@@ -9,8 +9,10 @@ from pubsub_loadgen.broker.isolation.steps import (
     Call,
     Expire,
     Grant,
+    Index,
     Open,
     Publish,
+    Reindex,
     Repeat,
     Scenario,
     Seek,
@@ -50,10 +52,12 @@ def test_a_trial_checks_every_transport_and_tells_whose_refusal_is_a_fault():
 
 
 @pytest.mark.processes
-def test_every_shape_of_query_is_answered():
+def test_every_shape_of_query_is_answered_while_indexes_come_and_go():
     shapes = "search", "search_page", "latest", "latest_of_every_event"
-    load = tuple(Call(shape, size) for shape in shapes for size in (1, 2, 30))
-    scenario = Scenario("test", setup=(Publish("position", 50),), load=load)
+    shapes += "search_by_tags", "latest_by_tags"
+    load = (*(Call(shape, size) for shape in shapes for size in (1, 2, 30)), Reindex("id"))
+    setup = Publish("position", 50), Publish("tags", 5, 1000), Index("tags")
+    scenario = Scenario("test", setup=setup, load=load)
     outcome = run(run_trial(scenario, Options(alone_s=0.1, load_s=0.1)))
     assert (dict(outcome.incidents), outcome.cut_short) == ({}, None)
 

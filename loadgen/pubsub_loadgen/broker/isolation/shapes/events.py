@@ -10,6 +10,9 @@ from pubsub_loadgen.workloads import Event
 
 _BYTES = LIMITS.max_event_bytes - 64  # Leaves room for the keys and the event's number.
 
+TAGS = range(100_000)  # Events and queries both draw from these, so that lookups find much.
+_TAGS_MAX = 1000  # Of an event with more values at its path, an index keeps none.
+
 
 def _position(random: Random, _: int) -> Event:
     lat, lon = round(random.uniform(36, 59), 4), round(random.uniform(-9, 29), 4)
@@ -43,6 +46,7 @@ EVENTS: dict[str, Shape[Event]] = {
     "spans": Shape(_spans, _BYTES // 7),
     "repeated_goods": Shape(lambda r, n: {"goods": ["a"] * n}, _BYTES // 4),
     "ids": Shape(lambda r, n: {"id": words(r, n, 11)}, _BYTES // 14),
+    "tags": Shape(lambda r, n: {"tags": r.sample(TAGS, n)}, _TAGS_MAX),
     "digits": Shape(lambda r, n: {"id": [str(r.random()) for _ in range(n)]}, _BYTES // 26),
     "text": Shape(lambda r, n: {"text": word(r, n)}, _BYTES),
     "repeated_text": Shape(lambda r, n: {"text": "a" * n}, _BYTES),

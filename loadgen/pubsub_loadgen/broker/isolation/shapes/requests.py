@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from pubsub_loadgen.broker.isolation.checker import ALL_FILTER, NUMBER
-from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
-from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
+from pubsub_loadgen.broker.isolation.shapes.events import EVENTS, TAGS
+from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS, rule
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS, Shape, word, words
 from pubsub_loadgen.broker.probe import QUIET_ORG
 from pubsub_schemas.limits import KIB, MIB
@@ -68,6 +68,12 @@ def _latest(random: Random, size: int) -> Request:
     """Its keys are the values of one field of some shape of event, which may be a long list."""
     by = random.choice([*EVENTS[random.choice(list(EVENTS))].make(random, 1), "$sender"])
     return with_json("POST /v1/events:latest", {"by": by, "having": _some_filter(random, size)})
+
+
+def _by_tags(random: Random, count: int, kind: str, **more: str) -> Request:
+    """With an index on `tags`, it looks each of its values up."""
+    body = {"filter": rule("tags", "in", random.sample(TAGS, count)), **more}
+    return with_json(f"POST /v1/events:{kind}", body)
 
 
 def _empty_filters(_: Random, count: int) -> Request:
@@ -170,6 +176,8 @@ REQUESTS: dict[str, Shape[Request]] = {
     "latest_of_every_event": Shape(
         lambda r, n: with_json("POST /v1/events:latest", {"by": NUMBER, "limit": n}), 1000
     ),
+    "search_by_tags": Shape(lambda r, n: _by_tags(r, n, "search"), LIMITS.max_in_values),
+    "latest_by_tags": Shape(lambda r, n: _by_tags(r, n, "latest", by="tags"), LIMITS.max_in_values),
     "block": Shape(lambda r, n: Request(f"PUT /v1/blocks/gone-{r.randrange(n)}"), 100_000),
     "unblock": Shape(lambda r, n: Request(f"DELETE /v1/blocks/gone-{r.randrange(n)}"), 100_000),
     "forget_consumer": Shape(lambda r, n: Request(f"DELETE /v1/consumers/{word(r, 8)}")),
@@ -194,4 +202,7 @@ REQUESTS: dict[str, Shape[Request]] = {
     ),
 }
 
-LISTS = ["subscriptions", "policies", "partners", "grants", "audit", "blocks", "consumers"]
+LISTS = [
+    *("subscriptions", "policies", "partners", "grants", "indexes"),
+    *("audit", "blocks", "consumers"),
+]
