@@ -9,8 +9,9 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
+from pubsub_proxy.indexes.indexer import RECENT_MAX
 from pubsub_proxy.keys.folder import Folder
-from support.broker import Broker, lone_matcher
+from support.broker import Broker, lone_matcher, wait_until
 from support.cases import rule
 from support.enrolment import ask, id_of, invite
 from support.nats import Nats
@@ -18,14 +19,15 @@ from support.taps import Tap
 
 KINDS = (
     "org name group reader key value hidden filter policy subscription consumer request bad "
-    "partner tag list listed where scheme description erased id invited"
+    "partner tag list listed where scheme description erased id invited index path indexed"
 )
 # Each replaces a guard with a mistake that somebody could make.
 PLANTED = {
     "log": "from pubsub_proxy.log import sealing as s\n"
     "class Clear:\n"
     "    def __init__(self, key): pass\n"
-    "    encrypt = decrypt = lambda self, nonce, data, more: bytes(data)\n"
+    "    encrypt = lambda self, nonce, data, more: bytes(data) + bytes(s._TAG_BYTES)\n"
+    "    decrypt = lambda self, nonce, data, more: bytes(data[: -s._TAG_BYTES])\n"
     "s.AESGCM = Clear",
     "output": "import logging, pubsub_proxy.net.http.application as a\n"
     "told = a.problem\n"
@@ -140,6 +142,30 @@ def share(broker, place, marks):
     return {"pseudonym": event["data"][key], "pseudonyms' key": pseudonym_key}
 
 
+def index(broker, place, marks):
+    """Has an index written to a file, and looks values up in it. Gives the key of its hashes."""
+    org, path, value, bad = marks["org"], marks["path"], marks["indexed"], marks["bad"]
+    roles = ["publish", "subscribe", "grant"]
+    owner = broker.caller_with(Broker(place / "issuer").issue(marks["name"], org, roles=roles))
+    owner.ok("PUT", route := f"/v1/indexes/{marks['index']}", {"path": path})
+    owner.publish(events := [{path: f"{value}-{n}"} for n in range(RECENT_MAX + 1)])
+    written = wait_until(lambda: owner.ok("GET", route)["ready"] and closed_segments(broker))
+    wanted = {"filter": [rule(path, "in", [f"{value}-7", bad])]}
+    for kind, query in ("search", wanted), ("latest", {**wanted, "by": path}):
+        page = owner.ok("POST", f"/v1/events:{kind}", query)
+        assert [each["data"] for each in page["items"]] == [events[7]]
+    assert closed_segments(broker) == written, "a lookup found the file damaged"
+    assert owner.http.put(f"/v1/indexes/{bad}", json={"path": f"${bad}"}).status_code == 400
+    assert owner.http.delete(f"/v1/indexes/{bad}").status_code == 404
+    return {"index's key": Folder(broker.dir).log_keys().index_key(org, path)}
+
+
+def closed_segments(broker):
+    """The files of indexes that the proxy has finished writing."""
+    files = {str(each.resolve()) for each in broker.dir.glob("indexes/*/*")}
+    return files - {each.path for each in psutil.Process(broker.process.pid).open_files()}
+
+
 def found_by_the_host(place, *, on_nats, planted=""):
     """The places in which any mark shows."""
     marks = {kind: f"m{secrets.token_hex(10)}" for kind in KINDS.split()}
@@ -165,6 +191,7 @@ def found_by_the_host(place, *, on_nats, planted=""):
         broker.port = taps["client link"].own_port
 
         marks |= use(broker, place, marks) | share(broker, place, marks)
+        marks |= index(broker, place, marks)
         operator = broker.caller("operator", "cloud", roles=["operator"])
         operator.ok("PUT", f"/v1/cluster/blocks/{marks['partner']}")
         totals = operator.http.get("/v1/usage").text
@@ -182,6 +209,8 @@ def found_by_the_host(place, *, on_nats, planted=""):
 
     stored = [name for name in seen if name.endswith(".blk" if on_nats else "log.sqlite-wal")]
     assert sum(len(seen[name]) for name in stored) > 100_000, "the events were stored elsewhere"
+    segments = [name for name in seen if name.startswith("broker/indexes/")]
+    assert sum(len(seen[name]) for name in segments) > 100_000, "the index was stored elsewhere"
     assert all(len(seen[name]) > 100_000 for name in taps), "the events took another way"
     needles = [each for mark in marks.values() for each in spellings(mark)]
     return {name for name, content in seen.items() if any(each in content for each in needles)}
@@ -196,6 +225,7 @@ def test_a_log_that_is_not_encrypted_is_found_on_disk_and_on_the_wire(tmp_path):
     found = found_by_the_host(tmp_path, on_nats=True, planted=PLANTED["log"])
     assert "NATS link" in found
     assert any(name.endswith(".blk") for name in found)
+    assert any(name.startswith("broker/indexes/") for name in found)
 
 
 @pytest.mark.parametrize("mistake", ["output", "key"])
