@@ -22,9 +22,11 @@ from chaos.summary import summarize
 @click.option("--setup", type=click.Choice(list(SETUPS)), default="cluster", show_default=True)
 @click.option("--faults", type=click.IntRange(1), default=1000, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
-def main(setup, faults, seed):
+@click.option("--witnesses", type=click.IntRange(0), default=0, show_default=True)
+def main(setup, faults, seed, witnesses):
     """Inject faults into a loaded broker, and check all that its clients saw."""
-    plan, home = Plan.of_seed(setup, seed, faults), Path(tempfile.mkdtemp(prefix="chaos-"))
+    plan = Plan.of_seed(setup, seed, faults)._replace(witnesses=witnesses)
+    home = Path(tempfile.mkdtemp(prefix="chaos-"))
     click.echo(f"run         {plan}")
     click.echo(f"Its files are in {home}, and stay there if it fails.", err=True)
     began_s = time.monotonic()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import re
 import shutil
 from contextlib import AsyncExitStack, suppress
@@ -14,6 +15,7 @@ from chaos.relay import Relay
 from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.limits import KIB
 from support.nats import Nats
+from support.witnesses import enrol
 
 _CHECKPOINT_BYTES = 256 * KIB
 
@@ -26,13 +28,26 @@ class Deployment(AsyncExitStack):
         self.folder.fill()
         self.proxies = []
         self.matchers = []  # Separate `matcher` processes, not the children of `serve`.
+        self.witnesses = []
+        self._witness_flags = []
         self.nats = None
         self.log_relays = []
+
+    async def start_witnesses(self):
+        """Call it before `start`."""
+        folders = [self._home / f"witness-{i}" for i in range(self._plan.witnesses)]
+        listed = []
+        for folder, key in zip(folders, enrol(self.folder.path, folders), strict=True):
+            arguments = ["witness", "--dir", folder, "--port", 0]
+            self.witnesses.append(role := self._own(Role(folder.name, self._home, arguments)))
+            listed.append({"url": f"ws://{role.address}", "key": key})
+        await asyncio.gather(*(each.start() for each in self.witnesses))
+        self._witness_flags = ["--witnesses", json.dumps(listed)] if listed else []
 
     def _add_proxy(self, name, command, folder, *more):
         plan = self._plan
         arguments = [command, "--dir", folder, "--port", 0, "--replicas", plan.replicas, *more]
-        arguments += ["--checkpoint-bytes", _CHECKPOINT_BYTES]
+        arguments += ["--checkpoint-bytes", _CHECKPOINT_BYTES, *self._witness_flags]
         if plan.retention_bytes:
             arguments += ["--retention-bytes", plan.retention_bytes, "--min-retention-s", 1]
         self.proxies.append(self._own(Role(name, self._home, arguments, plan.bug)))

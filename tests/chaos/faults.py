@@ -18,6 +18,7 @@ from chaos.rescaling import Rescaler
 
 # Two proxies then differ by less than the 10 minutes for which every idempotency key is kept.
 _CLOCK_OFFSET_MAX_S = 240
+_OUT_OF_REACH = re.compile("NATS is out of reach|cannot connect to NATS|witnesses must answer")
 
 
 class Option(NamedTuple):
@@ -48,6 +49,11 @@ class Faults:
         for matcher in deployment.matchers:
             yield Option("kill matcher", matcher.name, partial(_restart, matcher))
             yield from _link_faults("matcher link", f"link to {matcher.name}", [matcher.relay])
+        for witness in deployment.witnesses:
+            yield Option("kill witness", witness.name, partial(_restart, witness))
+            if witness.pid:
+                yield Option("pause witness", witness.name, partial(_pause, witness.pid))
+            yield from _link_faults("witness link", f"link to {witness.name}", [witness.relay])
         if deployment.nats:
             yield Option("kill NATS leader", "NATS", self._kill_leader)
             yield Option("pause NATS leader", "NATS", self._pause_leader)
@@ -81,8 +87,8 @@ async def _restart(role, duration_s):
         try:
             return await role.start()
         except Crashed as error:
-            # A proxy waits only so long for its log, and other faults may keep that away.
-            if not re.search("NATS is out of reach|cannot connect to NATS", str(error)):
+            # A proxy waits only so long for its log and witnesses, which faults may keep away.
+            if not _OUT_OF_REACH.search(str(error)):
                 raise
 
 

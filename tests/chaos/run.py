@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     backlog_requests: int = 6  # Large ones, before the first reader.
     bug: str = NO_BUG
     recovery_s: float = 60
+    witnesses: int = 0
 
     @classmethod
     def of_seed(cls, setup, seed, faults):
@@ -49,9 +50,8 @@ class Plan(NamedTuple):
     def __str__(self):
         proxies = f"{self.proxies} proxies, " if self.setup == "cluster" else ""
         kept = f"{self.retention_bytes // MIB} MiB" if self.retention_bytes else "default"
-        return (
-            f"{self.setup}, seed {self.seed}: {proxies}replicas {self.replicas}, {kept} retention"
-        )
+        parts = proxies + (f"{self.witnesses} witnesses, " if self.witnesses else "")
+        return f"{self.setup}, seed {self.seed}: {parts}replicas {self.replicas}, {kept} retention"
 
 
 async def run(plan, home, *, on_round=lambda history: None, until=lambda history: True):
@@ -60,6 +60,7 @@ async def run(plan, home, *, on_round=lambda history: None, until=lambda history
     After the last fault the load goes on for a while, if the history does not yet meet `until`.
     """
     async with SETUPS[plan.setup](plan, home) as deployment:
+        await deployment.start_witnesses()
         await deployment.start()
         ports = {proxy.name: proxy.relay.port for proxy in deployment.proxies}
         harness = Harness(plan.seed, deployment.folder, ports)
@@ -101,13 +102,13 @@ async def _play(plan, deployment, harness, tasks, on_round, until):
 async def _watch(deployment, harness):
     while True:
         await asyncio.sleep(0.1)
-        for role in deployment.proxies + deployment.matchers:
+        for role in deployment.proxies + deployment.matchers + deployment.witnesses:
             if role.has_died:
                 raise Crashed(f"{role.name} ended by itself: {role.last_words()}")
 
 
 async def _stop(deployment, harness):
-    for roles in (deployment.proxies, deployment.matchers):
+    for roles in (deployment.proxies, deployment.matchers, deployment.witnesses):
         statuses = await asyncio.gather(*(role.end(signal.SIGTERM) for role in roles))
         for role, status in zip(roles, statuses, strict=True):
             if status:

@@ -119,12 +119,18 @@ class Witnesses(list):
         return flags_for([each.entry for each in self])
 
     def enrol(self, broker_dir: Path):
-        """Does what `witness enrol` and `witness accept` do for a new log, without processes."""
         Folder(broker_dir).fill()
-        voucher = Voucher.first_of(new_epoch(EMPTY))
-        for each in self:
-            with each.ledger() as ledger:
-                ledger.accept(log_key(broker_dir), voucher, may_reset=False)
+        enrol(broker_dir, [each.dir for each in self])
+
+
+def enrol(broker_dir: Path, witness_dirs):
+    """Does what `witness enrol` and `witness accept` do for a new log. Returns their keys."""
+    voucher, keys = Voucher.first_of(new_epoch(EMPTY)), []
+    for each in witness_dirs:
+        with closing(Ledger(each, may_create=True)) as ledger:
+            ledger.accept(log_key(broker_dir), voucher, may_reset=False)
+            keys.append(ledger.key.hex())
+    return keys
 
 
 def flags_for(entries):

@@ -16,6 +16,7 @@ from support.cases import rule
 from support.enrolment import ask, id_of, invite
 from support.nats import Nats
 from support.taps import Tap
+from support.witnesses import Middleman, Witnesses, flags_for
 
 KINDS = (
     "org name group reader key value hidden filter policy subscription consumer request bad "
@@ -185,6 +186,9 @@ def found_by_the_host(place, *, on_nats, planted=""):
             nats = stack.enter_context(Nats(place))
             taps["NATS link"] = stack.enter_context(Tap(nats.nodes[0].port))
             flags += ["--log", nats.url_at(taps["NATS link"].own_port)]
+        (witnesses := stack.enter_context(Witnesses(place, 1))).enrol(folder.path)
+        middleman = stack.enter_context(Middleman(witnesses[0]))
+        flags += flags_for([middleman.entry])
         under = [sys.executable, "-c", f"{planted}\n{LAUNCH}"]
         broker = stack.enter_context(Broker(place, *flags, command="proxy", under=under))
         taps["client link"] = stack.enter_context(Tap(broker.port))
@@ -205,6 +209,8 @@ def found_by_the_host(place, *, on_nats, planted=""):
         files = [path for path in place.rglob("*") if path.is_file() and "issuer" not in path.parts]
         for path in files:
             seen[str(path.relative_to(place))] = bytes(path) + path.read_bytes()
+    seen["witness link"] = b"".join(request + answer for request, answer in middleman.traffic)
+    assert seen["witness link"]
     seen |= {name: b"".join(tap.recorded) for name, tap in taps.items()}
 
     stored = [name for name in seen if name.endswith(".blk" if on_nats else "log.sqlite-wal")]

@@ -1,34 +1,40 @@
 """What owners and keepers do: enrol, reset after a restore, and replace a lost witness."""
 
+import re
 import shutil
 import signal
 import tomllib
 
 import pytest
 import tomli_w
+from click.testing import CliRunner
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from pubsub_cli.main import cli
+from pubsub_loadgen.broker.server_process import free_ports
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.witness import messages
 from pubsub_proxy.witness.messages import EMPTY, Head, Voucher
-from support.broker import WAIT_S, Broker, problem, run_command
+from support.broker import WAIT_S, Broker, problem
+from support.cases import ROOT
+from support.manual import Shell, script_of
 from support.witnesses import Witnesses, flags_for, log_key, refusal
 
 pytestmark = pytest.mark.processes
 
 
 def succeeds(*arguments):
-    result = run_command(*arguments)
-    assert result.returncode == 0, result.stderr
+    result = CliRunner().invoke(cli, list(map(str, arguments)))
+    assert result.exit_code == 0, result.output
     return result.stdout.strip()
 
 
 def fails(*arguments):
-    result = run_command(*arguments)
-    assert result.returncode == 1, result.stderr
-    return result.stdout + result.stderr
+    result = CliRunner().invoke(cli, list(map(str, arguments)))
+    assert result.exit_code == 1, result.output
+    return result.output
 
 
 def list_in_settings(broker, witnesses):
@@ -36,6 +42,13 @@ def list_in_settings(broker, witnesses):
     printed = ", ".join(each.ready_line.removeprefix("Ready as ").strip() for each in witnesses)
     settings = tomllib.loads(f"witnesses = [{printed}]") | {"witness_timeout_s": WAIT_S}
     Folder(broker.dir).config.write_text(tomli_w.dumps(settings))
+
+
+def test_the_manuals_example_enrols_a_log_with_three_witnesses(tmp_path):
+    ports, script = free_ports(4), script_of((ROOT / "docs/witnesses.md").read_text())
+    with Shell(tmp_path, ports[0]) as shell:
+        lines = shell.run(re.sub(r"700(\d)", lambda found: str(ports[int(found[1])]), script))
+    assert sum("holds record 0" in line for line in lines) == 3
 
 
 def test_a_log_is_enrolled_restored_on_purpose_and_reset(tmp_path, witnesses):
@@ -121,7 +134,7 @@ def test_an_owner_without_the_logs_keys_names_the_log_by_its_public_key(tmp_path
     broker.flags += flags
     with broker:
         problem(broker.caller("owner", "acme").http.delete("/v1/policies/p"), 404)
-    assert "holds record 2" in succeeds("doctor", "--dir", broker.dir, *flags[:2])
+    assert witnesses[0].holds(broker.dir).head.number == 2
 
 
 def test_a_stranger_can_neither_store_anything_nor_change_a_log(tmp_path):

@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pubsub_proxy.identity.authority import new_key
 from pubsub_schemas.limits import KIB
 from support.broker import problem, wait_until
+from support.enrolment import csr_of, id_of, invite
 from support.logs import record_of
 from support.witnesses import (
     drops_answers,
@@ -50,6 +52,8 @@ def test_a_kill_at_any_step_of_a_change_is_no_rollback(site, witnesses):
 def test_without_a_majority_a_change_takes_effect_but_no_retry_calls_it_safe(site, witnesses):
     broker = site.broker.start()
     owner, shop = broker.caller("owner", "acme"), broker.caller("desk", "shop")
+    operator = broker.caller("root", "ops", roles=["operator"])
+    stolen, code = id_of(broker.caller("truck", "acme")), invite(owner, "new")
     owner.grant("p", group="org:shop")
     witnesses[0].pause()
     owner.grant("kept", group="org:shop", filter=[{"key": "kept", "op": "eq", "val": True}])
@@ -61,6 +65,15 @@ def test_without_a_majority_a_change_takes_effect_but_no_retry_calls_it_safe(sit
         (owner, "PUT", "/v1/partners/port", {"suspended": True}),
         (owner, "PUT", "/v1/blocks/thief", None),
         (owner, "POST", "/v1/erasures", {"filter": [{"key": "gone", "op": "eq", "val": 1}]}),
+        (owner, "DELETE", f"/v1/credentials/{stolen}", None),
+        (owner, "POST", "/v1/invitations", {"name": "other"}),
+        (
+            broker.caller_with(None),
+            "POST",
+            "/v1/credentials",
+            {"csr": csr_of(new_key()), "invitation": code},
+        ),
+        (operator, "PUT", "/v1/cluster/blocks/rogue", None),
     ]
     for (caller, method, path, body), _ in itertools.product(changes, range(2)):
         problem(caller.http.request(method, path, json=body), 503, "unwitnessed")

@@ -1,9 +1,8 @@
 """A host that tries to undo a revocation, against real brokers and witnesses."""
 
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-import httpx
 import pytest
 
 from pubsub_proxy.witness import messages
@@ -161,6 +160,4 @@ def test_a_liar_and_the_host_hide_a_rollback_only_while_a_second_witness_is_cut_
     owner = site.broker.start().caller("owner", "acme")
     assert owner.ok("GET", POLICY)["group"] == "org:shop"
     site.middlemen[1].conduct = passes
-    with suppress(httpx.TransportError):
-        owner.http.delete(POLICY)  # Only to have the witnesses asked at once.
     assert ROLLED_BACK in last_words(site.broker)

@@ -18,6 +18,7 @@ from pubsub_loadgen.broker.experiments import (
     reconnect_storm,
     reopen,
     speed,
+    witnesses,
     workers,
 )
 from pubsub_loadgen.report.result import Result
@@ -46,5 +47,6 @@ EXPERIMENTS: dict[str, Callable[[bool], Result]] = {
     "reconnect_storm": _sized(reconnect_storm.measure, reconnect_storm),
     "queries": _sized(queries.measure, queries),
     "indexes": _sized(indexes.measure, indexes),
+    "witnesses": _sized(witnesses.measure, witnesses),
     "isolation": _sized(isolation.measure, isolation),
 }
