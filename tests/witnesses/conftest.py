@@ -35,7 +35,8 @@ class Site:
         """A proxy with a copy of the folder, and middlemen of its own. It is not started."""
         (folder := self._folder / "another").mkdir()
         broker, middlemen = self._new_broker(folder)
-        shutil.copytree(self.broker.dir, broker.dir)
+        changing = shutil.ignore_patterns("*-reserve", "indexes")  # Even while the broker is idle.
+        shutil.copytree(self.broker.dir, broker.dir, ignore=changing)
         return broker, middlemen
 
     def copy_log(self):
