@@ -1,11 +1,13 @@
-"""The positions of a fleet, in log order, and a SQLite database with the same events in clear."""
+"""The positions of a fleet, in log order, and databases with the same events in clear."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import duckdb
 
 _EVENT = (
     b'{"n":%d,"truck":"%b","customer":"customer-%d","lat":%d.%04d1,"lon":%d.%04d1,"speed":%d,'
@@ -51,23 +53,46 @@ class PositionLog(NamedTuple):
         return [f"truck-{each}" for each in range(customer, self.trucks, self.customers)]
 
 
-class SqlitePeer:
-    """It runs in the benchmark's process, so its times include no round trip."""
+class Peer:
+    """A database in the benchmark's own process, so that its times include no round trip."""
 
-    def __init__(self, path: Path, log: PositionLog) -> None:
-        self._database = database = sqlite3.connect(path)
-        database.execute("CREATE TABLE events (n INTEGER PRIMARY KEY, truck, customer, data)")
-        rows = ((n, *log.owner(n), log.event(n)) for n in range(log.events))
-        with database:
-            database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
-            database.execute("CREATE INDEX by_truck ON events (truck)")
-            database.execute("CREATE INDEX by_customer ON events (customer, truck)")
+    def __init__(self, database: Any) -> None:
+        self._database = database
 
-    def history(self, truck: str) -> list[bytes]:
-        return [data for (data,) in self._database.execute(_HISTORY, [truck])]
+    def history(self, truck: str) -> list[str]:
+        return [data for (data,) in self._database.execute(_HISTORY, [truck]).fetchall()]
 
-    def latest(self, customer: int) -> list[bytes]:
-        return [data for (data,) in self._database.execute(_LATEST, [customer])]
+    def latest(self, customer: int) -> list[str]:
+        return [data for (data,) in self._database.execute(_LATEST, [customer]).fetchall()]
 
     def close(self) -> None:
         self._database.close()
+
+
+def in_sqlite(folder: Path, log: PositionLog) -> Peer:
+    database = sqlite3.connect(folder / "peer.sqlite")
+    database.execute("CREATE TABLE events (n INTEGER PRIMARY KEY, truck, customer, data)")
+    with database:
+        database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", _rows(log))
+        database.execute("CREATE INDEX by_truck ON events (truck)")
+        database.execute("CREATE INDEX by_customer ON events (customer, truck)")
+    return Peer(database)
+
+
+def in_duckdb(folder: Path, log: PositionLog) -> Peer:
+    """DuckDB loads a file far faster than it takes rows."""
+    with (rows := folder / "peer.tsv").open("w") as file:
+        file.writelines(f"{n}\t{truck}\t{who}\t{data}\n" for n, truck, who, data in _rows(log))
+    database = duckdb.connect(folder / "peer.duckdb")
+    names = "['n', 'truck', 'customer', 'data']"
+    source = f"read_csv(?, delim = '\t', quote = '', header = false, names = {names})"
+    database.execute(f"CREATE TABLE events AS FROM {source}", [str(rows)])
+    rows.unlink()
+    database.execute("CREATE INDEX by_truck ON events (truck)")
+    database.execute("CREATE INDEX by_customer ON events (customer)")
+    database.execute("CHECKPOINT")
+    return Peer(database)
+
+
+def _rows(log: PositionLog) -> Iterable[tuple[int, str, int, str]]:
+    return ((n, *log.owner(n), log.event(n).decode()) for n in range(log.events))

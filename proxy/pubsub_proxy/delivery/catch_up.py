@@ -123,7 +123,9 @@ class CatchUp:
             if is_sweep:  # Other orgs would wait for its lookups.
                 self._lanes.evict(leader, isolate=True)
                 return None
-            if selected := await self._indexed.select(leader):
+            selected = await self._indexed.select(leader)
+            leader.is_isolated = False  # If its filters are costly too, a matcher will say so.
+            if selected is not None:
                 is_unmoved = leader.queued == after
                 return self._lanes.start_round_of(leader, *selected) if is_unmoved else None
         records = await self._read(after, leader)

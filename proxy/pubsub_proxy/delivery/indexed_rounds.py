@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from pubsub_policy.audience import enclosing_audience
 from pubsub_proxy.base.scheduler import FairScheduler
@@ -65,8 +65,13 @@ class IndexedRounds:
         self._lanes = lanes
         self._scheduler = scheduler
         self._plannings = WeakKeyDictionary[Stream, _Planning]()
+        self._interrupted = WeakSet[Stream]()
 
     def suits(self, stream: Stream) -> bool:
+        """Whether the stream's next round should be by an index."""
+        if stream in self._interrupted:  # So that no run of changes can keep it from moving on.
+            self._interrupted.remove(stream)
+            return False
         if stream.pace or not stream.may_use_indexes or not self._selector.has_indexes:
             return False
         planning = self._plannings.get(stream)
@@ -96,10 +101,24 @@ class IndexedRounds:
         return None
 
     def follow(self, change: Change) -> None:
-        for stream in [each for each in self._plannings if _concerns(change, each)]:
+        """Call it once `Reach` has followed the change."""
+        for stream in [each for each in self._plannings if self._concerns(change, each)]:
             del self._plannings[stream]
             if self._lanes.rounds.of(stream) is not None:
+                self._interrupted.add(stream)
                 self._lanes.evict(stream)
+
+    def _concerns(self, change: Change, stream: Stream) -> bool:
+        """Whether the stream may now get events that it would not have got before."""
+        match change:
+            case PolicyChanged(new=policy) if policy is not None:
+                is_granting = self._lanes.reach.grants_any(change.org, stream.audiences)
+                return is_granting and enclosing_audience(policy.audience) in stream.audiences
+            case PartnerChanged():
+                return stream.org in (change.org, change.id)
+            case SubscriptionsChanged():
+                return change.owner == stream.identity.owner
+        return isinstance(change, EventsRedated)
 
     def _filters(self, stream: Stream) -> list[str]:
         subscriptions = self._state.subscriptions(stream.identity.owner)
@@ -128,15 +147,3 @@ class IndexedRounds:
                             return Selected(spans, spans[-1].last)
                 end = part.through
         return Selected(spans, end)
-
-
-def _concerns(change: Change, stream: Stream) -> bool:
-    """Whether the stream may now get events that it would not have got before."""
-    match change:
-        case PolicyChanged(new=policy) if policy is not None:
-            return enclosing_audience(policy.audience) in stream.audiences
-        case PartnerChanged():
-            return stream.org in (change.org, change.id)
-        case SubscriptionsChanged():
-            return change.owner == stream.identity.owner
-    return isinstance(change, EventsRedated)

@@ -203,7 +203,6 @@ class Router:
 
     def follow(self, record: Record, changes: list[Change]) -> None:
         for change in changes:
-            self._indexed.follow(change)
             match change:
                 case PolicyChanged():
                     self._follow_policy(change)
@@ -228,6 +227,7 @@ class Router:
                     self._follow_revocation(change)
                 case OrgBlockChanged():
                     self._follow_org_block(change)
+            self._indexed.follow(change)
         for lane in self._lanes.append(record, self._log.rewinds):
             self._tasks.create_task(self._run_live(lane))
         self._catch_up.follow_head()

@@ -30,7 +30,8 @@ class IndexFolder:
     def segments(self, keys: LogKeys) -> Steps[list[Segment]]:
         """Those that an earlier run has left. Any other file is deleted."""
         found = []
-        for file in list(self._claim().iterdir()) if self._parent.exists() else ():
+        files = list(self._claim().iterdir()) if self._parent.exists() else []
+        for file in filter(Path.is_file, files):
             try:
                 found.append(Segment(file, keys))
             except Unreadable:

@@ -99,8 +99,12 @@ class Index:
         self._digest = digest
         self.unsaved_bytes += read_bytes
 
-    def unsaved(self) -> Coverage:
-        return Coverage(*self.name, self._saved, self.through, self._digest.hex(), 0)
+    def unsaved(self, start: int) -> Coverage:
+        """The coverage of the recent postings. It claims nothing before the log's start.
+
+        A trim may have dropped records before they were indexed, and a restore may bring them back.
+        """
+        return Coverage(*self.name, max(self._saved, start), self.through, self._digest.hex(), 0)
 
     def append(self, segment: Segment) -> None:
         """Takes a segment that follows the others, in place of the recent postings."""

@@ -174,8 +174,10 @@ class Indexer:
             recent = index.snapshot.recent
             if excess > 0 or len(recent) >= RECENT_MAX or index.unsaved_bytes >= UNSAVED_BYTES_MAX:
                 excess -= len(recent)
-                size = len(recent) * POSTING_BYTES
-                if saved := await self._write(index, index.unsaved(), [recent], size):
+                coverage = index.unsaved(self._log.start.position)
+                if saved := await self._write(
+                    index, coverage, [recent], len(recent) * POSTING_BYTES
+                ):
                     index.append(saved)
                     self._may_merge.set()
 

@@ -7,7 +7,7 @@ always test the event as it was published. Only `eq` and `in` count, without an 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pubsub_policy import partners
@@ -18,7 +18,7 @@ from pubsub_proxy.indexes.postings import keys_of
 from pubsub_proxy.state.model import StoredPartner, StoredPolicy
 from pubsub_schemas import strict_json
 from pubsub_schemas.filter_parser import parse_filter
-from pubsub_schemas.filters import AnyObject, Constraint, EqualsRef, Filter, OneOf, Or
+from pubsub_schemas.filters import PARTNER_REF, AnyObject, Constraint, EqualsRef, Filter, OneOf, Or
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import MIB, UNLIMITED
 from pubsub_schemas.meter import Meter, metered
@@ -28,6 +28,7 @@ from pubsub_schemas.values import value_of_key
 # Of filters; and of all publishers' rules together. Past it, the largest are served by a scan.
 PARSED_BYTES_MAX = 1 * MIB
 
+_KEYS_MAX = 200_000  # In one plan, counting repeats. Further constraints do not narrow it.
 _KEY_STEPS = 8
 
 
@@ -83,11 +84,11 @@ def narrowings(reader: Reader, publishers: list[Publisher], meter: Meter) -> dic
     if sum(map(len, reader.filters)) <= PARSED_BYTES_MAX:
         documents = (strict_json.loads(each, meter=meter) for each in reader.filters)
         filters = [parse_filter(each, UNLIMITED, meter=meter) for each in documents]
-    found, bytes_free = {}, PARSED_BYTES_MAX
+    found, bytes_free, keys = {}, PARSED_BYTES_MAX, _KeyBudget(meter)
     for publisher in sorted((_for(reader.identity, each, meter) for each in publishers), key=_size):
         if (bytes_free := bytes_free - _size(publisher)) < 0:
             break
-        if narrowing := _narrowing(reader, filters, publisher, meter):
+        if narrowing := _narrowing(reader, filters, publisher, keys, meter):
             found[publisher.org] = narrowing
     return found
 
@@ -97,7 +98,8 @@ def _for(identity: Identity, publisher: Publisher, meter: Meter) -> Publisher:
     audiences = set(audiences_of(identity))
     audiences.update(publisher.partner.audiences(publisher.org) if publisher.partner else ())
     covering = [each for each in metered(publisher.policies, meter) if each.audience in audiences]
-    has_partner_ref = any("partner." in each.document for each in covering)
+    # Stored JSON escapes no letter, so this text is in every policy that has such a ref.
+    has_partner_ref = any(PARTNER_REF in each.document for each in covering)
     return publisher._replace(
         policies=covering, partner=publisher.partner if has_partner_ref else None
     )
@@ -109,7 +111,7 @@ def _size(publisher: Publisher) -> int:
 
 
 def _narrowing(
-    reader: Reader, filters: list[Filter], publisher: Publisher, meter: Meter
+    reader: Reader, filters: list[Filter], publisher: Publisher, keys: _KeyBudget, meter: Meter
 ) -> Narrowing | None:
     identity, org = reader.identity, publisher.org
     documents = (strict_json.loads(each.document, meter=meter) for each in publisher.policies)
@@ -121,18 +123,15 @@ def _narrowing(
     whole = {
         key: path for key, path in indexed.items() if _is_whole(key, policies, may_send, meter)
     }
-
-    def values_of(ref: EqualsRef) -> list[Any]:
-        if ref.partner_list is None:
-            return [identity.org if ref.ref == "subscriber.org" else identity.owner.id]
-        if publisher.partner is None:
-            return []
-        stored = strict_json.loads(publisher.partner.document, meter=meter)
-        values: list[Any] = partners.as_written(stored)["values"].get(ref.partner_list, [])
-        return values
-
-    wanted = _Conditions(whole, values_of, meter).of_any(filters)
-    granted = _Conditions(indexed, values_of, meter).of_any(each.filter for each in policies)
+    refs: dict[str, list[Any]] = {
+        "subscriber.org": [identity.org],
+        "subscriber.id": [identity.owner.id],
+    }
+    if publisher.partner is not None:
+        entry = partners.as_written(strict_json.loads(publisher.partner.document, meter=meter))
+        refs |= {PARTNER_REF + name: values for name, values in entry["values"].items()}
+    wanted = _Conditions(whole, refs, keys).of_any(filters)
+    granted = _Conditions(indexed, refs, keys).of_any(each.filter for each in policies)
     condition = _all_of([wanted, None if is_own else granted])
     by = whole.get(parse_key(reader.by)) if reader.by is not None else None
     if condition is None and by is None:
@@ -154,15 +153,30 @@ def _is_whole(key: Key, policies: list[Policy], may_send: bool, meter: Meter) ->
     return may_send or any(policy.view.shows(key) for policy in policies)
 
 
+class _KeyBudget:
+    """A small policy can name a long list many times, so the size of rules bounds no plan."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self._free = _KEYS_MAX
+
+    def keys(self, path: str, values: Iterable[Any], count: int) -> Keys | None:
+        if count > self._free:
+            return None
+        self._free -= count
+        each_value = metered(values, self.meter, _KEY_STEPS)
+        return Keys(path, frozenset(key for value in each_value for key in keys_of([value])))
+
+
 class _Conditions:
     """Each method returns a condition that every matching event meets, or None if it finds none."""
 
     def __init__(
-        self, indexed: dict[Key, str], values_of: Callable[[EqualsRef], list[Any]], meter: Meter
+        self, indexed: dict[Key, str], refs: dict[str, list[Any]], budget: _KeyBudget
     ) -> None:
         self._indexed = indexed
-        self._values_of = values_of
-        self._meter = meter
+        self._refs = refs
+        self._budget = budget
 
     def of_any(self, filters: Iterable[Filter], base: Path = ()) -> Condition | None:
         parts, keys = list[Condition](), dict[str, set[str]]()
@@ -177,7 +191,7 @@ class _Conditions:
         return parts[0] if len(parts) == 1 else AnyOf(tuple(parts))
 
     def _of(self, constraint: Constraint, base: Path) -> Condition | None:
-        self._meter.spend(1)
+        self._budget.meter.spend(1)
         if isinstance(constraint, Or):
             return self.of_any(constraint.branches, base)
         if isinstance(constraint, AnyObject):
@@ -189,16 +203,9 @@ class _Conditions:
         if path is None or conversion is not None:
             return None
         if isinstance(constraint, OneOf):
-            return self._keys(path, _values(constraint.keys))
-        return self._keys(path, self._values_of(constraint))
-
-    def _keys(self, path: str, values: Iterable[Any]) -> Keys:
-        each_value = metered(values, self._meter, _KEY_STEPS)
-        return Keys(path, frozenset(key for value in each_value for key in keys_of([value])))
-
-
-def _values(keys: Iterable[Hashable]) -> Iterable[Any]:
-    return map(value_of_key, keys)
+            return self._budget.keys(path, map(value_of_key, constraint.keys), len(constraint.keys))
+        values = self._refs.get(constraint.ref, [])
+        return self._budget.keys(path, values, len(values))
 
 
 def _all_of(found: Iterable[Condition | None]) -> Condition | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from pubsub_policy.audience import Audience, enclosing_audience
+from pubsub_policy.audience import EVERYONE, Audience, enclosing_audience
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.batch import Span
@@ -30,6 +30,7 @@ UNINDEXED = "*unindexed"  # Events that are candidates whatever is looked up.
 SEVERAL = "*several"  # Events that have more than one key.
 
 _VALUES_MAX = 1000  # Of one event. One with more is UNINDEXED.
+_AUDIENCES_MAX = 16  # Of one record. One with more counts as for everyone.
 _EXACT_MAX = 2**63  # orjson reads larger integers as floats, which may round them.
 
 
@@ -70,10 +71,14 @@ def of_requests(record: Record, hasher: Hasher) -> list[bytes]:
 
     With it, a reader finds the events of orgs that have no index without reading the other records.
     """
-    keys = set[str]()
+    keys, audiences = set[str](), set[str]()
     for request, _, _ in record.publications():
         keys.add(publisher_key(request.org))
-        keys.update(audience_key(enclosing_audience(Audience(to))) for to in request.to or ())
+        if len(audiences) <= _AUDIENCES_MAX:
+            audiences.update(request.to or ())
+    if len(audiences) > _AUDIENCES_MAX:
+        audiences = {EVERYONE}
+    keys.update(audience_key(enclosing_audience(Audience(each))) for each in audiences)
     return [posting(hasher.hash(key), position_of(record.number)) for key in keys]
 
 

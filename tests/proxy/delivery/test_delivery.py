@@ -38,7 +38,7 @@ from pubsub_proxy.state.indexes import put_index
 from pubsub_proxy.state.model import StoredIndex
 from pubsub_schemas import link
 from pubsub_schemas.errors import Unauthenticated
-from pubsub_schemas.identity import Identity
+from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.requests import SubscriptionRequest
 from support.broker import WAIT_S
 from support.cases import rule
@@ -373,6 +373,22 @@ async def test_orgs_catch_up_though_each_read_and_match_takes_several_ticks(rig,
         await until(lambda: all(len(each.events) == 8 for each in clients))
 
 
+async def fill_and_index(broker, *writes):
+    for event in (events := [{"k": n % 2, "n": n} for n in range(60)]):
+        await publish(broker, TRUCK, event)
+    for command in *writes, partial(put_index, TRUCK.identity.owner, StoredIndex("k", "k")):
+        await broker.write(None, command)
+    await until(lambda: broker.indexes.is_ready(IndexName("acme", "k")))
+    return events
+
+
+async def reading(rig, broker):
+    await rig.enter_async_context(running((client := Client(broker)).run()))
+    await until(lambda: client.is_ready)
+    client.reading.set()
+    return client
+
+
 def replay(name, *values):
     request = SubscriptionRequest(name, json.dumps([rule("k", "in", list(values))]), True, None)
     return partial(commands.put_subscription, SHOP.identity.owner, name, request)
@@ -392,11 +408,7 @@ async def test_a_change_ends_a_round_that_an_index_has_narrowed(rig, monkeypatch
     """The round has left out the events with `k` 1, and its batches are sent only afterwards."""
     async with rig:
         broker = await rig.broker()
-        for n in range(len(events := [{"k": n % 2, "n": n} for n in range(60)])):
-            await publish(broker, TRUCK, events[n])
-        for command in *before, partial(put_index, TRUCK.identity.owner, StoredIndex("k", "k")):
-            await broker.write(None, command)
-        await until(lambda: broker.indexes.is_ready(IndexName("acme", "k")))
+        events = await fill_and_index(broker, *before)
         run, rounds = broker.router.dispatcher.run, []
 
         async def run_after_the_change(lane):
@@ -407,9 +419,33 @@ async def test_a_change_ends_a_round_that_an_index_has_narrowed(rig, monkeypatch
             await run(lane)
 
         monkeypatch.setattr(broker.router.dispatcher, "run", run_after_the_change)
-        await rig.enter_async_context(running((client := Client(broker)).run()))
-        await until(lambda: client.is_ready)
-        client.reading.set()
+        client = await reading(rig, broker)
         await until(lambda: client.events and client.events[-1]["data"]["n"] >= 58)
         assert [each["data"] for each in client.events][:59] == events[:59]
         assert rounds[0] < sum(rounds[1:])
+
+
+@asynchronous
+async def test_another_orgs_changes_do_not_starve_a_replay_by_an_index(rig, monkeypatch):
+    async with rig:
+        events = await fill_and_index(broker := await rig.broker(), grant(), replay("s", 0))
+        run, names = broker.router.dispatcher.run, itertools.count()
+
+        async def run_after_a_change(lane):
+            policy = {"group": "*", "filter": [], "since": None}
+            put = partial(commands.put_policy, Owner("port", "x"), f"p{next(names)}", policy)
+            await broker.write(None, put)
+            await run(lane)
+
+        monkeypatch.setattr(broker.router.dispatcher, "run", run_after_a_change)
+        client = await reading(rig, broker)
+        await until(lambda: len(client.events) == 30)
+        assert [each["data"] for each in client.events] == events[::2]
+
+
+@asynchronous
+async def test_a_stream_for_which_an_index_has_nothing_becomes_live(rig):
+    async with rig:
+        await fill_and_index(broker := await rig.broker(), grant(), replay("s", 7))
+        client = await reading(rig, broker)
+        await until(lambda: client.stream.state is StreamState.LIVE)

@@ -403,3 +403,50 @@ def test_an_orgs_indexes_take_no_more_space_than_its_events(tmp_path, monkeypatc
         await rig.selected(ACME, ONE_TRUCK)
 
     in_rig(test)(tmp_path)
+
+
+def test_a_segment_claims_no_records_that_were_trimmed_before_it_had_them(tmp_path, monkeypatch):
+    """A restore brings them back, and the host brings the segment."""
+    monkeypatch.setattr(indexer, "RECENT_MAX", 600)
+    (live := tmp_path / "live").mkdir()
+
+    async def main():
+        async with Rig(live) as rig:
+            for _ in range(200):
+                await rig.publish([{"truck": n, "bulk": "x" * 100} for n in range(5)])
+            async with rig.indexer._pacer._turn:  # The indexer lags.
+                await rig.index("acme", "truck")
+                shutil.copytree(live, backup := tmp_path / "backup")
+                everything = rig.events
+                await rig.trim(0.1)
+            await rig.settle()
+        shutil.copytree(live / "indexes", backup / "indexes")
+        async with Rig(backup, everything) as rig:
+            await rig.settle()
+            assert len(await rig.selected(ACME, ONE_TRUCK)) == 200
+
+    asyncio.run(main())
+
+
+@in_rig
+async def test_a_plan_and_the_request_index_stay_small_whatever_a_publisher_names(rig):
+    await rig.index("acme", "truck")
+    entry = read_partner({"values": {"v": list(range(10_000))}, "since": None}, UNLIMITED)
+    await rig.write(put_partner, ACME.owner, "shop", entry)
+    ref = {"key": "truck", "op": "eq", "ref": "partner.v"}
+    await rig.grant("acme", "p", {"group": "org:shop", "filter": [ref] * 256})
+    await rig.publish([{"n": 1}], "port", ["org:shop", *(f"org:{n}" for n in range(200))])
+    await rig.settle()
+    assert len(rig.indexes.get(index.REQUESTS).snapshot.recent) == 2
+    assert await rig.selected(SHOP, ONE_TRUCK) == [{"n": 1}]
+    reach = Reach()
+    reach.add(rig.state.all_policies())
+    plan = await rig.selector.plan(Reader(SHOP, ["[]"]), reach.granting(SHOP))
+    assert sum(len(each.keys) for each in plan.narrowings["acme"].condition.parts) <= 200_000
+
+
+def test_what_is_no_segment_in_the_folder_stops_nothing(tmp_path):
+    (tmp_path / "indexes/0/a folder").mkdir(parents=True)
+    (junk := tmp_path / "indexes/0/notes.txt").write_text("not a segment")
+    in_rig(fill)(tmp_path)
+    assert not junk.exists()

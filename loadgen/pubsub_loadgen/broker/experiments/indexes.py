@@ -1,4 +1,4 @@
-"""Measures what indexes gain, beside SQLite and on a tenth of the log, and what they cost."""
+"""Measures what indexes gain, beside databases and on a tenth of the log, and what they cost."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import ssl
 import statistics
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from pubsub_loadgen.broker.connection import HttpConnection, connections
 from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, serving
 from pubsub_loadgen.broker.errors import WrongDelivery
 from pubsub_loadgen.broker.experiments.reports import report
-from pubsub_loadgen.broker.position_log import PositionLog, SqlitePeer
+from pubsub_loadgen.broker.position_log import Peer, PositionLog, in_duckdb, in_sqlite
 from pubsub_loadgen.broker.server_process import temporary_folder
 from pubsub_loadgen.report.result import Cell, Result, at_most
 from pubsub_schemas.identity import Identity
@@ -34,6 +34,7 @@ _POLICIES: dict[str, dict[str, Any]] = {
     "customers": {"group": "*/portal", "filter": _OWN_GOODS},
 }
 _PATHS = "truck", "customer"
+_PEERS = {"SQLite": in_sqlite, "DuckDB": in_duckdb}
 _POLL_S = 0.02
 _PUBLISHERS = 4
 
@@ -55,45 +56,46 @@ QUICK = Size(PositionLog(20_000, 200, 10, 4, 5), 50, 1, 0, 1000, 1)
 
 
 class _Broker:
-    """One broker with the events and their indexes. Every answer is compared with the peer's."""
+    """One broker with the events and their indexes. Every answer is compared with each peer's."""
 
-    def __init__(self, broker: Deployment, log: PositionLog, peer: SqlitePeer) -> None:
-        self._broker, self._log, self._peer = broker, log, peer
+    def __init__(self, broker: Deployment, log: PositionLog, peers: dict[str, Peer]) -> None:
+        self._broker, self._log, self._peers = broker, log, peers
         self._support = client_tls(broker.folder, _SUPPORT)
         self.costs: dict[str, float] = {}
 
     async def times_s(self, attempt: int) -> dict[str, float]:
-        """Ours by what was asked, and the peer's under "peer " and that."""
-        peer, tracked = self._peer, self._log.tracked
+        """Ours by what was asked, and each peer's under its name and that."""
+        tracked = self._log.tracked
         truck, other = (f"tracked-{each % tracked}" for each in (2 * attempt, 2 * attempt + 1))
         customer = attempt * 37 % (self._log.customers - 1)
         listed = [{"key": "truck", "op": "in", "val": self._log.trucks_of(customer + 1)}]
         portal = Identity(f"customer-{customer}", "web", frozenset({"portal"}), _SUBSCRIBE)
         history = {"filter": _of_truck(truck)}
-        cases: dict[str, tuple[Callable[[], Awaitable[_Timed]], Callable[[], list[bytes]]]] = {
+        cases: dict[str, tuple[Callable[[], Awaitable[_Timed]], Callable[[Peer], list[str]]]] = {
             _HISTORY: (
                 partial(self._query, self._support, "search", history),
-                partial(peer.history, truck),
+                lambda peer: peer.history(truck),
             ),
-            _REPLAY: (partial(self._replay, other), partial(peer.history, other)),
+            _REPLAY: (partial(self._replay, other), lambda peer: peer.history(other)),
             _LISTED: (
                 partial(self._query, self._support, "latest", {"by": "truck", "filter": listed}),
-                partial(peer.latest, customer + 1),
+                lambda peer: peer.latest(customer + 1),
             ),
             _GRANTED: (
                 partial(
                     self._query, client_tls(self._broker.folder, portal), "latest", {"by": "truck"}
                 ),
-                partial(peer.latest, customer),
+                lambda peer: peer.latest(customer),
             ),
         }
         times_s = {}
         for name, (ask, ask_peer) in cases.items():
-            start_s, expected = perf_counter(), ask_peer()
-            times_s[f"peer {name}"] = perf_counter() - start_s
             times_s[name], items = await ask()
-            if [each["data"] for each in items] != list(map(orjson.loads, expected)):
-                raise WrongDelivery(f"{name} differs from SQLite's")
+            for peer_name, peer in self._peers.items():
+                start_s, expected = perf_counter(), ask_peer(peer)
+                times_s[f"{peer_name} {name}"] = perf_counter() - start_s
+                if [each["data"] for each in items] != list(map(orjson.loads, expected)):
+                    raise WrongDelivery(f"{name} differs from {peer_name}'s")
         return times_s
 
     async def round_trip_s(self) -> float:
@@ -165,7 +167,11 @@ def _is_busy(broker: Deployment) -> bool:
 @asynccontextmanager
 async def _filled(log: PositionLog, events_a_request: int) -> AsyncIterator[_Broker]:
     """A broker that has just restarted, or else a short log would be in its cache."""
-    with temporary_folder() as folder, closing(SqlitePeer(folder.path / "peer", log)) as peer:
+    with temporary_folder() as folder, ExitStack() as stack:
+        peers = {
+            name: stack.enter_context(closing(load(folder.path, log)))
+            for name, load in _PEERS.items()
+        }
         with serving(folder) as server:
             broker = Deployment(folder, server)
             for name, policy in _POLICIES.items():
@@ -184,7 +190,7 @@ async def _filled(log: PositionLog, events_a_request: int) -> AsyncIterator[_Bro
             async with connections(1, server.port, broker.publisher_tls) as [owner]:
                 for path in _PATHS:
                     await _index(owner, path)
-            filled = _Broker(broker, log, peer)
+            filled = _Broker(broker, log, peers)
             filled.costs = {"build": build_s, "disk": disk_share, "start": perf_counter() - start_s}
             yield filled
 
@@ -233,18 +239,22 @@ async def measure(size: Size) -> Result:
         for by_name in tried.values()
     )
     names = _HISTORY, _REPLAY, _LISTED, _GRANTED
-    rows: list[list[Cell]] = [[f"{n}, ms", short_ms[n], ms[n], ms[f"peer {n}"]] for n in names]
-    rows += [
-        ["building one index, s", short.costs["build"], long.costs["build"], None],
-        ["from a start until both are ready, s", short.costs["start"], long.costs["start"], None],
-        ["the proxy's memory at the end, MiB", *memory, None],
+    rows: list[list[Cell]] = [
+        [f"{n}, ms", short_ms[n], ms[n], *(ms[f"{peer} {n}"] for peer in _PEERS)] for n in names
     ]
+    costs = {
+        "building one index, s": [each.costs["build"] for each in (short, long)],
+        "from a start until both are ready, s": [each.costs["start"] for each in (short, long)],
+        "the proxy's memory at the end, MiB": memory,
+    }
+    rows += [[name, *both, *(None for _ in _PEERS)] for name, both in costs.items()]
     return report(
         f"Indexes over {size.log.events:,} positions of {size.log.trucks:,} trucks",
-        ["measure", "a tenth of the log", "the whole log", "SQLite, the whole log"],
+        ["measure", "a tenth of the log", "the whole log", *_PEERS],
         rows,
         *(
-            at_most(f"{n}, less a round trip, over SQLite", (ms[n] - trip_ms) / ms[f"peer {n}"], 5)
+            at_most(f"{n}, less a round trip, over {p}", (ms[n] - trip_ms) / ms[f"{p} {n}"], 5)
+            for p in _PEERS
             for n in (_HISTORY, _LISTED, _GRANTED)
         ),
         *(at_most(f"{n}, over a tenth of the log", ms[n] / short_ms[n], 1.5) for n in names),
@@ -255,7 +265,8 @@ async def measure(size: Size) -> Result:
         f"{size.events_a_request} to a request, with indexes on `truck` and `customer`. A history "
         f"has {size.log.history} events in either log, and a customer has "
         f"{size.log.trucks // size.log.customers} trucks. Times are medians after a restart, each "
-        "for other trucks, and every answer is compared with SQLite's. SQLite has the events in "
-        "clear, with the same two indexes, in the benchmark's own process. Publishing is flat out "
-        f"over {_PUBLISHERS} connections; the index then lags, and catches up afterwards.",
+        "for other trucks, and every answer is compared with the databases'. Those have the whole "
+        "log's events in clear, with indexes on the same fields, in the benchmark's own process. "
+        f"Publishing is flat out over {_PUBLISHERS} connections; the index then lags, and catches "
+        "up afterwards.",
     )
