@@ -61,7 +61,7 @@ def backup(settings: Settings, destination: Path, no_keys: bool) -> None:
 def restore(
     settings: Settings, source: Path, newer: str | None, allow_incomplete: bool, dry_run: bool
 ) -> None:
-    """Fill an empty --dir from a backup, and show what access that grants.
+    """Fill an empty --dir from a backup, and show what it grants.
 
     With --log, the log goes to NATS. All that came after the backup is undone, except what
     --keep-revocations keeps.
