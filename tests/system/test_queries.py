@@ -173,7 +173,8 @@ def test_every_replay_by_an_index_equals_a_plain_scan(tmp_path):
         assert found > 200
 
 
-def test_the_latest_of_each_vessel_and_one_vessels_track(orgs):
+@pytest.mark.parametrize("paths", [[], ["id"]], ids=["unindexed", "indexed"])
+def test_the_latest_of_each_vessel_and_one_vessels_track(orgs, paths):
     with shared_file("data/ais_nyharbor_2020-06-30.csv").open(newline="") as file:
         rows = [
             {"id": row["MMSI"], "at": row["BaseDateTime"], "lat": float(row["LAT"])}
@@ -181,8 +182,9 @@ def test_the_latest_of_each_vessel_and_one_vessels_track(orgs):
         ]
     port, pilot = orgs("feed", "port"), orgs("app", "pilot")
     port.grant("p", group=f"org:{orgs.name('pilot')}")
-    for start in range(0, len(rows), 500):
-        port.publish(rows[start : start + 500])
+    for start in range(0, len(rows), 50):
+        port.publish(rows[start : start + 50])
+    index(port, *paths)
     last = [rows[n] for n in sorted({row["id"]: n for n, row in enumerate(rows)}.values())]
     assert data(pilot, "latest", by="id") == last
     assert len(last) == 295
