@@ -25,6 +25,10 @@ def rotate(settings: Settings, stage: bool) -> None:
     else:
         folder.rotate_authority()
         status("The new CA now signs. Issue new certificates, then run `pubsub-sgx ca drop-old`.")
+        if settings.renew_old_cas:
+            status("`renew_old_cas` is set, so a stolen certificate can renew into the new CA too.")
+        else:
+            status("Old certificates cannot renew, unless the proxies have `renew_old_cas` set.")
 
 
 @ca.command("drop-old")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from pubsub_cli.connection import Connect, with_connection
+from pubsub_cli.connection import Connect, trusted_ca, with_connection
 from pubsub_cli.output import failure, print_json_lines, status
 from pubsub_cli.settings import Settings, with_settings
 
@@ -42,17 +42,31 @@ def revoke(connect: Connect, credential_id: str) -> None:
 @click.option(
     "--org", metavar="ORG", help="Its org, if that is not its O, as `client_cas` may map."
 )
-@with_settings()
+@with_settings("ca")
 def id_(settings: Settings, file: Path, org: str | None) -> None:
-    """Print the id of the certificate in FILE. It needs no key, broker or role."""
+    """Print the id of the certificate in FILE. It needs no key, broker or role.
+
+    One from `join` or `renew` needs the broker's ca.pem, in --dir or else as --ca.
+    """
     # Imported here, since `cryptography` would slow the other commands.
     from cryptography import x509
 
     from pubsub_proxy.identity.anchors import read_anchors
-    from pubsub_proxy.identity.certificates import attributes, certificate_id
+    from pubsub_proxy.identity.certificates import attributes, certificate_id, has_signed
+    from pubsub_proxy.identity.trust import read_own_cas
 
     certificate = read_anchors(str(file.absolute()), str(file), settings)[0]
     orgs = [org] if org else attributes(x509.NameOID.ORGANIZATION_NAME, certificate)
     if len(orgs) != 1:
         raise failure("the certificate does not name one org; give --org")
-    click.echo(certificate_id(orgs[0], certificate, may_state_it=True))
+    credential_id = certificate_id(orgs[0], certificate, may_state_it=False)
+    if (stated := certificate_id(orgs[0], certificate, may_state_it=True)) != credential_id:
+        # With `server_cert`, the setting `ca` names the server's CA, so the broker's folder wins.
+        cas = settings.folder.ca if settings.folder.keys.exists() else trusted_ca(settings)
+        if cas is None:
+            raise failure("only the broker's CA may state an id, as this one does; give it as --ca")
+        if any(has_signed(each, certificate) for each in read_own_cas(cas)):
+            credential_id = stated
+        else:
+            status(f"No CA in {cas} signed it, so the id that it states is ignored.")
+    click.echo(credential_id)

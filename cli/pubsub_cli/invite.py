@@ -15,9 +15,10 @@ from pubsub_cli.settings import Settings
 from pubsub_proxy.identity.invitations import Invitation
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.invitations import LIFETIME_MAX_S, TERM_MAX_S
+from pubsub_schemas.times import SECOND_NS, format_time
 from pubsub_sgx import Client
 
-_Made = tuple[Identity, str, str]  # With its code, and its credential's id.
+_Made = tuple[Identity, str, str, str]  # With the code, the credential's id and the code's end.
 
 
 @click.command()
@@ -54,10 +55,10 @@ def invite(
         return listed_identities(settings, name, names, org or default_org, groups, roles)
 
     def show(made: Iterator[_Made]) -> None:
-        for who, code, credential_id in made:
+        for who, code, credential_id, expires in made:
             click.echo(code if names is None else f"{who.owner.id}\t{code}")
             if names is None:
-                once = f"The code works once, within {expires_in}"
+                once = f"The code works once, until {expires}"
                 status(f"Invited {who.owner.id}. {once}. The credential's id is {credential_id}.")
 
     if settings.cert or settings.token or settings.token_file:
@@ -79,7 +80,7 @@ def _ask_broker(
             valid_for_s=term_s,
             expires_in_s=lifetime_s,
         )
-        yield who, answer["code"], answer["credential"]
+        yield who, answer["code"], answer["credential"], answer["expires"]
 
 
 def _make_as_owner(
@@ -91,4 +92,5 @@ def _make_as_owner(
     folder = filled_folder(settings)
     for who in identities:
         invitation = Invitation(who, term_s, time.time(), lifetime_s)
-        yield who, folder.invite(invitation, settings, settings.server_cert), invitation.id
+        code = folder.invite(invitation, settings, settings.server_cert)
+        yield who, code, invitation.id, format_time(int(invitation.expires_at_s) * SECOND_NS)

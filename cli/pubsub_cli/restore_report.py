@@ -14,6 +14,10 @@ from pubsub_schemas.times import format_time
 
 _LINES_MAX = 50  # Of each list, unless it is asked for in full.
 _CHARS_MAX = 300
+_EITHER_WAY = (
+    "Credentials and invitation codes that were made after the backup stay valid, though the "
+    "audit trail no longer has them. A later cursor gets 409."
+)
 
 
 def lines(review: Review, now_ns: int, *, in_full: bool) -> Iterator[str]:
@@ -24,17 +28,21 @@ def lines(review: Review, now_ns: int, *, in_full: bool) -> Iterator[str]:
     yield from _listed(_bars(state), in_full)
     if comparison is None:
         yield (
-            "All that came after the backup is undone, revoked credentials, erasures, suspensions, "
-            "blocks and changes of policy too, so access that was withdrawn since is open again. "
+            "All that the log got after the backup is undone, revoked credentials, erasures, "
+            "suspensions, blocks and changes of policy too, so access that was withdrawn since is "
+            "open again, and a code that was used since can be used again. "
             "Restore with --keep-revocations, or repeat those before you let clients in "
-            "(docs/backup.md). A later cursor gets 409."
+            f"(docs/backup.md). {_EITHER_WAY}"
         )
         return
     end = f"record {comparison.last} of {format_time(comparison.time_ns)}"
     yield f"Kept from {comparison.place}, up to its {end}:"
     yield from _listed((f"{each.org}: {each.text}" for each in comparison.kept), in_full)
     yield from doubts(comparison)
-    yield "All else that came after the backup is undone, new grants too. A later cursor gets 409."
+    yield (
+        "All else that the log got after the backup is undone, new grants too. A code that was "
+        f"used stays used. {_EITHER_WAY}"
+    )
 
 
 def doubts(comparison: Comparison) -> Iterator[str]:

@@ -8,9 +8,11 @@ from pathlib import Path
 from cryptography import x509
 
 from pubsub_proxy.identity import authority
+from pubsub_proxy.identity.certificates import certificate_id
 from pubsub_proxy.keys.folder import Folder
 from pubsub_sgx import Client, UnavailableError
 from support.broker import Broker, problem, wait_until
+from support.companies import certify, saved
 from support.enrolment import ask, csr_of, enrol, id_of
 from support.in_process import run
 
@@ -55,7 +57,11 @@ def test_a_partner_joins_renews_and_is_revoked(shared_broker, tenant, tmp_path):
     assert out.read_text().partition("PRIVATE")[2] != first.partition("PRIVATE")[2]
 
     [listed] = tenant.run("credential", "list").lines
-    assert listed["id"] == who["credential"] == printed(run("credential", "id", out))
+    assert (
+        listed["id"]
+        == who["credential"]
+        == printed(run("credential", "id", out, "--ca", broker.ca))
+    )
     printed(tenant.run("credential", "revoke", listed["id"]))
     second = out.read_text()
     assert "revoked" in run(*renew).error
@@ -134,9 +140,22 @@ def test_the_owner_signs_a_request_offline(tenant, tmp_path):
     assert run(*issue, "--token").status == 2
 
 
-def test_a_renewal_moves_to_a_new_ca_whose_predecessor_makes_no_more_codes(tmp_path):
+def test_only_the_brokers_ca_is_believed_about_an_id(tenant, tmp_path):
+    broker = tenant.broker
+    victim = enrol(broker.caller("victim", tenant.org))
+    uri = x509.UniformResourceIdentifier(f"urn:pubsub-sgx:credential:{id_of(victim)}")
+    outside = certify(f"CN=eve,O={tenant.org}", certify("CN=Their CA", ca=True), names=[uri])
+    show = "credential", "id", "--dir"
+    assert printed(run(*show, broker.dir, victim.file)) == id_of(victim)
+    own_id = certificate_id(tenant.org, outside.certificate, may_state_it=False)
+    assert printed(run(*show, broker.dir, saved(tmp_path, outside))) == own_id != id_of(victim)
+    assert "--ca" in run(*show, tmp_path / "none", victim.file).error
+
+
+def test_nothing_of_an_old_ca_leads_to_the_new_one_unless_the_owner_says_so(tmp_path):
     with Broker(tmp_path) as broker:
-        before, old = owners_code(broker, "acme"), broker.issue("app", "acme")
+        before = owners_code(broker, "acme")
+        old = broker.issue("app", "acme", roles=["admin", "grant"])
         for words in (["rotate", "--stage"], ["rotate"]):
             printed(run("ca", *words, "--dir", broker.dir))
         new_ca = x509.load_pem_x509_certificate(Folder(broker.dir).authority.read_bytes())
@@ -144,9 +163,25 @@ def test_a_renewal_moves_to_a_new_ca_whose_predecessor_makes_no_more_codes(tmp_p
         after, key = owners_code(broker, "acme"), authority.new_key()
         wait_until(lambda: ask(nobody, after, key).is_success)
         problem(ask(nobody, before), 401, "invalid_invitation")
-        renewed = enrol(caller)
+        for answer in (ask(caller), caller.http.post("/v1/invitations", json={"name": "x"})):
+            assert "renew_old_cas" in problem(answer, 403, "not_renewable")["detail"]
+        enrol(broker.caller("new", "acme"))
+
+        broker.stop()
+        Folder(broker.dir).config.write_text("renew_old_cas = true")
+        broker.start()
+        renewed = enrol(caller := broker.caller_with(old))
         assert x509.load_pem_x509_certificate(renewed.file.read_bytes()).issuer == new_ca.subject
         assert id_of(renewed) == id_of(caller)
+
+
+def test_enrolment_can_be_turned_off(tmp_path):
+    with Broker(tmp_path, "--no-enrolment") as broker:
+        desk, code = broker.caller("desk", "acme"), owners_code(broker, "acme")
+        invited = desk.http.post("/v1/invitations", json={"name": "x"})
+        for answer in (invited, ask(desk), ask(broker.caller_with(None), code)):
+            assert "`enrolment` is off" in problem(answer, 403, "no_signing_key")["detail"]
+        desk.ok("DELETE", f"/v1/credentials/{id_of(desk)}")
 
 
 def test_with_a_server_certificate_of_ones_own_and_then_without_a_signing_key(tmp_path):
@@ -173,4 +208,5 @@ def test_with_a_server_certificate_of_ones_own_and_then_without_a_signing_key(tm
         for result in (run("renew", *desk), run("invite", "x", *desk)):
             assert "issue --csr" in result.error
         assert "issue --csr" in join(broker, code, partner / "c.pem").error
-        printed(run("credential", "revoke", printed(run("credential", "id", desk[-1])), *desk))
+        desk_id = printed(run("credential", "id", desk[-1], "--dir", broker.dir))
+        printed(run("credential", "revoke", desk_id, *desk))

@@ -190,7 +190,7 @@ def test_a_plain_restore_lists_what_it_grants_and_withholds_and_says_what_it_reo
         "  acme: truck-7 is blocked",
         "  acme: 1 erasure",
     ]
-    assert "is open again" in warning
+    assert "is open again, and a code that was used since can be used again" in warning
 
 
 def test_a_dry_run_writes_nothing_and_lists_what_a_restore_cuts_short(log):
@@ -269,7 +269,7 @@ def test_revoked_credentials_spent_and_dead_invitations_and_blocked_orgs_stay_so
     log.back_up(PUBLISH)
     log.write(
         partial(credential_commands.join, spent, "its key", time.time()),
-        partial(credential_commands.revoke, ANN, revoked.id),
+        partial(credential_commands.revoke, Credential(Identity(*ANN), 0, 0, id="a"), revoked.id),
         block("bob"),
         partial(org_blocks.block_org, Owner("ops", "me"), "spam"),
     )
@@ -384,6 +384,22 @@ def test_settings_and_keys_that_have_changed_are_named_until_they_are_copied(log
     shutil.copytree(log.dir / "keys", log.restored / "keys")
     shutil.copy(log.dir / "config.toml", log.restored)
     assert not log.restored_state().all_policies()
+
+
+def test_a_signing_key_that_was_removed_stays_out_of_backups_and_restores(log, tmp_path):
+    log.back_up(grant("a"))
+    Folder(log.dir).authority.unlink()
+    refusal = log.restore()
+    assert refusal.status == 1
+    assert "keys/ca.pem was removed" in refusal.stderr
+
+    log.backup = tmp_path / "later"
+    log.back_up(grant("b"))
+    restored = log.restore()
+    assert restored.status == 0
+    assert "codes that were made after the backup stay valid" in restored.stdout + restored.stderr
+    assert not Folder(log.restored).authority.exists()
+    assert Folder(log.restored).ca.read_bytes() == Folder(log.dir).ca.read_bytes()
 
 
 def test_a_log_that_was_moved_out_of_its_folder_is_restored_in_place(log, tmp_path):

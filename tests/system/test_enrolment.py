@@ -4,6 +4,7 @@ import gzip
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 from cryptography import x509
@@ -34,8 +35,9 @@ def desk(orgs):
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    limits = "credentials", "revocations", "audit-renewals", "audit-entries", "join-attempts"
+    limits = "credentials", "audit-renewals", "audit-entries", "join-attempts"
     flags = [word for name in limits for word in (f"--max-{name}", "2")]
+    flags += "--max-revocations", "4", "--max-renewals", "5"
     with Broker(tmp_path_factory.mktemp("small"), *flags) as running:
         yield running
 
@@ -104,6 +106,18 @@ def test_an_inviter_gives_nothing_that_it_lacks(orgs):
     by_default = problem(desk.http.post("/v1/invitations", json={"name": "x"}), 403, "not_yours")
     assert "publish" in by_default["detail"]
     assert trail(desk) == []
+
+
+def test_a_token_cannot_make_its_right_to_invite_outlast_it(orgs, desk):
+    token, both = orgs("temp", "acme", token=True, valid_for_s=600), ["admin", "grant"]
+    latest_end_s = time.time() + 600
+    answer = token.http.post("/v1/invitations", json={"name": "temp", "roles": both})
+    assert problem(answer, 403, "not_yours")["field"] == "roles"
+    ends_s = [
+        datetime.fromisoformat(maker.ok("POST", "/v1/invitations", terms)["expires"]).timestamp()
+        for maker, terms in [(token, {"name": "x"}), (desk, {"name": "x", "roles": both})]
+    ]
+    assert ends_s[0] <= latest_end_s < ends_s[1] - 6 * DAY_S
 
 
 @pytest.mark.parametrize(
@@ -290,6 +304,36 @@ def test_one_code_can_be_tried_only_so_often(small):
     nobody, code, key = small.caller_with(None), owners_code(small, "eager"), authority.new_key()
     wait_until(lambda: ask(nobody, code, key).status_code == 429)
     enrol(nobody, owners_code(small, "eager"))
+
+
+def test_one_credential_can_be_renewed_only_so_often(small):
+    eager = enrol(small.caller("app", "restless", roles=[]))
+    wait_until(lambda: ask(eager).json().get("code") == "over_rate")
+    enrol(small.caller("app", "restless"))
+
+
+def test_revoked_credentials_make_room_but_their_number_is_bounded_too(small):
+    desk, nobody = small.caller("desk", "churning"), small.caller_with(None)
+    for _ in range(2 + 4):
+        desk.ok("DELETE", f"{PATH}/{id_of(enrol(nobody, invite(desk, 'x')))}")
+    problem(ask(nobody, invite(desk, "x")), 429, "over_quota")
+    quotas = desk.ok("GET", "/v1/usage")["quotas"]
+    assert quotas["max_credentials"]["used"] == quotas["max_revocations"]["used"] == 0
+
+
+def test_a_thief_and_those_it_invites_cannot_use_up_the_room_for_revocations(small):
+    thief, nobody = small.caller("desk", "robbed"), small.caller_with(None)
+    accomplice = enrol(nobody, invite(thief, "desk", roles=["admin"]))
+    made_up = (make_id("robbed", bytes([n]), 2**39) for n in range(6))
+    for revoker, statuses in [(thief, [204, 204, 429]), (accomplice, [429])]:
+        answers = [revoker.http.delete(f"{PATH}/{next(made_up)}") for _ in statuses]
+        assert [each.status_code for each in answers] == statuses
+    desk = small.caller("desk", "robbed")
+    desk.ok("DELETE", f"{PATH}/{id_of(thief)}")
+    problem(desk.http.delete(f"{PATH}/{next(made_up)}"), 429, "over_quota")
+    desk.ok("DELETE", f"{PATH}/{id_of(accomplice)}")  # It is listed, and so needs no room.
+    for each in (thief, accomplice):
+        problem(whoami(each), 401, "revoked")
 
 
 def test_an_org_has_only_so_many_credentials_and_can_still_renew_them(small):

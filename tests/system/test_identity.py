@@ -12,7 +12,7 @@ from pubsub_proxy.identity.authority import Certified
 from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, problem, refused_stream, run_command, wait_until
 from support.companies import DISCOVERY, KEY_SET, Issuer, certify, jwk, new_rsa_key, pem, saved
-from support.enrolment import ask, id_of, identity_in
+from support.enrolment import ask, enrol, id_of, identity_in, invite
 
 KINDS = "token", "certificate"
 ROLES = {"publish": ["*"], "subscribe": ["*"]}
@@ -117,6 +117,31 @@ def test_one_credential_can_be_revoked_and_none_renewed(world, outside):
     assert stream.close_code() == 4401
     refused_stream(stolen, 401, "revoked")
     other.stream()
+
+
+def test_unused_codes_end_with_the_entry_of_their_maker(tmp_path):
+    ca, roles = certify("CN=Their CA", ca=True), {"admin": ["*"], "grant": ["*"]}
+    Folder((broker := Broker(tmp_path)).dir).fill()
+    with Issuer(tmp_path) as sso:
+        settings = {
+            "issuers": [sso.entry(roles=roles)],
+            "client_cas": [{"ca": pem(ca), "orgs": ["acme"], "roles": roles}],
+        }
+        Folder(broker.dir).config.write_text(tomli_w.dumps(settings))
+        with broker:
+            outside = sso.token("ann"), saved(tmp_path, certify("CN=bob", ca))
+            makers = list(map(broker.caller_with, outside))
+            for maker in makers:
+                enrol(broker.caller_with(None), invite(maker, "early", roles=["admin"]))
+            codes = [invite(maker, "late", roles=["admin"]) for maker in makers]
+            kept = invite(broker.caller("desk", "acme"), "kept")
+            broker.stop()
+            Folder(broker.dir).config.write_text("")
+            broker.start()
+            for code in codes:
+                answer = ask(broker.caller_with(None), code)
+                assert "removed" in problem(answer, 401, "invalid_invitation")["detail"]
+            enrol(broker.caller_with(None), kept)
 
 
 def test_a_stream_ends_with_its_credential(world):

@@ -120,7 +120,7 @@ def test_no_limit_is_left_out():
     elsewhere |= in_test_throttling | in_test_publishing_by_id
     elsewhere |= {"max_blocked_orgs"}  # In test_org_blocks.
     elsewhere |= {"max_credentials", "max_revocations", "max_audit_renewals"}  # In test_enrolment,
-    elsewhere |= {"max_csr_bytes", "max_join_attempts"}  # as are these.
+    elsewhere |= {"max_csr_bytes", "max_join_attempts", "max_renewals"}  # as are these.
     no_effect = {"max_match_ms"}
     assert limits - {*SIZES, *QUOTAS} == elsewhere | no_effect
 

@@ -62,7 +62,7 @@ class Proxy:
         self._vault = vault = open_vault(settings)
         tickets = Tickets(vault.log_keys().ticket_keys())
         outside_cas = parse_client_cas(settings)
-        self._trust = Trust(vault, outside_cas, server.tls_context)
+        self._trust = Trust(vault, outside_cas, server.tls_context, settings)
         self._authenticator = Authenticator(self._trust, tickets, settings)
         self._selis = Selis(settings)
         self._link_tls = link.tls_context(vault.link_trust, vault.link_proxy)

@@ -23,7 +23,9 @@ def config_text(folder: Folder) -> str:
 
 def key_files(folder: Folder) -> list[Path]:
     """The paths are relative to the folder, as are those of `named_files`."""
-    paths = (each for each in folder.keys.iterdir() if not each.name.startswith("."))
+    paths = [each for each in folder.keys.iterdir() if not each.name.startswith(".")]
+    if not folder.authority.exists():  # A copy otherwise makes its ca.pem from that file.
+        paths.append(folder.ca)
     return [each.relative_to(folder.path) for each in paths if each.is_file()]
 
 
@@ -49,10 +51,13 @@ def differences(newer: Folder, backup: Folder, target: Folder) -> Iterator[str]:
     if newer.keys.exists():
         origin = target if target.keys.exists() else backup
         # The server's certificate renews itself, and admits nobody.
-        names = {*key_files(newer), *named_files(newer)} - {newer.server.relative_to(newer.path)}
-        for name in sorted(names):
+        names = {*key_files(origin), *key_files(newer), *named_files(newer)}
+        for name in sorted(names - {newer.server.relative_to(newer.path)}):
             own = origin.path / name
-            if not own.is_file() or own.read_bytes() != (newer.path / name).read_bytes():
+            if not (newer.path / name).is_file():
+                fix = f"to keep it so, {target.path} must first have a keys/ without that file"
+                yield f"its {name} was removed; {fix}"
+            elif not own.is_file() or own.read_bytes() != (newer.path / name).read_bytes():
                 fix = f"to keep it, copy it and all of keys/ to {target.path} first"
                 yield f"its {name} differs; {fix}"
 

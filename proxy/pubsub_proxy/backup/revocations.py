@@ -125,7 +125,7 @@ def _org_block(_: _Context, old: OrgBlock | None, new: OrgBlock | None) -> Itera
 
 def _revocation(at: _Context, old: Revocation | None, new: Revocation | None) -> Iterator[Kept]:
     if old is None and new is not None:
-        revoked = records.CredentialRevoked(new.time_ns, at.org, new.by, new.id)
+        revoked = records.CredentialRevoked(new.time_ns, at.org, new.by, new.id, new.charged_to)
         yield Kept(at.org, f"credential {new.id} is revoked", [revoked])
 
 
@@ -156,6 +156,7 @@ NOT_ACCESS = {
     **dict.fromkeys(["audits", "addressing", "renewals"], "They only record what happened."),
     **dict.fromkeys(["dedup", "id_windows"], "They only keep an event from being stored twice."),
     **dict.fromkeys(["grant_index", "_policy_bounds", "renewals_bytes"], "They are derived."),
+    "charges": "It is derived from the revocations.",
     **dict.fromkeys(["time_ns", "retention"], "They describe the log."),
     "indexes": "They change speed, and no answer.",
     "matchers": "A matcher is trusted for its key, not for being listed.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from pubsub_proxy.identity.certificates import read_certificate
@@ -14,7 +15,7 @@ from pubsub_proxy.identity.credential import (
     invalid_credential,
     missing_credential,
 )
-from pubsub_proxy.identity.invitations import Invitation, read_code
+from pubsub_proxy.identity.invitations import Invitation, invalid_invitation, read_code
 from pubsub_proxy.identity.issuer_keys import IssuerKeys
 from pubsub_proxy.identity.issuer_tokens import UnknownKey, claimed_issuer, read_issuer_token
 from pubsub_proxy.identity.issuers import parse_issuers
@@ -22,7 +23,7 @@ from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_proxy.identity.tickets import Tickets
 from pubsub_proxy.identity.tokens import read_token
 from pubsub_proxy.identity.trust import Trust
-from pubsub_schemas.errors import OverQuota
+from pubsub_schemas.errors import Forbidden, OverQuota
 from pubsub_schemas.limits import KIB
 
 _CACHED_CREDENTIALS = 4096
@@ -53,12 +54,13 @@ class _Cache:
 
 
 class _Attempts:
-    """Counts each invitation's uses in the current minute, since even a spent one costs a write.
+    """Counts the requests for a certificate under each id in this minute, as each costs a write.
 
-    Only genuine codes are counted, which bounds the table. A false one costs a single MAC.
+    Only genuine codes and certificates are counted, which bounds the table.
     """
 
-    def __init__(self, count_max: int) -> None:
+    def __init__(self, count_max: int, what: str) -> None:
+        self._what = what
         self._count_max = count_max
         self._minute = 0.0
         self._counts = Counter[str]()
@@ -69,7 +71,7 @@ class _Attempts:
             self._minute, self._counts = minute, Counter()
         self._counts[credential_id] += 1
         if self._counts[credential_id] > self._count_max:
-            problem = f"the invitation was tried {self._count_max} times within a minute"
+            problem = f"{self._what} was tried {self._count_max} times within a minute"
             raise OverQuota(problem, "wait", code="over_rate", retry_after_s=60 - past_s)
 
 
@@ -80,7 +82,8 @@ class Authenticator:
         self._settings = settings
         self._tokens = _Cache(self._read_token, settings.max_groups)
         self._certificates = _Cache(self._read_certificate, settings.max_groups)
-        self._attempts = _Attempts(settings.max_join_attempts)
+        self._joins = _Attempts(settings.max_join_attempts, "the invitation")
+        self._renewals = _Attempts(settings.max_renewals, "renewing this credential")
         trust.listeners.append(self._certificates.clear)
         self._issuers: dict[str | None, IssuerKeys] = {
             issuer.url: IssuerKeys(issuer, self._tokens.clear) for issuer in parse_issuers(settings)
@@ -122,8 +125,22 @@ class Authenticator:
 
     def read_invitation(self, code: str, now_s: float) -> Invitation:
         invitation = read_code(code, self.trust.signing_authority(), now_s)
-        self._attempts.count(invitation.id, now_s)
+        self._joins.count(invitation.id, now_s)
+        if invitation.maker is not None and not self._is_trusted(invitation.maker.issuer):
+            raise invalid_invitation("the CA or issuer of the invitation's maker has been removed")
         return invitation
+
+    def admit_renewal(self, credential: Credential, now_s: float) -> None:
+        credential.require_identity()
+        credential.check_not_superseded()
+        if not credential.is_renewable:
+            problem = "only a certificate of the broker's own CA can be renewed here"
+            raise Forbidden(problem, "get a new credential from its issuer", code="not_renewable")
+        self._renewals.count(credential.id, now_s)
+
+    def _is_trusted(self, issuer: str) -> bool:
+        cas = (each.fingerprint for each in self.trust.signers)
+        return not issuer or issuer in self._issuers or issuer in cas
 
     async def _read_with_new_keys(self, issuer_url: str, token: bytes) -> Credential:
         await self._issuers[issuer_url].refresh()
@@ -135,7 +152,8 @@ class Authenticator:
 
     def _read_token(self, token: bytes) -> Credential:
         if self._issuers and (source := self._issuers.get(claimed_issuer(token))):
-            return read_issuer_token(source.issuer, source.keys, token)
+            credential = read_issuer_token(source.issuer, source.keys, token)
+            return replace(credential, issuer=source.issuer.url)
         return read_token(self.trust.token_key, token)
 
     def _read_certificate(self, der: bytes) -> Credential:

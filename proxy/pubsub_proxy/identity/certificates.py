@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
 from cryptography.x509.oid import NameOID
 
 from pubsub_proxy.identity.authority import Certified, PublicKey, issued_at_s, sign_client_key
@@ -36,7 +37,12 @@ class Signer(NamedTuple):
 
     certificate: x509.Certificate
     identify: Callable[[x509.Certificate], Identity]
-    is_own: bool = False  # It is in the broker's ca.pem, so its certificates can be renewed.
+    is_own: bool = False  # It is in the broker's ca.pem.
+    is_superseded: bool = False  # It no longer signs, and its certificates are to end with it.
+
+    @property
+    def fingerprint(self) -> str:
+        return self.certificate.fingerprint(hashes.SHA256()).hex()
 
 
 def subject_of(identity: Identity) -> x509.Name:
@@ -65,18 +71,26 @@ def read_certificate(signers: Iterable[Signer], der: bytes) -> Credential:
         if _is_ca(certificate):
             raise invalid_credential("this is a CA's own certificate", "use one that it has signed")
         # A CA that was renewed with the same key may be listed twice.
-        signed = [each for each in signers if _has_signed(each.certificate, certificate)]
+        signed = [each for each in signers if has_signed(each.certificate, certificate)]
         if not signed:
             problem = "the CA that signed the certificate is not listed, or is no longer trusted"
             raise invalid_credential(problem, "get another, or have that CA added to `client_cas`")
-        identity, is_own = signed[0].identify(certificate), signed[0].is_own
-        credential_id = certificate_id(identity.org, certificate, may_state_it=is_own)
+        signer = signed[0]
+        identity = signer.identify(certificate)
+        credential_id = certificate_id(identity.org, certificate, may_state_it=signer.is_own)
         own, ca = Validity.of(certificate), Validity.of(*(each.certificate for each in signed))
         valid_from_s, expires_at_s = max(own.start_s, ca.start_s), min(own.end_s, ca.end_s)
     except _UNREADABLE:
         raise invalid_credential("the certificate cannot be read") from None
     times = issued_at_s(certificate), expires_at_s, valid_from_s
-    return Credential(identity, *times, credential_id, is_renewable=is_own)
+    return Credential(
+        identity,
+        *times,
+        credential_id,
+        is_renewable=signer.is_own and not signer.is_superseded,
+        is_superseded=signer.is_superseded,
+        issuer=signer.fingerprint,
+    )
 
 
 def certificate_id(org: str, certificate: x509.Certificate, *, may_state_it: bool) -> str:
@@ -104,7 +118,7 @@ def root_of(
 ) -> x509.Certificate | None:
     """The self-signed CA that signed the chain's last certificate, if it is in either list."""
     roots = (each for each in (*known, chain[-1]) if each.subject == each.issuer)
-    return next((each for each in roots if _has_signed(each, chain[-1])), None)
+    return next((each for each in roots if has_signed(each, chain[-1])), None)
 
 
 def alternative_names_in(kind: type[x509.GeneralName], certificate: x509.Certificate) -> list[str]:
@@ -142,7 +156,7 @@ def _is_ca(certificate: x509.Certificate) -> bool:
     return constraints is not None and constraints.ca
 
 
-def _has_signed(signer: x509.Certificate, certificate: x509.Certificate) -> bool:
+def has_signed(signer: x509.Certificate, certificate: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(signer)
     except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):

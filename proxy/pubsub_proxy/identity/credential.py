@@ -17,8 +17,10 @@ class Credential:
     expires_at_s: float
     valid_from_s: float = 0
     id: str = ""  # See `credential_ids`. Empty where the caller has shown nothing.
-    is_renewable: bool = False  # It is a certificate of the broker's own CA.
+    is_renewable: bool = False  # It is a certificate of the broker's own CA, and not superseded.
     ignores_org_block: bool = False  # Set only for an operator's request under /v1/cluster.
+    is_superseded: bool = False  # See `certificates.Signer`.
+    issuer: str = ""  # Its CA's fingerprint or its outside issuer's URL. Empty for our own tokens.
 
     def check_current(self, now_s: float) -> None:
         """Raises unless it is valid now. The error gives the broker's time, which may be wrong."""
@@ -42,6 +44,15 @@ class Credential:
                 f"this needs the role {role}",
                 f"use a credential issued with `--role {role}`",
                 code="missing_role",
+            )
+
+    def check_not_superseded(self) -> None:
+        """Whoever stole an earlier CA's key, or a certificate of it, must get none of the next."""
+        if self.is_superseded:
+            raise Forbidden(
+                "the certificate is not of the CA that signs now, so it cannot renew or invite",
+                "ask the broker's owner for a new one, or to set `renew_old_cas` for the rollover",
+                code="not_renewable",
             )
 
     def require_identity(self) -> None:

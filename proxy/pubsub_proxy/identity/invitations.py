@@ -105,7 +105,7 @@ def _content(invitation: Invitation) -> bytes:
     who, maker = invitation.identity, invitation.maker
     rights = who.org, who.name, sorted(who.groups), sorted(who.roles)
     times = invitation.term_s, invitation.issued_at_s, invitation.lifetime_s
-    made_by = maker and (maker.identity.name, maker.issued_at_s, maker.id)
+    made_by = maker and (maker.identity.name, maker.issued_at_s, maker.id, maker.issuer)
     return orjson.dumps([*rights, *times, made_by, invitation.nonce])
 
 
@@ -114,8 +114,9 @@ def _parse(content: bytes) -> Invitation:
     term_s, issued_at_s, lifetime_s, made_by, nonce = rest
     maker = None
     if made_by is not None:
-        maker_name, maker_issued_at_s, maker_id = made_by
-        maker = Credential(Identity(org, maker_name), maker_issued_at_s, 0, id=maker_id)
+        maker_name, maker_issued_at_s, maker_id, issuer = made_by
+        who = Identity(org, maker_name)
+        maker = Credential(who, maker_issued_at_s, 0, id=maker_id, issuer=issuer)
     identity = Identity(org, name, frozenset(groups), frozenset(roles))
     return Invitation(identity, term_s, issued_at_s, lifetime_s, maker, nonce)
 

@@ -14,5 +14,8 @@ class IdentitySettings(EnclaveSettings, Limits, FolderSettings):
     anonymous: bool = setting(False, "Let callers without a credential subscribe")
     issuers: tuple[dict[str, Any], ...] = setting((), "OpenID Connect issuers whose tokens count")
     client_cas: tuple[dict[str, Any], ...] = setting((), "Outside CAs whose certificates count")
+    enrolment: bool = setting(True, "Answer requests to invite, join and renew")
+    renew_old_cas: bool = setting(False, "Let certificates of an earlier CA renew and invite")
     max_csr_bytes: int = setting(32 * KIB, "Size of a request to join or renew", low=4 * KIB)
     max_join_attempts: int = setting(20, "Requests with one invitation in a minute, on a proxy")
+    max_renewals: int = setting(20, "Renewals of one credential in a minute, on a proxy")

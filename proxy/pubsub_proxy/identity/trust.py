@@ -19,6 +19,7 @@ from pubsub_proxy.identity.anchors import add_anchors
 from pubsub_proxy.identity.authority import Certified
 from pubsub_proxy.identity.certificates import Signer, own_identity, root_of
 from pubsub_proxy.identity.outside_cas import OutsideCa, check_apart
+from pubsub_proxy.identity.settings import IdentitySettings
 from pubsub_proxy.identity.validity import Validity, validities
 from pubsub_schemas.errors import Forbidden, InvalidSetting
 
@@ -54,8 +55,15 @@ class _Loaded(NamedTuple):
 
 
 class Trust:
-    def __init__(self, vault: KeySource, outside: list[OutsideCa], make_tls: MakeTls) -> None:
+    def __init__(
+        self,
+        vault: KeySource,
+        outside: list[OutsideCa],
+        make_tls: MakeTls,
+        settings: IdentitySettings,
+    ) -> None:
         self.vault = vault
+        self._settings = settings
         self.token_key = vault.token_key()
         self._outside = outside
         self._make_tls = make_tls
@@ -88,8 +96,10 @@ class Trust:
         return b"".join(each.public_bytes(Encoding.PEM) for each in cas).decode()
 
     def signing_authority(self) -> Certified:
+        fix = "the broker's owner can sign a request offline, with `pubsub-sgx issue --csr`"
+        if not self._settings.enrolment:
+            raise Forbidden("the setting `enrolment` is off", fix, code="no_signing_key")
         if self._loaded.authority is None:
-            fix = "the broker's owner can sign a request offline, with `pubsub-sgx issue --csr`"
             raise Forbidden("this proxy has no key to sign with", fix, code="no_signing_key")
         return self._loaded.authority
 
@@ -139,7 +149,8 @@ class Trust:
         served, tls = load_server_certificate(certificate, cas, self._make_tls)
         outside = [signer for each in self._outside for signer in each.signers]
         add_anchors(tls, (signer.certificate for signer in outside))
-        signers = [Signer(each, own_identity, is_own=True) for each in client_cas] + outside
+        authority = _usable_authority(contents[2], client_cas)
+        signers = [self._own_signer(each, authority) for each in client_cas] + outside
         named = {
             "the server's certificate": [served],
             f"a CA in {cas.name}": client_cas,
@@ -148,8 +159,12 @@ class Trust:
         dated = [(what, each) for what, some in named.items() for _, each in validities(some)]
         with _must_hold(certificate, "the certificate, its chain and its own key"):
             root = root_of(x509.load_pem_x509_certificates(contents[1]), client_cas)
-        authority = _usable_authority(contents[2], client_cas)
         return _Loaded(contents, client_cas, signers, served, root, authority, tls, dated)
+
+    def _own_signer(self, ca: x509.Certificate, authority: Certified | None) -> Signer:
+        signs = authority is not None and authority.key.public_key() == ca.public_key()
+        is_superseded = not (signs or self._settings.renew_old_cas)
+        return Signer(ca, own_identity, is_own=True, is_superseded=is_superseded)
 
 
 def read_own_cas(path: Path) -> list[x509.Certificate]:

@@ -232,7 +232,7 @@ class CredentialRenewed(Entry):
     is_witnessed = True
 
     id: str
-    rights: str
+    rights: str  # Empty if the credential is listed already.
     issued_at_s: float
 
 
@@ -242,6 +242,7 @@ class CredentialRevoked(Entry):
     is_witnessed = True
 
     id: str
+    charged_to: str  # The id of the revoker's credential. Empty if the revoked one is listed.
 
 
 @dataclass(slots=True)

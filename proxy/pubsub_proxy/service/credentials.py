@@ -42,5 +42,5 @@ class CredentialAdmin(Role):
         return Page(worker.wait(self._read(with_revocations)), page.next)
 
     async def revoke(self, credential_id: str) -> None:
-        command = partial(credential_commands.revoke, self._owner, credential_id)
+        command = partial(credential_commands.revoke, self._credential, credential_id)
         await write_making_room(self._broker, self._credential, command)

@@ -16,7 +16,7 @@ from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state import credential_commands
 from pubsub_schemas import strict_json
 from pubsub_schemas.documents import check_object
-from pubsub_schemas.errors import Forbidden, Invalid
+from pubsub_schemas.errors import Invalid
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.meter import Meter
 
@@ -44,7 +44,7 @@ class Enrollee(Role):
         now_s = time.time()
         invitation = None if code is None else authenticator.read_invitation(code, now_s)
         if invitation is None:
-            self._check_renewable()
+            authenticator.admit_renewal(credential, now_s)
         else:
             credential = invitation.credential
         who = credential.identity
@@ -54,16 +54,14 @@ class Enrollee(Role):
         else:
             command = partial(credential_commands.join, invitation, key_hash(key), now_s)
         issued_at_s = await write_making_room(broker, credential, command)
-        certificate = sign_with_id(authority, who, credential.id, key, issued_at_s)
+        certificate = await broker.workers.run(
+            who.org,
+            sum(map(len, who.groups)),
+            lambda _: sign_with_id(authority, who, credential.id, key, issued_at_s),
+        )
         end_s = certificate.not_valid_after_utc.timestamp()
         pem = certificate.public_bytes(Encoding.PEM).decode()
         return Enrolment(credential.id, who, end_s, pem, authenticator.trust.server_cas_pem)
-
-    def _check_renewable(self) -> None:
-        self._credential.require_identity()
-        if not self._credential.is_renewable:
-            problem = "only a certificate of the broker's own CA can be renewed here"
-            raise Forbidden(problem, "get a new credential from its issuer", code="not_renewable")
 
 
 def _parse(body: bytes, meter: Meter) -> tuple[bytes, str | None]:

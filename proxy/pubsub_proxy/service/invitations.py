@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from functools import partial
 from typing import Any
@@ -37,13 +38,18 @@ class Inviter(Role):
         """Returns the invitation, and its code."""
         trust, settings = self._backend.authenticator.trust, self._broker.settings
         authority = trust.signing_authority()
+        maker, now_s = self._credential, time.time()
+        maker.check_not_superseded()
         asked = check_object(document, "", ["name"], _OPTIONAL)
         groups, roles = asked.get("groups", []), asked.get("roles", DEFAULT_ROLES)
         invited = check_identity(asked.get("org", self._owner.org), asked["name"], groups, roles)
-        _check_within(invited, self._credential.identity)
+        _check_within(invited, maker.identity)
         term_s = _seconds(asked, "valid_for_s", TERM_DEFAULT_S, TERM_MAX_S)
         lifetime_s = _seconds(asked, "expires_in_s", LIFETIME_DEFAULT_S, LIFETIME_MAX_S)
-        invitation = Invitation(invited, term_s, time.time(), lifetime_s, self._credential)
+        if not maker.is_renewable:  # It ends by itself, and so must its right to invite.
+            _check_cannot_invite(invited)
+            lifetime_s = min(lifetime_s, math.floor(maker.expires_at_s - now_s))
+        invitation = Invitation(invited, term_s, now_s, lifetime_s, maker)
         code = invitations.write_code(invitation, authority, trust.server_root, settings)
         worker.wait(self._write(partial(credential_commands.invite, self._owner, invitation)))
         return invitation, code
@@ -61,6 +67,13 @@ def _check_within(invited: Identity, inviter: Identity) -> None:
     if not invited.groups <= inviter.groups:
         problem = "you cannot give a group that you are not in"
         raise Forbidden(problem, "name only groups of yours", field="groups", code="not_yours")
+
+
+def _check_cannot_invite(invited: Identity) -> None:
+    if {"admin", "grant"} <= invited.roles:
+        problem = "a credential that cannot be renewed cannot give admin together with grant"
+        fix = "leave one out, or invite with a certificate of the broker's CA, or as its owner"
+        raise Forbidden(problem, fix, field="roles", code="not_yours")
 
 
 def _seconds(asked: dict[str, Any], field: str, default_s: int, most_s: int) -> int:

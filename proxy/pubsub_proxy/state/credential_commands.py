@@ -8,7 +8,7 @@ from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.credential_ids import is_id_in
 from pubsub_proxy.identity.invitations import Invitation, invalid_invitation
 from pubsub_proxy.log import records
-from pubsub_proxy.state.credentials import IssuedCredential, Revocation
+from pubsub_proxy.state.credentials import LISTED, IssuedCredential, Revocation
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.table import Usage
@@ -72,34 +72,41 @@ def renew(credential: Credential, now_s: float, state: State, pending: PendingRe
     """Returns the time that the new certificate is to have."""
     who = credential.identity
     pending.claim(("credentials", who.org), [credential.id])
-    rights, issued_at_s = _rights(who), _issue_time_s(now_s, pending)
+    rights, issued_at_s = "", _issue_time_s(now_s, pending)
     if credential.id not in state.credentials.issued.of(who.org):
+        rights = _rights(who)
         _reserve(who.org, rights, state, pending)
     fields = who.org, who.name, credential.id, rights, issued_at_s
     pending.add(records.CredentialRenewed(pending.time_ns, *fields), len(rights))
     return issued_at_s
 
 
-def revoke(by: Owner, credential_id: str, state: State, pending: PendingRecord) -> None:
-    if not is_id_in(by.org, credential_id):
+def revoke(by: Credential, credential_id: str, state: State, pending: PendingRecord) -> None:
+    """A listed credential can always be revoked, since `_reserve` has bounded their number."""
+    org, name, register = by.identity.org, by.identity.name, state.credentials
+    if not is_id_in(org, credential_id):
         fix = "see GET /v1/credentials, or `credential` in its holder's GET /v1/whoami"
         raise NotFound("this is not the id of a credential of your org", fix)
-    revoked, count_max = state.credentials.revoked.of(by.org), state.limits.max_revocations
-    if credential_id in revoked:
+    if credential_id in register.revoked.of(org):
         return
-    if len(revoked) >= count_max:
-        problem = f"your org has {count_max} revocations that are still needed"
-        raise TableFull(problem, "block the identity instead, or raise `max_revocations`")
-    pending.add(records.CredentialRevoked(pending.time_ns, *by, credential_id))
+    charged_to = LISTED
+    if credential_id not in register.issued.of(org):
+        _check_share(by, state)
+        charged_to = by.id
+    pending.add(records.CredentialRevoked(pending.time_ns, org, name, credential_id, charged_to))
     pending.close()  # So that the credential's next command is checked against the revocation.
 
 
 def forgettable(rows: Rows, now_s: float, meter: Meter) -> Rows:
     """Some of those rows whose credentials, and the invitations made with them, are all over."""
     before_s = now_s - _KEPT_PAST_END_S
-    issued = [each for each in metered(rows.issued, meter) if each.last_end_s < before_s]
     revoked = [each for each in metered(rows.revoked, meter) if each.last_end_s < before_s]
-    return Rows(issued[:_FORGOTTEN_AT_ONCE], revoked[:_FORGOTTEN_AT_ONCE])
+    del revoked[_FORGOTTEN_AT_ONCE:]
+    # A credential stays listed as long as its revocation, which `count_unrevoked` relies on.
+    kept = {each.id for each in metered(rows.revoked, meter)} - {each.id for each in revoked}
+    over = (each for each in metered(rows.issued, meter) if each.last_end_s < before_s)
+    issued = [each for each in over if each.id not in kept]
+    return Rows(issued[:_FORGOTTEN_AT_ONCE], revoked)
 
 
 def forget(org: str, rows: Rows, state: State, pending: PendingRecord) -> None:
@@ -122,11 +129,29 @@ def _rights(who: Identity) -> str:
     return strict_json.dumps({"groups": sorted(who.groups), "roles": sorted(who.roles)})
 
 
+def _check_share(by: Credential, state: State) -> None:
+    """Anyone can make up ids, so a revoker gets only half of the room that the others have left.
+
+    A thief could invite more revokers, so those whom an admin invited stop at half of the table.
+    """
+    org, register, count_max = by.identity.org, state.credentials, state.limits.max_revocations
+    if (listed := register.issued.find(org, by.id)) and listed.inviter is not None:
+        count_max -= count_max // 2
+    if register.charges[org, by.id] >= count_max - register.count_unlisted(org):
+        problem = "your credential has no share left of your org's `max_revocations`"
+        fix = "block the identity instead, or revoke with a new credential from the broker's owner"
+        raise TableFull(problem, fix)
+
+
 def _reserve(org: str, rights: str, state: State, pending: PendingRecord) -> None:
     growth, limits = Usage.of([rights]), state.limits
-    listed = state.credentials.issued.of(org).usage
-    after = listed.plus(pending.growth(("credentials", org))).plus(growth)
-    if after.items > limits.max_credentials or after.size > limits.max_stored_bytes:
+    added = pending.growth(("credentials", org)).plus(growth)
+    after = state.credentials.issued.of(org).usage.plus(added)
+    if (
+        state.credentials.count_unrevoked(org) + added.items > limits.max_credentials
+        or after.items > limits.max_credentials + limits.max_revocations  # With the revoked ones.
+        or after.size > limits.max_stored_bytes
+    ):
         problem = "the org has got too many credentials through the broker"
         raise TableFull(problem, "raise `max_credentials`, or use `pubsub-sgx issue --csr`")
     pending.grow(("credentials", org), growth)

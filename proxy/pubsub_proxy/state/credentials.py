@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.times import SECOND_NS
 
 _ROW_BYTES = 256  # About what a credential takes beside its rights.
+
+LISTED = ""  # What the revocation of a listed credential is charged to, in place of its revoker.
 
 
 class IssuedCredential(NamedTuple):
@@ -47,6 +49,7 @@ class Revocation(NamedTuple):
     time_ns: int
     by: str
     last_end_s: float  # When every credential with that id has expired.
+    charged_to: str  # The id of the revoker's credential, or LISTED.
 
     @property
     def size(self) -> int:
@@ -59,6 +62,7 @@ class CredentialRegister:
     def __init__(self, renewals_max: int) -> None:
         self.issued: Tables[str, IssuedCredential] = Tables(_rights_of)
         self.revoked: Tables[str, Revocation] = Tables()
+        self.charges = Counter[tuple[str, str]]()  # Revocations, by org and `charged_to`.
         self.renewals: dict[str, deque[AuditEntry]] = {}  # By org.
         self.renewals_bytes = 0  # What they take in a checkpoint.
         self._renewals_max = renewals_max
@@ -70,6 +74,14 @@ class CredentialRegister:
         if credential.id == UNKNOWN and self.revoked.of(org):
             problem, fix = "the ticket is from an earlier release", "get a new one"
             raise Unauthenticated(problem, fix, code="invalid_ticket")
+
+    def count_unrevoked(self, org: str) -> int:
+        """The listed credentials that count towards `max_credentials`."""
+        return max(len(self.issued.of(org)) - self.charges[org, LISTED], 0)
+
+    def count_unlisted(self, org: str) -> int:
+        """The revocations that count towards `max_revocations`."""
+        return len(self.revoked.of(org)) - self.charges[org, LISTED]
 
     def issue(self, entry: records.CredentialIssued) -> None:
         fields = entry.id, entry.name, entry.rights, entry.inviter, entry.key, entry.issued_at_s
@@ -104,13 +116,21 @@ class CredentialRegister:
         last_end_s = lifetime_of(entry.id).last_end_s(entry.time_ns / SECOND_NS)
         if issued := self.issued.find(entry.org, entry.id):
             last_end_s = max(last_end_s, issued.last_end_s)
-        self.revoked.put(entry.org, Revocation(entry.id, entry.time_ns, entry.name, last_end_s))
+        fields = entry.id, entry.time_ns, entry.name, last_end_s, entry.charged_to
+        self.add_revocation(entry.org, Revocation(*fields))
+
+    def add_revocation(self, org: str, revocation: Revocation) -> None:
+        self.revoked.put(org, revocation)
+        self.charges[org, revocation.charged_to] += 1
 
     def forget(self, entry: records.CredentialsForgotten) -> None:
         if entry.issued:
             self.issued.pop_all(entry.org, entry.issued)
         if entry.revoked:
-            self.revoked.pop_all(entry.org, entry.revoked)
+            for each in self.revoked.pop_all(entry.org, entry.revoked):
+                self.charges[entry.org, each.charged_to] -= 1
+                if not self.charges[entry.org, each.charged_to]:
+                    del self.charges[entry.org, each.charged_to]
 
     def redate(self, new_time: Callable[[int], int]) -> None:
         """The dates in certificates are signed, so a rewind of the log's time leaves them."""

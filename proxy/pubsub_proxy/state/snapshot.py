@@ -191,7 +191,7 @@ def _restore_row(state: State, table: str, key: Any, row: Any, part: int) -> Non
         case "credentials", _:
             state.credentials.issued.put(key, IssuedCredential(*row))
         case "revocations", _:
-            state.credentials.revoked.put(key, Revocation(*row))
+            state.credentials.add_revocation(key, Revocation(*row))
         case "renewals", _:
             state.credentials.add_renewal(key, AuditEntry(*row))
         case "indexes", _:

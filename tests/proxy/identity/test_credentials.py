@@ -36,7 +36,8 @@ def certificate_for(subject):
 def test_both_kinds_carry_the_identity_and_the_moment_of_issue():
     from_certificate = read_certificate(SIGNERS, certificate_for(subject_of(WHO)))
     from_token = read_token(KEY.public_key(), sign_token(KEY, WHO, NOW_S, 60).encode())
-    assert from_certificate == Credential(WHO, NOW_S, NOW_S + 59.75, NOW_S - 300.25, ANY, True)
+    times = NOW_S, NOW_S + 59.75, NOW_S - 300.25
+    assert from_certificate == Credential(WHO, *times, ANY, True, issuer=SIGNERS[0].fingerprint)
     with pytest.raises(Unauthenticated, match="not valid yet"):
         from_certificate.check_current(NOW_S - 301)
     assert from_token == Credential(WHO, NOW_S, NOW_S + 60, NOW_S - 300, ANY)

@@ -10,6 +10,7 @@ import pytest
 
 from pubsub_policy.partners import read_partner
 from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.invitations import Invitation
 from pubsub_proxy.ingest.event_ids import read_ids
 from pubsub_proxy.log import records
@@ -124,7 +125,7 @@ def any_command(rng):
         partial(credential_commands.invite, owner, invited),
         partial(credential_commands.join, invited, "key", 2.5),
         partial(credential_commands.renew, invited.credential, rng.random() * 10),
-        partial(credential_commands.revoke, owner, invited.id),
+        partial(credential_commands.revoke, Credential(Identity(*owner), 0, 0, id="a"), invited.id),
         forget,
     ])  # fmt: skip
 

@@ -53,8 +53,8 @@ class OrgUsage(Role):
             "max_erasures": len(state.erasure_tables.of(org)),
             "max_blocks": len(state.blocks(org)),
             "max_indexes": len(state.indexes(org)),
-            "max_credentials": len(state.credentials.issued.of(org)),
-            "max_revocations": len(state.credentials.revoked.of(org)),
+            "max_credentials": state.credentials.count_unrevoked(org),
+            "max_revocations": state.credentials.count_unlisted(org),
             "max_id_windows": len(windows.of_org(org)),
             "max_org_ids": windows.ids_by_org[org],
         }
