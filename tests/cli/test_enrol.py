@@ -5,6 +5,7 @@ import stat
 import time
 from pathlib import Path
 
+import pytest
 from cryptography import x509
 
 from pubsub_proxy.identity import authority
@@ -15,6 +16,8 @@ from support.broker import Broker, problem, wait_until
 from support.companies import certify, saved
 from support.enrolment import ask, csr_of, enrol, id_of
 from support.in_process import run
+
+pytestmark = pytest.mark.processes
 
 
 def printed(result):

@@ -41,6 +41,6 @@ def test_a_trim_stops_at_the_latest_checkpoint_and_records_the_last_event_droppe
     state.retention = history_of(*["acme"] * 15, time_ns=0)
     for number in (9, 5):  # Another proxy was slow to note its older one.
         state.retention.checkpointed(number, 0)
-    retention._trim(now_ns, state, pending := PendingRecord(16, 0, now_ns, lambda *_: None))
+    retention._trim(now_ns, 15, state, pending := PendingRecord(16, 0, now_ns, lambda *_: None))
     state.apply(Record(16, b"", pending.entries, encode_content(pending.entries, [])))
     assert state.retention.log_start == (9, b"", position_of(9, 1))
