@@ -1,4 +1,4 @@
-"""What one connection may, and must, get of one event.
+"""What one connection or page may, and must, get of one event.
 
 The broker decides at one moment, which clients know only to lie within a window. Whatever the
 plain evaluator gives for some state of the rules in that window is allowed. What it gives for every
@@ -61,14 +61,12 @@ class Case:
     subscription that have the same filter.
     """
 
-    def __init__(self, rules, clocks, connection, event, window):
-        self._rules, self._event, stream = rules, event, connection.stream
-        self._subscriber, self._by = (
-            Subscriber(stream.identity),
-            stream.shard and (stream.shard.by,),
-        )
+    def __init__(self, rules, clocks, stream, event, window, filters=None):
+        """`stream` may be a query, with `filters` in place of what `Rules.filters` gives."""
+        self._rules, self._event = rules, event
+        self._subscriber, self._by = Subscriber(stream.identity), stream.by and (stream.by,)
         self._orgs = org, subscribers_org = event.request.sender.org, stream.identity.org
-        self._filters = rules.filters(stream, window, event)
+        self._filters = filters or rules.filters(stream, window, event)
         # Only frames that were on the socket outlive the rules that granted them.
         self._window = window = Window(max(window.from_s, window.written_after_s), window.to_s)
         policies = rules.policies(org, window)
@@ -85,6 +83,17 @@ class Case:
     def allows(self, ids, data=None):
         """Whether this delivery is allowed. With no `ids`, whether the event may be skipped."""
         return self.state_that_gives(ids, data) is not None
+
+    def may_match(self):
+        """Whether any delivery is allowed."""
+        filters = [
+            each for choices in self._filters.values() for each in choices if each is not None
+        ]
+        return any(
+            self._delivery(each, state) is not None
+            for state in self._states(self._choices)
+            for each in filters
+        )
 
     def state_that_gives(self, ids, data, choices=None):
         states = self._states(choices or self._choices)
@@ -134,13 +143,15 @@ class Case:
             yield "untagged", choices._replace(publishers_entries=former)
 
     def _gives(self, state, ids, data):
-        policies, envelope, context = state
-        arguments = policies, self._subscriber, envelope, self._event.data, self._by, context
         for name, filters in self._filters.items():
-            results = (f if f is None else delivery(f, *arguments) for f in filters)
+            results = (f if f is None else self._delivery(f, state) for f in filters)
             if (data if name in ids else None) not in results:
                 return False
         return len(ids) == len(self._filters.keys() & ids)
+
+    def _delivery(self, constraints, state):
+        (policies, envelope, context), data = state, self._event.data
+        return delivery(constraints, policies, self._subscriber, envelope, data, self._by, context)
 
     def _view(self, state):
         policies, envelope, context = state
@@ -181,8 +192,9 @@ class Case:
 
 def _possible_envelopes(event, policies):
     """There are several only if no stream got any of its request, and so its time is unknown."""
-    starts_ns = {policy.since_ns or 0 for each in policies for policy in each if policy}
-    between = [each for each in starts_ns if event.first_ns < each < event.last_ns]
+    periods = [(policy.since_ns, policy.until_ns) for each in policies for policy in each if policy]
+    edges_ns = {edge_ns or 0 for period in periods for edge_ns in period}
+    between = [each for each in edges_ns if event.first_ns < each < event.last_ns]
     sender, to = event.request.sender, event.request.to
     audiences = frozenset(parse_audience(group, sender.org) for group in to) or None
     times_ns = dict.fromkeys([event.first_ns, *between, event.last_ns])

@@ -16,7 +16,10 @@ from chaos.case import Case
 from chaos.clocks import Clocks
 from chaos.consumers import Consumers
 from chaos.history import Violation
+from chaos.pages import Pages
 from chaos.rules import Rules, Window
+from chaos.skips import Skips
+from chaos.throttles import Throttles
 from chaos.timeline import Timeline
 from pubsub_policy.audience import is_of_partners
 from pubsub_schemas.filters import PARTNER_REF
@@ -43,6 +46,10 @@ EXERCISES = {
     "expired": "events were withheld because their policy had expired",
     "too_recent": "events were withheld because their policy had a delay",
     "erased": "events were withheld because they were erased",
+    "search_required": "items of `search` were required",
+    "latest_required": "items of `latest` were required",
+    "superseded": "events were left out by `every_s`",
+    "skipped": "requests were repeated by `?id=` after a try that stored them and got no answer",
 }
 
 
@@ -56,6 +63,8 @@ def check(history):
     for connection in history.connections:
         if connection.frames:
             checker.check_connection(connection)
+    checker.check_pages()
+    checker.check_skips()
     return Verdict(checker.violations, checker.counts)
 
 
@@ -79,14 +88,16 @@ class _Checker:
         self._rules = Rules(history)
         self._clocks = Clocks(history, self._timeline)
         self._consumers = Consumers(history)
+        self._throttles = Throttles(self._timeline, self._rules, self._clocks)
         self._shard_of = {}
         self._missed_by = defaultdict(set)
         self.violations = [*history.incidents, *self._timeline.violations]
         self.counts = Counter()
         for request in history.requests:
-            outcome = "unacknowledged" if request.position is None else "acknowledged"
+            outcome = "unacknowledged" if request.answered_s == inf else "acknowledged"
             self.counts[outcome] += len(request.events)
-        self.counts["stored"] = len(self._timeline.events)
+            self.counts["skipped"] += request.answered_s < inf and request.position is None
+        self.counts["stray"] = sum(each.request.answered_s == inf for each in self._timeline.events)
         self._learn_shards()
 
     def check_connection(self, connection):
@@ -108,6 +119,19 @@ class _Checker:
                 else:
                     self._check_absence(connection, event, window)
 
+    def check_pages(self):
+        pages = Pages(self._history, self._timeline, self._rules, self._clocks)
+        for page in self._history.pages:
+            self.violations += pages.check(page)
+        self.counts += pages.counts
+
+    def check_skips(self):
+        skips = Skips(self._history, self._timeline, self._rules, self._clocks, self._consumers)
+        self.violations += skips.check()
+
+    def _case(self, stream, event, window):
+        return Case(self._rules, self._clocks, stream, event, window)
+
     def _check_order(self, connection, start):
         """Gives the deliveries by their positions."""
         delivered, reached = {}, start
@@ -126,33 +150,40 @@ class _Checker:
         return delivered
 
     def _check_delivery(self, connection, event, got, window):
-        case = Case(self._rules, self._clocks, connection, event, window)
+        stream = connection.stream
+        case = self._case(stream, event, window)
         if state := got.subscriptions and case.state_that_gives(got.subscriptions, got.data):
             self.counts.update(_grounds(state.policies) | _changes(event.data, got.data))
         else:
             kind = case.fault_in(got.subscriptions, got.data)
             shown = f"{sorted(got.data)} for {got.subscriptions} at {window.to_s:.3f} s"
             self._add(kind, f"{connection} got {event} as {shown}")
-        org, name = event.request.sender
-        inside = org == connection.stream.identity.org
-        if (got.publisher, got.sender) != (org, name if inside else None):
+        if (got.publisher, got.sender) != event.origin_for(stream.identity):
             self._add("wrong_envelope", f"{connection} got {event} with the wrong origin")
-        if delay_s := connection.stream.delay_s:
+        # The scan that chose it may be older than the backlog's bound on its frame.
+        scanned = window._replace(written_after_s=-inf)
+        if stream.throttle and self._throttles.is_superseded(stream, event, scanned):
+            self._add("superseded", f"{connection} got {event} at {window.to_s:.3f} s")
+        if delay_s := stream.delay_s:
             clock_ns = self._clocks.latest_ns(connection.proxy, window)
             if clock_ns < got.time_ns + int(delay_s * SECOND_NS):
                 self._add("early", f"{connection} got {event} at {window.to_s:.3f} s")
-        self.counts["allowed" if case.allows(()) else "required"] += 1
+        if not stream.throttle:  # A later match could have excused nearly any of its events.
+            self.counts["allowed" if case.allows(()) else "required"] += 1
         self.counts["backlog"] += window.written_after_s > window.from_s
 
     def _check_absence(self, connection, event, window):
-        shard = connection.stream.shard
+        stream, shard = connection.stream, connection.stream.shard
         owner = shard and self._shard_of.get(_shard_key(connection, event.data))
         if owner not in (None, shard):
             return
-        case = Case(self._rules, self._clocks, connection, event, window)
+        case = self._case(stream, event, window)
         if case.allows(()):
             self.counts["withheld"] += 1
             self.counts.update(case.sole_bars())
+            return
+        if stream.throttle and self._throttles.may_be_superseded(stream, event, window):
+            self.counts["superseded"] += 1
             return
         if shard and owner is None:  # No shard ever got this key, so any of them may own it.
             missed_by = self._missed_by[_shard_key(connection, event.data), event.position]

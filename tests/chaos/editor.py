@@ -34,10 +34,10 @@ class Editor:
         return cls(harness, identity, path, versions, _with_times(harness, draw), deletes=0.15)
 
     @classmethod
-    def of_subscription(cls, harness, identity, name):
+    def of_subscription(cls, harness, identity, name, draw=workload.subscription):
         versions = harness.history.subscriptions.setdefault((identity.owner, name), [])
         path, deletes = f"/v1/subscriptions/{name}", 0 if name == workload.LASTING else 0.5
-        return cls(harness, identity, path, versions, workload.subscription, deletes=deletes)
+        return cls(harness, identity, path, versions, draw, deletes=deletes)
 
     async def run(self, pause_s):
         while await self._harness.goes_on_after(pause_s * self._random.uniform(0.1, 1.9)):

@@ -27,7 +27,8 @@ class Request:
     to: tuple[str, ...] = ()
     size: int = 0
     answered_s: float = inf
-    position: int | None = None  # of its last event, once acknowledged
+    # Of its last event, once acknowledged. An answer that skips all by `?id=` does not give it.
+    position: int | None = None
 
 
 @dataclass
@@ -66,6 +67,11 @@ class Shard(NamedTuple):
     by: str
 
 
+class Throttle(NamedTuple):
+    every_s: int
+    by: str
+
+
 class Stream(NamedTuple):
     """What a reader asks for."""
 
@@ -74,6 +80,11 @@ class Stream(NamedTuple):
     consumer: str | None = None
     shard: Shard | None = None
     delay_s: float = 0
+    throttle: Throttle | None = None
+
+    @property
+    def by(self):
+        return next((each.by for each in (self.shard, self.throttle) if each), None)
 
 
 @dataclass
@@ -90,6 +101,51 @@ class Connection:
 
     def __str__(self):
         return f"{self.reader} (on {self.proxy} from {self.opened_s:.3f} s)"
+
+
+class Query(NamedTuple):
+    """A `latest` if it has a `by`, and otherwise a `search`."""
+
+    identity: Identity
+    filter: tuple[dict, ...] = ()
+    limit: int = 100
+    delay_s: float = 0
+    by: str | None = None
+    having: tuple[dict, ...] = ()
+    from_ns: int | None = None
+    until_ns: int | None = None
+    is_newest_first: bool = False
+
+    @property
+    def kind(self):
+        return "latest" if self.by else "search"
+
+    def covers(self, time_ns):
+        has_begun = self.from_ns is None or self.from_ns <= time_ns
+        return has_begun and (self.until_ns is None or time_ns < self.until_ns)
+
+
+@dataclass
+class Page:
+    """One answer to a query."""
+
+    query: Query
+    proxy: str
+    sent_s: float
+    answered_s: float
+    items: tuple[Delivery, ...]
+    has_next: bool = False
+    has_gap: bool = False
+    as_of: int | None = None  # The cursor of `latest`.
+    previous: Page | None = None  # The page whose `next` it was asked for with.
+
+    @property
+    def after(self):
+        return self.previous.items[-1].position if self.previous and self.previous.items else None
+
+    def __str__(self):
+        who = self.query.identity.owner.id
+        return f"a page of {self.query.kind} for {who} (on {self.proxy} at {self.sent_s:.3f} s)"
 
 
 class StoredAck(NamedTuple):
@@ -126,6 +182,7 @@ class History:
     partners: dict[tuple[str, str], list[Version]] = field(default_factory=dict)
     erasures: dict[str, list[Version]] = field(default_factory=dict)  # by org
     connections: list[Connection] = field(default_factory=list)
+    pages: list[Page] = field(default_factory=list)
     stored_acks: list[StoredAck] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     clock_steps: list[ClockStep] = field(default_factory=list)
@@ -133,3 +190,11 @@ class History:
     incidents: list[Violation] = field(default_factory=list)
     recoveries_s: list[float] = field(default_factory=list)
     scrapes: int = 0  # of /metrics, that were answered
+    index_changes: int = 0  # that were answered
+
+    def deliveries(self):
+        """Each event that a client got, with the connection or page that had it."""
+        for connection in self.connections:
+            yield from ((connection, got) for each in connection.frames for got in each.deliveries)
+        for page in self.pages:
+            yield from ((page, got) for got in page.items)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
+from itertools import product
 
 from chaos import workload
 from chaos.editor import Editor, keep_erasing
-from chaos.publisher import Publisher
+from chaos.inquirer import Inquirer, keep_indexing
+from chaos.publisher import IdPublisher, Publisher
 from chaos.reader import Reader
 from chaos.scraper import scrape
 
@@ -17,7 +19,10 @@ _EVERYTHING = {"filter": [], "start": "earliest"}
 class Load:
     def __init__(self, harness, tasks):
         self._harness, self._tasks = harness, tasks
-        self._publishers = [Publisher(harness, identity) for identity in workload.PUBLISHERS]
+        self._publishers = [
+            (IdPublisher if identity == workload.VAN else Publisher)(harness, identity)
+            for identity in workload.PUBLISHERS
+        ]
         self._broadcaster = Publisher(harness, workload.BROADCASTER)
         self._readers = [Reader(harness, name, *spec) for name, spec in workload.READERS.items()]
         self._writing, self._reading = [], []
@@ -30,6 +35,8 @@ class Load:
         for identity in workload.SUBSCRIBERS:
             names = workload.LASTING, "a", "b"
             editors += [Editor.of_subscription(harness, identity, name) for name in names]
+        tracker = workload.TRACKER, workload.LASTING, workload.tracking
+        editors.append(Editor.of_subscription(harness, *tracker))
         for identity in workload.OWNERS:
             witness = {"group": f"user:{workload.WITNESS.owner.id}", "since": None}
             await Editor.of_policy(harness, identity, "witness").change(witness)
@@ -44,7 +51,11 @@ class Load:
             )
         writers = [e.run(edit_pause_s) for e in editors] + [p.run() for p in self._publishers]
         writers += [keep_erasing(harness, each, 2 * edit_pause_s) for each in workload.OWNERS]
-        # Scrapers count as writers, so that they stop at the same time.
+        # Every proxy reads the whole log for each new index, so these change less often.
+        for identity, (name, paths) in product(workload.OWNERS, workload.INDEXES.items()):
+            writers.append(keep_indexing(harness, identity, name, paths, 10 * edit_pause_s))
+        # Inquirers and scrapers count as writers, so that they stop at the same time.
+        writers += [Inquirer(harness, *each).run() for each in workload.INQUIRERS.items()]
         writers += [scrape(harness, proxy) for proxy in harness.proxies]
         self._writing = [self._tasks.create_task(writer) for writer in writers]
         self._reading = [self._tasks.create_task(reader.run()) for reader in self._readers]
@@ -89,10 +100,10 @@ class Load:
     def _behind(self, head):
         """A standby has done its part if the active stream has."""
         by_stream, steps = defaultdict(list), self._harness.history.clock_steps
-        # A delay goes by the proxy's clock, so after a large step it may rightly last for minutes.
+        # After a large step of a clock, a delay or a throttle's window may rightly last minutes.
         clocks_agree = all(abs(step.offset_s) <= 1 for step in steps)
         for reader in self._readers:
-            if clocks_agree or not reader.stream.delay_s:
+            if clocks_agree or not (reader.stream.delay_s or reader.stream.throttle):
                 by_stream[reader.stream].append(reader)
         return [rs[0].name for rs in by_stream.values() if all(r.reached < head for r in rs)]
 

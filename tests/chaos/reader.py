@@ -100,7 +100,7 @@ class Reader:
         harness, events = self._harness, document.get("events", [])
         kind = f"gap:{document['reason']}" if document["type"] == "gap" else document["type"]
         self._cursor, self.reached = document["cursor"], harness.position(document["cursor"])
-        deliveries = tuple(_delivery(each, harness.position(each["cursor"])) for each in events)
+        deliveries = tuple(read_delivery(each, harness.position(each["cursor"])) for each in events)
         connection.frames.append(Frame(kind, self.reached, harness.now(), size, deliveries))
         if events and self.name == "witness":
             harness.recent_times.append(events[-1]["time"])
@@ -111,7 +111,7 @@ class Reader:
                 excess -= self._recent_frames.popleft()[1]
 
     async def _ask_for_stored_ack(self, proxy):
-        harness, (identity, _, name, shard, _) = self._harness, self.stream
+        harness, (identity, _, name, shard, *_) = self._harness, self.stream
         if shard:
             name += f":{shard.index}/{shard.count}:{shard.by}"
         answer = await harness.attempt(identity, proxy, "GET", "/v1/consumers", timeout_s=0.5)
@@ -123,16 +123,16 @@ class Reader:
 
 def _query(stream, after):
     query = {"subscription": stream.subscription, "consumer": stream.consumer, "after": after}
-    query["delay_s"] = stream.delay_s
-    if shard := stream.shard:
-        query |= {"shard": f"{shard.index}/{shard.count}", "by": shard.by}
+    query |= {"delay_s": stream.delay_s, "by": stream.by}
+    query["shard"] = stream.shard and f"{stream.shard.index}/{stream.shard.count}"
+    query["every_s"] = stream.throttle and stream.throttle.every_s
     return {name: value for name, value in query.items() if value}
 
 
-def _delivery(event, position):
+def read_delivery(event, position):
     """A long run holds a million of these, so equal strings are shared."""
     data = {k: sys.intern(v) if isinstance(v, str) else v for k, v in event["data"].items()}
-    ids = tuple(map(sys.intern, event["subscriptions"]))
+    ids = tuple(map(sys.intern, event.get("subscriptions", ())))
     origin = sys.intern(event["publisher"]), event.get("sender")
     return Delivery(
         position, sys.intern(event["cursor"]), ids, *origin, parse_time(event["time"]), data

@@ -164,7 +164,11 @@ def _policy(version, org, pseudonym_key):
 
 
 def _filter(version):
-    return _parse_filter(json.dumps(version.document["filter"]))
+    return parse_constraints(version.document["filter"])
+
+
+def parse_constraints(constraints):
+    return _parse_filter(json.dumps(constraints))
 
 
 @cache

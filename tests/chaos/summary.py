@@ -9,8 +9,9 @@ _EXAMPLES = 3
 _FORM = """\
 faults      {faults:,}: {kinds}
 changes     {policies:,} of policies, {partners:,} of partners, {subscriptions:,} of \
-subscriptions; {erasures:,} erasures
+subscriptions; {erasures:,} erasures; {index_changes:,} of indexes
 events      {acknowledged:,} acknowledged; {unacknowledged:,} not, of which {stray:,} were delivered
+by id       {skipped:,} requests skipped whole, after a try that got no answer
 streams     {connections:,} connections; {gaps:,} gaps over {excused:,} events
 delivered   {required:,} required, {allowed:,} only allowed; {cut:,} cut, {backlog:,} from a backlog
 views       {selected:,} by where, {rounded:,} rounded, {pseudonymous:,} with a pseudonym
@@ -18,6 +19,9 @@ granted     {by_tag:,} to partners, {by_value:,} by their values, {by_delay:,} a
 withheld    {withheld:,}; only by a policy's end {revoked:,}, its expiry {expired:,}, its delay \
 {too_recent:,}, a partner's change {untagged:,}, a suspension by the publisher \
 {suspended_by_publisher:,} or the reader {suspended_by_subscriber:,}, an erasure {erased:,}
+throttled   {superseded:,} left out for a later match
+queries     {pages:,} pages; search {search_items:,} items, latest {latest_items:,}; of the events \
+looked at, {search_required:,} and {latest_required:,} required
 scrapes     {scrapes:,}
 violations  {violations:,}"""
 
@@ -28,8 +32,7 @@ def summarize(history, counts, violations):
     figures["faults"], figures["violations"] = len(history.faults), len(violations)
     for name in ("policies", "partners", "subscriptions", "erasures"):
         figures[name] = sum(map(len, getattr(history, name).values()))
-    figures["scrapes"] = history.scrapes
-    figures["stray"] = counts["stored"] - counts["acknowledged"]
+    figures["scrapes"], figures["index_changes"] = history.scrapes, history.index_changes
     figures["kinds"] = ", ".join(f"{kind} {count}" for kind, count in faults)
     lines = _FORM.format_map(figures).splitlines()
     for kind, count in Counter(each.kind for each in violations).items():

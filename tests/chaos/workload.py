@@ -1,10 +1,10 @@
-"""The identities in a run, and their random events, filters, policies, partners and erasures."""
+"""The identities in a run, and their random events, filters, policies, partners and queries."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from chaos.history import Shard, Stream
+from chaos.history import Query, Shard, Stream, Throttle
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.limits import KIB, MIB
 from pubsub_schemas.times import SECOND_NS, format_time, parse_time
@@ -25,7 +25,8 @@ SHOP = _identity("shop", "app", "customers")
 BILLING = _identity("shop", "billing", "customers")
 DEPOT = _identity("depot", "app", "customers", "staff")
 PACKER = _identity("depot", "packer")
-VAN = _identity("bolt", "van")
+VAN = _identity("bolt", "van")  # publishes by `?id=`
+TRACKER = _identity("shop", "tracker", "customers")  # has filters that indexes serve
 
 PUBLISHERS = [_identity("acme", "truck"), DESK, VAN, DEPOT]
 OWNERS = [DESK, VAN, DEPOT]  # They write the policies and erasures of the publishing orgs.
@@ -39,6 +40,10 @@ PARTNERS = [
     (ARCHIVE, "acme"),
 ]
 SUBSCRIBERS = [DESK, SHOP, BILLING, DEPOT, PACKER]
+# Whom each asks as. No rule keeps much from the first, so most of its pages have required items.
+INQUIRERS = {"auditor": [WITNESS], "portal": [PORT, DESK, SHOP, DEPOT]}
+# Each owner's indexes, by name, with the paths that each may have. Views transform the last three.
+INDEXES = {"main": ["truck"], "other": ["customer", "cargo.kind", "speed", "driver", "loads.kind"]}
 LASTING = "lasting"  # The subscription that everyone has. Its filter changes, but it never goes.
 DELAY_S = 1
 
@@ -58,6 +63,8 @@ READERS = {
     "shop-one": (Stream(SHOP, LASTING), Behaviour()),
     "port": (Stream(PORT), Behaviour(stay_s=1, rewind_bytes=32 * KIB)),
     "port-late": (Stream(PORT, delay_s=DELAY_S), Behaviour(stay_s=3)),
+    "tracker": (Stream(TRACKER), Behaviour(stay_s=2, rewind_bytes=8 * KIB)),
+    "phone": (Stream(BILLING, throttle=Throttle(1, "truck")), Behaviour(stay_s=3)),
     "depot-slow": (Stream(DEPOT), Behaviour(frame_s=0.03, stall_s=12)),
     **{f"billing-{i}": (Stream(BILLING, consumer="bills"), Behaviour(stay_s=3)) for i in range(2)},
     **{
@@ -118,6 +125,25 @@ def recipients(random):
 def subscription(random):
     constraints = [_constraint(random) for _ in range(random.choice([0, 1, 1, 2]))]
     return {"filter": constraints, "start": random.choice(["now", "now", "earliest"])}
+
+
+def tracking(random):
+    return {"filter": [_lookup(random)], "start": "earliest"}
+
+
+def query(random, identity, times):
+    """`times` are those of events, so that `from` and `until` fall on their very edge."""
+    constraints = [_lookup(random)] if random.random() < 0.7 else []
+    constraints += [_constraint(random)] if random.random() < 0.3 else []
+    delay_s = DELAY_S if random.random() < 0.15 else 0
+    made = Query(identity, tuple(constraints), random.choice([2, 10, 40]), delay_s)
+    if random.random() < 0.5:
+        having = (_constraint(random),) if random.random() < 0.3 else ()
+        return made._replace(by=random.choice(["truck", "truck", "customer"]), having=having)
+    edges_ns = sorted(map(parse_time, random.choices(times, k=2))) if times else []
+    period = zip(["from_ns", "until_ns"], edges_ns, strict=False)
+    given = {name: time_ns for name, time_ns in period if random.random() < 0.5}
+    return made._replace(is_newest_first=random.random() < 0.5, **given)
 
 
 def policy(random, recent_times):
@@ -184,6 +210,20 @@ def _terms(random, recent_times, chance):
 
 def _rule(key, op, val):
     return {"key": key, "op": op, "val": val}
+
+
+def _lookup(random):
+    """A constraint that one of `INDEXES` can serve, unless a view transforms its path."""
+    return random.choice(
+        [
+            _rule("truck", "eq", random.choice(_TRUCKS)),
+            _rule("truck", "in", random.sample(_TRUCKS, 2)),
+            _rule("truck", "in", random.sample(_TRUCKS, 4)),
+            _rule("customer", "eq", random.choice(_CUSTOMERS)),
+            _rule("speed", "in", random.sample(range(0, 101, 10), 3)),
+            _rule("loads.kind", "eq", random.choice(_KINDS)),
+        ]
+    )
 
 
 def _constraint(random):
