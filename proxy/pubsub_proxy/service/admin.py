@@ -36,7 +36,7 @@ class Admin(Role):
         return await self._read(lambda s: s.id_windows.usage_of(org, s.limits.id_window))
 
     async def delete_id_window(self, name: str) -> None:
-        await self._write(partial(publishing_by_id.delete_window, self._owner, name))
+        await self._write_unwitnessed(partial(publishing_by_id.delete_window, self._owner, name))
 
     def audit(
         self, everything: bool, after: str, limit: int, worker: Worker

@@ -79,7 +79,7 @@ class MatcherOperator(Role):
             _check_not_last(membership, name, state)
             membership.own[name] = state
         else:
-            await self._write(partial(_set_in_log, membership, name, state))
+            await self._write_unwitnessed(partial(_set_in_log, membership, name, state))
         membership.review()
 
     def _member(self, name: str) -> Member:

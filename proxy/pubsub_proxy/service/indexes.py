@@ -55,7 +55,7 @@ class IndexKeeper(Role):
         index = StoredIndex(check_id(name, "name"), document["path"])
         guards = [Guard("index", etag_if_any, preconditions)]
         command = partial(guarded, guards, partial(put_index, self._owner, index))
-        is_new = await self._broker.write(self._credential, command)
+        is_new = await self._write_unwitnessed(command)
         return self._status(index), is_new
 
     async def delete(self, name: str, preconditions: Sequence[Precondition] = ()) -> None:
@@ -64,7 +64,7 @@ class IndexKeeper(Role):
 
         guards = [Guard("index", etag, preconditions)]
         command = partial(guarded, guards, partial(delete_index, self._owner, name))
-        await self._broker.write(self._credential, command)
+        await self._write_unwitnessed(command)
 
     def _status(self, index: StoredIndex) -> IndexStatus:
         is_ready = self._broker.indexes.is_ready(IndexName(self._owner.org, index.path))

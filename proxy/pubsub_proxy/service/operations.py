@@ -40,4 +40,4 @@ class Operator(Role):
 
     async def raise_level(self, level: int) -> tuple[int, int]:
         """Raises the log's feature level, and returns what it was before and after."""
-        return await self._write(partial(feature_level.raise_to, level))
+        return await self._write_unwitnessed(partial(feature_level.raise_to, level))

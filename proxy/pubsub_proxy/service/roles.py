@@ -54,3 +54,7 @@ class Role:
 
     async def _write(self, command: Command[T]) -> T:
         return await self._broker.write(self._credential, command)
+
+    async def _write_unwitnessed(self, command: Command[T]) -> T:
+        """For a command that never changes access, so that not even its refusal needs a witness."""
+        return await self._broker.write_unwitnessed(self._credential, command)

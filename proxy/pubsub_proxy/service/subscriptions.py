@@ -16,7 +16,6 @@ from pubsub_proxy.state import commands, feature_level
 from pubsub_proxy.state.model import Consumer, Subscription
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, subscription_etag
 from pubsub_proxy.state.state import State
-from pubsub_proxy.state.writer import Command
 from pubsub_schemas.meter import CHARS_PER_STEP
 from pubsub_schemas.requests import SubscriptionRequest
 
@@ -53,16 +52,13 @@ class SubscriptionHolder(Role):
             return subscription_etag(state.subscription(self._owner, subscription_id))
 
         command = partial(commands.delete_subscription, self._owner, subscription_id)
-        await self._write(partial(guarded, [Guard("subscription", etag, preconditions)], command))
+        guards = [Guard("subscription", etag, preconditions)]
+        await self._write_unwitnessed(partial(guarded, guards, command))
 
     def placement(self, subscription_id: str) -> tuple[int, str | None]:
         """The subscription's partition, and the name of a matcher that serves it."""
         partition = partition_of(self._owner, subscription_id, self._broker.settings.partitions)
         return partition, self._broker.pool.holder_of(partition)
-
-    async def _write(self, command: Command[T]) -> T:
-        """Subscriptions grant nothing, so even a write that changes none needs no witness."""
-        return await self._broker.write_unwitnessed(self._credential, command)
 
     async def _put(
         self, request: SubscriptionRequest, preconditions: Preconditions
@@ -100,7 +96,7 @@ class Subscriber(SubscriptionHolder):
                 noun = f"subscription for subscriptions[{i}]"
                 guards.append(Guard(noun, partial(self._etag_if_any, request.id), own))
         command = partial(commands.put_subscriptions, self._owner, by_id, level)
-        worker.wait(self._write(partial(guarded, guards, command)))
+        worker.wait(self._write_unwitnessed(partial(guarded, guards, command)))
         return list(by_id)
 
     async def subscriptions(self) -> list[Subscription]:
@@ -113,7 +109,7 @@ class Subscriber(SubscriptionHolder):
         return await self._broker.log.cursor_at(consumer.position)
 
     async def delete_consumer(self, consumer_id: str) -> None:
-        await self._write(partial(commands.delete_consumer, self._owner, consumer_id))
+        await self._write_unwitnessed(partial(commands.delete_consumer, self._owner, consumer_id))
 
     def issue_ticket(self) -> str:
         return self._backend.authenticator.tickets.issue(self._credential, time.time())
