@@ -149,12 +149,12 @@ def test_a_stranger_can_neither_store_anything_nor_change_a_log(tmp_path):
             key = bytes.fromhex(witness.entry["key"])
             assert messages.decode_answer(connection.recv(WAIT_S), request, key) is None
         forged = messages.encode_request(log_key(tmp_path / "broker"), offer)
-        for message, close_code in (forged, 1008), ("text", 1008), (bytes(2000), 1009):
+        for message in forged, "text":
             with connect(witness.url, proxy=None) as connection:
                 connection.send(message)
                 with pytest.raises(ConnectionClosed) as closed:
                     connection.recv(WAIT_S)
-            assert closed.value.rcvd.code == close_code
+            assert closed.value.rcvd.code == 1008
         with witness.ledger() as ledger:
             assert list(ledger.logs().values()) == [held]
 

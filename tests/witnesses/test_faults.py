@@ -1,13 +1,15 @@
 """Crashes and outages, none of which may look like a rollback or hold up a publisher."""
 
 import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pubsub_proxy.identity.authority import new_key
+from pubsub_proxy.log import levels
 from pubsub_schemas.limits import KIB
-from support.broker import problem, wait_until
+from support.broker import WAIT_S, problem, wait_until
 from support.enrolment import csr_of, id_of, invite
 from support.logs import record_of
 from support.witnesses import (
@@ -81,6 +83,10 @@ def test_without_a_majority_a_change_takes_effect_but_no_retry_calls_it_safe(sit
 
     for _ in range(2):
         shop.subscribe(subscription_id="all")
+        owner.ok("PUT", "/v1/indexes/i", {"path": "n"})
+        operator.ok("POST", "/v1/cluster/level:raise", {"level": levels.LATEST})
+    for path in "/v1/indexes/none", "/v1/id-windows/none":
+        problem(owner.http.delete(path), 404)
     problem(shop.http.delete("/v1/subscriptions/none"), 404)
     stream = shop.stream()
     last = owner.publish([{"kept": False}, {"kept": True}])["cursor"]
@@ -103,6 +109,27 @@ def test_witnesses_that_hang_cost_a_change_its_timeout(site, witnesses):
     site.broker.stop()
     assert "does not answer in time" in refusal(site.broker, "--witness-start-s", 1)
     witnesses.revive()
+
+
+@on_sqlite
+def test_changes_that_wait_for_witnesses_hold_up_no_other_request(site):
+    """They are more than an org has threads, and more than may have a large body parsed at once."""
+    broker, released = site.broker.start(), threading.Event()
+    owners = [broker.caller("owner", org) for org in ("acme", "corp")]
+    large = {"values": {"ids": [f"{n:020}" for n in range(5000)]}}
+    changes = [(owner, "/v1/partners/shop", large) for owner in owners]
+    changes += [(owners[0], f"/v1/policies/p{n}", {"group": "org:shop"}) for n in range(13)]
+    events = [{"n": n, "bulk": "x" * 100} for n in range(900)]
+    set_conduct(site.middlemen, lambda request, ask: released.wait(WAIT_S) and ask(request))
+    with ThreadPoolExecutor(len(changes)) as pool:
+        puts = [pool.submit(owner.http.put, path, json=body) for owner, path, body in changes]
+        try:
+            wait_until(lambda: all(owner.http.get(path).is_success for owner, path, _ in changes))
+            owners[0].publish(events, params={"id": "n"})
+            assert not any(each.done() for each in puts)
+        finally:
+            released.set()
+    assert {each.result().status_code for each in puts} == {201}
 
 
 def test_a_witness_may_be_behind_a_checkpoint_or_retention_but_a_majority_never(site, witnesses):

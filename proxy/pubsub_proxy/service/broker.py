@@ -141,7 +141,7 @@ class Broker:
             await write(partial(commands.put_policy, Owner(org, ""), policy_id, normal))
 
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
-        """As `write_unwitnessed`, but a change of access also waits for the witnesses."""
+        """As `write_unwitnessed`, but the answer to a change of access waits for the witnesses."""
         if not self.witnesses.configured:
             return await self.write_unwitnessed(credential, command)
         witnessed = WitnessedCommand(credential.identity.org if credential else "", command)
@@ -149,10 +149,10 @@ class Broker:
             result = await self.write_unwitnessed(credential, witnessed)
         except BrokerError as refusal:
             if witnessed.awaited and not isinstance(refusal, Unavailable):
-                await self.witnesses.wait_for(witnessed.awaited)
+                await self.witnesses.require(witnessed.awaited)
             raise
         if witnessed.awaited:
-            await self.witnesses.wait_for(witnessed.awaited)
+            await self.witnesses.require(witnessed.awaited)
         return result
 
     async def write_unwitnessed(self, credential: Credential | None, command: Command[T]) -> T:

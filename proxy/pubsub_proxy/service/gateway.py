@@ -39,6 +39,7 @@ class Service:
         self._backend = backend
         self.settings = backend.broker.settings
         self.workers = backend.broker.workers
+        self.deferring_witnesses = backend.broker.witnesses.deferring
         self.delete_transient_leftovers = backend.transient.delete_leftovers
         self.anonymous = Caller(backend, NO_CREDENTIAL)  # For routes that ask for no credential.
 

@@ -25,5 +25,10 @@ holds the record of every voucher there is, however few witnesses it reached. Th
 Nor can a witness raise a false alarm, since it cannot sign a voucher.
 
 All this holds within one epoch. A reset begins a new one, and only the witnesses in the epoch that
-a majority shares are heeded. docs/witnesses.md says what witnesses do not prevent.
+a majority shares are heeded. Until all have accepted a reset, a liar may give the old epoch its
+majority back, and so raise the old alarm.
+
+It also holds for one list of witnesses. A list with one more or one fewer keeps 2 true, since its
+majorities meet those of the old list. One with a witness replaced does only if the old witness was
+stopped first (`enrolment`). docs/witnesses.md says what witnesses do not prevent.
 """

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from typing import cast
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 from websockets.protocol import State
 
 from pubsub_proxy.witness import messages
+from pubsub_proxy.witness.allowance import BoundedConnection
 from pubsub_proxy.witness.messages import BadMessage, Voucher
 from pubsub_proxy.witness.settings import Witness
 
@@ -21,6 +23,10 @@ class UnknownLog(NoAnswer):
     """The witness's keeper has not accepted this log."""
 
 
+class _Connection(BoundedConnection, ClientConnection):
+    pass
+
+
 class _Connect(connect):
     def process_redirect(self, exc: Exception) -> Exception | str:
         """Follows no redirect, or a witness could point the proxy at any address."""
@@ -30,17 +36,19 @@ class _Connect(connect):
 class Link:
     """It connects when it is used, and takes one request at a time."""
 
-    def __init__(self, witness: Witness, log_key: bytes, timeout_s: float) -> None:
+    def __init__(self, witness: Witness, log_key: bytes) -> None:
         self.witness = witness
         self._log_key = log_key
-        self._timeout_s = timeout_s
-        self._connection: ClientConnection | None = None
+        self._connection: _Connection | None = None
 
-    async def ask(self, offer: Voucher | None = None) -> Voucher:
-        """What the witness holds, after it has taken or refused the offer. Raises NoAnswer."""
+    async def ask(self, deadline_s: float, offer: Voucher | None = None) -> Voucher:
+        """What the witness holds, after it has taken or refused the offer. Raises NoAnswer.
+
+        The deadline is on the event loop's clock.
+        """
         request = messages.encode_request(self._log_key, offer)
         try:
-            async with asyncio.timeout(self._timeout_s):
+            async with asyncio.timeout_at(deadline_s):
                 answer = await self._exchange(request)
             held = messages.decode_answer(answer, request, self.witness.key)
         except (OSError, WebSocketException, BadMessage) as error:
@@ -59,14 +67,16 @@ class Link:
     async def _exchange(self, request: bytes) -> bytes:
         if self._connection is None or self._connection.state is not State.OPEN:
             self.close()
-            self._connection = await _Connect(
+            opened = await _Connect(
                 self.witness.url,
                 proxy=None,
                 compression=None,
                 open_timeout=None,
                 ping_interval=None,
-                max_size=messages.MESSAGE_BYTES_MAX,
+                create_connection=_Connection,
             )
+            self._connection = cast(_Connection, opened)
+        self._connection.begin_exchange()
         await self._connection.send(request)
         return await self._connection.recv(decode=False)
 

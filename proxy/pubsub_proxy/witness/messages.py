@@ -22,7 +22,6 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pubsub_proxy.log.keys import LogKeys
 
 FORMAT = 1
-MESSAGE_BYTES_MAX = 1024
 
 _SIGNATURE_BYTES = 64
 _VOUCHER = struct.Struct(">16sQ32sQ32sQ32s64s")

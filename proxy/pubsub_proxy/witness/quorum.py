@@ -39,11 +39,32 @@ def standing_of(head: Head, last: int, digest: bytes | None) -> Standing:
 
 
 class Quorum:
-    """The latest answer of each witness, by its place in the settings."""
+    """What each witness has answered, by its place in the settings.
+
+    An answer becomes a view once it is compared with the log. That costs reads, and anyone can make
+    an epoch's first voucher, so only the answers of heeded witnesses are compared.
+    """
 
     def __init__(self, count: int) -> None:
         self.majority = majority_of(count)
+        self.answers: dict[int, Voucher] = {}
         self.views: dict[int, View] = {}
+
+    def goes_back(self, witness: int, voucher: Voucher) -> bool:
+        """Only a liar does. Its view outlasts any answers of epochs that no majority shares."""
+        if (view := self.views.get(witness)) is None:
+            return False
+        return view.voucher.epoch == voucher.epoch and voucher.head.number < _number(view)
+
+    def is_heeded(self, witness: int) -> bool:
+        """Whether its latest answer is in the epoch of a majority's."""
+        epoch = self.answers[witness].epoch
+        return sum(each.epoch == epoch for each in self.answers.values()) >= self.majority
+
+    def needs_comparing(self, witness: int) -> bool:
+        answer, view = self.answers[witness], self.views.get(witness)
+        is_known = view and (view.voucher.epoch, view.voucher.head) == (answer.epoch, answer.head)
+        return self.is_heeded(witness) and not is_known
 
     def current(self) -> dict[int, View]:
         """The views in the epoch that a majority shares. There are none if no majority does."""

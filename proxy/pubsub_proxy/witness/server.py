@@ -8,6 +8,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from typing import cast
 
 from websockets.asyncio.server import Server, ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
@@ -15,6 +16,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from pubsub_proxy.witness import messages
+from pubsub_proxy.witness.allowance import BoundedConnection
 from pubsub_proxy.witness.ledger import Ledger
 from pubsub_proxy.witness.messages import BadMessage
 from pubsub_schemas.errors import Unavailable
@@ -25,6 +27,10 @@ _CLOSE_S = 1
 logger = logging.getLogger(__name__)
 # The library logs a traceback for each connection that is not a websocket, such as a port scan.
 _silent = logging.Logger(__name__, logging.CRITICAL)
+
+
+class _Connection(BoundedConnection, ServerConnection):
+    pass
 
 
 async def start_server(ledger: Ledger, listener: socket.socket, connections_max: int) -> Server:
@@ -40,7 +46,7 @@ async def start_server(ledger: Ledger, listener: socket.socket, connections_max:
         compression=None,
         ping_interval=None,
         close_timeout=_CLOSE_S,
-        max_size=messages.MESSAGE_BYTES_MAX,
+        create_connection=_Connection,
         logger=_silent,
     )
 
@@ -63,6 +69,7 @@ async def _answer(ledger: Ledger, connection: ServerConnection) -> bool:
     async with asyncio.timeout(_IDLE_S):
         request = await connection.recv(decode=False)
         held = ledger.update(*messages.decode_request(request))
+        cast(_Connection, connection).begin_exchange()  # The next may follow this answer at once.
         await connection.send(messages.encode_answer(ledger.signer, request, held))
     await asyncio.sleep(0)  # One caller's backlog of requests must not starve the others.
     return held is not None

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import NoReturn
 
 from pubsub_proxy.base.retry import retry
@@ -25,6 +28,8 @@ _START_RETRY_S = 0.5
 _OFFERS_MAX = 16
 
 logger = logging.getLogger(__name__)
+# Inside `WitnessTracker.deferring`, the records that it must wait for at its end.
+_deferred: ContextVar[list[int] | None] = ContextVar("deferred", default=None)
 
 
 class Unwitnessed(Unavailable):
@@ -52,7 +57,7 @@ class WitnessTracker:
         self._signer = messages.log_signer(log.keys)
         self._log_key = messages.public_key(self._signer)
         listed = parse_witnesses(settings)
-        self._links = [Link(each, self._log_key, settings.witness_timeout_s) for each in listed]
+        self._links = [Link(each, self._log_key) for each in listed]
         self._quorum = Quorum(len(listed))
         self._history = History(log)
         self._wanted = [asyncio.Event() for _ in listed]
@@ -92,7 +97,26 @@ class WitnessTracker:
             for link in self._links:
                 link.close()
 
-    async def wait_for(self, number: int) -> None:
+    @asynccontextmanager
+    async def deferring(self) -> AsyncIterator[None]:
+        """Moves the waits of `require` to the block's end, when its locks and threads are free."""
+        numbers: list[int] = []
+        token = _deferred.set(numbers)
+        try:
+            yield
+        finally:
+            _deferred.reset(token)
+        if numbers:
+            await self._wait_for(max(numbers))
+
+    async def require(self, number: int) -> None:
+        """Keeps the caller's answer back until that record is witnessed. Raises Unwitnessed."""
+        if (numbers := _deferred.get()) is None:
+            await self._wait_for(number)
+        else:
+            numbers.append(number)
+
+    async def _wait_for(self, number: int) -> None:
         """Returns once a majority holds that record or a later one. Raises Unwitnessed."""
 
         def is_settled() -> bool:
@@ -114,7 +138,7 @@ class WitnessTracker:
     async def trim_limit(self) -> int:
         """The last record that retention may drop, after trying to have the head witnessed."""
         with suppress(Unwitnessed):
-            await self.wait_for(self._log.head_number)
+            await self._wait_for(self._log.head_number)
         return self._witnessed()
 
     def _witnessed(self) -> int:
@@ -122,21 +146,27 @@ class WitnessTracker:
 
     async def _start(self) -> None:
         """Every witness gets its time to answer, since a single one may know of a rollback."""
-        await self._take_turns(0)
+        everyone = range(self.configured)
+        await self._take_turns(everyone, 0, lambda i: self._ask(i, self._deadline_s()))
+        # Only now is it known which epoch a majority shares.
+        await self._take_turns(everyone - self._faults.keys(), 0, self._compare)
         if not self._quorum.is_confirmed():
             raise self._refusal()
         # A killed process may have left a record that can be read but was never synced, and this
         # append syncs it too. It also gives two proxies that start from copies of one log
         # different histories at once, of which only one can be witnessed.
         await self._writer.append_empty()
-        await self._take_turns(number := self._log.head_number)
+        number = self._log.head_number
+        await self._take_turns(everyone, number, partial(self._vouch, number=number))
         if self._witnessed() < number:
             raise self._refusal()
 
-    async def _take_turns(self, number: int) -> None:
+    async def _take_turns(
+        self, witnesses: Iterable[int], number: int, turn: Callable[[int], Awaitable[None]]
+    ) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for i in range(self.configured):
-                tasks.create_task(self._take_turn(i, number))
+            for i in witnesses:
+                tasks.create_task(self._take_turn(i, number, turn))
         self._check_history()
 
     async def _keep_up_to_date(self, i: int) -> NoReturn:
@@ -144,16 +174,17 @@ class WitnessTracker:
         while True:
             await wait_at_most(_PERIOD_S, self._wanted[i])
             self._wanted[i].clear()
-            await self._take_turn(i, self._log.head_number)
+            number = self._log.head_number
+            await self._take_turn(i, number, partial(self._vouch, number=number))
             self._check_history()
             async with self._progress:
                 self._progress.notify_all()
 
-    async def _take_turn(self, i: int, number: int) -> None:
-        """Has the witness hold that record or a later one. With 0, only asks what it holds."""
+    async def _take_turn(self, i: int, number: int, turn: Callable[[int], Awaitable[None]]) -> None:
+        """Notes whether the turn failed. `number` is the record that the witness is to get."""
         url, before = self._links[i].witness.url, self._faults.get(i)
         try:
-            await (self._vouch(i, number) if number else self._ask(i, None))
+            await turn(i)
         except (NoAnswer, Unavailable) as error:
             reason = str(error) if isinstance(error, NoAnswer) else f"cannot be checked ({error})"
             self._faults[i] = number, reason
@@ -165,22 +196,37 @@ class WitnessTracker:
         self.answering = len(self._quorum.current().keys() - self._faults.keys())
 
     async def _vouch(self, i: int, number: int) -> None:
+        """Has the witness hold that record or a later one. All its offers share one deadline."""
+        deadline_s = self._deadline_s()
         for _ in range(_OFFERS_MAX):
             offer = self._quorum.offer(i, self._history.head)
-            view = await self._ask(i, offer and offer.signed(self._signer))
-            if i not in self._quorum.current():
+            await self._ask(i, deadline_s, offer and offer.signed(self._signer))
+            if not self._quorum.is_heeded(i):
                 raise NoAnswer("has not accepted the same reset as a majority")
-            if view.voucher.head.number >= number or self._quorum.objections():
+            await self._compare(i)
+            held = self._quorum.answers[i].head
+            if held.number >= number or self._quorum.objections():
                 return
+            if offer and offer.previous == held:  # No other proxy's came first.
+                break
         raise NoAnswer("does not take this proxy's vouchers")
 
-    async def _ask(self, i: int, offer: Voucher | None) -> View:
-        voucher, view = await self._links[i].ask(offer), self._quorum.views.get(i)
-        if view is None or view.voucher != voucher:
+    def _deadline_s(self) -> float:
+        return asyncio.get_running_loop().time() + self._settings.witness_timeout_s
+
+    async def _ask(self, i: int, deadline_s: float, offer: Voucher | None = None) -> None:
+        voucher = await self._links[i].ask(deadline_s, offer)
+        if self._quorum.goes_back(i, voucher):
+            raise NoAnswer("has gone back to an earlier record")
+        self._quorum.answers[i] = voucher
+
+    async def _compare(self, i: int) -> None:
+        """It has no deadline, or a witness that is far behind could never catch up."""
+        if self._quorum.needs_comparing(i):
+            voucher = self._quorum.answers[i]
             await self._read_as_far_as(voucher.head.number)
             last, digest = self._log.head_number, await self._history.digest_at(voucher.head.number)
-            self._quorum.views[i] = view = View(voucher, standing_of(voucher.head, last, digest))
-        return view
+            self._quorum.views[i] = View(voucher, standing_of(voucher.head, last, digest))
 
     async def _read_as_far_as(self, number: int) -> None:
         """Afterwards the head is before that record only if the store lacks it."""

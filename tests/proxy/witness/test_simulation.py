@@ -9,6 +9,8 @@ from random import Random
 
 import pytest
 
+from pubsub_proxy.witness.enrolment import voucher_for_newcomer
+from pubsub_proxy.witness.link import UnknownLog
 from pubsub_proxy.witness.messages import EMPTY, Epoch, Head, Voucher
 from pubsub_proxy.witness.quorum import Quorum, View, standing_of
 
@@ -131,7 +133,11 @@ class World:
         if proxy.is_dead:
             return
         proxy.asking.discard(i)
-        proxy.quorum.views[i] = proxy.store.view_of(voucher)
+        if proxy.quorum.goes_back(i, voucher):
+            return
+        proxy.quorum.answers[i] = voucher
+        for each in filter(proxy.quorum.needs_comparing, proxy.quorum.answers):
+            proxy.quorum.views[each] = proxy.store.view_of(proxy.quorum.answers[each])
         if proxy.quorum.objections():
             self.alarms += 1
             self.restart(proxy)
@@ -180,6 +186,25 @@ def test_no_fork_loses_an_answered_change_while_any_two_majorities_share_an_hone
 def test_one_liar_of_three_can_hide_a_rollback_as_the_docs_say():
     with pytest.raises(Violation):
         [World(seed, 3, liars=1, forks=True).run() for seed in SEEDS]
+
+
+def test_a_witness_is_safely_replaced_only_if_it_is_stopped_before_the_new_one_is_enrolled():
+    def replace_the_first(reached_after_enrolment):
+        world = World(0, 3)
+        true, _ = world.proxies
+        for _ in range(2):
+            world.settle(true, [0, 1, 2])
+        rolled_back = Proxy(Store(list(true.store.digests)), Quorum(3))
+        code = voucher_for_newcomer([UnknownLog(), *world.held[1:]])
+        world.settle(true, reached_after_enrolment)
+        world.held[0] = code
+        for _ in range(2):
+            world.settle(rolled_back, [0, 2])
+        return [head for head, _ in world.answered if not rolled_back.store.has(head)]
+
+    assert replace_the_first([1]) == []
+    with pytest.raises(Violation):
+        replace_the_first([0, 1])
 
 
 def test_a_fork_cannot_shed_a_witnessed_record_by_trimming_past_it():

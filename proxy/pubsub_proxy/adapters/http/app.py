@@ -107,7 +107,8 @@ class App(Application):
             caller = await self._authenticate(request)
             content = await body.read(caller.identity.org)
         call = ControlCall(caller, self._service.settings, request, content)
-        return await self._threads.answer(call)
+        async with self._service.deferring_witnesses():  # So that their wait holds no thread.
+            return await self._threads.answer(call)
 
     async def _stream(self, request: Request, transport: stream.Transport) -> None:
         query = Query(request, stream.PARAMETERS)

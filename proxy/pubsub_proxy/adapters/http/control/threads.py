@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from weakref import WeakValueDictionary
 from wsgiref.types import WSGIEnvironment
 
@@ -35,7 +37,9 @@ class Threads:
         # The thread is reserved first. A worker that waited for one during its slice would keep
         # those that have the threads from getting the slices that they need to finish.
         async with share, self._free, self._workers.start(org, len(call.body)) as call.worker:
-            return await loop.run_in_executor(self._pool, call.worker.call, self._run_flask, call)
+            run = partial(call.worker.call, self._run_flask, call)
+            # The context tells the route's writes that the wait for witnesses comes afterwards.
+            return await loop.run_in_executor(self._pool, copy_context().run, run)
 
     def _run_flask(self, call: ControlCall) -> Reply:
         parts, status, given = run_wsgi_app(self._flask, _environ_of(call), buffered=True)
