@@ -11,5 +11,5 @@ def test_all_that_is_public_is_recorded():
 
 def test_the_manual_explains_every_error_code():
     manual = "".join((ROOT / "docs" / name).read_text() for name in ("api.md", "selis.md"))
-    of_commands_alone = {"conflict", "invalid_setting", "vault_in_use"}
+    of_commands_alone = {"conflict", "invalid_setting", "rolled_back", "vault_in_use"}
     assert {code for code in error_codes() if f"`{code}`" not in manual} == of_commands_alone
