@@ -30,10 +30,10 @@ def index() -> None:
 def put(
     connect: Connect, name: str, path: str | None, wait: bool, if_match: str | None, create: bool
 ) -> None:
-    """Index the org's events by the values at PATH, which defaults to NAME.
+    """Index the org's events by the values at PATH.
 
-    That speeds up the queries and replays that test PATH with = or in, and `latest --by PATH`. It
-    changes no answer.
+    PATH defaults to NAME. The index speeds up the queries and replays that test PATH with = or in,
+    and `latest --by PATH`. It changes no answer.
     """
     if create and if_match is not None:
         raise click.UsageError("--create is for a new index, and --if-match for an existing one")

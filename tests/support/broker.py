@@ -7,6 +7,7 @@ import os
 import re
 import select
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -33,6 +34,12 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def cap_buffer(connection):
+    """Linux may grow a receive buffer to 32 MiB, so a reader that pauses would not fall behind."""
+    with suppress(OSError):  # The broker may have closed it already.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 200_000)
 
 
 def first_line(process):
@@ -180,8 +187,8 @@ class Caller:
         self._sockets = []
 
     def close(self):
-        for socket in self._sockets:
-            socket.close()
+        for stream in self._sockets:
+            stream.close()
         self.http.close()
 
     def ok(self, method, path, body=None, **options):
@@ -213,8 +220,9 @@ class Caller:
             ping_interval=None,
             close_timeout=0.2,
         )
-        self._sockets.append(socket := Socket(websocket.__enter__()))
-        return socket if standby else socket.when_ready()
+        self._sockets.append(stream := Socket(websocket.__enter__()))
+        cap_buffer(stream.websocket.socket)
+        return stream if standby else stream.when_ready()
 
 
 class Socket:

@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from support.broker import WAIT_S
+from support.broker import WAIT_S, cap_buffer
 
 PUBLISHER = "--selis-port", "0", "--selis-publisher", "acme/gateway"
 
@@ -66,6 +66,7 @@ class _Reader:
 class Lines(_Reader):
     def __init__(self, selis, port=None):
         plain = socket.create_connection(("127.0.0.1", port or selis.port), WAIT_S)
+        cap_buffer(plain)
         self.socket = selis.tls.wrap_socket(
             plain, server_hostname="localhost", suppress_ragged_eofs=False
         )
@@ -93,6 +94,7 @@ class Frames(_Reader):
         self.socket = connect(
             url, ssl=selis.tls, proxy=None, close_timeout=0.2, **options
         ).__enter__()
+        cap_buffer(self.socket.socket)
 
     def send(self, text):
         self.socket.send(text)

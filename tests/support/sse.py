@@ -2,7 +2,7 @@
 
 import json
 
-from support.broker import Socket
+from support.broker import Socket, cap_buffer
 
 
 class EventStream(Socket):
@@ -11,6 +11,7 @@ class EventStream(Socket):
         request = caller.http.build_request("GET", "/v1/stream", params=query, headers=headers)
         self.answer = caller.http.send(request, stream=True)
         assert self.answer.status_code == 200, self.answer.read()
+        cap_buffer(self.answer.extensions["network_stream"].get_extra_info("socket"))
         self._chunks = self.answer.iter_bytes()
         self._buffer = b""
         self.last_id = None

@@ -66,7 +66,9 @@ class _Broker:
     async def times_s(self, attempt: int) -> dict[str, float]:
         """Ours by what was asked, and each peer's under its name and that."""
         tracked = self._log.tracked
-        truck, other = (f"tracked-{each % tracked}" for each in (2 * attempt, 2 * attempt + 1))
+        # Tracked trucks with neighbouring numbers may share their records, and so the cache.
+        numbers = 2 * attempt, 2 * attempt + tracked // 2
+        truck, other = (f"tracked-{each % tracked}" for each in numbers)
         customer = attempt * 37 % (self._log.customers - 1)
         listed = [{"key": "truck", "op": "in", "val": self._log.trucks_of(customer + 1)}]
         portal = Identity(f"customer-{customer}", "web", frozenset({"portal"}), _SUBSCRIBE)
