@@ -12,6 +12,7 @@ from support.logs import sql
 from support.nats import Nats
 from support.taps import Tap
 from support.witnesses import (
+    Witnesses,
     drops_requests,
     last_words,
     on_nats,
@@ -65,6 +66,14 @@ def test_an_old_copy_is_refused_whichever_answers_the_host_blocks_or_replays(sit
     line = refusal(site.broker, "--witness-start-s", 1)
     assert "2 of the 3 witnesses must answer" in line
     assert f"{first.url} sent an answer that is replayed" in line
+
+
+def test_a_witness_that_lost_its_disk_does_not_let_an_old_copy_pass(site, tmp_path):
+    rolled_back(site, lambda: set_conduct(site.middlemen, passes, passes, drops_requests))
+    with Witnesses(tmp_path, 1) as [emptied]:
+        site.middlemen[0].witness = emptied
+        set_conduct(site.middlemen, passes, drops_requests, passes)
+        assert "not signed with its listed key" in refusal(site.broker, "--witness-start-s", 1)
 
 
 @on_sqlite
