@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import errno
-import fcntl
-import itertools
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from pubsub_proxy.base.scheduler import Steps
+from pubsub_proxy.base.slots import lock_free_slot
 from pubsub_proxy.indexes import segment
 from pubsub_proxy.indexes.segment import Coverage, Page, Segment, Unreadable
 from pubsub_proxy.log.keys import LogKeys
@@ -56,15 +55,6 @@ class IndexFolder:
         if self._path is None:
             self._parent.mkdir(mode=0o700, exist_ok=True)
             self._lock = self._lock or (self._parent / "lock").open("ab")
-            self._path = self._parent / str(next(_free_slots(self._lock)))
+            self._path = self._parent / str(lock_free_slot(self._lock.fileno()))
         self._path.mkdir(parents=True, exist_ok=True)
         return self._path
-
-
-def _free_slots(lock: BinaryIO) -> Iterator[int]:
-    for slot in itertools.count():
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
-        except (BlockingIOError, PermissionError):
-            continue
-        yield slot

@@ -8,13 +8,12 @@ could hold one for ever. A checksum tells them when they have read a half-writte
 
 from __future__ import annotations
 
-import fcntl
-import itertools
 import os
 import struct
 import tempfile
 import zlib
 
+from pubsub_proxy.base.slots import lock_free_slot
 from pubsub_schemas.limits import MIB
 
 _SLOT_BYTES = 1 * MIB  # Many times the longest report. The file is sparse.
@@ -31,7 +30,7 @@ class WorkerMetricsFile:
     def post(self, report: bytes) -> None:
         assert _HEAD.size + len(report) <= _SLOT_BYTES
         if self._slot is None:
-            self._slot = next(filter(self._take, itertools.count()))
+            self._slot = lock_free_slot(self._file)
         head = _HEAD.pack(len(report), zlib.crc32(report))
         os.pwrite(self._file, head + report, self._slot * _SLOT_BYTES)
 
@@ -39,13 +38,6 @@ class WorkerMetricsFile:
         """The latest report in each slot."""
         offsets = range(0, os.fstat(self._file).st_size, _SLOT_BYTES)
         return {slot: report for slot, at in enumerate(offsets) if (report := self._read(at))}
-
-    def _take(self, slot: int) -> bool:
-        try:
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
 
     def _read(self, offset: int) -> bytes | None:
         for _ in range(_READ_ATTEMPTS):
