@@ -34,7 +34,7 @@ test: install $(PYPY) node_modules
 bench: install $(PYPY)
 	@$(call want,nats-server mosquitto)
 	-@$(MAKE) --silent -C edge native
-	$(BIN)/pubsub-sgx bench all --out docs/performance $(BENCH_FLAGS)
+	$(BIN)/pubsub-sgx bench all --out docs/design/performance $(BENCH_FLAGS)
 
 chaos: install $(PYPY)
 	@$(call want,nats-server)

@@ -1,5 +1,5 @@
 # Runs the roles in SCONE's enclaves, with its attestation services. It has never been started:
-# docs/scone.md says what was tested instead, and gives the steps that come before
+# docs/how-to/scone.md says what was tested instead, and gives the steps that come before
 #   docker compose -f docker-compose.yml -f docker-compose.scone.yml up --wait
 #
 # An enclave gets its command, variables and keys from the session, and ignores those of this host.

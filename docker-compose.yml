@@ -1,5 +1,5 @@
 # A proxy and two matchers, outside any enclave: docker compose up --wait
-# docs/containers.md describes this file and its overlays.
+# docs/how-to/containers.md describes this file and its overlays.
 
 name: pubsub-sgx
 

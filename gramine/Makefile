@@ -1,4 +1,4 @@
-# Builds enclaves in the current folder: make -f PATH/TO/gramine/Makefile. See docs/enclaves.md.
+# Builds enclaves in the current folder: make -f PATH/TO/gramine/Makefile. See docs/how-to/enclaves.md.
 
 # The environment in which pubsub-sgx is installed, and the PyPy for matchers.
 PYTHON ?= python3

@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/monitoring.md says what to do about each.
+# Prometheus alert rules. docs/how-to/monitoring.md says what to do about each.
 #
 # Every proxy reports the same for the log, so those rules take the `max` over a job. Give each broker
 # or cluster a job of its own, with a name that starts with pubsub-sgx.

@@ -1,5 +1,5 @@
 # What `pubsub-sgx enclave session acme/broker` writes, with made-up measurements and without the
-# owner's public keys. It is for reading: write your own, as docs/scone.md describes.
+# owner's public keys. It is for reading: write your own, as docs/how-to/scone.md describes.
 
 name: "acme/broker"
 version: "0.3.10"

@@ -106,4 +106,4 @@ def _save(document: Fields, folder: Path) -> None:
     write_file(path, to_yaml(document).encode())
     click.echo(path.absolute())
     if namespace := document["name"].rpartition("/")[0]:
-        status(f"CAS takes this only once the namespace {namespace} exists; see docs/scone.md.")
+        status(f"CAS needs the namespace {namespace} to exist first; see docs/how-to/scone.md.")

@@ -33,7 +33,7 @@ def lines(review: Review, now_ns: int, *, in_full: bool) -> Iterator[str]:
             "suspensions, blocks and changes of policy too, so access that was withdrawn since is "
             "open again, and a code that was used since can be used again. "
             "Restore with --keep-revocations, or repeat those before you let clients in "
-            f"(docs/backup.md). {_EITHER_WAY}"
+            f"(docs/how-to/backup.md). {_EITHER_WAY}"
         )
         return
     end = f"record {comparison.last} of {format_time(comparison.time_ns)}"

@@ -151,7 +151,7 @@ def _field(name: str, place: str) -> Setting:
     if name in FIELDS:
         return FIELDS[name]
     close = difflib.get_close_matches(name.lower(), FIELDS, n=1)
-    fix = f"did you mean {close[0]}?" if close else "docs/settings.md lists them"
+    fix = f"did you mean {close[0]}?" if close else "docs/reference/settings.md lists them"
     raise InvalidSetting(place, "unknown setting", fix)
 
 

@@ -1,11 +1,11 @@
-# docs/kubernetes.md has the steps.
+# docs/how-to/kubernetes.md has the steps.
 
 # The Secret with the broker's keys. Matchers get only their two files of it.
 keysSecret: pubsub-sgx-keys
 # Whether proxies get the CA's key, with which they answer `join` and `renew` and sign their own
 # certificates. Without it they need settings.server_cert.
 enrolment: true
-# Any of docs/settings.md but those that the chart sets, as in: {retention_s: 3600}
+# Any of docs/reference/settings.md but those that the chart sets, as in: {retention_s: 3600}
 settings: {}
 # A Secret with files that settings name. Proxies see it at /etc/pubsub-sgx/files.
 filesSecret: ""

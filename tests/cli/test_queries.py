@@ -13,8 +13,8 @@ from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import parse_time
 from pubsub_sgx import Event
 from support.broker import COMMAND, WAIT_S, Broker, wait_until
-from support.cases import ROOT, shared_file
-from support.manual import Shell, promises_of, script_of
+from support.cases import shared_file
+from support.manual import Shell, manual, promises_of, script_of
 from support.tenant import Tenant
 
 TRUCKS = [{"id": "a", "lat": 52}, {"id": "b", "lat": 51}, {"id": "a", "lat": 49}]
@@ -131,9 +131,9 @@ def test_the_vessels_of_a_real_file(tenant):
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize(("page", "count"), [("queries.md", 8), ("topics.md", 4)])
+@pytest.mark.parametrize(("page", "count"), [("queries", 8), ("topics", 4)])
 def test_the_manuals_examples_print_what_they_say(tmp_path, page, count):
-    script, broker = script_of((ROOT / "docs" / page).read_text()), Broker(tmp_path)
+    script, broker = script_of(manual(page)), Broker(tmp_path)
     with Shell(tmp_path, broker.port, PUBSUB_SGX_DIR=str(broker.dir)) as shell:
         printed = [line for line in shell.run(script) if line.startswith("{")]
     assert len(printed) == len(promises_of(script)) == count

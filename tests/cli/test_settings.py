@@ -2,7 +2,7 @@ import pytest
 
 from pubsub_cli.settings import FIELDS, load_settings
 from pubsub_schemas.errors import InvalidSetting
-from support.cases import ROOT
+from support.manual import PAGES
 
 
 @pytest.fixture
@@ -114,5 +114,5 @@ def test_a_fault_is_named_with_its_cause(load, line, fix):
 
 @pytest.mark.processes
 def test_every_setting_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [name for name in FIELDS if f"| `{name}` |" not in manual] == []
+    pages = "".join(page.read_text() for page in PAGES)
+    assert [name for name in FIELDS if f"| `{name}` |" not in pages] == []

@@ -12,10 +12,10 @@ import pytest
 
 from pubsub_cli.main import cli
 from support.broker import WAIT_S
-from support.cases import ROOT
 from support.in_process import run
+from support.manual import manual
 
-MANUAL = (ROOT / "docs/cli.md").read_text()
+MANUAL = manual("cli")
 
 
 def completions(typed, folder):

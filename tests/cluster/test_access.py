@@ -21,6 +21,7 @@ from pubsub_proxy.log.store import StoreFailed
 from pubsub_schemas.errors import InvalidSetting
 from pubsub_schemas.identity import Identity
 from support.broker import wait_until
+from support.manual import manual
 from support.nats import CONFIGS, USER, Nats
 from support.stores import NatsLog, asynchronous
 
@@ -77,10 +78,8 @@ async def test_a_token_comes_from_settings_or_the_url(tmp_path):
 
 @asynchronous
 async def test_the_subjects_that_the_manual_lists_are_enough(tmp_path, caplog):
-    manual = (CONFIGS.parent / "docs/cluster.md").read_text()
-    lists = re.search(
-        r"must publish to (.*?)and subscribe to (.*?)\n\n", manual, re.DOTALL
-    ).groups()
+    page = manual("cluster")
+    lists = re.search(r"must publish to (.*?)and subscribe to (.*?)\n\n", page, re.DOTALL).groups()
     publish, subscribe = (re.findall("`(.*?)`", each) for each in lists)
     rules = f"permissions: {{publish: {json.dumps(publish)}, subscribe: {json.dumps(subscribe)}}}"
     config = (CONFIGS / "single.conf").read_text().replace("PASSWORD}", f"PASSWORD, {rules}}}")

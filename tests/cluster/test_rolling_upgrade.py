@@ -1,4 +1,4 @@
-"""The steps of docs/upgrades.md, while the first release's own commands publish and subscribe."""
+"""The steps of docs/how-to/upgrades.md, while the first release's own commands are in use."""
 
 import json
 import os

@@ -30,7 +30,7 @@ def stack(builder, tmp_path):
 
 @pytest.fixture
 def caller(stack, tmp_path, request):
-    """Gets the CA and a token from the proxy's container, as docs/containers.md does."""
+    """Gets the CA and a token from the proxy's container, as docs/how-to/containers.md does."""
     broker = SimpleNamespace(url=f"https://localhost:{stack.port}", ca=tmp_path / "ca.pem")
     broker.ca.write_text(stack.run("proxy", "cat", "/var/lib/pubsub-sgx/ca.pem"))
 

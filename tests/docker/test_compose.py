@@ -24,7 +24,7 @@ TRUCK = {"id": "truck-7", "lat": 51.05}
 
 
 def caller(machine, *flags):
-    """Issues a token as docs/containers.md does."""
+    """Issues a token as docs/how-to/containers.md does."""
     proxy = machine.containers["proxy"]
     issued = proxy.run(["pubsub-sgx", "issue", "app", "--token", *flags], proxy.image.environment)
     ca = proxy.path("/var/lib/pubsub-sgx/ca.pem")

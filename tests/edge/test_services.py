@@ -23,10 +23,9 @@ from pubsub_pipelines import PipelineError
 from pubsub_pipelines._worker import committer, sender
 from support import in_process
 from support.broker import COMMAND, WAIT_S, Broker, free_ports, wait_until
-from support.cases import ROOT
 from support.depot import STEP, Depot, ones
 from support.gateway import OWNER, SENSORS
-from support.manual import Shell, script_of
+from support.manual import Shell, manual, script_of
 
 pytestmark = pytest.mark.usefixtures("boot")
 
@@ -301,7 +300,7 @@ def test_files_of_another_deployment_or_release_are_refused(depot, make_depot):
 
 def test_the_manuals_example(tmp_path):
     broker, gateway, collector = free_ports(3)
-    script = script_of((ROOT / "docs/edge.md").read_text())
+    script = script_of(manual("edge"))
     script = script.replace(":7401", f":{gateway}").replace(":7402", f":{collector}")
     with Shell(tmp_path, broker) as shell:
         assert shell.run(script)[-1] == "The results are complete, to the end of the input."

@@ -1,4 +1,4 @@
-"""What Gramine's library OS costs, with no SGX. See docs/enclaves.md."""
+"""What Gramine's library OS costs, with no SGX. See docs/how-to/enclaves.md."""
 
 import tempfile
 from contextlib import AsyncExitStack

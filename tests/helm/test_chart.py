@@ -9,12 +9,13 @@ import yaml
 from pubsub_cli.settings import load_settings
 from pubsub_proxy.keys.folder import Folder
 from support.cases import ROOT
+from support.manual import manual
 from support.pods import helm, render, variables_of
 
 pytestmark = pytest.mark.processes
 
 IMAGES = {"proxy": {"image": "proxy:1"}, "matcher": {"image": "matcher:1"}}
-MANUAL = (ROOT / "docs/kubernetes.md").read_text()
+MANUAL = manual("kubernetes")
 CLUSTER, SGX = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL))
 SGX_ON_NATS = {**SGX, "nats": CLUSTER["nats"]}
 THE_REST = {

@@ -10,9 +10,8 @@ from cryptography import x509
 from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 from support.broker import WAIT_S, run_command, wait_until
-from support.cases import ROOT
 from support.containers import Machine
-from support.manual import Shell, script_of
+from support.manual import Shell, manual, script_of
 from support.nats import USER, Nats
 from support.pods import Pod, render
 from support.witnesses import Witnesses
@@ -24,11 +23,11 @@ TRUCK = {"id": "truck-7", "lat": 51.05}
 
 
 class Owner:
-    """Follows docs/kubernetes.md, with a kubectl that only says what it was asked."""
+    """Follows docs/how-to/kubernetes.md, with a kubectl that only says what it was asked."""
 
     def __init__(self, home):
         home.mkdir()
-        script = script_of((ROOT / "docs/kubernetes.md").read_text())
+        script = script_of(manual("kubernetes"))
         with Shell(home, 0) as shell:
             asked = " ".join(shell.run(f'kubectl() {{ echo "$@"; }}\n{script}'))
         files = re.findall(r"--from-file=(?:(\S+)=)?(\S+)", asked)

@@ -11,8 +11,7 @@ from paho.mqtt import client as paho
 
 from pubsub_loadgen.broker.server_process import free_ports
 from support.broker import WAIT_S
-from support.cases import ROOT
-from support.manual import Shell, script_of
+from support.manual import Shell, manual, script_of
 from support.mqtt import port_of
 from support.tools import tool
 
@@ -82,7 +81,7 @@ def test_mqtt_js_over_websockets(common, credential, version):
 
 def test_the_example_of_the_manual(tmp_path):
     port, mqtt_port = free_ports(2)
-    script = script_of((ROOT / "docs/mqtt.md").read_text()).replace("8883", str(mqtt_port))
+    script = script_of(manual("mqtt")).replace("8883", str(mqtt_port))
     folders = [str(Path(tool(name)).parent) for name in ("mosquitto_pub", "mosquitto_sub")]
     with Shell(tmp_path, port) as shell:
         assert shell.run(f"PATH=$PATH{os.pathsep}{os.pathsep.join(folders)}\n{script}")

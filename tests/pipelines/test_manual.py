@@ -8,7 +8,8 @@ from pubsub_pipelines._engine import Engine
 from pubsub_pipelines._options import parse_duration
 from pubsub_pipelines._timeline import START
 from pubsub_schemas.times import format_time
-from support.pipelines import NOW_NS, gathered, manual, plan_of, run, table_in
+from support.manual import manual
+from support.pipelines import NOW_NS, gathered, plan_of, run, table_in
 
 
 def blocks(page, language):

@@ -15,10 +15,10 @@ from pubsub_pipelines.internal import Status
 from pubsub_sgx import Client
 from support.broker import WAIT_S, Broker, is_gone, wait_until
 from support.cases import rule
-from support.manual import Shell, promises_of, script_of
+from support.manual import Shell, manual, promises_of, script_of
 from support.nats import Nats
 from support.pipeline_workers import Org
-from support.pipelines import command_here, manual
+from support.pipelines import command_here
 
 STEP = '\n[[step]]\nop = "select"\nfields = "n"\n'
 FIRST = (

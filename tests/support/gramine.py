@@ -33,7 +33,7 @@ def make(place: Path, *targets):
 
 def build(place: Path):
     if shutil.which("gramine-direct") is None:
-        pytest.skip("gramine-direct is not on PATH; see docs/enclaves.md")
+        pytest.skip("gramine-direct is not on PATH; see docs/how-to/enclaves.md")
     # A minimal environment, as the docs advise, since every file in it is measured.
     sync = [
         tool("uv"),

@@ -9,8 +9,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+PAGES = sorted((Path(__file__).parents[2] / "docs").glob("*/*.md"))
 _DONE = b"end of the script\n"
 _SILENCE_S = 120  # Only a failing test waits this long.
+
+
+def manual(name):
+    """The text of one page, whichever part of docs/ has it."""
+    [page] = [page for page in PAGES if page.stem == name]
+    return page.read_text(encoding="utf-8")
 
 
 def script_of(text):

@@ -15,6 +15,7 @@ from pubsub_pipelines._worker.sealing import seal, signing_key, unseal
 from pubsub_schemas.times import SECOND_NS, format_time, parse_time
 from support import in_process
 from support.cases import ROOT
+from support.manual import manual
 
 EXAMPLES = ROOT / "pipelines/examples"
 NOW_NS = parse_time("2026-03-01T12:00:00Z")
@@ -94,10 +95,6 @@ def gathered(outcomes):
             asides[aside.kind] += aside.notices()
     results = [event for outcome in outcomes for events in outcome.events() for event in events]
     return Ran(results, asides["late"], asides["failed"])
-
-
-def manual(page):
-    return (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
 
 
 def table_in(page, heading):

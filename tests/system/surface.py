@@ -64,7 +64,7 @@ def error_codes():
 
 def metrics():
     """As the manual lists them, which test_monitoring.py holds to what is served."""
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/how-to/monitoring.md").read_text()
     return re.findall(r"^\| `(\w+)` \| (?:counter|gauge|histogram) ", manual, re.MULTILINE)
 
 

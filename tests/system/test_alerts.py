@@ -10,6 +10,7 @@ import yaml
 
 from support.broker import Broker, problem, wait_until
 from support.cases import ROOT
+from support.manual import manual
 from support.metrics import Scrape
 from support.tools import tool
 
@@ -50,8 +51,8 @@ def test_the_rules_pass_their_own_tests():
 
 def test_each_alert_fires_in_a_test_and_the_manual_says_what_to_do():
     assert set(re.findall(r'alertname="(\w+)"', CASES.read_text())) == set(ALERTS)
-    manual = (ROOT / "docs/monitoring.md").read_text()
-    assert re.findall(r"^\| `(PubSub\w+)` \|", manual, re.MULTILINE) == ALERTS
+    page = manual("monitoring")
+    assert re.findall(r"^\| `(PubSub\w+)` \|", page, re.MULTILINE) == ALERTS
 
 
 @pytest.mark.parametrize("file", [RULES, DASHBOARD], ids=lambda file: file.name)

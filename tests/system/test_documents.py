@@ -16,8 +16,9 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from pubsub_proxy.adapters.http import control, stream
 from pubsub_proxy.identity.authority import new_key
 from support.broker import Broker, wait_until
-from support.cases import ROOT, rule, shared_file
+from support.cases import rule, shared_file
 from support.enrolment import csr_of
+from support.manual import manual
 from support.sse import EventStream
 
 ROLES = ["publish", "subscribe", "grant", "admin", "operator"]
@@ -191,9 +192,9 @@ def test_schemathesis_finds_no_fault(broker, tmp_path):
 
 
 def test_the_manual_has_every_route(openapi):
-    manual = (ROOT / "docs/api.md").read_text()
+    page = manual("api")
     starts = {path.partition("/{")[0] for path in openapi["paths"]}
-    assert [start for start in starts if start not in manual] == []
+    assert [start for start in starts if start not in page] == []
 
 
 def test_asyncapi_is_valid(broker, asyncapi):

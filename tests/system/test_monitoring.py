@@ -14,8 +14,9 @@ from cryptography import x509
 
 from pubsub_proxy.keys.folder import Folder
 from support.broker import Broker, problem, wait_until
-from support.cases import ROOT, rule
+from support.cases import rule
 from support.companies import certify, pem
+from support.manual import manual
 from support.metrics import Scrape
 from support.sse import EventStream
 from system.surface import metrics
@@ -136,10 +137,10 @@ def test_certificates_space_and_restarts_show_without_a_partners_name(tmp_path):
 
 def test_the_manual_lists_every_metric_and_no_other(scrape):
     served = set(re.findall(r"^# TYPE pubsub_sgx_(\w+)", scrape().text, re.MULTILINE))
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    page = manual("monitoring")
     listed = set(metrics())
     assert listed == served | {"report_age_seconds", "worker_restarts_total"}
-    assert set(re.findall(r"pubsub_sgx_(\w+?)(?:_bucket)?\b", manual)) <= listed
+    assert set(re.findall(r"pubsub_sgx_(\w+?)(?:_bucket)?\b", page)) <= listed
 
 
 def test_every_line_of_the_proxy_and_its_matchers_is_json(broker):

@@ -9,7 +9,7 @@ import pytest
 
 from pubsub_loadgen.broker.server_process import free_ports
 from support.cases import ROOT
-from support.manual import Shell, promises_of, script_of
+from support.manual import Shell, manual, promises_of, script_of
 
 UV = ROOT / ".tools/bin/uv"
 
@@ -20,7 +20,7 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/fleet.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/start/fleet.md"])
 def test_the_examples_print_what_they_say(tmp_path, page):
     """On a free port, and with a smaller fleet."""
     script, [port] = script_of((ROOT / page).read_text()), free_ports(1)
@@ -32,7 +32,7 @@ def test_the_examples_print_what_they_say(tmp_path, page):
 
 def test_links_between_docs_lead_somewhere():
     links = 0
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), (page.name, target)
@@ -46,7 +46,7 @@ def test_links_between_docs_lead_somewhere():
 
 
 def test_each_claim_of_security_names_a_test_that_exists():
-    named = re.findall(r"`(\S+\.py)::(\w+)`", (ROOT / "docs/security.md").read_text())
+    named = re.findall(r"`(\S+\.py)::(\w+)`", manual("security"))
     assert len(named) > 10
     for file, test in named:
         assert f"def {test}(" in (ROOT / "tests" / file).read_text(), test

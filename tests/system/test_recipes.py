@@ -1,14 +1,14 @@
-"""The examples of docs/policies.md, run as they are written."""
+"""The examples of docs/how-to/policies.md, run as they are written."""
 
 import json
 import re
 from contextlib import ExitStack, closing
 
 from support.broker import Broker, wait_until
-from support.cases import ROOT, rule
-from support.manual import Shell, script_of
+from support.cases import rule
+from support.manual import Shell, manual, script_of
 
-PAGE = (ROOT / "docs/policies.md").read_text()
+PAGE = manual("policies")
 RECIPES = re.search(r"^## Recipes\n(.*?)^## ", PAGE, re.DOTALL | re.MULTILINE)[1]
 
 ORGS = ("shopco", "bakery", "port", "lab", "haulco", "insurer", "rival")

@@ -1,4 +1,5 @@
-from system.surface import ROOT, error_codes, recorded, surface
+from support.manual import manual
+from system.surface import error_codes, recorded, surface
 
 
 def test_nothing_public_is_removed_or_renamed():
@@ -10,6 +11,6 @@ def test_all_that_is_public_is_recorded():
 
 
 def test_the_manual_explains_every_error_code():
-    manual = "".join((ROOT / "docs" / name).read_text() for name in ("api.md", "selis.md"))
+    pages = manual("api") + manual("selis")
     of_commands_alone = {"conflict", "invalid_setting", "rolled_back", "vault_in_use"}
-    assert {code for code in error_codes() if f"`{code}`" not in manual} == of_commands_alone
+    assert {code for code in error_codes() if f"`{code}`" not in pages} == of_commands_alone

@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 from pubsub_loadgen.broker.server_process import free_ports
 from support.broker import WAIT_S, Broker, wait_until
 from support.cases import ROOT, rule
-from support.manual import Shell, script_of
+from support.manual import Shell, manual, script_of
 from support.taps import Tap
 from support.tools import tool
 from support.webhooks import HOSTS
@@ -220,7 +220,7 @@ def test_a_strict_project_compiles_against_the_declarations(run, project, argume
 
 
 def test_the_manuals_first_example(tarball, environment, tmp_path):
-    script = script_of((ROOT / "docs/typescript.md").read_text())
+    script = script_of(manual("typescript"))
     with Shell(
         tmp_path, free_ports(1)[0], TARBALL=str(tarball), npm_config_offline="true"
     ) as shell:

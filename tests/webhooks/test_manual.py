@@ -1,16 +1,15 @@
-"""The examples of docs/webhooks.md and docs/integrations.md, as they are written, on free ports."""
+"""The examples of the pages on webhooks and on integrations, as written, on free ports."""
 
 import os
 import re
 from pathlib import Path
 
 from pubsub_loadgen.broker.server_process import free_ports
-from support.cases import ROOT
-from support.manual import Shell, promises_of, script_of
+from support.manual import Shell, manual, promises_of, script_of
 from support.tools import tool
 
-WEBHOOKS = script_of((ROOT / "docs/webhooks.md").read_text())
-INTEGRATIONS = script_of((ROOT / "docs/integrations.md").read_text())
+WEBHOOKS = script_of(manual("webhooks"))
+INTEGRATIONS = script_of(manual("integrations"))
 # It stands in for Kafka too, and writes two records in the format that is its last argument.
 KCAT = r"""
 kcat() {

@@ -18,8 +18,7 @@ from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.witness import messages
 from pubsub_proxy.witness.messages import EMPTY, Head, Voucher
 from support.broker import WAIT_S, Broker, problem
-from support.cases import ROOT
-from support.manual import Shell, script_of
+from support.manual import Shell, manual, script_of
 from support.witnesses import Witnesses, flags_for, log_key, refusal
 
 pytestmark = pytest.mark.processes
@@ -45,7 +44,7 @@ def list_in_settings(broker, witnesses):
 
 
 def test_the_manuals_example_enrols_a_log_with_three_witnesses(tmp_path):
-    ports, script = free_ports(4), script_of((ROOT / "docs/witnesses.md").read_text())
+    ports, script = free_ports(4), script_of(manual("witnesses"))
     with Shell(tmp_path, ports[0]) as shell:
         lines = shell.run(re.sub(r"700(\d)", lambda found: str(ports[int(found[1])]), script))
     assert sum("holds record 0" in line for line in lines) == 3

@@ -42,4 +42,4 @@ def _finding(witness: Witness, answer: Voucher | NoAnswer) -> Finding:
         return Finding("ok", f"{name} holds record {answer.head.number}")
     if isinstance(answer, UnknownLog):
         return Finding("FAULT", f"{name} {answer}", "run `pubsub-sgx witness enrol`")
-    return Finding("FAULT", f"{name} {answer}", "ask its keeper; see docs/witnesses.md")
+    return Finding("FAULT", f"{name} {answer}", "ask its keeper; see docs/how-to/witnesses.md")

@@ -66,7 +66,7 @@ class Explainer(Role):
             raise Forbidden("this credential has no role", "use one that has", code="missing_role")
 
     def explain(self, request: bytes, worker: Worker) -> str:
-        """The request and the result are both JSON, as docs/api.md describes."""
+        """The request and the result are both JSON, as docs/reference/api.md describes."""
         return strict_json.dumps(self._explain(strict_json.loads(request, meter=worker), worker))
 
     def _explain(self, request: object, worker: Worker) -> dict[str, Any]:

@@ -20,7 +20,7 @@ _Parse = Callable[[bytes, QuerySettings, Meter], QueryRequest]
 
 
 class Querier(Role):
-    """A query takes a request's body, and returns one page, as docs/queries.md describes."""
+    """A query takes a request's body, and returns one page. See docs/reference/queries.md."""
 
     ROLE = "subscribe"
 

@@ -30,5 +30,5 @@ majority back, and so raise the old alarm.
 
 It also holds for one list of witnesses. A list with one more or one fewer keeps 2 true, since its
 majorities meet those of the old list. One with a witness replaced does only if the old witness was
-stopped first (`enrolment`). docs/witnesses.md says what witnesses do not prevent.
+stopped first (`enrolment`). docs/how-to/witnesses.md says what witnesses do not prevent.
 """

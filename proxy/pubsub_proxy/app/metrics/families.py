@@ -1,4 +1,4 @@
-"""Every metric, computed from the broker at each scrape. docs/monitoring.md lists them."""
+"""Every metric, computed from the broker at each scrape. docs/how-to/monitoring.md lists them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The log on NATS JetStream, which several proxies can share. docs/cluster.md gives the design."""
+"""The log on NATS JetStream, which several proxies can share. See docs/how-to/cluster.md."""
 
 from pubsub_proxy.log.jetstream.opening import open_store
 

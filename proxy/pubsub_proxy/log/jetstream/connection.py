@@ -147,7 +147,7 @@ class NatsConnection:
             nonlocal has_warned
             if "permissions violation" in str(error) and not has_warned:
                 has_warned = True
-                logger.warning("NATS denies this user a subject; see docs/cluster.md for the list")
+                logger.warning("NATS denies this user a subject; docs/how-to/cluster.md lists them")
 
         try:
             async with asyncio.timeout(_CONNECT_S), _heeding_cancellation():

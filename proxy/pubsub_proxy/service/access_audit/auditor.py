@@ -53,7 +53,7 @@ class Auditor(Role):
         credential.require("grant")
 
     def access(self, document: Any, after: str | None, worker: Worker) -> dict[str, Any]:
-        """One page of the answer, as docs/api.md describes. `after` is the last page's `next`."""
+        """One page, as docs/reference/api.md describes. `after` is the last page's `next`."""
         check_object(document, "", ["filter"], ["from", "until"])
         constraints = parse_filter(document["filter"], self._broker.settings, meter=worker)
         from_ns, until_ns = (
