@@ -16,7 +16,8 @@ from pubsub_loadgen.broker.usage import Meter
 PROXY, MATCHER, NATS = "proxy", "matcher", "NATS"
 NOTE = (
     "Capacity is events for each CPU-second of the busiest process. It is a projection of the rate "
-    "with a core for each process, and leaves out waits for disks and networks."
+    "with a core for each process, and leaves out waits for disks and networks. The set-ups that "
+    "are compared run side by side, and take turns."
 )
 
 
@@ -39,15 +40,36 @@ class Cost(NamedTuple):
         return round(self.events / self.seconds)
 
 
-async def cost_of(flows: Sequence[Flow], events: int, pids: Mapping[str, Sequence[int]]) -> Cost:
-    """Publishes about this many events, evenly over the flows. `pids` has each kind's processes."""
-    meter = Meter({str(pid): pid for of_kind in pids.values() for pid in of_kind})
+class Setup(NamedTuple):
+    """Running servers that have been warmed up, and their load."""
+
+    flows: Sequence[Flow]
+    events: int  # About this many are published in each turn, evenly over the flows.
+    pids: Mapping[str, Sequence[int]]  # The processes of each kind.
+
+
+async def costs_of(setups: Sequence[Setup], turns: int) -> list[Cost]:
+    """Loads the set-ups in turn, so that a change in the machine's speed affects them alike."""
+    samples = [[await _cost_of(setup) for setup in setups] for _ in range(turns)]
+    return [_total(of_setup) for of_setup in zip(*samples, strict=True)]
+
+
+async def _cost_of(setup: Setup) -> Cost:
+    meter = Meter({str(pid): pid for pids in setup.pids.values() for pid in pids})
     before = meter.read()
-    published = await publish(flows, events)
+    published = await publish(setup.flows, setup.events)
     after = meter.read()
     used_s = after.cpu_s_since(before)
-    cpu_s = {kind: [used_s[str(pid)] for pid in of_kind] for kind, of_kind in pids.items()}
+    cpu_s = {kind: [used_s[str(pid)] for pid in pids] for kind, pids in setup.pids.items()}
     return Cost(published, after.time_s - before.time_s, cpu_s)
+
+
+def _total(costs: Sequence[Cost]) -> Cost:
+    cpu_s = {
+        kind: [sum(turns) for turns in zip(*(cost.cpu_s[kind] for cost in costs), strict=True)]
+        for kind in costs[0].cpu_s
+    }
+    return Cost(sum(cost.events for cost in costs), sum(cost.seconds for cost in costs), cpu_s)
 
 
 async def publish(flows: Sequence[Flow], events: int) -> int:

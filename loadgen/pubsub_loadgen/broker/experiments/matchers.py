@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from pubsub_loadgen.broker import capacity
-from pubsub_loadgen.broker.capacity import MATCHER, PROXY, Cost
+from pubsub_loadgen.broker.capacity import MATCHER, PROXY, Cost, Setup
 from pubsub_loadgen.broker.deployment import deployed
 from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.flow import BATCH, Plan, Subscriber, Workload, checked_fleet, open_flow
@@ -30,11 +31,12 @@ class Size(NamedTuple):
     other_matchers: tuple[int, ...]
     different_events: int
     warm_up_events: int  # For each matcher, as is the next.
-    counted_events: int
+    turn_events: int
+    turns: int
 
 
-FULL = Size(10_000, (1, 2, 4, 8), (1000, 100_000), (1, 2, 4), 20_000, 100_000, 100_000)
-QUICK = Size(200, (1, 2), (100,), (1, 2), 500, 500, 2000)
+FULL = Size(10_000, (1, 2, 4, 8), (1000, 100_000), (1, 2, 4), 20_000, 100_000, 50_000, 6)
+QUICK = Size(200, (1, 2), (100,), (1, 2), 500, 500, 1000, 2)
 
 
 async def at_usual_size(size: Size) -> Result:
@@ -68,17 +70,19 @@ async def at_other_sizes(size: Size) -> Result:
 
 async def _costs(size: Size, subscriptions: int, matchers: tuple[int, ...]) -> dict[int, Cost]:
     workload = await checked_fleet(subscriptions, size.different_events)
-    return {count: await _cost(size, workload, count) for count in matchers}
+    async with AsyncExitStack() as stack:
+        setups = [await _set_up(stack, size, workload, count) for count in matchers]
+        return dict(zip(matchers, await capacity.costs_of(setups, size.turns), strict=True))
 
 
-async def _cost(size: Size, workload: Workload, matchers: int) -> Cost:
-    with deployed(matchers) as broker:
-        subscriber = Subscriber(broker.port, range(len(workload.filters)))
-        plan = Plan("carrier", [broker.port] * _CONNECTIONS, [subscriber])
-        pids = {PROXY: [broker.pid], MATCHER: list(broker.matcher_pids.values())}
-        async with open_flow(broker.folder, plan, workload) as flow:
-            await capacity.publish([flow], matchers * size.warm_up_events)
-            return await capacity.cost_of([flow], matchers * size.counted_events, pids)
+async def _set_up(stack: AsyncExitStack, size: Size, workload: Workload, matchers: int) -> Setup:
+    broker = stack.enter_context(deployed(matchers))
+    subscriber = Subscriber(broker.port, range(len(workload.filters)))
+    plan = Plan("carrier", [broker.port] * _CONNECTIONS, [subscriber])
+    flow = await stack.enter_async_context(open_flow(broker.folder, plan, workload))
+    await capacity.publish([flow], matchers * size.warm_up_events)
+    pids = {PROXY: [broker.pid], MATCHER: list(broker.matcher_pids.values())}
+    return Setup([flow], matchers * size.turn_events, pids)
 
 
 def _gain(costs: dict[int, Cost], matchers: int) -> float:
@@ -103,6 +107,6 @@ def _note(size: Size) -> str:
     return (
         f"{capacity.NOTE} The broker's capacity is the lower of the matchers' and the proxy's. So "
         f"that every JIT is equally warm, a row first publishes {size.warm_up_events:,} events for "
-        f"each of its matchers, and then counts {size.counted_events:,} for each. The proxy "
-        "chooses the matcher for each batch."
+        f"each of its matchers, and then counts {size.turn_events:,} for each in each of "
+        f"{size.turns} turns. The proxy chooses the matcher for each batch."
     )

@@ -9,13 +9,14 @@ from operator import sub
 from typing import NamedTuple
 
 from pubsub_loadgen.broker import capacity
-from pubsub_loadgen.broker.capacity import MATCHER, NATS, PROXY, Cost
+from pubsub_loadgen.broker.capacity import MATCHER, NATS, PROXY, Cost, Setup
 from pubsub_loadgen.broker.cluster import another_proxy, nats_cluster
 from pubsub_loadgen.broker.connection import connections
-from pubsub_loadgen.broker.deployment import Deployment, client_tls, deployed, matcher_pids
+from pubsub_loadgen.broker.deployment import client_tls, deployed, matcher_pids
 from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.flow import BATCH, Plan, Subscriber, Workload, checked_fleet, open_flow
 from pubsub_loadgen.report.result import Cell, Result, Target, at_least, bars
+from pubsub_proxy.keys.folder import Folder
 from pubsub_schemas.identity import Identity
 
 _OPERATOR = Identity("ops", "bench", roles=frozenset({"operator"}))
@@ -27,11 +28,12 @@ class Size(NamedTuple):
     subscriptions: int
     different_events: int
     warm_up_events: int
-    counted_events: int
+    turn_events: int
+    turns: int
 
 
-FULL = Size(4, 10_000, 20_000, warm_up_events=160_000, counted_events=200_000)
-QUICK = Size(2, 200, 500, warm_up_events=1000, counted_events=4000)
+FULL = Size(4, 10_000, 20_000, warm_up_events=160_000, turn_events=100_000, turns=5)
+QUICK = Size(2, 200, 500, warm_up_events=1000, turn_events=2000, turns=2)
 
 # Takes the port of each site's proxy, and the number of filters in the workload.
 _Layout = Callable[[Sequence[int], int], list[Plan]]
@@ -51,6 +53,12 @@ def _one_org_at_all_sites(ports: Sequence[int], filters: int) -> list[Plan]:
     return [Plan("carrier", [*ports] * _CONNECTIONS, subscribers)]
 
 
+class _Cluster(NamedTuple):
+    setup: Setup
+    folder: Folder
+    ports: list[int]  # Of its proxies.
+
+
 class _Commits(NamedTuple):
     records: float
     token_held_s: float  # By all proxies together.
@@ -62,8 +70,7 @@ async def measure(size: Size) -> Result:
     rows: list[list[Cell]] = []
     targets: list[Target] = []
     for name, layout, wanted in cases:
-        one, one_commits = await _cost(size, workload, layout, 1)
-        several, commits = await _cost(size, workload, layout, size.sites)
+        (one, one_commits), (several, commits) = await _compare(size, workload, layout)
         rows.append([f"{name}, 1 proxy", *_cells(one, one_commits)])
         rows.append([f"{name}, {size.sites} proxies", *_cells(several, commits)])
         gain = several.capacity() / one.capacity()
@@ -93,36 +100,44 @@ async def measure(size: Size) -> Result:
     )
 
 
-async def _cost(
-    size: Size, workload: Workload, layout: _Layout, proxies: int
-) -> tuple[Cost, _Commits]:
-    """The cost of the counted events on a new cluster, and the commits that they took."""
+async def _compare(size: Size, workload: Workload, layout: _Layout) -> list[tuple[Cost, _Commits]]:
+    """The cost of the counted events and their commits, with one proxy and with one for a site."""
     async with AsyncExitStack() as stack:
-        nats = stack.enter_context(nats_cluster())
-        first = stack.enter_context(deployed(1, None, "--log", nats.url))
-        others = [
-            stack.enter_context(another_proxy(first, "--log", nats.url)) for _ in range(proxies - 1)
+        clusters = [await _start(stack, size, workload, layout, n) for n in (1, size.sites)]
+        before = [await _commits(cluster) for cluster in clusters]
+        costs = await capacity.costs_of([cluster.setup for cluster in clusters], size.turns)
+        return [
+            (cost, _Commits(*map(sub, await _commits(cluster), earlier)))
+            for cost, cluster, earlier in zip(costs, clusters, before, strict=True)
         ]
-        matchers = [first.matcher_pids, *map(matcher_pids, others)]
-        pids = {
-            PROXY: [first.pid, *(each.pid for each in others)],
-            MATCHER: [pid for each in matchers for pid in each.values()],
-            NATS: nats.pids,
-        }
-        ports = [first.port, *(each.port for each in others)] * (size.sites // proxies)
-        flows = [
-            await stack.enter_async_context(open_flow(first.folder, plan, workload))
-            for plan in layout(ports, len(workload.filters))
-        ]
-        await capacity.publish(flows, size.warm_up_events)
-        before = await _commits(first, ports[:proxies])
-        cost = await capacity.cost_of(flows, size.counted_events, pids)
-        return cost, _Commits(*map(sub, await _commits(first, ports[:proxies]), before))
 
 
-async def _commits(broker: Deployment, ports: Sequence[int]) -> _Commits:
-    scrapes, tls = [], client_tls(broker.folder, _OPERATOR)
-    for port in ports:
+async def _start(
+    stack: AsyncExitStack, size: Size, workload: Workload, layout: _Layout, proxies: int
+) -> _Cluster:
+    nats = stack.enter_context(nats_cluster())
+    first = stack.enter_context(deployed(1, None, "--log", nats.url))
+    others = [
+        stack.enter_context(another_proxy(first, "--log", nats.url)) for _ in range(proxies - 1)
+    ]
+    matchers = [first.matcher_pids, *map(matcher_pids, others)]
+    pids = {
+        PROXY: [first.pid, *(each.pid for each in others)],
+        MATCHER: [pid for each in matchers for pid in each.values()],
+        NATS: nats.pids,
+    }
+    ports = [first.port, *(each.port for each in others)]
+    flows = [
+        await stack.enter_async_context(open_flow(first.folder, plan, workload))
+        for plan in layout(ports * (size.sites // proxies), len(workload.filters))
+    ]
+    await capacity.publish(flows, size.warm_up_events)
+    return _Cluster(Setup(flows, size.turn_events, pids), first.folder, ports)
+
+
+async def _commits(cluster: _Cluster) -> _Commits:
+    scrapes, tls = [], client_tls(cluster.folder, _OPERATOR)
+    for port in cluster.ports:
         async with connections(1, port, tls) as [connection]:
             scrapes.append(await connection.call(b"GET /metrics", b""))
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from pubsub_loadgen.broker import capacity
-from pubsub_loadgen.broker.capacity import MATCHER, NATS, PROXY, Cost
+from pubsub_loadgen.broker.capacity import MATCHER, NATS, PROXY, Setup
 from pubsub_loadgen.broker.cluster import nats_cluster, proxy_with_workers
 from pubsub_loadgen.broker.experiments.reports import report
 from pubsub_loadgen.broker.flow import BATCH, Plan, Subscriber, Workload, checked_fleet, open_flow
@@ -22,16 +22,19 @@ class Size(NamedTuple):
     subscriptions: int  # Of each org's partner.
     different_events: int
     warm_up_events: int
-    counted_events: int
+    turn_events: int
+    turns: int
 
 
-FULL = Size((1, 2, 4), 2, 8, 1000, 20_000, warm_up_events=200_000, counted_events=200_000)
-QUICK = Size((2,), 1, 2, 200, 500, warm_up_events=1000, counted_events=4000)
+FULL = Size((1, 2, 4), 2, 8, 1000, 20_000, warm_up_events=200_000, turn_events=100_000, turns=4)
+QUICK = Size((2,), 1, 2, 200, 500, warm_up_events=1000, turn_events=2000, turns=2)
 
 
 async def measure(size: Size) -> Result:
     workload = await checked_fleet(size.subscriptions, size.different_events)
-    costs = [await _cost(size, workload, workers) for workers in size.workers]
+    async with AsyncExitStack() as stack:
+        setups = [await _set_up(stack, size, workload, workers) for workers in size.workers]
+        costs = await capacity.costs_of(setups, size.turns)
     rows: list[list[Cell]] = [
         [
             workers,
@@ -66,14 +69,13 @@ async def measure(size: Size) -> Result:
     )
 
 
-async def _cost(size: Size, workload: Workload, workers: int) -> Cost:
-    async with AsyncExitStack() as stack:
-        nats = stack.enter_context(nats_cluster())
-        proxy = stack.enter_context(proxy_with_workers(workers, size.matchers, nats.url))
-        subscriber, flows = Subscriber(proxy.port, range(len(workload.filters))), []
-        for number in range(size.orgs):
-            plan = Plan(f"carrier{number}", [proxy.port] * _CONNECTIONS, [subscriber])
-            flows.append(await stack.enter_async_context(open_flow(proxy.folder, plan, workload)))
-        await capacity.publish(flows, size.warm_up_events)
-        pids = {PROXY: proxy.pids, MATCHER: proxy.matcher_pids, NATS: nats.pids}
-        return await capacity.cost_of(flows, size.counted_events, pids)
+async def _set_up(stack: AsyncExitStack, size: Size, workload: Workload, workers: int) -> Setup:
+    nats = stack.enter_context(nats_cluster())
+    proxy = stack.enter_context(proxy_with_workers(workers, size.matchers, nats.url))
+    subscriber, flows = Subscriber(proxy.port, range(len(workload.filters))), []
+    for number in range(size.orgs):
+        plan = Plan(f"carrier{number}", [proxy.port] * _CONNECTIONS, [subscriber])
+        flows.append(await stack.enter_async_context(open_flow(proxy.folder, plan, workload)))
+    await capacity.publish(flows, size.warm_up_events)
+    pids = {PROXY: proxy.pids, MATCHER: proxy.matcher_pids, NATS: nats.pids}
+    return Setup(flows, size.turn_events, pids)
