@@ -9,7 +9,7 @@ import pytest
 
 from pubsub_loadgen.broker.server_process import free_ports
 from support.cases import ROOT
-from support.manual import Shell, manual, promises_of, script_of
+from support.manual import PAGES, Shell, manual, promises_of, script_of
 
 UV = ROOT / ".tools/bin/uv"
 
@@ -20,7 +20,7 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/start/fleet.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/start/concepts.md", "docs/start/fleet.md"])
 def test_the_examples_print_what_they_say(tmp_path, page):
     """On a free port, and with a smaller fleet."""
     script, [port] = script_of((ROOT / page).read_text()), free_ports(1)
@@ -43,6 +43,11 @@ def test_links_between_docs_lead_somewhere():
                 ]
             links += 1
     assert links > 10
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_each_claim_of_security_names_a_test_that_exists():
