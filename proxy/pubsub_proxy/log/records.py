@@ -421,9 +421,12 @@ _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 class Record:
     """A record that has been opened and verified."""
 
-    def __init__(self, number: int, digest: bytes, entries: list[Entry], content: bytes) -> None:
+    def __init__(
+        self, number: int, digest: bytes, entries: list[Entry], content: bytes, tag: bytes = b""
+    ) -> None:
         self.number = number
         self.digest = digest
+        self.tag = tag  # Of its seal; see `log.pins`.
         self.entries = entries
         self.content = content
         self.size = len(content) + _STORED_BYTES
