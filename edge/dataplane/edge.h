@@ -116,10 +116,9 @@ struct edge_grant_header {
 
 struct edge_grant {
     uint64_t serial;
-    uint32_t memory_bytes; /* The budget for all arrays, and for the primitives' scratch space. */
-    uint32_t
-        ingress_bytes; /* Half of that at most. While arrays take as much, batches must wait. */
-    uint32_t pad_rows; /* Results are padded to a multiple of this, and never to none. */
+    uint32_t memory_bytes;  /* The budget for all arrays, and for the primitives' scratch space. */
+    uint32_t ingress_bytes; /* At most half of that. While arrays take as much, batches wait. */
+    uint32_t pad_rows;      /* Results are padded to a multiple of this, and never to none. */
     uint16_t sensors, rules;
     uint8_t definition[EDGE_DIGEST_BYTES]; /* For the verifier. */
     uint8_t layout[EDGE_DIGEST_BYTES];     /* Names the columns of readings: see edge_batch. */
@@ -233,6 +232,10 @@ struct edge_batch {
     int64_t sealed_ns;               /* By the sensor's clock. */
     uint8_t nonce[EDGE_NONCE_BYTES]; /* Random. */
     uint32_t set_aside; /* How many readings the sensor itself left out, as late or unusable. */
+    /* The nonce of the batch before, or zeros. A sensor that is restored from a backup uses numbers
+     * again, and a mix of its old and new batches could leave readings out. */
+    uint8_t previous[EDGE_NONCE_BYTES];
+    uint32_t waited_ms; /* For the gateway to take earlier batches, since the last was sealed. */
 };
 
 /* ---- Calls ----
@@ -306,6 +309,7 @@ enum edge_field {
     EDGE_MARK,      /* The watermark of a batch, or that which EDGE_WATERMARK gave. */
     EDGE_SEALED_NS, /* Of a batch. */
     EDGE_SET_ASIDE, /* Of a batch. */
+    EDGE_WAITED_MS, /* Of a batch. */
     EDGE_ROWS,      /* Of the output, or the results. */
     EDGE_LOST,      /* Rows that ingress dropped, or integers that overflowed. */
     EDGE_FIELDS,

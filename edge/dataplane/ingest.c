@@ -13,7 +13,8 @@ static enum edge_status check_header(const struct run *run, const struct edge_ba
         return EDGE_NOT_GRANTED;
     }
     const struct sensor *sensor = &run->sensors[batch->sensor];
-    bool is_next = batch->sequence != 0 && batch->sequence - 1 == sensor->sequence;
+    bool is_next = batch->sequence != 0 && batch->sequence - 1 == sensor->sequence &&
+                   memcmp(batch->previous, sensor->nonce, EDGE_NONCE_BYTES) == 0;
     if ((sensor->has_sent && !is_next) || batch->watermark < sensor->watermark) {
         return EDGE_OUT_OF_ORDER;
     }
@@ -82,6 +83,7 @@ enum edge_status ingest(struct run *run, struct shared sealed, struct answer *an
         run->skipped = batch.watermark;
     }
     sensor->has_sent = true;
+    memcpy(sensor->nonce, batch.nonce, EDGE_NONCE_BYTES);
     sensor->sequence = batch.sequence;
     sensor->watermark = batch.watermark;
     run->last_batch = array.reference;
@@ -93,6 +95,7 @@ enum edge_status ingest(struct run *run, struct shared sealed, struct answer *an
     field[EDGE_MARK] = (uint64_t)batch.watermark;
     field[EDGE_SEALED_NS] = (uint64_t)batch.sealed_ns;
     field[EDGE_SET_ASIDE] = batch.set_aside;
+    field[EDGE_WAITED_MS] = batch.waited_ms;
     field[EDGE_ROWS] = array.rows;
     field[EDGE_LOST] = lost;
     answer_with(answer, &array.reference, sizeof array.reference);

@@ -121,11 +121,12 @@ bool order_by(const struct job *job, const struct table *table, size_t column,
     struct column keys = {table->cells + column, table->width,
                           .flip =
                               direction == ASCENDING ? (uint64_t)INT64_MIN : (uint64_t)INT64_MAX};
-    if (scan(&keys, order, count)) {
-        return true;
-    }
+    /* Even for rows that are in order. The caller sees what fits, and must not learn that too. */
     if (!has_room(job, 2 * count)) {
         return false;
+    }
+    if (scan(&keys, order, count)) {
+        return true;
     }
     uint64_t *words = (uint64_t *)job->next;
     const uint64_t low = keys.low;

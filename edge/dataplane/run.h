@@ -8,7 +8,9 @@
 struct sensor {
     uint8_t key[EDGE_KEY_BYTES];
     bool has_sent;
-    uint64_t sequence; /* Of its last batch. */
+    /* Of its last batch. */
+    uint8_t nonce[EDGE_NONCE_BYTES];
+    uint64_t sequence;
     int64_t watermark;
 };
 

@@ -205,6 +205,8 @@ static void send_batch(void) {
         batch.sensor = below(fake.run->grant.head->sensors);
         const struct sensor *sensor = &fake.run->sensors[batch.sensor];
         batch.sequence = sensor->sequence + 1 + (sensor->has_sent ? 0 : below(2));
+        batch.nonce[0] = (uint8_t)batch.sequence;
+        memcpy(batch.previous, sensor->nonce, sizeof batch.previous);
         batch.watermark = below(4) == 0 ? any_cell() : sensor->watermark;
     }
     put(&batch, sizeof batch);

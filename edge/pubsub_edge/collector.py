@@ -20,7 +20,7 @@ from pubsub_edge.deployment import Deployment
 from pubsub_edge.keys import Keys
 from pubsub_edge.link import BLOCKS, Busy, listening
 from pubsub_edge.receipts import Receipt
-from pubsub_edge.trail import count_late, entry
+from pubsub_edge.trail import entry, missed_deadlines
 from pubsub_edge.verifier import Fault, Progress, Verifier
 from pubsub_pipelines.internal import Stamp, read_key
 from pubsub_pipelines.internal.edge import Folder, Ledger, Route, Sender, outline_of, owner_for
@@ -112,8 +112,9 @@ class _Collector(Ledger):
             return str(fault)
         for finding in verified.findings:
             logger.warning("%s", finding)
-        if late := count_late(Counter(verified.delays_ms), self._deployment.plan.deadline_ns):
-            logger.warning("results that missed the deadline: %d", late)
+        times_ms = Counter(verified.delays_ms), Counter(verified.waits_ms)
+        for missed in missed_deadlines(*times_ms, self._deployment.plan.deadline_ns):
+            logger.warning("%s", missed)
         self.progress.outbox += map(self._stamp.on, verified.results)
         self._commit(sealed, received_ns)
         return ""

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path as FilePath
 from typing import Any, TypeVar
@@ -46,6 +47,8 @@ class Deployment:
     memory_bytes: int
     # Sealed, and oldest first. They differ only in memory, and the trail may name any of them.
     grants: Sequence[bytes] = ()
+    # Without it, a deployment that is made again would accept the batches of the first.
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @classmethod
     def load(cls, path: FilePath) -> Deployment:
@@ -59,6 +62,7 @@ class Deployment:
                 {name: PublicKeys.parse(key, "sensors") for name, key in saved["sensors"]},
                 int(saved["memory_bytes"]),
                 list(map(bytes.fromhex, saved["grants"])),
+                saved["id"],
             )
 
         return _load(path, parse, "edge grant")
@@ -117,6 +121,7 @@ class Deployment:
     def _subject(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
+            "id": self.id,
             "definition": self.definition,
             "integers": self.integers,
             "texts": self.texts,

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pubsub_edge.dataplane.rules import END, MISSING, NULL, Rows
-from pubsub_edge.dataplane.sealing import batch_key, seal_batch
+from pubsub_edge.dataplane.sealing import NO_NONCE, BatchHeader, batch_key, seal_batch
 from pubsub_edge.deployment import PAD_ROWS, Deployment
 from pubsub_edge.keys import Keys
 from pubsub_edge.planning.fields import TEXT_BYTES_MAX, Type, text_cell
@@ -27,6 +27,7 @@ FIRST_SEQUENCE = 1
 
 _TIME = "time"
 _HELD_BYTES_MAX = 64 * MIB
+_WAITED_MS_MAX = 2**32 - 1
 
 
 class UnfitReading(PipelineError):
@@ -49,16 +50,24 @@ class Sealer:
         timing = deployment.plan.timing
         timing = timing and replace(timing, key=(_TIME,))
         self._timeline = Timeline(timing, frozenset(self._columns), merges=True, sorts=True)
-        self._sequence = FIRST_SEQUENCE
+        self._sequence, self._previous = FIRST_SEQUENCE, NO_NONCE
+        self.waited_ms = 0  # For the gateway. The caller adds to it, and the next batch reports it.
         self.counts: Counter[str] = Counter()  # Of readings, late and failed.
 
     @property
     def state(self) -> dict[str, Any]:
-        return {"timeline": self._timeline.state, "sequence": self._sequence, "counts": self.counts}
+        return {
+            "timeline": self._timeline.state,
+            "sequence": self._sequence,
+            "previous": self._previous.hex(),
+            "waited_ms": self.waited_ms,
+            "counts": self.counts,
+        }
 
     @state.setter
     def state(self, saved: dict[str, Any]) -> None:
         self._timeline.state, self._sequence = saved["timeline"], saved["sequence"]
+        self._previous, self.waited_ms = bytes.fromhex(saved["previous"]), saved["waited_ms"]
         self.counts = Counter(saved["counts"])
 
     @property
@@ -113,12 +122,15 @@ class Sealer:
                 rows[start:stop],
                 sensor=self._number,
                 sequence=self._sequence,
+                previous=self._previous,
                 watermark=int(due.times[stop]) if stop < len(due) else watermark,
                 sealed_ns=now_ns,
                 set_aside=0 if start else set_aside,
+                waited_ms=min(self.waited_ms, _WAITED_MS_MAX),
             )
             batches.append(batch)
             self._sequence += 1
+            self._previous, self.waited_ms = BatchHeader.read(batch).nonce, 0
         return batches
 
 

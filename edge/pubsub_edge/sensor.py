@@ -7,7 +7,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +23,8 @@ from pubsub_schemas.paths import Event
 from pubsub_sgx.internal import codec
 
 FORMAT = 1
+
+_WAIT_SAVED_MS = 1000  # A shorter wait is saved only with the next readings.
 
 
 class Sensor:
@@ -104,6 +106,10 @@ class Sensor:
         self._resources.close()
 
     def _commit(self) -> None:
+        self._save()
+        self._flush()
+
+    def _save(self) -> None:
         outbox = [base64.b64encode(batch).decode() for batch in self._outbox]
         saved = {"sealer": self._sealer.state, "bookmark": self._bookmark, "outbox": outbox}
         try:
@@ -111,15 +117,26 @@ class Sensor:
         except OSError:
             self._load()  # Otherwise readings that the caller gives again would count twice.
             raise
-        self._flush()
 
     def _flush(self) -> None:
+        """The wait is reported, since later readings are sealed after it and would seem timely."""
+        began_ns = time.monotonic_ns()
+        try:
+            while self._outbox:
+                self._deliver()
+        finally:
+            waited_ms = (time.monotonic_ns() - began_ns) // 10**6
+            self._sealer.waited_ms += waited_ms
+            if waited_ms >= _WAIT_SAVED_MS:
+                with suppress(OSError):  # An error would make the caller repeat saved readings.
+                    self._save()
+
+    def _deliver(self) -> None:
         """The gateway answers with the nonce of the last batch that it has of this sensor."""
-        while self._outbox:
-            last = self._link.deliver(self._keys.signed(self._outbox[0], self._deployment.digest))
-            nonces = [BatchHeader.read(batch).nonce for batch in self._outbox]
-            if last not in nonces:
-                problem = "its batches do not follow those that the gateway has"
-                fix = "restore the latest state of both, or make a new deployment"
-                raise PipelineError(str(self._folder.path), problem, fix)
-            del self._outbox[: nonces.index(last) + 1]
+        last = self._link.deliver(self._keys.signed(self._outbox[0], self._deployment.digest))
+        nonces = [BatchHeader.read(batch).nonce for batch in self._outbox]
+        if last not in nonces:
+            problem = "its batches do not follow those that the gateway has"
+            fix = "restore the latest state of both, or make a new deployment"
+            raise PipelineError(str(self._folder.path), problem, fix)
+        del self._outbox[: nonces.index(last) + 1]

@@ -24,15 +24,23 @@ _ENTRY = struct.Struct("<BqI")
 @dataclass
 class Report:
     faults: list[str] = field(default_factory=list)
-    # How many results had each delay. See `Verified`.
+    # How often each time occurred. See `Verified`.
     delays_ms: Counter[int] = field(default_factory=Counter)
     gateway_ms: Counter[int] = field(default_factory=Counter)
+    waits_ms: Counter[int] = field(default_factory=Counter)
 
 
-def count_late(delays_ms: Counter[int], deadline_ns: int | None) -> int:
+def missed_deadlines(
+    delays_ms: Counter[int], waits_ms: Counter[int], deadline_ns: int | None
+) -> Iterator[str]:
     if deadline_ns is None:
-        return 0
-    return sum(count for delay_ms, count in delays_ms.items() if delay_ms * 10**6 > deadline_ns)
+        return
+    for what, times_ms in (
+        ("results that missed the deadline", delays_ms),
+        ("times that the gateway kept a sensor waiting beyond the deadline", waits_ms),
+    ):
+        if count := sum(n for time_ms, n in times_ms.items() if time_ms * 10**6 > deadline_ns):
+            yield f"{what}: {count:,}"
 
 
 def median(delays_ms: Counter[int]) -> int:
@@ -56,6 +64,7 @@ def replay_trail(verifier: Verifier, file: IO[bytes]) -> Report:
             report.faults += verified.findings
             report.delays_ms.update(verified.delays_ms)
             report.gateway_ms.update(verified.gateway_ms)
+            report.waits_ms.update(verified.waits_ms)
     except FormatError as error:
         raise PipelineError("the trail", str(error), "give the collector's file, whole") from None
     return report

@@ -41,10 +41,12 @@ class Progress:
     """The collector's checkpoint stores it under these names. Lists are by sensor or by rule."""
 
     counted: list[int]  # The sequence number of each sensor's last batch in `counts`.
+    sealed_ns: list[int]  # The latest time at which a sensor sealed any batch up to that one.
     counts: dict[str, int] = field(default_factory=dict)
     delivered: int = MISSING  # Every result before this time has been let through.
     runs: int = 0
     # The rest is of the current run.
+    has_stopped: bool = False
     last_hash: str = ""
     blocks: int = 0
     # For each sensor: the watermark, sealed_ns and clock_us of its batches that may yet make a
@@ -62,6 +64,7 @@ class Verified(NamedTuple):
     # until the collector had the result, and from its ingress until the result's egress.
     delays_ms: list[int]
     gateway_ms: list[int]
+    waits_ms: list[int]  # For each new batch, how long the gateway had kept its sensor waiting.
     findings: list[str]  # Signs of tampering that have not affected any result.
 
 
@@ -75,7 +78,7 @@ class Verifier:
         self.results_bytes_max = max((grant.memory_bytes for grant in grants), default=0)
         self._deployment, self._owner = deployment, owner
         self._grants = {hashlib.sha256(sealed).digest() for sealed in deployment.grants}
-        self.progress = Progress(counted=[0] * len(deployment.sensors))
+        self.progress = Progress([0] * len(deployment.sensors), [0] * len(deployment.sensors))
 
     def open(self, sealed: bytes) -> Block:
         """Raises FormatError unless the data plane made it."""
@@ -119,7 +122,7 @@ class _Replay:
         self._block, self._received_ns = block, received_ns
         self.progress = progress
         self.counts = Counter(progress.counts)
-        self.verified = Verified([], [], [], [])
+        self.verified = Verified([], [], [], [], [])
 
     def check_chain(self, grants: set[bytes]) -> None:
         block, progress = self._block, self.progress
@@ -128,9 +131,10 @@ class _Replay:
                 raise self._fault("it runs a grant that is not in this deployment's file")
             if progress.runs and block.runs > progress.runs + 1:
                 self._find(f"earlier runs that left no trail: {block.runs - progress.runs - 1}")
-            progress = self.progress = Progress(
-                progress.counted, progress.counts, progress.delivered, block.runs
-            )
+            if progress.runs and not progress.has_stopped:
+                self.counts["runs_cut_short"] += 1
+            kept = progress.counted, progress.sealed_ns, progress.counts, progress.delivered
+            progress = self.progress = Progress(*kept, block.runs)
             progress.marks = [[] for _ in self._sensors]
             progress.outputs, progress.carried = [[]], []
             self.counts["runs"] += 1
@@ -150,24 +154,31 @@ class _Replay:
                 self._find(f"the data plane refused a call, as {REASONS[Status(record.subject)]}")
             case Kind.STOPPED if self.progress.outputs[INGRESS]:
                 raise self._fault("it withheld the watermark or the results of its last batches")
+            case Kind.STOPPED:
+                self.progress.has_stopped = True
 
     def _batch(self, record: Record) -> None:
         progress, sensor = self.progress, record.subject
         marks, batches = progress.marks[sensor], progress.outputs[INGRESS]
         if progress.rule != WATERMARK:
             raise self._fault("it took a batch in the middle of a round")
+        name, is_replayed = self._sensors[sensor], record.sequence <= progress.counted[sensor]
         # The data plane takes only consecutive batches, but lets a run begin with any.
-        may_begin = record.mark < self._program.horizon(progress.delivered)
+        may_begin = is_replayed and record.mark < self._program.horizon(progress.delivered)
         if not (marks or may_begin or record.sequence == FIRST_SEQUENCE):
-            name = self._sensors[sensor]
             raise self._fault(f"it dropped batches of {name} before number {record.sequence:,}")
+        # Only a sensor whose state was lost or rolled back seals a second batch with one number.
+        if is_replayed and record.sealed_ns > progress.sealed_ns[sensor]:
+            raise self._fault(f"it replaced batch {record.sequence:,} of {name} with a later one")
         if not marks or record.mark > marks[-1][0]:
             marks.append([record.mark, record.sealed_ns, record.clock_us])
         batches.append(record.array)
         if max(len(batches), len(marks)) > ARRAYS_MAX:
             raise self._fault(f"it withheld the watermark for over {ARRAYS_MAX:,} batches")
-        if record.sequence > progress.counted[sensor]:
+        if not is_replayed:
             progress.counted[sensor] = record.sequence
+            progress.sealed_ns[sensor] = max(progress.sealed_ns[sensor], record.sealed_ns)
+            self.verified.waits_ms.append(record.waited_ms)
             left_out = record.set_aside + record.lost
             self.counts.update(readings=record.rows + left_out, set_aside=left_out)
 

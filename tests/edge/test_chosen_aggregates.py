@@ -5,7 +5,9 @@ from itertools import product
 
 import pytest
 
+from pubsub_edge.dataplane.blocks import Kind
 from pubsub_edge.dataplane.plane import Call, Status
+from pubsub_edge.dataplane.rules import Primitive
 from pubsub_edge.dataplane.sealing import BatchHeader
 from pubsub_edge.planning.program import WATERMARK
 from support.edge import refused
@@ -81,3 +83,16 @@ def test_wherever_a_run_begins_it_gives_only_true_aggregates(steps):
     assert true
     assert all(each <= true for each in later)
     assert any(later) == ("window" in steps[0])
+
+
+def test_part_of_a_window_is_never_ranked():
+    """The time that ranking takes shows the order of the readings."""
+    with site(definition(total(fields={"a": "median(a)"})), memory_bytes=2**13) as here:
+        blocks, rules = [], here.deployment.program.rules
+        control = here.start(send=blocks.append)
+        for batch in here.seal([{"t": t, "a": t} for t in range(34)])[2:]:
+            control.take(batch)
+        control.stop()
+        records = [record for block in blocks for record in here.verifier.open(block).records]
+    rows = {rules[each.subject].primitive: each.rows for each in records if each.kind is Kind.RAN}
+    assert (rows[Primitive.SEGMENT], rows[Primitive.AGGREGATE]) == (2, 0)

@@ -3,6 +3,7 @@
 import io
 import random
 import struct
+from copy import deepcopy
 from dataclasses import replace
 from shutil import copytree
 
@@ -14,7 +15,7 @@ from pubsub_edge.dataplane.plane import Call, DataPlane, Refused, Status
 from pubsub_edge.dataplane.rules import END, Primitive
 from pubsub_edge.dataplane.sealing import FormatError
 from pubsub_edge.planning.program import WATERMARK
-from pubsub_edge.trail import count_late, entry, replay_trail
+from pubsub_edge.trail import entry, missed_deadlines, replay_trail
 from pubsub_edge.verifier import Fault, Verifier
 from pubsub_pipelines import PipelineError
 from pubsub_pipelines._columns.batch import Batch
@@ -119,6 +120,53 @@ def test_a_restart_must_replay_the_open_windows(here, batches):
     assert here.verifier.progress.counts["readings"] == 160
 
 
+def test_no_restart_gets_past_a_batch_that_was_acknowledged_and_deleted(here, batches):
+    del batches[4]
+    for first in range(len(batches)):
+        with pytest.raises((Refused, Fault), match=r"next batch|dropped batches"):
+            feed(here.start(), batches[first:])
+    assert sums(here) == SUMS[:3]
+
+
+def pushed(sensor, seconds, now_ns=NOW_NS):
+    return sensor.push(Batch.of_events([{"t": t, "a": 1} for t in seconds]), now_ns)
+
+
+def test_batches_from_before_and_after_a_sensors_restore_cannot_be_mixed(here):
+    sensor = sealer.Sealer(here.deployment, SENSORS[0])
+    first, backup = pushed(sensor, range(5)), deepcopy(sensor.state)
+    old = pushed(sensor, range(5, 10))
+    sensor.state = backup
+    new = pushed(sensor, range(5, 15)) + pushed(sensor, range(15, 25))
+    with refused(Status.OUT_OF_ORDER):
+        feed(here.start(), first + old + new[1:])
+    assert here.results == []
+
+
+def test_a_restart_cannot_replace_batches_with_those_of_a_sensor_that_lost_its_state(here):
+    sensor, afresh = (sealer.Sealer(here.deployment, SENSORS[0]) for _ in range(2))
+    feed(here.start(), pushed(sensor, range(10)))
+    with pytest.raises(Fault, match="it replaced batch 1 of s0 with a later one"):
+        feed(here.start(), pushed(afresh, range(10, 25), NOW_NS + 1))
+    assert here.results == []
+
+
+def test_a_deployment_that_is_made_again_takes_no_batch_of_the_first(here, batches):
+    again = Site(here.plane, DEFINITION, memory_bytes=2**13)
+    with refused(Status.NOT_AUTHENTIC):
+        again.start().take(batches[0])
+
+
+def test_records_that_are_withheld_before_a_restart_show_as_a_run_cut_short(here):
+    here.start().stop()
+    here.start()
+    assert "runs_cut_short" not in here.verifier.progress.counts
+    with refused(Status.BAD_REFERENCE):
+        here.plane.run([Call(None, [2**63])])
+    here.start()
+    assert here.verifier.progress.counts["runs_cut_short"] == 1
+
+
 def test_dropping_a_batch_after_ingress_is_refused(here, batches):
     control = here.start()
     here.plane.ingest(batches[0])
@@ -216,7 +264,8 @@ def test_each_delay_runs_from_the_batch_that_made_the_result_due(boot, tmp_path)
     report = replay_trail(here.verifier, io.BytesIO(trail))
     assert [ms // 3_600_000 for ms in report.gateway_ms] == [2, 1]
     assert [ms / 3_600_000 for ms in report.delays_ms] == [9, 8]
-    assert count_late(report.delays_ms, 8 * 3600 * 10**9) == 1
+    missed = missed_deadlines(report.delays_ms, report.waits_ms, 8 * 3600 * 10**9)
+    assert list(missed) == ["results that missed the deadline: 1"]
 
 
 def test_blocks_must_come_whole_in_order_and_once(here, batches):

@@ -1,17 +1,20 @@
-"""Sensors, the gateway and the collector, as threads that talk over real sockets."""
+"""Sensors, the gateway and the collector, as threads that talk over real sockets, on JetStream."""
 
 import json
 import logging
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import pytest
 import tomli_w
 
+from pubsub_edge import Sensor
 from pubsub_edge.dataplane.native import Native
 from pubsub_edge.dataplane.rules import END
 from pubsub_edge.dataplane.sealing import BatchHeader
@@ -26,13 +29,15 @@ from support.broker import COMMAND, WAIT_S, Broker, free_ports, wait_until
 from support.depot import STEP, Depot, ones
 from support.gateway import OWNER, SENSORS
 from support.manual import Shell, manual, script_of
+from support.nats import Nats
 
 pytestmark = pytest.mark.usefixtures("boot")
 
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("edge")) as broker:
+    folder = tmp_path_factory.mktemp("edge")
+    with Nats(folder) as nats, Broker(folder, "--log", nats.url) as broker:
         yield broker
 
 
@@ -77,6 +82,23 @@ def test_a_full_spool_makes_the_sensor_wait_and_loses_nothing(depot, caplog):
         with depot.collector():
             assert depot.sums(30) == [10] * 30
         sending.result()
+
+
+def test_a_gateway_cannot_delay_results_unseen_by_stalling_a_sensor(make_depot, monkeypatch):
+    """The stalled batch closes no window, and the one that does is sealed only after the stall."""
+    depot, deliver, hours = make_depot(output={"deadline": "1h"}), Sensor._deliver, [2]
+    clock = SimpleNamespace(time_ns=time.time_ns, monotonic_ns=lambda: -sum(hours) * 3600 * 10**9)
+    monkeypatch.setattr("pubsub_edge.sensor.time", clock)
+    monkeypatch.setattr(Sensor, "_deliver", lambda sensor: (hours.clear(), deliver(sensor)))
+    with depot.gateway(), depot.collector():
+        for seconds in (range(5), range(5, 15)):
+            with depot.sensor() as sensor:
+                sensor.send(ones(seconds))
+        assert depot.sums(1) == [10]
+    verdict = depot.verify()
+    assert verdict.status == 1
+    assert "longest 7,200,000 ms" in verdict.stdout
+    assert "kept a sensor waiting beyond the deadline: 1" in verdict.stderr
 
 
 def test_a_sensor_that_crashes_sends_the_same_batch_again(depot, monkeypatch):

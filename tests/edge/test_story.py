@@ -1,4 +1,4 @@
-"""From sensors' files to a partner's subscription, by the real commands, through crashes.
+"""From sensors' files to a partner, by the real commands, on JetStream and through crashes.
 
 With `--optee`, the data plane is the trusted application, and each start is a boot.
 """
@@ -6,6 +6,7 @@ With `--optee`, the data plane is the trusted application, and each start is a b
 import os
 import shlex
 import signal
+import struct
 import subprocess
 from contextlib import ExitStack, suppress
 
@@ -14,9 +15,10 @@ import pytest
 from pubsub_edge import Sensor
 from pubsub_pipelines import Pipeline
 from support import in_process
-from support.broker import COMMAND, WAIT_S, free_ports
+from support.broker import COMMAND, WAIT_S, Broker, free_ports
 from support.cases import rule
 from support.edge import EDGE
+from support.nats import Nats
 
 DEFINITION = """
 name = "holds"
@@ -45,8 +47,29 @@ def edge(*arguments, stdin=b""):
     return result.stdout.strip()
 
 
+def files_that_show(numbers, folder):
+    forms = {
+        form
+        for n in numbers
+        for form in (b"%d" % n, struct.pack("<q", int(n)), struct.pack("<d", n))
+    }
+    stored = {}
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # A folder, a socket, or a file that its server has just replaced.
+            stored[str(path.relative_to(folder))] = path.read_bytes()
+    assert {"ship/spool", "cloud/audit", "gateway.log", "broker.stderr"} <= stored.keys()
+    assert any(name.endswith(".blk") for name in stored)
+    return [name for name, content in stored.items() if any(form in content for form in forms)]
+
+
 @pytest.fixture
-def start():
+def broker(tmp_path):
+    with Nats(tmp_path) as nats, Broker(tmp_path, "--log", nats.url) as running:
+        yield running
+
+
+@pytest.fixture
+def start(tmp_path):
     """Starts a service, in a process group with the emulator that it may run."""
 
     def kill(process):
@@ -55,7 +78,10 @@ def start():
 
     def start(*arguments):
         command = [*COMMAND, "edge", *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0)
+        with (tmp_path / f"{arguments[0]}.log").open("a") as log:
+            process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, process_group=0
+            )
         stack.enter_context(process)
         stack.callback(kill, process)
         process.crash = lambda: (kill(process), process.wait())
@@ -83,6 +109,7 @@ def test_a_ships_readings_reach_a_partner_once(request, broker, start, tmp_path,
     broker.caller("desk", "line").grant("shared", group="org:insurer", filter=holds)
     partner = broker.caller("app", "insurer")
     partner.subscribe(holds, "holds", start="earliest")
+    broker.caller("app", "rival").subscribe(holds, "holds", start="earliest")
     stream = partner.stream(subscription="holds")
 
     ship, cloud = (f"127.0.0.1:{port}" for port in free_ports(2))
@@ -110,16 +137,17 @@ def test_a_ships_readings_reach_a_partner_once(request, broker, start, tmp_path,
     send("aft", range(25))
     got = stream.data(4)
     stream.close()
-    assert "The next are waiting for aft." in verify().stdout
+    assert "The next are waiting for aft, unless" in verify().stdout
 
-    # The collector crashes, the gateway loses power in mid-window, and then the broker stops.
+    # The collector crashes, the gateway loses power in mid-window, and then the broker crashes.
     collector.crash()
     send("aft", range(25, 35))
     gateway.crash()
+    assert files_that_show(range(TEMP, TEMP + 17), tmp_path) == ["readings.csv"]
     edge(*grant, "--out", "ship.json", "--memory", "4")
     gateway, collector = start(*gateway_command), start(*collect)
     assert collector.stdout.readline()
-    broker.stop()
+    broker.kill()
     assert gateway.stdout.readline()
     send("fore", range(45, 60), "--end")
     with Sensor("ship.json", key_file="aft.key", gateway=f"http://{ship}", state="aft") as sensor:
@@ -135,6 +163,9 @@ def test_a_ships_readings_reach_a_partner_once(request, broker, start, tmp_path,
     assert [service.wait(4 * WAIT_S) for service in (gateway, collector)] == [0, 0]
     broker.caller("desk", "line").publish({"pipeline": "holds", "is": "the end"})
     assert stream.data(1) == [{"pipeline": "holds", "is": "the end"}]
+    rival = broker.caller("app", "rival")
+    rival.publish({"pipeline": "holds", "is": "its own"})
+    assert rival.stream(subscription="holds").data(1) == [{"pipeline": "holds", "is": "its own"}]
     both = [each for at in range(60) for hold in ("aft", "fore") for each in readings(hold, [at])]
     expected = [r | {"pipeline": "holds"} for r in Pipeline.load("holds.toml").run(both)]
     assert everything[:4] == got
@@ -144,8 +175,8 @@ def test_a_ships_readings_reach_a_partner_once(request, broker, start, tmp_path,
     assert verdict.status == 0, verdict.stderr
     assert "120 readings gave 12 results in 2 runs, with 0 late or failed." in verdict.stdout
     assert "The results are complete, to the end of the input." in verdict.stdout
-    assert "missed deadline: " in verify("--deadline", "1ms").stderr
+    assert "may lack their last records: 1." in verdict.stdout
+    assert "results that missed the deadline: " in verify("--deadline", "1ms").stderr
 
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "ship").iterdir())
-    assert len(stored) > 1000
-    assert not any((TEMP + n).to_bytes(8, "little") in stored for n in range(17))
+    numbers = [each["temp"] for each in both] + [r[n] for r in expected for n in ("mean", "median")]
+    assert files_that_show(numbers, tmp_path) == ["readings.csv"]

@@ -12,7 +12,14 @@ from pubsub_edge.dataplane.blocks import open_block
 from pubsub_edge.dataplane.plane import Call, Refused
 from pubsub_edge.dataplane.relay import Relay
 from pubsub_edge.dataplane.rules import MISSING, Primitive, Rule
-from pubsub_edge.dataplane.sealing import Grant, batch_key, seal_batch, seal_grant
+from pubsub_edge.dataplane.sealing import (
+    NO_NONCE,
+    BatchHeader,
+    Grant,
+    batch_key,
+    seal_batch,
+    seal_grant,
+)
 from support.tools import tool
 
 EDGE = Path(__file__).parents[2] / "edge"
@@ -63,18 +70,21 @@ class Run:
         self.grant = grant_of(rules, **grant)
         self.sealed_grant = seal_grant(self.grant, OWNER, self.identity)
         self.keys = [batch_key(key, self.identity.exchange, LAYOUT) for key in SENSORS]
-        self.sequences = [0] * len(SENSORS)
+        self.sequences, self.nonces = [0] * len(SENSORS), {}
         plane.start(self.sealed_grant)
 
     def seal(self, rows, watermark=MISSING, sensor=0, sealed_ns=0, **header):
         """The sensor's next batch."""
         self.sequences[sensor] += 1
-        header.setdefault("sequence", self.sequences[sensor])
+        sequence = header.setdefault("sequence", self.sequences[sensor])
+        header["previous"] = self.nonces.get((sensor, sequence - 1), NO_NONCE)
         cells = np.array(rows, np.int64).reshape(-1, self.grant.rules[0].width)
         key = header.pop("key", self.keys[sensor])
-        return seal_batch(
+        batch = seal_batch(
             key, cells, sensor=sensor, watermark=watermark, sealed_ns=sealed_ns, **header
         )
+        self.nonces[sensor, sequence] = BatchHeader.read(batch).nonce
+        return batch
 
     def ingest(self, *arguments, **header):
         return self.plane.ingest(self.seal(*arguments, **header))

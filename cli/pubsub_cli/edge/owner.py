@@ -89,9 +89,10 @@ def grant(
     if deployment.plan.wanted is None and not (integers or texts):
         raise failure("the results are whole readings; name their fields with --integer and --text")
     if out.exists():
-        if (earlier := Deployment.load(out)).digest != deployment.digest:
+        earlier = Deployment.load(out)
+        deployment = replace(deployment, id=earlier.id, grants=earlier.grants)
+        if earlier.digest != deployment.digest:
             raise failure(f"{out}: only --memory can change in a deployment; name a new file")
-        deployment = replace(deployment, grants=earlier.grants)
     out.write_text(deployment.granted(owner, serial=time.time_ns()).to_json() + "\n")
     status(f"Granted {deployment.plan.name} to {counted(len(sensors), 'sensor')}, with {fields}.")
 
@@ -130,7 +131,7 @@ def verify(deployment: Path, key_file: Path, audit: IO[bytes], deadline: str | N
     from pubsub_edge.dataplane.rules import END, TIME_MAX
     from pubsub_edge.deployment import Deployment
     from pubsub_edge.keys import Keys
-    from pubsub_edge.trail import count_late, median, replay_trail
+    from pubsub_edge.trail import median, missed_deadlines, replay_trail
     from pubsub_edge.verifier import Verifier
     from pubsub_pipelines.internal import parse_duration, read_key
 
@@ -143,7 +144,15 @@ def verify(deployment: Path, key_file: Path, audit: IO[bytes], deadline: str | N
         f"{counted(counts['readings'], 'reading')} gave {counted(counts['results'], 'result')} "
         f"in {counted(counts['runs'], 'run')}, with {counts['set_aside']:,} late or failed."
     )
-    for name, delays in (("Delay", report.delays_ms), ("In the data plane", report.gateway_ms)):
+    if cut_short := counts["runs_cut_short"]:
+        click.echo(
+            f"Runs that ended without a stop, and may lack their last records: {cut_short:,}."
+        )
+    for name, delays in (
+        ("Delay", report.delays_ms),
+        ("In the data plane", report.gateway_ms),
+        ("Sensors' waits for the gateway", report.waits_ms),
+    ):
         if delays:
             click.echo(f"{name}: median {median(delays):,} ms, longest {max(delays):,} ms.")
     if delivered == END:
@@ -152,8 +161,8 @@ def verify(deployment: Path, key_file: Path, audit: IO[bytes], deadline: str | N
         place = format_time(delivered) if deployed.plan.timing else f"reading {delivered:,}"
         click.echo(f"The results are complete up to {place}.")
     if delivered != END:
-        click.echo(f"The next are waiting for {verifier.awaited or 'the gateway'}.")
-    if late := count_late(report.delays_ms, deadline_ns):
-        report.faults.append(f"missed deadline: {counted(late, 'result')}")
+        awaited = verifier.awaited and f"{verifier.awaited}, unless the gateway holds its batches"
+        click.echo(f"The next are waiting for {awaited or 'the gateway'}.")
+    report.faults += missed_deadlines(report.delays_ms, report.waits_ms, deadline_ns)
     if report.faults:
         raise failure("\n".join(report.faults))

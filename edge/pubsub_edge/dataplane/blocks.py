@@ -46,6 +46,7 @@ class Record(NamedTuple):
     mark: int
     sealed_ns: int
     set_aside: int
+    waited_ms: int
     rows: int
     lost: int
 
@@ -81,7 +82,7 @@ def open_block(sealed: bytes, owner: X25519PrivateKey, identity: Identity) -> Bl
 
 
 def _read_records(plain: io.BytesIO, size: int) -> list[Record]:
-    kinds, subjects, clocks, arrays, arities, sequences, marks, sealed, set_aside = (
+    kinds, subjects, clocks, arrays, arities, sequences, marks, sealed, set_aside, waited = (
         _read_differences(plain, size) for _ in range(Record._fields.index("rows"))
     )
     rows, lost = (struct.unpack(f"<{size}I", plain.read(4 * size)) for _ in range(2))
@@ -89,7 +90,7 @@ def _read_records(plain: io.BytesIO, size: int) -> list[Record]:
     columns = (
         *(map(Kind, kinds), subjects, clocks, arrays),
         (tuple(islice(inputs, arity)) for arity in arities),
-        *(sequences, map(_signed, marks), map(_signed, sealed), set_aside, rows, lost),
+        *(sequences, map(_signed, marks), map(_signed, sealed), set_aside, waited, rows, lost),
     )
     return list(map(Record._make, zip(*columns, strict=True)))
 

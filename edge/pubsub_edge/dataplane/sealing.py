@@ -21,13 +21,14 @@ KEY_BYTES = 32
 NONCE_BYTES = 12
 TAG_BYTES = 16
 SIGNATURE_BYTES = 64
+NO_NONCE = bytes(NONCE_BYTES)  # The `previous` of a sensor's first batch.
 
 _LABEL_BYTES = 16
 _GRANT_HEADER = struct.Struct("<B3x12s")
 _GRANT = struct.Struct("<QIIIHH32s32s")
 _RULE = struct.Struct(f"<BBBB6x{INPUTS_MAX}s")
 _TERM = struct.Struct("<BBB5xqq")
-_BATCH = struct.Struct("<BBHIQqq12sI")
+_BATCH = struct.Struct("<BBHIQqq12sI12sI")
 
 
 class FormatError(ValueError):
@@ -64,6 +65,8 @@ class BatchHeader(NamedTuple):
     sealed_ns: int
     nonce: bytes
     set_aside: int
+    previous: bytes
+    waited_ms: int
 
     @classmethod
     def read(cls, batch: bytes) -> BatchHeader:
@@ -98,13 +101,17 @@ def seal_batch(
     *,
     sensor: int,
     sequence: int,
+    previous: bytes,
     watermark: int,
     sealed_ns: int,
     set_aside: int = 0,
+    waited_ms: int = 0,
 ) -> bytes:
     count, width = rows.shape
     nonce = os.urandom(NONCE_BYTES)
-    fields = BatchHeader(width, sensor, count, sequence, watermark, sealed_ns, nonce, set_aside)
+    fields = BatchHeader(
+        width, sensor, count, sequence, watermark, sealed_ns, nonce, set_aside, previous, waited_ms
+    )
     header = _BATCH.pack(VERSION, *fields)
     return header + key.encrypt(nonce, rows.astype("<i8", copy=False).tobytes(), header)
 

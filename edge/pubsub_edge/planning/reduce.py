@@ -68,12 +68,8 @@ def plan_reduce(builder: Builder, options: Options, operator: Windowed, source: 
         fields[name,] = columns.of(call._replace(arguments=[next(places) for _ in call.arguments]))
 
     segments = builder.then(stream, Primitive.SEGMENT, [Term(x=size_ns, y=slide_ns)])
-    groups = builder.sorted(_aggregate(builder, segments, columns.terms))
     reach_ns = source.reach_ns + (size_ns or _ALL_TIME_NS)
-    # The control plane chooses where a run begins. If later steps saw the part of a window from
-    # there on, it could have them test the aggregate of a few readings of its choice.
-    unsigned_reach = Term(x=c_int64(min(reach_ns, _ALL_TIME_NS - 1)).value)
-    groups = builder.then(groups, Primitive.COMPLETE, [unsigned_reach])
+    groups = builder.sorted(_aggregate(builder, segments, columns.terms, reach_ns))
     finish = Terms(builder, Stream(groups.rule, groups.width, fields, reach_ns))
     for name, call in calls.items():
         if call.function == "mean":
@@ -93,19 +89,24 @@ def key_field(builder: Builder, field: Field) -> Field:
     return field
 
 
-def _aggregate(builder: Builder, segments: Stream, terms: list[Term]) -> Stream:
-    """A row for each group of the windows that the watermark closes."""
+def _aggregate(builder: Builder, segments: Stream, terms: list[Term], reach_ns: int) -> Stream:
+    """A row for each group of the windows that the watermark closes.
+
+    The control plane chooses where a run begins, so a window that began earlier is dropped.
+    Otherwise it could have a few readings of its choice ranked, or their aggregate tested.
+    """
+    reach = [Term(x=c_int64(min(reach_ns, _ALL_TIME_NS - 1)).value)]  # It is read as unsigned.
     if not all(term.op in _MERGES for term in terms):
         events = builder.then(segments, Primitive.CONCATENATE)
         builder.carry(events, into=events)
-        due = builder.cut(events, Primitive.BEFORE)
+        due = builder.then(builder.cut(events, Primitive.BEFORE), Primitive.COMPLETE, reach)
         return builder.then(due, Primitive.AGGREGATE, terms, len(terms))
     partial = builder.then(segments, Primitive.AGGREGATE, terms, len(terms))
     both = builder.then(partial, Primitive.CONCATENATE)
     merges = [Term(_MERGES[term.op], column) for column, term in enumerate(terms)]
     merged = builder.then(both, Primitive.AGGREGATE, merges)
     builder.carry(merged, into=both)
-    return builder.cut(merged, Primitive.BEFORE)
+    return builder.then(builder.cut(merged, Primitive.BEFORE), Primitive.COMPLETE, reach)
 
 
 def _parse(builder: Builder, terms: Terms, compiler: Compiler, text: str) -> _Call:

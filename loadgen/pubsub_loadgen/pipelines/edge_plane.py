@@ -13,7 +13,14 @@ from pubsub_edge.dataplane.blocks import Block, open_block
 from pubsub_edge.dataplane.native import Native
 from pubsub_edge.dataplane.plane import Unavailable
 from pubsub_edge.dataplane.rules import Rows, Rule
-from pubsub_edge.dataplane.sealing import Grant, batch_key, seal_batch, seal_grant
+from pubsub_edge.dataplane.sealing import (
+    NO_NONCE,
+    BatchHeader,
+    Grant,
+    batch_key,
+    seal_batch,
+    seal_grant,
+)
 from pubsub_loadgen.engine.errors import BenchError
 
 _DIGEST = bytes(32)
@@ -26,15 +33,25 @@ class Enrolled:
         self._identity = plane.enrol(self._owner.public_key().public_bytes_raw())
         self._sensors = [sensor.public_key().public_bytes_raw()]
         self._key = batch_key(sensor, self._identity.exchange, _DIGEST)
+        self._previous = NO_NONCE
 
     def start(self, rules: Sequence[Rule], memory_bytes: int) -> None:
         grant = Grant(0, memory_bytes, memory_bytes // 2, 1, _DIGEST, _DIGEST, self._sensors, rules)
         self.plane.start(seal_grant(grant, self._owner, self._identity))
 
     def seal(self, rows: Rows, sequence: int, watermark: int) -> bytes:
-        return seal_batch(
-            self._key, rows, sensor=0, sequence=sequence, watermark=watermark, sealed_ns=0
+        """It follows the batch that was sealed last, unless it is the first of a run."""
+        batch = seal_batch(
+            self._key,
+            rows,
+            sensor=0,
+            sequence=sequence,
+            previous=self._previous,
+            watermark=watermark,
+            sealed_ns=0,
         )
+        self._previous = BatchHeader.read(batch).nonce
+        return batch
 
     def open(self, block: bytes) -> Block:
         return open_block(block, self._owner, self._identity)

@@ -3,8 +3,8 @@
 import random
 from operator import itemgetter
 
-from pubsub_edge.dataplane.plane import Call, Refused, Status
-from pubsub_edge.dataplane.rules import ARRAYS_MAX, Primitive, Rule, Term
+from pubsub_edge.dataplane.plane import Call, Command, Refused, Status
+from pubsub_edge.dataplane.rules import ARRAYS_MAX, Aggregate, Primitive, Rule, Term
 from support.edge import Run, egress, ingress, refused
 
 COPY, EGRESS = 1, 2
@@ -48,6 +48,19 @@ def test_results_that_outgrow_the_budget_can_leave_after_a_release(plane):
     assert run.block().records[-1].subject == Status.MEMORY_FULL
     run.release(array)
     assert run.results(copy) == [[3]] * 400
+
+
+def test_what_fits_does_not_show_whether_readings_are_in_order(plane):
+    rules = [ingress(2), Rule(Primitive.AGGREGATE, 1, [0], [Term(Aggregate.MEDIAN, 1)])]
+
+    def fits(values, memory_bytes):
+        run = Run(plane, rules, memory_bytes=memory_bytes, ingress_bytes=memory_bytes // 2)
+        array = run.ingest([[0, value] for value in values])
+        status, _ = plane.invoke(Command.RUN, Call(1, [array]).pack())
+        return status is Status.OK
+
+    for values in (range(100), range(100, 0, -1)):
+        assert [fits(values, size) for size in (4000, 5600)] == [False, True]
 
 
 def test_the_number_of_arrays_is_bounded(plane):

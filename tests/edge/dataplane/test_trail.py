@@ -21,12 +21,13 @@ RULES = [
 
 
 def record(kind, **fields):
-    return Record(kind, 0, 0, 0, (), 0, 0, 0, 0, 0, 0)._replace(**fields)
+    return Record(kind, 0, 0, 0, (), 0, 0, 0, 0, 0, 0, 0)._replace(**fields)
 
 
 def test_every_step_is_recorded_in_a_chain_from_the_grant_to_the_stop(plane):
     run = Run(plane, RULES, pad_rows=8)
-    array = run.ingest([[-9, 1], [4, 2]], -3, sequence=2**63 + 7, sealed_ns=10**18, set_aside=5)
+    header = {"sequence": 2**63 + 7, "sealed_ns": 10**18, "set_aside": 5, "waited_ms": 9}
+    array = run.ingest([[-9, 1], [4, 2]], -3, **header)
     first = run.block()
     _, due = plane.run([Call(WATERMARK), Call(BEFORE, [array, 1])])
     with refused(Status.BAD_REFERENCE):
@@ -37,10 +38,9 @@ def test_every_step_is_recorded_in_a_chain_from_the_grant_to_the_stop(plane):
     assert (first.number, last.number, last.previous, last.run) == (0, 1, first.hash, first.run)
     assert last.rows.tolist() == [[-9, 1]]
     records = first.records + last.records
-    batch = {"sequence": 2**63 + 7, "mark": -3, "sealed_ns": 10**18, "set_aside": 5}
     assert [each._replace(clock_us=0) for each in records] == [
         record(Kind.STARTED),
-        record(Kind.INGESTED, array=1, rows=2, **batch),
+        record(Kind.INGESTED, array=1, rows=2, mark=-3, **header),
         record(Kind.RAN, subject=WATERMARK, array=2, mark=-3, rows=1),
         record(Kind.RAN, subject=BEFORE, array=3, inputs=(1, 2), rows=1),
         record(Kind.REFUSED, subject=Status.BAD_REFERENCE),
