@@ -53,7 +53,7 @@ class Deployment:
     @classmethod
     def load(cls, path: FilePath) -> Deployment:
         def parse(saved: Any) -> Deployment:
-            return cls(
+            deployment = cls(
                 saved["definition"],
                 list(map(tuple, saved["integers"])),
                 list(map(tuple, saved["texts"])),
@@ -64,13 +64,17 @@ class Deployment:
                 list(map(bytes.fromhex, saved["grants"])),
                 saved["id"],
             )
+            # Even a new order of keys changes the columns, and no gateway would take the batches.
+            if deployment.digest.hex() != saved["digest"]:
+                raise ValueError
+            return deployment
 
         return _load(path, parse, "edge grant")
 
     def to_json(self) -> str:
         grants = [grant.hex() for grant in self.grants]
         saved = {**self._subject, "memory_bytes": self.memory_bytes, "grants": grants}
-        return json.dumps(saved, indent=2)
+        return json.dumps(saved | {"digest": self.digest.hex()}, indent=2)
 
     @cached_property
     def plan(self) -> Plan:
@@ -151,9 +155,9 @@ def _load(path: FilePath, parse: Callable[[Any], T], command: str) -> T:
         content = file.read(_FILE_BYTES_MAX)
     try:
         saved: Any = strict_json.loads(strict_json.decode_text(content))
-        if saved["format"] == FORMAT:
+        if saved["format"] <= FORMAT:
             return parse(saved)
     except (Invalid, KeyError, TypeError, ValueError):
         fix = f"give the file that `{command}` wrote"
-        raise PipelineError(str(path), "it is damaged, or of another kind", fix) from None
+        raise PipelineError(str(path), "it is edited, damaged or of another kind", fix) from None
     raise PipelineError(str(path), f"this release reads format {FORMAT}", "upgrade pubsub-sgx")

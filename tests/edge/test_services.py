@@ -314,7 +314,9 @@ def test_files_of_another_deployment_or_release_are_refused(depot, make_depot):
         other.sensor()
     with pytest.raises(PipelineError, match="of another deployment"):
         Spool(depot.path / "gateway", other.deployment, 1)
-    for text, problem in (('{"format": 2}', "reads format 1"), ("[]", "damaged"), ("", "damaged")):
+    reordered = json.dumps(json.loads(depot.file.read_text()), sort_keys=True)
+    damaged = [(text, "edited, damaged") for text in (reordered, '{"format": null}', "[]", "")]
+    for text, problem in [('{"format": 2}', "reads format 1"), *damaged]:
         depot.file.write_text(text)
         with pytest.raises(PipelineError, match=problem):
             Deployment.load(depot.file)
