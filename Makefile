@@ -18,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Installs tools that one can do without: what needs a missing one says so, and is skipped.
 want = for tool in $(1); do test -x .tools/bin/$$tool || $(PYTHON) scripts/install_tool.py $$tool || true; done
 
-.PHONY: demo check test bench chaos fuzz lint lint-js lint-c format npm-package test-cpython test-quick test-processes test-long test-tools test-pypy test-images test-edge edge-size install clean
+.PHONY: demo check test bench chaos fuzz lint lint-js lint-c format npm-package test-cpython test-quick test-processes test-long test-tools test-pypy test-images test-edge test-edge-story edge-size install clean
 
 demo: install
 	@$(BIN)/pubsub-sgx demo
@@ -90,10 +90,15 @@ test-images: install $(PYPY)
 	@$(call want,docker-compose)
 	CI=1 $(BIN)/pytest -q tests/docker/built_images.py
 
-# Boots OP-TEE under QEMU, which is too slow for `make test`. That runs the same tests natively.
-test-edge: install $(OPTEE)
-	$(MAKE) --silent -C edge/optee lint machine size
-	CI=1 $(BIN)/pytest -q --optee tests/edge/dataplane tests/edge/test_story.py
+# These boot OP-TEE under QEMU. `make test` runs the same tests natively.
+test-edge: test-edge-story
+	$(MAKE) --silent -C edge/optee lint size
+	CI=1 $(BIN)/pytest -q --optee tests/edge/dataplane --ignore tests/edge/dataplane/test_builds.py
+
+test-edge-story: install $(OPTEE)
+	@$(call want,nats-server)
+	$(MAKE) --silent -C edge/optee machine
+	CI=1 $(BIN)/pytest -q --optee tests/edge/test_story.py
 
 edge-size: install $(OPTEE)
 	@$(MAKE) --silent -C edge/optee size
