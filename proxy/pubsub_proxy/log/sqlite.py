@@ -13,12 +13,12 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pubsub_proxy.base.serial_thread import SerialThread
 from pubsub_proxy.log.disk_space import DiskSpace
 from pubsub_proxy.log.gramine_files import HOW_TO_RECOVER, GramineFiles, size_of
 from pubsub_proxy.log.high_water_mark import HighWaterMark
@@ -51,9 +51,8 @@ _CREATE = f"""
     COMMIT;
 """
 _LAST = "SELECT max(number) FROM records"
-_APPEND = f"""
-    INSERT INTO records SELECT :number, :sealed WHERE coalesce(({_LAST}), :before) = :number - 1
-"""
+# Python gives up the interpreter's lock to look up each named parameter, so these have no names.
+_APPEND = f"INSERT INTO records SELECT ?, ? WHERE coalesce(({_LAST}), ?) = ?"
 _READ = "SELECT number, CAST(sealed AS BLOB) FROM records WHERE number >= ? ORDER BY number"
 _SIZES = "SELECT number, length(sealed) FROM records WHERE number <= ? ORDER BY number LIMIT ?"
 _TRIM = "DELETE FROM records WHERE number <= ?"
@@ -93,7 +92,7 @@ class SqliteStore:
                 raise _disk_full()
         self._mark = HighWaterMark(mark_of(path))
         self._database = _open(path, self._mark)
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="log")
+        self._thread = SerialThread("log")
         self._before_first = 0  # The number that the first record of an empty file follows.
         self._unchecked_bytes = 0  # Appended since `room` was last worked out.
         self._appended = asyncio.Event()
@@ -138,7 +137,7 @@ class SqliteStore:
 
     async def append(self, number: int, blob: bytes) -> None:
         def insert() -> int:
-            row = {"number": number, "sealed": blob, "before": self._before_first}
+            row = number, blob, self._before_first, number - 1
             if inserted := self._write(_APPEND, row, len(blob), room_needed):
                 self._mark.write(number)
             self._unchecked_bytes += len(blob)
@@ -204,7 +203,7 @@ class SqliteStore:
 
     async def aclose(self) -> None:
         await self._run(self._close)
-        self._thread.shutdown()
+        self._thread.close()
         self._mark.flush()
 
     def _close(self) -> None:
@@ -265,7 +264,7 @@ class SqliteStore:
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+            return await self._thread.run(work)
         except (sqlite3.Error, OSError) as error:
             raise StoreFailed(f"the log failed ({error})", "try again later") from error
 
