@@ -21,10 +21,14 @@ UNFIT = "\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef" + "".join(
     chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF)
 )
 _UNFIT_CHARACTER = re.compile(f"[{UNFIT}]")
+# Printable ASCII without + and #, and with no $ at the start.
+_is_plain_topic = re.compile(r'[ !"%-*,-~][ !"$-*,-~]*').fullmatch
 _PARTIAL_WILDCARD = re.compile(r"[^/][+#]|\+[^/]|#.", re.DOTALL)
 
 
 def check_topic(topic: Any, limits: Limits, place: str = "topic") -> str:
+    if type(topic) is str and len(topic) <= limits.max_topic_bytes and _is_plain_topic(topic):
+        return topic  # Every MQTT message comes here, and the checks below take four times as long.
     _check_text(topic, place, Invalid)
     if len(topic.encode()) > limits.max_topic_bytes:
         raise Invalid(place, f"it has over {limits.max_topic_bytes} bytes", "shorten it")

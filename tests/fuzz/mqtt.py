@@ -6,15 +6,15 @@ from pubsub_proxy.adapters.mqtt import packets
 from pubsub_proxy.adapters.mqtt.decoding import Decoder
 from pubsub_proxy.adapters.mqtt.fields import read_varint
 from pubsub_proxy.adapters.mqtt.settings import MqttSettings
+from pubsub_proxy.log.messages import Message
 from support.mqtt import write_311
 
 SETTINGS = MqttSettings(max_mqtt_topic_aliases=65535)
 # Our names for properties, and the library's.
 NAMES = {
     "payload_format": "payload_format_indicator",
-    "message_expiry_s": "message_expiry_interval",
+    "expiry_s": "message_expiry_interval",
     "session_expiry_s": "session_expiry_interval",
-    "will_delay_s": "will_delay_interval",
     "packet_bytes_max": "max_packet_size",
     "reason_string": "reason_str",
     "request_problem_information": "request_problem_info",
@@ -37,16 +37,18 @@ def decoded(*pieces):
 
 def assert_same(ours, theirs):
     """Our packet says what the library's does."""
-    for name, value in getattr(ours, "properties", {}).items():
+    is_message = isinstance(ours, Message)
+    given = getattr(ours, "properties", None) or {}
+    for name, value in (given._asdict() if is_message and given else given).items():
         if name == "subscription_ids":
             assert value == [theirs.subscription_id]
-        else:
+        elif value not in (None, ()):
             assert value == getattr(theirs, NAMES.get(name, name)), name
-    if isinstance(ours, packets.Publish):
+    if is_message:
         assert ours.topic == theirs.topic or theirs.topic_alias
-        assert ours[1:4] == (theirs.payload or b"", theirs.qos, theirs.retain)
-        assert ours.packet_id == (getattr(theirs, "packet_id", 0) or 0)
-        assert ours.properties.get("user_properties", []) == theirs.user_properties
+        assert ours.payload == (theirs.payload or b"")
+        assert (ours.qos, ours.retain) == (theirs.qos, theirs.retain)
+        assert list(given.user_properties if given else []) == theirs.user_properties
     elif isinstance(ours, packets.Connect):
         assert ours[1:5] == (
             theirs.client_id,
@@ -57,6 +59,7 @@ def assert_same(ours, theirs):
         assert (ours.will is None) == (theirs.will is None)
         if ours.will:
             assert_same(ours.will, theirs.will)
+            assert ours.will_delay_s == theirs.will.will_delay_interval
     elif isinstance(ours, packets.Subscribe):
         options = "pattern", "max_qos", "no_local", "retain_as_published", "retain_handling"
         assert ours.filters == [

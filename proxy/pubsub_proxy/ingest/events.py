@@ -12,7 +12,7 @@ import codecs
 import io
 import re
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 import orjson
@@ -41,6 +41,8 @@ _ESCAPED_COLON = b"\\u003"
 # bytes for each member. So it is given no piece with more commas, braces and brackets than this.
 _MARKS_MAX = 128 * 1024
 _EVENT_STEPS = 16
+_LINE_FEED = ord("\n")  # As a number, `in` finds it several times sooner.
+_is_blank = (b"\n", b"\r\n").__contains__
 
 _fast_line = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
 
@@ -65,7 +67,7 @@ def rewrite_value(text: bytes, nesting_max: int, meter: Meter) -> bytes | None:
     Any value but an object is allowed one level less, since an event must enclose it.
     """
     text = text.removeprefix(codecs.BOM_UTF8)
-    if len(text) <= PIECE_BYTES and text.count(b"{") + text.count(b"[") < nesting_max:
+    if len(text) <= PIECE_BYTES and _count_openings(text) < nesting_max:
         try:
             written = orjson.dumps(orjson.loads(text))
         except orjson.JSONDecodeError:
@@ -102,9 +104,9 @@ class EventParser:
             piece = body[start:end]
             if self._is_list:
                 piece = b"[" * (start > 0) + piece + b"]" * (end < len(body))
-            if (lines := _parse_fast(piece, self._limits.max_nesting)) is None:
+            if (parsed := _parse_fast(piece, self._is_list, self._limits.max_nesting)) is None:
                 return
-            self._add(lines)
+            self._add(*parsed)
             if end == len(body):
                 self.bytes_left = None
                 return
@@ -125,7 +127,7 @@ class EventParser:
             if not isinstance(value, dict):
                 fix = 'wrap it in one, as in {"value": ...}'
                 raise InvalidEvent(f"event {self._total + 1}", "this is not a JSON object", fix)
-            self._add((strict_json.dumps(value) + "\n").encode())
+            self._add((strict_json.dumps(value) + "\n").encode(), 1)
         if not self._total and not is_list:
             fix = "send a JSON object, an array of them, or NDJSON"
             raise InvalidEvent("body", "it is empty", fix)
@@ -149,14 +151,14 @@ class EventParser:
             counted = end
         return len(body), len(body)
 
-    def _add(self, lines: bytes) -> None:
+    def _add(self, lines: bytes, count: int) -> None:
         """Each line ends with a line feed."""
         if len(lines) > (bytes_max := self._limits.max_event_bytes):
             for number, line in enumerate(io.BytesIO(lines), self._total + 1):
                 if len(line) - 1 > bytes_max:
                     fix = "split it, or send a link to its bulk"
                     raise TooLarge(f"it has over {bytes_max} bytes", fix, field=f"event {number}")
-        self._total += lines.count(b"\n")
+        self._total += count
         self._written.write(lines if self._line_ends is None else self._with_topic(lines))
 
     def _with_topic(self, lines: bytes) -> bytes:
@@ -168,31 +170,37 @@ class EventParser:
         return before + lines[:-1].replace(b"\n", after + b"\n" + before) + after + b"\n"
 
 
-def _parse_fast(piece: bytes, nesting_max: int) -> bytes | None:
-    """Its events, each on a line. None if the strict parser must decide."""
+def _parse_fast(piece: bytes, is_list: bool, nesting_max: int) -> tuple[bytes, int] | None:
+    """Its events, each on a line, and how many they are. None if the strict parser must decide."""
     if len(piece) > _MARKS_MAX and sum(map(piece.count, b",{[")) > _MARKS_MAX:
         return None
     # Not `bytes.join`, which would hold all lines at once: orjson allocates 4 KiB or more each.
     lines = io.BytesIO()
     try:
-        if set(map(type, values := _load(piece))) != {dict}:
+        if set(map(type, values := _load(piece, is_list))) != {dict}:
             return None
         lines.writelines(map(_fast_line, values))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
         return None
     written = lines.getvalue()
     # Most publishers write compact JSON, which comes out as it went in. Then nothing was altered.
-    if not written.startswith(piece) and _may_be_altered(piece, written):
+    respelled = b"[%b]" % written[:-1].replace(b"\n", b",") if is_list else written
+    if not respelled.startswith(piece) and _may_be_altered(piece, written):
         return None
     # Depth is costly to measure, so it is measured only where there are enough brackets.
-    if written.count(b"{") + written.count(b"[") - len(values) >= nesting_max:
+    if _count_openings(written) - len(values) >= nesting_max:
         for event, line in zip(values, io.BytesIO(written), strict=True):
-            if line.count(b"{") + line.count(b"[") <= nesting_max:
+            if _count_openings(line) <= nesting_max:
                 continue
             # Measuring cannot be interrupted here, so a long line is left to the strict parser.
             if len(line) > _MARKS_MAX or strict_json.nesting(event) > nesting_max:
                 return None
-    return written
+    return written, len(values)
+
+
+def _count_openings(text: bytes) -> int:
+    """`replace` finds a rare byte with memchr, and so several times sooner than `count` does."""
+    return len(text) - len(text.replace(b"{", b"").replace(b"[", b""))
 
 
 def _may_be_altered(piece: bytes, written: bytes) -> bool:
@@ -202,8 +210,10 @@ def _may_be_altered(piece: bytes, written: bytes) -> bool:
     return written.count(b":") != piece.count(b":")
 
 
-def _load(piece: bytes) -> list[Any]:
-    if not _LIST_START.match(piece) and _BETWEEN_LINES.search(piece):
-        return list(map(orjson.loads, filter(None, piece.splitlines())))
-    value = orjson.loads(piece)
-    return value if isinstance(value, list) else [value]
+def _load(piece: bytes, is_list: bool) -> list[Any]:
+    if is_list:
+        values: list[Any] = orjson.loads(piece)
+        return values
+    if _LINE_FEED in piece and _BETWEEN_LINES.search(piece):
+        return list(map(orjson.loads, filterfalse(_is_blank, io.BytesIO(piece))))
+    return [orjson.loads(piece)]

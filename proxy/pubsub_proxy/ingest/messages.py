@@ -30,6 +30,7 @@ from pubsub_schemas.meter import UNMETERED, Meter
 from pubsub_schemas.topics import check_characters, check_topic
 
 _STEP_BYTES = 4 * KIB  # A pause for each small message would cost more than the message.
+_OPENING_BRACE = ord("{")
 
 Prefix = tuple[list[Encoded], BrokerError | None]  # The messages before the first bad one, and why.
 
@@ -37,10 +38,10 @@ Prefix = tuple[list[Encoded], BrokerError | None]  # The messages before the fir
 def encode_messages(
     messages: Sequence[Message], origin: int, limits: Limits, meter: Meter = UNMETERED
 ) -> Steps[Prefix]:
-    encoded, size = list[Encoded](), 0
+    encoded, size, origin_digits = list[Encoded](), 0, b"%d" % origin
     try:
         for message in messages:
-            line = _line(message, origin, limits, meter)
+            line = _line(message, origin_digits, limits, meter)
             encoded.append((line, message.topic if message.retain else None))
             if (size := size + len(line) + len(message.payload)) > _STEP_BYTES:
                 size = 0
@@ -64,10 +65,13 @@ def encode_large_messages(
         return prefix
 
 
-def _line(message: Message, origin: int, limits: Limits, meter: Meter) -> bytes:
+def _line(message: Message, origin: bytes, limits: Limits, meter: Meter) -> bytes:
     check_topic(message.topic, limits)
-    event, form = _event_of(message.payload, limits.max_nesting, meter)
-    if max(len(event), len(message.payload)) > limits.max_event_bytes:
+    payload, form = message.payload, Form.OBJECT
+    event = rewrite_value(payload, limits.max_nesting, meter)
+    if event is None or event[0] != _OPENING_BRACE:
+        event, form = _wrapped(payload, event)
+    if len(event) > limits.max_event_bytes or len(payload) > limits.max_event_bytes:
         problem = f"it has over {limits.max_event_bytes} bytes, as it is or as JSON"
         raise TooLarge(problem, "split it, or send a link to its bulk", field="payload")
     given = message.properties
@@ -75,9 +79,9 @@ def _line(message: Message, origin: int, limits: Limits, meter: Meter) -> bytes:
     return line_of(message, origin, event, form, properties)
 
 
-def _properties(properties: Properties, form: Form, limits: Limits) -> bytes:
+def _properties(properties: Properties, form: int, limits: Limits) -> bytes:
     """It refuses what MQTT lets a subscriber disconnect on, which would stop its session there."""
-    if properties.payload_format and form is Form.BINARY:
+    if properties.payload_format and form == Form.BINARY:
         raise Invalid("payload", "it is not UTF-8", "leave out the Payload Format Indicator")
     if len(encoded := encode_properties(properties)) > limits.max_properties_bytes:
         problem = f"they have over {limits.max_properties_bytes} bytes"
@@ -87,9 +91,10 @@ def _properties(properties: Properties, form: Form, limits: Limits) -> bytes:
     return encoded
 
 
-def _event_of(payload: bytes, nesting_max: int, meter: Meter) -> tuple[bytes, Form]:
-    if (value := rewrite_value(payload, nesting_max, meter)) is not None:
-        return (value, Form.OBJECT) if value[:1] == b"{" else (VALUE_EVENT % value, Form.VALUE)
+def _wrapped(payload: bytes, value: bytes | None) -> tuple[bytes, int]:
+    """The event and `Form` for a payload that is no JSON object. `value` is its JSON, if any."""
+    if value is not None:
+        return VALUE_EVENT % value, Form.VALUE
     try:
         return VALUE_EVENT % orjson.dumps(payload.decode()), Form.TEXT
     except UnicodeDecodeError:

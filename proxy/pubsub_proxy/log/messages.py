@@ -19,7 +19,6 @@ import math
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -33,15 +32,18 @@ LEVEL = 2
 VALUE_EVENT = b'{"payload":%b}'
 BINARY_EVENT = b'{"payload_base64":"%b"}'
 
-_LINE = b"[%b,\t[%d,%d%b],\t%b]"
+_LINE = b"[%b,\t[%d,%b%b],\t%b]"
 _QOS_MASK, _RETAINED, _FORM_SHIFT = 3, 4, 3
 _DEFAULT_QOS = 1  # Of an event that came over HTTP, and of any that a view does not show whole.
 _PAIR_BYTES = 8
 _VALUE_START = VALUE_EVENT.index(b"%")
 
 
-class Form(IntEnum):
-    """What a message's payload was, and so how to get it back from the event."""
+class Form:
+    """What a message's payload was, and so how to get it back from the event.
+
+    It is no enum, whose members are slow to look up.
+    """
 
     OBJECT = 0  # The event itself.
     VALUE = 1  # Any other JSON, as `payload`.
@@ -67,7 +69,8 @@ class Properties(NamedTuple):
         return pairs + sum([len(each) for each in texts if each])
 
 
-class Message(NamedTuple):
+@dataclass(slots=True)
+class Message:
     topic: str
     payload: bytes
     qos: int = _DEFAULT_QOS
@@ -115,11 +118,11 @@ def encode_properties(properties: Properties) -> bytes:
 
 
 def line_of(
-    message: Message, origin: int, event: bytes, form: Form, properties: bytes | None
+    message: Message, origin: bytes, event: bytes, form: int, properties: bytes | None
 ) -> bytes:
-    """`event` is the payload as compact JSON, and `properties` is from `encode_properties`."""
+    """`origin` is in decimal, `event` is compact JSON, and `properties` are encoded."""
     text = more = b""
-    if form is Form.VALUE and event[_VALUE_START:-1] != message.payload:
+    if form == Form.VALUE and event[_VALUE_START:-1] != message.payload:
         text = orjson.dumps(message.payload.decode())
     if text or properties:
         more = b",%b,%b" % (text or b"null", properties or b"null")
@@ -129,7 +132,7 @@ def line_of(
 
 def line_ends(topic: str) -> tuple[bytes, bytes]:
     """What goes before and after an event to give it that topic, and nothing else."""
-    before, after = line_of(Message(topic, b""), 0, b"\n", Form.OBJECT, None).split(b"\n")
+    before, after = line_of(Message(topic, b""), b"0", b"\n", Form.OBJECT, None).split(b"\n")
     return before, after
 
 

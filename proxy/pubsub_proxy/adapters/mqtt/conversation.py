@@ -32,7 +32,7 @@ from pubsub_proxy.adapters.mqtt.packets import (
     protocol_error,
 )
 from pubsub_proxy.adapters.mqtt.peer import Peer, reason_for
-from pubsub_proxy.adapters.mqtt.publishing import Publishing, message_of
+from pubsub_proxy.adapters.mqtt.publishing import Publishing
 from pubsub_proxy.adapters.mqtt.sessions import Session, Sessions
 from pubsub_proxy.adapters.mqtt.settings import MqttSettings
 from pubsub_proxy.adapters.mqtt.wills import Will, Wills
@@ -40,13 +40,14 @@ from pubsub_proxy.base.scheduler import HANDSHAKES, Steps
 from pubsub_proxy.net.http.bodies import BodyBudget, Reservation
 from pubsub_proxy.net.http.replies import log_bug
 from pubsub_proxy.service.gateway import Caller, Service
-from pubsub_proxy.service.publishing import MqttClient, Publisher
+from pubsub_proxy.service.publishing import Message, MqttClient, Publisher
 from pubsub_proxy.service.streams import Close
 from pubsub_schemas.errors import BrokerError
 from pubsub_schemas.limits import KIB
 
 # The most that one commit takes from one connection, but for a packet that is larger by itself.
 _PACKETS_AT_ONCE, _BYTES_AT_ONCE = 256, 128 * KIB
+_STEP_BYTES = 2 * KIB  # A pause for each small packet would cost half as much as decoding it.
 _FREE_BYTES = 16 * KIB  # What a connection may hold without drawing on its org's budget.
 _WILL_BYTES = 4 * KIB  # About what a will's task takes while it waits.
 _UNREAD_ANSWERS_MAX = 10_000
@@ -79,7 +80,7 @@ class Conversation:
         self._org = HANDSHAKES
         self._memory = Reservation(shared.budget, self._org)
         self._caller: Caller | None = None
-        self._will: Publish | None = None
+        self._will: Message | None = None
         self._will_bytes = 0
         self._expiry_s = 0
         self._silence_max_s = self._silent_since_s = math.inf
@@ -130,7 +131,7 @@ class Conversation:
         client_id, self._expiry_s = terms = connecting.terms_of(connect, shared.settings)
         self._admit(caller.identity.org)
         if connect.will is not None:  # A bad one is refused now, while the client can be told.
-            size = await caller.acting_as(Publisher).check_message(message_of(connect.will))
+            size = await caller.acting_as(Publisher).check_message(connect.will)
             self._will_bytes = size + _WILL_BYTES
             self._reserve_memory()
         session = await shared.sessions.open(
@@ -153,7 +154,7 @@ class Conversation:
         finally:
             self._close()
             if self._will is not None:
-                self._leave_will(caller, client, self._will)
+                self._leave_will(caller, client, self._will, connect.will_delay_s)
             await session.close(self._expiry_s)
 
     def _admit(self, org: str) -> None:
@@ -164,12 +165,13 @@ class Conversation:
         self._memory.release()
         self._org, self._memory = org, Reservation(self._shared.budget, org)
 
-    def _leave_will(self, caller: Caller, client: MqttClient, packet: Publish) -> None:
+    def _leave_will(
+        self, caller: Caller, client: MqttClient, message: Message, delay_s: int
+    ) -> None:
         """The will takes over the connection's share of memory."""
         memory, self._memory = self._memory, Reservation(self._shared.budget, self._org)
         memory.resize(min(memory.size, self._will_bytes))
-        delay_s = packet.properties.get("will_delay_s", 0)
-        will = Will(caller, client, message_of(packet), delay_s, self._expiry_s, memory)
+        will = Will(caller, client, message, delay_s, self._expiry_s, memory)
         self._shared.wills.leave(will)
 
     async def _converse(self, session: Session, publishing: Publishing) -> None:
@@ -207,10 +209,10 @@ class Conversation:
         """The next packets that need an answer, and what is wrong with the one after them."""
         packets: list[Packet] = []
         decoder, violation = self._decoder, None
-        held_min = decoder.held_bytes - _BYTES_AT_ONCE
+        first_bytes = paused_bytes = decoder.decoded_bytes
         try:
             for _ in range(_PACKETS_AT_ONCE):
-                if decoder.held_bytes < held_min or (packet := decoder.next_packet()) is None:
+                if (packet := decoder.next_packet()) is None:
                     break
                 if type(packet) is PubAck:  # In the list, it would part messages into two commits.
                     session.acknowledge(packet.packet_id)
@@ -218,7 +220,10 @@ class Conversation:
                     packets.append(packet)
                     if type(packet) is Disconnect:
                         break
-                yield
+                if decoder.decoded_bytes - paused_bytes > _STEP_BYTES:
+                    if (paused_bytes := decoder.decoded_bytes) - first_bytes > _BYTES_AT_ONCE:
+                        break
+                    yield
         except Violation as error:
             violation = error
         has_room = self._peer.has_room.is_set()

@@ -31,6 +31,7 @@ from pubsub_proxy.adapters.mqtt.packets import (
     protocol_error,
 )
 from pubsub_proxy.adapters.mqtt.settings import MqttSettings
+from pubsub_proxy.service import publishing
 from pubsub_schemas.limits import KIB
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ CONNECT_BYTES_MAX = 128 * KIB
 
 _PUBLISH = Kind.PUBLISH.value  # An enum's member is slow to look up.
 _KINDS = frozenset(Kind)
+_NO_PROPERTIES = b"\0"
 
 
 class Decoder:
@@ -49,6 +51,7 @@ class Decoder:
     def __init__(self, settings: MqttSettings) -> None:
         self.version: int | None = None  # Known once a CONNECT has named one that is spoken here.
         self.has_news = False  # While it is False, `next_packet` has nothing to give.
+        self.decoded_bytes = 0
         self._settings = settings
         self._bytes_max = min(settings.max_mqtt_packet_bytes, CONNECT_BYTES_MAX)
         self._items_max = settings.max_mqtt_packet_items
@@ -80,6 +83,7 @@ class Decoder:
             return None
         first, data = buffer[0], bytes(buffer[start:end])
         del buffer[:end]
+        self.decoded_bytes += end
         self.has_news = bool(buffer)
         if first & 0xF0 == _PUBLISH:
             return self._publish(first, data)
@@ -98,26 +102,30 @@ class Decoder:
 
     def _publish(self, first: int, data: bytes) -> Publish:
         """It does without `Fields` where it can, whose calls would double a message's cost."""
-        qos = first >> 1 & 3
-        found: Properties = {}
+        qos, forwarded = first >> 1 & 3, None
         if qos == 3 or (not qos and first & 0x08):
             raise malformed("a PUBLISH has QoS 3, or is a duplicate at QoS 0")
         topic_end = 2 + (data[0] << 8 | data[1]) if len(data) > 1 else 2
         if (end := topic_end + 2 if qos else topic_end) > len(data):
             raise malformed("a field runs past the end of its packet")
-        topic, payload, packet_id = decode_text(data[2:topic_end]), data[end:], 0
+        topic, packet_id = decode_text(data[2:topic_end]), 0
         if qos and not (packet_id := data[topic_end] << 8 | data[topic_end + 1]):
             raise protocol_error("a packet identifier is 0")
-        if self.version == V5:
-            found = properties.read(body := Fields(payload), properties.OF_PUBLISH, self._items_max)
-            payload = body.rest()
+        if self.version != V5:
+            payload = data[end:]
+        elif data[end : end + 1] == _NO_PROPERTIES:
+            payload = data[end + 1 :]
+        else:
+            body = Fields(data[end:])
+            found = properties.read(body, properties.OF_PUBLISH, self._items_max)
+            payload, forwarded = body.rest(), _forwarded(found)
             if "subscription_ids" in found:
                 raise protocol_error("a client's PUBLISH must not have a subscription identifier")
             if "topic_alias" in found:
-                topic = self._follow_alias(found.pop("topic_alias"), topic)
+                topic = self._follow_alias(found["topic_alias"], topic)
         if not topic:
             raise protocol_error("a PUBLISH has no topic, nor an alias that stands for one")
-        return Publish(topic, payload, qos, first & 1 == 1, packet_id, found)
+        return Publish(topic, payload, qos, first & 1 == 1, forwarded, packet_id)
 
     def _follow_alias(self, alias: int, topic: str) -> str:
         """A topic sets the alias, and an empty one asks for it (3.3.2.3.4)."""
@@ -175,15 +183,19 @@ class Decoder:
         found, client_id = self._properties(body, properties.OF_CONNECT), body.text()
         if "authentication_data" in found and "authentication_method" not in found:
             raise protocol_error("CONNECT has authentication data, but no method")
-        will = None
+        will, will_delay_s = None, 0
         if has_will:
             of_will = self._properties(body, properties.OF_WILL)
-            will = Publish(body.text(), body.binary(), will_qos, will_retain, 0, of_will)
+            topic, payload = body.text(), body.binary()
+            will = publishing.Message(topic, payload, will_qos, will_retain, _forwarded(of_will))
+            will_delay_s = of_will.get("will_delay_s", 0)
         if has_user_name:
             body.text()
         password = body.binary() if has_password else None
         clean_start = bool(flags & 0x02)
-        return Connect(self.version, client_id, clean_start, keep_alive_s, password, will, found)
+        return Connect(
+            self.version, client_id, clean_start, keep_alive_s, password, will, will_delay_s, found
+        )
 
     def _filters(self, body: Fields, read: Callable[[Fields], T]) -> list[T]:
         filters: list[T] = []
@@ -219,6 +231,19 @@ class Decoder:
 
     def _properties(self, body: Fields, allowed: Container[str]) -> Properties:
         return properties.read(body, allowed, self._items_max) if self.version == V5 else {}
+
+
+def _forwarded(given: Properties) -> publishing.Properties | None:
+    """Those of a message's properties that go on to its subscribers."""
+    forwarded = publishing.Properties(
+        given.get("content_type"),
+        given.get("payload_format"),
+        given.get("response_topic"),
+        given.get("correlation_data"),
+        given.get("user_properties", ()),
+        given.get("message_expiry_s"),
+    )
+    return None if forwarded == publishing.Properties() else forwarded
 
 
 def _packet_id(body: Fields) -> int:

@@ -6,10 +6,11 @@ import struct
 from collections.abc import Sequence
 
 from pubsub_proxy.adapters.mqtt import fields
-from pubsub_proxy.adapters.mqtt.packets import V5, Kind, Properties, Reason
+from pubsub_proxy.adapters.mqtt.packets import V5, Kind, Properties, Publish, Reason
 from pubsub_proxy.adapters.mqtt.properties import write as write_properties
 
 PINGRESP = bytes([Kind.PINGRESP, 0])
+ACK_BY_QOS = 0, Kind.PUBACK.value, Kind.PUBREC.value
 
 _PUBLISH = Kind.PUBLISH.value  # An enum's member is slow to look up.
 _SHORT_ACK = struct.Struct(">BBH").pack
@@ -54,6 +55,11 @@ def publish(
 def ack(kind: int, packet_id: int) -> bytes:
     """A PUBACK, PUBREC or PUBCOMP that reports success. It is the same in both versions."""
     return _SHORT_ACK(kind, 2, packet_id)
+
+
+def acks(stored: Sequence[Publish]) -> bytes:
+    """The `ack` for each of these packets that asks for one."""
+    return b"".join([_SHORT_ACK(ACK_BY_QOS[p.qos], 2, p.packet_id) for p in stored if p.qos])
 
 
 def failed_ack(kind: int, packet_id: int, reason: Reason, text: str) -> bytes:

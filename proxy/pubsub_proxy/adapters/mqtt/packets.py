@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypedDict
+
+from pubsub_proxy.service.publishing import Message
 
 V3, V5 = 4, 5  # The protocol levels of 3.1.1 and 5.0.
 NEVER_S = 0xFFFFFFFF  # As a session's expiry interval.
@@ -104,13 +107,11 @@ class Properties(TypedDict, total=False):
     shared_subscriptions_available: int
 
 
-class Publish(NamedTuple):
-    topic: str  # Any alias is resolved.
-    payload: bytes
-    qos: int
-    retain: bool
-    packet_id: int  # 0 at QoS 0, and in a will.
-    properties: Properties
+@dataclass(slots=True)
+class Publish(Message):
+    """Any alias for its topic is resolved."""
+
+    packet_id: int = 0  # It is 0 at QoS 0.
 
 
 class Connect(NamedTuple):
@@ -119,7 +120,8 @@ class Connect(NamedTuple):
     clean_start: bool
     keep_alive_s: int
     password: bytes | None
-    will: Publish | None
+    will: Message | None
+    will_delay_s: int
     properties: Properties
 
 

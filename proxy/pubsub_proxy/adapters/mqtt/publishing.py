@@ -20,29 +20,12 @@ from pubsub_proxy.adapters.mqtt.settings import MqttSettings
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.service.gateway import Caller
-from pubsub_proxy.service.publishing import Message, MqttClient, Properties, Publisher, Stored
+from pubsub_proxy.service.publishing import MqttClient, Publisher, Stored
 from pubsub_schemas.errors import BrokerError, Forbidden, OverQuota
 
-_ACK_BY_QOS = 0, Kind.PUBACK.value, Kind.PUBREC.value
 # About what is spent here, outside the steps that the scheduler times.
-_RUN_S, _MESSAGE_S = 0.0001, 0.000003
+_RUN_S, _MESSAGE_S = 0.0001, 0.000001
 _RATE_LIMITS = "over_rate", "over_matching_budget"
-
-
-def message_of(packet: Publish) -> Message:
-    properties = None
-    if given := packet.properties:
-        properties = Properties(
-            given.get("content_type"),
-            given.get("payload_format"),
-            given.get("response_topic"),
-            given.get("correlation_data"),
-            given.get("user_properties", ()),
-            given.get("message_expiry_s"),
-        )
-        if properties == Properties():
-            properties = None
-    return Message(packet.topic, packet.payload, packet.qos, packet.retain, properties)
 
 
 async def within_rate(
@@ -121,45 +104,40 @@ class Publishing:
     async def _store(self, packets: list[Publish]) -> int:
         """Deals with one or more of the first packets, in one commit, and returns with how many."""
         run = self._next_run(packets)
+        ids = [each.packet_id if each.qos == 2 else 0 for each in run]
         try:
             publisher = self._caller.acting_as(Publisher)
         except Forbidden as refusal:
             stored: Stored | None = Stored(0, refusal)
         else:
-            ids = [each.packet_id if each.qos == 2 else 0 for each in packets[: len(run)]]
             publish = partial(publisher.publish_messages, run, self._client, ids)
             stored = await within_rate(publish, partial(wait_at_most, event=self._peer.is_closed))
         if stored is None:
             return len(packets)
-        acks = []
-        for _, _, qos, _, packet_id, _ in packets[: stored.accepted]:
-            if qos:
-                acks.append(encoding.ack(_ACK_BY_QOS[qos], packet_id))
-            if qos == 2:
-                self._unreleased |= 1 << packet_id
-        if acks:
-            self._peer.send(b"".join(acks))
+        for packet_id in filter(None, ids[: stored.accepted]):
+            self._unreleased |= 1 << packet_id
+        if acks := encoding.acks(run[: stored.accepted]):
+            self._peer.send(acks)
         if stored.refusal is None:
             return stored.accepted
         self._refuse(packets[stored.accepted], stored.refusal)
         return stored.accepted + 1
 
-    def _next_run(self, packets: list[Publish]) -> list[Message]:
-        """The messages up to the next repeat or Violation. One in the first packet is raised."""
-        run: list[Message] = []
+    def _next_run(self, packets: list[Publish]) -> list[Publish]:
+        """The packets up to the next repeat or Violation. One in the first packet is raised."""
         unreleased, count = self._unreleased, self._unreleased.bit_count()
-        try:
-            for packet in packets:
-                if packet.qos == 2:
-                    if unreleased >> packet.packet_id & 1:
-                        break
+        for index, packet in enumerate(packets):
+            if packet.qos == 2:
+                if unreleased >> packet.packet_id & 1:
+                    return packets[:index]
+                try:
                     self._check_receive_maximum(count := count + 1)
-                    unreleased |= 1 << packet.packet_id
-                run.append(message_of(packet))
-        except Violation:
-            if not run:
-                raise
-        return run
+                except Violation:
+                    if index:
+                        return packets[:index]
+                    raise
+                unreleased |= 1 << packet.packet_id
+        return packets
 
     def _check_receive_maximum(self, unreleased_count: int) -> None:
         """QoS 1 is not counted. It leaves nothing to keep, and some clients ignore the limit."""
@@ -174,5 +152,5 @@ class Publishing:
         if self._peer.version != V5 or not packet.qos:
             raise refusal
         reason, text = reason_for(refusal)
-        kind, text = _ACK_BY_QOS[packet.qos], self._peer.fit(text)
+        kind, text = encoding.ACK_BY_QOS[packet.qos], self._peer.fit(text)
         self._peer.send(encoding.failed_ack(kind, packet.packet_id, reason, text))

@@ -44,8 +44,8 @@ def test_it_reads_what_the_library_writes(sent, write):
 def test_no_property_is_dropped():
     hello, message, *_ = decoded(*(each.write() for each in RICH_PACKETS))
     assert hello.properties.keys() == properties.OF_CONNECT | {"user_properties"}
-    assert hello.will.properties.keys() == properties.OF_WILL | {"user_properties"}
-    assert message.properties.keys() == hello.will.properties.keys() - {"will_delay_s"}
+    assert all(message.properties)
+    assert (hello.will.properties, hello.will_delay_s) == (message.properties, 5)
 
 
 @pytest.mark.parametrize("size", [0, 120, 125, 16_380, 16_384, 2**21])
