@@ -61,10 +61,15 @@ def remove(connect: Connect, name: str) -> None:
     status(f"Removed matcher {name}.")
 
 
-@cluster.command()
+@cluster.group()
+def block() -> None:
+    """Shut whole orgs out."""
+
+
+@block.command("put")
 @click.argument("org")
 @with_connection
-def block(connect: Connect, org: str) -> None:
+def put_block(connect: Connect, org: str) -> None:
     """Shut ORG out, and withhold its events from all others.
 
     Its streams end, its credentials are refused, and its policies grant nothing.
@@ -74,19 +79,19 @@ def block(connect: Connect, org: str) -> None:
     status(f"Blocked the org {org}.")
 
 
-@cluster.command()
+@block.command("delete")
 @click.argument("org")
 @with_connection
-def unblock(connect: Connect, org: str) -> None:
+def delete_block(connect: Connect, org: str) -> None:
     """Let ORG back in, with the credentials and policies it had."""
     with connect() as client:
         client.unblock_org(org)
     status(f"Lifted the block of the org {org}.")
 
 
-@cluster.command()
+@block.command("list")
 @with_connection
-def blocks(connect: Connect) -> None:
+def list_blocks(connect: Connect) -> None:
     """Print the blocked orgs, one JSON object a line."""
     with connect() as client:
         print_json_lines(client.list_org_blocks())

@@ -13,6 +13,7 @@ from pubsub_cli.inputs import InputFile, with_file_options, with_flag
 from pubsub_cli.output import counted, failure, print_json_lines, status
 from pubsub_cli.pacing import Rate, Replay
 from pubsub_cli.progress import progress_bar
+from pubsub_cli.settings import Settings
 from pubsub_files.errors import InvalidFile
 from pubsub_files.events import Events, Place, read_events
 from pubsub_files.options import Options
@@ -107,7 +108,7 @@ def publish(
     with connect() as client:
         publisher = client.publisher(to=to or None, id=id_path, topic=topic)
         if id_path is not None:
-            events = _warning_past(client.id_window()["max_ids"], events)
+            events = _warning_past(Settings.max_ids, events)
         with progress_bar(file, lambda: publisher.stored):
             _publish_all(events, publisher)
     published = f"Published {counted(publisher.stored - publisher.skipped, 'event')}"
@@ -143,9 +144,9 @@ def _warning_past(ids_max: int, events: Events) -> Events:
     for number, (event, place) in enumerate(events):
         if number == ids_max:
             status(
-                f"Warning: {place}: the broker remembers only your latest {ids_max:,} ids, so a "
-                "repeat of this import may store its events again; import it in smaller parts, "
-                "or have the operator raise `id_window`."
+                f"Warning: {place}: unless its `max_ids` is raised, the broker remembers only your "
+                f"latest {ids_max:,} ids, so a repeat of this import may store its events again; "
+                "import it in smaller parts."
             )
         yield event, place
 

@@ -48,7 +48,6 @@ class IdWindow(TypedDict):
 
     name: str
     ids: int
-    max_ids: int
 
 
 class DocumentWarning(TypedDict):

@@ -23,7 +23,9 @@ class Limits:
     max_nesting: int = setting(64, "Depth of objects and lists in an event", high=128)
     # The ceiling leaves room, within MQTT's own limit, for a prefix such as `$from/ORG/`.
     max_topic_bytes: int = setting(1024, "Size of a topic", high=32 * KIB)
-    max_properties_bytes: int = setting(16 * KIB, "Size of a message's MQTT 5 properties, as JSON")
+    max_mqtt_properties_bytes: int = setting(
+        16 * KIB, "Size of a message's MQTT 5 properties, as JSON"
+    )
     max_constraints: int = setting(256, "Constraints in a filter, at all levels together")
     max_filter_levels: int = setting(
         8, "Levels of a filter; `or`, `not` and `any` add one", high=32

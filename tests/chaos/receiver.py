@@ -17,7 +17,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from chaos.history import Connection, Frame
 from chaos.reader import read_delivery
 
-FLAGS = "--webhook-hosts", "127.0.0.1", "--webhook-pause-s", 1, "--webhook-timeout-s", 5
+FLAGS = "--webhook-hosts", "127.0.0.1", "--max-webhook-pause-s", 1, "--webhook-timeout-s", 5
 
 _FAILURE_CHANCE = 0.05
 _PUT_PAUSE_S = 4

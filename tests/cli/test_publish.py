@@ -10,11 +10,10 @@ from datetime import date
 import pytest
 
 from pubsub_cli import publish as publishing
-from support.broker import COMMAND, Broker
+from support.broker import COMMAND
 from support.cases import shared_file
 from support.files import parquet, workbook
 from support.in_process import run
-from support.tenant import Tenant
 
 pytestmark = pytest.mark.processes
 
@@ -237,7 +236,7 @@ def test_an_import_by_id_that_failed_can_be_repeated(tenant):
     assert done == (0, "Published 1 event, and skipped 2 whose id was sent before.\n", "")
     assert [event["n"] for event in tenant.visible()] == [1, 2, 3]
 
-    assert tenant.run("id-window", "list").lines == [{"name": "ann", "ids": 3, "max_ids": 100_000}]
+    assert tenant.run("id-window", "list").lines == [{"name": "ann", "ids": 3}]
     assert tenant.run("id-window", "delete", "ann").status == 0
     assert "has no id window" in tenant.run("id-window", "delete", "ann").error
 
@@ -249,9 +248,7 @@ def test_real_positions_by_vessel_keep_the_first_of_each(tenant):
     assert again.startswith("Published 0 events, and skipped 8,689 ")
 
 
-def test_an_import_larger_than_the_brokers_id_window_gets_a_warning(tmp_path):
-    with Broker(tmp_path, "--id-window", "2") as broker, Tenant(broker) as tenant:
-        assert tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n{"n":2}\n').stderr == ""
-        result = tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n{"n":2}\n{"n":3}\n')
-    assert result.stdout.startswith("Published 1 event, and skipped 2 ")
-    assert "line 3: the broker remembers only your latest 2 ids" in result.stderr
+def test_an_import_larger_than_an_id_window_gets_a_warning(tenant):
+    result = tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n' * 100_001)
+    assert result.stdout.startswith("Published 1 event, and skipped 100,000 ")
+    assert "line 100001: unless its `max_ids` is raised" in result.stderr

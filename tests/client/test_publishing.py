@@ -150,9 +150,9 @@ def test_events_whose_id_was_sent_before_are_skipped(connect, visible):
         assert (publisher.stored, publisher.skipped) == (6, 4)
     assert visible() == numbered(6)
 
-    assert list(client.list_id_windows()) == [client.id_window()]
+    assert list(client.list_id_windows()) == [{"name": "ann", "ids": 6}]
     client.delete_id_window("ann")
-    assert client.id_window() == {"name": "ann", "ids": 0, "max_ids": 100_000}
+    assert list(client.list_id_windows()) == []
     with pytest.raises(InputError, match="`id` must be the path"):
         client.publish({"n": 1}, id="")
 

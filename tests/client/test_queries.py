@@ -90,7 +90,7 @@ def test_bad_arguments_are_refused(connect):
 
 
 def test_a_page_of_large_events_is_asked_for_in_parts(tmp_path):
-    with Broker(tmp_path, "--max-page-bytes", "250000") as broker, Tenant(broker) as tenant:
+    with Broker(tmp_path, "--max-query-page-bytes", "250000") as broker, Tenant(broker) as tenant:
         client = tenant.client()
         client.publish({"n": n, "bulk": BULK} for n in range(5))
         assert numbers(client.search()) == numbers(client.latest("n")) == list(range(5))

@@ -97,7 +97,7 @@ def test_on_jetstream_stages_outlive_a_kill_a_token_and_a_change_of_workers(tmp_
     with Nats(tmp_path / "nats") as nats, Broker(tmp_path, "--log", nats.url) as broker:
         org = Org(broker, tmp_path)
         token.write_text(broker.issue("worker", org.name, token=True))
-        up = "up", folder, "--state", org.state, "--token-command", f"cat '{token}'"
+        up = "up", folder, "--state", org.state, "--token-file", token
         with (
             log.open("w") as file,
             org.command(*up, "--metrics-listen", "127.0.0.1:0", log=file) as process,

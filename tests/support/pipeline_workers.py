@@ -93,7 +93,7 @@ class Org:
     @contextmanager
     def command(self, *arguments, log=None):
         """`pubsub-sgx pipeline` as a process, which is killed on leaving."""
-        credential = [] if "--token-command" in arguments else ["--cert", self.cert]
+        credential = [] if "--token-file" in arguments else ["--cert", self.cert]
         command = [*COMMAND, "pipeline", *arguments, *self.reach, *credential]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
             try:

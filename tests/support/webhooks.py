@@ -15,7 +15,7 @@ from support.logs import record_of
 
 HOSTS = "--webhook-hosts", "127.0.0.1", "--webhook-hosts", "localhost"
 # A request that a test leaves unanswered stays under way, and a failed one is soon tried again.
-PATIENT = (*HOSTS, "--webhook-timeout-s", "600", "--webhook-pause-s", "1")
+PATIENT = (*HOSTS, "--webhook-timeout-s", "600", "--max-webhook-pause-s", "1")
 
 
 class Request:

@@ -35,9 +35,9 @@ def desk(orgs):
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    limits = "credentials", "audit-renewals", "audit-entries", "join-attempts"
+    limits = "credentials", "audit-renewals", "audit-entries"
     flags = [word for name in limits for word in (f"--max-{name}", "2")]
-    flags += "--max-revocations", "4", "--max-renewals", "5"
+    flags += "--max-revocations", "4", "--max-enrolments-per-min", "5"
     with Broker(tmp_path_factory.mktemp("small"), *flags) as running:
         yield running
 

@@ -80,14 +80,14 @@ def test_a_cloudevent_has_one_id_in_every_mode(orgs):
 def test_the_default_window_holds_exactly_100_000_ids(orgs):
     ann = orgs("ann", "acme")
     assert counts(ann, numbered(*range(100_001))) == (100_001, 0)
-    assert ann.ok("GET", "/v1/id-window") == {"name": "ann", "ids": 100_000, "max_ids": 100_000}
+    assert ann.ok("GET", "/v1/id-windows")["items"] == [{"name": "ann", "ids": 100_000}]
     assert counts(ann, numbered(1)) == (0, 1)
     assert counts(ann, numbered(0)) == (1, 0)
     assert counts(ann, numbered(1, 2, 3)) == (1, 2)
 
 
 def test_an_admin_makes_room_in_an_org_that_is_at_its_limit(tmp_path):
-    with Broker(tmp_path, "--id-window", "3", "--max-org-ids", "4") as broker:
+    with Broker(tmp_path, "--max-ids", "3", "--max-org-ids", "4") as broker:
         ann, bob = (broker.caller(name, "acme") for name in ("ann", "bob"))
         assert counts(ann, numbered(1, 2, 3)) == (3, 0)
         refusal = problem(bob.http.post("/v1/events?id=n", json=numbered(1, 2)), 429, "over_quota")
@@ -96,7 +96,7 @@ def test_an_admin_makes_room_in_an_org_that_is_at_its_limit(tmp_path):
         stranger = broker.caller("ann", "shop")
         assert stranger.ok("GET", "/v1/id-windows")["items"] == []
         problem(stranger.http.delete("/v1/id-windows/ann"), 404)
-        assert bob.ok("GET", "/v1/id-windows")["items"] == [{"name": "ann", "ids": 3, "max_ids": 3}]
+        assert bob.ok("GET", "/v1/id-windows")["items"] == [{"name": "ann", "ids": 3}]
         bob.ok("DELETE", "/v1/id-windows/ann")
         assert counts(bob, numbered(1, 2)) == (2, 0)
         assert counts(ann, numbered(1)) == (1, 0)

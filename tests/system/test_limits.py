@@ -113,18 +113,19 @@ def test_no_limit_is_left_out():
     in_test_budgets = {"max_connections", "max_org_streams"}
     in_test_audit = {"max_audit_to_entries", "max_access_audit_steps"}
     in_test_queries = {f"max_query_{each}" for each in ("s", "bytes", "items", "keys")}
-    in_test_queries |= {"max_page_bytes", "max_org_queries", "max_indexes"}
+    in_test_queries |= {"max_query_page_bytes", "max_org_queries", "max_indexes"}
     in_test_admission = {"max_queries"}
-    in_test_throttling = {"max_window_bytes", "max_org_window_bytes"}
-    in_test_publishing_by_id = {"max_id_windows", "max_org_ids"}
+    in_test_throttling = {"max_throttle_bytes", "max_org_throttle_bytes"}
+    in_test_publishing_by_id = {"max_ids", "max_id_windows", "max_org_ids"}
     elsewhere = in_test_budgets | in_test_audit | in_test_queries | in_test_admission
     elsewhere |= in_test_throttling | in_test_publishing_by_id
     elsewhere |= {each for each in limits if each.startswith("max_mqtt_")}  # In tests/mqtt.
     elsewhere |= {"max_blocked_orgs"}  # In test_org_blocks.
     elsewhere |= {"max_credentials", "max_revocations", "max_audit_renewals"}  # In test_enrolment,
-    elsewhere |= {"max_csr_bytes", "max_join_attempts", "max_renewals"}  # as are these.
-    elsewhere |= {"max_properties_bytes", "max_retained_topics"}  # In test_retained.
-    elsewhere |= {"max_webhooks", "max_org_webhooks", "max_webhook_bytes"}  # In tests/webhooks.
+    elsewhere |= {"max_csr_bytes", "max_enrolments_per_min"}  # as are these.
+    elsewhere |= {"max_retained_topics"}  # In test_retained.
+    elsewhere |= {"max_webhooks", "max_org_webhooks", "max_webhook_bytes"}  # In tests/webhooks,
+    elsewhere |= {"max_webhook_pause_s"}  # as is this.
     no_effect = {"max_match_ms"}
     assert limits - {*SIZES, *QUOTAS} == elsewhere | no_effect
 

@@ -109,8 +109,8 @@ def test_a_block_outlasts_a_matcher_a_crash_a_checkpoint_and_a_restore(tmp_path)
             assert found_by(at.caller_with(shop)) == []
 
         share(broker.caller_with(acme), "shop")
-        assert run("cluster", "block", "acme", *place, "--token", shop).status == 0
-        refusal = run("cluster", "block", "port", *place, "--token", shop).error
+        assert run("cluster", "block", "put", "acme", *place, "--token", shop).status == 0
+        refusal = run("cluster", "block", "put", "port", *place, "--token", shop).error
         assert "max_blocked_orgs" in refusal
         with Selis(broker) as selis:  # Its port publishes as acme/gateway, with no credential.
             assert selis.http.post("/publish", json={"n": 9}).status_code == 401
@@ -130,6 +130,6 @@ def test_a_block_outlasts_a_matcher_a_crash_a_checkpoint_and_a_restore(tmp_path)
     with Broker(tmp_path / "copy") as copy:
         assert_blocked(copy)
         reach = "--dir", copy.dir, "--url", copy.url, "--token", shop
-        assert [each["org"] for each in run("cluster", "blocks", *reach).lines] == ["acme"]
-        assert run("cluster", "unblock", "acme", *reach).status == 0
+        assert [each["org"] for each in run("cluster", "block", "list", *reach).lines] == ["acme"]
+        assert run("cluster", "block", "delete", "acme", *reach).status == 0
         assert found_by(copy.caller_with(shop)) == [1, 2]

@@ -15,7 +15,6 @@ ROLE_OF = {
     "webhooks": "subscribe",
     "events": "publish",
     "usage": "admin or operator",
-    "id-window": "publish",
     **dict.fromkeys(["policies", "partners", "indexes"], "grant"),
 }
 # Whole routes, not prefixes, so that a new route beneath one of them is not exempt too.

@@ -20,7 +20,6 @@ NEEDS = [
     *((method, "/v1/policies/x", "grant") for method in ("PUT", "GET", "DELETE")),
     *((method, "/v1/blocks/x", "admin") for method in ("PUT", "DELETE")),
     ("GET", "/v1/blocks", "admin"),
-    ("GET", "/v1/id-window", "publish"),
     ("GET", "/v1/id-windows", "admin"),
     ("DELETE", "/v1/id-windows/x", "admin"),
     ("GET", "/v1/audit", "admin"),

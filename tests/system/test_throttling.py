@@ -196,7 +196,7 @@ def test_a_bad_throttle_is_refused(shop, query, field):
 
 
 def test_more_keys_than_fit_in_memory_and_a_kill_change_nothing(tmp_path):
-    with Broker(tmp_path, "--max-window-bytes", "8192") as broker:
+    with Broker(tmp_path, "--max-throttle-bytes", "8192") as broker:
         desk = broker.caller("desk", "acme")
         desk.subscribe()
         publish_for(1.2, [desk], random.Random(3), keys=list(range(150)), most=60)

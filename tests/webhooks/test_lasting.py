@@ -40,7 +40,7 @@ def test_restarts(tmp_path, receivers):
         broker.kill()
         Folder(other := tmp_path / "other").fill()
         shutil.copy(other / "keys/token.key", broker.dir / "keys")
-        broker.flags = ["--webhook-hosts", "localhost", "--webhook-pause-s", "1"]
+        broker.flags = ["--webhook-hosts", "localhost", "--max-webhook-pause-s", "1"]
         broker.start()
         error = "the receiver's address is not public, and is not in `webhook_hosts`"
         once(ann, "named", state="retrying", last_error=error)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
-import subprocess
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +15,6 @@ from pubsub_files.errors import InvalidFile
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import Limits
 from pubsub_schemas.shards import parse_shard
-from pubsub_sgx import InputError
 
 if TYPE_CHECKING:
     from pubsub_pipelines.internal import Plan
@@ -34,7 +31,6 @@ STATE = Path(".pubsub-sgx/pipelines")
 # failed for good. One that somebody has merely stopped ends with 0, and is started again.
 EXIT_ENDED, EXIT_FOR_GOOD = 4, 3
 
-_TOKEN_COMMAND_S = 30
 _WORKER_OPTIONS = (
     click.option(
         "--until-idle", metavar="TIME", help="End the input after this long with no event."
@@ -52,11 +48,6 @@ _WORKER_OPTIONS = (
         is_flag=True,
         help="Resume even if retention has dropped events that the state depends on.",
     ),
-    click.option(
-        "--token-command",
-        metavar="COMMAND",
-        help="Prints a token. It is run again whenever the broker refuses the one in use.",
-    ),
     click.option("--metrics-listen", metavar="HOST:PORT", help="Serve /metrics for Prometheus."),
 )
 
@@ -66,29 +57,6 @@ def worker_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_WORKER_OPTIONS):
         command = option(command)
     return command
-
-
-def fetch_token(command: str) -> str:
-    """No error quotes the command or its output, since either may hold a secret."""
-    try:
-        words = shlex.split(command)
-        done = subprocess.run(
-            words,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            timeout=_TOKEN_COMMAND_S,
-            check=True,
-        )
-        return done.stdout.decode("utf-8-sig")
-    except subprocess.CalledProcessError as error:
-        problem = f"it ended with status {error.returncode}"
-    except subprocess.TimeoutExpired:
-        problem = f"it took over {_TOKEN_COMMAND_S} s"
-    except OSError as error:
-        problem = f"it cannot start ({error.strerror})"
-    except ValueError:
-        problem = "its quotes are not closed, or its output is not text"
-    raise InputError(f"--token-command: {problem}; give a command that prints just a token")
 
 
 def load_plan(path: Path) -> Plan:

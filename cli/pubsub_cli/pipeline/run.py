@@ -12,7 +12,6 @@ import sys
 import threading
 from collections import Counter
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -28,7 +27,6 @@ from pubsub_cli.pipeline.common import (
     FOLDER,
     STATE,
     definition_argument,
-    fetch_token,
     flow,
     load_plan,
     parse_part,
@@ -52,7 +50,6 @@ _FOR_WORKERS = (
     "until_idle",
     "resume_from",
     "allow_partial",
-    "token_command",
     "metrics_listen",
     "supervised",
 )
@@ -200,8 +197,6 @@ def _serve(plan: Plan, connect: Connect, options: dict[str, Any]) -> None:
         threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     if options["metrics_listen"]:
         serve_metrics(options["metrics_listen"], lambda: filter(None, [Status.read(job.state)]))
-    if options["token_command"]:
-        connect = partial(connect, cert=None, token=partial(fetch_token, options["token_command"]))
     logging.getLogger("httpx").setLevel(logging.WARNING)
     logging.getLogger("pubsub_sgx").propagate = False  # `with_connection` already prints these.
     with connect() as client:

@@ -78,7 +78,6 @@ class AsyncClient(BaseClient[AsyncStream, AsyncPublisher]):
         await self._http.aclose()
 
     publish = _method(Api.publish)
-    id_window = _method(Api.id_window)
     delete_id_window = _method(Api.delete_id_window)
     put_index = _method(Api.put_index)
     get_index = _method(Api.get_index)

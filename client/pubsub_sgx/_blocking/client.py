@@ -82,7 +82,6 @@ class Client(BaseClient[Stream, Publisher]):
         self._http.close()
 
     publish = _method(Api.publish)
-    id_window = _method(Api.id_window)
     delete_id_window = _method(Api.delete_id_window)
     put_index = _method(Api.put_index)
     get_index = _method(Api.get_index)

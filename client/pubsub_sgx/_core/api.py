@@ -91,10 +91,6 @@ class Api(WebhookApi, Exchanges):
             raise error
         return Receipt(answer["accepted"], answer["cursor"], skipped)
 
-    def id_window(self) -> Steps[IdWindow]:
-        """How many of the ids that this identity has published the broker remembers."""
-        return cast(IdWindow, (yield from self._call("GET", "/v1/id-window")))
-
     def list_id_windows(self) -> Pages[IdWindow]:
         """The id windows of the org's identities, fetched a page at a time."""
         return Pages(self._call, targets.ID_WINDOWS)

@@ -72,7 +72,7 @@ class Router:
         self._rule_changes = changes = RuleChanges()
         limits = state.limits
         self.throttling = Throttling(
-            changes, lambda: state.time_ns, limits.max_window_bytes, limits.max_org_window_bytes
+            changes, lambda: state.time_ns, limits.max_throttle_bytes, limits.max_org_throttle_bytes
         )
         self._lanes = lanes = Lanes(self.readers.set_live, self.throttling)
         self.reached = lanes.reached

@@ -90,8 +90,8 @@ class Authenticator:
         self._token_key_id = hashlib.sha256(token_key).hexdigest()
         self._tokens = _Cache(self._read_token, settings.max_groups)
         self._certificates = _Cache(self._read_certificate, settings.max_groups)
-        self._joins = _Attempts(settings.max_join_attempts, "the invitation")
-        self._renewals = _Attempts(settings.max_renewals, "renewing this credential")
+        self._joins = _Attempts(settings.max_enrolments_per_min, "the invitation")
+        self._renewals = _Attempts(settings.max_enrolments_per_min, "renewing this credential")
         trust.listeners.append(self._certificates.clear)
         self._issuers: dict[str | None, IssuerKeys] = {
             issuer.url: IssuerKeys(issuer, self._tokens.clear) for issuer in parse_issuers(settings)

@@ -17,5 +17,6 @@ class IdentitySettings(EnclaveSettings, Limits, FolderSettings):
     enrolment: bool = setting(True, "Answer requests to invite, join and renew")
     renew_old_cas: bool = setting(False, "Let certificates of an earlier CA renew and invite")
     max_csr_bytes: int = setting(32 * KIB, "Size of a request to join or renew", low=4 * KIB)
-    max_join_attempts: int = setting(20, "Requests with one invitation in a minute, on a proxy")
-    max_renewals: int = setting(20, "Renewals of one credential in a minute, on a proxy")
+    max_enrolments_per_min: int = setting(
+        20, "Requests to join with one invitation, or to renew one credential, on a proxy"
+    )

@@ -160,7 +160,7 @@ class Ingest:
             command: Command[int | Outcome | DedupEntry] = partial(commands.publish, owner, parsed)
             if id_path is not None:
                 scope = scope_of(id_path, to, topic)
-                read = partial(read_ids, parsed.lines, id_path, scope, self._limits.id_window)
+                read = partial(read_ids, parsed.lines, id_path, scope, self._limits.max_ids)
                 ids = await self._workers.run(owner.org, len(parsed.lines), read)
                 command = partial(publishing_by_id.publish, owner, parsed, ids)
             result, digest = await self._writer.submit(command, credential)

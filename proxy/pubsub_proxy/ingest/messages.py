@@ -83,8 +83,8 @@ def _properties(properties: Properties, form: int, limits: Limits) -> bytes:
     """It refuses what MQTT lets a subscriber disconnect on, which would stop its session there."""
     if properties.payload_format and form == Form.BINARY:
         raise Invalid("payload", "it is not UTF-8", "leave out the Payload Format Indicator")
-    if len(encoded := encode_properties(properties)) > limits.max_properties_bytes:
-        problem = f"they have over {limits.max_properties_bytes} bytes"
+    if len(encoded := encode_properties(properties)) > limits.max_mqtt_properties_bytes:
+        problem = f"they have over {limits.max_mqtt_properties_bytes} bytes"
         raise TooLarge(problem, "move some into the payload", field="properties")
     texts = properties.content_type, properties.response_topic, *chain(*properties.user_properties)
     check_characters("".join(filter(None, texts)), "properties")

@@ -57,7 +57,7 @@ class Query:
         self._request = request
         scheduler, expiry = self._router.scheduler, self._router.expiry
         self._matching = Matching(pool, scheduler, expiry, identity, request)
-        bytes_max = self._settings.max_page_bytes
+        bytes_max = self._settings.max_query_page_bytes
         self._views = Views(self._log, self._router, self._matching, identity, bytes_max)
 
     async def page(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Admin(Role):
 
     async def id_windows(self) -> list[WindowUsage]:
         org = self._owner.org
-        return await self._read(lambda s: s.id_windows.usage_of(org, s.limits.id_window))
+        return await self._read(lambda state: state.id_windows.usage_of(org))
 
     async def delete_id_window(self, name: str) -> None:
         await self._write_unwitnessed(partial(publishing_by_id.delete_window, self._owner, name))

@@ -10,7 +10,6 @@ from pubsub_proxy.ingest.ingest import Publish
 from pubsub_proxy.log.messages import Message, Properties
 from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state import mqtt_publishing
-from pubsub_proxy.state.id_windows import WindowUsage
 from pubsub_proxy.state.mqtt_session_commands import Holder
 from pubsub_proxy.state.mqtt_sessions import session_key
 from pubsub_proxy.state.publishing_messages import Stored
@@ -84,12 +83,6 @@ class Publisher(Role):
         command = holder and partial(mqtt_publishing.publish_will, holder, is_expiry)
         ingest = self._broker.ingest
         return await ingest.publish_messages(self._credential, [will], client.id, command)
-
-    async def id_window(self) -> WindowUsage:
-        owner = self._owner
-        return await self._read(
-            lambda s: WindowUsage(owner.name, len(s.id_windows.of(owner)), s.limits.id_window)
-        )
 
     def _holder(self, client: MqttClient) -> Holder | None:
         return Holder(self._owner, client.id, client.connection) if client.connection else None

@@ -39,7 +39,6 @@ def unpack(packed: str) -> list[bytes]:
 class WindowUsage(NamedTuple):
     id: str  # The identity's name.
     ids: int
-    ids_max: int
 
     @property
     def size(self) -> int:
@@ -100,8 +99,8 @@ class IdWindows:
         """Its windows, by name. None is empty."""
         return self._by_org.get(org, {})
 
-    def usage_of(self, org: str, ids_max: int) -> list[WindowUsage]:
-        return [WindowUsage(name, len(each), ids_max) for name, each in self.of_org(org).items()]
+    def usage_of(self, org: str) -> list[WindowUsage]:
+        return [WindowUsage(name, len(each)) for name, each in self.of_org(org).items()]
 
     def items(self) -> Iterable[tuple[Owner, IdWindow]]:
         for org, windows in self._by_org.items():

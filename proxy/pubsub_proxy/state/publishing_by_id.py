@@ -57,7 +57,7 @@ def publish(
         *(request.to, request.key, request.fingerprint),
         skipped=request.event_count - accepted,
         ids=ids.latest,
-        window=state.limits.id_window,
+        window=state.limits.max_ids,
     )
     pending.add(entry, len(ids.latest))
     pending.add_events(lines, accepted)
@@ -83,7 +83,7 @@ def _check_quotas(owner: Owner, new_ids: int, state: State, pending: PendingReco
     """
     limits, windows = state.limits, state.id_windows
     before = len(windows.of(owner)) + pending.growth(("ids", owner)).size
-    growth = Usage(int(new_ids > 0 and not before), max(0, min(new_ids, limits.id_window - before)))
+    growth = Usage(int(new_ids > 0 and not before), max(0, min(new_ids, limits.max_ids - before)))
     of_org = Usage(len(windows.of_org(owner.org)), windows.ids_by_org[owner.org])
     after = of_org.plus(pending.growth(("ids", owner.org))).plus(growth)
     if growth.items and after.items > limits.max_id_windows:

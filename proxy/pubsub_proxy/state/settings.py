@@ -16,14 +16,12 @@ class StateSettings(Limits):
     clock_settle_s: int = setting(300, "Time for which a clock must stay ahead to be believed")
     checkpoint_bytes: int = setting(32 * MIB, "About how much a start reads past the checkpoint")
     max_consumers: int = setting(10_000, "Named consumers of one identity; each shard counts")
-    max_window_bytes: int = setting(
+    max_throttle_bytes: int = setting(
         32 * MIB, "Keys that a stream with `every_s` tracks in one pass", low=KIB
     )
-    max_org_window_bytes: int = setting(128 * MIB, "The same for all of one org's on a proxy")
+    max_org_throttle_bytes: int = setting(128 * MIB, "The same for all of one org's on a proxy")
     max_audit_to_entries: int = setting(10_000, "Latest sums of uses of `?to=` kept for one org")
-    id_window: int = setting(
-        100_000, "Latest ids of one identity that `?id=` remembers", high=1_000_000
-    )
+    max_ids: int = setting(100_000, "Latest ids of one identity that `?id=` keeps", high=1_000_000)
     max_id_windows: int = setting(100_000, "Identities of one org that have an id window")
     max_org_ids: int = setting(2_000_000, "Ids in all the id windows of one org together")
     max_blocked_orgs: int = setting(10_000, "Orgs that the operator has blocked at one time")

@@ -284,7 +284,7 @@ async def test_an_object_is_the_event_however_it_is_spelled(brokers):
 )
 @asynchronous
 async def test_a_run_is_stored_up_to_the_message_that_is_refused(brokers, bad, code, field):
-    limits = {"max_event_bytes": 1000, "max_properties_bytes": 100, "max_retained_topics": 2}
+    limits = {"max_event_bytes": 1000, "max_mqtt_properties_bytes": 100, "max_retained_topics": 2}
     async with brokers:
         broker = await brokers.broker(**limits)
         run = kept("a"), kept("b"), kept("a", b"2"), Message("d", b""), bad, kept("b", b"2")

@@ -45,7 +45,7 @@ class Writer:
     async def publish(self, values, owner=ANN, to=None, pad=""):
         """Returns how many events were accepted."""
         lines = "\n".join(json.dumps({"n": each, "pad": pad}) for each in values).encode()
-        ids = read_ids(lines, ("n",), scope_of(("n",), to), self.state.limits.id_window, UNMETERED)
+        ids = read_ids(lines, ("n",), scope_of(("n",), to), self.state.limits.max_ids, UNMETERED)
         request = commands.Publication(lines, len(values), to)
         return (await self.submit(partial(publishing_by_id.publish, owner, request, ids))).accepted
 
@@ -87,12 +87,12 @@ def test_it_stores_what_a_plain_list_of_sent_ids_would(with_store, seed):
 
     async def test(store):
         rng, sent, expected = random.Random(seed), {ANN: [], BOB: [], STRANGER: []}, []
-        writers = [await Writer(store, id_window=size).start() for size in (8, 8)]
+        writers = [await Writer(store, max_ids=size).start() for size in (8, 8)]
         for _ in range(250):
             writer, owner = rng.choice(writers), rng.choice(list(sent))
             if (luck := rng.random()) < 0.05:
                 writer.task.cancel()
-                restarted = Writer(store, id_window=rng.choice([1, 5, 8, 12]))
+                restarted = Writer(store, max_ids=rng.choice([1, 5, 8, 12]))
                 writers[writers.index(writer)] = await restarted.start()
             elif luck < 0.1:
                 await writer.stored()
@@ -111,7 +111,7 @@ def test_it_stores_what_a_plain_list_of_sent_ids_would(with_store, seed):
                     else:
                         new.append(value)
                     ids.append((to, value))
-                del ids[: -writer.state.limits.id_window]
+                del ids[: -writer.state.limits.max_ids]
                 assert await writer.publish(values, owner, to) == len(new)
                 expected += new
                 counts = writer.state.id_windows.ids_by_org
@@ -123,7 +123,7 @@ def test_it_stores_what_a_plain_list_of_sent_ids_would(with_store, seed):
 
 def test_an_import_that_fits_the_window_can_be_cut_short_and_repeated_at_will(with_store):
     async def test(store):
-        rng, writer = random.Random(1), await Writer(store, id_window=20).start()
+        rng, writer = random.Random(1), await Writer(store, max_ids=20).start()
         await writer.publish([*range(10), *range(100, 110)])  # Half of it is old, and about to go.
         for end in (20, *rng.choices(range(1, 21), k=30)):
             step = rng.randint(1, 7)
@@ -178,7 +178,7 @@ def test_a_request_that_is_not_stored_leaves_no_id(with_store, monkeypatch):
 
 def test_an_org_at_its_limit_forgets_nothing_and_gets_room_by_a_delete(with_store):
     async def test(store):
-        writer = await Writer(store, id_window=4, max_org_ids=6).start()
+        writer = await Writer(store, max_ids=4, max_org_ids=6).start()
         *accepted, refusal = await at_once(
             writer.publish([1, 2, 3]),
             writer.publish([4, 5, 6]),

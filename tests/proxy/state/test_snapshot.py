@@ -48,7 +48,7 @@ from support.clock import following
 
 KEYS = LogKeys.generate()
 SETTINGS = Settings(
-    id_window=3,
+    max_ids=3,
     max_audit_renewals=2,
     max_audit_entries=5,
     max_audit_to_entries=3,
@@ -87,7 +87,7 @@ def any_command(rng):
     hold = [(*owner, "consumer", name)]
 
     lines = b'{"n":%d}\n{"n":%d}' % (rng.randrange(4), rng.randrange(4))
-    ids = read_ids(lines, ("n",), b"", SETTINGS.id_window, UNMETERED)
+    ids = read_ids(lines, ("n",), b"", SETTINGS.max_ids, UNMETERED)
     with_ids = commands.Publication(lines, 2, None, str(rng.random()), "f")
 
     invited = Invitation(Identity(*owner, frozenset(name)), 60, 1.5, 60, nonce=name)

@@ -83,7 +83,7 @@ class WebhookSender:
 
     async def _pause(self, assignment: Assignment, failures: int) -> None:
         with _counted(self._failing, assignment.org):
-            failing, longest_s = self._failing[assignment.org], self._settings.webhook_pause_s
+            failing, longest_s = self._failing[assignment.org], self._settings.max_webhook_pause_s
             pause_s = retry_pause_s(failures, failing, longest_s, self._chance)
             await wait_at_most(pause_s, assignment.ending)
 

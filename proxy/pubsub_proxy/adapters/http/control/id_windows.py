@@ -1,4 +1,4 @@
-"""/v1/id-window and /v1/id-windows: the ids that the broker remembers for `?id=`."""
+"""/v1/id-windows: the ids that the broker remembers for `?id=`."""
 
 from __future__ import annotations
 
@@ -6,18 +6,11 @@ from typing import Any
 
 from flask import Blueprint, Response
 
-from pubsub_proxy.adapters.http.control.call import PAGING, answer, begin, no_content
+from pubsub_proxy.adapters.http.control.call import PAGING, begin, no_content
 from pubsub_proxy.service.admin import Admin
-from pubsub_proxy.service.publishing import Publisher
 from pubsub_proxy.service.values import WindowUsage
 
 routes = Blueprint("id_windows", __name__, url_prefix="/v1")
-
-
-@routes.get("/id-window")
-def get_own() -> Response:
-    call, publisher = begin(Publisher)
-    return answer(_show(call.wait(publisher.id_window())))
 
 
 @routes.get("/id-windows")
@@ -34,4 +27,4 @@ def delete(name: str) -> Response:
 
 
 def _show(window: WindowUsage) -> dict[str, Any]:
-    return {"name": window.id, "ids": window.ids, "max_ids": window.ids_max}
+    return {"name": window.id, "ids": window.ids}

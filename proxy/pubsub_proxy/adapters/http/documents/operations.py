@@ -148,8 +148,6 @@ OPERATIONS = (
     Operation("POST /v1/events:latest", "latest", "subscribe",
               "List the last retained event of each key", ref("LatestPage"), (200, 409),
               ref("LatestRequest")),
-    Operation("GET /v1/id-window", "getIdWindow", "publish",
-              "How many of the caller's ids are remembered, and can be", ref("IdWindow")),
     Operation("GET /v1/id-windows", "listIdWindows", "admin",
               "List the org's id windows", page_of(ref("IdWindow")), query=_PAGING),
     Operation("DELETE /v1/id-windows/{name}", "deleteIdWindow", "admin",

@@ -176,7 +176,7 @@ ANSWERS: dict[str, Schema] = {
         cursor={**or_null(CURSOR), "description": "Null if a request with `id` stored nothing"},
         duplicate=FLAG,
     ),
-    "IdWindow": record(name=TEXT, ids=COUNT, max_ids=COUNT),
+    "IdWindow": record(name=TEXT, ids=COUNT),
     "Subscription": record(
         _EDITABLE,
         id=ID,
