@@ -84,7 +84,8 @@ def from_conda_forge(package: str, executable: str, folder: Path) -> Path:
 
 
 def from_go(module: str, folder: Path, env: dict[str, str] | None = None) -> Path:
-    run(on_path("go"), "install", module, env={**(env or {}), "GOBIN": str(folder / "bin")})
+    go = on_path("go", "/usr/local/go/bin/go")  # Go's own installer leaves that off PATH.
+    run(go, "install", module, env={**(env or {}), "GOBIN": str(folder / "bin")})
     return first(folder, "bin/*")
 
 
