@@ -8,6 +8,7 @@ import tomllib
 import zipfile
 
 import pytest
+import yaml
 
 from support.cases import ROOT
 
@@ -103,3 +104,10 @@ def test_the_whole_project_asks_for_all_that_the_client_does():
     assert needed <= set(whole["dependencies"])
     for key in ("version", "requires-python", "license"):
         assert client[key] == whole[key]
+
+
+def test_the_npm_package_and_the_chart_have_the_projects_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((ROOT / "helm/pubsub-sgx/Chart.yaml").read_text())
+    npm = json.loads((ROOT / "package.json").read_text())
+    assert npm["version"] == chart["version"] == chart["appVersion"] == version
