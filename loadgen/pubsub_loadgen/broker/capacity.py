@@ -14,6 +14,8 @@ from pubsub_loadgen.broker.flow import BATCH, Flow
 from pubsub_loadgen.broker.usage import Meter
 
 PROXY, MATCHER, NATS = "proxy", "matcher", "NATS"
+# A set-up's connections are idle while the others start and take their turns.
+KEEP_IDLE_CONNECTIONS = "--request-timeout-s", "3600"
 NOTE = (
     "Capacity is events for each CPU-second of the busiest process. It is a projection of the rate "
     "with a core for each process, and leaves out waits for disks and networks. The set-ups that "

@@ -34,8 +34,11 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def proxy_with_workers(workers: int, matchers: int, log: str) -> Iterator[Workers]:
-    """Runs `pubsub-sgx proxy --workers`, and the matchers that all its workers share."""
+def proxy_with_workers(workers: int, matchers: int, *flags: str) -> Iterator[Workers]:
+    """Runs `pubsub-sgx proxy --workers`, and the matchers that all its workers share.
+
+    `flags` must name the log.
+    """
     with ExitStack() as stack:
         folder = stack.enter_context(temporary_folder())
 
@@ -45,7 +48,7 @@ def proxy_with_workers(workers: int, matchers: int, log: str) -> Iterator[Worker
 
         listen = "--matcher-listen", f"{HOST}:0"
         started = [start(_MATCHER_READY, "matcher", *listen) for _ in range(matchers)]
-        flags = ["--workers", str(workers), "--log", log, "--host", HOST, "--port", "0"]
+        flags += "--workers", str(workers), "--host", HOST, "--port", "0"
         for matcher in started:
             flags += "--matcher-addresses", f"{HOST}:{matcher.port}"
         proxy = start(rf"(?s)(?:Ready at https://\S+:(\d+) .*?){{{workers}}}", "proxy", *flags)

@@ -76,7 +76,7 @@ async def _costs(size: Size, subscriptions: int, matchers: tuple[int, ...]) -> d
 
 
 async def _set_up(stack: AsyncExitStack, size: Size, workload: Workload, matchers: int) -> Setup:
-    broker = stack.enter_context(deployed(matchers))
+    broker = stack.enter_context(deployed(matchers, None, *capacity.KEEP_IDLE_CONNECTIONS))
     subscriber = Subscriber(broker.port, range(len(workload.filters)))
     plan = Plan("carrier", [broker.port] * _CONNECTIONS, [subscriber])
     flow = await stack.enter_async_context(open_flow(broker.folder, plan, workload))

@@ -116,10 +116,9 @@ async def _start(
     stack: AsyncExitStack, size: Size, workload: Workload, layout: _Layout, proxies: int
 ) -> _Cluster:
     nats = stack.enter_context(nats_cluster())
-    first = stack.enter_context(deployed(1, None, "--log", nats.url))
-    others = [
-        stack.enter_context(another_proxy(first, "--log", nats.url)) for _ in range(proxies - 1)
-    ]
+    flags = "--log", nats.url, *capacity.KEEP_IDLE_CONNECTIONS
+    first = stack.enter_context(deployed(1, None, *flags))
+    others = [stack.enter_context(another_proxy(first, *flags)) for _ in range(proxies - 1)]
     matchers = [first.matcher_pids, *map(matcher_pids, others)]
     pids = {
         PROXY: [first.pid, *(each.pid for each in others)],

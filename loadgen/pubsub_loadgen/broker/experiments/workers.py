@@ -71,7 +71,8 @@ async def measure(size: Size) -> Result:
 
 async def _set_up(stack: AsyncExitStack, size: Size, workload: Workload, workers: int) -> Setup:
     nats = stack.enter_context(nats_cluster())
-    proxy = stack.enter_context(proxy_with_workers(workers, size.matchers, nats.url))
+    flags = "--log", nats.url, *capacity.KEEP_IDLE_CONNECTIONS
+    proxy = stack.enter_context(proxy_with_workers(workers, size.matchers, *flags))
     subscriber, flows = Subscriber(proxy.port, range(len(workload.filters))), []
     for number in range(size.orgs):
         plan = Plan(f"carrier{number}", [proxy.port] * _CONNECTIONS, [subscriber])
