@@ -102,13 +102,3 @@ def test_it_waits_while_its_org_is_blocked(common, org, ann, acme, receiver):
     operator.ok("DELETE", f"/v1/cluster/blocks/{org}")
     assert receiver.next().data == [SECRET]
     once(ann, state="active", last_error=None)
-
-
-def test_it_has_the_groups_of_the_credential_that_last_put_it(common, org, ann, acme, receiver):
-    acme.grant("shared", group=f"{org}/finance")
-    receiver.put(common.caller("ann", org, ["finance"]))
-    acknowledged(ann, acme.publish({"n": 0})["cursor"])
-    receiver.put(ann)
-    acme.publish(SECRET)
-    ann.publish(END)
-    assert receiver.data_until(END) == [{"n": 0}]

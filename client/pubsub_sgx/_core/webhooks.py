@@ -27,7 +27,8 @@ class WebhookApi(Exchanges):
 
         It carries one `subscription`, or else all of the identity's. The answer has the `secret`
         that signs its requests. `ca` is PEM text, and is trusted in place of the system's CAs.
-        `after` counts only for a new webhook: one that exists keeps its position and its secret.
+        `after` counts only for a new webhook: one that exists keeps its position, and its secret
+        unless this credential has more groups than the one that last put it.
         """
         fields = {"url": url, "subscription": subscription, "after": after, "ca": ca}
         stored = yield from self._put(

@@ -33,7 +33,10 @@ def find_webhook(state: State, owner: Owner, webhook_id: str) -> StoredWebhook:
 def put_webhook(
     owner: Owner, webhook: StoredWebhook, start: int | None, state: State, pending: PendingRecord
 ) -> tuple[StoredWebhook, Progress, bool]:
-    """Returns the webhook, its progress, and whether it is new. An old one keeps its secret.
+    """Returns the webhook, its progress, and whether it is new.
+
+    An old one keeps its secret unless its groups change. Otherwise a credential with fewer groups
+    could put it first, and so know the secret under which one with more will send.
 
     Even a put that changes nothing is written, since it makes a failing webhook try again at once.
     """
@@ -42,7 +45,8 @@ def put_webhook(
     if webhook.target.subscription is not None:
         state.subscription(owner, webhook.target.subscription)
     if old := register.stored.find(owner, webhook.id):
-        webhook = webhook._replace(secret=old.secret)
+        if old.principal.groups == webhook.principal.groups:
+            webhook = webhook._replace(secret=old.secret)
     elif len(register.stored.of(owner)) >= limits.max_webhooks:
         raise OverQuota(f"you have {limits.max_webhooks} webhooks already", "delete one first")
     elif register.counts[owner.org] >= limits.max_org_webhooks:

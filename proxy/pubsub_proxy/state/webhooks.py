@@ -37,7 +37,7 @@ class StoredWebhook(NamedTuple):
     id: str
     target: Target
     principal: Principal
-    secret: str  # Drawn at its creation, so it also tells it from an earlier one with that id.
+    secret: str  # Drawn at random, so it also tells it from an earlier one with that id.
 
     @classmethod
     def of_row(cls, webhook_id: str, target: Any, principal: Any, secret: str) -> StoredWebhook:

@@ -20,7 +20,8 @@ from pubsub_proxy.state.state import State
 from pubsub_proxy.state.table import Page, page_of
 from pubsub_proxy.state.webhook_commands import delete_webhook, find_webhook, put_webhook
 from pubsub_proxy.state.webhooks import Progress, StoredWebhook
-from pubsub_schemas.errors import Invalid
+from pubsub_schemas.errors import Forbidden, Invalid
+from pubsub_schemas.meter import metered
 from pubsub_schemas.requests import check_id
 
 SECRET_PREFIX = "whsec_"
@@ -36,6 +37,12 @@ class ShownWebhook(NamedTuple):
 
 
 class WebhookKeeper(Role):
+    """A caller that lacks one of a webhook's groups can only delete it.
+
+    The URL and the secret would let it pose as the broker to the receiver, and the status would
+    tell it of events that it may not see.
+    """
+
     ROLE = checks.ROLE
 
     def page(self, after: str, limit: int, worker: Worker) -> Page[ShownWebhook]:
@@ -48,11 +55,13 @@ class WebhookKeeper(Role):
             return [await self._show(each, progress[each.id]) for each in webhooks]
 
         stored, progress = worker.wait(self._read(snapshot))
-        page = page_of(stored, after, limit, worker)
+        readable = list(filter(self._has_groups_of, metered(stored, worker)))
+        page = page_of(readable, after, limit, worker)
         return Page(worker.wait(show_all(page.items)), page.next)
 
     async def get(self, webhook_id: str) -> ShownWebhook:
         webhook = await self._read(lambda state: find_webhook(state, self._owner, webhook_id))
+        self._check_groups(webhook)
         progress = self._broker.state.webhooks.progress.of(self._owner)[webhook_id]
         return await self._show(webhook, progress)
 
@@ -80,17 +89,29 @@ class WebhookKeeper(Role):
     def _checks(self) -> checks.Checks:
         return checks.Checks(self._broker, self._backend.authenticator)
 
+    def _has_groups_of(self, webhook: StoredWebhook) -> bool:
+        return self._credential.identity.groups.issuperset(webhook.principal.groups)
+
+    def _check_groups(self, webhook: StoredWebhook) -> None:
+        if not self._has_groups_of(webhook):
+            problem = "this webhook was put by a credential with a group that yours lacks"
+            fix = "use one that has its groups, or delete the webhook and create it again"
+            raise Forbidden(problem, fix, code="not_yours")
+
     async def _put(
         self, webhook: StoredWebhook, request: WebhookRequest, preconditions: Sequence[Precondition]
     ) -> tuple[ShownWebhook, bool]:
         def find(state: State) -> StoredWebhook | None:
-            return state.webhooks.stored.find(self._owner, webhook.id)
+            if old := state.webhooks.stored.find(self._owner, webhook.id):
+                self._check_groups(old)
+            return old
 
         def etag_if_any(state: State) -> str | None:
             return None if (old := find(state)) is None else webhook_etag(old)
 
         def command(state: State, pending: PendingRecord) -> tuple[StoredWebhook, Progress, bool]:
-            if request.secret not in (None, (find(state) or webhook).secret):
+            current = find(state) or webhook
+            if request.secret not in (None, current.secret):
                 raise Invalid("secret", "the broker draws it", "leave it out, and read the answer")
             return put_webhook(self._owner, webhook, start, state, pending)
 
