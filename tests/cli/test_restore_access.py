@@ -464,12 +464,12 @@ def hook(name, url="https://a.example/", groups=("ops",), credential="first", se
 
 def test_a_webhook_is_restored_only_if_it_would_still_send_the_same(tmp_path):
     broker = Broker(tmp_path)
-    broker.back_up(*map(hook, ["renewed", "deleted", "moved", "demoted", "rekeyed"]))
+    broker.back_up(*map(hook, ["renewed", "deleted", "moved", "promoted", "rekeyed"]))
     broker.write(
         hook("renewed", credential="second"),
         partial(delete_webhook, ANN, "deleted"),
         hook("moved", url="https://b.example/"),
-        hook("demoted", groups=()),
+        hook("promoted", groups=("finance", "ops"), secret="another"),
         partial(delete_webhook, ANN, "rekeyed"),
         hook("rekeyed", secret="another"),
         hook("new"),

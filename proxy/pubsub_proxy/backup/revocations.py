@@ -59,12 +59,12 @@ def revocations(backup: State, newer: State, time_ns: int) -> list[Kept]:
     return found
 
 
-def entries_of(kept: list[Kept], after_ns: int) -> Iterator[records.Entry]:
+def in_order(entries: list[records.Entry], after_ns: int) -> Iterator[records.Entry]:
     """In order of time, and each later than the one before, as the log demands.
 
     A block keeps its time where it can, since that decides which credentials it has ended.
     """
-    for entry in sorted((e for each in kept for e in each.entries), key=lambda e: e.time_ns):
+    for entry in sorted(entries, key=lambda e: e.time_ns):
         after_ns = max(entry.time_ns, after_ns + records.TICK_NS)
         yield replace(entry, time_ns=after_ns)
 
@@ -144,11 +144,13 @@ def _invitation(
 
 
 def _webhook(at: _Context, old: StoredWebhook | None, new: StoredWebhook | None) -> Iterator[Kept]:
-    """One that was only put again with a newer credential goes on under the backup's."""
+    """One that was only put again with a newer credential goes on under the backup's.
+
+    That has the same groups, or the secret would differ.
+    """
     if old is None:
         return
-    is_same = new is not None and (new.target, new.secret) == (old.target, old.secret)
-    if new is None or not is_same or not set(old.principal.groups) <= set(new.principal.groups):
+    if new is None or (new.target, new.secret) != (old.target, old.secret):
         text = f"webhook {old.id} of {at.name} is deleted"
         text += "" if new is None else ", as it was changed later; its owner must put it again"
         yield Kept(at.org, text, [records.WebhookDeleted(at.time_ns, at.org, at.name, old.id)])
@@ -175,7 +177,7 @@ NOT_ACCESS = {
     "charges": "It is derived from the revocations.",
     **dict.fromkeys(["time_ns", "retention"], "They describe the log."),
     **dict.fromkeys(["mqtt_sessions", "sessions", "session_subscriptions"], "They select too."),
-    "unreleased_ids": "They only tell which MQTT messages are repeats.",
+    "unreleased_ids": "They only tell repeats, and every restore releases them.",
     "retained": "It only says where in the log to look.",
     "webhook_progress": "Going back on it only repeats events, under the rules of now.",
     "indexes": "They change speed, and no answer.",
