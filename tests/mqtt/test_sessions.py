@@ -66,7 +66,7 @@ def small(tmp_path_factory):
     """It has low limits, and a clock that tests move on."""
     clock = Clock(folder := tmp_path_factory.mktemp("small"))
     limits = {"mqtt-sessions": 2, "mqtt-subscriptions": 3, "subscriptions": 4}
-    limits |= {"mqtt-session-s": 100, "org-memory-bytes": 50_000}
+    limits |= {"mqtt-session-s": 100, "org-memory-bytes": 50_000, "streams": 3}
     flags = [f"--max-{name}={value}" for name, value in limits.items()]
     flags += [f"--retention-bytes={MIB}", "--clock-settle-s=1"]
     with Broker(folder, *FLAGS, *flags, env=clock.env) as broker:
@@ -236,6 +236,17 @@ def test_a_session_is_not_resumed_without_the_role(common, tenant_of):
     with Client(common, device, "c", **PERSISTENT) as refused:
         assert refused.connack.reason_code == 0x87
     assert tenant.connect().connack.session_present
+
+
+def test_a_connect_that_is_refused_does_not_end_the_session(small, tenant_of):
+    tenant = tenant_of(small)
+    subscribe(client := tenant.connect(), "a")
+    tenant.leave(client)
+    streams = [tenant.ann.stream() for _ in range(3)]
+    assert tenant.connect(session_expiry_interval=0).connack.reason_code == QUOTA_EXCEEDED
+    streams[0].close()
+    accepted = wait_until(lambda: (back := tenant.connect()).connack.reason_code == 0 and back)
+    assert accepted.connack.session_present
 
 
 def test_an_org_has_only_so_many_sessions_and_they_expire(small, tenant_of):

@@ -34,6 +34,7 @@ class Progress(NamedTuple):
 class Resumed(NamedTuple):
     progress: Progress
     subscriptions: list[SessionSubscription]
+    expiry_s: int  # As it was before this connection.
 
 
 def connect(
@@ -129,7 +130,7 @@ def _resumed(
     if has_gap or not old.expiry_s or old.has_expired(pending.now_ns):
         return None
     sent = pending.position if old.sent is None else old.sent
-    return Resumed(Progress(old.position, old.retained_number, sent), subscriptions)
+    return Resumed(Progress(old.position, old.retained_number, sent), subscriptions, old.expiry_s)
 
 
 def _holds(holder: Holder, state: State) -> StoredSession | None:

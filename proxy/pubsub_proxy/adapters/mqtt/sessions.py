@@ -46,7 +46,7 @@ class Sessions:
         try:
             await session.resume()
         except BaseException:
-            await session.close(held.expiry_s)
+            await session.close(held.former_expiry_s)  # A refused CONNECT must not end it.
             raise
         return session
 

@@ -50,6 +50,11 @@ class SessionHolder(Role):
         """Once another connection has the session, `on_takeover` must lead to its `close`."""
         broker, credential = self._broker, self._credential
         expiry_s = min(expiry_s, broker.settings.max_mqtt_session_s)
+        if not clean_start and "subscribe" not in credential.identity.roles:
+            # It is refused before the takeover, which would close a connection that has the role.
+            sessions = await self._read(lambda state: state.mqtt_sessions)
+            if sessions.subscriptions(self._owner, client_id):
+                credential.require("subscribe")
         claim = await broker.mqtt_sessions.claim(
             credential, client_id, clean_start, expiry_s, on_takeover
         )
@@ -68,7 +73,8 @@ class ClientSession:
         self.expires_at_s = credential.expires_at_s  # The connection's, not the session's.
         self.connection = claim.holder.connection if claim.is_stored else None
         self.is_present = claim.resumed is not None
-        self.resumed_at, resumed = claim.resumed or (Progress(0, 0, 0), [])
+        found = claim.resumed or commands.Resumed(Progress(0, 0, 0), [], 0)
+        self.resumed_at, resumed, self.former_expiry_s = found
         self.subscriptions: Subscriptions = {each.id: each for each in resumed}
         self.skipped = broker.mqtt_sessions.skipped
         self._stream: StreamSession | None = None
