@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -59,5 +60,7 @@ class Querier(Role):
         await broker.log_writer.read_barrier()
         async with broker.query_admission.turn(org):
             page = await Query(self._context(), self._credential.identity, request).page()
+        # The body may have come, and events with it, long after the credential was checked.
+        self._credential.check_current(time.time())
         broker.state.check_admitted(self._credential)
         return page
