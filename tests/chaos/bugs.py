@@ -15,6 +15,7 @@ from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.matching import messages
 from pubsub_proxy.state.dedup import DedupTable
+from pubsub_proxy.state.mqtt_sessions import MqttSessions
 
 _EVERY = 5
 
@@ -80,6 +81,14 @@ def _count_sent_as_acknowledged():
     PublishSink.progress = lambda sink: (now := progress(sink))._replace(position=now.sent)
 
 
+def _forget_packet_ids():
+    MqttSessions.receive_ids = lambda *_: None
+
+
+def _keep_packet_ids():
+    MqttSessions.release_ids = lambda *_: None
+
+
 def _take_failures_for_acks():
     Answer.on_headers_complete = lambda answer: setattr(answer, "status", 204)
 
@@ -98,4 +107,6 @@ BUGS = {
     "ignores expiry": _ignore_expiry,
     "ignores a stream's delay": _ignore_delay,
     "resends nothing over MQTT": _count_sent_as_acknowledged,
+    "forgets the packet ids of QoS 2": _forget_packet_ids,
+    "never releases the packet ids of QoS 2": _keep_packet_ids,
 }

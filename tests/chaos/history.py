@@ -223,6 +223,7 @@ class History:
     recoveries_s: list[float] = field(default_factory=list)
     scrapes: int = 0  # of /metrics, that were answered
     index_changes: int = 0  # that were answered
+    unanswered_mqtt_sends: int = 0  # The MQTT publisher left without reading their answers.
 
     def deliveries(self):
         """Each event that a client got, with the connection or page that had it."""

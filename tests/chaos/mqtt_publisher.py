@@ -67,6 +67,7 @@ class MqttPublisher:
             await socket.send(self._unanswered())
             if not harness.ending.is_set() and random.random() < 0.2:
                 await asyncio.sleep(random.choice([0, 0.01, 0.1]))
+                harness.history.unanswered_mqtt_sends += 1
                 return True
             for _ in range(len(self._unreceived) + len(self._uncompleted)):
                 if (answer := await anext(packets, None)) is None:
@@ -111,7 +112,7 @@ class MqttPublisher:
     def _check(self, stored):
         report = self._harness.report
         if len(set(stored)) < len(stored):
-            report("repeated", "a message at QoS 2 was stored twice")
+            report("stored_twice", "a message at QoS 2 was stored twice")
         elif stored != sorted(stored):
             report("reordered", "messages at QoS 2 were stored out of order")
         first = min(stored, default=inf) if self._harness.history.retention_bytes else 0

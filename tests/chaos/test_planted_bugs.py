@@ -46,3 +46,18 @@ def kinds(history):
 def test_a_planted_bug_is_caught(tmp_path, bug, kind):
     history = asyncio.run(run(BRIEF._replace(bug=bug), tmp_path, until=lambda h: kind in kinds(h)))
     assert kind in kinds(history)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("bug", "kind"),
+    [
+        ("forgets the packet ids of QoS 2", "stored_twice"),
+        ("never releases the packet ids of QoS 2", "lost"),
+    ],
+)
+def test_a_planted_bug_in_qos_2_is_caught(tmp_path, bug, kind):
+    """The publisher reads its messages back only at the end, so that cannot end the run."""
+    plan = BRIEF._replace(bug=bug)
+    history = asyncio.run(run(plan, tmp_path, until=lambda h: h.unanswered_mqtt_sends >= 15))
+    assert [each.kind for each in history.incidents if "QoS 2" in each.detail] == [kind]
