@@ -38,6 +38,7 @@ class Witness:
         self.process = None
         self.paused = False
         self.flags = []
+        self.under = ()  # A command that ends by running its arguments.
         self._stderr = folder.with_suffix(".stderr")
 
     @property
@@ -60,7 +61,7 @@ class Witness:
         command = [*COMMAND, "witness", "--dir", self.dir, "--port", str(self.port), *self.flags]
         with self._stderr.open("a") as stderr:
             options = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
-            self.process = subprocess.Popen(command, **options)
+            self.process = subprocess.Popen([*self.under, *command], **options)
 
     def wait_until_ready(self):
         self.ready_line = first_line(self.process)
