@@ -61,6 +61,7 @@ class Batch:
         self._accounts: dict[str, Account] = {}
         self.only = None if scope.readers is None else set(scope.readers)
         self.without = frozenset(scope.without)
+        self.is_for_one_org = self.only is not None and not scope.shared
         self.directory = subscriptions.directory if self.only is None else self._own_directory()
 
     def chunks(self, body: bytes, with_erased: bool = False) -> Iterator[Chunk]:

@@ -16,6 +16,7 @@ from pubsub_matcher.batch import Batch, Loaded
 from pubsub_matcher.cohorts import CohortCache
 from pubsub_matcher.equivalent_readers import ClassCache
 from pubsub_matcher.erasures import Erasures
+from pubsub_matcher.first_pass import FirstPass
 from pubsub_matcher.grants import Grants
 from pubsub_matcher.index import Catalog, Index
 from pubsub_matcher.items import Chunk
@@ -87,8 +88,6 @@ class _Matching:
         access = Access(batch)
         self._searches: list[SharedIndexSearch | TenantIndexSearch] = []
         self._searches += tenant_index_searches(access, batch)
-        if batch.directory.shared and (shared := SharedIndexSearch(index, batch)).is_needed():
-            self._searches.append(shared)
         self._unindexed = None
         if batch.directory.unindexed:
             unindexed = UnindexedSearch(access, class_cache, batch)
@@ -99,6 +98,11 @@ class _Matching:
         if any(map(batch.grants.projecting, batch.publishers)):
             projected = ProjectedSearch(index, access, self._verifier.view_of, cohort_cache, batch)
             self._projected = projected if projected.is_needed else None
+        self._first_pass = FirstPass(batch) if self._projected and FirstPass.suits(batch) else None
+        if batch.directory.shared:
+            placements = self._first_pass.placements if self._first_pass else None
+            if (shared := SharedIndexSearch(index, batch, placements)).is_needed():
+                self._searches.append(shared)
         self._done = 0
 
     def run(self, body: bytes) -> int:
@@ -128,7 +132,7 @@ class _Matching:
                 self._verifier.verify_unindexed(self._unindexed.readers(item, chunk), item, chunk)
             if item.candidates is not None:
                 self._verifier.verify_candidates(item, chunk)
-            if self._projected is not None:
+            if self._projected and (self._first_pass is None or self._first_pass.admits(item)):
                 self._verifier.verify_projected(self._projected.search(item, chunk), item, chunk)
             self._batch.memo.clear()
             self._done += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from pubsub_matcher.index import Catalog, Index, plan
 from pubsub_matcher.versions import NEVER, Bag, Versions
@@ -10,8 +11,10 @@ from pubsub_policy.audience import Audience, is_of_partners
 from pubsub_policy.policies import Policy
 from pubsub_policy.views import TransformingView, View
 from pubsub_schemas.filters import PARTNER_REF, AnyObject, EqualsRef, Filter, Source, refs_in
-from pubsub_schemas.meter import Meter
+from pubsub_schemas.meter import Meter, metered
 from pubsub_schemas.paths import Meta, Path
+
+K = TypeVar("K")
 
 
 class Granted:
@@ -47,6 +50,9 @@ class Grant:
         names_partners = self.naming_ref is not None and is_of_partners(policy.audience)
         has_partner_ref = any(ref.startswith(PARTNER_REF) for ref in policy.refs)
         self.is_projected = view.transforms or names_partners or has_partner_ref
+        # The event's top-level fields in which it selects elements, rounds or gives pseudonyms.
+        entries = metered(view.entries(), meter) if view.transforms else ()
+        self.transformed_names = tuple({e.path[0] for e in entries if not isinstance(e, tuple)})
         # Most events meet only one policy. So that they allocate nothing, two results are made now:
         # the list of only this grant, which nobody may alter, and what it grants if the index has
         # checked all of its filter.
@@ -89,15 +95,22 @@ class _OrgGrants:
         self.projected: dict[Audience, int] = {}
         self.unprojected: dict[Audience, int] = {}
         self.of_partners: dict[Audience, int] = {}
+        self.transformed_names: dict[str, int] = {}  # How many grants have each.
 
     def count(self, grant: Grant, sign: int) -> None:
         audience = grant.policy.audience
         self.policy_sets[audience].count(grant, sign)
         tables = [self.projected if grant.is_projected else self.unprojected]
         for counts in [*tables, self.of_partners] if is_of_partners(audience) else tables:
-            counts[audience] = counts.get(audience, 0) + sign
-            if not counts[audience]:
-                del counts[audience]
+            _count(counts, audience, sign)
+        for name in grant.transformed_names:
+            _count(self.transformed_names, name, sign)
+
+
+def _count(counts: dict[K, int], key: K, sign: int) -> None:
+    counts[key] = counts.get(key, 0) + sign
+    if not counts[key]:
+        del counts[key]
 
 
 _NO_GRANTS = _OrgGrants()
@@ -127,6 +140,10 @@ class Grants:
     def for_partners(self, org: str) -> Collection[Audience]:
         """The audiences of partners for which it has any grant."""
         return self._by_org.get(org, _NO_GRANTS).of_partners
+
+    def transformed_names(self, org: str) -> Collection[str]:
+        """The top-level fields that any of its grants transforms."""
+        return self._by_org.get(org, _NO_GRANTS).transformed_names
 
     def put(self, policy_id: str, policy: Policy) -> None:
         grant = Grant(policy, self._catalog, self._meter)

@@ -7,6 +7,8 @@ subscriptions in turn would, and that is done instead.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from pubsub_matcher.batch import Batch
 from pubsub_matcher.index import Index, find_by_scan
 from pubsub_matcher.items import Chunk, Item
@@ -21,7 +23,10 @@ _FEW = 32
 
 
 class SharedIndexSearch:
-    def __init__(self, index: Index[Subscription], batch: Batch) -> None:
+    def __init__(
+        self, index: Index[Subscription], batch: Batch, placements: Collection[Placement] | None
+    ) -> None:
+        """Without `placements`, it is for those of the readers that a plain view can reach."""
         self._index = index
         self._batch = batch
         self._stride = Stride(index.size)
@@ -29,7 +34,9 @@ class SharedIndexSearch:
         self._placements: list[Placement] | None = None  # Of the readers in reach, once listed.
         self._scan_steps = 0  # For each event.
         self._is_scanning = False
-        if batch.reached_count(batch.directory.shared) <= _FEW:
+        if placements is not None:
+            self._use(placements)
+        elif batch.reached_count(batch.directory.shared) <= _FEW:
             self._list_placements(_FEW)
 
     def is_needed(self) -> bool:
@@ -83,10 +90,14 @@ class SharedIndexSearch:
         groups = [members.get(audience) for audience in batch.reached(members)]
         if sum([len(readers) for readers in groups if readers]) > readers_max:
             return
-        placements = {}
+        placements: dict[Placement, None] = {}
         for readers in groups:
             for reader in batch.wanted(readers):
                 for placement in reader.tenant.placements:
                     if placement.is_shared:
-                        placements[placement] = placement.scan_steps
-        self._placements, self._scan_steps = list(placements), sum(placements.values())
+                        placements[placement] = None
+        self._use(placements)
+
+    def _use(self, placements: Collection[Placement]) -> None:
+        self._placements = list(placements)
+        self._scan_steps = sum([each.scan_steps for each in placements])

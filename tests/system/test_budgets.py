@@ -74,6 +74,21 @@ def test_a_stream_does_not_wait_for_an_event_that_cannot_reach_it(broker):
     assert held.data(1) == [{"own": True}]
 
 
+def test_a_stream_does_not_wait_for_the_views_of_events_that_it_does_not_want(broker):
+    noisy, desk = broker.caller("noisy", "public"), broker.caller("desk", "acme")
+    own = {"key": "sku", "op": "eq", "ref": "subscriber.org"}
+    wheres = [{"path": "items", "where": [rule("sku", "ne", n), own]} for n in range(1000)]
+    for i in range(10):  # Billions of comparisons for each org that is shown the events.
+        noisy.grant(f"p{i}", group="org:acme", fields=["kind", *wheres])
+    desk.subscribe([rule("kind", "eq", "wanted")])
+    stream = desk.stream()
+    noisy.publish([{"kind": "other", "items": [{"sku": "a"}] * 40_000}] * 6)
+    for n in range(3):
+        desk.publish({"kind": "wanted", "n": n})
+        assert stream.data(1) == [{"kind": "wanted", "n": n}]
+    stream.close()
+
+
 def test_an_org_that_holds_all_connections_gives_way_and_is_told_why(tmp_path):
     with Broker(tmp_path, "--max-connections", "20") as broker:
         greedy, desk = broker.caller("app", "greedy"), broker.caller("desk", "acme")
