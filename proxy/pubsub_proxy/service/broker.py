@@ -200,7 +200,7 @@ class Broker:
         self.streams.follow(changes)
         self.mqtt_sessions.follow(changes)
         self._indexer.follow(changes)
-        self._limiter.follow_rate(record)
+        self._limiter.follow(record.published)
         self.publish_rates.add(record.published, time.monotonic())
         for change in changes:
             if voided := voided_by(change):
@@ -217,7 +217,8 @@ class Broker:
         """A matcher that hangs is no publisher's fault, and must not stop the other proxies."""
         if any(member.link.is_silent for member in self.pool):
             return []
-        return [org for org in self.router.live_orgs if self._unmatched_here(org) >= WINDOW_BYTES]
+        is_congested = self._limiter.is_congested
+        return [o for o in self.router.live_orgs if is_congested(o, self._unmatched_here(o))]
 
     def _has_other_streams(self, org: str) -> bool:
         streaming = self.router.readers.by_org
