@@ -21,6 +21,7 @@ def prepare_process(json_logs: bool = False) -> None:
     # walks. So the two young generations are kept small. A full collection walks every subscription
     # and connection, so it comes only after some hundreds of young ones.
     gc.set_threshold(10_000, 1, 300)
+    gc.freeze()  # Nor need it walk the modules that have been imported.
 
     # The event loop gives up the interpreter's lock at every TLS read and write. If a thread is
     # busy, the loop then waits this long to get it back. The default is 5 ms.

@@ -40,6 +40,9 @@ SHARED, HANDSHAKES = "*shared", "*handshakes"
 _FREE_ITERATIONS = 3
 _SLICES_AN_ITERATION = 2.5
 _SLICES_WHEN_ALONE = 10  # Queuing each small request would cost a lone org speed.
+# What an org that uses less than its share may save up. One event takes several small steps on its
+# way, and without this each would queue behind a busy org's slice.
+_SAVED_S = 4 * SLICE_S
 _LONG_STEP_S = 5 * SLICE_S
 _CONTENTION_S = 1  # For this long after two orgs have both been at work, they are taken to be so.
 _ORGS_KEPT = 10_000  # Overflow: orgs near `_floor_s` are forgotten, as they restart from it.
@@ -49,7 +52,7 @@ class FairScheduler:
     def __init__(self, clock_s: Callable[[], float] | None = None) -> None:
         """`clock_s` leaves out time in which the thread is not run, which is no org's doing."""
         self._clock_s = clock_s or ThreadClock().now_s
-        # Each org's time so far. One that was idle starts from `_floor_s`, so it saves none up.
+        # Each org's time so far. One that was idle starts from _SAVED_S before `_floor_s`.
         self._used_s: dict[str, float] = {}
         self._floor_s = 0.0
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
@@ -103,7 +106,8 @@ class FairScheduler:
 
     def charge(self, org: str, spent_s: float) -> None:
         start_s = self._start_s(org)
-        if not self._order:  # Time used while nobody waited is not held against an org.
+        # Time used while nobody waited is not held against an org.
+        if not self._order and start_s > self._floor_s:
             self._floor_s = start_s
         self._used_s[org] = start_s + spent_s
         self._iteration_s[org] = self._iteration_s.get(org, 0) + spent_s
@@ -148,8 +152,8 @@ class FairScheduler:
             self._arm()
 
     def _start_s(self, org: str) -> float:
-        used_s = self._used_s.get(org, 0)
-        return used_s if used_s > self._floor_s else self._floor_s
+        used_s, least_s = self._used_s.get(org, 0), self._floor_s - _SAVED_S
+        return used_s if used_s > least_s else least_s
 
     def _enqueue(self, org: str) -> None:
         heapq.heappush(self._order, (self._start_s(org), next(self._arrivals), org))

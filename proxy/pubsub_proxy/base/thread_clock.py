@@ -2,10 +2,33 @@
 
 from __future__ import annotations
 
+import gc
 import math
+import threading
 from time import perf_counter, thread_time
 
 _ESTIMATED_S = 0.0002
+
+
+class _Collections(threading.local):
+    """A garbage collection walks all orgs' objects, in whatever step happens to set it off."""
+
+    total_s = _began_s = 0.0
+
+    def follow(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._began_s = thread_time()
+        else:
+            self.total_s += thread_time() - self._began_s
+
+
+_collections = _Collections()
+gc.callbacks.append(_collections.follow)
+
+
+def work_time_s() -> float:
+    """The calling thread's CPU time, without that of garbage collections."""
+    return thread_time() - _collections.total_s
 
 
 class ThreadClock:
@@ -21,7 +44,7 @@ class ThreadClock:
 
     def now_s(self) -> float:
         if (since_s := perf_counter() - self._read_at_s) > _ESTIMATED_S:
-            self._read_s, self._read_at_s, since_s = thread_time(), perf_counter(), 0
+            self._read_s, self._read_at_s, since_s = work_time_s(), perf_counter(), 0
         if (now_s := self._read_s + since_s) > self._latest_s:
             self._latest_s = now_s
         return self._latest_s

@@ -15,7 +15,6 @@ Code that does not call `spend` is still preempted by the interpreter, and still
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
@@ -23,6 +22,7 @@ from typing import Any, TypeVar
 
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
 from pubsub_proxy.base.scheduler import SLICE_S, FairScheduler
+from pubsub_proxy.base.thread_clock import work_time_s
 from pubsub_schemas.limits import KIB
 from pubsub_schemas.meter import UNMETERED, Meter
 
@@ -53,28 +53,28 @@ class Worker:
         self._began_s = self._used_s = 0.0  # The thread's CPU time at the slice's start, and in it.
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
-        self._began_s = time.thread_time()
+        self._began_s = work_time_s()
         try:
             return work(*arguments)
         finally:
-            self._used_s = time.thread_time() - self._began_s
+            self._used_s = work_time_s() - self._began_s
 
     def spend(self, steps: int) -> None:
         self._steps_left -= steps
         if self._steps_left < 0:
             self._steps_left = _STEPS_A_CHECK
             if not self._scheduler.is_contended():
-                self._began_s = time.thread_time()
-            elif time.thread_time() - self._began_s >= WORKER_SLICE_S:
+                self._began_s = work_time_s()
+            elif work_time_s() - self._began_s >= WORKER_SLICE_S:
                 self.wait(asyncio.sleep(0))
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a coroutine on the event loop, and returns its result in the next slice."""
-        self._used_s = time.thread_time() - self._began_s
+        self._used_s = work_time_s() - self._began_s
         try:
             return asyncio.run_coroutine_threadsafe(self._between_slices(work), self._loop).result()
         finally:
-            self._began_s = time.thread_time()
+            self._began_s = work_time_s()
 
     async def begin_slice(self) -> None:
         # If its request was cancelled, the thread runs on, and nobody would end its last slice.

@@ -54,7 +54,7 @@ async def test_an_org_gains_nothing_by_many_tasks_or_long_steps():
 
 
 @asynchronous
-async def test_a_quiet_org_goes_first_and_saves_no_time_up():
+async def test_a_quiet_org_goes_first_and_saves_little_time_up():
     rig = Rig()
     busy = [rig.start(f"org{n}", 2000) for n in range(10)]
     for _ in range(2000):
@@ -101,4 +101,20 @@ async def test_a_quiet_org_is_not_queued_behind_anothers_many_steps_of_several_s
             await rig.scheduler.run("quiet", rig.steps("quiet", 2, SLICE_S / 16))
             assert rig.done[-3:] == ["busy", "quiet", "quiet"]
     assert rig.done.count("quiet") > 10
+    await asyncio.gather(*busy)
+
+
+@asynchronous
+async def test_the_small_steps_of_a_quiet_org_never_queue_behind_busy_ones():
+    rig = Rig()
+    busy = [rig.start(f"org{n}", 10_000) for n in range(3)]
+    for _ in range(10):
+        for _ in range(100):
+            await asyncio.sleep(0)
+        for _ in range(4):  # As for one event: parsing, the reply, the batch and the frame.
+            before = len(rig.done)
+            await rig.scheduler.run("quiet", rig.steps("quiet", 1, SLICE_S / 4))
+            assert rig.done[before:] == ["quiet"]
+            await asyncio.sleep(0)
+    assert not any(task.done() for task in busy)
     await asyncio.gather(*busy)

@@ -40,7 +40,8 @@ class Rig:
 
 @pytest.fixture
 def rig(monkeypatch):
-    monkeypatch.setattr(workers, "time", made := Rig())
+    made = Rig()
+    monkeypatch.setattr(workers, "work_time_s", made.thread_time)
     return made
 
 
