@@ -63,8 +63,11 @@ class ReceiverConnection:
             return bool(has_more) or not isinstance(error, BlockingIOError)
         return True
 
-    def write(self, data: bytes) -> None:
-        """Sends what the socket takes at once. The rest, and any error, is left to `drain`."""
+    def write(self, data: bytes) -> int:
+        """Sends what the socket takes at once, and returns how many bytes are left to `drain`.
+
+        Any error is left to that too.
+        """
         self.waiting_since_s = None
         records = []
         for start in range(0, len(data), _RECORD_BYTES):  # A MemoryBIO never gives memory back.
@@ -73,6 +76,7 @@ class ReceiverConnection:
         self._unsent = b"".join(records)
         with suppress(OSError):
             self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        return len(self._unsent)
 
     async def drain(self) -> None:
         data, self._unsent = self._unsent + self._outgoing.read(), b""

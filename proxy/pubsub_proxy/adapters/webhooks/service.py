@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from weakref import WeakValueDictionary
 
 from pubsub_proxy.adapters.webhooks.connection import ReceiverConnection
 from pubsub_proxy.adapters.webhooks.dialer import Dialer
@@ -19,6 +20,7 @@ from pubsub_proxy.adapters.webhooks.messages import Failure
 from pubsub_proxy.adapters.webhooks.pauses import retry_pause_s, stopped_pause_s
 from pubsub_proxy.adapters.webhooks.resolver import Resolver
 from pubsub_proxy.adapters.webhooks.sink import WebhookSink
+from pubsub_proxy.adapters.webhooks.unsent import UnsentRequests
 from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.net.acceptor import PortContext
 from pubsub_proxy.net.http.replies import log_bug
@@ -39,6 +41,7 @@ class WebhookSender:
         self._dialer = Dialer(context, hosts, Resolver(), settings.webhook_timeout_s)
         self._chance = random.Random()
         self._failing, self._stopped = Counter[str](), Counter[str]()  # Webhooks, by org.
+        self._unsent = WeakValueDictionary[str, UnsentRequests]()  # By org.
         self._tries = tries  # By outcome.
 
     async def send(self, assignment: Assignment) -> None:
@@ -63,7 +66,9 @@ class WebhookSender:
         """Returns why it failed. None if it ended for a reason that needs no pause."""
         is_retry = assignment.error is not None
         dial = partial(self._dial, assignment)
-        sink = WebhookSink(assignment, dial, self._settings.webhook_timeout_s, limit, self._tries)
+        unsent = self._unsent.setdefault(assignment.org, UnsentRequests())
+        timeout_s = self._settings.webhook_timeout_s
+        sink = WebhookSink(assignment, dial, timeout_s, limit, unsent, self._tries)
         try:
             reason = await sink.run(connects_first=is_retry)
         except Failure as failure:

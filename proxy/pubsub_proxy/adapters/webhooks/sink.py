@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pubsub_proxy.adapters.webhooks.connection import ReceiverConnection
 from pubsub_proxy.adapters.webhooks.frame_limit import FrameLimit
 from pubsub_proxy.adapters.webhooks.messages import Answer, Failure, signed_request
+from pubsub_proxy.adapters.webhooks.unsent import UnsentRequests
 from pubsub_proxy.base.waiting import unless, wait_at_most
 from pubsub_proxy.service.streams import Close, Events, Notice, cursor_of, render
 from pubsub_proxy.service.webhooks.assignment import Assignment
@@ -41,12 +42,15 @@ class WebhookSink:
         dial: Callable[[], Awaitable[ReceiverConnection]],
         timeout_s: float,
         limit: FrameLimit,
+        unsent: UnsentRequests,
         tries: Counter[str],
     ) -> None:
         self._assignment = assignment
         self._dial = dial
         self._timeout_s = timeout_s
         self._limit = limit
+        self._unsent = unsent
+        self._unsent_bytes = 0  # Its own part of those.
         self._tries = tries
         self._connection: ReceiverConnection | None = None
         self._gap: Notice | None = None  # Taken from the stream, and not yet posted.
@@ -110,7 +114,7 @@ class WebhookSink:
         if self._must_stop:
             self.has_room.clear()
             self._is_done.set()
-        elif not self._is_connected:
+        elif not (self._is_connected and self._unsent.has_room.is_set()):
             self._wake()
         return self._limit.events if self.has_room.is_set() else 0
 
@@ -122,9 +126,8 @@ class WebhookSink:
         assert self._connection is not None
         hook = self._assignment
         name = f"{hook.org}/{hook.name}/{hook.id}"
-        self._connection.write(
-            signed_request(hook.url, name, hook.secret, render(frame), time.time())
-        )
+        request = signed_request(hook.url, name, hook.secret, render(frame), time.time())
+        self._set_unsent(self._connection.write(request))
         events = 0 if isinstance(frame, Notice) else len(frame)
         self._gap, self._posted = None, _Posted(cursor_of(frame) or "", events)
 
@@ -134,6 +137,8 @@ class WebhookSink:
                 self._disconnect()
                 await self._has_work.wait()
             self._has_work.clear()
+            if self._posted is None:
+                await self._unsent.has_room.wait()
             if not self._is_connected:
                 await self._connect()
             if self._gap is not None:
@@ -153,6 +158,7 @@ class WebhookSink:
                 # A receiver may refuse a request, and close, before it has read all of it.
                 with suppress(ConnectionError):
                     await connection.drain()
+                self._set_unsent(0)
                 while answer.status is None:
                     answer.feed(await connection.read())
         except TimeoutError:
@@ -182,7 +188,12 @@ class WebhookSink:
         self._disconnect()
         self._connection = await self._dial()
 
+    def _set_unsent(self, size: int) -> None:
+        self._unsent.add(size - self._unsent_bytes)
+        self._unsent_bytes = size
+
     def _disconnect(self) -> None:
+        self._set_unsent(0)
         if self._connection is not None:
             self._connection.close()
             self._connection = None

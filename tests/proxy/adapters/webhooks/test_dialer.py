@@ -9,7 +9,7 @@ import pytest
 
 from pubsub_proxy.adapters.webhooks.dialer import Dialer
 from pubsub_proxy.adapters.webhooks.messages import Failure
-from pubsub_proxy.adapters.webhooks.resolver import THREADS, Resolver
+from pubsub_proxy.adapters.webhooks.resolver import SLOW_S, THREADS, Resolver
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.net.acceptor import PortContext
@@ -96,6 +96,32 @@ def test_lookups_that_hang_take_one_thread_even_once_they_are_given_up():
         assert asked.count("slow.test") <= 1
         is_released.set()
         assert await resolver.resolve("slow.test", "acme", True) == LOOPBACK
+
+    try:
+        asyncio.run(main())
+    finally:
+        is_released.set()
+
+
+def test_orgs_whose_lookups_were_slow_leave_the_threads_to_the_others():
+    now_s, is_released = [0], threading.Event()
+
+    def look_up(name):
+        if name == "slow.test":
+            now_s[0] += SLOW_S
+        elif name == "hanging.test":
+            is_released.wait()
+        return LOOPBACK
+
+    async def main():
+        resolver, orgs = Resolver(look_up, lambda: now_s[0]), [f"o{n}" for n in range(THREADS)]
+        for org in orgs:
+            await resolver.resolve("slow.test", org, False)
+        hanging = [asyncio.create_task(resolver.resolve("hanging.test", o, True)) for o in orgs]
+        await asyncio.sleep(0)
+        assert await resolver.resolve("quick.test", "acme", False) == LOOPBACK
+        is_released.set()
+        await asyncio.gather(*hanging)
 
     try:
         asyncio.run(main())
