@@ -16,6 +16,7 @@ from pubsub_proxy.state.table import encoded_size
 SEVERAL = "*"  # In place of a sender. No identity has this name.
 
 _ROW_BYTES = 64  # About what a row takes in a checkpoint, beside its topic.
+_SORTED_A_STEP = 32
 _NEXT = "\0"  # A text with this appended is the very next in order.
 _PAST_SLASH = chr(ord("/") + 1)
 
@@ -28,7 +29,9 @@ class Last(NamedTuple):
 class OrgTopics:
     def __init__(self) -> None:
         self.last = OrderedDict[str, Last]()  # By topic, from the oldest record to the newest.
-        self._sorted: list[str] | None = None  # Made on first use, so that a start need not sort.
+        # Each topic is in one of these. A search sorts the new ones in, at its own org's expense.
+        self._sorted: list[str] = []
+        self._unsorted = OrderedDict[str, None]()
 
     def matching(self, topic_filter: str, after: str) -> Iterator[str | None]:
         """The topics after that one which the filter matches, in order.
@@ -36,6 +39,11 @@ class OrgTopics:
         It leaps over each range that cannot match, and yields None for the leap, so that the
         caller can pause. The table may change during a pause.
         """
+        for count in range(1, len(self._unsorted) + 1):
+            if self._unsorted:  # Another search may have taken the rest.
+                insort(self._sorted, self._unsorted.popitem(last=False)[0])
+            if count % _SORTED_A_STEP == 0:
+                yield None
         wanted, start = topic_filter.split("/"), after + _NEXT
         while (topic := self._first_from(start)) is not None:
             is_match, following = _step(wanted, topic)
@@ -47,8 +55,8 @@ class OrgTopics:
     def put(self, topic: str, last: Last) -> bool:
         """Returns whether the topic is new."""
         old = self.last.pop(topic, None)
-        if old is None and self._sorted is not None:
-            insort(self._sorted, topic)
+        if old is None:
+            self._unsorted[topic] = None
         is_sole = old is None or old.sender == last.sender
         self.last[topic] = last if is_sole else Last(last.record, SEVERAL)
         return old is None
@@ -58,13 +66,12 @@ class OrgTopics:
         dropped = []
         while self.last and next(iter(self.last.values())).record <= number:
             dropped.append(self.last.popitem(last=False)[0])
-        if dropped and self._sorted is not None:
+            self._unsorted.pop(dropped[-1], None)
+        if dropped:
             self._sorted = list(filter(self.last.__contains__, self._sorted))
         return dropped
 
     def _first_from(self, start: str) -> str | None:
-        if self._sorted is None:
-            self._sorted = sorted(self.last)
         at = bisect_left(self._sorted, start)
         return self._sorted[at] if at < len(self._sorted) else None
 

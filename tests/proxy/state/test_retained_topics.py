@@ -24,5 +24,7 @@ def test_it_lists_the_topics_that_a_filter_matches_while_they_come_and_go():
 def test_it_leaps_over_the_topics_that_cannot_match():
     table = RetainedTopics()
     table.add("acme", [f"{kind}/{n}/cmd" for kind in "ab" for n in range(5000)], Last(1, "x"))
+    pauses = len(list(table.by_org["acme"].matching("c/#", "")))
+    assert pauses > 100, "the first search sorts the topics, a few between two pauses"
     for topic_filter in ("b/1/cmd", "b/1/#", "+/1/+", "+", "c/#"):
         assert len(list(table.by_org["acme"].matching(topic_filter, ""))) < 12
