@@ -164,6 +164,23 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
             )
             for kind in (receivers.REFUSING, receivers.HANGING, receivers.FAILING)
         ),
+        # Events that are granted to everyone, so that the quiet org's stream must wait for them.
+        Scenario(
+            "public_flood",
+            setup=(Grant("whole", "*"), Subscribe("ranges", 1000), Open()),
+            load=(Repeat(Publish("position", up_to(1000, 10_000)), times(16)),),
+        ),
+        Scenario(
+            "public_views",
+            setup=(Grant("many_wheres", "*", times(3), 1000),),
+            load=(Repeat(Publish("items", times(1), 3000), pause_s=0.05),),
+        ),
+        # Each is of the largest size, and is stored and reaches the quiet org as a whole.
+        Scenario(
+            "largest_requests",
+            setup=(Grant("whole", "*"),),
+            load=(Repeat(Publish("position", up_to(100_000, 100_000)), times(1), pause_s=0.2),),
+        ),
         # Each rewrite voids what was matched for the quiet org's stream and not yet sent. The other
         # policies make the costly org's one event take longer to match than the next rewrite takes.
         Scenario(
