@@ -39,6 +39,9 @@ class _OverShare(NamedTuple):
     by_changes: frozenset[str] = frozenset()  # They would do so even without their events.
 
 
+_NOBODY = _OverShare()
+
+
 class RetentionIndex:
     def __init__(self, settings: StateSettings) -> None:
         self._settings = settings
@@ -53,7 +56,7 @@ class RetentionIndex:
         self.checkpoint_number = self.checkpoint_size = 0
         self.tail_weight = 0  # What a start would have to read past the checkpoint.
         # The orgs that are over their share, cached for one second and one size of the log.
-        self._over_share = (0, 0), _OverShare()
+        self._over_share = (0, 0), _NOBODY
 
     @property
     def last_event(self) -> int:
@@ -182,7 +185,7 @@ class RetentionIndex:
     def _judge(self, org: str, now_ns: int) -> _OverShare:
         others_have_events = len(self.by_org) > (org in self.by_org)
         if not others_have_events or self.size < _NEARLY_FULL * self._settings.retention_bytes:
-            return _OverShare()
+            return _NOBODY
         as_of = now_ns // SECOND_NS, self.size * _SEGMENTS // self._settings.retention_bytes
         if self._over_share[0] != as_of:
             self._over_share = as_of, self._above_average(now_ns)
@@ -194,7 +197,7 @@ class RetentionIndex:
         # A clock that was once ahead leaves the log's time in the future. That is not "recent".
         recent = [each for each in self.segments if oldest_ns < each.last_ns <= now_ns + SECOND_NS]
         if sum(each.size for each in recent) < _NEARLY_FULL * self._settings.retention_bytes:
-            return _OverShare()
+            return _NOBODY
         in_all, changes = Counter[str](), Counter[str]()
         for segment in recent:
             in_all.update(segment.by_org)

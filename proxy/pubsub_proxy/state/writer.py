@@ -31,6 +31,8 @@ QUEUE_MAX = 10_000
 
 # While several orgs are at work, records are kept small, since each must wait for the one before.
 _CONTENDED_RECORD_BYTES = 256 * KIB
+_GATHER_S = 0.002
+_ITERATIONS_TO_SUBMIT = 2  # Of the event loop: one reads a request, and the next handles it.
 _BROKER = "*"  # In place of an org, for the broker's own writes.
 
 logger = logging.getLogger(__name__)
@@ -64,6 +66,7 @@ class LogWriter:
         self._clock = clock
         self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
         self._queued_count = 0
+        self._has_company = False  # The last record was shared, so more commands may be on their way.
         self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store, state)
@@ -127,10 +130,24 @@ class LogWriter:
                 tasks.create_task(self._listen())
             while True:
                 await self._has_work.wait()
+                if self._has_company:
+                    await self._gather()
                 self._has_work.clear()
                 await self._step()
                 if self._queues:
                     self._has_work.set()
+
+    async def _gather(self) -> None:
+        """Puts off a commit for a moment, but only while commands keep arriving.
+
+        A record costs as much CPU time as several small requests, here and again in its lane. On a
+        fast disk few arrive during one commit, so a busy proxy would spend its time on records.
+        """
+        end_s, count = time.monotonic() + _GATHER_S, 0
+        while count < self._queued_count and time.monotonic() < end_s:
+            count = self._queued_count
+            for _ in range(_ITERATIONS_TO_SUBMIT):
+                await asyncio.sleep(0)
 
     async def _listen(self) -> NoReturn:
         store, heard = self._log.store, self._log.head_number
@@ -189,6 +206,7 @@ class LogWriter:
             pending.bytes_free = _CONTENDED_RECORD_BYTES
         pending.is_needed = self.write_fault is not None  # Only an append can clear that fault.
         results = self._decide(pending)
+        self._has_company = len(results) > 1
         if pending.entries or pending.is_needed:
             try:
                 self._apply(await log.append(pending.entries, pending.events, pending.level))
