@@ -11,6 +11,7 @@ import atexit
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -51,11 +52,14 @@ class SerialThread:
 def _run(work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
     if outcome.cancelled():
         return
-    settle: Callable[[Any], None]
-    result: object
     try:
-        settle, result = outcome.set_result, work()
+        settle = partial(outcome.set_result, work())
     except Exception as error:
-        settle, result = outcome.set_exception, error
+        settle = partial(outcome.set_exception, error)
     with suppress(RuntimeError):  # The loop is closed, so nothing waits for the outcome.
-        outcome.get_loop().call_soon_threadsafe(lambda: outcome.cancelled() or settle(result))
+        outcome.get_loop().call_soon_threadsafe(_unless_cancelled, outcome, settle)
+
+
+def _unless_cancelled(outcome: asyncio.Future[T], settle: Callable[[], None]) -> None:
+    if not outcome.cancelled():
+        settle()
