@@ -16,7 +16,7 @@ from pubsub_proxy.backup.newer_state import OpenLog, state_of
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.invitations import Invitation
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.high_water_mark import HighWaterMark
@@ -29,6 +29,7 @@ from pubsub_proxy.state import (
     partners,
     snapshot,
 )
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.webhook_commands import delete_webhook, put_webhook
 from pubsub_proxy.state.webhooks import Principal, StoredWebhook, Target
@@ -91,7 +92,7 @@ def state_in(path):
 async def commit(log, state, command):
     pending = PendingRecord(log.head_number + 1, state.time_ns, time.time_ns(), lambda _: None)
     command(state, pending)
-    state.apply(await log.append(pending.entries, pending.events, pending.level))
+    apply_record(state, await log.append(pending.entries, pending.events, pending.level))
 
 
 class Broker:
@@ -125,7 +126,7 @@ class Broker:
                 digest = (await log.read(trim_through))[0].digest.hex()
                 fields = trim_through, digest, state.retention.last_event
                 await commit(
-                    log, state, lambda _, p: p.add(records.Trimmed(p.time_ns, "", "", *fields))
+                    log, state, lambda _, p: p.add(entries.Trimmed(p.time_ns, "", "", *fields))
                 )
                 await log.store.trim(trim_through)
 

@@ -12,7 +12,7 @@ import pytest
 
 from pubsub_policy.policies import normalize
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.log import levels, records
+from pubsub_proxy.log import entries, levels
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.settings import LogSettings
 from pubsub_proxy.log.stores import open_store
@@ -241,7 +241,7 @@ print(json.dumps({name: [f.name for f in fields(kind)] for name, kind in _KINDS.
 """
     assert ask_first_release(old_env, program, None) == {
         name: [field.name for field in fields(kind)]
-        for name, kind in records._KINDS.items()
+        for name, kind in entries.KINDS.items()
         if kind.level == 1
     }
 

@@ -10,6 +10,7 @@ from pubsub_policy.policies import normalize, parse_policy
 from pubsub_proxy.ingest.events import parse_events
 from pubsub_proxy.log import records
 from pubsub_proxy.log.cursors import Cursors
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged, Sealer
 from pubsub_schemas import link, strict_json
@@ -122,7 +123,7 @@ def record_contents(data):
     name, *lines = data.split(b"\n")
     lines, org = [line for line in lines if line], name.decode(errors="replace")
     size = len(b"\n".join(lines))
-    entries = [records.Published(1, org, org, len(lines), size, [org], None, None)]
+    entries = [Published(1, org, org, len(lines), size, [org], None, None)]
     content = records.encode_content(entries, lines)
     assert records.decode_entries(1, content) == entries
     assert events_of(records.Record(1, b"", entries, content)) == lines

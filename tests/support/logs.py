@@ -9,12 +9,13 @@ from contextlib import aclosing, closing
 
 from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.log import positions, records
+from pubsub_proxy.log import entries, positions
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.state import snapshot
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.state import State
 from support.broker import COMMAND, WAIT_S
 from support.tenant import Result
@@ -56,16 +57,16 @@ class Writer:
 
     async def publish(self, count):
         for _ in range(count):
-            await self._append(records.Published, 1, 2, None, None, None, events=[b"{}"])
+            await self._append(entries.Published, 1, 2, None, None, None, events=[b"{}"])
 
     async def checkpoint(self):
         log = self.log
         checkpoint = Checkpoint(log.head_number, log.head_digest, snapshot.capture(self._state))
         size = await log.save_checkpoint(checkpoint)
-        await self._append(records.Checkpointed, checkpoint.number, size)
+        await self._append(entries.Checkpointed, checkpoint.number, size)
 
     async def trim(self, through):
-        await self._append(records.Trimmed, through, self._digests[through].hex(), 0)
+        await self._append(entries.Trimmed, through, self._digests[through].hex(), 0)
         await self.log.store.trim(through)
 
     async def fill(self):
@@ -78,7 +79,7 @@ class Writer:
     async def _append(self, kind, *fields, events=()):
         entry = kind(self._state.time_ns + 10**9, "acme", "ann", *fields)
         record = await self.log.append([entry], list(events))
-        self._state.apply(record)
+        apply_record(self._state, record)
         self._digests[record.number] = record.digest
 
 

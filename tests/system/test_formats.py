@@ -14,6 +14,7 @@ from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.state import snapshot
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.state import State
 from support.broker import Broker, problem
 from support.logs import summary
@@ -80,7 +81,7 @@ def test_it_has_every_table_and_kind_and_keeps_what_no_route_shows(tmp_path):
     assert state.matchers == {PINNED["matcher"]: "leaving"}
     assert held() == {"all", "early:0/1:id"}
     for record in tail:
-        state.apply(record)
+        apply_record(state, record)
     assert state.matchers == {PINNED["matcher"]: "leaving"}
     assert held() >= {"all", "early:0/1:id", "late:0/1:id"}
 

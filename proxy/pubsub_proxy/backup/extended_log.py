@@ -9,8 +9,10 @@ import orjson
 from pubsub_proxy.backup.newer_state import OpenLog
 from pubsub_proxy.log import levels, records
 from pubsub_proxy.log.chain import read_blobs
+from pubsub_proxy.log.entries import Entry
 from pubsub_proxy.log.sealing import Sealer, digest_of
 from pubsub_proxy.log.store import Gone, Source
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.state import State
 from pubsub_schemas.limits import MIB
 
@@ -39,9 +41,7 @@ class _Extended:
         return await self._source.load_checkpoint()
 
 
-async def extend(
-    log: OpenLog, state: State, entries: Iterable[records.Entry], level: int
-) -> Source:
+async def extend(log: OpenLog, state: State, entries: Iterable[Entry], level: int) -> Source:
     """Also applies the entries to the log's `state`. `level` is the lowest that they may have."""
     sealer, last = Sealer(log.keys), await log.source.last()
     before, blobs = sealer.genesis, list[bytes]()
@@ -53,12 +53,12 @@ async def extend(
         content = records.encode_content(some, [])
         blobs.append(sealer.seal(number, before, content, level))
         before = digest_of(blobs[-1])
-        state.apply(records.Record(number, before, some, content))
+        apply_record(state, records.Record(number, before, some, content))
     return _Extended(log.source, last, blobs)
 
 
-def _in_records(entries: Iterable[records.Entry]) -> Iterator[list[records.Entry]]:
-    some, size = list[records.Entry](), 0
+def _in_records(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    some, size = list[Entry](), 0
     for entry in entries:
         some.append(entry)
         if (size := size + len(orjson.dumps(entry))) >= _RECORD_BYTES:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pubsub_proxy.backup.revocations import Kept
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.mqtt_sessions import SessionSubscription, session_key
 from pubsub_proxy.state.state import State
 from pubsub_schemas.identity import Owner
 
 
-def releases(backup: State) -> Iterator[records.Entry]:
+def releases(backup: State) -> Iterator[entries.Entry]:
     """Releases every packet id of QoS 2 that awaits its PUBREL.
 
     The client may have released the id since, and its next message under it would be dropped as a
@@ -23,14 +23,14 @@ def releases(backup: State) -> Iterator[records.Entry]:
     """
     for owner, client_id in _sessions(backup):
         if ids := backup.mqtt_sessions.unreleased.of(session_key(owner, client_id)):
-            yield records.MqttIdsReleased(backup.time_ns, *owner, client_id, sorted(map(int, ids)))
+            yield entries.MqttIdsReleased(backup.time_ns, *owner, client_id, sorted(map(int, ids)))
 
 
 def outdated(backup: State, newer: State) -> Iterator[Kept]:
     """Ends the sessions whose topic filters have changed, so that their clients subscribe again."""
     for owner, client_id in _sessions(backup):
         if _as_asked(backup, owner, client_id) != _as_asked(newer, owner, client_id):
-            clean_start = records.MqttConnected(backup.time_ns, *owner, client_id, "", 0, 0)
+            clean_start = entries.MqttConnected(backup.time_ns, *owner, client_id, "", 0, 0)
             text = f"MQTT session {client_id} of {owner.name} ends, as its topic filters changed"
             yield Kept(owner.org, text, [clean_start])
 

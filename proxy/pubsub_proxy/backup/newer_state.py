@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from pubsub_proxy.backup.survey import next_retained
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries, records
 from pubsub_proxy.log.chain import RecordMissing, blob_at, open_records, read_blobs
 from pubsub_proxy.log.checkpoints import open_checkpoint
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import LogDamaged, Sealer
 from pubsub_proxy.log.store import Source, StoreFailed
 from pubsub_proxy.state import snapshot
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.model import Action, StoredErasure
 from pubsub_proxy.state.settings import StateSettings
 from pubsub_proxy.state.state import State
@@ -59,7 +60,7 @@ async def state_of(log: OpenLog) -> State:
     while number < last:
         blobs = await read_blobs(log.source, number + 1)
         for record in open_records(sealer, number + 1, blobs, None):
-            state.apply(record)
+            apply_record(state, record)
         number += len(blobs)
     return state
 
@@ -85,13 +86,13 @@ async def read_newer(newer: NewerLog, backup: OpenLog, backup_state: State) -> N
     if state is None or (number < backup_last and not is_fork):
         state, number = await state_of(backup), backup_last
 
-    erasures: list[records.Erased] = []
+    erasures: list[entries.Erased] = []
     async for item in _readable(log, min(number, backup_last) + 1, last):
         if isinstance(item, _Unreadable):
             if item.last > number:  # The state that it began with covers the earlier ones.
                 doubts.append(_about(item, max(item.first, number + 1)))
             continue
-        erasures += (each for each in item.entries if isinstance(each, records.Erased))
+        erasures += (each for each in item.entries if isinstance(each, entries.Erased))
         if item.number > number:
             _apply_leniently(state, item)
     # The state drops an erasure along with the last of its events, but the backup may have those.
@@ -177,20 +178,20 @@ def _apply_leniently(state: State, record: records.Record) -> None:
     for entry in record.entries:
         for each in [*_implied_by(entry, state), entry]:
             with suppress(KeyError, NotFound):
-                state.apply(records.Record(record.number, record.digest, [each], b""))
+                apply_record(state, records.Record(record.number, record.digest, [each], b""))
 
 
-def _implied_by(entry: records.Entry, state: State) -> Iterator[records.Entry]:
+def _implied_by(entry: entries.Entry, state: State) -> Iterator[entries.Entry]:
     """Stands in for the unreadable entry that a suspension or a lifted block builds on."""
     head = entry.time_ns, entry.org, entry.name
     match entry:
-        case records.PartnerPut(document=None) if entry.partner not in state.partners(entry.org):
+        case entries.PartnerPut(document=None) if entry.partner not in state.partners(entry.org):
             document = _NO_TAGS_OR_VALUES.format(entry.time_ns)
-            yield records.PartnerPut(*head, entry.partner, document, entry.suspended)
-        case records.Unblocked():
+            yield entries.PartnerPut(*head, entry.partner, document, entry.suspended)
+        case entries.Unblocked():
             block = state.blocks(entry.org).get(entry.target)
             if block is None or block.lifted:
-                yield records.Blocked(*head, entry.target)
+                yield entries.Blocked(*head, entry.target)
 
 
 def _forgotten_erasures(backup: State, newer: State, backup_last: int) -> Iterator[str]:

@@ -14,7 +14,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pubsub_proxy.backup import intersections
-from pubsub_proxy.log import levels, records
+from pubsub_proxy.log import entries, levels
+from pubsub_proxy.log.entries import TICK_NS, Entry
 from pubsub_proxy.state import feature_level
 from pubsub_proxy.state.credentials import IssuedCredential, Revocation
 from pubsub_proxy.state.model import (
@@ -34,7 +35,7 @@ class Kept(NamedTuple):
 
     org: str  # The one that it concerns.
     text: str  # What it does, for the operator.
-    entries: list[records.Entry]
+    entries: list[Entry]
     level: int = levels.FIRST  # What a policy in it needs.
 
 
@@ -59,13 +60,13 @@ def revocations(backup: State, newer: State, time_ns: int) -> list[Kept]:
     return found
 
 
-def in_order(entries: list[records.Entry], after_ns: int) -> Iterator[records.Entry]:
+def in_order(entries: list[Entry], after_ns: int) -> Iterator[Entry]:
     """In order of time, and each later than the one before, as the log demands.
 
     A block keeps its time where it can, since that decides which credentials it has ended.
     """
     for entry in sorted(entries, key=lambda e: e.time_ns):
-        after_ns = max(entry.time_ns, after_ns + records.TICK_NS)
+        after_ns = max(entry.time_ns, after_ns + TICK_NS)
         yield replace(entry, time_ns=after_ns)
 
 
@@ -79,10 +80,10 @@ def _policy(at: _Context, old: StoredPolicy | None, new: StoredPolicy | None) ->
             text += ", as its two versions cannot be combined; the newer is " + new.document
         elif old.id.startswith(LISTED_PREFIX):
             text += ", but comes back at the next start if config.toml lists it"
-        yield Kept(at.org, text, [records.PolicyDeleted(at.time_ns, at.org, "", old.id)])
+        yield Kept(at.org, text, [entries.PolicyDeleted(at.time_ns, at.org, "", old.id)])
     elif both != old:
         level = feature_level.of_policy(json.loads(both.document))
-        put = records.PolicyPut(at.time_ns, at.org, "", *both)
+        put = entries.PolicyPut(at.time_ns, at.org, "", *both)
         yield Kept(at.org, f"policy {old.id} is narrowed", [put], level)
 
 
@@ -90,10 +91,10 @@ def _partner(at: _Context, old: StoredPartner | None, new: StoredPartner | None)
     both = intersections.of_partners(old, new, at.time_ns)
     if both is not None and both != old:
         change = "suspended" if both.suspended and not (old and old.suspended) else "narrowed"
-        put = records.PartnerPut(at.time_ns, at.org, "", *both)
+        put = entries.PartnerPut(at.time_ns, at.org, "", *both)
         yield Kept(at.org, f"partner {both.id} is {change}", [put])
     elif both is None and old is not None:
-        deleted = records.PartnerDeleted(at.time_ns, at.org, "", old.id)
+        deleted = entries.PartnerDeleted(at.time_ns, at.org, "", old.id)
         yield Kept(at.org, f"partner {old.id} is deleted", [deleted])
 
 
@@ -102,7 +103,7 @@ def _erasure(at: _Context, old: StoredErasure | None, new: StoredErasure | None)
         # The positions after the backup's last event will go to new events, which it must not hide.
         through = min(new.through, at.backup.retention.last_event)
         if through > at.backup.retention.log_start.position:
-            erased = records.Erased(at.time_ns, at.org, "", new.id, new.filter, through)
+            erased = entries.Erased(at.time_ns, at.org, "", new.id, new.filter, through)
             yield Kept(at.org, f"erasure {new.id} hides its events", [erased])
 
 
@@ -111,25 +112,25 @@ def _block(at: _Context, old: Block | None, new: Block | None) -> Iterator[Kept]
         return
     stays_blocked = not new.lifted or (old is not None and not old.lifted)
     if old is None or new.time_ns > old.time_ns or (old.lifted and stays_blocked):
-        blocked = records.Blocked(new.time_ns, at.org, new.by, new.id)
+        blocked = entries.Blocked(new.time_ns, at.org, new.by, new.id)
         if stays_blocked:
             yield Kept(at.org, f"{new.id} is blocked", [blocked])
         else:
             text = f"the credentials of {new.id} from before its lifted block are refused"
-            yield Kept(at.org, text, [blocked, records.Unblocked(new.time_ns, at.org, "", new.id)])
+            yield Kept(at.org, text, [blocked, entries.Unblocked(new.time_ns, at.org, "", new.id)])
 
 
 def _org_block(_: _Context, old: OrgBlock | None, new: OrgBlock | None) -> Iterator[Kept]:
     if old is None and new is not None:
         org, _slash, name = new.by.partition("/")
         yield Kept(
-            new.id, "the org is blocked", [records.OrgBlocked(new.time_ns, org, name, new.id)]
+            new.id, "the org is blocked", [entries.OrgBlocked(new.time_ns, org, name, new.id)]
         )
 
 
 def _revocation(at: _Context, old: Revocation | None, new: Revocation | None) -> Iterator[Kept]:
     if old is None and new is not None:
-        revoked = records.CredentialRevoked(new.time_ns, at.org, new.by, new.id, new.charged_to)
+        revoked = entries.CredentialRevoked(new.time_ns, at.org, new.by, new.id, new.charged_to)
         yield Kept(at.org, f"credential {new.id} is revoked", [revoked])
 
 
@@ -139,7 +140,7 @@ def _invitation(
     """A certificate is valid without its row, which only keeps its invitation from a second use."""
     if old is None and new is not None and new.key is not None:
         terms = new.id, new.rights, new.inviter, new.key, new.issued_at_s
-        used = records.CredentialIssued(at.time_ns, at.org, new.name, *terms)
+        used = entries.CredentialIssued(at.time_ns, at.org, new.name, *terms)
         yield Kept(at.org, f"the invitation of {new.name} is used up", [used])
 
 
@@ -153,7 +154,7 @@ def _webhook(at: _Context, old: StoredWebhook | None, new: StoredWebhook | None)
     if new is None or (new.target, new.secret) != (old.target, old.secret):
         text = f"webhook {old.id} of {at.name} is deleted"
         text += "" if new is None else ", as it was changed later; its owner must put it again"
-        yield Kept(at.org, text, [records.WebhookDeleted(at.time_ns, at.org, at.name, old.id)])
+        yield Kept(at.org, text, [entries.WebhookDeleted(at.time_ns, at.org, at.name, old.id)])
 
 
 # By the table's name in `State.tables`. Each is given the two versions of a row that differs.

@@ -24,6 +24,7 @@ from pubsub_proxy.base.retry import retry
 from pubsub_proxy.log import levels, records
 from pubsub_proxy.log.chain import RecordMissing, blob_at, open_records, read_blobs
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint
+from pubsub_proxy.log.entries import Checkpointed, Entry, Published, Trimmed
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, key_id_of
@@ -62,13 +63,13 @@ class Survey:
     def checkpoint_key_id(self) -> int | None:
         return key_id_of(self.checkpoint_parts[0]) if self.checkpoint_parts else None
 
-    def count(self, blob: bytes, entries: list[records.Entry]) -> None:
+    def count(self, blob: bytes, entries: list[Entry]) -> None:
         self.last_key_id, self.level = key_id_of(blob), levels.level_of(blob)
         self.records_by_key[self.last_key_id] += 1
         self.size += len(blob)
         for entry in entries:
             self.first_ns, self.last_ns = self.first_ns or entry.time_ns, entry.time_ns
-            if isinstance(entry, records.Published):
+            if isinstance(entry, Published):
                 self.events += entry.count
 
 
@@ -176,9 +177,9 @@ async def _plan(source: Source, keys: LogKeys, *, anchored: bool = False) -> _Pl
     log_start, before = state.retention.log_start, checkpoint.digest if anchored else None
     async for _, run in _runs(source, sealer, checkpoint.number + 1, last, before):
         for entry in (entry for each in run for entry in each.entries):
-            if isinstance(entry, records.Checkpointed) and entry.number > checkpoint.number:
+            if isinstance(entry, Checkpointed) and entry.number > checkpoint.number:
                 raise LogDamaged(entry.number, "is missing", kind="checkpoint")
-            if isinstance(entry, records.Trimmed):
+            if isinstance(entry, Trimmed):
                 log_start = LogStart(entry.number, bytes.fromhex(entry.digest), entry.last_event)
     return _Plan(log_start, checkpoint._replace(contents=()), parts, max(last, checkpoint.number))
 

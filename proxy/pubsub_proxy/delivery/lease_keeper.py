@@ -16,7 +16,7 @@ from functools import partial
 from typing import NoReturn
 
 from pubsub_proxy.base.waiting import wait_at_most
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.model import EXCLUSIVE, Lease, LeasesReleased
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -130,7 +130,7 @@ def _difference(proxy: str, wanted: set[Lease], state: State) -> tuple[list[Leas
 def _lease(proxy: str, wanted: set[Lease], state: State, pending: PendingRecord) -> None:
     pending.claim(("leases", proxy))
     taken, released = ([(*lease,) for lease in each] for each in _difference(proxy, wanted, state))
-    pending.add(records.LeasesChanged(pending.time_ns, "", "", proxy, taken, released))
+    pending.add(entries.LeasesChanged(pending.time_ns, "", "", proxy, taken, released))
 
 
 def _vacate(proxy: str, heard_ns: int, state: State, pending: PendingRecord) -> None:

@@ -19,7 +19,7 @@ from pubsub_policy.audience import (
     is_of_partners,
 )
 from pubsub_proxy.base.scheduler import Steps
-from pubsub_proxy.log.records import Published
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.state.model import PartnerChanged, PolicyChanged, StoredPartner, StoredPolicy
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.link import Run

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NoReturn
 
 from pubsub_proxy.delivery.stream import Stream
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
@@ -51,5 +51,5 @@ def end_windows(wanted: dict[str, int], state: State, pending: PendingRecord) ->
                 # others, so windows cannot use up what the org needs to revoke access.
                 pending.require(f"*windows {org}")
                 # A heartbeat of no proxy changes nothing, and every feature level can hold one.
-                pending.add(records.LeasesChanged(pending.time_ns, "", "", "", [], []))
+                pending.add(entries.LeasesChanged(pending.time_ns, "", "", "", [], []))
                 return

@@ -10,9 +10,10 @@ from pubsub_proxy.log import levels, positions
 from pubsub_proxy.log.cache import RecordCache
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
 from pubsub_proxy.log.cursors import DIGEST_BYTES, Cursors, Mark
+from pubsub_proxy.log.entries import Entry
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
-from pubsub_proxy.log.records import Entry, Record, decode_entries, encode_content
+from pubsub_proxy.log.records import Record, decode_entries, encode_content
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
 from pubsub_proxy.log.store import Gone, LostRace, Source, Store, StoreFailed

@@ -13,9 +13,9 @@ along with every backup. `state.feature_level` decides when it rises.
 To store something new:
 
 1. Raise LATEST and add a line above, unless no release has had that level yet.
-2. Add a subclass of `records.Entry` with that `level`, and name it in `records._KINDS`. A released
+2. Add a subclass of `entries.Entry` with that `level`, and name it in `entries.KINDS`. A released
    kind never gains a field, since older proxies could not decode it: add a kind instead.
-3. Apply it in `State._apply`, give it a table in `state.snapshot`, and an allowance in
+3. Apply it in `state.applying`, give it a table in `state.snapshot`, and an allowance in
    `state.rationing`. If it changes who may do or see what, mark it `is_witnessed`.
 
 `PendingRecord.add` then refuses the entry until the log's level allows it.

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pubsub_proxy.log.records import TICK_NS
+from pubsub_proxy.log.entries import TICK_NS
 
 
 class Rewind(NamedTuple):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from pubsub_proxy.log.records import Published, Record
+from pubsub_proxy.log.entries import Published
+from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
 from pubsub_schemas.limits import KIB
 from pubsub_schemas.link import Run

@@ -7,9 +7,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, I
 from typing import NamedTuple
 
 from pubsub_proxy.base.scheduler import FairScheduler, Steps
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.positions import next_record, position_of, split
 from pubsub_proxy.log.reader import READ_BYTES, LogReader
-from pubsub_proxy.log.records import Published, Record
+from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.batch import BATCH_BYTES, EVENTS_MAX, Span, spans_of
 from pubsub_schemas.errors import Unavailable
 from pubsub_schemas.link import Run

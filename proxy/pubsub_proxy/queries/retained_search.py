@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.entries import PublishedRetained
 from pubsub_proxy.log.messages import void_from_ns
-from pubsub_proxy.log.records import PublishedRetained, Record
+from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import corrected_time
 from pubsub_proxy.matching.batch import EVENTS_MAX
 from pubsub_proxy.matching.ranges import Ranges, Stretch

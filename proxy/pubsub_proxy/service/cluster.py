@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from pubsub_proxy.base.addresses import Address
-from pubsub_proxy.log import levels, records
+from pubsub_proxy.log import entries, levels
 from pubsub_proxy.matching.membership import Membership
 from pubsub_proxy.matching.pool import Member
 from pubsub_proxy.matching.settings import MATCHERS_MAX
@@ -96,7 +96,7 @@ def _set_in_log(
     _check_not_last(membership, name, new)
     if name not in state.matchers and len(state.matchers) >= _ADDRESSES_MAX:
         raise OverQuota("too many addresses have been used", "use an earlier one again")
-    pending.add(records.MatcherSet(pending.time_ns, "", "", name, new))
+    pending.add(entries.MatcherSet(pending.time_ns, "", "", name, new))
 
 
 def _check_not_last(membership: Membership, name: str, state: MatcherState) -> None:

@@ -19,7 +19,7 @@ from pubsub_proxy.delivery import lease_keeper
 from pubsub_proxy.delivery.session import StreamRequest, StreamSession
 from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.service.broker import Broker
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import Subscription
@@ -136,4 +136,4 @@ def _own(state: State, owner: Owner, only: str | None) -> list[Subscription]:
 def _delete(owner: Owner, only: str | None, state: State, pending: PendingRecord) -> None:
     if ids := [each.id for each in _own(state, owner, only)]:
         pending.claim(("subscriptions", owner), ids)
-        pending.add(records.Unsubscribed(pending.time_ns, *owner, ids), sum(map(len, ids)))
+        pending.add(entries.Unsubscribed(pending.time_ns, *owner, ids), sum(map(len, ids)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable
 
-from pubsub_proxy.log.records import Published
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.state.model import AddressedEvents
 from pubsub_proxy.state.table import encoded_size
 from pubsub_schemas.times import SECOND_NS

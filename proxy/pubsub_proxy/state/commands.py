@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import parse_audience
-from pubsub_proxy.log import levels, records
+from pubsub_proxy.log import entries, levels
 from pubsub_proxy.state import feature_level, log_time
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
@@ -50,7 +50,7 @@ def publish(
         return first
     lines, count, to, key, fingerprint, level = request
     check_publishable(owner, to, state, pending)
-    published = records.Published(pending.time_ns, *owner, count, len(lines), to, key, fingerprint)
+    published = entries.Published(pending.time_ns, *owner, count, len(lines), to, key, fingerprint)
     pending.add(published, level=max(level, feature_level.of_audiences(to)) if to else level)
     pending.add_events(lines, count)
     return pending.position
@@ -128,7 +128,7 @@ def put_subscriptions(
         if (old := olds.get(name)) is None or old.filter != text or old.ttl_s or ttl_s
     ]
     if rows:
-        pending.add(records.Subscribed(pending.time_ns, *owner, rows), size, level)
+        pending.add(entries.Subscribed(pending.time_ns, *owner, rows), size, level)
     return rows
 
 
@@ -137,7 +137,7 @@ def delete_subscription(
 ) -> None:
     pending.claim(("subscriptions", owner), [subscription_id])
     state.subscription(owner, subscription_id)
-    pending.add(records.Unsubscribed(pending.time_ns, *owner, [subscription_id]))
+    pending.add(entries.Unsubscribed(pending.time_ns, *owner, [subscription_id]))
 
 
 def expire_subscriptions(
@@ -150,7 +150,7 @@ def expire_subscriptions(
         table = state.subscriptions(owner)
         unchanged = (each.id for each in subscriptions if table.get(each.id) is each)
         if ids := [each for each in unchanged if not state.is_in_use(owner, each)]:
-            pending.add(records.Unsubscribed(pending.time_ns, *owner, ids), sum(map(len, ids)))
+            pending.add(entries.Unsubscribed(pending.time_ns, *owner, ids), sum(map(len, ids)))
 
 
 def acknowledge(
@@ -159,14 +159,14 @@ def acknowledge(
     pending.claim(("consumers", owner), [consumer])
     old = state.consumers(owner).get(consumer)
     if old is None or position > old.position:
-        pending.add(records.Acked(pending.time_ns, *owner, consumer, position), len(consumer))
+        pending.add(entries.Acked(pending.time_ns, *owner, consumer, position), len(consumer))
 
 
 def delete_consumer(owner: Owner, consumer: str, state: State, pending: PendingRecord) -> None:
     pending.claim(("consumers", owner), [consumer])
     if consumer not in state.consumers(owner):
         raise NotFound("you have no consumer with this id", "see GET /v1/consumers")
-    pending.add(records.ConsumerDeleted(pending.time_ns, *owner, consumer))
+    pending.add(entries.ConsumerDeleted(pending.time_ns, *owner, consumer))
 
 
 def put_policy(
@@ -187,7 +187,7 @@ def put_policy(
         log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
     growth = Usage.of([document]).plus(Usage.of([old.document] if old else []), -1)
     reserve("policies", by.org, table.usage, growth, state.limits.max_policies, state, pending)
-    entry = records.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
+    entry = entries.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
     pending.add(entry, new.size, feature_level.of_policy(normal))
     return new, old is None
 
@@ -195,7 +195,7 @@ def put_policy(
 def delete_policy(by: Owner, policy_id: str, state: State, pending: PendingRecord) -> None:
     pending.claim(("policies", by.org), [policy_id])
     state.policy(by.org, policy_id)
-    pending.add(records.PolicyDeleted(pending.time_ns, *by, policy_id))
+    pending.add(entries.PolicyDeleted(pending.time_ns, *by, policy_id))
 
 
 def delete_unlisted_policies(
@@ -216,7 +216,7 @@ def block(by: Owner, name: str, state: State, pending: PendingRecord) -> tuple[B
     if name not in blocks and len(blocks) >= state.limits.max_blocks:
         raise OverQuota("the org has blocked too many identities", "raise `max_blocks`")
     made = Block(name, pending.time_ns, by.name)
-    pending.add(records.Blocked(pending.time_ns, *by, name))
+    pending.add(entries.Blocked(pending.time_ns, *by, name))
     pending.close()  # So that the identity's next command is checked against the block.
     return made, True
 
@@ -226,7 +226,7 @@ def unblock(by: Owner, name: str, state: State, pending: PendingRecord) -> None:
     found = state.blocks(by.org).get(name)
     if found is None or found.lifted:
         raise NotFound("this identity is not blocked", "see GET /v1/blocks")
-    pending.add(records.Unblocked(pending.time_ns, *by, name))
+    pending.add(entries.Unblocked(pending.time_ns, *by, name))
 
 
 def _default_since(old: StoredPolicy | None, normal: dict[str, Any], now_ns: int) -> str:

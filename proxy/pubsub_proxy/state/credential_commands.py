@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.credential_ids import is_id_in
 from pubsub_proxy.identity.invitations import Invitation, invalid_invitation
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.credentials import LISTED, IssuedCredential, Revocation
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -38,7 +38,7 @@ def invite(by: Owner, invitation: Invitation, _: State, pending: PendingRecord) 
     """Only the audit trail needs this, since a code holds all that there is to know of it."""
     who = invitation.identity
     rights = _rights(who)
-    pending.add(records.Invited(pending.time_ns, *by, invitation.id, who.name, rights), len(rights))
+    pending.add(entries.Invited(pending.time_ns, *by, invitation.id, who.name, rights), len(rights))
 
 
 def join(
@@ -64,7 +64,7 @@ def join(
     issued_at_s = _issue_time_s(now_s, pending)
     _reserve(who.org, rights, state, pending)
     fields = who.org, who.name, invitation.id, rights, inviter, key, issued_at_s
-    pending.add(records.CredentialIssued(pending.time_ns, *fields), len(rights))
+    pending.add(entries.CredentialIssued(pending.time_ns, *fields), len(rights))
     return issued_at_s
 
 
@@ -77,7 +77,7 @@ def renew(credential: Credential, now_s: float, state: State, pending: PendingRe
         rights = _rights(who)
         _reserve(who.org, rights, state, pending)
     fields = who.org, who.name, credential.id, rights, issued_at_s
-    pending.add(records.CredentialRenewed(pending.time_ns, *fields), len(rights))
+    pending.add(entries.CredentialRenewed(pending.time_ns, *fields), len(rights))
     return issued_at_s
 
 
@@ -93,7 +93,7 @@ def revoke(by: Credential, credential_id: str, state: State, pending: PendingRec
     if credential_id not in register.issued.of(org):
         _check_share(by, state)
         charged_to = by.id
-    pending.add(records.CredentialRevoked(pending.time_ns, org, name, credential_id, charged_to))
+    pending.add(entries.CredentialRevoked(pending.time_ns, org, name, credential_id, charged_to))
     pending.close()  # So that the credential's next command is checked against the revocation.
 
 
@@ -116,7 +116,7 @@ def forget(org: str, rows: Rows, state: State, pending: PendingRecord) -> None:
     revoked = [each.id for each in rows.revoked if register.revoked.find(org, each.id) is each]
     pending.claim(("credentials", org), issued)
     if issued or revoked:
-        pending.add(records.CredentialsForgotten(pending.time_ns, org, "", issued, revoked))
+        pending.add(entries.CredentialsForgotten(pending.time_ns, org, "", issued, revoked))
         pending.close()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.credential_ids import UNKNOWN, lifetime_of
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.model import Action, AuditEntry
 from pubsub_proxy.state.table import Tables, encoded_size
 from pubsub_schemas.errors import Unauthenticated
@@ -83,11 +83,11 @@ class CredentialRegister:
         """The revocations that count towards `max_revocations`."""
         return len(self.revoked.of(org)) - self.charges[org, LISTED]
 
-    def issue(self, entry: records.CredentialIssued) -> None:
+    def issue(self, entry: entries.CredentialIssued) -> None:
         fields = entry.id, entry.name, entry.rights, entry.inviter, entry.key, entry.issued_at_s
         self.issued.put(entry.org, IssuedCredential(*fields, None))
 
-    def renew(self, entry: records.CredentialRenewed, after_id: str) -> None:
+    def renew(self, entry: entries.CredentialRenewed, after_id: str) -> None:
         """`after_id` is the last id in the rest of the org's audit trail."""
         old = self.issued.find(entry.org, entry.id)
         if old is None:
@@ -110,7 +110,7 @@ class CredentialRegister:
         if len(trail) > self._renewals_max:
             self.renewals_bytes -= encoded_size(trail.popleft())
 
-    def revoke(self, entry: records.CredentialRevoked) -> None:
+    def revoke(self, entry: entries.CredentialRevoked) -> None:
         # The id alone bounds its renewals, which a log that was restored may not know of. The list
         # is needed only for one that was dated ahead, before a rewind of the log's time.
         last_end_s = lifetime_of(entry.id).last_end_s(entry.time_ns / SECOND_NS)
@@ -123,7 +123,7 @@ class CredentialRegister:
         self.revoked.put(org, revocation)
         self.charges[org, revocation.charged_to] += 1
 
-    def forget(self, entry: records.CredentialsForgotten) -> None:
+    def forget(self, entry: entries.CredentialsForgotten) -> None:
         if entry.issued:
             self.issued.pop_all(entry.org, entry.issued)
         if entry.revoked:

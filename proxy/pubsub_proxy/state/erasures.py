@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state import quotas
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -21,6 +21,6 @@ def erase(
     quotas.reserve("erasures", by.org, usage, growth, count_max, state, pending, fix)
     # The position of an event, and not of this record, so that trimming that event ends it.
     through = pending.position if pending.events else state.retention.last_event
-    entry = records.Erased(pending.time_ns, *by, erasure_id, filter_text, through)
+    entry = entries.Erased(pending.time_ns, *by, erasure_id, filter_text, through)
     pending.add(entry, len(filter_text))
     return entry.time_ns

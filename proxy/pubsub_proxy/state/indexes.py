@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.model import StoredIndex
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -24,11 +24,11 @@ def put_index(by: Owner, index: StoredIndex, state: State, pending: PendingRecor
     if is_new and len(table) >= (limit := state.limits.max_indexes):
         raise OverQuota(f"this would make over {limit} indexes", "delete one first")
     if table.get(index.id) != index:
-        pending.add(records.IndexPut(pending.time_ns, *by, *index))
+        pending.add(entries.IndexPut(pending.time_ns, *by, *index))
     return is_new
 
 
 def delete_index(by: Owner, name: str, state: State, pending: PendingRecord) -> None:
     pending.claim(("indexes", by.org))
     find_index(state, by.org, name)
-    pending.add(records.IndexDeleted(pending.time_ns, *by, name))
+    pending.add(entries.IndexDeleted(pending.time_ns, *by, name))

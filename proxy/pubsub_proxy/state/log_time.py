@@ -13,7 +13,8 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
+from pubsub_proxy.state import rewinding
 from pubsub_proxy.state.pending_record import MustWait, PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import Conflict, Unavailable
@@ -60,8 +61,8 @@ def rewind(callers_now_ns: int, state: State, pending: PendingRecord) -> tuple[i
         return state.time_ns, state.time_ns
     if pending.entries:  # A rewind corrects the records before its own, so it needs one to itself.
         raise MustWait
-    to_ns = pending.now_ns - pending.now_ns % records.TICK_NS
-    end_ns = state.plan_rewind(pending.number, to_ns).end_ns
-    pending.add(records.TimeRewound(end_ns, "", "", to_ns))
+    to_ns = pending.now_ns - pending.now_ns % entries.TICK_NS
+    end_ns = rewinding.plan(state, pending.number, to_ns).end_ns
+    pending.add(entries.TimeRewound(end_ns, "", "", to_ns))
     pending.close()
     return state.time_ns, end_ns

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state import publishing_messages
 from pubsub_proxy.state.mqtt_session_commands import Holder, check_held, claim
 from pubsub_proxy.state.mqtt_sessions import UnreleasedId, session_key
@@ -39,7 +39,7 @@ def publish_once(
     reserve("packet ids", key, tables.of(key).usage, growth, _PACKET_IDS, state, pending)
     stored = publishing_messages.publish(owner, encoded, state, pending)
     if received := [each for each in packet_ids[: stored.accepted] if each]:
-        entry = records.MqttIdsReceived(pending.time_ns, *owner, client_id, received)
+        entry = entries.MqttIdsReceived(pending.time_ns, *owner, client_id, received)
         pending.add(entry, len(client_id) + _ID_BYTES * len(received))
     return stored
 
@@ -47,7 +47,7 @@ def publish_once(
 def release(holder: Holder, packet_ids: list[int], state: State, pending: PendingRecord) -> None:
     owner, client_id, _ = holder
     check_held(holder, state, pending)
-    entry = records.MqttIdsReleased(pending.time_ns, *owner, client_id, packet_ids)
+    entry = entries.MqttIdsReleased(pending.time_ns, *owner, client_id, packet_ids)
     pending.add(entry, len(client_id) + _ID_BYTES * len(packet_ids))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.mqtt_sessions import SessionSubscription, StoredSession, session_key
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.quotas import reserve
@@ -53,7 +53,7 @@ def connect(
             raise OverQuota(problem, "end some with a clean start, or let them expire sooner")
         pending.grow(table, Usage(items=1))
     position = None if resumed else pending.position
-    entry = records.MqttConnected(
+    entry = entries.MqttConnected(
         pending.time_ns, *owner, client_id, connection, expiry_s, position
     )
     pending.add(entry, len(client_id))
@@ -76,7 +76,7 @@ def subscribe(
     growth = usage.plus(tables.usage_of(replaced.values()), -1)
     reserve("subscriptions", key, table.usage, growth, count_max, state, pending)
     rows, removed = [(*each,) for each in put], list(table.among(removed))
-    entry = records.MqttSubscribed(pending.time_ns, *owner, client_id, rows, removed)
+    entry = entries.MqttSubscribed(pending.time_ns, *owner, client_id, rows, removed)
     pending.add(entry, usage.size + sum(map(len, removed)))
 
 
@@ -146,5 +146,5 @@ def claim(owner: Owner, client_ids: list[str], pending: PendingRecord) -> None:
 def _add_saved(owner: Owner, session: StoredSession, pending: PendingRecord) -> None:
     fields = session.id, session.expiry_s, session.position, session.retained_number, session.sent
     pending.add(
-        records.MqttSessionSaved(pending.time_ns, owner.org, owner.name, *fields), session.size
+        entries.MqttSessionSaved(pending.time_ns, owner.org, owner.name, *fields), session.size
     )

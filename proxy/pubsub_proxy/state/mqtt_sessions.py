@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.model import MqttConnectionChanged
 from pubsub_proxy.state.table import Table, Tables
 from pubsub_schemas.identity import Owner
@@ -90,7 +90,7 @@ class MqttSessions:
         if self.sessions.put(owner, session) is None:
             self.count_by_org[owner.org] += 1
 
-    def connect(self, owner: Owner, entry: records.MqttConnected) -> MqttConnectionChanged:
+    def connect(self, owner: Owner, entry: entries.MqttConnected) -> MqttConnectionChanged:
         client_id, connection, expiry_s = entry.client_id, entry.connection, entry.expiry_s
         if entry.position is None:
             old = self.sessions.of(owner)[client_id]
@@ -102,7 +102,7 @@ class MqttSessions:
                 self.put(owner, new)
         return MqttConnectionChanged(owner, client_id, connection)
 
-    def subscribe(self, owner: Owner, entry: records.MqttSubscribed) -> None:
+    def subscribe(self, owner: Owner, entry: entries.MqttSubscribed) -> None:
         key = session_key(owner, entry.client_id)
         if entry.removed:
             self.subscription_tables.pop_all(key, entry.removed)
@@ -112,7 +112,7 @@ class MqttSessions:
                 self.put(owner, session._replace(position=min(each.start for each in put)))
             self.subscription_tables.put_all(key, put)
 
-    def save(self, owner: Owner, entry: records.MqttSessionSaved) -> list[MqttConnectionChanged]:
+    def save(self, owner: Owner, entry: entries.MqttSessionSaved) -> list[MqttConnectionChanged]:
         old = self.sessions.of(owner)[entry.client_id]
         position = max(old.position, entry.position)
         fields = entry.expiry_s, entry.time_ns, position, entry.retained_number, entry.sent
@@ -121,11 +121,11 @@ class MqttSessions:
             self._end(owner, old.id)
         return [] if new.is_connected else [MqttConnectionChanged(owner, old.id, None)]
 
-    def receive_ids(self, owner: Owner, entry: records.MqttIdsReceived) -> None:
+    def receive_ids(self, owner: Owner, entry: entries.MqttIdsReceived) -> None:
         ids = [UnreleasedId(str(each)) for each in entry.packet_ids]
         self.unreleased.put_all(session_key(owner, entry.client_id), ids)
 
-    def release_ids(self, owner: Owner, entry: records.MqttIdsReleased) -> None:
+    def release_ids(self, owner: Owner, entry: entries.MqttIdsReleased) -> None:
         key = session_key(owner, entry.client_id)
         if known := self.unreleased.of(key).among(map(str, entry.packet_ids)):
             self.unreleased.pop_all(key, list(known))

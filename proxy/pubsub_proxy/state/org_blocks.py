@@ -5,7 +5,7 @@ See `state.commands` for what a command may do.
 
 from __future__ import annotations
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.model import OrgBlock
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -22,7 +22,7 @@ def block_org(by: Owner, org: str, state: State, pending: PendingRecord) -> tupl
     if len(blocks) >= (limit := state.limits.max_blocked_orgs):
         raise OverQuota(f"{limit} orgs are blocked already", "raise `max_blocked_orgs`")
     made = OrgBlock(org, pending.time_ns, by.id)
-    pending.add(records.OrgBlocked(pending.time_ns, *by, org))
+    pending.add(entries.OrgBlocked(pending.time_ns, *by, org))
     pending.close()  # So that the org's next command is checked against the block.
     return made, True
 
@@ -31,4 +31,4 @@ def unblock_org(by: Owner, org: str, state: State, pending: PendingRecord) -> No
     pending.claim("org blocks")
     if not state.is_org_blocked(org):
         raise NotFound("this org is not blocked", "see GET /v1/cluster/blocks")
-    pending.add(records.OrgUnblocked(pending.time_ns, *by, org))
+    pending.add(entries.OrgUnblocked(pending.time_ns, *by, org))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from pubsub_policy import partners
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state import log_time, quotas
 from pubsub_proxy.state.model import StoredPartner
 from pubsub_proxy.state.pending_record import PendingRecord
@@ -28,7 +28,7 @@ def put_partner(
     new = StoredPartner(org, strict_json.dumps(stored), suspended)
     if old is not None and old.document == new.document:
         if old.suspended != suspended:  # A small entry, for which even a full disk has room.
-            pending.add(records.PartnerPut(pending.time_ns, *by, org, None, suspended))
+            pending.add(entries.PartnerPut(pending.time_ns, *by, org, None, suspended))
         return new, False
     pending.check_room(new.size)
     if (since_ns := parse_time(request.since)) is not None:
@@ -36,11 +36,11 @@ def put_partner(
     growth = Usage.of([new.document]).plus(Usage.of([old.document] if old else []), -1)
     count_max = state.limits.max_partners
     quotas.reserve("partners", by.org, table.usage, growth, count_max, state, pending)
-    pending.add(records.PartnerPut(pending.time_ns, *by, org, new.document, suspended), new.size)
+    pending.add(entries.PartnerPut(pending.time_ns, *by, org, new.document, suspended), new.size)
     return new, old is None
 
 
 def delete_partner(by: Owner, org: str, state: State, pending: PendingRecord) -> None:
     pending.claim(("partners", by.org), [org])
     state.partner(by.org, org)
-    pending.add(records.PartnerDeleted(pending.time_ns, *by, org))
+    pending.add(entries.PartnerDeleted(pending.time_ns, *by, org))

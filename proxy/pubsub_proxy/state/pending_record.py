@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable
 
 from pubsub_proxy.log import levels
+from pubsub_proxy.log.entries import ENTRY_BYTES, TICK_NS, Entry
 from pubsub_proxy.log.positions import position_of
-from pubsub_proxy.log.records import ENTRY_BYTES, TICK_NS, Entry
 from pubsub_proxy.state.table import Usage
 from pubsub_schemas.errors import Conflict
 from pubsub_schemas.limits import MIB

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.dedup import DedupEntry
 from pubsub_proxy.state.pending_record import PendingRecord
@@ -52,7 +52,7 @@ def publish(
     growth = _check_quotas(owner, accepted, state, pending)
     commands.check_publishable(owner, request.to, state, pending)
     lines = request.lines if accepted == request.event_count else b"\n".join(new.values())
-    entry = records.PublishedWithIds(
+    entry = entries.PublishedWithIds(
         *(pending.time_ns, *owner, accepted, len(lines)),
         *(request.to, request.key, request.fingerprint),
         skipped=request.event_count - accepted,
@@ -71,7 +71,7 @@ def publish(
 def delete_window(by: Owner, name: str, state: State, pending: PendingRecord) -> None:
     if name not in state.id_windows.of_org(by.org):
         raise NotFound("this identity has no id window", "see GET /v1/id-windows")
-    pending.add(records.IdWindowDeleted(pending.time_ns, *by, name))
+    pending.add(entries.IdWindowDeleted(pending.time_ns, *by, name))
     pending.close()  # So that no event is skipped for an id that has just been deleted.
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pubsub_proxy.log import messages, records
+from pubsub_proxy.log import entries, messages
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -43,11 +43,11 @@ def publish(
         commands.check_publishable(owner, None, state, pending)
         fields = pending.time_ns, *owner, count, len(lines), None, None, None
         if retained:
-            entry = records.PublishedRetained(*fields, retained)
+            entry = entries.PublishedRetained(*fields, retained)
             pending.add(entry, entry.extra_bytes)
             pending.grow(growth, Usage(len(new)))
         else:
-            pending.add(records.Published(*fields), level=messages.LEVEL)
+            pending.add(entries.Published(*fields), level=messages.LEVEL)
         pending.add_events(lines, count)
     return Stored(count, _too_many_topics(state) if count < len(encoded) else None)
 

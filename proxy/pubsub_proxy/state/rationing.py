@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import orjson
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.log.store import Room, Store
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import OverQuota, Unavailable
@@ -27,39 +27,39 @@ K = TypeVar("K")
 
 # Each org's bytes for each kind of entry, while the room is LOW and while it is RESERVE. The kinds
 # that are not listed are the broker's own and those two deletes, and have no limit.
-_ALLOWANCES: dict[type[records.Entry], tuple[float, float]] = {
-    records.Published: (0, 0),
-    records.PublishedWithIds: (0, 0),
-    records.PublishedRetained: (0, 0),
-    records.Subscribed: (256 * KIB, 0),
-    records.Acked: (256 * KIB, 0),
-    records.MqttConnected: (256 * KIB, 64 * KIB),
-    records.MqttSubscribed: (256 * KIB, 0),
-    records.MqttSessionSaved: (256 * KIB, 64 * KIB),
-    records.WebhookPut: (256 * KIB, 0),
-    records.WebhooksProgressed: (256 * KIB, 0),
-    records.IndexPut: (256 * KIB, 0),
-    records.Unblocked: (256 * KIB, 0),
-    records.OrgUnblocked: (256 * KIB, 0),
-    records.Invited: (256 * KIB, 0),
-    records.CredentialIssued: (256 * KIB, 0),
-    records.CredentialRenewed: (256 * KIB, 0),
+_ALLOWANCES: dict[type[entries.Entry], tuple[float, float]] = {
+    entries.Published: (0, 0),
+    entries.PublishedWithIds: (0, 0),
+    entries.PublishedRetained: (0, 0),
+    entries.Subscribed: (256 * KIB, 0),
+    entries.Acked: (256 * KIB, 0),
+    entries.MqttConnected: (256 * KIB, 64 * KIB),
+    entries.MqttSubscribed: (256 * KIB, 0),
+    entries.MqttSessionSaved: (256 * KIB, 64 * KIB),
+    entries.WebhookPut: (256 * KIB, 0),
+    entries.WebhooksProgressed: (256 * KIB, 0),
+    entries.IndexPut: (256 * KIB, 0),
+    entries.Unblocked: (256 * KIB, 0),
+    entries.OrgUnblocked: (256 * KIB, 0),
+    entries.Invited: (256 * KIB, 0),
+    entries.CredentialIssued: (256 * KIB, 0),
+    entries.CredentialRenewed: (256 * KIB, 0),
     # These can take access away, so they may draw on the reserve.
-    records.PolicyPut: (256 * KIB, 64 * KIB),
-    records.PartnerPut: (256 * KIB, 64 * KIB),
-    records.Erased: (256 * KIB, 64 * KIB),
-    records.Blocked: (256 * KIB, 64 * KIB),
-    records.OrgBlocked: (256 * KIB, 64 * KIB),
-    records.CredentialRevoked: (256 * KIB, 64 * KIB),
+    entries.PolicyPut: (256 * KIB, 64 * KIB),
+    entries.PartnerPut: (256 * KIB, 64 * KIB),
+    entries.Erased: (256 * KIB, 64 * KIB),
+    entries.Blocked: (256 * KIB, 64 * KIB),
+    entries.OrgBlocked: (256 * KIB, 64 * KIB),
+    entries.CredentialRevoked: (256 * KIB, 64 * KIB),
     # A plain entry stands for the empty record that confirms a write which finds nothing to do.
-    records.Entry: (256 * KIB, 64 * KIB),
+    entries.Entry: (256 * KIB, 64 * KIB),
     # These make the state smaller, which may be the way out of a full disk.
-    records.Unsubscribed: (math.inf, 64 * KIB),
-    records.ConsumerDeleted: (math.inf, 64 * KIB),
-    records.IdWindowDeleted: (math.inf, 64 * KIB),
-    records.MqttIdsReleased: (math.inf, 64 * KIB),
-    records.WebhookDeleted: (math.inf, 64 * KIB),
-    records.IndexDeleted: (math.inf, 64 * KIB),
+    entries.Unsubscribed: (math.inf, 64 * KIB),
+    entries.ConsumerDeleted: (math.inf, 64 * KIB),
+    entries.IdWindowDeleted: (math.inf, 64 * KIB),
+    entries.MqttIdsReleased: (math.inf, 64 * KIB),
+    entries.WebhookDeleted: (math.inf, 64 * KIB),
+    entries.IndexDeleted: (math.inf, 64 * KIB),
 }
 _RECORD_BYTES = 150  # About what sealing and the store add to a record of one entry.
 
@@ -71,7 +71,7 @@ class Rationing:
         self._spent = Counter[tuple[str, type, Room]]()  # Since the room was last ample.
         self._spent_over_share: dict[str, Counter[type]] = {}  # Since the org was last within it.
 
-    def admit(self, entry: records.Entry) -> None:
+    def admit(self, entry: entries.Entry) -> None:
         """Counts the entry against its org's allowance, or raises."""
         room, kind = self._store.room, type(entry)
         if room is Room.AMPLE:
@@ -96,7 +96,7 @@ class Rationing:
                 raise OverQuota(problem, fix, code="over_log_share")
 
 
-def _spend(spent: Counter[K], key: K, entry: records.Entry, allowance: float) -> bool:
+def _spend(spent: Counter[K], key: K, entry: entries.Entry, allowance: float) -> bool:
     total = spent[key] + len(orjson.dumps(entry)) + _RECORD_BYTES
     if total <= allowance:
         spent[key] = total

@@ -1,7 +1,7 @@
 """The topics that have a retained message in the log, and the record of each one's last.
 
 Which message a subscriber gets depends on what it may see, so the state has no payload and no view.
-Earlier ones are found from the last: each `records.PublishedRetained` names the record before it.
+Earlier ones are found from the last: each `entries.PublishedRetained` names the record before it.
 """
 
 from __future__ import annotations

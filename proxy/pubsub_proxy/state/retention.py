@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NoReturn
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.log_start import LogStart
@@ -123,7 +123,7 @@ class Retention:
 
 
 def _note_checkpoint(number: int, size: int, _: State, pending: PendingRecord) -> None:
-    pending.add(records.Checkpointed(pending.time_ns, "", "", number, size))
+    pending.add(entries.Checkpointed(pending.time_ns, "", "", number, size))
 
 
 def _trim(now_ns: int, limit: int, state: State, pending: PendingRecord) -> None:
@@ -136,4 +136,4 @@ def _trim(now_ns: int, limit: int, state: State, pending: PendingRecord) -> None
 def _trim_to(log_start: LogStart, state: State, pending: PendingRecord) -> None:
     number, digest, last_event = log_start
     if number > state.retention.log_start.number:  # Another proxy may have been first.
-        pending.add(records.Trimmed(pending.time_ns, "", "", number, digest.hex(), last_event))
+        pending.add(entries.Trimmed(pending.time_ns, "", "", number, digest.hex(), last_event))

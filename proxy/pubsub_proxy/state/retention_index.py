@@ -6,11 +6,9 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import orjson
-
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import BEGINNING, position_of
-from pubsub_proxy.log.records import Published, Record
+from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind
 from pubsub_proxy.state.settings import StateSettings
 from pubsub_schemas.times import SECOND_NS
@@ -67,9 +65,9 @@ class RetentionIndex:
         self._extend(record, time_ns)
         # The last segment also answers for the loose records after it, which are fewer bytes than
         # one segment.
-        for entry in record.entries if self.segments else ():
-            if entry.org and not isinstance(entry, Published):
-                self.segments[-1].changes_by_org[entry.org] += len(orjson.dumps(entry))
+        for org, size in record.change_sizes() if self.segments else ():
+            if org:
+                self.segments[-1].changes_by_org[org] += size
 
     def _extend(self, record: Record, time_ns: int) -> None:
         """Segments end at a record with events wherever they can.

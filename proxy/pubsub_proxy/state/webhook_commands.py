@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.webhooks import Progress, StoredWebhook
@@ -53,7 +53,7 @@ def put_webhook(
         problem = f"your org has {limits.max_org_webhooks} webhooks already"
         raise OverQuota(problem, "delete one first")
     webhook_id, target, principal, secret = webhook
-    entry = records.WebhookPut(
+    entry = entries.WebhookPut(
         pending.time_ns, *owner, webhook_id, tuple(target), tuple(principal), secret, start
     )
     pending.add(entry, webhook.size)
@@ -63,7 +63,7 @@ def put_webhook(
 def delete_webhook(owner: Owner, webhook_id: str, state: State, pending: PendingRecord) -> None:
     pending.claim(("webhooks", owner.org))
     find_webhook(state, owner, webhook_id)
-    pending.add(records.WebhookDeleted(pending.time_ns, *owner, webhook_id))
+    pending.add(entries.WebhookDeleted(pending.time_ns, *owner, webhook_id))
 
 
 def store_reports(
@@ -86,5 +86,5 @@ def store_reports(
         if new != old:
             rows.append((owner.name, *new))
     if rows:
-        entry = records.WebhooksProgressed(pending.time_ns, org, "", rows)
+        entry = entries.WebhooksProgressed(pending.time_ns, org, "", rows)
         pending.add(entry, _ROW_BYTES * len(rows))

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.state.model import WebhookChanged
 from pubsub_proxy.state.table import Tables
 from pubsub_schemas.identity import Owner
@@ -79,25 +79,25 @@ class WebhookRegister:
             self._count(owner, old, -1)
         return old
 
-    def put(self, entry: records.WebhookPut) -> WebhookChanged:
+    def put(self, entry: entries.WebhookPut) -> WebhookChanged:
         owner, row = Owner(entry.org, entry.name), (entry.target, entry.principal, entry.secret)
         self.progress.put(owner, self.progress_after(entry))
         old = self.add(owner, new := StoredWebhook.of_row(entry.id, *row))
         return WebhookChanged(owner, entry.id, (old or new).target.subscription)
 
-    def progress_after(self, entry: records.WebhookPut) -> Progress:
+    def progress_after(self, entry: entries.WebhookPut) -> Progress:
         old = self.progress.find(Owner(entry.org, entry.name), entry.id)
         first = Progress(entry.id, entry.start, entry.time_ns, None)
         return first if old is None else old._replace(error=None)
 
-    def delete(self, entry: records.WebhookDeleted) -> WebhookChanged:
+    def delete(self, entry: entries.WebhookDeleted) -> WebhookChanged:
         owner = Owner(entry.org, entry.name)
         self.progress.pop_all(owner, [entry.id])
         [old] = self.stored.pop_all(owner, [entry.id])
         self._count(owner, old, -1)
         return WebhookChanged(owner, entry.id, old.target.subscription)
 
-    def advance(self, entry: records.WebhooksProgressed) -> None:
+    def advance(self, entry: entries.WebhooksProgressed) -> None:
         by_name = defaultdict[str, list[Progress]](list)
         for name, *row in entry.rows:
             by_name[name].append(Progress._make(row))

@@ -15,6 +15,7 @@ from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.sealing import UpgradeNeeded
 from pubsub_proxy.log.store import LostRace, StoreFailed
 from pubsub_proxy.state import feature_level, snapshot
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.clock import SteadyClock
 from pubsub_proxy.state.model import Change, EventsRedated
 from pubsub_proxy.state.pending_record import MustWait, PendingRecord
@@ -66,7 +67,7 @@ class LogWriter:
         self._clock = clock
         self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
         self._queued_count = 0
-        self._has_company = False  # The last record was shared, so more commands may be on their way.
+        self._has_company = False  # Several commands shared the last record.
         self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store, state)
@@ -276,7 +277,7 @@ class LogWriter:
                 self._apply(record)
 
     def _apply(self, record: Record) -> None:
-        changes = self._state.apply(record)
+        changes = apply_record(self._state, record)
         if EventsRedated() in changes:
             self._clock.settle_step_back()
         self._share_with_log()

@@ -13,7 +13,8 @@ from pubsub_proxy.delivery.rule_changes import RuleChanges
 from pubsub_proxy.delivery.stream import OrgShare, Stream
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.cursors import Cursors
-from pubsub_proxy.log.records import Published, Record, encode_content
+from pubsub_proxy.log.entries import Published
+from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.matching.pool import Pool
 from pubsub_proxy.matching.readers import Readers
 from pubsub_schemas.identity import Identity

@@ -12,9 +12,10 @@ from pubsub_proxy.delivery.lane import LiveLane, Round
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.stream import OrgShare, Stream, StreamState
 from pubsub_proxy.identity.credential import Credential
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import BEGINNING, next_record, position_of
-from pubsub_proxy.log.records import Published, Record, encode_content
+from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.state.model import StoredPolicy
 from pubsub_schemas.identity import Identity
 

@@ -26,7 +26,7 @@ from pubsub_proxy.indexes.indexer import Indexer
 from pubsub_proxy.indexes.indexes import Indexes
 from pubsub_proxy.indexes.plan import Reader
 from pubsub_proxy.indexes.selection import Selector
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.keys import LogKeys
@@ -129,7 +129,7 @@ class Rig(AsyncExitStack):
         contents = snapshot.capture(self.state)
         await log.save_checkpoint(Checkpoint(log.head_number, log.head_digest, contents))
         entry = partial(
-            records.Trimmed, org="", name="", digest=digest.hex(), last_event=last_event
+            entries.Trimmed, org="", name="", digest=digest.hex(), last_event=last_event
         )
         await self.write(lambda _, pending: pending.add(entry(pending.time_ns, number=number)))
         self.events = [each for each in self.events if each[0].position > log.start.position]

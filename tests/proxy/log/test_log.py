@@ -9,10 +9,11 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from pubsub_proxy.log.chain import Log
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import position_of
-from pubsub_proxy.log.records import Published, encode_content
+from pubsub_proxy.log.records import encode_content
 from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of, key_id_of
 from pubsub_proxy.log.sqlite import SqliteStore, mark_of
 from pubsub_proxy.log.store import LostRace, StoreFailed

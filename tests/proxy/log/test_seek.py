@@ -8,10 +8,10 @@ from random import Random
 import pytest
 
 from pubsub_proxy.log import chain
+from pubsub_proxy.log.entries import TICK_NS, PolicyDeleted, Published
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import position_of
-from pubsub_proxy.log.records import TICK_NS, PolicyDeleted, Published
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
 from pubsub_proxy.log.seek import before_first_later, position_at
 from pubsub_proxy.log.sqlite import SqliteStore

@@ -12,7 +12,7 @@ from pubsub_policy.access import Context, Envelope, Erasure, Subscriber, deliver
 from pubsub_policy.policies import normalize, parse_policy
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.messages import Message, Properties, origin_of
 from pubsub_proxy.queries import retained
@@ -139,7 +139,7 @@ class History:
             log, contents = broker.log, snapshot.capture(broker.state)
             await log.save_checkpoint(Checkpoint(log.head_number, log.head_digest, contents))
             fields = "", "", number, digest.hex(), last_event
-            await broker.write(None, lambda _, p: p.add(records.Trimmed(p.time_ns, *fields)))
+            await broker.write(None, lambda _, p: p.add(entries.Trimmed(p.time_ns, *fields)))
 
     def expected(self, identity, topic_filter, through, having):
         stored = self.broker.state.all_policies()

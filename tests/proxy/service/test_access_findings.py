@@ -16,6 +16,7 @@ from pubsub_proxy.service.access_audit.findings import Findings
 from pubsub_proxy.service.access_audit.history import rebuild
 from pubsub_proxy.service.access_audit.scan import StepBudget
 from pubsub_proxy.state import commands
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -49,7 +50,7 @@ class Acme:
         with suppress(NotFound):
             command(self.state, pending)
         content = encode_content(pending.entries, pending.events)
-        self.state.apply(Record(pending.number, b"", pending.entries, content))
+        apply_record(self.state, Record(pending.number, b"", pending.entries, content))
 
     def grant(self, policy_id, document):
         self.do(

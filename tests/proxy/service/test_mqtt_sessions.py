@@ -8,7 +8,7 @@ import pytest
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.keys.folder import Folder
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.matching import backlog
 from pubsub_proxy.service.mqtt_sessions import registry
 from pubsub_proxy.service.mqtt_sessions.session import (
@@ -76,7 +76,7 @@ async def test_an_org_over_its_share_of_the_log_only_delays_its_own_saves(broker
 
     monkeypatch.setattr(registry, "_SAVE_PERIOD_S", 0.01)
     monkeypatch.setattr(registry, "_SWEEP_PERIOD_S", 0.01)
-    monkeypatch.setitem(rationing._ALLOWANCES, records.MqttSessionSaved, (0, 0))
+    monkeypatch.setitem(rationing._ALLOWANCES, entries.MqttSessionSaved, (0, 0))
     async with brokers:
         broker, refusals = await brokers.broker(), []
         session = await connect(broker, "c", 60)

@@ -1,7 +1,12 @@
+import orjson
+import pytest
+
 from pubsub_proxy.app.settings import Settings
+from pubsub_proxy.log.entries import Acked, Published
 from pubsub_proxy.log.positions import position_of
-from pubsub_proxy.log.records import Acked, Published, Record, encode_content
+from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.state import retention
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.retention_index import RetentionIndex
 from pubsub_proxy.state.state import State
@@ -38,6 +43,18 @@ def test_orgs_that_only_ack_put_no_publisher_over_its_share():
     assert not retention.are_changes_over_share("first", 1)
 
 
+def test_each_org_is_charged_for_its_own_changes_whatever_their_text():
+    retention = history_of("acme", time_ns=1)
+    entries = [
+        Acked(1, "sly", "x", '{"time_ns":' * 100, 1),
+        Published(1, "acme", "x", 1, 13, None, None, None),
+        Acked(1, "plain", "x", "c", 1),
+    ]
+    retention.add(Record(2, b"", entries, encode_content(entries, [b'{"time_ns":1}'])), 1)
+    sizes = {each.org: len(orjson.dumps(each)) for each in entries[::2]}
+    assert retention.segments[-1].changes_by_org == pytest.approx(sizes, abs=20)
+
+
 def test_retention_keeps_at_least_its_bytes_and_no_more_than_its_age():
     retention = history_of(*["acme"] * 15, time_ns=0)
     assert [end.number for end in retention.expired(23 * HOUR_NS)] == [1, 2, 3, 4]
@@ -50,5 +67,5 @@ def test_a_trim_stops_at_the_latest_checkpoint_and_records_the_last_event_droppe
     for number in (9, 5):  # Another proxy was slow to note its older one.
         state.retention.checkpointed(number, 0)
     retention._trim(now_ns, 15, state, pending := PendingRecord(16, 0, now_ns, lambda *_: None))
-    state.apply(Record(16, b"", pending.entries, encode_content(pending.entries, [])))
+    apply_record(state, Record(16, b"", pending.entries, encode_content(pending.entries, [])))
     assert state.retention.log_start == (9, b"", position_of(9, 1))

@@ -13,7 +13,7 @@ from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.identity.invitations import Invitation
 from pubsub_proxy.ingest.event_ids import read_ids
-from pubsub_proxy.log import records
+from pubsub_proxy.log import entries
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint, open_checkpoint, seal_checkpoint
 from pubsub_proxy.log.keys import LogKeys
@@ -113,10 +113,10 @@ def any_command(rng):
 
     def trim(state, pending):
         for number, digest, last_event in state.retention.expired(pending.now_ns)[-1:]:
-            entry(records.Trimmed, number, digest.hex(), last_event)(state, pending)
+            entry(entries.Trimmed, number, digest.hex(), last_event)(state, pending)
 
     def run_ahead(_, pending):
-        pending.add(records.MatcherSet(pending.time_ns + 10**15, "", "", name, "active"))
+        pending.add(entries.MatcherSet(pending.time_ns + 10**15, "", "", name, "active"))
 
     return rng.choice([
         run_ahead,
@@ -152,8 +152,8 @@ def any_command(rng):
         *[partial(webhook_commands.put_webhook, owner, webhook, rng.choice([None, 7]))] * 2,
         partial(webhook_commands.delete_webhook, owner, name),
         *[report_webhook] * 2,
-        entry(records.LeasesChanged, name, *rng.sample([hold, []], 2)),
-        entry(records.MatcherSet, name, rng.choice(["active", "leaving"])),
+        entry(entries.LeasesChanged, name, *rng.sample([hold, []], 2)),
+        entry(entries.MatcherSet, name, rng.choice(["active", "leaving"])),
         trim,
         partial(credential_commands.invite, owner, invited),
         partial(credential_commands.join, invited, "key", 2.5),

@@ -3,6 +3,7 @@
 from functools import partial
 
 from pubsub_proxy.log.records import Record
+from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.settings import StateSettings
 from pubsub_proxy.state.state import State
@@ -18,7 +19,7 @@ def test_a_late_report_skips_no_event_and_leaves_no_old_error():
 
     def commit(command):
         command(state, pending := PendingRecord(1, state.time_ns, 0, lambda _: None))
-        state.apply(Record(1, b"", pending.entries, b""))
+        apply_record(state, Record(1, b"", pending.entries, b""))
 
     def put(secret):
         target = Target("https://a.example/", None, None, None, None, 0)
