@@ -5,6 +5,7 @@ import math
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
@@ -234,7 +235,7 @@ def test_grants_drafts_and_the_access_audit(connect, tenant, carrier):
     client.publish({"id": 7})
     seven = [rule("id", "eq", 7)]
     assert org in json.dumps(client.audit_access(seven, since="2000-01-01", until="2999-01-01"))
-    for narrower in ({"since": "2999-01-01"}, {"until": "2000-01-01"}):
+    for narrower in ({"since": "2999-01-01"}, {"until": datetime(2000, 1, 1, tzinfo=UTC)}):
         assert org not in json.dumps(client.audit_access(seven, **narrower))
     assert org not in json.dumps(client.audit_access([rule("id", "eq", 8)]))
 

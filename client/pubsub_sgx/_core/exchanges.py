@@ -7,16 +7,13 @@ from http import HTTPStatus
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import urlencode
 
-from pubsub_sgx._core import codec, conditions, partners, targets
+from pubsub_sgx._core import codec, conditions, targets
 from pubsub_sgx._core.retry import Backoff, may_have_applied
 from pubsub_sgx._core.steps import Answer, Clock, Failure, Request, Sleep, Steps
-from pubsub_sgx._errors import PubSubError, RefusedError, UnavailableError
-from pubsub_sgx._models import (
-    Document,
-    Partner,
-)
+from pubsub_sgx._errors import PubSubError, UnavailableError
+from pubsub_sgx._models import Document
 
-_OUTCOME_UNKNOWN = "outcome_unknown"
+OUTCOME_UNKNOWN = "outcome_unknown"
 
 T = TypeVar("T")
 
@@ -69,7 +66,7 @@ class Exchanges:
         try:
             return (yield from self._exchange(Request("PUT", target, body, headers)))
         except UnavailableError as error:
-            if error.code != _OUTCOME_UNKNOWN:
+            if error.code != OUTCOME_UNKNOWN:
                 raise
             with suppress(PubSubError):
                 stored = yield from self._call("GET", targets.with_etag(item, True))
@@ -77,37 +74,6 @@ class Exchanges:
                     # Putting back what is stored changes nothing, and gives the lost warnings.
                     return (yield from self._call("PUT", target, stored))
             raise
-
-    def _edit_partner(
-        self, org: str, change: Callable[[Document], Document], *, creates: bool = False
-    ) -> Steps[Partner]:
-        """Read, change and write an entry under its ETag, and start again if another edit won."""
-        item = targets.with_etag(targets.item(targets.PARTNERS, org), True)
-        backoff, deadline_s = Backoff(self.url, self.retry_for_s), self.clock() + self.retry_for_s
-        while True:
-            try:
-                old: Document = yield from self._call("GET", item)
-            except RefusedError as error:
-                if not creates or error.status != HTTPStatus.NOT_FOUND:
-                    raise
-                old = partners.UNREGISTERED
-            headers = {"If-Match": old["etag"]} if "etag" in old else {"If-None-Match": "*"}
-            request = Request("PUT", item, codec.encode(change(old)), headers)
-            try:
-                return cast(Partner, (yield from self._exchange(request)))
-            except RefusedError as error:
-                if error.status != HTTPStatus.PRECONDITION_FAILED or self.clock() >= deadline_s:
-                    raise
-            except UnavailableError as error:
-                # The write may have been made, and then undone on purpose by someone else. So it
-                # is not made again, and counts only if its change is in what is stored now.
-                if error.code == _OUTCOME_UNKNOWN:
-                    with suppress(PubSubError):
-                        stored = yield from self._call("GET", item)
-                        if partners.is_as_sent(stored, change(stored)):
-                            return cast(Partner, stored)
-                raise
-            yield Sleep(backoff.next_delay_s())
 
     def _delete(self, item: str, if_match: str | None) -> Steps[dict[str, Any]]:
         return self._exchange(Request("DELETE", item, None, conditions.condition_headers(if_match)))
@@ -142,7 +108,7 @@ class Exchanges:
                         raise UnavailableError(
                             "an answer was lost, and the item is no longer as it was read, so this "
                             "write may or may not have been made; read what is stored now",
-                            _OUTCOME_UNKNOWN,
+                            OUTCOME_UNKNOWN,
                         )
                 in_doubt = in_doubt or may_have_applied(outcome)
                 if in_doubt and not repeatable:
@@ -150,7 +116,7 @@ class Exchanges:
                 yield Sleep(backoff.pause_s(outcome, self.clock()))
         except PubSubError as error:
             if in_doubt and doubt:
-                raise UnavailableError(f"{error}. So {doubt}", _OUTCOME_UNKNOWN) from None
+                raise UnavailableError(f"{error}. So {doubt}", OUTCOME_UNKNOWN) from None
             error.in_doubt = events if in_doubt else 0
             raise
 

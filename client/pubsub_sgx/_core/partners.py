@@ -4,8 +4,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from pubsub_sgx._core import codec
+from pubsub_sgx._core.queries import time_text
 from pubsub_sgx._errors import InputError
-from pubsub_sgx._models import Document
+from pubsub_sgx._models import Document, Time
 
 Tags = str | Iterable[str]
 Values = Mapping[str, Any] | None
@@ -51,8 +52,10 @@ def with_suspension(entry: Document, *, suspended: bool) -> Document:
     return {"tags": entry["tags"], "values": entry["values"], "suspended": suspended}
 
 
-def since_field(since: str) -> Document:
-    return {} if since == "now" else {"since": None if since == "earliest" else since}
+def since_field(since: Time) -> Document:
+    if since == "now":
+        return {}
+    return {"since": None if since == "earliest" else time_text(since, "since")}
 
 
 def is_as_sent(stored: Document, sent: Any) -> bool:

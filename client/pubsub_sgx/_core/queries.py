@@ -9,6 +9,7 @@ from typing import Any
 from pubsub_sgx._core import codec
 from pubsub_sgx._core.retry import logger
 from pubsub_sgx._core.steps import Request, Steps
+from pubsub_sgx._core.targets import given
 from pubsub_sgx._errors import GapError, InputError, RefusedError
 from pubsub_sgx._models import Event, Time
 
@@ -91,6 +92,10 @@ class Query:
         self._has_more = page["next"] is not None and self._items_left > 0
         self._body["after"] = page["next"]
         self.cursor = page.get("cursor")
+
+
+def period(since: Time | None, until: Time | None) -> dict[str, object]:
+    return given({"from": time_text(since, "since"), "until": time_text(until, "until")})
 
 
 def time_text(time: Time | None, name: str) -> str | None:

@@ -15,6 +15,7 @@ logger.addHandler(logging.NullHandler())
 
 # 502 and 504 come from a load balancer whose broker is restarting.
 _TRANSIENT_STATUSES = frozenset({429, 502, 503, 504})
+_NO_ROUTE = "there is no such route; check the path, which starts with /v1/"
 _DELAY_FIRST_S = 0.05
 _DELAY_MAX_S = 3.0
 
@@ -81,7 +82,11 @@ def may_have_applied(outcome: Answer | Failure) -> bool:
 def refusal(answer: Answer) -> RefusedError:
     with suppress(ValueError, KeyError, TypeError):
         problem = codec.decode(answer.body)
-        return RefusedError(answer.status, problem["code"], problem["detail"], problem.get("field"))
+        detail = problem["detail"]
+        # The client's paths are right, so the broker's advice to check the path would mislead.
+        if detail == _NO_ROUTE:
+            detail = "the broker has no such route; check the URL, or upgrade an older broker"
+        return RefusedError(answer.status, problem["code"], detail, problem.get("field"))
     # A page from some other server may echo the request, so it is not quoted.
     detail = f"HTTP {answer.status} came from something that is not a broker; check the URL"
     return RefusedError(answer.status, "unexpected_answer", detail)

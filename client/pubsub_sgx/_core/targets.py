@@ -1,5 +1,6 @@
 """The paths and query strings of requests."""
 
+import secrets
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, urlencode
 
@@ -42,6 +43,10 @@ def _groups(to: str | Iterable[str]) -> list[str]:
     if not groups or not all(isinstance(group, str) and group for group in groups):
         raise InputError("`to` must name at least one group; leave it out to use standing policies")
     return groups
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
 
 
 def item(collection: str, name: str, *, slashes: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""The part of the API that keeps webhooks. See `api`."""
+"""The caller's webhooks."""
 
 from typing import cast
 
