@@ -299,9 +299,12 @@ export async function documents(host) {
 
   const url = await host("closed_url");
   const { secret } = await client.putWebhook("w", url, { subscription: "b", everyS: 60, by: "n" });
-  const hook = await client.getWebhook("w");
+  const hook = await client.getWebhook("w", { withEtag: true });
   same([secret.slice(0, 6), hook.url, hook.every_s, hook.state], ["whsec_", url, 60, "active"]);
-  await client.deleteWebhook("w");
+  const edited = await client.putWebhook("w", url, { subscription: "b", ifMatch: hook.etag });
+  const [kept] = await take(client.listWebhooks({ withEtag: true }));
+  same([typeof kept.etag, edited.etag, kept.etag === hook.etag], ["string", kept.etag, false]);
+  await client.deleteWebhook("w", { ifMatch: kept.etag });
   same(await take(client.listWebhooks()), []);
 
   // The broker's pages hold 3 events.

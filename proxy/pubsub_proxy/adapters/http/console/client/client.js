@@ -111,7 +111,7 @@ export class Client {
    */
   async putSubscription(id, filter = [], { start, ttlS, ...call } = {}) {
     const body = { filter, start, ttl_s: ttlS };
-    const query = { with_etag: call.ifMatch === undefined ? undefined : true };
+    const query = etagQuery(call.ifMatch !== undefined);
     return (await this.request("PUT", itemPath(SUBSCRIPTIONS, id), { ...call, query, body })).body;
   }
 
@@ -121,7 +121,7 @@ export class Client {
    * @returns {Promise<Subscription>}
    */
   async getSubscription(id, { withEtag, ...call } = {}) {
-    const query = { with_etag: withEtag || undefined };
+    const query = etagQuery(withEtag);
     return (await this.request("GET", itemPath(SUBSCRIPTIONS, id), { ...call, query })).body;
   }
 
@@ -130,7 +130,7 @@ export class Client {
    * @returns {AsyncGenerator<Subscription, void>}
    */
   listSubscriptions({ withEtag, ...call } = {}) {
-    return this.list(SUBSCRIPTIONS, { ...call, query: { with_etag: withEtag || undefined } });
+    return this.list(SUBSCRIPTIONS, { ...call, query: etagQuery(withEtag) });
   }
 
   /**
@@ -161,34 +161,36 @@ export class Client {
    * Has the broker POST events to `url`, for as long as this client's credential is valid.
    * @param {string} id
    * @param {string} url
-   * @param {models.WebhookOptions} [options]
+   * @param {models.WebhookOptions & {ifMatch?: string, ifNoneMatch?: "*"}} [options]
    * @returns {Promise<models.Webhook & {secret: string}>}
    */
   async putWebhook(id, url, { subscription, after, ca, everyS, by, delayS, ...call } = {}) {
     const body = { url, subscription, after, ca, every_s: everyS, by, delay_s: delayS };
-    return (await this.request("PUT", itemPath(WEBHOOKS, id), { ...call, body })).body;
+    const query = etagQuery(call.ifMatch !== undefined);
+    return (await this.request("PUT", itemPath(WEBHOOKS, id), { ...call, query, body })).body;
   }
 
   /**
    * @param {string} id
-   * @param {CallOptions} [options]
+   * @param {{withEtag?: boolean} & CallOptions} [options]
    * @returns {Promise<models.Webhook>}
    */
-  async getWebhook(id, options) {
-    return (await this.request("GET", itemPath(WEBHOOKS, id), options)).body;
+  async getWebhook(id, { withEtag, ...call } = {}) {
+    const query = etagQuery(withEtag);
+    return (await this.request("GET", itemPath(WEBHOOKS, id), { ...call, query })).body;
   }
 
   /**
-   * @param {CallOptions} [options]
+   * @param {{withEtag?: boolean} & CallOptions} [options]
    * @returns {AsyncGenerator<models.Webhook, void>}
    */
-  listWebhooks(options) {
-    return this.list(WEBHOOKS, options);
+  listWebhooks({ withEtag, ...call } = {}) {
+    return this.list(WEBHOOKS, { ...call, query: etagQuery(withEtag) });
   }
 
   /**
    * @param {string} id
-   * @param {CallOptions} [options]
+   * @param {{ifMatch?: string} & CallOptions} [options]
    */
   async deleteWebhook(id, options) {
     await this.request("DELETE", itemPath(WEBHOOKS, id), options);
@@ -266,4 +268,9 @@ export class Client {
     };
     return new Stream(this.#requests, source, options);
   }
+}
+
+/** @param {boolean} [isWanted] If it is not, the parameter is left out. */
+function etagQuery(isWanted) {
+  return { with_etag: isWanted || undefined };
 }

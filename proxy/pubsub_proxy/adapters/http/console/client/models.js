@@ -49,6 +49,13 @@
  * @property {string | null} cursor
  * @property {number | null} lag_s
  * @property {string | null} expires
+ * @property {string | null} subscription
+ * @property {string | null} ca
+ * @property {number | null} every_s
+ * @property {string | null} by
+ * @property {number} delay_s
+ * @property {string} [etag]
+ * @property {Warning[]} [warnings]
  */
 
 /**
