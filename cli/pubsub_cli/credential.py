@@ -1,4 +1,4 @@
-"""`credential`: lists and revokes the single credentials of an org."""
+"""`whoami` and `credential`: the caller's own credential, and those of its org."""
 
 from __future__ import annotations
 
@@ -9,6 +9,14 @@ import click
 from pubsub_cli.connection import Connect, trusted_ca, with_connection
 from pubsub_cli.output import failure, print_json_lines, status
 from pubsub_cli.settings import Settings, with_settings
+
+
+@click.command()
+@with_connection
+def whoami(connect: Connect) -> None:
+    """Print your org, name, groups, roles and credential id."""
+    with connect() as client:
+        print_json_lines([client.whoami()])
 
 
 @click.group()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,10 @@ def join(settings: Settings, retry_for: float, code: str, out: Path) -> None:
     url, ca, enclave = broker_url(settings), trusted_ca(settings), demanded_enclave(settings)
     answer = pubsub_sgx.join(code, url, out, ca=ca, retry_for_s=retry_for, attest=enclave)
     _report("Joined as", answer, out)
+    trusted = ca if answer["ca"] is None else out.with_name("ca.pem")
+    places = {"URL": url, "CA": trusted and trusted.absolute(), "CERT": out.absolute()}
+    variables = [f"PUBSUB_SGX_{name}={each}" for name, each in places.items() if each]
+    status(f"To use it with the other commands: export {shlex.join(variables)}")
 
 
 @click.command()

@@ -26,8 +26,9 @@ def erase(connect: Connect, constraints: tuple[str, ...], yes: bool) -> None:
     as for `subscribe`. It cannot be undone. Needs the roles admin and grant.
 
     \b
-    The broker does not say how many matched, so try the constraints first:
-      pubsub-sgx subscribe 'driver = Ann Lee' --start earliest
+    The broker does not say how many matched, so try the constraints first.
+    It also erases those of the org's events that no policy shows you.
+      pubsub-sgx search 'driver = Ann Lee'
       pubsub-sgx erase 'driver = Ann Lee'
     """
     wanted = parse_typed_filter(constraints)
@@ -43,6 +44,7 @@ def erase(connect: Connect, constraints: tuple[str, ...], yes: bool) -> None:
         if tested_keys(parsed):
             shown = shortened(dumps(wanted), _SHOWN_CHARS_MAX)
             consequence = f"This erases the {events} which match {shown}."
+            consequence += " Some may be hidden from you."
         else:
             consequence = f"Warning: the filter tests nothing, so this erases ALL {events}."
         confirm(f"{consequence} It cannot be undone.", is_confirmed=yes)

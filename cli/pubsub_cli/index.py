@@ -4,15 +4,12 @@ import time
 
 import click
 
+from pubsub_cli.conditions import Condition, if_match_option, with_condition, with_etag_option
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.output import print_json_lines, show_warnings, status
 from pubsub_sgx import Client, Index
 
 _POLL_S = 0.5
-
-_if_match = click.option(
-    "--if-match", metavar="ETAG", help="Only if the index still has this etag."
-)
 
 
 @click.group()
@@ -24,23 +21,16 @@ def index() -> None:
 @click.argument("name")
 @click.argument("path", required=False)
 @click.option("--wait", is_flag=True, help="Return once the retained events are indexed.")
-@_if_match
-@click.option("--create", is_flag=True, help="Only if there is no index NAME yet.")
+@with_condition
 @with_connection
-def put(
-    connect: Connect, name: str, path: str | None, wait: bool, if_match: str | None, create: bool
-) -> None:
+def put(connect: Connect, name: str, path: str | None, wait: bool, condition: Condition) -> None:
     """Index the org's events by the values at PATH.
 
     PATH defaults to NAME. The index speeds up the queries and replays that test PATH with = or in,
     and `latest --by PATH`. It changes no answer.
     """
-    if create and if_match is not None:
-        raise click.UsageError("--create is for a new index, and --if-match for an existing one")
     with connect() as client:
-        stored = client.put_index(
-            name, path, if_match=if_match, if_none_match="*" if create else None
-        )
+        stored = client.put_index(name, path, **condition)
         show_warnings(stored.get("warnings", []))
         print_json_lines([_once_ready(client, stored) if wait else stored])
 
@@ -55,7 +45,7 @@ def get(connect: Connect, name: str) -> None:
 
 
 @index.command("list")
-@click.option("--with-etag", is_flag=True, help="Give each its etag, as `index get` does.")
+@with_etag_option
 @with_connection
 def list_(connect: Connect, with_etag: bool) -> None:
     """Print the indexes, one JSON object a line."""
@@ -65,7 +55,7 @@ def list_(connect: Connect, with_etag: bool) -> None:
 
 @index.command()
 @click.argument("name")
-@_if_match
+@if_match_option
 @with_connection
 def delete(connect: Connect, name: str, if_match: str | None) -> None:
     """Delete index NAME. Its events stay."""

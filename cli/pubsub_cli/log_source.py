@@ -45,7 +45,10 @@ class _Replaced(Exception):
 
 
 @asynccontextmanager
-async def open_source(settings: Settings, log_id: bytes) -> AsyncIterator[Opened]:
+async def open_source(
+    settings: Settings, log_id: bytes, fix_for_url: str = "check --url"
+) -> AsyncIterator[Opened]:
+    """`fix_for_url` is the advice if the log's broker is not at the settings' URL."""
     folder = settings.folder
     store: Store | None = None
     if settings.log is not None or folder.log.exists():
@@ -59,7 +62,7 @@ async def open_source(settings: Settings, log_id: bytes) -> AsyncIterator[Opened
             yield Opened(store, str(folder.log) if settings.log is None else "the log on NATS")
         return
     async with _client(settings, folder) as client:
-        remote = _Remote(client)
+        remote = _Remote(client, fix_for_url)
         await remote.check_is(log_id)
         yield Opened(remote, f"the log of {client.base_url}")
 
@@ -67,12 +70,13 @@ async def open_source(settings: Settings, log_id: bytes) -> AsyncIterator[Opened
 class _Remote:
     """A `Source` over /v1/log."""
 
-    def __init__(self, client: httpx.AsyncClient) -> None:
+    def __init__(self, client: httpx.AsyncClient, fix_for_url: str) -> None:
         self._client = client
+        self._fix = fix_for_url
 
     async def check_is(self, log_id: bytes) -> None:
         if (await self._get("/v1/log"))["id"] != log_id.hex():
-            raise Invalid("--url", "that broker has another log", "give the one that uses --dir")
+            raise failure(f"the broker at {self._client.base_url} has another log; {self._fix}")
 
     async def last(self) -> int:
         return int((await self._get("/v1/log"))["last"])
@@ -99,9 +103,9 @@ class _Remote:
             problem = (
                 f"cannot read the log through {broker}: {failure_of(error, sent=False).reason}"
             )
-            raise failure(f"{problem}; check --url") from None
+            raise failure(f"{problem}; {self._fix}") from None
         except orjson.JSONDecodeError:
-            raise failure(f"{broker} does not answer in JSON; check --url") from None
+            raise failure(f"{broker} does not answer in JSON; {self._fix}") from None
         if answer.is_success:
             return document
         if document.get("code") == "no_record":

@@ -44,7 +44,8 @@ async def open_newer(name: str, settings: Settings, backup: Folder) -> AsyncIter
         opened = None
         if own.log is not None or folders.is_writable(folder):
             with suppress(LogDamaged):  # Raised for a log that is shorter than its mark says.
-                opened = await stack.enter_async_context(open_source(own, keys.log_id))
+                fix = f"stop the broker that runs on {name}"
+                opened = await stack.enter_async_context(open_source(own, keys.log_id, fix))
         if opened is None:
             copy = folders.copy_of_log(folder, Path(stack.enter_context(TemporaryDirectory())))
             store = await stack.enter_async_context(aclosing(SqliteStore(copy)))

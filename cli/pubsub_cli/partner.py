@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import click
 
+from pubsub_cli.conditions import Condition, if_match_option, with_condition, with_etag_option
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, read_document, standard_input
 from pubsub_cli.output import confirm, failure, print_json_lines, status
@@ -13,10 +14,6 @@ from pubsub_cli.partner_flags import Values, new_tag_option, since_option, spell
 from pubsub_schemas.values import as_number, equality_key
 from pubsub_sgx import Partner
 from pubsub_sgx.internal import since_field
-
-_if_match = click.option(
-    "--if-match", metavar="ETAG", help="Only if the entry still has this etag."
-)
 
 
 @click.group()
@@ -30,8 +27,7 @@ def partner() -> None:
 @new_tag_option
 @value_option
 @since_option
-@_if_match
-@click.option("--create", is_flag=True, help="Only if ORG is not registered yet.")
+@with_condition
 @with_connection
 def put(
     connect: Connect,
@@ -40,8 +36,7 @@ def put(
     tags: tuple[str, ...],
     values: Values,
     since: str,
-    if_match: str | None,
-    create: bool,
+    condition: Condition,
 ) -> None:
     """Register ORG, or replace all its tags and values.
 
@@ -52,8 +47,6 @@ def put(
     If that has an "etag", as `partner get` gives, it is refused once someone else has changed the
     entry. To change one thing and keep the rest, use `partner add` or `partner remove`.
     """
-    if create and if_match is not None:
-        raise click.UsageError("--create is for a new partner, and --if-match for an existing one")
     if file is not None and (tags or values):
         raise click.UsageError("give the tags and values in FILE or as flags, not both")
     if org.endswith(".json") and Path(org).is_file():
@@ -63,8 +56,7 @@ def put(
         stored = client.put_partner(
             org,
             {**entry, **since_field(since)},
-            if_match=if_match,
-            if_none_match="*" if create else None,
+            **condition,
         )
     _show_granted(stored)
 
@@ -79,7 +71,7 @@ def get(connect: Connect, org: str) -> None:
 
 
 @partner.command("list")
-@click.option("--with-etag", is_flag=True, help="Give each its etag, as `partner get` does.")
+@with_etag_option
 @with_connection
 def list_(connect: Connect, with_etag: bool) -> None:
     """Print the partners, one JSON object a line."""
@@ -163,7 +155,7 @@ def resume(connect: Connect, org: str, yes: bool) -> None:
 
 @partner.command()
 @click.argument("org")
-@_if_match
+@if_match_option
 @with_connection
 def delete(connect: Connect, org: str, if_match: str | None) -> None:
     """Take ORG out of the register, which lifts a suspension."""

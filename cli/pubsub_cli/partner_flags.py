@@ -1,12 +1,13 @@
 """The flags that name a partner's tags and values, and the time from which they count."""
 
+import time
 from typing import Any
 
 import click
 
+from pubsub_cli.times import absolute_time
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidJson
-from pubsub_schemas.times import parse_time
 from pubsub_schemas.values import is_scalar
 
 Values = dict[str, list[Any]]
@@ -61,9 +62,10 @@ def _json_values(text: str) -> list[Any]:
 
 
 def _since(_context: object, _option: object, text: str) -> str:
-    since = "earliest" if text == "null" else text
-    if since not in ("now", "earliest") and parse_time(since) is None:
-        raise click.BadParameter("give a time such as 2026-03-01T12:00:00Z, or earliest")
+    if text in ("now", "earliest", "null"):
+        return "now" if text == "now" else "earliest"
+    if (since := absolute_time(text, time.time_ns())) is None:
+        raise click.BadParameter("give a time such as 2026-03-01, 2h or yesterday, or earliest")
     return since
 
 

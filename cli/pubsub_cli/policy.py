@@ -5,13 +5,10 @@ from typing import IO, Any
 
 import click
 
+from pubsub_cli.conditions import Condition, if_match_option, with_condition, with_etag_option
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, read_document, standard_input
 from pubsub_cli.output import failure, print_json_lines, show_warnings, status
-
-_if_match = click.option(
-    "--if-match", metavar="ETAG", help="Only if the policy still has this etag."
-)
 
 
 @click.group()
@@ -22,12 +19,9 @@ def policy() -> None:
 @policy.command()
 @click.argument("policy_id", metavar="ID")
 @click.argument("file", type=InputFile(), required=False)
-@_if_match
-@click.option("--create", is_flag=True, help="Only if there is no policy ID yet.")
+@with_condition
 @with_connection
-def put(
-    connect: Connect, policy_id: str, file: IO[bytes] | None, if_match: str | None, create: bool
-) -> None:
+def put(connect: Connect, policy_id: str, file: IO[bytes] | None, condition: Condition) -> None:
     """Install or replace policy ID.
 
     \b
@@ -37,17 +31,13 @@ def put(
     If it has an "etag", as `policy get` gives, it is refused once someone else has changed the
     policy.
     """
-    if create and if_match is not None:
-        raise click.UsageError("--create is for a new policy, and --if-match for an existing one")
     if file is None:
         file = standard_input()
         if file.isatty() or (policy_id.endswith(".json") and Path(policy_id).is_file()):
             raise click.UsageError("give the policy an id, and then its file: put ID FILE")
     document = _read_policy(file, policy_id)
     with connect() as client:
-        stored = client.put_policy(
-            policy_id, document, if_match=if_match, if_none_match="*" if create else None
-        )
+        stored = client.put_policy(policy_id, document, **condition)
     show_warnings(stored.get("warnings", []))
     print_json_lines([stored])
 
@@ -62,7 +52,7 @@ def get(connect: Connect, policy_id: str) -> None:
 
 
 @policy.command("list")
-@click.option("--with-etag", is_flag=True, help="Give each its etag, as `policy get` does.")
+@with_etag_option
 @click.option("--org", metavar="ORG", help="Only those that can cover anyone in this org.")
 @with_connection
 def list_(connect: Connect, with_etag: bool, org: str | None) -> None:
@@ -73,7 +63,7 @@ def list_(connect: Connect, with_etag: bool, org: str | None) -> None:
 
 @policy.command()
 @click.argument("policy_id", metavar="ID")
-@_if_match
+@if_match_option
 @with_connection
 def delete(connect: Connect, policy_id: str, if_match: str | None) -> None:
     """Withdraw policy ID, from open streams too."""

@@ -140,7 +140,9 @@ def _show(results: Results, columns: Sequence[str], envelope: bool) -> None:
         else:
             print_events(part, envelope)
         printed += len(part)
-    if is_table:
+    if is_table and not printed:
+        status("Found no event that you may see. If you expected some, run `pubsub-sgx diagnose`.")
+    elif is_table:
         status(f"Found {counted(printed, 'event')}.")
     if left_out:
         status(f"No room for {shortened(left_out, 200)}. Use --column PATH, or a pipe for JSON.")

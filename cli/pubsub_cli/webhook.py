@@ -4,13 +4,10 @@ from typing import IO
 
 import click
 
+from pubsub_cli.conditions import Condition, if_match_option, with_condition, with_etag_option
 from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.durations import delay_option, every_option
 from pubsub_cli.output import print_json_lines, show_warnings, status
-
-_if_match = click.option(
-    "--if-match", metavar="ETAG", help="Only if the webhook still has this etag."
-)
 
 
 @click.group()
@@ -31,8 +28,7 @@ def webhook() -> None:
 @click.option("--by", metavar="PATH", help="The field that is the key for --every.")
 @every_option
 @delay_option
-@_if_match
-@click.option("--create", is_flag=True, help="Only if there is no webhook ID yet.")
+@with_condition
 @with_connection
 def put(
     connect: Connect,
@@ -44,19 +40,18 @@ def put(
     by: str | None,
     every_s: int,
     delay_s: int,
-    if_match: str | None,
-    create: bool,
+    condition: Condition,
 ) -> None:
     """Have the broker POST your events to URL.
 
     It prints the webhook, with the secret that signs its requests. The webhook lasts as long as
     your credential: put it again with a newer one, and it keeps its position and its secret.
     """
-    if create and if_match is not None:
-        raise click.UsageError("--create is for a new webhook, and --if-match for an existing one")
     if bool(every_s) != (by is not None):
         raise click.UsageError("--every and --by go together, as in --every 1m --by id")
     with connect() as client:
+        if subscription is None and next(client.list_subscriptions(), None) is None:
+            status("You have no subscription, so it gets nothing yet; see `subscription put`.")
         stored = client.put_webhook(
             webhook_id,
             receiver,
@@ -66,8 +61,7 @@ def put(
             every_s=every_s or None,
             by=by,
             delay_s=delay_s,
-            if_match=if_match,
-            if_none_match="*" if create else None,
+            **condition,
         )
     show_warnings(stored.get("warnings", []))
     print_json_lines([stored])
@@ -83,7 +77,7 @@ def get(connect: Connect, webhook_id: str) -> None:
 
 
 @webhook.command("list")
-@click.option("--with-etag", is_flag=True, help="Give each its etag, as `webhook get` does.")
+@with_etag_option
 @with_connection
 def list_(connect: Connect, with_etag: bool) -> None:
     """Print your webhooks, one JSON object a line."""
@@ -93,7 +87,7 @@ def list_(connect: Connect, with_etag: bool) -> None:
 
 @webhook.command()
 @click.argument("webhook_id", metavar="ID")
-@_if_match
+@if_match_option
 @with_connection
 def delete(connect: Connect, webhook_id: str, if_match: str | None) -> None:
     """Delete webhook ID. Its subscription stays."""

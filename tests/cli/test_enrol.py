@@ -1,5 +1,7 @@
 """`invite`, `join`, `renew`, `credential` and `issue --csr`."""
 
+import os
+import shlex
 import shutil
 import stat
 import time
@@ -213,3 +215,14 @@ def test_with_a_server_certificate_of_ones_own_and_then_without_a_signing_key(tm
         assert "issue --csr" in join(broker, code, partner / "c.pem").error
         desk_id = printed(run("credential", "id", desk[-1], "--dir", broker.dir))
         printed(run("credential", "revoke", desk_id, *desk))
+
+
+def test_join_says_how_to_use_the_certificate(shared_broker, tenant, tmp_path, monkeypatch):
+    (folder := tmp_path / "my keys").mkdir()
+    done = join(shared_broker, owners_code(shared_broker, tenant.org), folder / "app.pem")
+    for variable in shlex.split(done.stderr.partition(": export ")[2]):
+        monkeypatch.setenv(*variable.split("=", 1))
+    assert os.environ["PUBSUB_SGX_URL"] == shared_broker.url
+    [identity] = run("whoami", "--dir", tmp_path / "none").lines
+    assert (identity["org"], identity["name"]) == (tenant.org, "app")
+    assert identity["credential"] in done.stderr

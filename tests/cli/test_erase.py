@@ -36,7 +36,8 @@ def test_on_a_terminal_it_shows_the_filter_and_asks(tenant, typed, status, left)
     with open(keyboard, "wb", 0) as keys, open(terminal, "rb") as stdin:  # noqa: PTH123
         keys.write(typed)
         result = subprocess.run(command, stdin=stdin, capture_output=True, timeout=WAIT_S)
-    assert b'"val":"Ann Lee"}]. It cannot be undone.\nGo ahead? [y/N]' in result.stderr
+    assert b'"val":"Ann Lee"}]. Some may be hidden from you.' in result.stderr
+    assert b"It cannot be undone.\nGo ahead? [y/N]" in result.stderr
     assert (result.returncode, drivers(tenant)) == (status, left)
 
 

@@ -60,7 +60,7 @@ def test_a_value_is_text_unless_it_is_given_as_json(tenant):
         (["--value", "s=\udcff"], b"", "not valid Unicode"),
         (["--tag", "a,b"], b"", "repeat --tag"),
         (["--tag", "partner:a"], b"", "tags[0]"),
-        (["--tag", "a", "--since", "yesterday"], b"", "give a time"),
+        (["--tag", "a", "--since", "last week"], b"", "give a time"),
         (["-", "--tag", "a"], b"{}", "not both"),
         ([], b"", "the input is empty"),
         ([], b'["a"]', "this is a list"),
@@ -90,7 +90,7 @@ def test_a_carrier_sees_what_is_assigned_while_it_is_not_suspended(publisher, te
     publisher.client().publish({"id": each} for each in ("007", "8", 9))
     run("put", "--tag", "carrier", "--value", "shipments=007", "--since", "earliest")
     run("add", "--value", "shipments=8")
-    run("add", "--value", "shipments:=9", "--since", "2000-01-01")
+    run("add", "--value", "shipments:=9", "--since", "yesterday")
     assert seen() == ["007", 9]
     run("suspend")
     assert "is suspended" in run("add", "--tag", "premium").stderr

@@ -97,6 +97,12 @@ def test_wrong_usage_names_the_fix(tenant):
 
 
 @pytest.mark.processes
+def test_on_a_terminal_finding_nothing_points_to_diagnose(tenant):
+    [line] = on_a_terminal(tenant, "search", "no_such_field exists")
+    assert "pubsub-sgx diagnose" in line
+
+
+@pytest.mark.processes
 def test_on_a_terminal_another_orgs_text_stays_text(tenant, publisher):
     event = {"id": "\x1b[2J\r\n\u202e", "\x9b1m": "[bold]x", "a": "a" * 40, "\x07": 1}
     publisher.client().publish(event, to=f"org:{tenant.org}")

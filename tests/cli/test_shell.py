@@ -40,7 +40,7 @@ def completions(typed, folder):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("pubsub-sgx su", ["subscribe"]),
+        ("pubsub-sgx su", ["subscribe", "subscription"]),
         ("pubsub-sgx issue ann --role o", ["operator"]),
         ("pubsub-sgx subscribe --cert ", ["compopt -o default"]),  # File names.
     ],

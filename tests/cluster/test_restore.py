@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import socket
 import subprocess
 
 from support import first_release
@@ -57,12 +58,18 @@ def test_a_backup_by_the_first_release_keeps_the_revocations_of_a_running_broker
     with Broker(tmp_path, env=old_env) as old:
         share(old.caller("ann", "acme"))
         stolen = old.issue("truck", "acme", token=True)
+        reach = "--url", old.url, "--ca", old.ca, "--token", stolen
+        assert "upgrade an older broker" in run("search", *reach).error
     command = [*COMMAND, "backup", backup, "--dir", old.dir]
     subprocess.run(command, env=os.environ | old_env, check=True)
     with Broker(tmp_path) as broker:
         revoke(broker.caller("ann", "acme"))
-        (broker.dir / "config.toml").write_text(f"port = {broker.port}")
         flags = "--dir", tmp_path / "new/broker", "--keep-revocations", broker.dir
+        with socket.socket() as unserved:
+            unserved.bind(("127.0.0.1", 0))
+            (broker.dir / "config.toml").write_text(f"port = {unserved.getsockname()[1]}")
+            assert "stop the broker that runs on" in run("restore", backup, *flags).error
+        (broker.dir / "config.toml").write_text(f"port = {broker.port}")
         assert "other values for port" in run("restore", backup, *flags).stderr
         assert summary("restore", backup, *flags, "--allow-incomplete")["Level"] == "2"
     with Broker(tmp_path / "new") as restored:

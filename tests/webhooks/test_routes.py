@@ -112,11 +112,13 @@ def tenant(common):
 
 def test_the_command_and_the_client(tenant, receiver, tmp_path):
     client, ca = tenant.client(), tmp_path / "ca.pem"
-    client.put_subscription("all")
     # As an editor on Windows saves it.
     ca.write_text("Zertifikat für den Shop\n" + receiver.ca, "utf-8-sig", newline="\r\n")
     flags = "--receiver-ca", ca, "--every", "1s", "--by", "id", "--create"
-    [put] = tenant.run("webhook", "put", "erp", receiver.url, *flags).lines
+    done = tenant.run("webhook", "put", "erp", receiver.url, *flags)
+    [put] = done.lines
+    assert "You have no subscription" in done.stderr
+    client.put_subscription("all")
     client.publish({"id": 1})
     assert receiver.next().verify(put["secret"])["events"][0]["data"] == {"id": 1}
     [listed] = client.list_webhooks(with_etag=True)
