@@ -82,7 +82,7 @@ class Acks:
         if self._stored < (position := self._latest):
             command = partial(commands.acknowledge, self._lease.owner, self._lease.id, position)
             try:
-                await self._log_writer.submit(command, None)
+                await self._log_writer.submit_for(self._lease.org, command)
             except Unavailable:  # The log writer has logged it.
                 return
             self._stored = position

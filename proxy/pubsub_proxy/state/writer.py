@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeVar
+from weakref import WeakValueDictionary
 
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.chain import Log, RecordMissing
@@ -35,6 +36,7 @@ _CONTENDED_RECORD_BYTES = 256 * KIB
 _GATHER_S = 0.002
 _ITERATIONS_TO_SUBMIT = 2  # Of the event loop: one reads a request, and the next handles it.
 _BROKER = "*"  # In place of an org, for the broker's own writes.
+_PLACES_DIVISOR = 20  # So the writes for one org take a tenth of the broker's half of the queue.
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +69,7 @@ class LogWriter:
         self._clock = clock
         self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
         self._queued_count = 0
+        self._places = WeakValueDictionary[str, asyncio.Semaphore]()  # By org, for `submit_for`.
         self._has_company = False  # Several commands shared the last record.
         self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
@@ -112,6 +115,15 @@ class LogWriter:
             if credential is not None or refusal.code != "over_log_share":
                 raise
             raise Unavailable(refusal.detail, "then try again", code=refusal.code) from None
+
+    async def submit_for(self, org: str, command: Command[None]) -> None:
+        """The broker's own write for one of an org's connections, such as a consumer's ack.
+
+        Thousands may come at once, so each waits for one of the org's places in the broker's queue.
+        Otherwise they would fill it, and be refused along with those for all other orgs.
+        """
+        async with self._places.setdefault(org, asyncio.Semaphore(QUEUE_MAX // _PLACES_DIVISOR)):
+            await self.submit(command, None)
 
     async def append_empty(self) -> None:
         """Has a record appended. Then the head is on disk, and was the last in the store."""

@@ -6,6 +6,7 @@ import math
 
 import pytest
 
+from pubsub_proxy.delivery.consumers import Acks
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log import entries
@@ -18,7 +19,8 @@ from pubsub_proxy.service.mqtt_sessions.session import (
     ephemeral,
 )
 from pubsub_proxy.service.roles import Backend
-from pubsub_proxy.state import rationing
+from pubsub_proxy.state import rationing, writer
+from pubsub_proxy.state.model import CONSUMER, Lease
 from pubsub_schemas.identity import ROLES, Identity
 from support.brokers_in_loop import Brokers, until
 from support.cases import rule
@@ -113,3 +115,24 @@ async def test_sessions_change_their_filters_no_faster_than_matchers_follow(brok
         await asyncio.gather(*(each.close(START, 60) for each in sessions))
         await until(lambda: not any(member.backlog.pending for member in broker.pool))
     assert max(counts) < 50  # Those that wait, and those of the message on its way.
+
+
+@asynchronous
+async def test_sessions_that_all_end_at_once_are_saved_and_crowd_out_no_other_orgs_ack(
+    brokers, monkeypatch
+):
+    async with brokers:
+        broker, other = await brokers.broker(), Lease("port", "app", CONSUMER, "work")
+        sessions = await asyncio.gather(*(connect(broker, str(n), 60) for n in range(30)))
+        monkeypatch.setattr(writer, "QUEUE_MAX", 40)
+        own = [Acks(broker.log_writer, Lease("shop", "app", CONSUMER, str(n))) for n in range(30)]
+        acks = [*own, Acks(broker.log_writer, other)]
+        for each in acks:
+            each.note(1)
+        closings = [each.close(START, 61) for each in sessions]
+        await asyncio.gather(*closings, *(each.flush() for each in acks))
+
+        stored = broker.state.mqtt_sessions.sessions.of(SHOP.identity.owner)
+        assert [each.expiry_s for each in stored.values()] == [61] * 30
+        assert len(broker.state.consumers(SHOP.identity.owner)) == 30
+        assert list(broker.state.consumers(other.owner)) == ["work"]

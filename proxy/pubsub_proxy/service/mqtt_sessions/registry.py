@@ -121,7 +121,7 @@ class SessionRegistry:
             if claim.is_stored:
                 command = partial(commands.disconnect, claim.holder, progress, expiry_s)
                 with suppress(Unavailable):
-                    await self._log_writer.submit(command, None)
+                    await self._log_writer.submit_for(claim.holder.owner.org, command)
         finally:
             self._forget(claim)
 
