@@ -7,9 +7,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from pubsub_proxy.indexes.postings import HASH_BYTES, Hasher, positions_in, posting
+from pubsub_proxy.indexes.postings import (
+    HASH_BYTES,
+    PIN_POSTING_BYTES,
+    POSTING_BYTES,
+    Hasher,
+    pin_bounds,
+    pins_in,
+    positions_in,
+    posting,
+)
 from pubsub_proxy.indexes.segment import Coverage, Page, Segment
-from pubsub_proxy.log.positions import split
+from pubsub_proxy.log.pins import Pins
+from pubsub_proxy.log.positions import next_record, split
 from pubsub_schemas.meter import Meter, metered, metered_sort
 
 FAN_IN = 8  # This many segments, merged equally often, are merged into one.
@@ -25,6 +35,7 @@ class IndexName(NamedTuple):
 
 
 REQUESTS = IndexName("", "")  # See `postings.of_requests`.
+PINS = IndexName("", "pins")  # See `postings.of_pins`. Lookups are right without it, and slower.
 
 
 class Snapshot(NamedTuple):
@@ -44,12 +55,8 @@ class Snapshot(NamedTuple):
         """The positions in that range that have any of the keys."""
         hashes = metered_sort(self._hashes(keys, meter), meter)
         bounds = [(posting(h, after + 1), posting(h, through)) for h in metered(hashes, meter)]
-        recent = self.recent
-        pages = chain(
-            (recent[bisect_left(recent, low) : bisect_right(recent, high)] for low, high in bounds),
-            *(each.within(bounds) for each in self._overlapping(after, through)),
-        )
-        return _collect(pages, positions_in, limit, meter)
+        saved = (each.within(bounds) for each in self._overlapping(after, through))
+        return _collect(chain(self._recent_within(bounds), *saved), positions_in, limit, meter)
 
     def having_other(
         self, keys: Iterable[str], after: int, through: int, limit: int, meter: Meter
@@ -64,6 +71,23 @@ class Snapshot(NamedTuple):
 
         pages = chain([self.recent], *(each.pages() for each in self._overlapping(after, through)))
         return _collect(pages, others, limit, meter)
+
+    def pins(self, numbers: list[int], meter: Meter) -> Pins:
+        """For the pin index: those that it has of these records, which are in order."""
+        bounds = [*map(pin_bounds, metered(numbers, meter))]
+        found = [self._recent_within(bounds)]
+        for each in self.segments:
+            first, end = next_record(each.coverage.after), next_record(each.coverage.through)
+            found.append(
+                each.within(bounds[bisect_left(numbers, first) : bisect_left(numbers, end)])
+            )
+        return pins_in(chain.from_iterable(metered(chain(*found), meter, _KEY_STEPS)))
+
+    def _recent_within(self, bounds: Iterable[tuple[bytes, bytes]]) -> Iterator[Page]:
+        recent = self.recent
+        return (
+            recent[bisect_left(recent, low) : bisect_right(recent, high)] for low, high in bounds
+        )
 
     def _hashes(self, keys: Iterable[str], meter: Meter) -> set[bytes]:
         return set(map(self.hasher.hash, metered(keys, meter, _KEY_STEPS)))
@@ -104,7 +128,11 @@ class Index:
 
         A trim may have dropped records before they were indexed, and a restore may bring them back.
         """
-        return Coverage(*self.name, max(self._saved, start), self.through, self._digest.hex(), 0)
+        after, width = (
+            max(self._saved, start),
+            PIN_POSTING_BYTES if self.name == PINS else POSTING_BYTES,
+        )
+        return Coverage(*self.name, after, self.through, self._digest.hex(), 0, width)
 
     def append(self, segment: Segment) -> None:
         """Takes a segment that follows the others, in place of the recent postings."""

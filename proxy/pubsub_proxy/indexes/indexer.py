@@ -21,7 +21,7 @@ from pubsub_proxy.indexes.index import REQUESTS, Index, IndexName
 from pubsub_proxy.indexes.indexes import Indexes
 from pubsub_proxy.indexes.indexing import index_records
 from pubsub_proxy.indexes.pacer import Pacer
-from pubsub_proxy.indexes.postings import HASH_BYTES, POSTING_BYTES, posting
+from pubsub_proxy.indexes.postings import later_than
 from pubsub_proxy.indexes.segment import Coverage, Page, Segment, Unreadable
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.positions import next_record
@@ -102,7 +102,7 @@ class Indexer:
         found = await self._pacer.run(self._folder.segments(self._log.keys))
         # A crash may have left a merged segment beside its sources. It comes first, as the longest.
         for each in sorted(found, key=lambda s: (s.coverage.after, -s.coverage.through)):
-            org, path, after, through, digest, _ = each.coverage
+            org, path, after, through, digest, *_ = each.coverage
             is_ours = await self._digest_at(through) == digest
             index = self._indexes.get(IndexName(org, path))
             if is_ours and index is not None and after <= index.through < through:
@@ -175,9 +175,8 @@ class Indexer:
             if excess > 0 or len(recent) >= RECENT_MAX or index.unsaved_bytes >= UNSAVED_BYTES_MAX:
                 excess -= len(recent)
                 coverage = index.unsaved(self._log.start.position)
-                if saved := await self._write(
-                    index, coverage, [recent], len(recent) * POSTING_BYTES
-                ):
+                size = len(recent) * coverage.posting_bytes
+                if saved := await self._write(index, coverage, [recent], size):
                     index.append(saved)
                     self._may_merge.set()
 
@@ -200,8 +199,7 @@ class Indexer:
         coverage = last._replace(after=max(first.after, start), merges=merges)
         runs: Iterable[Page] = segment.merged(each.pages() for each in sources)
         if first.after < start:
-            oldest = posting(b"", start)
-            runs = ([each for each in run if each[HASH_BYTES:] > oldest] for run in runs)
+            runs = (later_than(start, run) for run in runs)
         if merged := await self._write(index, coverage, runs, sum(s.size for s in sources)):
             _replace(index, sources, [merged])
         return True

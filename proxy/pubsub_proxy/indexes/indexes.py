@@ -1,4 +1,4 @@
-"""This proxy's indexes: one for each that the state defines, and the request index beside them."""
+"""This proxy's indexes: one for each that the state defines, and the request and pin indexes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from pubsub_proxy.indexes.index import REQUESTS, Index, IndexName
+from pubsub_proxy.indexes.index import PINS, REQUESTS, Index, IndexName
 from pubsub_proxy.indexes.postings import Hasher
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.state.state import State
@@ -38,7 +38,8 @@ class Indexes:
     def follow_definitions(self, org: str) -> None:
         """Two definitions with one path share an index."""
         self._keep(org, {each.path for each in self._state.indexes(org).values()})
-        self._keep(REQUESTS.org, {REQUESTS.path} if self._state.index_tables.count else set())
+        built_in = {REQUESTS.path, PINS.path} if self._state.index_tables.count else set()
+        self._keep(REQUESTS.org, built_in)
 
     def reset(self, index: Index) -> None:
         """Deletes its files, so that it is built again."""

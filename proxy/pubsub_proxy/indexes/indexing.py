@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.indexes import postings
-from pubsub_proxy.indexes.index import REQUESTS, Index
-from pubsub_proxy.indexes.postings import HASH_BYTES, posting
+from pubsub_proxy.indexes.index import PINS, REQUESTS, Index
 from pubsub_proxy.indexes.segment import Page
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Record
@@ -48,18 +47,18 @@ def index_records(records: list[Record], after: int, indexes: list[Index]) -> St
         if through < position_of(record.number):
             break
         for index in by_org.get(REQUESTS.org, ()):
-            added[index] += postings.of_requests(record, index.snapshot.hasher)
+            if index.name == PINS:
+                added[index] += postings.of_pins(record)
+            else:
+                added[index] += postings.of_requests(record, index.snapshot.hasher)
         read_bytes += record.size
         yield
 
     recent = {index: index.snapshot.recent for index in indexes if index.through < through}
     for index in recent.keys() & added.keys():
-        had = posting(b"", index.through)
-        new = added[index] if index.through <= after else _later(added[index], had)
+        new = added[index]
+        if index.through > after:
+            new = postings.later_than(index.through, new)
         recent[index] = sorted([*recent[index], *new])
         yield
     return Step(through, record.digest, read_bytes, recent)
-
-
-def _later(found: list[bytes], position: bytes) -> list[bytes]:
-    return [each for each in found if each[HASH_BYTES:] > position]

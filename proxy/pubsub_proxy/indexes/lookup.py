@@ -43,15 +43,20 @@ class Lookup:
                 keys, *self._bounds, CANDIDATES_MAX, self._meter
             )
         found = self._meeting(self._condition)
-        if found and self._by is not None and len(self._met) <= _KEYS_A_CANDIDATE * len(found):
+        if not found or self._by is None or self._leaves_out_met(self._condition):
+            return found
+        if len(self._met) <= _KEYS_A_CANDIDATE * len(found):
             found -= self._superseded(self._by)
         return found
 
+    def _leaves_out_met(self, condition: Condition) -> bool:
+        """Whether the keys that have been met need not be looked up for it at all."""
+        is_on_by = isinstance(condition, Keys) and condition.path == self._by
+        return is_on_by and bool(self._met) and self._with_several == set()
+
     def _meeting(self, condition: Condition) -> set[int] | None:
         if isinstance(condition, Keys):
-            keys: Set[str] = condition.keys
-            if condition.path == self._by and self._met and self._with_several == set():
-                keys = keys - self._met
+            keys = condition.keys - self._met if self._leaves_out_met(condition) else condition.keys
             return self._having(condition.path, {*keys, UNINDEXED})
         if isinstance(condition, AllOf):
             common = None

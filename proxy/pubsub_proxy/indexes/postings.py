@@ -1,22 +1,25 @@
 """What an index holds. It does no I/O.
 
-A posting is the keyed hash of a key, and then a position. Postings all have one length, so that
-they sort as bytes, by key and then in log order.
+A posting is the keyed hash of a key, and then a position. An index's postings all have one length,
+so that they sort as bytes, by key and then in log order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from hashlib import blake2s
+from struct import Struct
 from typing import Any
 
 import orjson
 
 from pubsub_policy.audience import EVERYONE, Audience, enclosing_audience
+from pubsub_proxy.log.pins import Pin
 from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.matching.batch import Span
 from pubsub_schemas.latest_keys import latest_keys, shortened
+from pubsub_schemas.limits import KIB
 from pubsub_schemas.paths import Path, values_at
 from pubsub_schemas.topics import event_of
 
@@ -25,6 +28,12 @@ from pubsub_schemas.topics import event_of
 HASH_BYTES = 10
 POSITION_BYTES = 8
 POSTING_BYTES = HASH_BYTES + POSITION_BYTES
+_POSITION = Struct(f">{HASH_BYTES}xQ")
+
+# In place of a hash, a posting of the pin index has a record's number, tag and hash.
+_PIN = Struct(">Q16s32sQ")
+PIN_POSTING_BYTES = _PIN.size
+_PINNED_BYTES_MIN = 4 * KIB  # A pin would add much to a smaller record, and save little.
 
 # No value has either of these as its key.
 UNINDEXED = "*unindexed"  # Events that are candidates whatever is looked up.
@@ -49,7 +58,12 @@ def posting(key_hash: bytes, position: int) -> bytes:
 
 
 def positions_in(postings: Iterable[bytes]) -> list[int]:
-    return [int.from_bytes(each[HASH_BYTES:]) for each in postings]
+    return [each for (each,) in _POSITION.iter_unpack(b"".join(postings))]
+
+
+def later_than(position: int, postings: Iterable[bytes]) -> list[bytes]:
+    bound = position.to_bytes(POSITION_BYTES)
+    return [each for each in postings if each[-POSITION_BYTES:] > bound]
 
 
 def keys_of(values: list[Any]) -> list[str]:
@@ -81,6 +95,22 @@ def of_requests(record: Record, hasher: Hasher) -> list[bytes]:
         audiences = {EVERYONE}
     keys.update(audience_key(enclosing_audience(Audience(each))) for each in audiences)
     return [posting(hasher.hash(key), position_of(record.number)) for key in keys]
+
+
+def of_pins(record: Record) -> list[bytes]:
+    """The posting of the pin index, with which that record can be read alone; see `log.pins`."""
+    if record.size < _PINNED_BYTES_MIN or not record.event_count:
+        return []
+    return [_PIN.pack(record.number, record.tag, record.digest, position_of(record.number))]
+
+
+def pin_bounds(number: int) -> tuple[bytes, bytes]:
+    """That record's pin sorts between these two, and no other does."""
+    return number.to_bytes(8), (number + 1).to_bytes(8)
+
+
+def pins_in(postings: Iterable[bytes]) -> dict[int, Pin]:
+    return {number: Pin(tag, digest) for number, tag, digest, _ in map(_PIN.unpack, postings)}
 
 
 def publisher_key(org: str) -> str:

@@ -19,7 +19,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -30,16 +30,13 @@ from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.indexes.postings import POSTING_BYTES
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sealing import SEAL_BYTES, LogDamaged, Sealer
-from pubsub_schemas.limits import MIB
+from pubsub_schemas.limits import KIB, MIB
 
 FORMAT = 1
 
 Page = Sequence[bytes]
 
-_PAGE_POSTINGS = 223  # So that a sealed page has just under 4 KiB.
-_PAGE = struct.Struct(f"{POSTING_BYTES}s" * _PAGE_POSTINGS)
-_SEALED_PAGE_BYTES = _PAGE.size + SEAL_BYTES
-_PADDING = b"\xff" * POSTING_BYTES  # It sorts after every posting.
+_SEALED_PAGE_BYTES_MAX = 4 * KIB
 _KIND = "index page"
 _NAME_BYTES = 32
 _LENGTH_BYTES = 4
@@ -64,6 +61,20 @@ class Coverage(NamedTuple):
     through: int
     digest: str  # Of the record at `through`, in hex.
     merges: int  # How often its postings have been merged.
+    posting_bytes: int = POSTING_BYTES
+
+
+class _Layout(NamedTuple):
+    page_postings: int
+    page: struct.Struct
+    padding: bytes  # It sorts after every posting.
+
+
+@cache
+def _layout(posting_bytes: int) -> _Layout:
+    postings = (_SEALED_PAGE_BYTES_MAX - SEAL_BYTES) // posting_bytes
+    page = struct.Struct(f"{posting_bytes}s" * postings)
+    return _Layout(postings, page, b"\xff" * posting_bytes)
 
 
 class Segment:
@@ -83,6 +94,7 @@ class Segment:
         if header["format"] != FORMAT:
             raise Unreadable(file)
         self.coverage = Coverage(**header["coverage"])
+        self._layout = _layout(self.coverage.posting_bytes)
         self._leaf_count: int = header["leaves"]
         self._root = [bytes.fromhex(each) for each in header["root"]]
 
@@ -95,21 +107,24 @@ class Segment:
         with self._opened() as descriptor:
             for number in range(self._leaf_count):
                 page = self._page(descriptor, number)
-                yield page[: bisect_left(page, _PADDING)]
+                yield page[: bisect_left(page, self._layout.padding)]
 
-    def within(self, bounds: Iterable[tuple[bytes, bytes]]) -> Iterator[Page]:
-        """The postings from the first to the second of each pair. Give the pairs in order."""
-        if not self._root:
+    def within(self, bounds: Sequence[tuple[bytes, bytes]]) -> Iterator[Page]:
+        """The postings from the first to the second of each pair. Pairs are disjoint, in order."""
+        if not self._root or not bounds:
             return
+        root, full, group, leaf = self._root, self._layout.page_postings, -1, -1
         with self._opened() as descriptor:
-            read = lru_cache(4)(lambda number: self._page(descriptor, number))
             for low, high in bounds:
-                group = max(0, bisect_right(self._root, low) - 1)
-                leaf = max(0, bisect_right(read(self._leaf_count + group), low) - 1)
-                for number in range(group * _PAGE_POSTINGS + leaf, self._leaf_count):
-                    end = bisect_right(page := read(number), high)
-                    yield page[bisect_left(page, low) : end]
-                    if end < _PAGE_POSTINGS:
+                # A search that starts at 1 finds the first page for what precedes them all.
+                if (wanted := bisect_right(root, low, 1) - 1) != group:
+                    group, fences = wanted, self._page(descriptor, self._leaf_count + wanted)
+                first = group * full + bisect_right(fences, low, 1) - 1
+                for number in range(max(first, leaf), self._leaf_count):
+                    if number != leaf:
+                        leaf, page = number, self._page(descriptor, number)
+                    yield page[bisect_left(page, low) : (end := bisect_right(page, high))]
+                    if end < full:
                         break
 
     @contextmanager
@@ -122,11 +137,14 @@ class Segment:
             raise Unreadable(self.file) from error
 
     def _page(self, descriptor: int, number: int) -> Page:
-        sealed = os.pread(descriptor, _SEALED_PAGE_BYTES, number * _SEALED_PAGE_BYTES)
-        return _PAGE.unpack(self._unseal(number, sealed))
+        size = self._layout.page.size + SEAL_BYTES
+        sealed = os.pread(descriptor, size, number * size)
+        return self._layout.page.unpack(self._unseal(number, sealed))
 
     def _unseal(self, number: int, sealed: bytes) -> bytes:
-        [(_, content)] = self._sealer.open_chain(number, [sealed], self._name)
+        name, content = self._sealer.open(number, sealed)
+        if name != self._name:
+            raise Unreadable(self.file)
         return content
 
 
@@ -138,7 +156,7 @@ def write(folder: Path, keys: LogKeys, coverage: Coverage, runs: Iterable[Page])
     def write_pages(runs: Iterable[Page]) -> Steps[list[bytes]]:
         """Returns the first posting of each page."""
         firsts = []
-        for page in _full_pages(runs):
+        for page in _full_pages(runs, _layout(coverage.posting_bytes)):
             if page:
                 firsts.append(page[0])
                 file.write(sealer.seal(next(numbers), name, b"".join(page)))
@@ -180,14 +198,14 @@ def merged(sources: Iterable[Iterator[Page]]) -> Iterator[Page]:
         yield run
 
 
-def _full_pages(runs: Iterable[Page]) -> Iterator[Page]:
+def _full_pages(runs: Iterable[Page], layout: _Layout) -> Iterator[Page]:
     """Pads the last. After each run comes an empty page, as a place to pause."""
-    rest: list[bytes] = []
+    rest, full = list[bytes](), layout.page_postings
     for run in runs:
         rest += run
-        whole = len(rest) - len(rest) % _PAGE_POSTINGS
-        yield from (rest[at : at + _PAGE_POSTINGS] for at in range(0, whole, _PAGE_POSTINGS))
+        whole = len(rest) - len(rest) % full
+        yield from (rest[at : at + full] for at in range(0, whole, full))
         del rest[:whole]
         yield ()
     if rest:
-        yield rest + [_PADDING] * (_PAGE_POSTINGS - len(rest))
+        yield rest + [layout.padding] * (full - len(rest))

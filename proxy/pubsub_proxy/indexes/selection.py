@@ -1,7 +1,8 @@
 """Walks a range of the log for one reader, and says of each stretch what must be read of it.
 
 Stretches grow as the walk goes on. So a reader that soon has enough has looked up little, and one
-that goes through the whole log takes few steps.
+that goes through the whole log takes few steps. Once `latest` finds no new key in a stretch, the
+rest of the log is likely to have none either, so the walk tries all of that in one step.
 """
 
 from __future__ import annotations
@@ -13,21 +14,22 @@ from typing import NamedTuple
 from pubsub_policy.audience import audiences_of
 from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.base.workers import Workers
-from pubsub_proxy.indexes.index import REQUESTS, IndexName, Snapshot
+from pubsub_proxy.indexes.index import PINS, REQUESTS, IndexName, Snapshot
 from pubsub_proxy.indexes.indexes import Indexes
 from pubsub_proxy.indexes.lookup import CANDIDATES_MAX, Lookup
 from pubsub_proxy.indexes.plan import Narrowing, Publisher, Reader, narrowings
 from pubsub_proxy.indexes.postings import audience_key, publisher_key
 from pubsub_proxy.indexes.segment import Unreadable
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.positions import next_record, position_of, split
 from pubsub_proxy.matching.ranges import Candidates, Stretch
 from pubsub_proxy.state.state import State
 from pubsub_schemas.limits import KIB
-from pubsub_schemas.link import Run
 from pubsub_schemas.meter import Meter, metered_sort
 
 _FIRST_RECORDS = 64
 _GROWTH = 4
+_REST_MAX = 256  # If more records of the rest have candidates, it is walked by stretches after all.
 _WORK_BYTES = 16 * KIB  # Stands for the size of a worker's input: too much to run on the loop.
 
 Met = Mapping[str, Set[str]]  # By publishing org; see `Lookup`.
@@ -38,8 +40,8 @@ class Plan(NamedTuple):
     narrowings: dict[str, Narrowing]
     request_keys: list[str]  # For the reader's events that no narrowing finds.
 
-    def is_narrowed(self, run: Run) -> bool:
-        return run.org in self.narrowings and (run.to is None or run.org == self.org)
+    def is_narrowed(self, request: Published) -> bool:
+        return request.org in self.narrowings and (request.to is None or request.org == self.org)
 
 
 class Selector:
@@ -83,7 +85,7 @@ class Selector:
         self, plan: Plan | None, whole: Stretch, met: Met | None = None
     ) -> AsyncGenerator[Stretch, None]:
         """Yields the parts of the stretch, in its order. `met` may grow between two of them."""
-        rest, records = whole, _FIRST_RECORDS
+        rest, records, has_met_all, has_tried_rest = whole, _FIRST_RECORDS, False, False
         while plan is not None and rest.after < rest.through:
             snapshots = self._snapshots(plan)
             if (covered := _covered(snapshots)) <= rest.after:
@@ -92,12 +94,18 @@ class Selector:
                 yield rest._replace(after=covered)
                 rest = rest._replace(through=covered)
                 continue
-            part = _first_records(rest._replace(through=min(covered, rest.through)), records)
-            find = partial(_candidates, plan, snapshots, part, met or {})
+            part = rest._replace(through=min(covered, rest.through))
+            if tries_rest := has_met_all and not has_tried_rest and _has_conditions(plan):
+                has_tried_rest, records_max = True, _REST_MAX
+            else:
+                part, records_max = _first_records(part, records), records + 1
+            find = partial(_candidates, plan, snapshots, part, met or {}, records_max)
             try:
                 candidates = await self._workers.run(plan.org, _WORK_BYTES, find)
             except Unreadable as fault:
                 self._indexes.discard(fault.file)
+                continue
+            if candidates is None and tries_rest:
                 continue
             if candidates is None and records > _FIRST_RECORDS and _has_conditions(plan):
                 records //= _GROWTH
@@ -107,6 +115,7 @@ class Selector:
                 rest = rest._replace(through=part.after)
             else:
                 rest = rest._replace(after=part.through)
+            has_met_all = bool(met) and candidates is not None and not candidates.records
             if candidates is None or len(candidates.positions) < CANDIDATES_MAX // _GROWTH:
                 records *= _GROWTH
         if rest.after < rest.through:
@@ -116,13 +125,13 @@ class Selector:
         """Empty if any of its indexes has been deleted."""
         by_org = plan.narrowings if plan else {}
         names = [IndexName(org, path) for org, each in by_org.items() for path in each.paths]
-        found = {name: self._indexes.get(name) for name in [REQUESTS, *names]}
+        found = {name: self._indexes.get(name) for name in [REQUESTS, PINS, *names]}
         snapshots = {name: index.snapshot for name, index in found.items() if index is not None}
         return snapshots if len(snapshots) == len(found) else {}
 
 
 def _covered(snapshots: Mapping[IndexName, Snapshot]) -> int:
-    through = min((each.through for each in snapshots.values()), default=0)
+    through = min((each.through for name, each in snapshots.items() if name != PINS), default=0)
     return position_of(next_record(through) - 1)
 
 
@@ -140,7 +149,12 @@ def _has_conditions(plan: Plan) -> bool:
 
 
 def _candidates(
-    plan: Plan, snapshots: Mapping[IndexName, Snapshot], part: Stretch, met: Met, meter: Meter
+    plan: Plan,
+    snapshots: Mapping[IndexName, Snapshot],
+    part: Stretch,
+    met: Met,
+    records_max: int,
+    meter: Meter,
 ) -> Candidates | None:
     """None if there are too many."""
     last_record = position_of(split(part.through)[0])
@@ -157,7 +171,8 @@ def _candidates(
         if found is None or len(positions) > CANDIDATES_MAX:
             return None
         positions |= found
-    records = {split(each)[0] for each in positions | requests}
-    return Candidates(
-        metered_sort(records, meter), metered_sort(positions, meter), plan.is_narrowed
-    )
+    if len(numbers := {split(each)[0] for each in positions | requests}) > records_max:
+        return None
+    records = metered_sort(numbers, meter)
+    pins = snapshots[PINS].pins(records, meter)
+    return Candidates(records, metered_sort(positions, meter), plan.is_narrowed, pins)

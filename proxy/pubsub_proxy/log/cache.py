@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from pubsub_proxy.log.records import Record
 
@@ -14,6 +15,9 @@ class RecordCache:
         self._records: OrderedDict[int, Record] = OrderedDict()
         self._bytes_max = self._bytes_free = bytes_max
 
+    def __contains__(self, number: int) -> bool:
+        return number in self._records
+
     def add(self, records: list[Record]) -> None:
         for record in records:
             if record.number not in self._records:
@@ -22,11 +26,13 @@ class RecordCache:
         while self._bytes_free < 0:
             self._bytes_free += self._weight(self._records.popitem(last=False)[1])
 
-    def run(self, first: int, bytes_wanted: int) -> list[Record]:
-        """Consecutive cached records from `first` on, until they exceed `bytes_wanted`."""
+    def run(self, numbers: Iterable[int], bytes_wanted: int) -> list[Record]:
+        """Those records, until one is not cached or they exceed `bytes_wanted`."""
         records: list[Record] = []
-        while bytes_wanted >= 0 and (record := self._records.get(first + len(records))):
-            self._records.move_to_end(record.number)
+        for number in numbers:
+            if bytes_wanted < 0 or (record := self._records.get(number)) is None:
+                break
+            self._records.move_to_end(number)
             records.append(record)
             bytes_wanted -= record.memory_bytes
         return records

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import count, takewhile
 
 from pubsub_proxy.log import levels, positions
 from pubsub_proxy.log.cache import RecordCache
@@ -13,9 +14,10 @@ from pubsub_proxy.log.cursors import DIGEST_BYTES, Cursors, Mark
 from pubsub_proxy.log.entries import Entry
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.log_start import LogStart
+from pubsub_proxy.log.pins import Pins, agrees, needed_for, open_each
 from pubsub_proxy.log.records import Record, decode_entries, encode_content
 from pubsub_proxy.log.rewinds import Rewind
-from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of
+from pubsub_proxy.log.sealing import LogDamaged, Sealer, digest_of, tag_of
 from pubsub_proxy.log.store import Gone, LostRace, Source, Store, StoreFailed
 from pubsub_schemas.errors import ForeignCursor
 from pubsub_schemas.limits import MIB
@@ -101,7 +103,7 @@ class Log:
             # If the store repeated an append whose answer was lost, its first try may have won.
             if not await self._holds(number, blob):
                 raise
-        record = Record(number, digest_of(blob), entries, content)
+        record = Record(number, digest_of(blob), entries, content, tag_of(blob))
         self._move_head([record], level)
         return record
 
@@ -126,7 +128,7 @@ class Log:
 
         LogDamaged means that trying again will not help.
         """
-        if records := self._cache.run(first, bytes_wanted):
+        if records := self._cache.run(count(first), bytes_wanted):
             return records
         try:
             records = await self._read_verified(first, bytes_wanted)
@@ -139,6 +141,19 @@ class Log:
             self._damage.pop(record.number, None)
         self._cache.add(records)
         return records
+
+    async def read_each(self, numbers: Sequence[int], pins: Pins) -> Iterator[Record]:
+        """The first few of those retained records, each opened when the caller gets to it.
+
+        It gives none if it cannot verify the first, which `read` then returns or finds the fault
+        of. They are not cached, so that a reader of scattered records evicts nobody's.
+        """
+        if cached := self._cache.run(numbers, READ_BYTES):
+            return takewhile(lambda record: agrees(record, pins), cached)
+        some = list(takewhile(lambda n: n < self.head_number and n not in self._cache, numbers))
+        needed = needed_for(some, pins)
+        blobs = dict(zip(needed, await self.store.read_each(needed, READ_BYTES), strict=False))
+        return open_each(self._sealer, some, pins, blobs)
 
     async def digest_at(self, position: int) -> bytes | None:
         """The hash of the position's record, or None if retention has dropped that record."""
@@ -233,5 +248,5 @@ def open_records(
     sealer: Sealer, first: int, blobs: list[bytes], predecessor: bytes | None
 ) -> Iterator[Record]:
     """`predecessor` is the hash that the first record must follow, if that is known."""
-    opened = enumerate(sealer.open_chain(first, blobs, predecessor), first)
-    return (Record(n, digest, decode_entries(n, text), text) for n, (digest, text) in opened)
+    for n, (digest, text) in enumerate(sealer.open_chain(first, blobs, predecessor), first):
+        yield Record(n, digest, decode_entries(n, text), text, tag_of(blobs[n - first]))

@@ -26,9 +26,9 @@ from pubsub_schemas.errors import Unavailable
 
 _HEADER = struct.Struct(">BI16sQ32s")
 _NONCE_BYTES = 12
-_TAG_BYTES = 16
 
-SEAL_BYTES = _HEADER.size + _TAG_BYTES  # What sealing adds.
+TAG_BYTES = 16
+SEAL_BYTES = _HEADER.size + TAG_BYTES  # What sealing adds.
 
 
 class LogDamaged(Unavailable):
@@ -49,6 +49,10 @@ class UpgradeNeeded(LogDamaged):
 
 def digest_of(blob: bytes) -> bytes:
     return hashlib.sha256(blob).digest()
+
+
+def tag_of(blob: bytes) -> bytes:
+    return blob[-TAG_BYTES:]
 
 
 def key_id_of(blob: bytes) -> int:
@@ -81,13 +85,14 @@ class Sealer:
     ) -> Iterator[tuple[bytes, bytes]]:
         """Yields each blob's hash and content. `expected`, if given, must precede the first."""
         for number, blob in enumerate(blobs, first):
-            predecessor, content = self._open(number, blob)
+            predecessor, content = self.open(number, blob)
             if expected is not None and predecessor != expected:
                 raise LogDamaged(number, "does not follow the one before it", kind=self._kind)
             expected = digest_of(blob)
             yield expected, content
 
-    def _open(self, number: int, blob: bytes) -> tuple[bytes, bytes]:
+    def open(self, number: int, blob: bytes) -> tuple[bytes, bytes]:
+        """Its predecessor's hash, and its content. It need not be the one that is in the chain."""
         damaged = partial(LogDamaged, number, kind=self._kind)
         if len(blob) < _HEADER.size:
             raise damaged("is cut short")

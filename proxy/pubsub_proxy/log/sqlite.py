@@ -12,8 +12,8 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -54,6 +54,7 @@ _LAST = "SELECT max(number) FROM records"
 # Python gives up the interpreter's lock to look up each named parameter, so these have no names.
 _APPEND = f"INSERT INTO records SELECT ?, ? WHERE coalesce(({_LAST}), ?) = ?"
 _READ = "SELECT number, CAST(sealed AS BLOB) FROM records WHERE number >= ? ORDER BY number"
+_READ_ONE = "SELECT CAST(sealed AS BLOB) FROM records WHERE number = ?"
 _SIZES = "SELECT number, length(sealed) FROM records WHERE number <= ? ORDER BY number LIMIT ?"
 _TRIM = "DELETE FROM records WHERE number <= ?"
 # Part 0 is written last, so a checkpoint that has it is whole.
@@ -153,22 +154,25 @@ class SqliteStore:
         self._appended.set()
 
     async def read(self, first: int, bytes_wanted: int) -> list[bytes]:
-        def select() -> list[bytes]:
-            blobs: list[bytes] = []
-            size = 0
-            with _until_corruption(), closing(self._database.execute(_READ, [first])) as rows:
-                for number, blob in rows:
-                    if number != first + len(blobs):
-                        break
-                    blobs.append(blob)
-                    size += len(blob)
-                    if size >= bytes_wanted and len(blobs) >= 2:
-                        break
-            return blobs
+        def select() -> Generator[bytes, None, None]:
+            with closing(self._database.execute(_READ, [first])) as rows:
+                for expected, (number, blob) in enumerate(rows, first):
+                    if number != expected:
+                        return
+                    yield blob
 
-        if not (blobs := await self._run(select)):
+        if not (blobs := await self._run(partial(_take, select(), bytes_wanted))):
             raise Gone
         return blobs
+
+    async def read_each(self, numbers: Sequence[int], bytes_wanted: int) -> list[bytes]:
+        def select() -> Generator[bytes, None, None]:
+            for number in numbers:
+                if (row := self._database.execute(_READ_ONE, [number]).fetchone()) is None:
+                    return
+                yield row[0]
+
+        return await self._run(partial(_take, select(), bytes_wanted))
 
     async def begin_at(self, number: int) -> None:
         self._before_first = number - 1
@@ -277,14 +281,20 @@ def _disk_full() -> StoreFailed:
     return StoreFailed("the log's disk is full", "free some space", code="log_full")
 
 
-@contextmanager
-def _until_corruption() -> Iterator[None]:
-    """Ends a read at a damaged page, so that its records count as missing and not as delayed."""
+def _take(selected: Generator[bytes, None, None], bytes_wanted: int) -> list[bytes]:
+    """It ends at a damaged page, so that the records there count as missing and not as delayed."""
+    blobs: list[bytes] = []
     try:
-        yield
+        with closing(selected):
+            for blob in selected:
+                blobs.append(blob)
+                bytes_wanted -= len(blob)
+                if bytes_wanted <= 0 and len(blobs) >= 2:
+                    break
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_CORRUPT:
             raise
+    return blobs
 
 
 def _open(path: Path, mark: HighWaterMark) -> sqlite3.Connection:

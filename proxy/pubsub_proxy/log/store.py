@@ -5,7 +5,7 @@ A method that cannot reach the store raises StoreFailed, within a few seconds.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -92,6 +92,12 @@ class Store(Source, Protocol):
     @property
     def headroom_bytes(self) -> float | None:
         """How much more it takes before it refuses events. None if it cannot tell."""
+
+    async def read_each(self, numbers: Sequence[int], bytes_wanted: int) -> list[bytes]:
+        """The blobs with those numbers, in that order.
+
+        It stops before one that is gone, or once it has `bytes_wanted` and at least two blobs.
+        """
 
     async def maintain(self, checkpoint_bytes: int) -> None:
         """Called about once a second. The store keeps room for a checkpoint of that size."""

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from io import BytesIO
+from itertools import islice
 
+from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind, corrected_time
@@ -55,6 +59,41 @@ def spans_of(
                 span = Span(run, digest, content[start:stop])
                 yield span if position > after else span.split(after - position + 1)[1]
             position, start = position + count, stop + 1
+
+
+def spans_at(
+    record: Record,
+    positions: list[int],
+    is_wanted: Callable[[Published], bool],
+    rewinds: Sequence[Rewind],
+) -> Steps[list[Span]]:
+    """The record's events at those positions, which are in order, if their request is wanted."""
+    spans: list[Span] = []
+    lines = BytesIO(record.content)  # It finds the ends of lines ten times as fast as `split`.
+    for entry, at, start in record.publications():
+        first, end = bisect_left(positions, at), bisect_left(positions, at + entry.count)
+        if first < end and is_wanted(entry):
+            time_ns = corrected_time(rewinds, record.number, entry.time_ns)
+            lines.seek(start)
+            while first < end:
+                while skipped := min(positions[first] - at, EVENTS_MAX):
+                    next(islice(lines, skipped - 1, None))
+                    at += skipped
+                    yield
+                start, count = lines.tell(), 0
+                while (
+                    first < end
+                    and positions[first] == at + count
+                    and lines.tell() - start < _SPAN_BYTES
+                ):
+                    lines.readline()
+                    first, count = first + 1, count + 1
+                run = Run(count, at, time_ns, entry.org, entry.name, entry.to)
+                text = record.content[start : lines.tell()].removesuffix(b"\n")
+                spans.append(Span(run, record.digest, text))
+                at += count
+                yield
+    return spans
 
 
 class MatchBatch:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from pubsub_proxy.base.scheduler import FairScheduler, Steps
 from pubsub_proxy.log.entries import Published
+from pubsub_proxy.log.pins import Pins
 from pubsub_proxy.log.positions import next_record, position_of, split
 from pubsub_proxy.log.reader import READ_BYTES, LogReader
 from pubsub_proxy.log.records import Record
-from pubsub_proxy.matching.batch import BATCH_BYTES, EVENTS_MAX, Span, spans_of
+from pubsub_proxy.matching.batch import BATCH_BYTES, EVENTS_MAX, Span, spans_at, spans_of
 from pubsub_schemas.errors import Unavailable
-from pubsub_schemas.link import Run
 
 Batches = AsyncGenerator[list[Span], None]
-_Reads = AsyncIterator[list[Record]]
+_Reads = AsyncIterator[Iterable[Record]]  # Each must be used up before the next is asked for.
 
 _FIRST_STRIDE = 4  # Records, when reading backwards.
 _RECORDS_A_BATCH = 32  # Of candidates. Few, so that a query reads little past a full page.
-_DENSE = 4  # Candidates that are at most this many records apart are read along with the rest.
+_DENSE = 4  # Records without pins that are at most this far apart are read along with the rest.
 
 
 class Trimmed(Exception):
@@ -32,7 +35,8 @@ class Candidates(NamedTuple):
 
     records: list[int]  # In order.
     positions: list[int]  # In order.
-    is_narrowed: Callable[[Run], bool]  # Whether a request's events count only if in `positions`.
+    is_narrowed: Callable[[Published], bool]  # Whether its events count only if in `positions`.
+    pins: Pins  # Of any of the records.
 
 
 class Stretch(NamedTuple):
@@ -45,7 +49,7 @@ class Stretch(NamedTuple):
     def of(cls, positions: list[int]) -> Stretch:
         """The events at these positions, which are in order. There must be some."""
         records = list(dict.fromkeys(split(each)[0] for each in positions))
-        chosen = Candidates(records, positions, lambda _: True)
+        chosen = Candidates(records, positions, lambda _: True, {})
         return cls(positions[0] - 1, positions[-1], False, chosen)
 
 
@@ -72,9 +76,9 @@ class Ranges:
             raise Trimmed  # An index says nothing of what it has dropped along with the log.
         spans, size, count = list[Span](), 0, 0
         async for records in self._among(stretch, candidates) if candidates else self._all(stretch):
-            found = await self._scheduler.run(self._org, self._spans(records, stretch))
+            found, read = await self._scheduler.run(self._org, self._spans(records, stretch))
             spans += found[::step]
-            size, count = size + sum(each.size for each in found), count + len(records)
+            size, count = size + sum(each.size for each in found), count + read
             if candidates is None or size >= BATCH_BYTES or count >= _RECORDS_A_BATCH:
                 for batch in list(_cut(spans[::step]))[::step] or [[]]:
                     yield batch
@@ -109,54 +113,70 @@ class Ranges:
             last = first - 1
 
     async def _among(self, stretch: Stretch, candidates: Candidates) -> _Reads:
-        step, numbers = -1 if stretch.is_newest_first else 1, candidates.records
+        step, numbers, pins = (
+            -1 if stretch.is_newest_first else 1,
+            candidates.records,
+            candidates.pins,
+        )
         for at in range(0, len(numbers), _RECORDS_A_BATCH)[::step]:
             some = numbers[at : at + _RECORDS_A_BATCH]
-            if len(some) == _RECORDS_A_BATCH and some[-1] - some[0] < _DENSE * len(some):
+            is_dense = len(some) == _RECORDS_A_BATCH and some[-1] - some[0] < _DENSE * len(some)
+            if is_dense and pins.keys().isdisjoint(some):
                 after, through = position_of(some[0] - 1), position_of(some[-1])
                 async for records in self._all(stretch._replace(after=after, through=through)):
                     yield records
                 continue
-            for number in some[::step]:
-                if number > self._log.start.number or not stretch.is_newest_first:
-                    yield [await self.record(number)]
+            unread = deque(some[::step])
+            while unread and (unread[0] > self._log.start.number or not stretch.is_newest_first):
+                with self._retained(unread[0]):
+                    retained = [each for each in unread if each > self._log.start.number]
+                    opened = await self._reader.read_each(self._org, retained, pins)
+                yield _ticking_off(opened, unread)
 
     async def _read(self, first: int, bytes_wanted: int = READ_BYTES) -> list[Record]:
+        with self._retained(first):
+            return await self._reader.read(self._org, first, bytes_wanted)
+
+    @contextmanager
+    def _retained(self, number: int) -> Iterator[None]:
+        """For a read from that record on. Raises Trimmed if it is gone, or goes meanwhile."""
         try:
-            if first > self._log.start.number:
-                return await self._reader.read(self._org, first, bytes_wanted)
+            if number > self._log.start.number:
+                yield
+                return
         except Unavailable:
-            if first > self._log.start.number:
+            if number > self._log.start.number:
                 raise
         raise Trimmed
 
-    def _spans(self, records: list[Record], stretch: Stretch) -> Steps[list[Span]]:
+    def _spans(self, records: Iterable[Record], stretch: Stretch) -> Steps[tuple[list[Span], int]]:
+        """The spans in log order, and the number of records."""
         after, through, _, candidates = stretch
-        spans: list[Span] = []
+        rewinds, spans, count = self._log.rewinds, list[Span](), 0
+
+        def is_wanted(is_narrowed: bool, request: Published) -> bool:
+            found = candidates is not None and candidates.is_narrowed(request)
+            return found == is_narrowed and self._can_reach(request)
+
         for record in records:
-            for span in spans_of(record, after, self._can_reach, self._log.rewinds):
-                if candidates is not None and candidates.is_narrowed(span.run):
-                    spans += _picked(span, candidates.positions)
-                elif span.last <= through:
+            count += 1
+            for span in spans_of(record, after, partial(is_wanted, False), rewinds):
+                if span.last <= through:
                     spans.append(span)
                 elif span.run.position <= through:
                     spans.append(span.split(through - span.run.position + 1)[0])
                 yield
+            if candidates is not None:
+                picked = spans_at(record, candidates.positions, partial(is_wanted, True), rewinds)
+                spans += yield from picked
             yield
-        return spans
+        return sorted(spans, key=attrgetter("last")), count
 
 
-def _picked(span: Span, positions: list[int]) -> list[Span]:
-    """A span of one event for each of the positions that lie within it."""
-    first = span.run.position
-    within = positions[bisect_left(positions, first) : bisect_right(positions, span.last)]
-    if len(within) == span.run.length:
-        return [span]
-    lines = span.lines.split(b"\n", within[-1] - first + 1) if within else []
-    return [
-        Span(span.run._replace(length=1, position=each), span.digest, lines[each - first])
-        for each in within
-    ]
+def _ticking_off(records: Iterable[Record], unread: deque[int]) -> Iterator[Record]:
+    for record in records:
+        unread.popleft()
+        yield record
 
 
 def _cut(spans: Iterable[Span]) -> Iterator[list[Span]]:

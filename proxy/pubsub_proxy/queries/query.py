@@ -3,6 +3,9 @@
 It has two steps. The first scans the log for the positions of the page's events, which may take
 seconds. The second has those events matched again for their views, and is repeated if a rule
 changes meanwhile. So a page obeys every change that was answered before it, as a frame does.
+
+Most of an index's candidates end up on the page, so the first step gets their views too. The second
+then only checks that no rule has changed.
 """
 
 from __future__ import annotations
@@ -26,7 +29,7 @@ from pubsub_proxy.queries.latest import LatestPage
 from pubsub_proxy.queries.matching import Hit, Matching
 from pubsub_proxy.queries.requests import QueryRequest
 from pubsub_proxy.queries.settings import QuerySettings
-from pubsub_proxy.queries.views import Views, Withdrawn
+from pubsub_proxy.queries.views import Viewed, Views, Withdrawn
 from pubsub_proxy.state.state import State
 from pubsub_schemas.filter_warnings import warnings_field
 from pubsub_schemas.identity import Identity
@@ -65,10 +68,12 @@ class Query:
             with suppress(Trimmed, Withdrawn):
                 can_reach = self._router.reach.test_for(self._audiences, [self._org])
                 ranges = Ranges(self._reader, self._router.scheduler, self._org, can_reach)
-                found = await (self._search if self._request.by is None else self._latest)(ranges)
-                return self._render(found, await self._views.of(found.positions, ranges))
+                viewed = Viewed(self._router.revision(), self._settings.max_page_bytes)
+                find = self._search if self._request.by is None else self._latest
+                found = await find(ranges, viewed)
+                return self._render(found, await self._views.of(found.positions, ranges, viewed))
 
-    async def _search(self, ranges: Ranges) -> _Found:
+    async def _search(self, ranges: Ranges, viewed: Viewed) -> _Found:
         request, log = self._request, self._log
         after, through, has_gap = 0, await self._horizon(), False
         if request.from_ns is not None:
@@ -84,7 +89,7 @@ class Query:
 
         positions: list[int] = []
         stretch = Stretch(after, through, request.is_newest_first)
-        async with aclosing(self._hits(ranges, stretch)) as batches:
+        async with aclosing(self._hits(ranges, viewed, stretch)) as batches:
             async for hits in batches:
                 positions += [hit.position for hit in hits][:: -1 if request.is_newest_first else 1]
                 if len(positions) >= request.limit:
@@ -94,7 +99,7 @@ class Query:
         # A full page has a `next` even if nothing follows, since finding that out may take long.
         return _Found(positions[: request.limit], len(positions) >= request.limit, has_gap)
 
-    async def _latest(self, ranges: Ranges) -> _Found:
+    async def _latest(self, ranges: Ranges, viewed: Viewed) -> _Found:
         """`next` is the cursor of a page's last item, and then the cursor that all are as of."""
         request, log = self._request, self._log
         after, through = 0, await self._horizon()
@@ -106,14 +111,14 @@ class Query:
                 through, as_of = first_through, first_as_of
         page = LatestPage(request.limit, self._settings.max_query_keys)
         stretch = Stretch(max(after, log.start.position), through, is_newest_first=True)
-        async with aclosing(self._hits(ranges, stretch, page.met)) as batches:
+        async with aclosing(self._hits(ranges, viewed, stretch, page.met)) as batches:
             async for hits in batches:
                 await self._router.scheduler.run(self._org, page.add(hits))
         has_gap = request.after is not None and after < log.start.last_event
         return _Found(list(page.positions), page.has_more, has_gap, as_of)
 
     async def _hits(
-        self, ranges: Ranges, stretch: Stretch, met: Met | None = None
+        self, ranges: Ranges, viewed: Viewed, stretch: Stretch, met: Met | None = None
     ) -> AsyncGenerator[list[Hit], None]:
         """The caller has each part's hits before the next is looked up, so `met` is current."""
         router, request = self._router, self._request
@@ -121,8 +126,10 @@ class Query:
         reader = Reader(self._identity, [request.filter], request.by, request.delay_s, now_ns)
         plan = await router.selector.plan(reader, router.reach.granting(self._identity))
         async for part in router.selector.walk(plan, stretch, met):
-            async with aclosing(self._matching.hits(ranges.batches(part))) as batches:
+            with_views = part.candidates is not None and viewed.has_room
+            async with aclosing(self._matching.hits(ranges.batches(part), with_views)) as batches:
                 async for hits in batches:
+                    viewed.add(hits if with_views else ())
                     yield hits
 
     async def _horizon(self) -> int:

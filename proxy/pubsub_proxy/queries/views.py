@@ -1,7 +1,8 @@
-"""The second step of a page: its events are matched again, for their views."""
+"""The second step of a page: its events get their views, under the rules of that moment."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -18,9 +19,33 @@ from pubsub_proxy.queries.matching import Hit, Matching
 from pubsub_schemas.errors import QueryTooCostly
 from pubsub_schemas.identity import Identity
 
+_HIT_BYTES = 512  # About what Python adds to a hit.
+
 
 class Withdrawn(Exception):
     """A change of the rules has taken an event off the page, so the query must start again."""
+
+
+class Viewed:
+    """Hits that the first step has got with their views, so that they need no second matching.
+
+    Overflow: further hits are not kept.
+    """
+
+    def __init__(self, revision: int, bytes_max: int) -> None:
+        self.revision = revision  # Of the rules, before any was matched.
+        self.hits: dict[int, Hit] = {}  # By position.
+        self._bytes_free = bytes_max
+
+    @property
+    def has_room(self) -> bool:
+        return self._bytes_free > 0
+
+    def add(self, hits: Iterable[Hit]) -> None:
+        for hit in hits:
+            self._bytes_free -= hit.span.size + len(hit.view) + _HIT_BYTES
+            if self.has_room:
+                self.hits[hit.position] = hit
 
 
 class Views(NamedTuple):
@@ -30,55 +55,54 @@ class Views(NamedTuple):
     identity: Identity
     bytes_max: float  # Of a page with more than one event.
 
-    async def of(self, positions: list[int], ranges: Ranges) -> list[Delivery]:
+    async def of(
+        self, positions: list[int], ranges: Ranges, viewed: Viewed | None = None
+    ) -> list[Delivery]:
         """The events in that order, with no ids. They obey every change made before it returns.
 
         After a change of the rules, only its own org's events are matched again. Otherwise a
         publisher with one event on the page could keep it from ever being answered, by changing a
         policy more often than the whole page can be matched.
         """
-        router, found, stale = self.router, dict[int, Delivery](), sorted(positions)
+        router, found = self.router, dict[int, Delivery]()
         audiences = audiences_of(self.identity)
-        matched_at: dict[str, int] = {}  # By publishing org: the revision of the rules.
+        matched_at: dict[str, int] = {}  # By publishing org: the oldest revision of the rules.
+        if viewed is not None:
+            self._add(found, [viewed.hits[at] for at in positions if at in viewed.hits])
+            matched_at = {each[2]: viewed.revision for each in found.values()}
         while True:
             revision = router.revision()
-            fresh = await self._match(stale, ranges, sum(map(_size, found.values())))
-            found |= fresh
-            matched_at |= {each[2]: revision for each in fresh.values()}
+            if stale := sorted(set(positions) - found.keys()):
+                await self._match(found, stale, ranges)
+            if len(found) < len(positions):
+                raise Withdrawn
+            matched_at = {each[2]: matched_at.get(each[2], revision) for each in found.values()}
             if router.read_barrier is not None:
                 await router.read_barrier()
             # Along with trimmed events, the matchers forget the erasures that hid some of them.
             if positions and min(positions) <= self.log.start.position:
                 raise Trimmed
-            voided = {
-                org
+            matched_at = {
+                org: since
                 for org, since in matched_at.items()
-                if router.has_voided(since, self.identity.org, audiences, {org})
+                if not router.has_voided(since, self.identity.org, audiences, {org})
             }
-            if not voided:
+            found = {at: each for at, each in found.items() if each[2] in matched_at}
+            if len(found) == len(positions):
                 return [found[each] for each in positions]
-            stale = sorted(at for at, each in found.items() if each[2] in voided)
-            found = {at: each for at, each in found.items() if each[2] not in voided}
 
-    async def _match(
-        self, positions: list[int], ranges: Ranges, bytes_kept: int
-    ) -> dict[int, Delivery]:
-        if not positions:
-            return {}
-        found, bytes_free = dict[int, Delivery](), self.bytes_max - bytes_kept
-        chosen = ranges.batches(Stretch.of(positions))
+    async def _match(self, found: dict[int, Delivery], stale: list[int], ranges: Ranges) -> None:
+        chosen = ranges.batches(Stretch.of(stale))
         async with aclosing(self.matching.hits(chosen, True)) as batches:
             async for hits in batches:
-                with self.router.scheduler.timing(self.identity.org):
-                    fresh = [self._delivery(hit) for hit in filter(passes_having, hits)]
-                found |= {each[0]: each for each in fresh}
-                bytes_free -= sum(map(_size, fresh))
-                if bytes_free < 0 and (len(positions) > 1 or bytes_kept):
-                    problem = f"the page has over {self.bytes_max} bytes"
-                    raise QueryTooCostly(problem, "ask for fewer items", field="limit")
-        if len(found) < len(positions):
-            raise Withdrawn
-        return found
+                self._add(found, hits)
+
+    def _add(self, found: dict[int, Delivery], hits: list[Hit]) -> None:
+        with self.router.scheduler.timing(self.identity.org):
+            found |= {hit.position: self._delivery(hit) for hit in filter(passes_having, hits)}
+            if len(found) > 1 and sum(map(_size, found.values())) > self.bytes_max:
+                problem = f"the page has over {self.bytes_max} bytes"
+                raise QueryTooCostly(problem, "ask for fewer items", field="limit")
 
     def _delivery(self, hit: Hit) -> Delivery:
         position, span, _, line, view = hit

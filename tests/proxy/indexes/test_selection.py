@@ -4,6 +4,7 @@ Sizes are scaled down, so that a few hundred events make segments, merges and ov
 """
 
 import asyncio
+import hashlib
 import json
 import random
 import shutil
@@ -30,6 +31,7 @@ from pubsub_proxy.log import entries
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.keys import LogKeys
+from pubsub_proxy.log.positions import split
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import Room
@@ -46,6 +48,7 @@ from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.filters import Source
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import KIB, UNLIMITED
+from pubsub_schemas.meter import UNMETERED
 from pubsub_schemas.paths import parse_key
 from support import sharing
 from support.cases import rule
@@ -74,6 +77,8 @@ def _scaled_down(monkeypatch):
         (batch, "_SPAN_BYTES", 600),
         (index, "FAN_IN", 3),
         (postings, "_VALUES_MAX", 2),
+        (postings, "_PINNED_BYTES_MIN", 450),
+        (selection, "_REST_MAX", 3),
         (pacer, "_SHARE_MIN", 1),
         (selection, "_FIRST_RECORDS", 2),
         (selection, "CANDIDATES_MAX", 60),
@@ -91,7 +96,8 @@ class Rig(AsyncExitStack):
 
     async def __aenter__(self):
         store = await self.enter_async_context(aclosing(SqliteStore(self.folder / "log.sqlite")))
-        self.log, self.state, self.scheduler = Log(store, KEYS), State(SETTINGS), FairScheduler()
+        self.log = Log(store, KEYS, cache_bytes=20 * KIB)
+        self.state, self.scheduler = State(SETTINGS), FairScheduler()
         self.writer = LogWriter(self.log, self.state, following(lambda: 0))
         await self.writer.restore()
         self.indexes = Indexes(self.log, self.state)
@@ -309,6 +315,48 @@ async def test_only_the_events_that_are_asked_for_and_granted_are_read(rig):
     assert len(await rig.selected(SHOP, {"filter": [], "by": "truck"})) <= 25
     assert len(await rig.selected(ACME, {"filter": [], "by": "truck"})) <= 50
     assert len(await rig.selected(ACME, {**ONE_TRUCK, "by": "truck"})) <= 2
+
+
+def test_after_a_restart_large_records_are_read_by_their_pins(tmp_path, monkeypatch):
+    monkeypatch.setattr(postings, "_PINNED_BYTES_MIN", 4 * KIB)
+
+    async def main():
+        async with Rig(tmp_path) as rig:
+            await rig.index("acme", "truck")
+            for n in range(70):
+                await rig.publish([{"truck": n % 2 * 4, "bulk": "x" * (5000 if n % 4 else 1)}])
+            await rig.settle()
+        async with Rig(tmp_path, rig.events) as rig:
+            await rig.settle()
+            large = [each.position for each, event in rig.events if event["truck"]]
+            asked, read_each = [], rig.log.store.read_each
+            rig.log.store.read_each = lambda *args: asked.extend(args[0]) or read_each(*args)
+            assert len(await rig.selected(ACME, ONE_TRUCK)) == 35
+            assert len(set(asked)) > 30
+            assert set(asked) <= {split(each)[0] for each in large}
+            pins = rig.indexes.get(index.PINS).snapshot.pins([*range(100)], UNMETERED)
+            assert len(pins) == 52
+            for number, pin in pins.items():
+                [blob] = await read_each([number], 0)
+                assert pin == (blob[-16:], hashlib.sha256(blob).digest())
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("silent", [1, 10])
+def test_latest_finds_the_trucks_that_fell_silent_long_ago(tmp_path, silent):
+    """With ten, the rest of the log has too many candidates to be taken in one step."""
+
+    async def test(rig):
+        for truck in range(20, 20 + silent):
+            await rig.publish([{"truck": truck, "customer": "shop"}])
+        await fill(rig)
+        await rig.grant("acme", "p", {"group": "*", "filter": OWN_GOODS})
+        await rig.settle()
+        read = await rig.selected(SHOP, {"filter": [], "by": "truck"})
+        assert sum(each["truck"] >= 20 for each in read) == silent
+
+    in_rig(test)(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,24 @@ async def test_a_read_stops_at_the_bytes_wanted_but_gives_two(opened):
             assert await store.read(2, wanted) == blobs[1 : 1 + count]
 
 
+@asynchronous
+async def test_scattered_records_are_read_as_far_as_they_are_there_and_wanted(opened):
+    blobs = {n: noise(2 * MIB if n == 7 else 1000, n) for n in range(1, 41)}
+    async with opened() as store:
+        await fill(store, blobs.values())
+        await store.trim(2)
+        many = [*range(40, 2, -1)]
+        for numbers, wanted, count in [
+            (many, ALL, 38),
+            (many, 0, 2),
+            (many, 4001, 5),
+            ([9, 3, 2, 5], ALL, 2),
+            ([41, 5], ALL, 0),
+            ([], ALL, 0),
+        ]:
+            assert await store.read_each(numbers, wanted) == [blobs[n] for n in numbers[:count]]
+
+
 @pytest.mark.parametrize("blob", [b"second", noise(2 * MIB)], ids=["small", "large"])
 @asynchronous
 async def test_only_the_next_number_can_be_appended(opened, blob):

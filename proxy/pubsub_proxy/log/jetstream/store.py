@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -35,6 +35,7 @@ _NEXT_WRITER = "Pubsub-Next-Writer"
 _POLL_S = 1
 _WINNER_POLL_S = 0.1
 _RUN_BYTES = 4 * MIB
+_GETS_AT_ONCE = 16
 
 
 class JetStreamStore:
@@ -115,6 +116,23 @@ class JetStreamStore:
         if not blobs:
             raise Gone
         self._seen = max(self._seen, first + len(blobs) - 1)
+        return blobs
+
+    async def read_each(self, numbers: Sequence[int], bytes_wanted: int) -> list[bytes]:
+        """Asks for several at once: as many as should still fit, going by their sizes so far."""
+        blobs: list[bytes] = []
+        size, count = 0, 2
+        with suppress(Gone):
+            while some := numbers[len(blobs) : len(blobs) + count]:
+                gets = (self._records.run(number, 1, 1) for number in some)
+                for found in await asyncio.gather(*gets):
+                    if not found:
+                        return blobs
+                    blobs.append(await self._resolve(found[0]))
+                    size += len(blobs[-1])
+                    if size >= bytes_wanted and len(blobs) >= 2:
+                        return blobs
+                count = min(_GETS_AT_ONCE, 1 + (bytes_wanted - size) * len(blobs) // max(size, 1))
         return blobs
 
     async def append(self, number: int, blob: bytes) -> None:
