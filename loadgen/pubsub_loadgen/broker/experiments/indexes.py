@@ -69,11 +69,14 @@ class _Broker:
         # Tracked trucks with neighbouring numbers may share their records, and so the cache.
         numbers = 2 * attempt, 2 * attempt + tracked // 2
         truck, other = (f"tracked-{each % tracked}" for each in numbers)
-        customer = attempt * 37 % (self._log.customers - 1)
-        listed = [{"key": "truck", "op": "in", "val": self._log.trucks_of(customer + 1)}]
+        # Likewise, a database has neighbouring customers' events in the same pages.
+        customers = self._log.customers
+        customer = attempt * 37 % customers
+        trucks = self._log.trucks_of((customer + customers // 3) % customers)
+        listed = [{"key": "truck", "op": "in", "val": trucks}]
         portal = Identity(f"customer-{customer}", "web", frozenset({"portal"}), _SUBSCRIBE)
         history = {"filter": _of_truck(truck)}
-        cases: dict[str, tuple[Callable[[], Awaitable[_Timed]], Callable[[Peer], list[str]]]] = {
+        cases: dict[str, tuple[Callable[[], Awaitable[_Timed]], Callable[[Peer], bytes]]] = {
             _HISTORY: (
                 partial(self._query, self._support, "search", history),
                 lambda peer: peer.history(truck),
@@ -81,13 +84,13 @@ class _Broker:
             _REPLAY: (partial(self._replay, other), lambda peer: peer.history(other)),
             _LISTED: (
                 partial(self._query, self._support, "latest", {"by": "truck", "filter": listed}),
-                lambda peer: peer.latest(customer + 1),
+                lambda peer: peer.latest_of_trucks(trucks),
             ),
             _GRANTED: (
                 partial(
                     self._query, client_tls(self._broker.folder, portal), "latest", {"by": "truck"}
                 ),
-                lambda peer: peer.latest(customer),
+                lambda peer: peer.latest_of_customer(customer),
             ),
         }
         times_s = {}
@@ -96,7 +99,7 @@ class _Broker:
             for peer_name, peer in self._peers.items():
                 start_s, expected = perf_counter(), ask_peer(peer)
                 times_s[f"{peer_name} {name}"] = perf_counter() - start_s
-                if [each["data"] for each in items] != list(map(orjson.loads, expected)):
+                if _data_of(items) != _data_of(orjson.loads(expected)["items"]):
                     raise WrongDelivery(f"{name} differs from {peer_name}'s")
         return times_s
 
@@ -136,6 +139,10 @@ class _Broker:
 _Timed = tuple[float, list[Any]]
 
 
+def _data_of(items: list[Any]) -> list[Any]:
+    return [each["data"] for each in items]
+
+
 def _of_truck(truck: str) -> list[dict[str, str]]:
     return [{"key": "truck", "op": "eq", "val": truck}]
 
@@ -170,10 +177,13 @@ def _is_busy(broker: Deployment) -> bool:
 async def _filled(log: PositionLog, events_a_request: int) -> AsyncIterator[_Broker]:
     """A broker that has just restarted, or else a short log would be in its cache."""
     with temporary_folder() as folder, ExitStack() as stack:
-        peers = {
-            name: stack.enter_context(closing(load(folder.path, log)))
-            for name, load in _PEERS.items()
-        }
+
+        def load_peers() -> dict[str, Peer]:
+            return {
+                name: stack.enter_context(closing(load(folder.path, log)))
+                for name, load in _PEERS.items()
+            }
+
         with serving(folder) as server:
             broker = Deployment(folder, server)
             for name, policy in _POLICIES.items():
@@ -184,7 +194,8 @@ async def _filled(log: PositionLog, events_a_request: int) -> AsyncIterator[_Bro
                 build_s = await _time_s(partial(_index, owner, _PATHS[0]))
             disk_share = await _settled_bytes(broker) / folder.log.stat().st_size
             async with connections(1, server.port, broker.publisher_tls) as [owner]:
-                await _index(owner, _PATHS[1])
+                # Neither is timed, so they may share the machine.
+                peers, _ = await asyncio.gather(asyncio.to_thread(load_peers), _index(owner, _PATHS[1]))
             await _settled_bytes(broker)
         start_s = perf_counter()
         with serving(folder) as server:
@@ -268,7 +279,8 @@ async def measure(size: Size) -> Result:
         f"has {size.log.history} events in either log, and a customer has "
         f"{size.log.trucks // size.log.customers} trucks. Times are medians after a restart, each "
         "for other trucks, and every answer is compared with the databases'. Those have the whole "
-        "log's events in clear, with indexes on the same fields, in the benchmark's own process. "
+        "log's events in clear, with indexes on the same fields, in the benchmark's own process, "
+        "and answer with JSON too. SQLite has its file mapped into memory. "
         f"Publishing is flat out over {_PUBLISHERS} connections; the index then lags, and catches "
         "up afterwards.",
     )
