@@ -147,7 +147,7 @@ def _show(results: Results, columns: Sequence[str], envelope: bool) -> None:
     if left_out:
         status(f"No room for {shortened(left_out, 200)}. Use --column PATH, or a pipe for JSON.")
     if gaps:
-        raise failure(f"{gaps[0]}, so the answer has only those that are retained")
+        raise failure(f"{gaps[0]}, so the answer is incomplete")
 
 
 def _past_gaps(results: Results, gaps: list[GapError]) -> Iterator[Event]:

@@ -88,6 +88,8 @@ class GapError(PubSubError):
         self.reason = reason
 
     def __str__(self) -> str:
+        if not self.cursor and self.reason == "unmatchable":
+            return "the broker could not match an event for the query, and skipped it"
         if not self.cursor:
             return "some events that the query asks for have left the broker's log"
         if self.reason == "retention":

@@ -6,6 +6,7 @@ import pytest
 
 from client.script import CONNECTED, LOST, SILENCE, UNSENT, Script, accepted, events, frame, problem
 from pubsub_sgx import GapError, InputError, RefusedError, UnavailableError
+from pubsub_sgx._core.queries import Query
 from pubsub_sgx._core.renewal import TOKEN_LATE
 from pubsub_sgx._core.steps import (
     Answer,
@@ -15,6 +16,7 @@ from pubsub_sgx._core.steps import (
     Receive,
     Request,
 )
+from support.stores import finish
 
 
 def test_a_retry_is_the_same_request_and_a_new_batch_has_a_new_key():
@@ -242,6 +244,19 @@ def test_a_gap_has_its_reason(reason, words):
     with pytest.raises(GapError, match=words) as gap:
         script.read(script.open())
     assert gap.value.reason == reason
+
+
+@pytest.mark.parametrize("order", ["oldest", "newest"])
+def test_a_query_reports_an_event_that_was_skipped_and_goes_on(order):
+    def exchange(_):
+        yield from ()
+        item = {"cursor": "c", "publisher": "acme", "time": "t", "data": {}}
+        return {"items": [item], "next": "c", "unmatchable": True}
+
+    query = Query(exchange, "/v1/events:search", {"order": order}, None)
+    with pytest.raises(GapError, match="could not match") as gap:
+        finish(query.next_event())
+    assert (gap.value.reason, finish(query.next_event()).cursor) == ("unmatchable", "c")
 
 
 def test_a_matcher_is_not_started_twice_but_a_drain_is_repeated():

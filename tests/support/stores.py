@@ -75,3 +75,12 @@ async def running(coroutine):
 def events_of(record):
     spans = ((start, start + entry.size) for entry, _, start in record.publications())
     return [event for start, end in spans for event in record.content[start:end].split(b"\n")]
+
+
+def finish(steps):
+    """The result of sliced work, with no scheduler."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value

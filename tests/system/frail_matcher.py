@@ -1,6 +1,6 @@
 """Stands in for an interpreter, and runs a matcher that dies of any event marked fatal.
 
-Its first argument is the org for whose readers it does, or `all`.
+Its first argument is the org for whose readers and queries it does, or `all`.
 """
 
 import os
@@ -20,6 +20,9 @@ def receive_or_die(self, header, body):
         readers = header.get("readers")
         if frail - set(header.get("without") or ()) if readers is None else frail & set(readers):
             os._exit(1)
+    is_fatal_query = header["type"] == "query" and b'"fatal"' in body
+    if is_fatal_query and fatal_for in (header["queue"].removeprefix("query "), "all"):
+        os._exit(1)
     receive(self, header, body)
 
 

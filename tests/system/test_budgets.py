@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support.broker import Broker, problem, refused_stream
+from support.broker import Broker, problem, refused_stream, wait_until
 from support.cases import rule
+from support.queries import index
 
 TEXT = "ab" * 250_000
 
@@ -140,13 +141,45 @@ def test_caps_bind_an_org_that_is_alone(tmp_path):
         problem(large.http.post("/v1/events", json={}), 429, "over_log_share")
 
 
-@pytest.mark.parametrize("fatal_for", ["org1", "all"])
-def test_an_event_that_kills_matchers_becomes_a_gap_for_those_it_kills(tmp_path, fatal_for):
+def frail_broker(tmp_path, fatal_for):
     interpreter = tmp_path / "frail"
     script = Path(__file__).with_name("frail_matcher.py")
     interpreter.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" {fatal_for} "$@"\n')
     interpreter.chmod(0o700)
-    with Broker(tmp_path, "--pypy", str(interpreter)) as broker:
+    return Broker(tmp_path, "--pypy", str(interpreter))
+
+
+def page_of(caller, kind, **query):
+    """Asks again after each death of the matcher, once it is back."""
+    for _ in range(20):
+        if (answer := caller.http.post(f"/v1/events:{kind}", json=query)).is_success:
+            break
+        problem(answer, 503, "no_matcher")
+        wait_until(lambda: caller.http.get("/readyz").is_success)
+    page = answer.json()
+    return [each["data"]["n"] for each in page["items"]], page.get("unmatchable", False)
+
+
+def test_a_query_finds_the_event_that_kills_its_matchers_and_then_skips_it(tmp_path):
+    with frail_broker(tmp_path, "shop") as broker:
+        truck, shop = broker.caller("truck", "acme"), broker.caller("app", "shop")
+        truck.grant("p", group="*")
+        truck.publish([{"n": 0}, {"n": 1}, {"n": 2, "fatal": True}, {"n": 3}])
+        assert page_of(shop, "search") == ([0, 1, 3], True)
+        deaths = broker.output.count("ended with status")
+        assert page_of(shop, "search", limit=2) == ([0, 1], False)
+        assert page_of(shop, "search", limit=2, order="newest") == ([3, 1], True)
+        assert page_of(truck, "search") == ([0, 1, 2, 3], False)
+        index(truck, "n")
+        assert page_of(shop, "latest", by="n") == ([0, 1, 3], True)
+        stream = shop.stream(subscription=shop.subscribe(start="earliest"))
+        assert stream.gap()["reason"] == "unmatchable"
+        assert broker.output.count("ended with status") == deaths
+
+
+@pytest.mark.parametrize("fatal_for", ["org1", "all"])
+def test_an_event_that_kills_matchers_becomes_a_gap_for_those_it_kills(tmp_path, fatal_for):
+    with frail_broker(tmp_path, fatal_for) as broker:
         truck = broker.caller("truck", "acme")
         truck.grant("p", group="*")
         callers = {f"org{i}": broker.caller("app", f"org{i}") for i in range(5)}
@@ -167,4 +200,5 @@ def test_an_event_that_kills_matchers_becomes_a_gap_for_those_it_kills(tmp_path,
         assert throttled.gap()["reason"] == "unmatchable"
         assert throttled.data(len(throttled.unread)) == events[:2]
         assert throttled.data(1) == events[3:]
+        assert page_of(callers["org1"], "search") == ([0, 1, 3], True)
         assert broker.output.count("ended with status") == deaths

@@ -250,14 +250,16 @@ def test_a_snapshot_and_then_a_stream_miss_and_repeat_nothing_across_a_kill(tmp_
         assert len(first["items"] + rest["items"]) == 7
 
 
-def test_a_page_obeys_an_erasure_that_came_after_its_events_were_found(orgs):
+@pytest.mark.parametrize("paths", [(), ("fleet",)], ids=["by a scan", "by an index"])
+def test_a_page_obeys_an_erasure_that_came_after_its_events_were_found(orgs, paths):
     acme, shop = orgs("truck", "acme"), orgs("app", "shop")
     acme.grant("p", group=f"org:{orgs.name('shop')}")
-    acme.publish({"k": "first", "secret": 1})
+    acme.publish({"k": "first", "secret": 1, "fleet": 1})
     for _ in range(6):
-        acme.publish([{"text": "a" * 200}] * 5000)
+        acme.publish([{"text": "a" * 200, "fleet": 1}] * 5000)
+    index(acme, *paths)
     costly = [[rule("text", "contains", f"b{n}")] for n in range(100)]
-    slow = [{"or": [*costly, [rule("k", "exists", True)]]}]
+    slow = [{"or": [*costly, [rule("k", "exists", True)]]}, rule("fleet", "eq", 1)]
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(lambda: (data(shop, "search", filter=slow), time.monotonic()))
         time.sleep(0.1)

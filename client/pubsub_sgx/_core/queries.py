@@ -81,6 +81,8 @@ class Query:
             for each in page["items"]
         ]
         gaps = [GapError("")] if page.get("gap") else []
+        if page.get("unmatchable"):
+            self._pending.append(GapError("", "unmatchable"))
         if self._body.get("order") == "newest":
             # Retention drops the oldest events, so they are missed only after the last page.
             self._pending += [*events, *(gaps if page["next"] is None else [])]

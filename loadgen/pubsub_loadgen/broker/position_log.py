@@ -20,11 +20,18 @@ _COLUMNS = "n", "truck", "customer", "publisher", "time", "data"
 _SELECT = "SELECT n, publisher, time, data FROM events WHERE {} ORDER BY n"
 _OF_CUSTOMER = "n IN (SELECT max(n) FROM events WHERE customer = ? GROUP BY truck)"
 # Both take the trucks as JSON. SQLite finds each one's last event with a single seek.
-_LISTED_IN_SQLITE = "n IN (SELECT (SELECT max(n) FROM events WHERE truck = value) FROM json_each(?))"
+_LISTED_IN_SQLITE = (
+    "n IN (SELECT (SELECT max(n) FROM events WHERE truck = value) FROM json_each(?))"
+)
 _LISTED_IN_DUCKDB = """n IN (
     SELECT max(n) FROM events WHERE truck IN (SELECT unnest(?::JSON::TEXT[])) GROUP BY truck
 )"""
-_SQLITE_SETTINGS = "cache_size = -262144", f"mmap_size = {2**40}", "journal_mode = OFF", "synchronous = OFF"
+_SQLITE_SETTINGS = (
+    "cache_size = -262144",
+    f"mmap_size = {2**40}",
+    "journal_mode = OFF",
+    "synchronous = OFF",
+)
 
 
 class PositionLog(NamedTuple):

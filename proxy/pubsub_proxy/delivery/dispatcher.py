@@ -18,6 +18,7 @@ from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.log.cursors import Cursors
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import Kind, Need
+from pubsub_proxy.matching.in_flight import InFlight
 from pubsub_proxy.matching.pool import Member, Outcome, Pool, Request
 from pubsub_proxy.matching.quarantine import Quarantine
 from pubsub_proxy.matching.sync import Dependents, MatcherSync
@@ -51,9 +52,8 @@ class Dispatcher:
         self._cursors = cursors
         self._read_barrier = read_barrier
         self._wait_for_load = wait_for_load
-        self._quarantine = Quarantine()
-        self._alone = asyncio.Lock()  # Held while one batch must be the only one in flight.
-        self._requests: set[Request] = set()
+        self.quarantine = Quarantine()
+        self.in_flight = InFlight()
         self.running: set[Lane] = set()
         self.on_progress: Callable[[str], None] = lambda _: None  # Told whose live lane has moved.
         pool.listeners.append(self._wake_all)
@@ -81,28 +81,23 @@ class Dispatcher:
 
     async def _dispatch(self, lane: Lane) -> None:
         await self._scheduler.turn(lane.org)
-        if self._alone.locked():
-            async with self._alone:
-                return
-        if lane.is_done:
+        if await self.in_flight.wait_while_alone() or lane.is_done:
             return
         with self._scheduler.timing(lane.org):
             sent = lane.cut()
-            if (count := self._quarantine.safe_count(sent.batch)) < len(sent.batch.events):
+            if (count := self.quarantine.safe_count(sent.batch)) < len(sent.batch.events):
                 lane.shorten(sent, count)
-            if not self._quarantine.must_go_alone(sent.batch):
+            if not self.quarantine.must_go_alone(sent.batch):
                 self._ask(lane, sent)
                 return
-        async with self._alone:
-            while self._requests:
-                await asyncio.wait([each.outcome for each in self._requests])
+        async with self.in_flight.alone():
             await self._ask_alone(lane, sent)
 
     async def _ask_alone(self, lane: Lane, sent: InFlightBatch) -> None:
-        if lane.is_shared and self._quarantine.is_suspect(sent.batch):
+        if lane.is_shared and self.quarantine.is_suspect(sent.batch):
             for stream in self._lanes.reachable(lane, sent.batch.spans[0]):
                 self._lanes.evict(stream, isolate=True)
-        elif self._quarantine.is_fatal(sent.batch, lane.org):
+        elif self.quarantine.is_fatal(sent.batch, lane.org):
             logger.error("an event keeps killing matchers; streams get a gap in its place")
             sent.is_fatal = True
         elif not lane.is_done:
@@ -139,13 +134,8 @@ class Dispatcher:
         sent.revision = self._rule_changes.revision
         request = self._pool.ask(members, messages.match(lane.queue, sent.batch, scope), needs)
         sent.request = request
-        self._requests.add(request)
-
-        def on_outcome(_: object) -> None:
-            self._requests.remove(request)
-            lane.has_work.set()
-
-        request.outcome.add_done_callback(on_outcome)
+        self.in_flight.add(request)
+        request.outcome.add_done_callback(lambda _: lane.has_work.set())
         return request
 
     def _stale(self, lane: Lane, member: Member) -> Iterator[Dependents[Stream]]:
@@ -159,9 +149,9 @@ class Dispatcher:
         count = len(sent.batch.events)
         outcome = sent.request.outcome.result() if sent.request else Outcome([Answer(count)])
         if outcome.killed:
-            self._quarantine.killed(sent.batch, lane.org, sent.is_alone)
+            self.quarantine.killed(sent.batch, lane.org, sent.is_alone)
         elif outcome.answers and sent.request:
-            self._quarantine.survived(sent.batch, lane.org)
+            self.quarantine.survived(sent.batch, lane.org)
 
         may_write = any(answer.hits for answer in outcome.answers)
 

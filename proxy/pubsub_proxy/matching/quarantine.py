@@ -5,6 +5,7 @@ a batch that is in flight during two crashes are put on probation: each is sent 
 other batch is in flight. One that then crashes a matcher is a suspect, and is matched for one org
 at a time. If it crashes a matcher twice more for an org, that org's streams get a `gap` in its
 place. If that happens for several orgs, and it has matched safely for none, every org gets the gap.
+Queries go by the same rules, and their crashes count too.
 """
 
 from __future__ import annotations

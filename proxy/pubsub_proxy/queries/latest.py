@@ -16,13 +16,14 @@ class LatestPage:
 
     def __init__(self, limit: int, keys_max: int) -> None:
         self.positions = deque[int](maxlen=limit)  # In log order.
-        self.has_more = False
+        self.has_more = self.has_skipped = False
         self._keys_free = self._keys_max = keys_max
         self.met = defaultdict[str, set[str]](set)  # The keys so far, by publishing org.
 
     def add(self, hits: list[Hit]) -> Steps[None]:
         """`hits` are in log order, and all earlier than those before."""
         for hit in reversed(hits):
+            self.has_skipped |= hit.is_skipped
             _, *keys = orjson.loads(hit.note)
             seen = self.met[hit.span.run.org]
             before = len(seen)

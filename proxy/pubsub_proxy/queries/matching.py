@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from pubsub_proxy.base.scheduler import FairScheduler
-from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
+from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import Kind, Need
 from pubsub_proxy.matching.batch import MatchBatch, Span
@@ -23,6 +22,7 @@ from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import WHOLE, Answer, Scope
 
 _IN_FLIGHT_MAX = 3  # Batches of one query.
+_SKIPPED = b"[0]\n"  # As a note, it fails `having` and has no key. No matcher's has a line end.
 
 
 class Hit(NamedTuple):
@@ -33,19 +33,20 @@ class Hit(NamedTuple):
     line: bytes = b""
     view: bytes = b""
 
+    @property
+    def is_skipped(self) -> bool:
+        """Whether the event keeps killing matchers, so that nobody knows if it matches."""
+        return self.note == _SKIPPED
+
 
 class Matching:
     def __init__(
-        self,
-        pool: Pool,
-        scheduler: FairScheduler,
-        expiry: PolicyExpiry,
-        identity: Identity,
-        request: QueryRequest,
+        self, pool: Pool, router: Router, identity: Identity, request: QueryRequest
     ) -> None:
         self._pool = pool
-        self._scheduler = scheduler
-        self._expiry = expiry
+        self._scheduler, self._expiry = router.scheduler, router.expiry
+        self._quarantine = router.dispatcher.quarantine
+        self._in_flight = router.dispatcher.in_flight
         self._org = identity.org
         self._delay_s = request.delay_s
         filters = orjson.Fragment(request.filter), orjson.Fragment(request.having)
@@ -73,33 +74,51 @@ class Matching:
     async def _match(self, spans: list[Span], with_views: bool) -> list[Hit]:
         """A matcher may end its answer early. The rest of the batch is then sent again."""
         found: list[Hit] = []
+        quarantine, in_flight = self._quarantine, self._in_flight
         while spans:
             await self._scheduler.turn(self._org)
+            if await in_flight.wait_while_alone():
+                continue
             with self._scheduler.timing(self._org):
-                batch, publishers = MatchBatch(spans), {span.run.org for span in spans}
-                now_ns, expired_ns = self._expiry.times_for(publishers)
-                scope = Scope(now_ns=now_ns, expired_ns=expired_ns, delay_s=self._delay_s)
-                message = messages.query(self._org, self._query, with_views, batch, scope)
-            answer = await self._ask(message, publishers)
+                batch = whole = MatchBatch(spans)
+                if (count := quarantine.safe_count(whole)) < len(whole.events):
+                    batch = MatchBatch(whole.split(count)[0])
+            if quarantine.is_fatal(batch, self._org):
+                found.append(Hit(batch.positions[0], spans[0], _SKIPPED, batch.events[0]))
+                answer = Answer(1)
+            elif quarantine.must_go_alone(batch):
+                async with in_flight.alone():
+                    answer = await self._ask(batch, with_views, is_alone=True)
+            else:
+                answer = await self._ask(batch, with_views, is_alone=False)
             await self._scheduler.turn(self._org)
             with self._scheduler.timing(self._org):
                 found += _hits_of(answer, batch, with_views)
-                spans = batch.split(answer.events_done)[1]
+                spans = whole.split(answer.events_done)[1]
         return found
 
-    async def _ask(self, message: messages.Message, publishers: set[str]) -> Answer:
-        needs = [Need(Kind.SUSPENSIONS, self._org), *(Need(Kind.POLICIES, o) for o in publishers)]
+    async def _ask(self, batch: MatchBatch, with_views: bool, is_alone: bool) -> Answer:
         if (member := self._pool.choose_one()) is None:
             raise Unavailable("no matcher is ready", "try again shortly", code="no_matcher")
-        request = self._pool.ask([member], message, needs)
+        with self._scheduler.timing(self._org):
+            publishers = {span.run.org for span in batch.spans}
+            now_ns, expired_ns = self._expiry.times_for(publishers)
+            scope = Scope(now_ns=now_ns, expired_ns=expired_ns, delay_s=self._delay_s)
+            message = messages.query(self._org, self._query, with_views, batch, scope)
+        needs = [Need(Kind.SUSPENSIONS, self._org), *(Need(Kind.POLICIES, o) for o in publishers)]
+        self._in_flight.add(request := self._pool.ask([member], message, needs))
         try:
             outcome = await asyncio.shield(request.outcome)
         finally:
             request.cancel()
-        if outcome.killed:  # The batch may be the cause, so it is not sent on to the next matcher.
+        if outcome.killed:  # The query may be the cause, so it is not sent on to the next matcher.
+            self._quarantine.killed(batch, self._org, is_alone)
             problem = "a matcher was lost while it worked on this query"
             raise Unavailable(problem, "try again shortly", code="no_matcher")
-        return outcome.answers[0] if outcome.answers else Answer()
+        if not outcome.answers:
+            return Answer()
+        self._quarantine.survived(batch, self._org)
+        return outcome.answers[0]
 
 
 def _hits_of(answer: Answer, batch: MatchBatch, with_views: bool) -> list[Hit]:

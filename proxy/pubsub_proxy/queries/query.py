@@ -48,6 +48,7 @@ class _Found(NamedTuple):
     positions: list[int]  # In the page's order.
     has_more: bool
     has_gap: bool  # Retention has dropped events that the query asks for.
+    has_skipped: bool  # An event that kills matchers might have been on the page.
     as_of: str | None = None  # The cursor of `latest`.
 
 
@@ -58,8 +59,7 @@ class Query:
         self._identity, self._org = identity, identity.org
         self._audiences = audiences_of(identity)
         self._request = request
-        scheduler, expiry = self._router.scheduler, self._router.expiry
-        self._matching = Matching(pool, scheduler, expiry, identity, request)
+        self._matching = Matching(pool, self._router, identity, request)
         bytes_max = self._settings.max_query_page_bytes
         self._views = Views(self._log, self._router, self._matching, identity, bytes_max)
 
@@ -68,7 +68,7 @@ class Query:
             with suppress(Trimmed, Withdrawn):
                 can_reach = self._router.reach.test_for(self._audiences, [self._org])
                 ranges = Ranges(self._reader, self._router.scheduler, self._org, can_reach)
-                viewed = Viewed(self._router.revision(), self._settings.max_page_bytes)
+                viewed = Viewed(self._router.revision(), self._settings.max_query_page_bytes)
                 find = self._search if self._request.by is None else self._latest
                 found = await find(ranges, viewed)
                 return self._render(found, await self._views.of(found.positions, ranges, viewed))
@@ -87,17 +87,23 @@ class Query:
             after, has_gap = max(after, resumed), resumed < log.start.last_event
         after = max(after, log.start.position)
 
-        positions: list[int] = []
+        positions, has_skipped = list[int](), False
         stretch = Stretch(after, through, request.is_newest_first)
         async with aclosing(self._hits(ranges, viewed, stretch)) as batches:
             async for hits in batches:
-                positions += [hit.position for hit in hits][:: -1 if request.is_newest_first else 1]
-                if len(positions) >= request.limit:
+                for hit in hits[:: -1 if request.is_newest_first else 1]:
+                    if len(positions) == request.limit:
+                        break
+                    if hit.is_skipped:
+                        has_skipped = True
+                    else:
+                        positions.append(hit.position)
+                if len(positions) == request.limit:
                     break
         if request.from_ns is not None:
             has_gap |= self._state.retention.has_dropped_since(request.from_ns)
         # A full page has a `next` even if nothing follows, since finding that out may take long.
-        return _Found(positions[: request.limit], len(positions) >= request.limit, has_gap)
+        return _Found(positions, len(positions) == request.limit, has_gap, has_skipped)
 
     async def _latest(self, ranges: Ranges, viewed: Viewed) -> _Found:
         """`next` is the cursor of a page's last item, and then the cursor that all are as of."""
@@ -115,7 +121,7 @@ class Query:
             async for hits in batches:
                 await self._router.scheduler.run(self._org, page.add(hits))
         has_gap = request.after is not None and after < log.start.last_event
-        return _Found(list(page.positions), page.has_more, has_gap, as_of)
+        return _Found(list(page.positions), page.has_more, has_gap, page.has_skipped, as_of)
 
     async def _hits(
         self, ranges: Ranges, viewed: Viewed, stretch: Stretch, met: Met | None = None
@@ -147,6 +153,6 @@ class Query:
             ]
         cursor = deliveries[-1][1].decode() if deliveries else ""
         page = {"items": items, "next": cursor + (found.as_of or "") if found.has_more else None}
-        optional = {"cursor": found.as_of, "gap": found.has_gap}
+        optional = {"cursor": found.as_of, "gap": found.has_gap, "unmatchable": found.has_skipped}
         given = {name: value for name, value in optional.items() if value}
         return page | given | warnings_field(self._request.warnings)

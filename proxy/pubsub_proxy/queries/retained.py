@@ -57,7 +57,7 @@ class RetainedReader:
         self._topic_filter = topic_filter
         log, scheduler = self._reader.log, self._router.scheduler
         request = QueryRequest("[]", 0, 0, None, [], by=TOPIC_KEY, having=having, with_erased=True)
-        matching = Matching(pool, scheduler, self._router.expiry, identity, request)
+        matching = Matching(pool, self._router, identity, request)
         self._search_context = SearchContext(log, scheduler, matching, identity.org, through)
         self._views = Views(log, self._router, matching, identity, math.inf)
         self._asked = orgs

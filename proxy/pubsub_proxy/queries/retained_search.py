@@ -62,7 +62,7 @@ class RetainedSearch:
             self._follow(topic, each.record)
 
     async def winners(self) -> list[Winner]:
-        """In the order of their topics. One that is erased, or fails `having`, is left out."""
+        """By topic. One that is erased, is skipped or fails `having` is left out."""
         # Most often the last message is the answer, so the first pass only notes the links.
         previous: dict[str, int] = {}
         found = await self._pass(previous.__setitem__)

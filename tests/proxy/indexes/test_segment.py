@@ -8,18 +8,11 @@ from pubsub_proxy.indexes import segment
 from pubsub_proxy.indexes.postings import HASH_BYTES, posting
 from pubsub_proxy.indexes.segment import Coverage, Segment, Unreadable
 from pubsub_proxy.log.keys import LogKeys
+from support.stores import finish
 
 KEYS = LogKeys.generate()
 COVERAGE = Coverage("acme", "truck", 0, 2**40, "ab", 0)
 PAGE = 4091  # Sealed.
-
-
-def finish(steps):
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        return end.value
 
 
 def written(folder, runs):

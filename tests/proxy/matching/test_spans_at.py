@@ -6,14 +6,7 @@ from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.matching import batch
 from pubsub_proxy.matching.batch import MatchBatch, spans_at, spans_of
-
-
-def finish(steps):
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        return end.value
+from support.stores import finish
 
 
 def rows(spans):

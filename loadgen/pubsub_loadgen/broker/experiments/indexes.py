@@ -195,7 +195,9 @@ async def _filled(log: PositionLog, events_a_request: int) -> AsyncIterator[_Bro
             disk_share = await _settled_bytes(broker) / folder.log.stat().st_size
             async with connections(1, server.port, broker.publisher_tls) as [owner]:
                 # Neither is timed, so they may share the machine.
-                peers, _ = await asyncio.gather(asyncio.to_thread(load_peers), _index(owner, _PATHS[1]))
+                peers, _ = await asyncio.gather(
+                    asyncio.to_thread(load_peers), _index(owner, _PATHS[1])
+                )
             await _settled_bytes(broker)
         start_s = perf_counter()
         with serving(folder) as server:

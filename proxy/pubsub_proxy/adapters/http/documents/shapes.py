@@ -109,7 +109,10 @@ WARNINGS: Schema = {
         "description": "Where the request's document can hardly mean what it says",
     }
 }
-_GAP: Schema = {"gap": {"const": True, "description": "Retention has dropped part of the range"}}
+_GAP: Schema = {
+    "gap": {"const": True, "description": "Retention has dropped part of the range"},
+    "unmatchable": {"const": True, "description": "An event that kills matchers was skipped"},
+}
 _QUERY_PAGE: Schema = {"items": list_of(record(_IF_SHOWN, **_EVENT)), "next": or_null(TEXT)}
 _EDITABLE: Schema = {"etag": {**TEXT, "description": "Only with `with_etag=true`"}, **WARNINGS}
 _REASONS = list_of(ref("Reason"))

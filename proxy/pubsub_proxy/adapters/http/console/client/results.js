@@ -80,9 +80,9 @@ export class Results {
 
   /**
    * @param {{items: Event<Data>[], next: string | null, cursor?: string, gap?: boolean,
-   *   warnings?: Warning[]}} page
+   *   unmatchable?: boolean, warnings?: Warning[]}} page
    */
-  #accept({ items, next, cursor, gap, warnings }) {
+  #accept({ items, next, cursor, gap, unmatchable, warnings }) {
     const events = items.map((item) => ({ ...item, subscriptions: [] }));
     const gaps = gap ? [new GapError("")] : [];
     if (this.#body.order === "newest") {
@@ -93,6 +93,7 @@ export class Results {
       // With `from`, every later page would report the same gap, and so hide a new one.
       delete this.#body.from;
     }
+    if (unmatchable) this.#pending.unshift(new GapError("", "unmatchable"));
     this.#itemsLeft -= events.length;
     this.#hasMore = next !== null && this.#itemsLeft > 0;
     this.#body.after = next;
