@@ -250,24 +250,25 @@ def test_a_snapshot_and_then_a_stream_miss_and_repeat_nothing_across_a_kill(tmp_
         assert len(first["items"] + rest["items"]) == 7
 
 
-@pytest.mark.parametrize("paths", [(), ("fleet",)], ids=["by a scan", "by an index"])
-def test_a_page_obeys_an_erasure_that_came_after_its_events_were_found(orgs, paths):
-    acme, shop = orgs("truck", "acme"), orgs("app", "shop")
-    acme.grant("p", group=f"org:{orgs.name('shop')}")
-    acme.publish({"k": "first", "secret": 1, "fleet": 1})
-    for _ in range(6):
-        acme.publish([{"text": "a" * 200, "fleet": 1}] * 5000)
-    index(acme, *paths)
+def test_a_page_obeys_an_erasure_that_came_after_its_events_were_found(tmp_path):
+    """The first query scans. The second goes by an index, and so gets its views as it goes."""
     costly = [[rule("text", "contains", f"b{n}")] for n in range(100)]
     slow = [{"or": [*costly, [rule("k", "exists", True)]]}, rule("fleet", "eq", 1)]
-    with ThreadPoolExecutor(1) as pool:
-        asked = pool.submit(lambda: (data(shop, "search", filter=slow), time.monotonic()))
-        time.sleep(0.1)
-        acme.ok("POST", "/v1/erasures", {"filter": [rule("k", "eq", "first")]})
-        erased_s = time.monotonic()
-        got, answered_s = asked.result()
-    assert got == [] or answered_s < erased_s + 0.05
-    assert data(shop, "latest", by="k") == []
+    with Broker(tmp_path, "--max-query-s", "300") as broker, ThreadPoolExecutor(1) as pool:
+        acme, shop = broker.caller("truck", "acme"), broker.caller("app", "shop")
+        acme.grant("p", group="org:shop")
+        acme.publish([{"k": k, "fleet": 1} for k in range(2)])
+        for _ in range(4):
+            acme.publish([{"text": "a" * 200, "fleet": 1}] * 5000)
+        for k, paths in enumerate([(), ("fleet",)]):
+            index(acme, *paths)
+            asked = pool.submit(lambda: (data(shop, "search", filter=slow), time.monotonic()))
+            time.sleep(0.1)
+            acme.ok("POST", "/v1/erasures", {"filter": [rule("k", "eq", k)]})
+            erased_s = time.monotonic()
+            got, answered_s = asked.result()
+            assert [each["k"] for each in got] == [1][k:] or answered_s < erased_s + 0.05
+        assert data(shop, "latest", by="k") == []
 
 
 def test_a_delayed_query_sees_delayed_policies_and_no_recent_event(orgs):
@@ -344,7 +345,7 @@ def test_a_query_past_a_limit_is_refused_and_names_no_path(tmp_path):
     limits = {
         "query-s": 2,
         "query-keys": 5,
-        "page-bytes": 150_000,
+        "query-page-bytes": 150_000,
         "query-bytes": 20_000,
         "org-queries": 1,
     }
