@@ -145,7 +145,9 @@ class History:
         stored = self.broker.state.all_policies()
         policies = [parse_policy(json.loads(p.document), org, UNLIMITED) for org, p in stored]
         last = {}
-        for envelope, (topic, payload, _, retain, properties) in self.messages:
+        for envelope, sent in self.messages:
+            topic, payload, retain = sent.topic, sent.payload, sent.retain
+            properties = sent.properties
             event = with_topic(json.loads(payload) if payload else {"payload": ""}, topic)
             shown_by = partial(delivery, policies=policies, subscriber=Subscriber(identity))
             shown_by = partial(
@@ -257,7 +259,8 @@ async def test_a_whole_view_gives_the_bytes_that_were_sent_and_another_only_its_
         await publish(broker, *run)
         whole, cut = [await rest_of(reader_of(broker, each)) for each in (TRUCK, SHOP)]
     assert [json.loads(data) for *_, data, _ in whole] == list(events.values())
-    assert [(t.topic, t.payload(d), t.qos, t.retain, t.properties) for *_, d, t in whole] == run
+    got = [Message(t.topic, t.payload(d), t.qos, t.retain, t.properties) for *_, d, t in whole]
+    assert got == run
     assert {each[-1].origin for each in whole} == {origin_of(TRUCK.owner, "client")}
     for (*_, data, topical), event in zip(cut, events.values(), strict=True):
         assert json.loads(data) == {name: v for name, v in event.items() if name == "payload"}
