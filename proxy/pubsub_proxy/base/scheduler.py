@@ -26,6 +26,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from pubsub_proxy.base.thread_clock import ThreadClock
+from pubsub_proxy.base.write_batch import WriteBatch
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ class FairScheduler:
     def __init__(self, clock_s: Callable[[], float] | None = None) -> None:
         """`clock_s` leaves out time in which the thread is not run, which is no org's doing."""
         self._clock_s = clock_s or ThreadClock().now_s
+        self.writes = WriteBatch()  # Those of a slice are sent within it, at its org's expense.
         # Each org's time so far. One that was idle starts from _SAVED_S before `_floor_s`.
         self._used_s: dict[str, float] = {}
         self._floor_s = 0.0
@@ -75,9 +77,10 @@ class FairScheduler:
                 await before_slice()
             started_s = self._clock_s()
             try:
-                next(steps)
-                while self._clock_s() - started_s < SLICE_S:
+                with self.writes:
                     next(steps)
+                    while self._clock_s() - started_s < SLICE_S:
+                        next(steps)
             except StopIteration as end:
                 result: T = end.value
                 return result

@@ -21,6 +21,7 @@ from pubsub_proxy.base.scheduler import HANDSHAKES, SLICE_S, FairScheduler
 from pubsub_proxy.net.connection import ClientProtocol
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.settings import NetSettings
+from pubsub_proxy.net.tls import TlsTransport
 
 # An evicted connection closes only a few iterations of the event loop later. Accepting few in each
 # iteration bounds the file descriptors that such connections hold meanwhile.
@@ -56,7 +57,6 @@ class Acceptor:
         self._tls, settings, self._connection_limits, self._scheduler = context
         self._handshake_timeout_s = settings.request_timeout_s
         self._make_protocol = make_protocol
-        self._tls.sslobject_class = _timed_by(self._scheduler)
         self._queued = 0
         self._loop = asyncio.get_running_loop()
         self._handshakes: set[asyncio.Task[None]] = set()
@@ -102,12 +102,8 @@ class Acceptor:
         try:
             with suppress(OSError):
                 await self._wait_for_turn(client)
-                await self._loop.connect_accepted_socket(
-                    lambda: protocol,
-                    client,
-                    ssl=self._tls,
-                    ssl_handshake_timeout=self._handshake_timeout_s,
-                )
+                tls = TlsTransport(self._tls, protocol, self._scheduler)
+                await tls.accept(client, self._handshake_timeout_s)
         finally:
             # The handshake failed, so `connection_lost` is never called.
             if protocol.transport is None:
@@ -134,15 +130,6 @@ class Acceptor:
         self._queued -= 1
         if self._queued == _QUEUED_MAX - 1:
             self.start()
-
-
-def _timed_by(scheduler: FairScheduler) -> type[ssl.SSLObject]:
-    class Timed(ssl.SSLObject):
-        def do_handshake(self) -> None:
-            with scheduler.timing(HANDSHAKES):
-                super().do_handshake()
-
-    return Timed
 
 
 def _shut_down(client: socket.socket) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import socket
 from collections.abc import Callable
-from typing import Any
 
 from pubsub_proxy.net import liveness
 from pubsub_proxy.net.connection_limits import ConnectionLimits
@@ -86,15 +85,6 @@ class Connection:
         self.ending.set()
         if self.connection_limits is not None:
             self.connection_limits.remove(self)
-
-
-def stop_reading_ahead(transport: Any) -> None:
-    """Makes `pause_reading` on a TLS transport reach the socket at once.
-
-    Otherwise the TLS layer reads on, and discards what it holds when it meets the end of the
-    stream. A client that sends and then leaves at once would lose its last bytes.
-    """
-    transport.set_read_buffer_limits(high=1, low=0)
 
 
 class ClientProtocol(asyncio.Protocol):

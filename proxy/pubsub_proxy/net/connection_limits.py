@@ -3,7 +3,7 @@
 A connection is unauthenticated until its first valid credential or stream. The two kinds have
 separate limits, so a flood of unauthenticated connections cannot evict an authenticated one, and a
 new client always gets the chance to authenticate. The limit on unauthenticated ones is low, because
-uvloop gives every TLS connection a buffer of 256 KiB from the moment that it is accepted.
+each holds buffers for TLS and for its request before anyone can be charged for them.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol, cast
 
 from pubsub_proxy.adapters.mqtt.packets import protocol_error
-from pubsub_proxy.net.connection import ClientProtocol, Connection, stop_reading_ahead
+from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.request import Request
 from pubsub_schemas.errors import Invalid
 
@@ -56,7 +56,6 @@ class TlsChannel(ClientProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.connection.start(self.transport, self._timeout_s)
-        stop_reading_ahead(self.transport)
         self._on_made(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -94,7 +93,7 @@ class TlsChannel(ClientProtocol):
         return data or None
 
     def send(self, data: bytes) -> None:
-        if self._is_open and not self.transport.is_closing():
+        if self._is_open:
             self.transport.write(data)
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from websockets.frames import DATA_OPCODES, Frame, Opcode
 from websockets.protocol import SEND_EOF, State
 from websockets.server import ServerProtocol
 
-from pubsub_proxy.net.connection import Connection, stop_reading_ahead
+from pubsub_proxy.net.connection import Connection
 from pubsub_proxy.net.http.replies import Headers
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import KIB
@@ -77,7 +77,6 @@ class WebSocket:
         self._is_open = not self._transport.is_closing()
         if self._is_open:
             self._transport.write(response.serialize())
-            stop_reading_ahead(self._transport)
             self._transport.resume_reading()
 
     def send_binary(self, data: bytes) -> None:
@@ -86,7 +85,7 @@ class WebSocket:
 
     def send_text(self, text: bytes, first_byte: int = _TEXT) -> None:
         """Frames it here, which spares each delivery the library's several calls and objects."""
-        if self._is_open and not self._transport.is_closing():
+        if self._is_open:
             if (size := len(text)) < 126:
                 start = _SHORT(first_byte, size)
             elif size < 1 << 16:

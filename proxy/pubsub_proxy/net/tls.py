@@ -1,0 +1,216 @@
+"""The server's side of TLS, between a TCP transport of the event loop and a client's protocol.
+
+The event loop has such a layer too. But that one sends each write at once, where this one joins the
+scheduler's `WriteBatch`. It also reads on while paused, and discards what it holds at the end of
+the stream, so a client that sends and then leaves at once would lose its last bytes.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import ssl
+from typing import Any, cast
+
+from pubsub_proxy.base.scheduler import HANDSHAKES, FairScheduler
+from pubsub_schemas.limits import KIB
+
+_RECORD_BYTES = 16 * KIB  # The most that one TLS record holds.
+_UNSENT_BYTES_HIGH = 512 * KIB  # Above this, the protocol is told to pause writing.
+_CLOSE_TIMEOUT_S = 30
+
+
+class TlsTransport(asyncio.Transport, asyncio.Protocol):
+    """It is the protocol of the TCP transport, and the transport of the client's protocol.
+
+    That protocol is told of the connection only if the handshake succeeds.
+    """
+
+    __slots__ = (
+        "_add_write",
+        "_close_timer",
+        "_handshake",
+        "_incoming",
+        "_is_closing",
+        "_is_paused",
+        "_outgoing",
+        "_protocol",
+        "_scheduler",
+        "_tcp",
+        "_tls",
+    )
+
+    _tcp: asyncio.Transport
+
+    def __init__(
+        self, context: ssl.SSLContext, protocol: asyncio.Protocol, scheduler: FairScheduler
+    ) -> None:
+        self._protocol = protocol
+        self._scheduler = scheduler
+        self._add_write = scheduler.writes.add
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+        self._is_closing = self._is_paused = False
+        self._close_timer: asyncio.TimerHandle | None = None
+        # It is cancelled if it is given up. Its result does not say whether it has succeeded.
+        self._handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def accept(self, client: socket.socket, timeout_s: float) -> None:
+        """Takes the socket over. Returns once the handshake has succeeded or failed."""
+        loop = asyncio.get_running_loop()
+        await loop.connect_accepted_socket(lambda: self, client)
+        timer = loop.call_later(timeout_s, self.abort)
+        try:
+            await self._handshake
+        except asyncio.CancelledError:
+            self.abort()
+            raise
+        finally:
+            timer.cancel()
+
+    # What the client's protocol calls.
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        """Does nothing once it is closing."""
+        if self._is_closing:
+            return
+        size = len(data)
+        try:
+            while (count := self._tls.write(data)) < len(data):
+                data = data[count:]
+        except ssl.SSLError:
+            self.abort()
+        else:
+            self._add_write(self._send, size)
+
+    def pause_reading(self) -> None:
+        """The socket is paused only if more arrives, which spares most pauses two system calls."""
+        self._is_paused = True
+
+    def resume_reading(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            if self._incoming.pending:
+                asyncio.get_running_loop().call_soon(self._read_held)
+
+    def close(self) -> None:
+        """Sends what is written and a close_notify, and waits for the client to close too.
+
+        Closing the socket while the client still writes would reset it, and so lose what it has
+        yet to read.
+        """
+        if not self._is_closing:
+            self._is_closing, self._is_paused = True, False
+            loop = asyncio.get_running_loop()
+            self._close_timer = loop.call_later(_CLOSE_TIMEOUT_S, self.abort)
+            self._read_held()
+
+    def abort(self) -> None:
+        self._send()
+        self._is_closing = True
+        self._tcp.abort()
+
+    def is_closing(self) -> bool:
+        return self._is_closing
+
+    def get_write_buffer_size(self) -> int:
+        return self._outgoing.pending + self._tcp.get_write_buffer_size()
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self._tls if name == "ssl_object" else self._tcp.get_extra_info(name, default)
+
+    # What the TCP transport calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._tcp = cast(asyncio.Transport, transport)
+        self._tcp.set_write_buffer_limits(high=_UNSENT_BYTES_HIGH)
+
+    def data_received(self, data: bytes) -> None:
+        self._incoming.write(data)
+        if not self._handshake.done():
+            self._shake_hands()
+        elif self._is_paused:
+            self._tcp.pause_reading()
+        elif not self._handshake.cancelled():
+            self._read()
+
+    def eof_received(self) -> None:
+        self._is_closing = True  # The TCP transport closes once it has sent what it holds.
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_closing = True
+        if self._close_timer is not None:
+            self._close_timer.cancel()
+        # The protocol refers to this transport, and the cycle would outlast the connection.
+        protocol, self._protocol = self._protocol, asyncio.Protocol()
+        if not self._handshake.done():
+            self._handshake.set_result(None)
+        elif not self._handshake.cancelled():
+            protocol.connection_lost(exc)
+
+    def _shake_hands(self) -> None:
+        try:
+            with self._scheduler.timing(HANDSHAKES):
+                self._tls.do_handshake()
+        except ssl.SSLWantReadError:
+            self._send()
+        except ssl.SSLError:
+            self._tcp.abort()
+        else:
+            self._send()
+            self._handshake.set_result(None)
+            self._protocol.connection_made(self)
+            self._read_held()
+
+    def _read_held(self) -> None:
+        if not self._is_paused and not self._tcp.is_closing():
+            self._tcp.resume_reading()
+            self._read()
+
+    def _read(self) -> None:
+        """Decrypts every whole record that has arrived. Once it is closing, it discards them."""
+        parts, has_ended = [], False
+        try:
+            while self._incoming.pending and not has_ended:
+                parts.append(part := self._tls.read(_RECORD_BYTES))
+                has_ended = not part
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLZeroReturnError:
+            has_ended = True
+        except ssl.SSLError:
+            self.abort()
+            return
+        if not self._is_closing and (data := b"".join(parts)):
+            try:
+                self._protocol.data_received(data)
+            except Exception:
+                self.abort()
+                raise
+        if self._is_closing:
+            self._shut_down()
+        elif has_ended:
+            self.close()
+        elif self._outgoing.pending:  # The answer to a key update.
+            self._send()
+
+    def _shut_down(self) -> None:
+        try:
+            self._tls.unwrap()
+        except ssl.SSLWantReadError:  # The client has yet to send its close_notify.
+            self._send()
+        except ssl.SSLError:
+            self.abort()
+        else:
+            self._send()
+            self._tcp.close()
+
+    def _send(self) -> None:
+        if (data := self._outgoing.read()) and not self._tcp.is_closing():
+            self._tcp.write(data)
