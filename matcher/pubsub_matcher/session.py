@@ -22,8 +22,9 @@ REQUESTS_MAX = 16_384
 REQUEST_BYTES_MAX = 256 * 1024 * 1024
 
 _RETIRE_STEPS = 16
-# A batch is small if its body and its answer together have fewer bytes, and it takes fewer steps.
-_SMALL_BYTES, _SMALL_STEPS = 8192, 2048
+# A batch is small if its body has fewer bytes, and it takes fewer steps: about 1 ms of them, once
+# they are compiled. One event for a thousand readers is still small.
+_SMALL_BYTES, _SMALL_STEPS = 8192, 32_768
 _REPEAT_ID = -1  # A proxy numbers its requests from 0.
 _REPEAT_QUEUE = "*"  # No org can have this name.
 
@@ -124,9 +125,7 @@ class Session:
             answer = work(header, body)._replace(busy_s=self._scheduler.busy_s())
             frame = link.encode_answer(header["id"], answer, self._meter)
             if header["type"] == "match" and header["id"] != _REPEAT_ID:
-                is_small = (
-                    len(body) + len(frame) < _SMALL_BYTES and self._meter.steps() < _SMALL_STEPS
-                )
+                is_small = len(body) < _SMALL_BYTES and self._meter.steps() < _SMALL_STEPS
                 self._last_match = Answered(header, body, is_small)
             self._answer(header["id"], frame)
 

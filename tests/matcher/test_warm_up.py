@@ -28,7 +28,8 @@ def test_the_warm_up_begins_after_some_small_batches_and_ends_for_good():
 
 def test_a_batch_is_small_by_its_bytes_and_by_its_work():
     world = World()
-    world.subscribe(1, "s", [rule("l", "contains", "x")])
+    for n in range(20):
+        world.subscribe(1, f"s{n}", [rule("l", "contains", f"x{n}")])
     assert world.session.take_last_match() is None
     for event, is_small in (({}, True), ({"t": "a" * 9000}, False), ({"l": [1] * 3000}, False)):
         world.match(ONE, [event])

@@ -33,8 +33,9 @@ _TIMING = (
 
 class Run(NamedTuple):
     subscribers: int
-    events: int  # In each round. One more round comes first, as a warm-up.
+    events: int  # In each round.
     rounds: int
+    warm_up_rounds: int = 1  # These come first, and do not count.
 
 
 class Size(NamedTuple):
@@ -42,7 +43,8 @@ class Size(NamedTuple):
     wide_events: Run
 
 
-FULL = Size(Run(900, events=30, rounds=5), Run(5000, events=3, rounds=3))
+# A matcher compiles its code during its first hundred small batches, which is a cost of starting.
+FULL = Size(Run(900, events=30, rounds=5, warm_up_rounds=4), Run(5000, events=3, rounds=3))
 QUICK = Size(Run(20, events=3, rounds=1), Run(30, events=2, rounds=1))
 
 
@@ -76,7 +78,8 @@ async def delivery_cost(size: Size) -> Result:
         note=f"{skipped}All use TLS. Ours syncs each event to its log, and checks a policy for "
         "each subscriber; Mosquitto has no persistence and no access control. MQTT is 3.1.1 at "
         "QoS 0, and the first row is websockets. "
-        f"Medians of {run.rounds} rounds of {run.events} events, taken in turns. {_TIMING}",
+        f"Medians of {run.rounds} rounds of {run.events} events, taken in turns, after "
+        f"{run.warm_up_rounds * run.events} events to warm up. {_TIMING}",
     )
 
 
@@ -132,10 +135,10 @@ async def _in_turns(
     hidden: Sequence[str | None] = (None,),
 ) -> list[Cost]:
     rounds = []
-    for _ in range(1 + run.rounds):
+    for _ in range(run.warm_up_rounds + run.rounds):
         some = list(itertools.islice(events, run.events))
         rounds.append([await time_events(side, some, hidden) for side in sides])
-    return [median(costs) for costs in zip(*rounds[1:], strict=True)]
+    return [median(costs) for costs in zip(*rounds[run.warm_up_rounds :], strict=True)]
 
 
 def small_event(seq: int) -> Event:
