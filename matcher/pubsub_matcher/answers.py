@@ -24,6 +24,7 @@ ANSWER_BYTES = 256 * 1024  # An answer ends after the event that makes it this l
 ANSWER_BYTES_MAX = 8 * 1024 * 1024
 
 _NONE = -1
+_GROUP_READERS = 512  # A group is encoded without a pause, so it ends once it has this many.
 _HIT_BYTES = 16  # About what a hit takes in the answer, beside its ids.
 _BYTES_PER_STEP = 2  # Of serialised JSON.
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
@@ -47,6 +48,26 @@ class ReaderHits:
         self.account = account  # Its org's.
         self.last_event = -1
         self.last_match = _NONE  # An index into the builder's lists of matches.
+
+
+class _SingleMatches:
+    """Groups the readers that have one match in a batch, by the event and view that they get."""
+
+    def __init__(self) -> None:
+        self.groups: list[SameHits] = []
+        self._open: dict[int, SameHits] = {}
+
+    def add(self, hits: ReaderHits, view: int, name: bytes) -> None:
+        key = ~hits.last_event if view == WHOLE else view  # A projection is of one event.
+        group = self._open.get(key)
+        if group is None or len(group.readers) >= _GROUP_READERS:
+            group = self._open[key] = SameHits([], [hits.last_event], [view], [])
+            self.groups.append(group)
+        group.readers.append(hits.reader.number)
+        group.ids.append(name)
+        if hits.copies is not None:
+            group.readers.extend(hits.copies.readers)
+            group.ids.extend(hits.copies.ids)
 
 
 class AnswerBuilder:
@@ -117,15 +138,17 @@ class AnswerBuilder:
     def finish(self, events_done: int) -> Answer:
         """Gives the hits and the projected events, without those of an event that had no room."""
         found, same, latest = [], [], []
+        singles = _SingleMatches()
         for each in self._hits:
             self._meter.spend(4)
             if each.is_left_out or each.account.is_dropped:
                 continue
             last = each.last_match
-            if self._previous[last] == _NONE:
-                events, views, ids = [self._events[last]], [self._views[last]], [self._names[last]]
-            else:
-                events, views, ids = self._by_event(last)
+            if self._previous[last] == _NONE and each.keys is None:
+                if each.last_event < events_done:
+                    singles.add(each, self._views[last], self._names[last])
+                continue
+            events, views, ids = self._by_event(last)
             hits = Hits(each.reader.number, events, views, ids, each.keys or [])
             if each.last_event >= events_done:
                 del hits.events[-1], hits.views[-1], hits.ids[-1], hits.keys[-1:]
@@ -135,6 +158,11 @@ class AnswerBuilder:
                     same.append(SameHits(each.copies.readers, events, views, each.copies.ids))
                 if each.latest_keys is not None:
                     latest.append(LatestKeys(hits.reader, events, each.latest_keys[: len(events)]))
+        for group in metered(singles.groups, self._meter):
+            if len(group.readers) > 1:
+                same.append(group)
+            else:
+                found.append(Hits(group.readers[0], group.events, group.views, group.ids, []))
         cuts = self._projections[: self._projections_done]
         return Answer(events_done, found, cuts, same=same, latest=latest)
 

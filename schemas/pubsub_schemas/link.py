@@ -121,6 +121,10 @@ class SameHits(NamedTuple):
     views: list[int]
     ids: list[bytes]  # one for each reader
 
+    def by_reader(self) -> Iterator[Hits]:
+        for reader, ids in zip(self.readers, self.ids):
+            yield Hits(reader, self.events, self.views, [ids] * len(self.events), [])
+
 
 class LatestKeys(NamedTuple):
     """The exact keys of a throttled reader's hits. The lists run in parallel."""
@@ -147,9 +151,12 @@ class Answer(NamedTuple):
     # Readers for which this answer says nothing, so the whole batch must be matched again for them.
     # Beside the costly, they are those whose hits on the first event found no room in the answer.
     left_out: Sequence[int] = ()
-    # More hits, in a form that is quicker to encode. Once decoded, they are among `hits`.
-    same: Sequence[SameHits] = ()
+    same: Sequence[SameHits] = ()  # Of further readers. A wide fan-out has most of its hits here.
     latest: Sequence[LatestKeys] = ()
+
+    def all_hits(self) -> list[Hits]:
+        """Those of `hits` and of `same`, reader by reader."""
+        return [*self.hits, *(hits for same in self.same for hits in same.by_reader())]
 
 
 def encode(header: dict[str, Any], body: bytes = b"") -> bytes:
@@ -203,36 +210,28 @@ def encode_keys(keys: list[str]) -> bytes:
 
 def encode_answer(request_id: int, answer: Answer, meter: Meter = UNMETERED) -> bytes:
     """Projected events and ids go as lines of the body, so the proxy need not parse them."""
-    lines, hit_rows = list(answer.cuts), []
+    lines, hit_rows, same_rows = list(answer.cuts), [], []
     for hits in answer.hits:
         meter.spend(8 + len(hits.events))
         lines.append(b"\n".join(hits.ids))
         # Python writes a list of integers as JSON does, and on PyPy far faster than `json`.
         hit_rows.append(f"[{hits.reader},{hits.events},{hits.views},{hits.keys}]")
     for same in answer.same:
-        rest = f",{same.events},{same.views},[]]"
-        hit_rows.append(f"{str(same.readers)[:-1].replace(', ', f'{rest},[')}{rest}")
-        lines += _repeated(same.ids, len(same.events), meter)
+        meter.spend(8 + len(same.events) + len(same.readers) // 4)
+        lines.append(b"\n".join(same.ids))
+        same_rows.append(f"[{same.readers},{same.events},{same.views}]")
     for latest in answer.latest:
         meter.spend(8 + len(latest.events))
         lines += latest.keys
     latest_rows = [[each.reader, each.events] for each in answer.latest]
     head = (
         f'{{"type":"done","id":{request_id},"done":{answer.events_done},"cuts":{len(answer.cuts)},'
-        f'"hits":[{",".join(hit_rows)}],"busy_s":{answer.busy_s:.6f},'
+        f'"hits":[{",".join(hit_rows)}],"same":[{",".join(same_rows)}],'
+        f'"busy_s":{answer.busy_s:.6f},'
         f'"costly":{json.dumps(answer.costly) if answer.costly else "[]"},'
         f'"left_out":{list(answer.left_out)},"latest":{latest_rows}}}'
     )
     return frame(head.encode(), b"\n".join(lines))
-
-
-def _repeated(lines: list[bytes], times: int, meter: Meter) -> list[bytes]:
-    """Each line so many times in a row. With no loop over the lines, it is fast in a cold PyPy."""
-    repeated = lines * times
-    for i in range(times):
-        meter.spend(8 + len(lines) // 4)
-        repeated[i::times] = lines
-    return repeated
 
 
 def decode_answer(header: dict[str, Any], body: bytes) -> tuple[int, Answer]:
@@ -259,6 +258,12 @@ def _answer_of(header: dict[str, Any], lines: list[bytes]) -> Answer:
         if not len(events) == len(views) == len(ids):
             raise ValueError
         hits.append(Hits(reader, events, views, ids, keys))
+    same = []
+    for readers, events, views in header["same"]:
+        start, end = end, end + len(readers)
+        if end > len(lines) or len(events) != len(views):
+            raise ValueError
+        same.append(SameHits(readers, events, views, lines[start:end]))
     latest = []
     for reader, events in header.get("latest", ()):
         start, end = end, end + len(events)
@@ -267,4 +272,4 @@ def _answer_of(header: dict[str, Any], lines: list[bytes]) -> Answer:
         latest.append(LatestKeys(reader, events, lines[start:end]))
     cuts, busy_s = lines[: header["cuts"]], header["busy_s"]
     costly, left_out = tuple(header["costly"]), tuple(header["left_out"])
-    return Answer(header["done"], hits, cuts, busy_s, costly, left_out, latest=tuple(latest))
+    return Answer(header["done"], hits, cuts, busy_s, costly, left_out, tuple(same), tuple(latest))

@@ -103,7 +103,7 @@ def link_frames(data):
         _, answer = link.decode_answer(link.decode_header(head), body)
     except link.LinkError:
         return
-    assert all(len(hits.events) == len(hits.views) == len(hits.ids) for hits in answer.hits)
+    assert all(len(hits.events) == len(hits.views) == len(hits.ids) for hits in answer.all_hits())
 
 
 def sealed_records(data):

@@ -29,9 +29,8 @@ def copied(monkeypatch):
     counts, finish = [], answers.AnswerBuilder.finish
 
     def counted(builder, events_done):
-        answer = finish(builder, events_done)
-        counts.append(sum(len(each.readers) for each in answer.same))
-        return answer
+        counts.append(sum(len(each.copies.readers) for each in builder._hits if each.copies))
+        return finish(builder, events_done)
 
     monkeypatch.setattr(answers.AnswerBuilder, "finish", counted)
     return counts

@@ -15,6 +15,7 @@ from pubsub_schemas import link
             2,
             [link.Hits(7, [0, 1], [link.WHOLE] * 2, [b"a", b"a"], [1, 2])],
             [],
+            same=(link.SameHits([8, 9], [0, 1], [link.WHOLE] * 2, [b"b", b"c"]),),
             latest=(link.LatestKeys(7, [0, 1], [link.encode_keys(['"a\n', "1"]), b""]),),
         ),
     ],

@@ -152,7 +152,9 @@ def projection_of(cut, event):
 
 
 def answer_of(frame):
-    return link.decode_answer(*link.decode_frame(frame))
+    """The request's id, and its answer with every reader among `hits`."""
+    request_id, answer = link.decode_answer(*link.decode_frame(frame))
+    return request_id, answer._replace(hits=answer.all_hits(), same=())
 
 
 def converse(session, requests):

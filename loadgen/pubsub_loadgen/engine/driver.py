@@ -59,7 +59,7 @@ class Driver:
         deadline = self._clock() + seconds_max
         for start, answer in self._sweep(len(self._events), changes_per_s=0):
             counts += [0] * answer.events_done
-            for hits in sorted(answer.hits):
+            for hits in sorted(answer.all_hits()):
                 for number, offset in enumerate(hits.events):
                     index, view, ids = start + offset, hits.views[number], hits.ids[number]
                     counts[index] += ids.count(b" ") + 1

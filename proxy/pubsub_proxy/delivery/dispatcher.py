@@ -153,7 +153,7 @@ class Dispatcher:
         elif outcome.answers and sent.request:
             self.quarantine.survived(sent.batch, lane.org)
 
-        may_write = any(answer.hits for answer in outcome.answers)
+        may_write = any(answer.hits or answer.same for answer in outcome.answers)
 
         async def before_slice() -> None:
             nonlocal may_write  # Releasing the waiters empties the set, and may take many slices.

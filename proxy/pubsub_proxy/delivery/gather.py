@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 import orjson
 
@@ -17,7 +17,7 @@ from pubsub_proxy.log.messages import Topical, has_topic
 from pubsub_proxy.matching import ephemeral
 from pubsub_proxy.matching.batch import MatchBatch
 from pubsub_proxy.matching.readers import Reader
-from pubsub_schemas.link import WHOLE, Answer, Hits, LatestKeys, Run
+from pubsub_schemas.link import WHOLE, Answer, Hits, LatestKeys, Run, SameHits
 from pubsub_schemas.times import format_time, parse_time
 
 Share = tuple[list[Stream], list[Delivery]]  # Streams that get the same, and what they get.
@@ -40,7 +40,8 @@ def gather(
     sift: Sift,
 ) -> Iterator[Share]:
     """Works through the first `done` events lazily, one reader at a time."""
-    matched = list(set().union(*(hits.events for answer in answers for hits in answer.hits)))
+    parts = (part for answer in answers for part in (answer.hits, answer.same))
+    matched = list(set[int]().union(*(each.events for part in parts for each in part)))
     heads, events = _heads(batch, matched, cursors), batch.events
 
     @cache
@@ -64,6 +65,12 @@ def gather(
                 made.append((position, cursor, org, envelope, ids[n], data, topical))
         return made
 
+    if len(answers) == 1:  # Otherwise a reader may have more hits in another answer.
+        for same in answers[0].same:
+            no_ids, cuts = [b""] * len(same.events), answers[0].cuts
+            without_ids = partial(deliveries_of, same.events, same.views, no_ids, cuts=cuts)
+            yield from _of_same(same, readers, without_ids)
+
     latest: dict[int, list[LatestKeys]] = {}
     for each in (each for answer in answers for each in answer.latest):
         latest.setdefault(each.reader, []).append(each)
@@ -85,6 +92,36 @@ def gather(
             keyed = _keyed(batch, latest[number]) if reader.is_throttled else None
             for streams, share in _by_subscription(reader, deliveries):
                 yield from _by_key(streams, share, keys, keyed, sift)
+
+
+def _of_same(
+    same: SameHits,
+    readers: Mapping[int, Reader[Stream]],
+    without_ids: Callable[[str], list[Delivery]],
+) -> Iterator[Share]:
+    """The readers differ only in their subscription, and in the org that `without_ids` is given."""
+    org, own_ids, blank, deliveries = "", b"", list[Delivery](), list[Delivery]()
+    for reader, ids in zip(map(readers.get, same.readers), same.ids, strict=True):
+        if reader is None:
+            continue
+        if reader.org != org:
+            org, own_ids, blank = reader.org, b"", without_ids(reader.org)
+            if not blank:
+                return
+        if ids != own_ids:
+            own_ids, deliveries = ids, []
+            for position, cursor, publisher, envelope, _, data, topical in blank:
+                deliveries.append((position, cursor, publisher, envelope, ids, data, topical))
+        if (stream := reader.sole) is not None and _carries(stream, ids):
+            yield [stream], deliveries
+        else:
+            yield from _by_subscription(reader, deliveries)
+
+
+def _carries(stream: Stream, subscription_id: bytes) -> bool:
+    if stream.selection is None:
+        return _EPHEMERAL not in subscription_id
+    return subscription_id.decode() in stream.selection
 
 
 def _heads(batch: MatchBatch, matched: list[int], cursors: Cursors) -> dict[int, _Head]:
@@ -114,7 +151,7 @@ def _by_reader(answers: list[Answer]) -> Iterator[tuple[Hits, Sequence[bytes]]]:
     if len(answers) == 1:
         return ((hits, answers[0].cuts) for hits in answers[0].hits)
     for answer in answers:
-        for hits in answer.hits:
+        for hits in answer.all_hits():
             parts.setdefault(hits.reader, []).append((hits, answer.cuts))
     return (each[0] if len(each) == 1 else _merge(each) for each in parts.values())
 

@@ -6,7 +6,6 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from pubsub_proxy.base.waiting import wait_at_most
@@ -46,6 +45,8 @@ class StreamSession:
     `_flush`. It wakes only to send a notice, or to wait for room in the transport.
     """
 
+    _sink: Sink  # While it runs.
+
     def __init__(
         self,
         stream: Stream,
@@ -56,11 +57,13 @@ class StreamSession:
     ) -> None:
         self.stream = stream
         self.is_active = asyncio.Event()  # Until then it is a standby.
-        self._request = request
+        self._after, self._keeps, self._window = request.after, request.keeps, request.window
+        self._expires_at_s = stream.credential.expires_at_s
         self._log = log
         self._router = router
         self._acks = acks
         self._quiet_s = 0
+        self._is_asleep = False  # An awake session may be about to send a notice.
         stream.awaits_live = request.notify_live
         self._bug: Exception | None = None
 
@@ -94,20 +97,23 @@ class StreamSession:
             self.stream.has_work.set()
 
     async def _send(self, sink: Sink) -> None:
-        stream, after = self.stream, self._request.after
+        stream, after = self.stream, self._after
+        self._sink = sink
         try:
             while not await wait_at_most(_HEARTBEAT_S, self.is_active):
                 await self._notify(sink, Notice("standby"))
             cursor = after if after and after != "now" else await self._log.cursor_at(stream.sent)
             await self._notify(sink, Notice("ready", cursor))
-            stream.flush = partial(self._flush, sink)
+            stream.flush = self._flush
             while self._bug is None:
                 await sink.has_room.wait()
                 if stream.outbox:
-                    await self._write_in_turn(sink)
+                    await self._write_in_turn()
                 elif notice := await self._next_notice():
                     await self._notify(sink, notice)
+                self._is_asleep = True
                 await stream.has_work.wait()
+                self._is_asleep = False
             raise self._bug
         except Unavailable as error:
             self.close(Close.after(error))
@@ -115,19 +121,21 @@ class StreamSession:
             # The stream and the session would refer to each other, and keep the sink's TLS buffers
             # alive until a garbage collection.
             stream.flush = stream.has_work.set
+            del self._sink
 
-    def _flush(self, sink: Sink) -> None:
+    def _flush(self) -> None:
         """Called by a lane, in its own slice of time and after its own read barrier."""
         stream = self.stream
         try:
-            if not stream.has_work.is_set():  # An awake session may be about to send a notice.
-                self._write_frame(sink)
+            if self._is_asleep:
+                self._write_frame()
         except Exception as bug:  # It must end this stream, and not the lane that others share.
             self._bug = bug
         if stream.outbox or self._bug is not None:
+            self._is_asleep = False
             stream.has_work.set()
 
-    async def _write_in_turn(self, sink: Sink) -> None:
+    async def _write_in_turn(self) -> None:
         stream, router = self.stream, self._router
         async with stream.share.writers:
             await router.scheduler.turn(stream.org)
@@ -135,21 +143,21 @@ class StreamSession:
             if router.read_barrier is not None:
                 await router.read_barrier()
             with router.scheduler.timing(stream.org):
-                self._write_frame(sink)
+                self._write_frame()
 
-    def _write_frame(self, sink: Sink) -> None:
+    def _write_frame(self) -> None:
         """The one place where events leave the broker."""
-        stream = self.stream
+        stream, sink = self.stream, self._sink
         self._close_if_expired(time.time())
         if not (stream.outbox and sink.has_room.is_set()):  # Closing empties the outbox.
             return
-        request, revision = self._request, stream.revision
-        count_max = request.window() if request.window else sys.maxsize
+        revision = stream.revision
+        count_max = self._window() if self._window else sys.maxsize
         if not count_max:  # The sink has cleared `has_room`, for example to connect first.
             return
         deliveries = self._router.take(stream, count_max)
-        if request.keeps is not None:
-            deliveries = list(filter(request.keeps, deliveries))
+        if self._keeps is not None:
+            deliveries = list(filter(self._keeps, deliveries))
         if deliveries:
             self._quiet_s = 0
             self._router.events_sent += len(deliveries)
@@ -181,5 +189,5 @@ class StreamSession:
         sink.write(notice)
 
     def _close_if_expired(self, now_s: float) -> None:
-        if now_s >= self.stream.credential.expires_at_s:
+        if now_s >= self._expires_at_s:
             self.close(Close.EXPIRED)

@@ -63,6 +63,15 @@ class Stream:
     So it skips nothing, and neither publishers nor other streams ever wait for it.
     """
 
+    # A fan-out's time goes into cache misses, and slots keep a stream in one piece of memory.
+    __slots__ = (
+        "__weakref__", "_held_bytes", "audiences", "awaits_live", "closed", "credential", "delay_s",
+        "flush", "has_work", "held", "identity", "interruption", "is_isolated", "loaded_at",
+        "may_use_indexes", "org", "outbox", "outbox_bytes", "pace", "paused_at_ns", "queued",
+        "revision", "scan", "selection", "sent", "shard", "share", "state", "subscription_id",
+        "throttle", "was_rematched",
+    )  # fmt: skip
+
     def __init__(
         self,
         credential: Credential,

@@ -8,6 +8,7 @@ start either: whoever names it passes over the events that are too early.
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Mapping
 
 from pubsub_proxy.state.model import Subscription
@@ -20,4 +21,4 @@ Selection = Mapping[str, Subscription | None]
 
 def ephemeral(filter_text: str) -> Subscription:
     digest = hashlib.sha256(filter_text.encode()).hexdigest()[:24]
-    return Subscription(MARK + digest, filter_text, start=0, ttl_s=None)
+    return Subscription(sys.intern(MARK + digest), filter_text, start=0, ttl_s=None)

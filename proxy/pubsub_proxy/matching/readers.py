@@ -7,6 +7,7 @@ matched once, as one reader. Throttled ones have a reader apart, since only they
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterable
 from typing import Generic, Protocol, TypeVar
 
@@ -40,16 +41,21 @@ class Reader(Generic[S]):
         self.number = number
         self.identity = stream.identity
         self.audiences = stream.audiences
-        self.owner, self.org = stream.identity.owner, stream.org
+        # Interned, like an ephemeral id, since a fan-out then reads one copy for all its readers.
+        self.owner, self.org = stream.identity.owner, sys.intern(stream.org)
         _, self.by, self.is_throttled = _reader_key(stream)
         self.of_all: set[S] = set()  # Streams that carry all the owner's stored subscriptions.
         self.of_one: dict[str, set[S]] = {}  # By a subscription's id, the streams that select it.
         self.members: set[S] = set()
+        self.sole: S | None = None  # Its member, while it has just one.
         self.live_count = 0  # Those of its streams that are in the live lanes.
 
     @property
     def stream_count(self) -> int:
         return len(self.members)
+
+    def update_sole(self) -> None:
+        self.sole = next(iter(self.members)) if len(self.members) == 1 else None
 
     def carries(self, subscription_id: str) -> bool:
         return bool(self.of_all) or subscription_id in self.of_one
@@ -92,6 +98,7 @@ class Readers(Generic[S]):
         if stream.selection is None:
             reader.of_all.add(stream)
         reader.members.add(stream)
+        reader.update_sole()
         self.by_stream[stream] = reader
         self.by_org.setdefault(stream.org, set()).add(stream)
         return reader
@@ -109,6 +116,7 @@ class Readers(Generic[S]):
         reader = self.by_stream.pop(stream)
         reader.of_all.discard(stream)
         reader.members.remove(stream)
+        reader.update_sole()
         _discard(self.by_org, stream.org, stream)
         if not reader.stream_count:
             self.absent.remove(reader.number)

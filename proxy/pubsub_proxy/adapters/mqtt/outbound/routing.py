@@ -7,6 +7,7 @@ stored subscription has a topic of its own, and so gets a packet of its own.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from pubsub_proxy.adapters.mqtt.outbound.topic_names import topic_name
@@ -24,9 +25,13 @@ class Route(NamedTuple):
     identifiers: tuple[int, ...]
 
 
+# Most clients have equal routes. One object for all of them stays in the processor's cache.
+_shared_route = lru_cache(maxsize=1024)(Route)
+
+
 def route_of(subscriptions: list[SessionSubscription]) -> Route:
     """They must all give an event the same topic."""
-    return Route(
+    return _shared_route(
         _stored_id(subscriptions[0]),
         max(each.qos for each in subscriptions),
         any(each.retain_as_published for each in subscriptions),

@@ -7,6 +7,7 @@ not acknowledged, and the next connection has the log matched again from there.
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 
 from pubsub_proxy.adapters.mqtt.outbound.rendering import Packets, seconds_left
@@ -61,7 +62,7 @@ class PublishSink:
         self._peer = peer
         self._session = session
         self._packets = packets
-        self._org = session.owner.org
+        self._org = sys.intern(session.owner.org)
         self.has_room = _Room(peer.has_room, min(peer.receive_max, _IN_FLIGHT_MAX))
         self.has_gap = False
         # The sink has written all that it is due up to this position, and the retained messages of
