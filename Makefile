@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 # Tests spend much of their time waiting for other processes.
-JOBS ?= 3
+JOBS ?= 4
 BIN := .venv/bin
 UV := .tools/bin/uv
 PYPY := .tools/bin/pypy3

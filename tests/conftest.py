@@ -1,5 +1,6 @@
 """This file is read on PyPy too, where only the standard library and pytest are installed."""
 
+import re
 import signal
 import sys
 from pathlib import Path
@@ -20,6 +21,12 @@ PROCESS_FOLDERS = [
         *("mqtt", "transports", "webhooks"),
     )
 ]
+# These start many brokers, to test the log or a protocol. A matcher that lives for seconds takes a
+# quarter of the CPU time on CPython that it takes on PyPy, whose JIT it never gets to profit from.
+CPYTHON_MATCHERS = re.compile(
+    r"tests/(cluster|mqtt|webhooks|witnesses|chaos/test_tampering|system/test_"
+    r"(audit|certificates|event_ids|full_disk|indexes|log_time|lost_records|retention))\b"
+)
 # Python's audit events for the ways to start a process.
 PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
 
@@ -58,6 +65,15 @@ def _keep_the_quick_tier_quick(request):
         sys.addaudithook(refuse_processes)
     yield
     is_on = False
+
+
+@pytest.fixture(autouse=True)
+def _choose_the_matchers_interpreter(request):
+    """Brokers that tests share are started before this, and so keep PyPy."""
+    with pytest.MonkeyPatch.context() as patch:
+        if CPYTHON_MATCHERS.match(request.node.nodeid):
+            patch.setenv("PUBSUB_SGX_PYPY", sys.executable)
+        yield
 
 
 @pytest.fixture

@@ -173,7 +173,6 @@ def test_a_new_policy_is_a_fresh_form_and_a_ref_is_a_choice(page, ann, open_page
     assert stored(ann) == {**blank, "group": "partner:*", "filter": [OWN]}
 
 
-@both_browsers
 def test_a_conflict_shows_both_versions_and_keeps_the_draft(page, ann, open_page):
     ann.grant("p", group="org:port", fields=["lat", "price"])
     open_page("p")

@@ -65,7 +65,7 @@ def lone_matcher(folder: Path, port=0, stderr: Path | None = None, host="127.0.0
         options = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
         process = stack.enter_context(subprocess.Popen(command, **options))
         try:
-            yield process, re.search(r"on (\S+) \(PyPy", first_line(process))[1]
+            yield process, re.search(r"on (\S+) \(", first_line(process))[1]
         finally:
             process.kill()
 

@@ -43,7 +43,7 @@ def checked_traffic(broker):
             assert sorted(event["subscriptions"]) == sorted(
                 s["id"] for s in batch[n % KEYS :: KEYS]
             )
-            if ending.is_set() and n > KEYS:
+            if ending.wait(0.02) and n > KEYS:  # Without a pause it would take a whole core.
                 return
 
     with ThreadPoolExecutor(1) as pool:

@@ -73,7 +73,7 @@ def test_an_erasure_goes_with_its_last_event_and_no_reader_gets_one_meanwhile(tm
         assert 0 < written < 100
 
         def replay_meanwhile(n):
-            flood(desk, [n])
+            flood(desk, range(n, n + 4))
             replay = probe.stream()
             while "events" not in (frame := replay.frame()):
                 pass
@@ -82,7 +82,7 @@ def test_an_erasure_goes_with_its_last_event_and_no_reader_gets_one_meanwhile(tm
             return desk.http.post("/v1/erasures", json={"filter": [rule("n", "lt", 0)]})
 
         problem(replay_meanwhile(100), 429, "over_quota")
-        last = next(n for n in range(101, 1000) if replay_meanwhile(n).is_success)
+        last = next(n for n in range(104, 1000, 4) if replay_meanwhile(n).is_success)
         assert last >= 200, "it was dropped while some of its events were retained"
         paused.gap()
         assert [each["n"] for each in paused.data(len(paused.unread))] == list(range(written))

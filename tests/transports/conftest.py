@@ -11,10 +11,9 @@ from support.broker import Broker
 from support.clock import Clock
 from support.nats import Nats
 from support.webhooks import PATIENT
-from transports.drivers import DRIVERS
+from transports.drivers import DRIVERS, SETUPS
 
 TRANSPORTS = "--selis-port", "0", "--mqtt-port", "0"
-SETUPS = ["sqlite", "through another proxy"]
 
 _numbers = itertools.count()
 

@@ -21,6 +21,7 @@ from support.webhooks import Receiver
 
 GAP = "gap"
 SUBSCRIPTION = "everything"
+SETUPS = ["sqlite", "through another proxy"]
 
 
 class Closed(NamedTuple):

@@ -4,6 +4,7 @@ import re
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 
@@ -11,7 +12,7 @@ from pubsub_schemas.times import SECOND_NS, format_time
 from support.broker import wait_until
 from support.cases import rule
 from support.metrics import Scrape
-from transports.drivers import GAP, Closed
+from transports.drivers import DRIVERS, GAP, SETUPS, Closed
 
 pytestmark = pytest.mark.processes
 
@@ -31,6 +32,20 @@ WITHDRAWALS = {
     ),
     "erasure": lambda acme, *_: acme.ok("POST", "/v1/erasures", {"filter": [rule("n", "ge", 0)]}),
 }
+
+
+def every_pair(name, values):
+    """Runs each value on each transport, and gives each value and each transport both setups.
+
+    All their combinations would take twice as long, and a flood is costly.
+    """
+    cases = [
+        pytest.param(setup, driver, value, id=f"{setup}-{driver.__name__}-{value}")
+        for (i, driver), (j, value) in product(enumerate(DRIVERS), enumerate(values))
+        for setup in [SETUPS[(i + j) % len(SETUPS)]]
+    ]
+    fixtures = ["proxies", "connect"]
+    return pytest.mark.parametrize((*fixtures, name), cases, indirect=fixtures)
 
 
 def flood(publisher):
@@ -128,7 +143,7 @@ def test_a_view_selects_rounds_and_gives_pseudonyms(proxies, connect):
     assert [bool(re.fullmatch("[0-9a-f]{32}", each)) for each in pseudonyms] == [True, True]
 
 
-@pytest.mark.parametrize("how", WITHDRAWALS)
+@every_pair("how", WITHDRAWALS)
 def test_withdrawing_access_stops_a_backlog(proxies, connect, how):
     publisher = proxies[0].caller("truck", "acme")
     subscriber = connect(proxies[1], publisher, as_partner=True)
@@ -183,7 +198,7 @@ def test_a_block_stops_a_backlog_and_ends_the_stream(proxies, connect):
     assert len(received) <= written < FLOOD
 
 
-@pytest.mark.parametrize("blocked", ["publisher", "subscriber"])
+@every_pair("blocked", ["publisher", "subscriber"])
 def test_a_block_of_an_org_stops_a_backlog(proxies, connect, blocked):
     org = f"hauler-{secrets.token_hex(4)}"
     publisher = proxies[0].caller("truck", org)
