@@ -8,8 +8,10 @@ loaded changes.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 
 from pubsub_matcher.batch import Batch
+from pubsub_matcher.epoch_cache import EpochCache
 from pubsub_matcher.grants import PolicySet
 from pubsub_matcher.index import Index
 from pubsub_matcher.tenants import Placement, ReaderState, Subscription
@@ -18,7 +20,6 @@ from pubsub_schemas.identity import Owner
 from pubsub_schemas.meter import metered
 
 _READER_STEPS = 16
-_KEPT_MAX = 16
 
 
 class Cohort:
@@ -101,23 +102,7 @@ def _indexed_readers(audience: Audience, batch: Batch) -> Iterator[ReaderState]:
         yield from batch.wanted(directory.by_tenant_index.get(index, {}).get(audience))
 
 
-class CohortCache:
-    """Keeps the cohorts of the last few kinds of batch, for as long as nothing changes."""
-
-    def __init__(self) -> None:
-        self._epoch = -1
-        self._kept: dict[tuple[str, frozenset[int]], Cohorts] = {}
-
+class CohortCache(EpochCache[Cohorts]):
     def cohorts(self, org: str, batch: Batch) -> Cohorts:
-        epoch, key = batch.snapshot.epoch, (org, batch.without)
-        if epoch > self._epoch:
-            self._epoch, self._kept = epoch, {}
-        if epoch < self._epoch or batch.only is not None:
-            return Cohorts(org, batch.first_time_ns)
-        cohorts = self._kept.pop(key, None)
-        if cohorts is None or cohorts.since_ns > batch.first_time_ns:
-            cohorts = Cohorts(org, batch.first_time_ns)
-        self._kept[key] = cohorts
-        if len(self._kept) > _KEPT_MAX:
-            del self._kept[next(iter(self._kept))]
-        return cohorts
+        make = partial(Cohorts, org, batch.first_time_ns)
+        return self.get(org, batch, make, lambda kept: kept.since_ns <= batch.first_time_ns)

@@ -11,15 +11,16 @@ changes, and a wide fan-out then costs little more than writing the answer.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from typing import NamedTuple
 
 from pubsub_matcher.batch import Batch
+from pubsub_matcher.epoch_cache import EpochCache
 from pubsub_matcher.tenants import ReaderState, Subscription
 from pubsub_policy.audience import Audience
 
 # A class is encoded without a pause, and is left out of a full answer as a whole.
 _COPIES_MAX = 512
-_KEPT_MAX = 16
 _READER_STEPS = 8
 
 
@@ -104,24 +105,7 @@ def _sole_match_all(reader: ReaderState, batch: Batch) -> Subscription | None:
     return subscription if applies else None
 
 
-class ClassCache:
-    """Keeps the classes of the last few kinds of batch, for as long as nothing changes."""
-
-    def __init__(self) -> None:
-        self._epoch = -1
-        self._kept: dict[tuple[ReachedAudiences, frozenset[int]], Classes] = {}
-
+class ClassCache(EpochCache[Classes]):
     def classes(self, reach: ReachedAudiences, batch: Batch) -> Classes:
-        epoch, key = batch.snapshot.epoch, (reach, batch.without)
-        if epoch > self._epoch:
-            self._epoch, self._kept = epoch, {}
-        if epoch < self._epoch or batch.only is not None:
-            return Classes(reach, batch)
-        kept = self._kept  # A later batch may replace it while this one is suspended.
-        classes = kept.pop(key, None)
-        if classes is None or classes.latest_start >= batch.first_position:
-            classes = Classes(reach, batch)
-        kept[key] = classes
-        if len(kept) > _KEPT_MAX:
-            del kept[next(iter(kept))]
-        return classes
+        make = partial(Classes, reach, batch)
+        return self.get(reach, batch, make, lambda kept: kept.latest_start < batch.first_position)
