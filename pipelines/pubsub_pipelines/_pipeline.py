@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import threading
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +15,7 @@ import tomli_w
 
 from pubsub_files.options import Options
 from pubsub_pipelines._areas import with_areas
+from pubsub_pipelines._definition import as_json, read_definition
 from pubsub_pipelines._engine import MEMORY_MIB, SetAside
 from pubsub_pipelines._errors import PipelineError, restated
 from pubsub_pipelines._files import read_batches
@@ -25,15 +25,12 @@ from pubsub_pipelines._plan import Plan
 from pubsub_pipelines._worker.worker import Job, serve
 from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
-from pubsub_schemas.limits import MIB
 from pubsub_sgx import Client, InputError
 from pubsub_sgx.internal import Document, FilePath, Filter, Start, codec
 
 logger = logging.getLogger("pubsub_pipelines")
 
 Paths = str | Sequence[str] | Mapping[str, str]
-
-_FILE_BYTES_MAX = 4 * MIB
 
 
 class Pipeline:
@@ -294,25 +291,8 @@ class Pipeline:
 
     def _with(self, section: str, value: object) -> Self:
         pipeline = type(self)("")
-        pipeline._document = self._document | {section: _as_json(value, section)}
+        pipeline._document = self._document | {section: as_json(value, section)}
         return pipeline
-
-
-def read_definition(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = file.read(_FILE_BYTES_MAX + 1)
-    if len(content) > _FILE_BYTES_MAX:
-        raise PipelineError(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
-    try:
-        document = tomllib.loads(strict_json.decode_text(content))
-    except Invalid as error:
-        raise restated(error, f"{path}, {error.field}") from None
-    except (ValueError, RecursionError) as error:
-        raise PipelineError(str(path), f"this is not TOML ({error})", "correct it") from None
-    document = {section: _as_json(value, section) for section, value in document.items()}
-    if isinstance(steps := document.get("step"), list):
-        document["step"] = [with_areas(step, path.parent) for step in steps]
-    return document
 
 
 def _given(options: Document) -> Document:
@@ -321,13 +301,5 @@ def _given(options: Document) -> Document:
 
 def _fit_for_toml(constraints: object) -> object:
     """TOML has no null, so a filter that may have one is kept as JSON in a string."""
-    text = strict_json.dumps(_as_json(constraints, "filter"))
+    text = strict_json.dumps(as_json(constraints, "filter"))
     return text if "null" in text and not isinstance(constraints, str | None) else constraints
-
-
-def _as_json(value: object, place: str) -> Any:
-    """A copy, with times as text."""
-    try:
-        return codec.decode(codec.encode(value))
-    except InputError as error:
-        raise PipelineError(place, str(error).partition(";")[0], "give a JSON value") from None

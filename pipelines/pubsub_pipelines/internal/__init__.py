@@ -5,12 +5,12 @@ import nothing else that `pubsub_pipelines` does not export, which import-linter
 """
 
 from pubsub_pipelines._audit.trail import Signer
+from pubsub_pipelines._definition import read_definition
 from pubsub_pipelines._engine import SetAside
 from pubsub_pipelines._errors import RetryLater
 from pubsub_pipelines._files import read_batches
 from pubsub_pipelines._offline import Run
 from pubsub_pipelines._options import parse_duration
-from pubsub_pipelines._pipeline import read_definition
 from pubsub_pipelines._plan import PROGRESS, Plan
 from pubsub_pipelines._worker.folder import read_key
 from pubsub_pipelines._worker.lineage import refuse_cycle
