@@ -1,26 +1,23 @@
 """Keeps each matcher's copy current: all rules, and the subscriptions that have a stream open.
 
 It also loads and unloads partitions when they move from one matcher to another.
-
-Changes wait in each matcher's `Backlog`, and an org has one small message on its way at a time. So
-a large load delays only its own org, and the link's buffers stay small.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, NoReturn
 
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.matching import messages
-from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Id, Item, Kind, Need
+from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Item, Kind, Need
 from pubsub_proxy.matching.ephemeral import Selection
 from pubsub_proxy.matching.placement import Partitions, partition_of
 from pubsub_proxy.matching.pool import Member, Pool
 from pubsub_proxy.matching.readers import Reader, Readers, S
 from pubsub_proxy.matching.rules import ERASURE, ORG_BLOCK, PARTNER, Rules
+from pubsub_proxy.matching.senders import Senders
 from pubsub_proxy.state.model import (
     ErasuresDropped,
     EventsErased,
@@ -61,8 +58,7 @@ class MatcherSync(Generic[S]):
         self._pool = pool
         self._scheduler = scheduler
         self._streamed: dict[Owner, _Streamed[S]] = {}
-        # For each connected matcher: the group of its sending tasks, and the orgs that have one.
-        self._senders: dict[Member, tuple[asyncio.TaskGroup, set[str]]] = {}
+        self._senders = Senders(scheduler, self._row)
         self.readers = Readers[S]()
 
     def attach(self, stream: S) -> None:
@@ -70,7 +66,7 @@ class MatcherSync(Generic[S]):
         reader = self.readers.add(stream)
         streamed = self._streamed.setdefault(owner := reader.owner, _Streamed())
         if reader.stream_count == 1:
-            self._add(_reader_need(reader), [reader.number], is_new=True)
+            self._senders.add(_reader_need(reader), [reader.number], is_new=True)
         if stream.selection is not None:
             self.reselect(stream, {}, stream.selection)
             return
@@ -87,7 +83,7 @@ class MatcherSync(Generic[S]):
         reader = self.readers.remove(stream)
         streamed = self._streamed[owner := reader.owner]
         if not reader.stream_count:
-            self._remove(_reader_need(reader), [reader.number])
+            self._senders.remove(_reader_need(reader), [reader.number])
         if stream.selection is None:
             streamed.streams_of_all -= 1
             if not streamed.streams_of_all:
@@ -102,7 +98,7 @@ class MatcherSync(Generic[S]):
         for each in new.keys() - old.keys():
             reader.select(stream, each)
             if each not in streamed.singles:
-                self._add(Need(Kind.SINGLE, *owner, each), [each])
+                self._senders.add(Need(Kind.SINGLE, *owner, each), [each])
             streamed.singles.setdefault(each, set()).add(stream)
             if (ephemeral := new[each]) is not None:
                 streamed.ephemeral[each] = ephemeral
@@ -112,7 +108,7 @@ class MatcherSync(Generic[S]):
             if not streamed.singles[each]:
                 del streamed.singles[each]
                 if streamed.ephemeral.pop(each, None) or not streamed.has_all:
-                    self._add(Need(Kind.UNLOAD, *owner), [each])
+                    self._senders.add(Need(Kind.UNLOAD, *owner), [each])
 
     async def wait_for_room(self, owner: Owner) -> None:
         """Returns in the org's turn, once its streams may name more subscriptions.
@@ -162,48 +158,48 @@ class MatcherSync(Generic[S]):
     def follow_policy(self, change: PolicyChanged) -> None:
         need = Need(Kind.POLICIES, change.org)
         if change.new is None:
-            self._remove(need, [change.id])
+            self._senders.remove(need, [change.id])
         else:
-            self._add(need, [change.id], is_new=change.old is None)
+            self._senders.add(need, [change.id], is_new=change.old is None)
 
     def follow_partner(self, change: PartnerChanged) -> None:
-        self._add(Need(Kind.POLICIES, change.org), [PARTNER + change.id])
+        self._senders.add(Need(Kind.POLICIES, change.org), [PARTNER + change.id])
         if change.changes_suspension:
-            self._add(Need(Kind.SUSPENSIONS, change.org), [PARTNER + change.id])
+            self._senders.add(Need(Kind.SUSPENSIONS, change.org), [PARTNER + change.id])
 
     def follow_erasures(self, change: EventsErased | ErasuresDropped) -> None:
         ids = [change.id] if isinstance(change, EventsErased) else change.ids
-        self._add(Need(Kind.POLICIES, change.org), [ERASURE + each for each in ids])
+        self._senders.add(Need(Kind.POLICIES, change.org), [ERASURE + each for each in ids])
 
     def follow_org_block(self, org: str) -> None:
-        self._add(Need(Kind.POLICIES, org), [ORG_BLOCK])
+        self._senders.add(Need(Kind.POLICIES, org), [ORG_BLOCK])
 
     def follow_subscriptions(self, change: SubscriptionsChanged) -> None:
         if (streamed := self._streamed.get(change.owner)) is None:
             return
         for each in filter(streamed.singles.__contains__, change.refiltered + change.removed):
-            self._add(Need(Kind.SINGLE, *change.owner, each), [each])
+            self._senders.add(Need(Kind.SINGLE, *change.owner, each), [each])
         if not streamed.has_all:
             return
         need = Need(Kind.CHANGES, *change.owner)
         if len(change.created) <= MESSAGE_IDS:
-            self._add(need, change.created, is_new=True)
+            self._senders.add(need, change.created, is_new=True)
         else:
             for member in self._senders:
-                self._backlog(member, need.org).scan(need, change.created)
-        self._add(need, change.refiltered)
-        self._remove(need, change.removed)
+                self._senders.backlog(member, need.org).scan(need, change.created)
+        self._senders.add(need, change.refiltered)
+        self._senders.remove(need, change.removed)
 
     async def serve(self, member: Member) -> NoReturn:
         """Sends a matcher all that it needs, for as long as its connection lasts."""
         try:
             async with asyncio.TaskGroup() as tasks:
                 try:
-                    self._senders[member] = tasks, set()
+                    self._senders.add_member(member, tasks)
                     self._bootstrap(member)
                     await self._rebalance(member)
                 finally:
-                    del self._senders[member]
+                    self._senders.remove_member(member)
                     self._pool.withdraw(member, self._pool.everything, has_died=True)
         finally:
             member.held = member.unloading = 0
@@ -213,9 +209,10 @@ class MatcherSync(Generic[S]):
 
     def _bootstrap(self, member: Member) -> None:
         for need, ids in self._rules.every_id():
-            self._backlog(member, need.org).scan(need, ids)
+            self._senders.backlog(member, need.org).scan(need, ids)
         for number, reader in self.readers.by_number.items():
-            self._backlog(member, reader.owner.org).add(_reader_need(reader), [number], is_new=True)
+            need = _reader_need(reader)
+            self._senders.backlog(member, need.org).add(need, [number], is_new=True)
 
     async def _rebalance(self, member: Member) -> NoReturn:
         while True:
@@ -246,7 +243,7 @@ class MatcherSync(Generic[S]):
         """Queues every streamed subscription of those partitions, to be loaded or unloaded."""
         needs = []
         for owner, streamed in self._streamed.items():
-            backlog, singles = self._backlog(member, owner.org), list(streamed.singles)
+            backlog, singles = self._senders.backlog(member, owner.org), list(streamed.singles)
             for each in singles if is_urgent else ():
                 backlog.add(Need(Kind.SINGLE, *owner, each), [each])
             if streamed.has_all or not is_urgent:
@@ -274,36 +271,8 @@ class MatcherSync(Generic[S]):
         if ids := list(self._state.subscriptions(owner)):
             for member in self._senders:
                 if among := member.held | member.unloading:
-                    self._backlog(member, owner.org).scan(Need(Kind.LOAD, *owner), ids, among)
-
-    def _add(self, need: Need, ids: Sequence[Id], is_new: bool = False) -> None:
-        for member in self._senders if ids else ():
-            self._backlog(member, need.org).add(need, ids, is_new)
-
-    def _remove(self, need: Need, ids: Sequence[Id]) -> None:
-        for member in self._senders if ids else ():
-            self._backlog(member, need.org).remove(need, ids)
-
-    def _backlog(self, member: Member, org: str) -> Backlog:
-        """The member's backlog, with a task that will send what is now added for the org."""
-        tasks, sending = self._senders[member]
-        if org not in sending:
-            sending.add(org)
-            tasks.create_task(self._send(member, org, sending))
-        return member.backlog
-
-    async def _send(self, member: Member, org: str, sending: set[str]) -> None:
-        while True:
-            await self._scheduler.turn(org)
-            with self._scheduler.timing(org):
-                rows = member.backlog.take(org, partial(self._row, member))
-                if rows is None:
-                    sending.remove(org)
-                    return
-                answer = member.link.request(messages.change(org, rows)) if rows else None
-            if answer is not None:
-                await answer
-            member.backlog.answered(org)
+                    need = Need(Kind.LOAD, *owner)
+                    self._senders.backlog(member, need.org).scan(need, ids, among)
 
     def _row(self, member: Member, need: Need, item: Item) -> bytes | None:
         """Says what the matcher should have now under that id."""
