@@ -21,13 +21,14 @@ from pubsub_proxy.log.positions import next_record
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
 from pubsub_schemas.errors import Unavailable
-from pubsub_schemas.limits import KIB
+from pubsub_schemas.limits import KIB, MIB
 
 TICK_S = 0.01
 
 _PAUSE_AFTER_FAULT_S = 0.2
 # A delayed stream reads every second, and all but the first few records are usually not due yet.
 _DELAYED_READ_BYTES = 32 * KIB
+_REST_BYTES, _REST_ENTRIES = 12 * MIB, 1000  # In memory, where a request takes twice its size.
 
 logger = logging.getLogger(__name__)
 
@@ -132,8 +133,17 @@ class CatchUp:
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
                 return None
+            if not is_sweep and not leader.is_isolated:
+                records += self._rest_if_short(records[-1].number)
             rewinds, now_ns = self._log.rewinds, self._read_clock()
             return self._lanes.start_round(leader, is_sweep, records, rewinds, now_ns)
+
+    def _rest_if_short(self, last: int) -> list[Record]:
+        """All records after that one, or none if they are too many to be planned in one step."""
+        count = self._log.head_number - last
+        rest = self._log.cached(last + 1, _REST_BYTES) if count <= _REST_ENTRIES else []
+        is_short = len(rest) == count and sum(len(each.entries) for each in rest) <= _REST_ENTRIES
+        return rest if is_short else []
 
     async def _run(self, started: Round) -> None:
         await self._dispatcher.run(started)

@@ -11,6 +11,7 @@ puts it back.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 
 from pubsub_policy.audience import EVERYONE, Audience
@@ -180,9 +181,12 @@ class Lanes:
         ]
         audiences = set[Audience]().union(*(each.audiences for each in streams))
         is_wanted = self.reach.test_for(audiences, {each.org for each in streams})
-        spans, size = [], 0
+        # A stream that overtakes a lane must join the live lanes at once. While it is out of them,
+        # nothing may be pacing that lane's publisher, and the stream could fall further behind.
+        joins_alone = end == self.head and not is_sweep and not leader.is_isolated
+        spans, size, size_max = [], 0, math.inf if joins_alone else ROUND_BYTES
         for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
-            if size >= ROUND_BYTES or span.run.position > end:
+            if size >= size_max or span.run.position > end:
                 end = min(end, span.run.position - 1)
                 break
             # A throttled stream's second pass may end within a request.

@@ -155,6 +155,10 @@ class Log:
         blobs = dict(zip(needed, await self.store.read_each(needed, READ_BYTES), strict=False))
         return open_each(self._sealer, some, pins, blobs)
 
+    def cached(self, first: int, bytes_wanted: int) -> list[Record]:
+        """As `read`, but only what is in memory, which may be nothing."""
+        return self._cache.run(count(first), bytes_wanted)
+
     async def digest_at(self, position: int) -> bytes | None:
         """The hash of the position's record, or None if retention has dropped that record."""
         number, _ = positions.split(position)

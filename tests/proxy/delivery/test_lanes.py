@@ -3,6 +3,7 @@
 import asyncio
 import random
 from itertools import islice
+from unittest import mock
 
 import pytest
 
@@ -293,6 +294,24 @@ def test_a_stalled_sweep_holds_up_no_other_org(sim):
         sim.turn()
         sim.tick()
     assert all(map(sim.is_done, others))
+
+
+@run
+def test_a_stream_that_overtakes_a_long_lane_still_paces_its_publisher(sim):
+    held = sim.open(BEGINNING, "a", every=1)
+    sim.stuck = {"live p", "catch-up a"}
+    for orgs in "ppq":
+        sim.publish(orgs, to=0)
+    sim.turn()
+    sim.lanes.evict(held)
+    sim.rounds.favoured = "a"
+    with mock.patch.object(lanes, "ROUND_BYTES", 1):
+        sim.start_round("a")
+    assert held.state is StreamState.JOINING
+    before = sim.lanes.live["p"].size
+    for _ in range(3):
+        sim.publish("p", to=0)
+    assert sim.lanes.live["p"].size > before
 
 
 @run
