@@ -29,6 +29,9 @@ _HARDEST = (
     "batch_flood",
     "request_flood",
     "mqtt_flood",
+    "public_flood",
+    "public_views",
+    "largest_requests",
     "policy_churn",
 )
 

@@ -168,14 +168,14 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
         Scenario(
             "public_flood",
             setup=(Grant("whole", "*"), Subscribe("ranges", 1000), Open()),
-            load=(Repeat(Publish("position", up_to(1000, 10_000)), times(16)),),
+            load=(Repeat(Publish("position", times(1000)), times(16)),),
         ),
         Scenario(
             "public_views",
             setup=(Grant("many_wheres", "*", times(3), 1000),),
             load=(Repeat(Publish("items", times(1), 3000), pause_s=0.05),),
         ),
-        # Each is of the largest size, and is stored and reaches the quiet org as a whole.
+        # A request takes its place in the order as a whole, and these fill the limit of 4 MiB.
         Scenario(
             "largest_requests",
             setup=(Grant("whole", "*"),),

@@ -16,7 +16,15 @@ from pubsub_loadgen.broker.deployment import Deployment, deployed
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.isolation.checker import org_of
 from pubsub_loadgen.broker.isolation.outcome import Outcome
-from pubsub_loadgen.broker.isolation.steps import COSTLY_ORG, POLL_S, Hold, Open, Scenario, Webhooks
+from pubsub_loadgen.broker.isolation.steps import (
+    COSTLY_ORG,
+    POLL_S,
+    Hold,
+    Open,
+    Repeat,
+    Scenario,
+    Webhooks,
+)
 from pubsub_loadgen.broker.isolation.tenants import Failed, Incident, Tenants
 from pubsub_loadgen.broker.probe import QUIET_ORG, Latencies, Probe, running_probe
 from pubsub_loadgen.broker.usage import TreeMeter
@@ -27,6 +35,7 @@ _GRACE_S = 2  # For the quiet org's last events, once the time has run out.
 _SAMPLE_S = 0.1
 _BROKER_BYTES_MAX = 6 * 1024 * MIB  # Protects the machine from a broker that has no such bound.
 _SPARE_CONNECTIONS = 4000
+_FILES_A_CLIENT = 2
 
 
 class Options(NamedTuple):
@@ -40,7 +49,8 @@ async def run_trial(scenario: Scenario, options: Options, niceness: int = 0) -> 
     """Once the broker and the quiet org have started, this process is made that much nicer."""
     steps = scenario.setup + scenario.load
     lasting = sum(step.count for step in steps if isinstance(step, Open | Hold | Webhooks))
-    allow_connections(lasting + _SPARE_CONNECTIONS)
+    clients = sum(step.clients for step in steps if isinstance(step, Repeat))
+    allow_connections(lasting + _FILES_A_CLIENT * clients + _SPARE_CONNECTIONS)
     with _broker(scenario, options.python) as (broker, proxies, meter):
         async with aclosing(Tenants(broker, proxies)) as tenants, running_probe(broker) as probe:
             os.nice(niceness)
