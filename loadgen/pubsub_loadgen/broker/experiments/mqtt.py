@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
-from pubsub_loadgen.broker import mqtt
+from pubsub_loadgen.broker import bare_app, mqtt
 from pubsub_loadgen.broker.connection import allow_connections, connections
 from pubsub_loadgen.broker.deployment import (
     PUBLISHER,
@@ -77,23 +77,25 @@ async def publish_cost(size: Size) -> Result:
     peer, skipped = locate("Mosquitto", mosquitto.find)
     async with AsyncExitStack() as stack:
         sides = [await stack.enter_async_context(each) for each in _sides(peer)]
+        bare = stack.enter_context(bare_app.serving(bare_app.Kind.MQTT_SYNCED))
+        floor = _Side("Parsing and syncing", bare.port, bare.meter, bare.tls, bare.tls)
+        cases = [*itertools.product(sides, (False, True)), (floor, False)]
         rounds = [
-            [[await _burst(side, size.burst, reads) for reads in (False, True)] for side in sides]
+            [await _burst(side, size.burst, reads) for side, reads in cases]
             for _ in range(1 + size.rounds)
         ]
-    costs = [
-        [statistics.median(case) for case in zip(*of_side, strict=True)]
-        for of_side in zip(*rounds[1:], strict=True)
-    ]
+    costs = dict(zip(cases, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True))
+    ours, *peers = (costs[side, False] for side in sides)
     columns = ["system", "CPU µs a publish", "with its delivery to one subscriber"]
     return report(
         f"Publishing at QoS 1 on one connection, with {_IN_FLIGHT} in flight",
         columns,
-        [[side.name, *cost] for side, cost in zip(sides, costs, strict=True)],
-        *(at_most("CPU a publish, against Mosquitto's", costs[0][0] / c[0], 1) for c in costs[1:]),
+        [[side.name, costs[side, False], costs.get((side, True))] for side in (*sides, floor)],
+        *(at_most("CPU a publish, against Mosquitto's", ours / theirs, 1) for theirs in peers),
         plot=bars("system", columns[1:]),
         note=f"{skipped}{_TERMS} Medians of {size.rounds} rounds of {size.burst:,} messages, taken "
-        "in turns. The subscriber asks for QoS 0.",
+        "in turns. The subscriber asks for QoS 0. The last row is a server on the proxy's own TLS "
+        "code that only parses each message, and syncs a plain file before its PUBACK.",
     )
 
 

@@ -64,14 +64,19 @@ async def single_events(scale: Scale) -> Report:
     filters, events = generate("fleet", scale.subscriptions, scale.events)
     async with whole_path(filters, events) as path:
         ours = await path.measure(load)
-    bare = await bare_app.measure(events, load)
-    results = {f"PubSub-SGX, {len(filters):,} subscriptions": ours, "Parsing only": bare}
+    bare = await bare_app.measure(bare_app.Kind.HTTP, events, load)
+    results = {
+        f"PubSub-SGX, {len(filters):,} subscriptions": ours,
+        "Parsing only": bare,
+        "Parsing and syncing": await bare_app.measure(bare_app.Kind.HTTP_SYNCED, events, load),
+    }
     return report(
         f"One fleet event a request over {load.connections} connections, flat out",
         ["system", "events/s", *_CPU_COLUMNS],
         [[name, round(result.events_per_s), *_cpu(result)] for name, result in results.items()],
         at_least("events/s, against parsing only", ours.events_per_s / bare.events_per_s, 0.6),
         plot=bars("system", ["events/s"]),
+        note="The last two run on the proxy's own HTTP and TLS code, and check and deliver nothing.",
     )
 
 
