@@ -33,8 +33,6 @@ QUEUE_MAX = 10_000
 
 # While several orgs are at work, records are kept small, since each must wait for the one before.
 _CONTENDED_RECORD_BYTES = 256 * KIB
-_GATHER_S = 0.002
-_ITERATIONS_TO_SUBMIT = 2  # Of the event loop: one reads a request, and the next handles it.
 _BROKER = "*"  # In place of an org, for the broker's own writes.
 _PLACES_DIVISOR = 20  # So the writes for one org take a tenth of the broker's half of the queue.
 
@@ -70,7 +68,6 @@ class LogWriter:
         self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
         self._queued_count = 0
         self._places = WeakValueDictionary[str, asyncio.Semaphore]()  # By org, for `submit_for`.
-        self._has_company = False  # Several commands shared the last record.
         self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store, state)
@@ -143,24 +140,10 @@ class LogWriter:
                 tasks.create_task(self._listen())
             while True:
                 await self._has_work.wait()
-                if self._has_company:
-                    await self._gather()
                 self._has_work.clear()
                 await self._step()
                 if self._queues:
                     self._has_work.set()
-
-    async def _gather(self) -> None:
-        """Puts off a commit for a moment, but only while commands keep arriving.
-
-        A record costs as much CPU time as several small requests, here and again in its lane. On a
-        fast disk few arrive during one commit, so a busy proxy would spend its time on records.
-        """
-        end_s, count = time.monotonic() + _GATHER_S, 0
-        while count < self._queued_count and time.monotonic() < end_s:
-            count = self._queued_count
-            for _ in range(_ITERATIONS_TO_SUBMIT):
-                await asyncio.sleep(0)
 
     async def _listen(self) -> NoReturn:
         store, heard = self._log.store, self._log.head_number
@@ -219,7 +202,6 @@ class LogWriter:
             pending.bytes_free = _CONTENDED_RECORD_BYTES
         pending.is_needed = self.write_fault is not None  # Only an append can clear that fault.
         results = self._decide(pending)
-        self._has_company = len(results) > 1
         if pending.entries or pending.is_needed:
             try:
                 self._apply(await log.append(pending.entries, pending.events, pending.level))

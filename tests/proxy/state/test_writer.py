@@ -1,6 +1,5 @@
 import asyncio
 import json
-import math
 import time
 from contextlib import aclosing
 from functools import partial
@@ -338,34 +337,3 @@ def test_all_keys_are_kept_ten_minutes_and_the_latest_hundred_a_day():
     assert not dedup.is_full(TRUCK, 150, KEEP_ALL_NS + 1)
     assert kept_at(KEEP_LATEST_NS) == list(range(50, 150))
     assert kept_at(2 * KEEP_LATEST_NS) == []
-
-
-def test_after_a_shared_record_the_next_waits_while_commands_keep_arriving(
-    with_writers, monkeypatch
-):
-    monkeypatch.setattr("pubsub_proxy.state.writer._GATHER_S", math.inf)
-
-    async def test(writer):
-        await writer.submit(publish(), publish())
-        trickle = []
-        for _ in range(20):
-            trickle.append(asyncio.create_task(writer.log_writer.submit(publish(), CREDENTIAL)))
-            await asyncio.sleep(0)
-        await asyncio.gather(*trickle)
-        assert writer.log.head_number == 2
-
-    with_writers(test)
-
-
-def test_commands_that_never_stop_arriving_put_off_no_commit_for_ever(with_writers, monkeypatch):
-    monkeypatch.setattr("pubsub_proxy.state.writer.QUEUE_MAX", 10**9)
-
-    async def test(writer):
-        await writer.submit(publish(), publish())
-        trickle = []
-        while not trickle or not trickle[0].done():
-            trickle.append(asyncio.create_task(writer.log_writer.submit(publish(), CREDENTIAL)))
-            await asyncio.sleep(0)
-        await asyncio.gather(*trickle)
-
-    with_writers(test)
