@@ -69,3 +69,15 @@ def test_topics_that_are_not(topic):
 def test_filters_that_are_refused(constraint):
     with pytest.raises(InvalidFilter):
         parse_filter([constraint])
+
+
+def test_a_topic_of_ascii_is_judged_like_any_other():
+    def is_valid(topic):
+        try:
+            return check_topic(topic, Limits()) == topic
+        except Invalid:
+            return False
+
+    for character in map(chr, range(128)):
+        for topic in (character, f"a{character}"):
+            assert is_valid(topic) == is_valid(f"{topic}é"), topic

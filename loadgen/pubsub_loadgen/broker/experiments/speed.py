@@ -76,7 +76,7 @@ async def single_events(scale: Scale) -> Report:
         [[name, round(result.events_per_s), *_cpu(result)] for name, result in results.items()],
         at_least("events/s, against parsing only", ours.events_per_s / bare.events_per_s, 0.6),
         plot=bars("system", ["events/s"]),
-        note="The last two run on the proxy's own HTTP and TLS code, and check and deliver nothing.",
+        note="The last two run on the proxy's own HTTP and TLS code, and deliver nothing.",
     )
 
 
