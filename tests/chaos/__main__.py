@@ -30,7 +30,7 @@ def main(setup, faults, seed, witnesses):
     click.echo(f"run         {plan}")
     click.echo(f"Its files are in {home}, and stay there if it fails.", err=True)
     began_s = time.monotonic()
-    history = asyncio.run(run(plan, home, on_round=_show_progress, faults_from=_has_throttled))
+    history = asyncio.run(run(plan, home, on_round=_show_progress))
     took_s = time.monotonic() - began_s
     with (home / "history.pickle").open("wb") as file:
         pickle.dump(history, file)
@@ -44,11 +44,6 @@ def main(setup, faults, seed, witnesses):
         (home / "violations.txt").write_text("".join(f"{k}: {d}\n" for k, d in violations))
         sys.exit(1)
     shutil.rmtree(home)
-
-
-def _has_throttled(history):
-    """A step of a clock can leave the log's time minutes ahead, and no window ends meanwhile."""
-    return check(history).counts["superseded"] > 0
 
 
 def _show_progress(history):

@@ -20,14 +20,15 @@ _EVERYTHING = {"filter": [], "start": "earliest"}
 
 
 class Load:
-    def __init__(self, harness, tasks):
+    def __init__(self, harness, tasks, throttles_witness):
         self._harness, self._tasks = harness, tasks
         self._publishers = [
             (IdPublisher if identity == workload.VAN else Publisher)(harness, identity)
             for identity in workload.PUBLISHERS
         ]
         self._broadcaster = Publisher(harness, workload.BROADCASTER)
-        self._readers = [Reader(harness, name, *spec) for name, spec in workload.READERS.items()]
+        readers = workload.READERS | (workload.THROTTLED_WITNESS if throttles_witness else {})
+        self._readers = [Reader(harness, name, *spec) for name, spec in readers.items()]
         self._readers += [MqttReader(harness, n, *spec) for n, spec in workload.SESSIONS.items()]
         self._readers += [Receiver(harness, *each) for each in workload.WEBHOOKS.items()]
         self._writing, self._reading = [], []

@@ -33,6 +33,9 @@ class Plan(NamedTuple):
     bug: str = NO_BUG
     recovery_s: float = 60
     witnesses: int = 0
+    # Adds a throttled reader of everything, which catches up before the first fault. After a step
+    # of a clock, the log's time may be minutes ahead, and no window of `every_s` ends meanwhile.
+    throttles_witness: bool = False
 
     @classmethod
     def of_seed(cls, setup, seed, faults):
@@ -44,6 +47,7 @@ class Plan(NamedTuple):
             replicas=1 + seed % 2,
             retention_bytes=4 * MIB if seed // 2 % 2 else None,
             proxies=3 - seed // 4 % 2,
+            throttles_witness=True,
             recovery_s=240,  # Long faults leave long backlogs. The summary gives the longest wait.
         )
 
@@ -54,18 +58,10 @@ class Plan(NamedTuple):
         return f"{self.setup}, seed {self.seed}: {parts}replicas {self.replicas}, {kept} retention"
 
 
-async def run(
-    plan,
-    home,
-    *,
-    on_round=lambda history: None,
-    faults_from=lambda history: True,
-    until=lambda history: True,
-):
+async def run(plan, home, *, on_round=lambda history: None, until=lambda history: True):
     """`home` is an empty folder, for the broker's folders and logs.
 
-    The first fault waits a while for the history to meet `faults_from`. After the last, the load
-    likewise goes on if the history does not yet meet `until`.
+    After the last fault the load goes on for a while, if the history does not yet meet `until`.
     """
     async with SETUPS[plan.setup](plan, home) as deployment:
         await deployment.start_witnesses()
@@ -77,7 +73,7 @@ async def run(
         try:
             async with asyncio.TaskGroup() as tasks:
                 watching = tasks.create_task(_watch(deployment, harness))
-                await _play(plan, deployment, harness, tasks, on_round, faults_from, until)
+                await _play(plan, deployment, harness, tasks, on_round, until)
                 watching.cancel()
         except* Crashed as errors:
             harness.report("crashed", errors.exceptions[0])
@@ -87,29 +83,25 @@ async def run(
     return harness.history
 
 
-async def _play(plan, deployment, harness, tasks, on_round, faults_from, until):
-    load, nemesis = Load(harness, tasks), Nemesis(deployment, harness, tasks, plan)
+async def _play(plan, deployment, harness, tasks, on_round, until):
+    load = Load(harness, tasks, plan.throttles_witness)
+    nemesis = Nemesis(deployment, harness, tasks, plan)
     async with asyncio.timeout(_ROUND_TIMEOUT_S):
         await load.start(plan.edit_pause_s, plan.backlog_requests)
-    await _wait_for(faults_from, harness, plan.recovery_s)
     for injected in range(0, plan.faults, _ROUND):
-        if injected:
+        if injected or plan.throttles_witness:
             await load.catch_up(plan.recovery_s)
             on_round(harness.history)
         if any(incident.kind == "stuck" for incident in harness.history.incidents):
             return load.cancel()
         async with asyncio.timeout(_ROUND_TIMEOUT_S):
             await nemesis.inject(min(_ROUND, plan.faults - injected))
-    await _wait_for(until, harness, plan.recovery_s)
+    deadline_s = harness.now() + plan.recovery_s
+    while (asked_s := harness.now()) < deadline_s and not until(harness.history):  # noqa: ASYNC110
+        # No client runs while `until` does, so it gets at most a quarter of the time.
+        await asyncio.sleep(max(0.25, 3 * (harness.now() - asked_s)))
     await load.finish(plan.recovery_s)
     return load.cancel()
-
-
-async def _wait_for(is_met, harness, longest_s):
-    deadline_s = harness.now() + longest_s
-    while (asked_s := harness.now()) < deadline_s and not is_met(harness.history):  # noqa: ASYNC110
-        # No client runs while `is_met` does, so it gets at most a quarter of the time.
-        await asyncio.sleep(max(0.25, 3 * (harness.now() - asked_s)))
 
 
 async def _watch(deployment, harness):

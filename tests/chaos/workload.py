@@ -75,6 +75,8 @@ READERS = {
         for i in range(3)
     },
 }
+# Whether "phone" gets any two events with one key depends on its random filters and grants.
+THROTTLED_WITNESS = {"witness-phone": (Stream(WITNESS, throttle=Throttle(1, "truck")), Behaviour())}
 # MQTT sessions: the stream that each stands for, and its topic filters.
 SESSIONS = {
     "witness-mqtt": (Stream(WITNESS, LASTING), ["#", "$from/#"]),
