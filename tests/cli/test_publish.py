@@ -10,6 +10,7 @@ from datetime import date
 import pytest
 
 from pubsub_cli import publish as publishing
+from pubsub_cli.settings import Settings
 from support.broker import COMMAND
 from support.cases import shared_file
 from support.files import parquet, workbook
@@ -248,7 +249,9 @@ def test_real_positions_by_vessel_keep_the_first_of_each(tenant):
     assert again.startswith("Published 0 events, and skipped 8,689 ")
 
 
-def test_an_import_larger_than_an_id_window_gets_a_warning(tenant):
-    result = tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n' * 100_001)
-    assert result.stdout.startswith("Published 1 event, and skipped 100,000 ")
-    assert "line 100001: unless its `max_ids` is raised" in result.stderr
+def test_an_import_larger_than_an_id_window_gets_a_warning(tenant, monkeypatch):
+    monkeypatch.setattr(Settings, "max_ids", 2)
+    assert tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n{"n":2}\n').stderr == ""
+    result = tenant.run("publish", "--id", "n", stdin=b'{"n":1}\n{"n":2}\n{"n":3}\n')
+    assert result.stdout.startswith("Published 1 event, and skipped 2 ")
+    assert "line 3: unless its `max_ids` is raised" in result.stderr
