@@ -6,8 +6,9 @@ from itertools import chain, repeat
 from typing import Any
 
 from pubsub_files import cells
+from pubsub_files.decimals import settle_decimal
 from pubsub_files.errors import InvalidFile, Warn
-from pubsub_files.layout import Column, Layout, Row, read_rows, settle_decimal
+from pubsub_files.layout import Column, Layout, Row, read_rows
 
 _SHEET_EXACT_LIMIT = 10**15
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
