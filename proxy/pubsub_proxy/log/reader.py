@@ -31,6 +31,9 @@ class LogReader:
         """As `Log.read`."""
         async with self._reading.take(org):
             await self._scheduler.turn(org)
+            # These cost nothing. A charge would make the org rest for another's large record.
+            if records := self.log.cached(first, bytes_wanted):
+                return records
             records = await self.log.read(first, bytes_wanted)
         self._scheduler.charge(org, sum(each.memory_bytes for each in records) / _BYTES_A_SECOND)
         return records
