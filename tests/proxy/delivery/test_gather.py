@@ -9,8 +9,9 @@ from pubsub_proxy.delivery.gather import gather
 from pubsub_proxy.delivery.stream import OrgShare, Stream
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.cursors import Cursors
+from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.positions import BEGINNING
-from pubsub_proxy.log.records import Published, Record, encode_content
+from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.matching.batch import MatchBatch, spans_of
 from pubsub_proxy.matching.readers import Readers
 from pubsub_schemas.identity import Identity
