@@ -1,8 +1,11 @@
 """Walks a range of the log for one reader, and says of each stretch what must be read of it.
 
 Stretches grow as the walk goes on. So a reader that soon has enough has looked up little, and one
-that goes through the whole log takes few steps. Once `latest` finds no new key in a stretch, the
-rest of the log is likely to have none either, so the walk tries all of that in one step.
+that goes through the whole log takes few steps.
+
+`latest` needs no event of a key that it has met, but lookups learn of those only between stretches.
+So a stretch is cut to as many records with candidates as all before it had. Once one has no new
+key, the rest of the log is likely to have none either, and is tried in one step.
 """
 
 from __future__ import annotations
@@ -29,7 +32,6 @@ from pubsub_schemas.meter import Meter, metered_sort
 
 _FIRST_RECORDS = 64
 _GROWTH = 4
-_REST_MAX = 256  # If more records of the rest have candidates, it is walked by stretches after all.
 _WORK_BYTES = 16 * KIB  # Stands for the size of a worker's input: too much to run on the loop.
 
 Met = Mapping[str, Set[str]]  # By publishing org; see `Lookup`.
@@ -85,7 +87,7 @@ class Selector:
         self, plan: Plan | None, whole: Stretch, met: Met | None = None
     ) -> AsyncGenerator[Stretch, None]:
         """Yields the parts of the stretch, in its order. `met` may grow between two of them."""
-        rest, records, has_met_all, has_tried_rest = whole, _FIRST_RECORDS, False, False
+        rest, records, proposed, has_tried_rest = whole, _FIRST_RECORDS, 0, False
         while plan is not None and rest.after < rest.through:
             snapshots = self._snapshots(plan)
             if (covered := _covered(snapshots)) <= rest.after:
@@ -94,30 +96,31 @@ class Selector:
                 yield rest._replace(after=covered)
                 rest = rest._replace(through=covered)
                 continue
-            part = rest._replace(through=min(covered, rest.through))
-            if tries_rest := has_met_all and not has_tried_rest and _has_conditions(plan):
-                has_tried_rest, records_max = True, _REST_MAX
-            else:
-                part, records_max = _first_records(part, records), records + 1
-            find = partial(_candidates, plan, snapshots, part, met or {}, records_max)
+            part = _first_records(rest._replace(through=min(covered, rest.through)), records)
+            is_latest = met is not None and rest.is_newest_first
+            records_max = max(_FIRST_RECORDS, proposed) if is_latest else None
+            find = partial(_with_candidates, plan, snapshots, part, met or {}, records_max)
             try:
-                candidates = await self._workers.run(plan.org, _WORK_BYTES, find)
+                part = await self._workers.run(plan.org, _WORK_BYTES, find)
             except Unreadable as fault:
                 self._indexes.discard(fault.file)
                 continue
-            if candidates is None and tries_rest:
-                continue
+            candidates = part.candidates
             if candidates is None and records > _FIRST_RECORDS and _has_conditions(plan):
                 records //= _GROWTH
                 continue
-            yield part._replace(candidates=candidates)
+            yield part
             if rest.is_newest_first:
                 rest = rest._replace(through=part.after)
             else:
                 rest = rest._replace(after=part.through)
-            has_met_all = bool(met) and candidates is not None and not candidates.records
+            records = _length(part)
             if candidates is None or len(candidates.positions) < CANDIDATES_MAX // _GROWTH:
                 records *= _GROWTH
+            if candidates is not None and candidates.records:
+                proposed += len(candidates.records)
+            elif met and not has_tried_rest and _has_conditions(plan):
+                records, has_tried_rest = _length(rest), True
         if rest.after < rest.through:
             yield rest
 
@@ -143,36 +146,44 @@ def _first_records(stretch: Stretch, count: int) -> Stretch:
     return stretch._replace(through=min(stretch.through, through))
 
 
+def _length(stretch: Stretch) -> int:
+    """In records."""
+    return max(1, split(stretch.through)[0] - split(stretch.after)[0])
+
+
 def _has_conditions(plan: Plan) -> bool:
     """A lookup without one reads whole segments, so that a shorter stretch would cost no less."""
     return all(each.condition is not None for each in plan.narrowings.values())
 
 
-def _candidates(
+def _with_candidates(
     plan: Plan,
     snapshots: Mapping[IndexName, Snapshot],
     part: Stretch,
     met: Met,
-    records_max: int,
+    records_max: int | None,
     meter: Meter,
-) -> Candidates | None:
-    """None if there are too many."""
+) -> Stretch:
+    """It gets none if there are too many. It is cut to the last `records_max` records with any."""
     last_record = position_of(split(part.through)[0])
     requests = snapshots[REQUESTS].having(
         plan.request_keys, part.after, last_record, CANDIDATES_MAX, meter
     )
     if requests is None:
-        return None
+        return part
     positions = set[int]()
     for org, narrowing in plan.narrowings.items():
         indexes = {path: snapshots[IndexName(org, path)] for path in narrowing.paths}
         bounds = part.after, part.through
         found = Lookup(narrowing, indexes, met.get(org, set()), bounds, meter).candidates()
         if found is None or len(positions) > CANDIDATES_MAX:
-            return None
+            return part
         positions |= found
-    if len(numbers := {split(each)[0] for each in positions | requests}) > records_max:
-        return None
-    records = metered_sort(numbers, meter)
+    records = metered_sort({split(each)[0] for each in positions | requests}, meter)
+    if records_max is not None and len(records) > records_max:
+        records = records[-records_max:]
+        part = part._replace(after=position_of(records[0] - 1))
+        positions = {each for each in positions if each > part.after}
     pins = snapshots[PINS].pins(records, meter)
-    return Candidates(records, metered_sort(positions, meter), plan.is_narrowed, pins)
+    candidates = Candidates(records, metered_sort(positions, meter), plan.is_narrowed, pins)
+    return part._replace(candidates=candidates)

@@ -78,7 +78,6 @@ def _scaled_down(monkeypatch):
         (index, "FAN_IN", 3),
         (postings, "_VALUES_MAX", 2),
         (postings, "_PINNED_BYTES_MIN", 450),
-        (selection, "_REST_MAX", 3),
         (pacer, "_SHARE_MIN", 1),
         (selection, "_FIRST_RECORDS", 2),
         (selection, "CANDIDATES_MAX", 60),
@@ -343,10 +342,18 @@ def test_after_a_restart_large_records_are_read_by_their_pins(tmp_path, monkeypa
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("silent", [1, 10])
-def test_latest_finds_the_trucks_that_fell_silent_long_ago(tmp_path, silent):
-    """With ten, the rest of the log has too many candidates to be taken in one step."""
+@in_rig
+async def test_latest_reads_few_superseded_events_however_long_ago_the_last_came(rig):
+    await fill(rig)
+    for n in range(45):
+        await rig.publish([{"n": n}], "port")
+    await rig.settle()
+    listed = {"filter": [rule("truck", "in", [0, 5, 10, 15])], "by": "truck"}
+    assert len(await rig.selected(ACME, listed)) <= 8
 
+
+@pytest.mark.parametrize("silent", [1, 30])
+def test_latest_finds_the_trucks_that_fell_silent_long_ago(tmp_path, silent):
     async def test(rig):
         for truck in range(20, 20 + silent):
             await rig.publish([{"truck": truck, "customer": "shop"}])
