@@ -34,7 +34,7 @@ from pubsub_schemas.errors import Unavailable
 # Streams that are behind can share one pass over the log, which is then the cheaper way unless it
 # has this many records for each of them.
 _RECORDS_A_STREAM = 16
-_SPANS_MAX = 64  # Of one round, so that the first events do not wait for the last to be read.
+_SPANS_MAX = 256  # Of one round, so that the first events do not wait for the last to be read.
 
 
 class Selected(NamedTuple):

@@ -10,7 +10,7 @@ then only checks that no rule has changed.
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from pubsub_proxy.indexes.selection import Met
 from pubsub_proxy.log.cursors import CURSOR_CHARS
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.matching.pool import Pool
-from pubsub_proxy.matching.ranges import Ranges, Stretch, Trimmed
+from pubsub_proxy.matching.ranges import Batches, Ranges, Stretch, Trimmed
 from pubsub_proxy.queries.latest import LatestPage
 from pubsub_proxy.queries.matching import Hit, Matching
 from pubsub_proxy.queries.requests import QueryRequest
@@ -126,17 +126,21 @@ class Query:
     async def _hits(
         self, ranges: Ranges, viewed: Viewed, stretch: Stretch, met: Met | None = None
     ) -> AsyncGenerator[list[Hit], None]:
-        """The caller has each part's hits before the next is looked up, so `met` is current."""
+        """`latest` has each part's hits before the next is looked up, so that `met` is current."""
         router, request = self._router, self._request
         now_ns = router.expiry.now_ns()
         reader = Reader(self._identity, [request.filter], request.by, request.delay_s, now_ns)
         plan = await router.selector.plan(reader, router.reach.granting(self._identity))
-        async for part in router.selector.walk(plan, stretch, met):
-            with_views = part.candidates is not None and viewed.has_room
-            async with aclosing(self._matching.hits(ranges.batches(part), with_views)) as batches:
-                async for hits in batches:
-                    viewed.add(hits if with_views else ())
-                    yield hits
+        async with aclosing(router.selector.walk(plan, stretch, met)) as parts:
+            async for part in parts:
+                is_indexed = plan is not None if met is None else part.candidates is not None
+                with_views = is_indexed and viewed.has_room
+                # A search goes on to the later parts while this one is being matched.
+                source = ranges.batches(part) if met is not None else _on_from(part, parts, ranges)
+                async with aclosing(self._matching.hits(source, with_views)) as batches:
+                    async for hits in batches:
+                        viewed.add(hits if with_views else ())
+                        yield hits
 
     async def _horizon(self) -> int:
         """The last position that the caller may read."""
@@ -156,3 +160,12 @@ class Query:
         optional = {"cursor": found.as_of, "gap": found.has_gap, "unmatchable": found.has_skipped}
         given = {name: value for name, value in optional.items() if value}
         return page | given | warnings_field(self._request.warnings)
+
+
+async def _on_from(first: Stretch, later: AsyncIterator[Stretch], ranges: Ranges) -> Batches:
+    part: Stretch | None = first
+    while part is not None:
+        async with aclosing(ranges.batches(part)) as batches:
+            async for batch in batches:
+                yield batch
+        part = await anext(later, None)
