@@ -58,7 +58,6 @@ class StreamSession:
         self.stream = stream
         self.is_active = asyncio.Event()  # Until then it is a standby.
         self._after, self._keeps, self._window = request.after, request.keeps, request.window
-        self._expires_at_s = stream.credential.expires_at_s
         self._log = log
         self._router = router
         self._acks = acks
@@ -189,5 +188,5 @@ class StreamSession:
         sink.write(notice)
 
     def _close_if_expired(self, now_s: float) -> None:
-        if now_s >= self._expires_at_s:
+        if now_s >= self.stream.credential.expires_at_s:
             self.close(Close.EXPIRED)
