@@ -156,7 +156,7 @@ def test_a_worker_that_could_not_start_gets_no_session(owner, monkeypatch, chang
 
 
 def test_a_name_in_a_namespace_comes_with_a_reminder_to_create_that(owner):
-    assert "once the namespace acme/eu exists" in owner.run(name="acme/eu/broker").stderr
+    assert "namespace acme/eu to exist first" in owner.run(name="acme/eu/broker").stderr
     assert owner.run(name="broker").stderr == ""
 
 
