@@ -82,7 +82,8 @@ def test_after_a_crash_queries_and_replays_read_only_what_indexes_propose(tmp_pa
         while True:
             index(broker.start().caller("truck", "acme"), "truck", "customer")
             broker.stop()
-            if sql(broker.dir, "SELECT 1 FROM checkpoints WHERE number > ?", damaged + 1):
+            whole = "SELECT 1 FROM checkpoints WHERE part = 0 AND number > ?"
+            if sql(broker.dir, whole, damaged + 1):
                 break
         sql(broker.dir, "UPDATE records SET sealed = zeroblob(100) WHERE number = ?", damaged)
         broker.start()

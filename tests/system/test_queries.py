@@ -417,7 +417,7 @@ def test_a_search_stops_reading_once_its_page_is_full(tmp_path):
             other.publish([{"bulk": BULK}] * 3)
         acme.publish({"n": 1})
         broker.stop()
-        while not sql(broker.dir, "SELECT 1 FROM checkpoints WHERE number > 30"):
+        while not sql(broker.dir, "SELECT 1 FROM checkpoints WHERE part = 0 AND number > 30"):
             broker.start()  # A start reads only what follows the checkpoint, so one is needed.
             time.sleep(1.5)
             broker.stop()

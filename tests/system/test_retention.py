@@ -126,7 +126,8 @@ def test_a_start_reads_nothing_from_before_the_checkpoint(tmp_path):
         def has_checkpoint():
             broker.stop()
             with closing(sqlite3.connect(broker.dir / "log.sqlite")) as database, database:
-                (number,) = database.execute("SELECT max(number) FROM checkpoints").fetchone()
+                whole = "SELECT max(number) FROM checkpoints WHERE part = 0"  # It is written last.
+                (number,) = database.execute(whole).fetchone()
                 if found := (number or 0) >= 3:
                     database.execute("DELETE FROM records WHERE number <= 2")
             broker.start()
