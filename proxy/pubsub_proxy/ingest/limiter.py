@@ -23,7 +23,7 @@ from pubsub_schemas.errors import OverQuota
 from pubsub_schemas.limits import KIB, MIB
 
 WINDOW_BYTES = 2 * MIB
-CONTENDED_WINDOW_BYTES = 128 * KIB  # Some 10 to 20 ms of work, if its events are small.
+CONTENDED_WINDOW_BYTES = 128 * KIB
 CONTENDED_S = 300  # How long an org counts as publishing after its last event.
 _CONGESTED_WINDOWS = 4  # Other proxies hear of a backlog late, and then stop the org for longer.
 _REQUEST_BYTES = 1 * KIB  # A request costs about as much as this many bytes of events.
