@@ -26,7 +26,8 @@ async def receiver(kind: str, certificate: Path) -> AsyncIterator[str]:
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writers.add(writer)
-        with suppress(OSError, asyncio.IncompleteReadError):
+        # Python 3.11 prints a traceback for each of a server's tasks that ends as cancelled.
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             await (reader.read() if kind == HANGING else _answer(reader, writer, _STATUS[kind]))
         writers.remove(writer)
         writer.transport.abort()
