@@ -114,13 +114,14 @@ class Selector:
                 rest = rest._replace(through=part.after)
             else:
                 rest = rest._replace(after=part.through)
-            records = _length(part)
-            if candidates is None or len(candidates.positions) < CANDIDATES_MAX // _GROWTH:
-                records *= _GROWTH
-            if candidates is not None and candidates.records:
-                proposed += len(candidates.records)
-            elif met and not has_tried_rest and _has_conditions(plan):
+            records, count = _length(part), len(candidates.records) if candidates else 0
+            proposed += count
+            if count == records_max:  # A longer stretch would only be cut again.
+                records = records * proposed // count
+            elif met and candidates and not count and not has_tried_rest and _has_conditions(plan):
                 records, has_tried_rest = _length(rest), True
+            elif candidates is None or len(candidates.positions) < CANDIDATES_MAX // _GROWTH:
+                records *= _GROWTH
         if rest.after < rest.through:
             yield rest
 
