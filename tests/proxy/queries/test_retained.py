@@ -220,8 +220,8 @@ async def test_only_records_that_may_hold_the_answer_are_read(brokers, monkeypat
         await publish(broker, kept("eu/1"))
         for _ in range(10):
             await publish(broker, kept("eu/2"), kept("us/1"), Message("eu/1", b"2"))
-        read = broker.log.read
-        monkeypatch.setattr(broker.log, "read", lambda n, size: numbers.add(n) or read(n, size))
+        read = broker.log.cached  # Every read asks it first.
+        monkeypatch.setattr(broker.log, "cached", lambda n, size: numbers.add(n) or read(n, size))
         for identity, topic_filter in [(SHOP, "us/#"), (SHOP, "eu/3"), (PORT, "#"), (VAN, "#")]:
             assert await reader_of(broker, identity, topic_filter).next(1) == []
         assert not numbers
