@@ -83,8 +83,8 @@ class Ranges:
                 for batch in list(_cut(spans[::step]))[::step] or [[]]:
                     yield batch
                 spans, size, count = [], 0, 0
-        if spans:
-            yield spans[::step]
+        for batch in list(_cut(spans[::step]))[::step]:
+            yield batch
 
     async def record(self, number: int) -> Record:
         return (await self._read(number, 0))[0]
@@ -113,11 +113,8 @@ class Ranges:
             last = first - 1
 
     async def _among(self, stretch: Stretch, candidates: Candidates) -> _Reads:
-        step, numbers, pins = (
-            -1 if stretch.is_newest_first else 1,
-            candidates.records,
-            candidates.pins,
-        )
+        step = -1 if stretch.is_newest_first else 1
+        numbers, pins = candidates.records, candidates.pins
         for at in range(0, len(numbers), _RECORDS_A_BATCH)[::step]:
             some = numbers[at : at + _RECORDS_A_BATCH]
             is_dense = len(some) == _RECORDS_A_BATCH and some[-1] - some[0] < _DENSE * len(some)

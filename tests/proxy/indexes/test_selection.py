@@ -36,7 +36,7 @@ from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.sqlite import SqliteStore
 from pubsub_proxy.log.store import Room
 from pubsub_proxy.matching import batch
-from pubsub_proxy.matching.ranges import Ranges, Stretch
+from pubsub_proxy.matching.ranges import Candidates, Ranges, Stretch
 from pubsub_proxy.state import commands, snapshot
 from pubsub_proxy.state.indexes import delete_index, put_index
 from pubsub_proxy.state.model import StoredIndex
@@ -505,3 +505,15 @@ def test_what_is_no_segment_in_the_folder_stops_nothing(tmp_path):
     (junk := tmp_path / "indexes/0/notes.txt").write_text("not a segment")
     in_rig(fill)(tmp_path)
     assert not junk.exists()
+
+
+@in_rig
+async def test_the_last_batch_of_candidates_is_bounded_too(rig):
+    await rig.publish([{}] * (3 * batch.EVENTS_MAX))
+    whole = Candidates([rig.log.head_number], [], lambda _: False, {})
+    ranges = Ranges(LogReader(rig.log, rig.scheduler), rig.scheduler, "acme", lambda _: True)
+    for step in 1, -1:
+        stretch = Stretch(rig.log.start.position, rig.log.head, step < 0, whole)
+        found = [batch.MatchBatch(spans).positions async for spans in ranges.batches(stretch)]
+        assert max(map(len, found)) < 2 * batch.EVENTS_MAX
+        assert [at for some in found[::step] for at in some] == [e.position for e, _ in rig.events]
