@@ -5,6 +5,7 @@ import json
 import math
 import random
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,7 @@ from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.log import entries
 from pubsub_proxy.log.checkpoints import Checkpoint
 from pubsub_proxy.log.messages import Message, Properties, origin_of
+from pubsub_proxy.log.positions import position_of
 from pubsub_proxy.queries import retained
 from pubsub_proxy.service.publishing import MqttClient, Publisher
 from pubsub_proxy.service.queries import Querier
@@ -209,6 +211,20 @@ async def test_a_change_between_two_pages_counts_for_the_second(brokers, shared)
         await other.write(None, partial(commands.block, SHOP.owner, SHOP.name))
         with pytest.raises(Unauthenticated):
             await reader.next(1)
+
+
+@asynchronous
+async def test_a_message_that_kills_matchers_leaves_its_topic_with_none(brokers):
+    async with brokers:
+        await grant(broker := await brokers.broker())
+        await publish(broker, kept("a"), kept("b"), kept("c"))
+        await publish(broker, kept("a", b"2"), kept("b", b"2"), kept("c", b"2"))
+        fatal = SimpleNamespace(positions=[position_of(broker.log.head_number, 2)])
+        quarantine = broker.router.dispatcher.quarantine
+        while not quarantine.is_fatal(fatal, SHOP.org):
+            quarantine.killed(fatal, SHOP.org, was_alone=True)
+        assert payloads(await rest_of(reader_of(broker))) == {"a": b"2", "c": b"2"}
+        assert payloads(await rest_of(reader_of(broker, TRUCK))) == dict.fromkeys("abc", b"2")
 
 
 @asynchronous

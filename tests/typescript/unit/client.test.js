@@ -137,6 +137,18 @@ test("what a lost answer leaves in doubt is said", async () => {
   await assert.rejects(scripted([reply(200)]).client.publish({}), { inDoubt: 1 });
 });
 
+test("a query reports an event that was skipped and goes on, but `follow` does not begin", async () => {
+  const body = { items: [{ cursor: "a" }], next: null, cursor: "z", unmatchable: true };
+  const page = reply(200, body);
+  const gap = { name: "GapError", reason: "unmatchable" };
+  for (const order of ["oldest", "newest"]) {
+    const results = scripted([page]).client.search([], { order });
+    await assert.rejects(readUntil(results), gap);
+    assert.deepEqual(await readUntil(results), ["a"]);
+  }
+  await assert.rejects(scripted([page, page, page]).client.follow("k"), gap);
+});
+
 test("a retry comes no sooner than Retry-After, or not at all", () => {
   const failure = errorOf(problem(429, "over_rate", { "Retry-After": "7" }));
   const backoff = new Backoff(10);
