@@ -17,6 +17,9 @@ from pubsub_schemas.limits import KIB
 
 _RECORD_BYTES = 16 * KIB  # The most that one TLS record holds.
 _UNSENT_BYTES_HIGH = 512 * KIB  # Above this, the protocol is told to pause writing.
+# TLS itself answers a key update, and refuses a renegotiation, however full the socket is. So these
+# answers need a bound of their own. Each has about 30 bytes.
+_UNSENT_ANSWER_BYTES_MAX = 16 * KIB
 _CLOSE_TIMEOUT_S = 30
 
 
@@ -38,6 +41,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         "_scheduler",
         "_tcp",
         "_tls",
+        "_unsent_answer_bytes",
     )
 
     _tcp: asyncio.Transport
@@ -51,6 +55,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._is_closing = self._is_paused = False
+        self._unsent_answer_bytes = 0
         self._close_timer: asyncio.TimerHandle | None = None
         # It is cancelled if it is given up. Its result does not say whether it has succeeded.
         self._handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -100,9 +105,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         yet to read.
         """
         if not self._is_closing:
-            self._is_closing, self._is_paused = True, False
-            loop = asyncio.get_running_loop()
-            self._close_timer = loop.call_later(_CLOSE_TIMEOUT_S, self.abort)
+            self._begin_closing()
             self._read_held()
 
     def abort(self) -> None:
@@ -135,7 +138,8 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
             self._read()
 
     def eof_received(self) -> None:
-        self._is_closing = True  # The TCP transport closes once it has sent what it holds.
+        if not self._is_closing:  # The TCP transport closes once it has sent what it holds.
+            self._begin_closing()
 
     def pause_writing(self) -> None:
         self._protocol.pause_writing()
@@ -153,6 +157,10 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
             self._handshake.set_result(None)
         elif not self._handshake.cancelled():
             protocol.connection_lost(exc)
+
+    def _begin_closing(self) -> None:
+        self._is_closing, self._is_paused = True, False
+        self._close_timer = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT_S, self.abort)
 
     def _shake_hands(self) -> None:
         try:
@@ -175,7 +183,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def _read(self) -> None:
         """Decrypts every whole record that has arrived. Once it is closing, it discards them."""
-        parts, has_ended = [], False
+        parts, has_ended, written_bytes = [], False, self._outgoing.pending
         try:
             while self._incoming.pending and not has_ended:
                 parts.append(part := self._tls.read(_RECORD_BYTES))
@@ -187,6 +195,8 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         except ssl.SSLError:
             self.abort()
             return
+        if answer_bytes := self._outgoing.pending - written_bytes:
+            self._send_answers(answer_bytes)
         if not self._is_closing and (data := b"".join(parts)):
             try:
                 self._protocol.data_received(data)
@@ -197,7 +207,13 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
             self._shut_down()
         elif has_ended:
             self.close()
-        elif self._outgoing.pending:  # The answer to a key update.
+
+    def _send_answers(self, size: int) -> None:
+        is_backed_up = self._tcp.get_write_buffer_size() > 0
+        self._unsent_answer_bytes = self._unsent_answer_bytes + size if is_backed_up else 0
+        if self._unsent_answer_bytes > _UNSENT_ANSWER_BYTES_MAX:
+            self.abort()
+        else:
             self._send()
 
     def _shut_down(self) -> None:

@@ -2,13 +2,18 @@
 
 import asyncio
 import os
+import re
 import socket
 import ssl
 import time
 from contextlib import asynccontextmanager
+from itertools import islice
 
 import pytest
 import uvloop
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA384
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.identity import authority
@@ -60,6 +65,13 @@ async def connected(contexts):
         await handshake
         yield client, server
     await server.lost.wait()
+
+
+def fill_socket(transport):
+    """Leaves more unsent than the kernel's buffers can yet take."""
+    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    while transport.get_write_buffer_size() < 8 << 20:
+        transport.write(bytes(1 << 20))
 
 
 def read_to_end(client):
@@ -142,5 +154,53 @@ def test_a_handshake_that_fails_or_stalls_makes_no_connection(contexts, sent, ti
             client.sendall(sent)
             await handshake
         assert (server.transport, server.lost.is_set()) == (None, False)
+
+    uvloop.run(scenario())
+
+
+def test_a_client_that_half_closes_and_reads_nothing_is_given_up(contexts, monkeypatch):
+    monkeypatch.setattr("pubsub_proxy.net.tls._CLOSE_TIMEOUT_S", 0.01)
+
+    async def scenario():
+        async with connected(contexts) as (client, server):
+            fill_socket(server.transport)
+            client.shutdown(socket.SHUT_WR)
+            async with asyncio.timeout(WAIT_S):
+                await server.lost.wait()
+
+    uvloop.run(scenario())
+
+
+def key_updates(secret):
+    """TLS 1.3 records that each ask the server for a new key (RFC 8446, sections 4.6.3 and 7)."""
+
+    def expand(label, size):
+        info = bytes([0, size, 6 + len(label)]) + b"tls13 " + label + b"\0"
+        return HKDFExpand(SHA384(), size, info).derive(secret)
+
+    head, update = b"\x17\x03\x03\x00\x16", b"\x18\x00\x00\x01\x01\x16"
+    while True:
+        yield head + AESGCM(expand(b"key", 32)).encrypt(expand(b"iv", 12), update, head)
+        secret = expand(b"traffic upd", 48)
+
+
+def test_unread_answers_to_key_updates_are_bounded(contexts, tmp_path):
+    client_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    client_context.load_verify_locations(cadata=b"".join(contexts[1].get_ca_certs(True)))
+    client_context.keylog_filename = keys = tmp_path / "keys"
+
+    async def scenario():
+        async with connected((contexts[0], client_context)) as (client, server):
+            assert client.cipher()[0] == "TLS_AES_256_GCM_SHA384"
+            secret = re.search(r"CLIENT_TRAFFIC_SECRET_0 \w+ (\w+)", keys.read_text())[1]
+            updates = key_updates(bytes.fromhex(secret))
+            server.transport.data_received(b"".join(islice(updates, 1000)))  # The socket has room.
+            fill_socket(server.transport)
+            server.transport.data_received(b"".join(islice(updates, 10)))
+            assert not server.transport.is_closing()
+            bound = server.transport.get_write_buffer_size() + (16 << 10)
+            server.transport.data_received(b"".join(islice(updates, 1000)))
+            # TLS also allows one answer for all of them, which would need no closing.
+            assert server.transport.is_closing() or server.transport.get_write_buffer_size() < bound
 
     uvloop.run(scenario())
