@@ -31,8 +31,8 @@ PLANTED = {
     "log": "from pubsub_proxy.log import sealing as s\n"
     "class Clear:\n"
     "    def __init__(self, key): pass\n"
-    "    encrypt = lambda self, nonce, data, more: bytes(data) + bytes(s._TAG_BYTES)\n"
-    "    decrypt = lambda self, nonce, data, more: bytes(data[: -s._TAG_BYTES])\n"
+    "    encrypt = lambda self, nonce, data, more: bytes(data) + bytes(s.TAG_BYTES)\n"
+    "    decrypt = lambda self, nonce, data, more: bytes(data[: -s.TAG_BYTES])\n"
     "s.AESGCM = Clear",
     "output": "import logging, pubsub_proxy.net.http.application as a\n"
     "told = a.problem\n"
