@@ -9,7 +9,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-PAGES = sorted((Path(__file__).parents[2] / "docs").glob("*/*.md"))
+from support.cases import ROOT
+
+PAGES = sorted(ROOT.glob("docs/*/*.md"))
 _DONE = b"end of the script\n"
 _SILENCE_S = 120  # Only a failing test waits this long.
 
