@@ -97,6 +97,8 @@ def _converse(frames: _Frames, session: Session, quote: bytes) -> NoReturn:
         for _ in range(_FRAMES_PER_POLL):
             if not (session.has_room() and frames.has_input()):
                 break
+            if _warm_up:
+                _warm_up.suspend()
             session.receive(*frames.read())
         frames.write(session.take_answers())
 

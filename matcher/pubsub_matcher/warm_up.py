@@ -30,6 +30,7 @@ class WarmUp:
 
     def __init__(self, set_eager: Callable[[bool], None]) -> None:
         self._set_eager = set_eager
+        self._is_eager = False
         self._batches = 0
         self._lock = threading.Lock()  # Each proxy's connection has its own threads.
 
@@ -42,9 +43,20 @@ class WarmUp:
                 self._batches += 1
             if self._batches <= BATCHES_BEFORE:
                 return 0
-            is_warming = self._batches <= BATCHES_BEFORE + BATCHES
+            is_warming = self._is_eager = self._batches <= BATCHES_BEFORE + BATCHES
             self._set_eager(is_warming)
         return REPEATS if is_small and is_warming else 0
+
+    def suspend(self) -> None:
+        """Call it when requests queue up. It restores the thresholds until the next idle time.
+
+        A busy matcher may have no idle time for minutes. With low thresholds it would spend most
+        of those in the compiler, and so stay busy.
+        """
+        if self._is_eager:
+            with self._lock:
+                self._is_eager = False
+                self._set_eager(False)
 
 
 def for_this_process() -> WarmUp | None:

@@ -75,3 +75,19 @@ def test_repeats_give_way_to_requests_and_change_no_answer(polls_max, is_idle, m
     for (_, answer), (runs, events) in zip(answers, batches):
         assert received(answer, events) == world.expected(runs, events)
     assert len(repeated) > 100 if is_idle else not repeated
+
+
+def test_the_jit_is_not_eager_while_requests_queue_up(monkeypatch):
+    eager, world = [], World()
+    progress = warm_up.WarmUp(eager.append)
+    monkeypatch.setattr(server, "_warm_up", progress)
+    while not progress.repeats(is_small=True):
+        pass
+    seen, match = [], world.session.engine.match
+    monkeypatch.setattr(
+        world.session.engine, "match", lambda *a: seen.append(eager[-1]) or match(*a)
+    )
+    proxy = Proxy([[0, match_request(n, ONE, [{}])] for n in range(5)])
+    with pytest.raises(EOFError):
+        server._converse(proxy, world.session, b"")
+    assert seen[:6] == [True, False, False, False, False, True]  # The last is a repeat.
