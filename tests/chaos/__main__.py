@@ -23,9 +23,11 @@ from chaos.summary import summarize
 @click.option("--faults", type=click.IntRange(1), default=1000, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 @click.option("--witnesses", type=click.IntRange(0), default=0, show_default=True)
-def main(setup, faults, seed, witnesses):
+@click.option("--dense", is_flag=True, help="Inject faults faster, under a lighter load.")
+def main(setup, faults, seed, witnesses, dense):
     """Inject faults into a loaded broker, and check all that its clients saw."""
     plan = Plan.of_seed(setup, seed, faults)._replace(witnesses=witnesses)
+    plan = plan.dense() if dense else plan
     home = Path(tempfile.mkdtemp(prefix="chaos-"))
     click.echo(f"run         {plan}")
     click.echo(f"Its files are in {home}, and stay there if it fails.", err=True)

@@ -35,8 +35,8 @@ def is_in_doubt(answer):
 class Harness:
     """Clients speak plain HTTPS and websockets, so they share no mistake with the project's own."""
 
-    def __init__(self, seed, folder, ports):
-        self.seed = seed
+    def __init__(self, seed, folder, ports, load=1):
+        self.seed, self._load = seed, load
         keys = folder.log_keys()
         self.history = History(time.time_ns(), {org: keys.pseudonym_key(org) for org in ORGS})
         self.proxies = list(ports)
@@ -67,8 +67,12 @@ class Harness:
         """Deciphers a cursor with the log's key, to tell which events a `gap` or an ack covers."""
         return self._cursors.decode(cursor, "cursor").position
 
+    def paced(self, pause_s):
+        """A client's pause between two actions, which is longer under a lighter load."""
+        return pause_s / self._load
+
     async def goes_on_after(self, pause_s):
-        return not await wait_at_most(pause_s, self.ending)
+        return not await wait_at_most(self.paced(pause_s), self.ending)
 
     async def attempt(self, identity, proxy, method, path, *, timeout_s=30, key=None, **options):
         """The answer, or None if the caller is to try again.

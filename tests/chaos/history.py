@@ -201,7 +201,7 @@ class ClockStep(NamedTuple):
     offset_s: float  # From the true time, until that proxy's next step.
 
 
-@dataclass
+@dataclass(repr=False)  # As it ends, `asyncio.run` takes the repr of its result, which is huge.
 class History:
     began_ns: int = 0  # The true time at 0 s.
     pseudonym_keys: dict[str, bytes] = field(default_factory=dict)  # by publishing org

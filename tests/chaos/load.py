@@ -95,7 +95,7 @@ class Load:
                 while laggards():
                     # Whatever its filters, a stream soon gets one of these, and so shows its place.
                     await self._broadcaster.publish(12, to=("*",))
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(self._harness.paced(0.1))
         except TimeoutError:
             self._harness.report("stuck", f"{laggards()} did not recover in {timeout_s} s")
         self._harness.history.recoveries_s.append(self._harness.now() - began_s)

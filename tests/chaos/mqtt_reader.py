@@ -87,7 +87,7 @@ class MqttReader:
 
     async def _read(self, socket, packets, connection):
         harness, messages = self._harness, connection.messages
-        stay_s, lag = self._random.uniform(0.3, 4), self._random.randrange(4)
+        stay_s, lag = self._harness.paced(self._random.uniform(0.3, 4)), self._random.randrange(4)
         async for packet in packets:
             data = orjson.loads(packet.payload)
             data = {k: sys.intern(v) if isinstance(v, str) else v for k, v in data.items()}

@@ -82,7 +82,9 @@ class Reader:
             if document["type"] == "standby":
                 continue
             if document["type"] == "ready" and behaviour.stay_s:
-                leaves_s = harness.now() + behaviour.stay_s * random.uniform(0.2, 1.8)
+                leaves_s = harness.now() + harness.paced(behaviour.stay_s) * random.uniform(
+                    0.2, 1.8
+                )
             self._handle(connection, document, len(text))
             if self.stream.consumer and random.random() < 0.3:
                 connection.acks.append((harness.now(), self.reached))

@@ -58,7 +58,7 @@ class Receiver:
                 harness.report("wrong_answer", f"PUT {path} got {answer.text}")
             elif not self._secret.done():
                 self._secret.set_result(answer.json()["secret"])
-            await asyncio.sleep(self._random.uniform(0, 2 * _PUT_PAUSE_S))
+            await asyncio.sleep(self._harness.paced(self._random.uniform(0, 2 * _PUT_PAUSE_S)))
 
     async def _serve(self, reader, writer):
         self._writers.add(writer)

@@ -14,7 +14,6 @@ from chaos.nemesis import Nemesis
 from chaos.processes import Crashed
 from pubsub_schemas.limits import MIB
 
-_ROUND = 25  # After so many faults, all must recover.
 _ROUND_TIMEOUT_S = 300
 
 
@@ -28,6 +27,8 @@ class Plan(NamedTuple):
     retention_bytes: int | None = None
     long_faults: bool = True
     fault_pause_s: float = 0.6
+    round_faults: int = 25  # After so many, all must recover.
+    load: float = 1  # Times the usual rate at which clients act.
     edit_pause_s: float = 3
     backlog_requests: int = 6  # Large ones, before the first reader.
     bug: str = NO_BUG
@@ -51,11 +52,16 @@ class Plan(NamedTuple):
             recovery_s=240,  # Long faults leave long backlogs. The summary gives the longest wait.
         )
 
+    def dense(self):
+        """The same faults, with hardly a pause between them. Each takes far less CPU time."""
+        return self._replace(fault_pause_s=0.1, round_faults=100, load=0.2, backlog_requests=1)
+
     def __str__(self):
         proxies = f"{self.proxies} proxies, " if self.setup == "cluster" else ""
         kept = f"{self.retention_bytes // MIB} MiB" if self.retention_bytes else "default"
         parts = proxies + (f"{self.witnesses} witnesses, " if self.witnesses else "")
-        return f"{self.setup}, seed {self.seed}: {parts}replicas {self.replicas}, {kept} retention"
+        parts += f"replicas {self.replicas}, {kept} retention, load {self.load:g}"
+        return f"{self.setup}, seed {self.seed}: {parts}"
 
 
 async def run(plan, home, *, on_round=lambda history: None, until=lambda history: True):
@@ -67,7 +73,7 @@ async def run(plan, home, *, on_round=lambda history: None, until=lambda history
         await deployment.start_witnesses()
         await deployment.start()
         ports = {proxy.name: proxy.relay.port for proxy in deployment.proxies}
-        harness = Harness(plan.seed, deployment.folder, ports)
+        harness = Harness(plan.seed, deployment.folder, ports, plan.load)
         deployment.push_async_callback(harness.aclose)
         harness.history.retention_bytes = plan.retention_bytes
         try:
@@ -88,14 +94,14 @@ async def _play(plan, deployment, harness, tasks, on_round, until):
     nemesis = Nemesis(deployment, harness, tasks, plan)
     async with asyncio.timeout(_ROUND_TIMEOUT_S):
         await load.start(plan.edit_pause_s, plan.backlog_requests)
-    for injected in range(0, plan.faults, _ROUND):
+    for injected in range(0, plan.faults, plan.round_faults):
         if injected or plan.throttles_witness:
             await load.catch_up(plan.recovery_s)
             on_round(harness.history)
         if any(incident.kind == "stuck" for incident in harness.history.incidents):
             return load.cancel()
         async with asyncio.timeout(_ROUND_TIMEOUT_S):
-            await nemesis.inject(min(_ROUND, plan.faults - injected))
+            await nemesis.inject(min(plan.round_faults, plan.faults - injected))
     deadline_s = harness.now() + plan.recovery_s
     while (asked_s := harness.now()) < deadline_s and not until(harness.history):  # noqa: ASYNC110
         # No client runs while `until` does, so it gets at most a quarter of the time.
