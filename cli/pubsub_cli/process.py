@@ -20,7 +20,7 @@ def prepare_process(json_logs: bool = False) -> None:
     # A collection pauses every stream, for about a millisecond for every 2,000 objects that it
     # walks. So the two young generations are kept small. A full collection walks every subscription
     # and connection, so it comes only after some hundreds of young ones.
-    gc.set_threshold(10_000, 1, 300)
+    gc.set_threshold(4_000, 1, 750)
     gc.freeze()  # Nor need it walk the modules that have been imported.
 
     # The event loop gives up the interpreter's lock at every TLS read and write. If a thread is

@@ -66,6 +66,8 @@ class FairScheduler:
         self._last_org: str | None = None
         self._contended_until_s = -math.inf
         self._resting: dict[str, bool] = {}  # Whether each is to be queued when its rest ends.
+        # By org: the steps that `call` has queued, and the task that runs them.
+        self._calls: dict[str, tuple[deque[Callable[[], None]], asyncio.Task[None]]] = {}
 
     async def run(
         self, org: str, steps: Steps[T], before_slice: Callable[[], Awaitable[None]] | None = None
@@ -86,6 +88,23 @@ class FairScheduler:
                 return result
             finally:
                 self.charge(org, self._clock_s() - started_s)
+
+    def call(self, org: str, step: Callable[[], None]) -> bool:
+        """For a callback of the event loop, which cannot wait. Returns whether the step has run.
+
+        If not, it runs in a later slice of that org, after those that were queued before it.
+        """
+        if org not in self._calls:
+            if self._may_go_at_once(org):
+                started_s = self._clock_s()
+                try:
+                    step()
+                finally:
+                    self.charge(org, self._clock_s() - started_s)
+                return True
+            self._calls[org] = deque(), asyncio.create_task(self.run(org, self._queued_calls(org)))
+        self._calls[org][0].append(step)
+        return False
 
     async def turn(self, org: str) -> None:
         """Returns when the org may do one step of work, which it must then `charge` or time."""
@@ -129,6 +148,18 @@ class FairScheduler:
     def is_contended(self) -> bool:
         """Whether more than one org has lately been at work."""
         return time.monotonic() < self._contended_until_s
+
+    def _queued_calls(self, org: str) -> Steps[None]:
+        steps, task = self._calls[org]
+        while True:
+            try:
+                steps.popleft()()
+            except Exception as bug:  # As with any callback, a bug must not stop those after it.
+                task.get_loop().call_exception_handler({"message": "in a step", "exception": bug})
+            if not steps:
+                del self._calls[org]
+                return
+            yield
 
     def _may_go_at_once(self, org: str) -> bool:
         """It may if no waiting org has used less time, and this iteration still has room."""

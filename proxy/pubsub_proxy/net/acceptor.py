@@ -1,8 +1,8 @@
 """Accepts connections, and counts each against the limit before its TLS handshake begins.
 
 The event loop's own server reveals a connection only once the handshake is over, which is too late
-to limit those that never finish it. A handshake also takes milliseconds of computing, so each waits
-for a turn of the scheduler, and a burst of new connections cannot hold up the open ones.
+to limit those that never finish it. Accepting waits for a turn of the scheduler, behind the steps
+of the handshakes under way. So a burst of new connections stays in the listener's backlog.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from pubsub_proxy.base.scheduler import HANDSHAKES, SLICE_S, FairScheduler
+from pubsub_proxy.base.scheduler import HANDSHAKES, FairScheduler
 from pubsub_proxy.net.connection import ClientProtocol
 from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.settings import NetSettings
@@ -28,7 +28,6 @@ from pubsub_proxy.net.tls import TlsTransport
 _ACCEPTS_AT_ONCE = 16
 _OTHER_FILES = 256  # File descriptors for closing connections, the log and the matchers.
 _PAUSE_S = 0.1
-_QUEUED_MAX = 16  # While this many handshakes wait for a turn, more wait in the listener's backlog.
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +56,6 @@ class Acceptor:
         self._tls, settings, self._connection_limits, self._scheduler = context
         self._handshake_timeout_s = settings.request_timeout_s
         self._make_protocol = make_protocol
-        self._queued = 0
         self._loop = asyncio.get_running_loop()
         self._handshakes: set[asyncio.Task[None]] = set()
         self._open = True
@@ -65,7 +63,7 @@ class Acceptor:
     def start(self) -> None:
         if self._open:
             self._listener.setblocking(False)
-            self._loop.add_reader(self._listener.fileno(), self._accept)
+            self._loop.add_reader(self._listener.fileno(), self._ask_for_turn)
 
     def close(self) -> None:
         if not self._open:
@@ -76,60 +74,40 @@ class Acceptor:
         for handshake in self._handshakes:
             handshake.cancel()
 
+    def _ask_for_turn(self) -> None:
+        self._loop.remove_reader(self._listener.fileno())
+        self._scheduler.call(HANDSHAKES, self._accept)
+
     def _accept(self) -> None:
-        if self._queued >= _QUEUED_MAX:
-            self._loop.remove_reader(self._listener.fileno())
+        if not self._open:
             return
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
                 client, (address, *_) = self._listener.accept()
             except (BlockingIOError, ConnectionError):
-                return
+                break
             except OSError:  # Out of files or memory. Pause, as the listener stays readable.
-                self._loop.remove_reader(self._listener.fileno())
                 self._loop.call_later(_PAUSE_S, self.start)
                 return
             handshake = self._loop.create_task(self._handshake(client, address))
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
+        self.start()
 
     async def _handshake(self, client: socket.socket, address: str) -> None:
         protocol = self._make_protocol()
         connection = protocol.connection
-        connection.abort = partial(_shut_down, client)
+        tls = TlsTransport(self._tls, protocol, self._scheduler)
+        connection.abort, connection.charge_to = partial(_shut_down, client), tls.charge_to
         connection.connection_limits = self._connection_limits
         self._connection_limits.add(connection, address)
         try:
             with suppress(OSError):
-                await self._wait_for_turn(client)
-                tls = TlsTransport(self._tls, protocol, self._scheduler)
                 await tls.accept(client, self._handshake_timeout_s)
         finally:
             # The handshake failed, so `connection_lost` is never called.
             if protocol.transport is None:
                 connection.lost()
-
-    async def _wait_for_turn(self, client: socket.socket) -> None:
-        """Waits for the client's first bytes too, so that the work follows the turn at once."""
-        has_spoken, fd = asyncio.Event(), client.fileno()
-        self._loop.add_reader(fd, has_spoken.set)
-        try:
-            try:
-                async with asyncio.timeout(self._handshake_timeout_s):
-                    await has_spoken.wait()
-            finally:
-                self._loop.remove_reader(fd)
-            self._queued += 1
-            await self._scheduler.turn(HANDSHAKES)
-        except BaseException:
-            client.close()
-            raise
-        # The handshake runs a few iterations of the loop after its turn. Without a charge now, the
-        # scheduler would see no time used, and start more handshakes meanwhile.
-        self._scheduler.charge(HANDSHAKES, SLICE_S)
-        self._queued -= 1
-        if self._queued == _QUEUED_MAX - 1:
-            self.start()
 
 
 def _shut_down(client: socket.socket) -> None:

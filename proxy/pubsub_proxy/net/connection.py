@@ -24,6 +24,7 @@ class Connection:
         self.server_address = "", 0  # The proxy's end.
         self.abort: Callable[[], None] = _nothing
         self.say_goodbye: Callable[[], None] = _nothing  # Tells a stream why it is evicted.
+        self.charge_to: Callable[[str], None] = _nothing  # Names the org that pays for its reads.
         self.has_room = asyncio.Event()  # Set while the transport can take a write.
         self.has_room.set()
         # Since when the proxy has waited for the client. None during a response or a stream.
@@ -54,6 +55,7 @@ class Connection:
         if self.connection_limits is not None:
             self.connection_limits.admit(self, org)
         self.admitted = True
+        self.charge_to(org)
 
     def evict(self) -> None:
         """One that is in use gets a moment to finish its response, or to say why it closes."""
@@ -79,7 +81,7 @@ class Connection:
         if self._watchdog is not None:
             self._watchdog.cancel()
         # The old values would keep TLS buffers alive.
-        self.abort = self.say_goodbye = _nothing
+        self.abort = self.say_goodbye = self.charge_to = _nothing
         self.is_lost = True
         self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()

@@ -3,6 +3,9 @@
 The event loop has such a layer too. But that one sends each write at once, where this one joins the
 scheduler's `WriteBatch`. It also reads on while paused, and discards what it holds at the end of
 the stream, so a client that sends and then leaves at once would lose its last bytes.
+
+What arrives is decrypted and parsed in a turn of the connection's org, and the socket is not read
+meanwhile. Otherwise thousands of one org's connections could send at once, and stall the loop.
 """
 
 from __future__ import annotations
@@ -36,6 +39,8 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         "_incoming",
         "_is_closing",
         "_is_paused",
+        "_is_queued",
+        "_org",
         "_outgoing",
         "_protocol",
         "_scheduler",
@@ -54,7 +59,9 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._add_write = scheduler.writes.add
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+        self._org = HANDSHAKES
         self._is_closing = self._is_paused = False
+        self._is_queued = False  # What has arrived waits for a turn.
         self._unsent_answer_bytes = 0
         self._close_timer: asyncio.TimerHandle | None = None
         # It is cancelled if it is given up. Its result does not say whether it has succeeded.
@@ -72,6 +79,9 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
             raise
         finally:
             timer.cancel()
+
+    def charge_to(self, org: str) -> None:
+        self._org = org
 
     # What the client's protocol calls.
 
@@ -96,7 +106,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         if self._is_paused:
             self._is_paused = False
             if self._incoming.pending:
-                asyncio.get_running_loop().call_soon(self._read_held)
+                asyncio.get_running_loop().call_soon(self._ask_for_turn)
 
     def close(self) -> None:
         """Sends what is written and a close_notify, and waits for the client to close too.
@@ -130,12 +140,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._incoming.write(data)
-        if not self._handshake.done():
-            self._shake_hands()
-        elif self._is_paused:
-            self._tcp.pause_reading()
-        elif not self._handshake.cancelled():
-            self._read()
+        self._ask_for_turn()
 
     def eof_received(self) -> None:
         if not self._is_closing:  # The TCP transport closes once it has sent what it holds.
@@ -162,10 +167,31 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._is_closing, self._is_paused = True, False
         self._close_timer = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT_S, self.abort)
 
+    def _ask_for_turn(self) -> None:
+        if not (self._is_paused or self._is_queued):
+            if self._scheduler.call(self._org, self._take_turn):
+                return
+            self._is_queued = True
+        # `resume_reading` resumes the socket only if bytes are held, so it is paused only then.
+        if self._incoming.pending and not self._tcp.is_closing():
+            self._tcp.pause_reading()
+
+    def _take_turn(self) -> None:
+        self._is_queued = False
+        self._read_held()
+
+    def _read_held(self) -> None:
+        if self._is_paused or self._tcp.is_closing():
+            return
+        self._tcp.resume_reading()
+        if not self._handshake.done():
+            self._shake_hands()
+        elif not self._handshake.cancelled():
+            self._read()
+
     def _shake_hands(self) -> None:
         try:
-            with self._scheduler.timing(HANDSHAKES):
-                self._tls.do_handshake()
+            self._tls.do_handshake()
         except ssl.SSLWantReadError:
             self._send()
         except ssl.SSLError:
@@ -175,11 +201,6 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
             self._handshake.set_result(None)
             self._protocol.connection_made(self)
             self._read_held()
-
-    def _read_held(self) -> None:
-        if not self._is_paused and not self._tcp.is_closing():
-            self._tcp.resume_reading()
-            self._read()
 
     def _read(self) -> None:
         """Decrypts every whole record that has arrived. Once it is closing, it discards them."""

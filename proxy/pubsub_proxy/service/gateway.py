@@ -19,7 +19,7 @@ from pubsub_schemas.identity import Identity, Owner
 
 R = TypeVar("R", bound=Role)
 
-# About what a request costs in TLS and HTTP, which cannot be timed for an org before it is known.
+# About what routing, authenticating and answering a request cost, in steps too small to be timed.
 _REQUEST_S = 0.0001
 
 

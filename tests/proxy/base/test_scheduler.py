@@ -1,6 +1,7 @@
 """Fairness on the event loop, in counted steps: the clock moves only when a step says so."""
 
 import asyncio
+from functools import partial
 from itertools import groupby
 
 from pubsub_proxy.base.scheduler import SLICE_S, FairScheduler
@@ -41,6 +42,26 @@ async def test_the_loop_runs_between_slices():
         rig.done.append(None)
         await asyncio.sleep(0)
     assert max(len(list(run)) for is_work, run in groupby(rig.done, bool) if is_work) <= 3 * 9
+
+
+@asynchronous
+async def test_callbacks_run_in_order_in_their_orgs_slices_and_past_a_bug():
+    rig, bugs, over = Rig(), [], asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(lambda _, bug: bugs.append(bug["exception"]))
+
+    def step(name):
+        rig.now_s += SLICE_S / 8
+        rig.done.append(name)
+
+    rig.scheduler.charge("quiet", 0)
+    ran = [rig.scheduler.call("many", partial(step, n)) for n in range(1000)]
+    assert sum(ran) <= 9
+    assert not rig.scheduler.call("many", lambda: 1 / 0)
+    rig.scheduler.call("many", over.set)
+    assert rig.scheduler.call("quiet", partial(step, "quiet"))
+    await over.wait()
+    assert rig.done == [*range(sum(ran)), "quiet", *range(sum(ran), 1000)]
+    assert [type(each) for each in bugs] == [ZeroDivisionError]
 
 
 @asynchronous

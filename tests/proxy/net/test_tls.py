@@ -125,6 +125,37 @@ def test_a_client_that_sends_and_leaves_during_a_pause_loses_nothing(contexts):
     uvloop.run(scenario())
 
 
+def test_what_arrives_waits_for_its_orgs_turn_and_outlasts_the_client(contexts):
+    async def scenario():
+        async with connected(contexts) as (client, server):
+            scheduler, rested = server.scheduler, []
+            server.transport.charge_to("costly")
+            scheduler.charge("other", 0)
+            scheduler.charge("costly", 0.05)  # It must now rest for as long.
+            scheduler.call("costly", lambda: rested.append(server.received))
+            client.sendall(b"last words")
+            client.close()
+        assert (rested, server.received) == ([b""], b"last words")
+
+    uvloop.run(scenario())
+
+
+def test_a_pause_that_follows_a_resumption_at_once_does_not_stop_the_socket(contexts):
+    async def scenario():
+        async with asyncio.timeout(WAIT_S), connected(contexts) as (client, server):
+            transport = server.transport
+            transport.pause_reading()
+            transport.data_received(b"\x17")  # The first byte of the client's next record.
+            transport.resume_reading()
+            transport.data_received(b"\x03")  # It reads both, before the resumption does.
+            transport.pause_reading()
+            await asyncio.sleep(0)
+            transport.resume_reading()
+            client.close()  # `connected` waits until the server has read that.
+
+    uvloop.run(scenario())
+
+
 def test_a_clients_close_notify_is_answered(contexts):
     async def scenario():
         async with connected(contexts) as (client, server):
