@@ -32,9 +32,10 @@ PYPY_TUNING = {
     # PyPy sizes its nursery by the processor's largest cache, which on a server is shared and can
     # be hundreds of megabytes. Few events outlive a nursery of 8 MB, and it is quick to collect.
     "PYPY_GC_NURSERY": "8MB",
-    # A major collection walks every subscription, a step after each minor one. Its last step takes
-    # in all that was loaded since its first, so with smaller steps that one would pause for longer.
-    "PYPY_GC_INCREMENT_STEP": "8MB",
+    # A major collection walks every subscription, a step after each minor one. A step of 4 MB
+    # takes 5 to 10 ms. The last takes in all that was loaded since the first, so with far smaller
+    # steps that one would pause for longer.
+    "PYPY_GC_INCREMENT_STEP": "4MB",
     # Garbage may reach 40% of the live heap, not the default 82%.
     "PYPY_GC_MAJOR_COLLECT": "1.4",
 }

@@ -15,6 +15,10 @@ from typing import Generic, TypeVar
 
 J = TypeVar("J")
 
+# A longer slice has mostly lost its time to the collector, the JIT or another process. A queue that
+# was charged for that would then wait for each busy one to use as much.
+_CHARGE_S_MAX = 0.0015
+
 
 class _Queue(Generic[J]):
     def __init__(self, name: str, tag_s: float) -> None:
@@ -64,11 +68,11 @@ class FairQueue(Generic[J]):
         return self._run(begun)
 
     def suspend(self, used_s: float) -> None:
-        self._running.tag_s += used_s
+        self._running.tag_s += min(used_s, _CHARGE_S_MAX)
         self._suspended.append(self._running)
 
     def finish(self, used_s: float) -> None:
-        self._running.tag_s += used_s
+        self._running.tag_s += min(used_s, _CHARGE_S_MAX)
         self._running.jobs.popleft()
         self._wait(self._running)
 

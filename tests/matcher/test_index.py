@@ -4,7 +4,18 @@ from functools import partial
 
 import pytest
 
-from pubsub_matcher.index import Catalog, Index, Probe, bitsets, grid, node, plan, postings, tables
+from pubsub_matcher.index import (
+    Catalog,
+    Index,
+    Probe,
+    bitsets,
+    grid,
+    node,
+    plan,
+    postings,
+    sharded_dict,
+    tables,
+)
 from pubsub_matcher.index.terms import copies
 from pubsub_policy.access import Envelope
 from pubsub_schemas.evaluator import Parties, matches
@@ -240,3 +251,17 @@ def test_paths_are_forgotten_with_their_filters():
         checked.remove(next(iter(checked.entries)))
     gc.collect()
     assert len(checked.catalog) == 0
+
+
+def test_a_sharded_dict_behaves_as_a_plain_one():
+    rng, plain = random.Random(0), {1: "one"}
+    sharded = sharded_dict.ShardedDict(plain)
+    for step in range(3000):
+        key = rng.choice([str, int, float])(rng.randrange(400))
+        assert (key in sharded, sharded.get(key)) == (key in plain, plain.get(key))
+        if key in plain and rng.random() < 0.5:
+            del sharded[key], plain[key]
+        else:
+            sharded[key] = plain[key] = step
+        assert len(sharded) == len(plain)
+    assert dict(sharded) == plain

@@ -8,6 +8,8 @@ import threading
 import pytest
 
 from pubsub_matcher import changes, scheduler, shared_index, stride, subscriptions, work
+from pubsub_matcher.fair_queue import FairQueue
+from pubsub_matcher.index import sharded_dict
 from pubsub_schemas import link
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import Run
@@ -82,6 +84,18 @@ def test_busy_queues_take_equal_turns_however_many_requests_they_have(world):
     assert answers[5][1].busy_s == pytest.approx(answers[4][1].busy_s, rel=0.1)
 
 
+def test_a_queue_is_not_made_to_pay_for_a_pause_of_the_whole_process():
+    queue, turns = FairQueue(), []
+    for name in "quiet", "quiet", "busy":
+        queue.add(name, name)
+    assert queue.take(lambda: True) == "quiet"
+    queue.finish(100 * scheduler.SLICE_S)
+    while (job := queue.take(lambda: True)) == "busy":
+        turns.append(job)
+        queue.suspend(scheduler.SLICE_S)
+    assert 1 <= len(turns) <= 4
+
+
 def test_a_batch_that_waits_its_turn_sees_no_later_change(world):
     revocation = change_request(3, "acme", [["policy", "p"]])
     answers = converse(world.session, {0: [costly(1, "a"), cheap(2, "a")], 2: [revocation]})
@@ -153,6 +167,7 @@ def test_a_batch_is_matched_against_one_moment_however_changes_interleave(
     monkeypatch.setattr(subscriptions, "_SHARED_STEPS_MAX", shared_steps)
     monkeypatch.setattr(work, "PAUSE_STEPS", 8)
     monkeypatch.setattr(scheduler, "SLICE_PAUSES", 1)
+    monkeypatch.setattr(sharded_dict, "PLAIN_KEYS_MAX", [2, 1000][seed % 2])
     monkeypatch.setattr(stride, "_EVENTS_TIMES_ENTRIES", 500)
     monkeypatch.setattr(shared_index, "SEARCH_STEPS_MAX", 300)
     # Steps of uneven length make the order of slices irregular.

@@ -8,9 +8,10 @@ of prefix that it holds, which is cheap because real prefixes come in few length
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import Any
 
+from pubsub_matcher.index import sharded_dict
 from pubsub_matcher.index.attributes import ABSENT, SEVERAL, Attribute, Found, Probe, Probes
 from pubsub_matcher.index.postings import CHAIN_MAX, Posting, Subtree, length, links, scan, unlink
 from pubsub_matcher.index.terms import Keyed, Terms, without
@@ -23,7 +24,7 @@ class EqualityTable:
     def __init__(self, attribute: Attribute, new_subtree: Callable[[], Subtree]) -> None:
         self._attribute = attribute
         self._new_subtree = new_subtree
-        self._children: dict[Hashable, Posting | Subtree] = {}
+        self._children: MutableMapping[Hashable, Posting | Subtree] = {}
 
     def is_empty(self) -> bool:
         return not self._children
@@ -49,6 +50,8 @@ class EqualityTable:
                 subtree = self._children[key] = self._new_subtree()
                 for posting in links(Posting(entry, rest, child)):
                     subtree.add(posting.entry, posting.terms)
+        if len(self._children) > sharded_dict.PLAIN_KEYS_MAX and type(self._children) is dict:
+            self._children = sharded_dict.ShardedDict(self._children)
 
     def remove(self, entry: Any, terms: Terms, term: Keyed, meter: Meter) -> None:
         for key in term.keys:
