@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from pubsub_schemas.meter import Meter, metered, metered_sort
 FAN_IN = 8  # This many segments, merged equally often, are merged into one.
 
 _TRIMMED_SHARE_MAX = 0.25  # A segment is rewritten once retention has dropped this much of it.
+_RECENT_PAGE = 200  # Recent postings are read this many at a time, about as a segment's are.
 _PAGE_STEPS = 64
 _KEY_STEPS = 8
 
@@ -56,7 +57,7 @@ class Snapshot(NamedTuple):
         hashes = metered_sort(self._hashes(keys, meter), meter)
         bounds = [(posting(h, after + 1), posting(h, through)) for h in metered(hashes, meter)]
         saved = (each.within(bounds) for each in self._overlapping(after, through))
-        return _collect(chain(self._recent_within(bounds), *saved), positions_in, limit, meter)
+        return _collect(map(positions_in, chain(self._recent_within(bounds), *saved)), limit, meter)
 
     def having_other(
         self, keys: Iterable[str], after: int, through: int, limit: int, meter: Meter
@@ -66,11 +67,12 @@ class Snapshot(NamedTuple):
 
         def others(page: Page) -> list[int]:
             meter.spend(len(page))
-            kept = [each for each in page if each[:HASH_BYTES] not in hashes]
+            kept = b"".join([each for each in page if each[:HASH_BYTES] not in hashes])
             return [each for each in positions_in(kept) if after < each <= through]
 
-        pages = chain([self.recent], *(each.pages() for each in self._overlapping(after, through)))
-        return _collect(pages, others, limit, meter)
+        saved = (each.pages() for each in self._overlapping(after, through))
+        pages = chain(self._recent_pages(0, len(self.recent)), *saved)
+        return _collect(map(others, pages), limit, meter)
 
     def pins(self, numbers: list[int], meter: Meter) -> Pins:
         """For the pin index: those that it has of these records, which are in order."""
@@ -81,13 +83,17 @@ class Snapshot(NamedTuple):
             found.append(
                 each.within(bounds[bisect_left(numbers, first) : bisect_left(numbers, end)])
             )
-        return pins_in(chain.from_iterable(metered(chain(*found), meter, _KEY_STEPS)))
+        return pins_in(b"".join(metered(chain(*found), meter, _KEY_STEPS)))
 
-    def _recent_within(self, bounds: Iterable[tuple[bytes, bytes]]) -> Iterator[Page]:
+    def _recent_within(self, bounds: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:
         recent = self.recent
-        return (
-            recent[bisect_left(recent, low) : bisect_right(recent, high)] for low, high in bounds
-        )
+        for low, high in bounds:
+            pages = self._recent_pages(bisect_left(recent, low), bisect_right(recent, high))
+            yield from map(b"".join, pages)
+
+    def _recent_pages(self, start: int, end: int) -> Iterator[Page]:
+        for at in range(start, end, _RECENT_PAGE):
+            yield self.recent[at : min(at + _RECENT_PAGE, end)]
 
     def _hashes(self, keys: Iterable[str], meter: Meter) -> set[bytes]:
         return set(map(self.hasher.hash, metered(keys, meter, _KEY_STEPS)))
@@ -163,12 +169,10 @@ def _trimmed_share(coverage: Coverage, start: int) -> float:
     return (trimmed - first) / max(1, last - first)
 
 
-def _collect(
-    pages: Iterable[Page], positions_of: Callable[[Page], list[int]], limit: int, meter: Meter
-) -> set[int] | None:
+def _collect(pages: Iterable[Iterable[int]], limit: int, meter: Meter) -> set[int] | None:
     found = set[int]()
-    for page in metered(pages, meter, _PAGE_STEPS):
-        found.update(positions_of(page))
+    for positions in metered(pages, meter, _PAGE_STEPS):
+        found.update(positions)
         if len(found) > limit:
             return None
     return found

@@ -7,6 +7,7 @@ so that they sort as bytes, by key and then in log order.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2s
 from struct import Struct
 from typing import Any
@@ -28,7 +29,6 @@ from pubsub_schemas.topics import event_of
 HASH_BYTES = 10
 POSITION_BYTES = 8
 POSTING_BYTES = HASH_BYTES + POSITION_BYTES
-_POSITION = Struct(f">{HASH_BYTES}xQ")
 
 # In place of a hash, a posting of the pin index has a record's number, tag and hash.
 _PIN = Struct(">Q16s32sQ")
@@ -57,8 +57,9 @@ def posting(key_hash: bytes, position: int) -> bytes:
     return key_hash + position.to_bytes(POSITION_BYTES)
 
 
-def positions_in(postings: Iterable[bytes]) -> list[int]:
-    return [each for (each,) in _POSITION.iter_unpack(b"".join(postings))]
+def positions_in(joined: bytes) -> tuple[int, ...]:
+    """Of at most a page of postings."""
+    return _positions(len(joined) // POSTING_BYTES).unpack(joined)
 
 
 def later_than(position: int, postings: Iterable[bytes]) -> list[bytes]:
@@ -109,8 +110,8 @@ def pin_bounds(number: int) -> tuple[bytes, bytes]:
     return number.to_bytes(8), (number + 1).to_bytes(8)
 
 
-def pins_in(postings: Iterable[bytes]) -> dict[int, Pin]:
-    return {number: Pin(tag, digest) for number, tag, digest, _ in map(_PIN.unpack, postings)}
+def pins_in(joined: bytes) -> dict[int, Pin]:
+    return {number: Pin(tag, digest) for number, tag, digest, _ in _PIN.iter_unpack(joined)}
 
 
 def publisher_key(org: str) -> str:
@@ -119,6 +120,11 @@ def publisher_key(org: str) -> str:
 
 def audience_key(audience: Audience) -> str:
     return f"to {audience}"
+
+
+@lru_cache(256)
+def _positions(count: int) -> Struct:
+    return Struct(">" + f"{HASH_BYTES}xQ" * count)
 
 
 def _indexed_keys(values: list[Any]) -> list[str]:

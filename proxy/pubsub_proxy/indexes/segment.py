@@ -67,6 +67,7 @@ class Coverage(NamedTuple):
 class _Layout(NamedTuple):
     page_postings: int
     page: struct.Struct
+    places: list[slice]  # Of each posting in a page.
     padding: bytes  # It sorts after every posting.
 
 
@@ -74,7 +75,8 @@ class _Layout(NamedTuple):
 def _layout(posting_bytes: int) -> _Layout:
     postings = (_SEALED_PAGE_BYTES_MAX - SEAL_BYTES) // posting_bytes
     page = struct.Struct(f"{posting_bytes}s" * postings)
-    return _Layout(postings, page, b"\xff" * posting_bytes)
+    places = [slice(at, at + posting_bytes) for at in range(0, page.size, posting_bytes)]
+    return _Layout(postings, page, places, b"\xff" * posting_bytes)
 
 
 class Segment:
@@ -109,11 +111,16 @@ class Segment:
                 page = self._page(descriptor, number)
                 yield page[: bisect_left(page, self._layout.padding)]
 
-    def within(self, bounds: Sequence[tuple[bytes, bytes]]) -> Iterator[Page]:
-        """The postings from the first to the second of each pair. Pairs are disjoint, in order."""
+    def within(self, bounds: Sequence[tuple[bytes, bytes]]) -> Iterator[bytes]:
+        """The postings from the first to the second of each pair, joined, a leaf's at a time.
+
+        Pairs are disjoint, and in order. A lookup wants few of a leaf's postings, so it makes no
+        object for each.
+        """
         if not self._root or not bounds:
             return
         root, full, group, leaf = self._root, self._layout.page_postings, -1, -1
+        width, places = self.coverage.posting_bytes, self._layout.places
         with self._opened() as descriptor:
             for low, high in bounds:
                 # A search that starts at 1 finds the first page for what precedes them all.
@@ -122,8 +129,10 @@ class Segment:
                 first = group * full + bisect_right(fences, low, 1) - 1
                 for number in range(max(first, leaf), self._leaf_count):
                     if number != leaf:
-                        leaf, page = number, self._page(descriptor, number)
-                    yield page[bisect_left(page, low) : (end := bisect_right(page, high))]
+                        leaf, joined = number, self._joined(descriptor, number)
+                    start = bisect_left(places, low, key=joined.__getitem__)
+                    end = bisect_right(places, high, start, key=joined.__getitem__)
+                    yield joined[start * width : end * width]
                     if end < full:
                         break
 
@@ -137,9 +146,11 @@ class Segment:
             raise Unreadable(self.file) from error
 
     def _page(self, descriptor: int, number: int) -> Page:
+        return self._layout.page.unpack(self._joined(descriptor, number))
+
+    def _joined(self, descriptor: int, number: int) -> bytes:
         size = self._layout.page.size + SEAL_BYTES
-        sealed = os.pread(descriptor, size, number * size)
-        return self._layout.page.unpack(self._unseal(number, sealed))
+        return self._unseal(number, os.pread(descriptor, size, number * size))
 
     def _unseal(self, number: int, sealed: bytes) -> bytes:
         name, content = self._sealer.open(number, sealed)

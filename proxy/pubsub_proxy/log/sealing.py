@@ -66,6 +66,7 @@ class Sealer:
     def __init__(self, keys: LogKeys, kind: str = "record") -> None:
         self._keys = keys
         self._kind = kind
+        self._damaged = partial(LogDamaged, kind=kind)
         self._writer_id = secrets.token_bytes(16)
         self._nonces = itertools.count()
         self._cipher = lru_cache(64)(lambda *ids: AESGCM(keys.writer_key(*ids)))
@@ -87,23 +88,22 @@ class Sealer:
         for number, blob in enumerate(blobs, first):
             predecessor, content = self.open(number, blob)
             if expected is not None and predecessor != expected:
-                raise LogDamaged(number, "does not follow the one before it", kind=self._kind)
+                raise self._damaged(number, "does not follow the one before it")
             expected = digest_of(blob)
             yield expected, content
 
     def open(self, number: int, blob: bytes) -> tuple[bytes, bytes]:
         """Its predecessor's hash, and its content. It need not be the one that is in the chain."""
-        damaged = partial(LogDamaged, number, kind=self._kind)
         if len(blob) < _HEADER.size:
-            raise damaged("is cut short")
+            raise self._damaged(number, "is cut short")
         level, key_id, writer_id, nonce, predecessor = _HEADER.unpack_from(blob)
         if level < levels.FIRST:
-            raise damaged("is altered, or has been overwritten with zeros")
+            raise self._damaged(number, "is altered, or has been overwritten with zeros")
         if level > levels.LATEST:
             problem = f"has feature level {level}, and this release reads up to {levels.LATEST}"
             raise UpgradeNeeded(number, problem, kind=self._kind)
         if key_id not in self._keys.sealing_keys:
-            raise damaged("is sealed with an unknown key", "check keys/log.key")
+            raise self._damaged(number, "is sealed with an unknown key", "check keys/log.key")
         try:
             content = self._cipher(key_id, writer_id).decrypt(
                 nonce.to_bytes(_NONCE_BYTES),
@@ -111,7 +111,7 @@ class Sealer:
                 self._context(blob[: _HEADER.size], number),
             )
         except InvalidTag:
-            raise damaged("is altered, moved, or of another log") from None
+            raise self._damaged(number, "is altered, moved, or of another log") from None
         return predecessor, content
 
     def _context(self, header: bytes, number: int) -> bytes:

@@ -43,7 +43,7 @@ def test_lookups_equal_a_scan(tmp_path, count):
         bounds = [(posting(each, low), posting(each, high)) for each in sorted(hashes)]
         wanted = [each for each in postings if each[:HASH_BYTES] in hashes]
         expected = [each for each in wanted if low <= int.from_bytes(each[HASH_BYTES:]) <= high]
-        assert flat(made.within(bounds)) == expected
+        assert b"".join(made.within(bounds)) == b"".join(expected)
 
 
 def test_a_merge_has_all_postings_in_order(tmp_path):
