@@ -181,8 +181,17 @@ def cases(scale: float = 1) -> dict[str, Scenario]:
             setup=(Grant("whole", "*"),),
             load=(Repeat(Publish("position", up_to(100_000, 100_000)), times(1), pause_s=0.2),),
         ),
-        # Each rewrite voids what was matched for the quiet org's stream and not yet sent. The other
-        # policies make the costly org's one event take longer to match than the next rewrite takes.
+        # Each rewrite voids what was matched for the quiet org's stream and not yet sent.
+        Scenario(
+            "policy_rewrites",
+            setup=(Grant("if_contains", "org:quiet", 50, 3),),
+            load=(
+                Repeat(Publish("for_quiet_org", 1, 200), pause_s=0.01),
+                Repeat(RewritePolicy("org:quiet"), times(1), pause_s=0.02),
+            ),
+            cluster=True,
+        ),
+        # The same, with one event that takes longer to match than the next rewrite takes.
         Scenario(
             "policy_churn",
             setup=(Grant("if_contains", "org:quiet", 50, 3),),

@@ -32,6 +32,8 @@ from pubsub_schemas.identity import Identity
 
 _ROLES = frozenset({"publish", "subscribe", "grant", "admin"})
 _PART_PAUSE_S = 0.1
+# One process is slow over thousands of handshakes at once, and a proxy evicts such connections.
+_CONNECTING_MAX = 128
 _RESUME_AFTER_S = 0.2  # Readers ignore Retry-After, as a careless client would.
 
 
@@ -75,6 +77,7 @@ class Tenants:
         self._subscribed: set[str] = set()
         self._idle: defaultdict[tuple[str, int], list[HttpConnection]] = defaultdict(list)
         self._connections = AsyncExitStack()
+        self._connecting = asyncio.Semaphore(_CONNECTING_MAX)
         self._reading: set[asyncio.Task[None]] = set()
         self._reader_numbers = itertools.count()
 
@@ -89,7 +92,9 @@ class Tenants:
             while idle and idle[-1].is_closed():
                 idle.pop()
             if not idle:
-                idle += await self._connections.enter_async_context(connections(1, port, self._tls))
+                async with self._connecting:
+                    opening = connections(1, port, self._tls)
+                    idle += await self._connections.enter_async_context(opening)
             connection = idle.pop()
             try:
                 credential = None if request.anonymous else token
