@@ -16,8 +16,9 @@ from typing import Generic, TypeVar
 J = TypeVar("J")
 
 # A longer slice has mostly lost its time to the collector, the JIT or another process. A queue that
-# was charged for that would then wait for each busy one to use as much.
-_CHARGE_S_MAX = 0.0015
+# was charged for that would then wait for each busy one to use as much. So its first such slice
+# counts as this long. Later ones count in full while it stays busy, as they may be its own doing.
+_LONG_SLICE_S = 0.0015
 
 
 class _Queue(Generic[J]):
@@ -25,6 +26,12 @@ class _Queue(Generic[J]):
         self.name = name
         self.tag_s = tag_s
         self.jobs: deque[J] = deque()
+        self._was_spared = False
+
+    def charge(self, used_s: float) -> None:
+        if used_s > _LONG_SLICE_S and not self._was_spared:
+            used_s, self._was_spared = _LONG_SLICE_S, True
+        self.tag_s += used_s
 
 
 class FairQueue(Generic[J]):
@@ -68,11 +75,11 @@ class FairQueue(Generic[J]):
         return self._run(begun)
 
     def suspend(self, used_s: float) -> None:
-        self._running.tag_s += min(used_s, _CHARGE_S_MAX)
+        self._running.charge(used_s)
         self._suspended.append(self._running)
 
     def finish(self, used_s: float) -> None:
-        self._running.tag_s += min(used_s, _CHARGE_S_MAX)
+        self._running.charge(used_s)
         self._running.jobs.popleft()
         self._wait(self._running)
 

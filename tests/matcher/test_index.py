@@ -255,7 +255,7 @@ def test_paths_are_forgotten_with_their_filters():
 
 def test_a_sharded_dict_behaves_as_a_plain_one():
     rng, plain = random.Random(0), {1: "one"}
-    sharded = sharded_dict.ShardedDict(plain)
+    sharded = sharded_dict.ShardedDict(dict(plain))
     for step in range(3000):
         key = rng.choice([str, int, float])(rng.randrange(400))
         assert (key in sharded, sharded.get(key)) == (key in plain, plain.get(key))

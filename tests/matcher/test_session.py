@@ -93,7 +93,12 @@ def test_a_queue_is_not_made_to_pay_for_a_pause_of_the_whole_process():
     while (job := queue.take(lambda: True)) == "busy":
         turns.append(job)
         queue.suspend(scheduler.SLICE_S)
-    assert 1 <= len(turns) <= 4
+    assert 1 <= len(turns) <= 2
+    queue.suspend(100 * scheduler.SLICE_S)  # A second long slice may be its own doing.
+    while queue.take(lambda: True) == "busy":
+        turns.append("busy")
+        queue.suspend(scheduler.SLICE_S)
+    assert len(turns) >= 100
 
 
 def test_a_batch_that_waits_its_turn_sees_no_later_change(world):

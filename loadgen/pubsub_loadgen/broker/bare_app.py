@@ -101,6 +101,7 @@ class _Journal:
 
 
 async def _answer_http(journal: _Journal | None, request: Request) -> None:
+    request.connection.charge_to(PUBLISHER.org)
     while not request.is_whole:
         await request.wait_for_body()
     orjson.loads(request.body)
@@ -110,6 +111,7 @@ async def _answer_http(journal: _Journal | None, request: Request) -> None:
 
 
 async def _answer_mqtt(journal: _Journal, channel: TlsChannel) -> None:
+    channel.connection.charge_to(PUBLISHER.org)
     channel.connection.waiting_since_s, unread = None, b""
     while data := await channel.receive():
         arrived, unread = split_packets(unread + data)

@@ -23,6 +23,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from typing import TypeVar
 
 from pubsub_proxy.base.thread_clock import ThreadClock
@@ -70,11 +71,15 @@ class FairScheduler:
         self._calls: dict[str, tuple[deque[Callable[[], None]], asyncio.Task[None]]] = {}
 
     async def run(
-        self, org: str, steps: Steps[T], before_slice: Callable[[], Awaitable[None]] | None = None
+        self,
+        org: str,
+        steps: Steps[T],
+        before_slice: Callable[[], Awaitable[None]] | None = None,
+        is_urgent: bool = False,
     ) -> T:
         """Runs the generator to its end. Nothing else runs between `before_slice` and its slice."""
         while True:
-            await self.turn(org)
+            await self.turn(org, is_urgent)
             if before_slice is not None:
                 await before_slice()
             started_s = self._clock_s()
@@ -102,18 +107,24 @@ class FairScheduler:
                 finally:
                     self.charge(org, self._clock_s() - started_s)
                 return True
-            self._calls[org] = deque(), asyncio.create_task(self.run(org, self._queued_calls(org)))
+            # One task stands for all of them, so it may not wait behind each of the org's others.
+            running = self.run(org, self._queued_calls(org), is_urgent=True)
+            self._calls[org] = deque(), asyncio.create_task(running, context=Context())
         self._calls[org][0].append(step)
         return False
 
-    async def turn(self, org: str) -> None:
-        """Returns when the org may do one step of work, which it must then `charge` or time."""
+    async def turn(self, org: str, is_urgent: bool = False) -> None:
+        """Returns when the org may do one step of work, which it must then `charge` or time.
+
+        An urgent step waits behind only one other of that org.
+        """
         if self._may_go_at_once(org):
             return
         if org not in self._waiting:
             self._waiting[org] = deque()
             self._enqueue(org)
-        self._waiting[org].append(granted := asyncio.get_running_loop().create_future())
+        waiting, granted = self._waiting[org], asyncio.get_running_loop().create_future()
+        waiting.insert(1 if is_urgent else len(waiting), granted)
         self._arm()
         await granted
 

@@ -56,8 +56,9 @@ class Snapshot(NamedTuple):
         """The positions in that range that have any of the keys."""
         hashes = metered_sort(self._hashes(keys, meter), meter)
         bounds = [(posting(h, after + 1), posting(h, through)) for h in metered(hashes, meter)]
+        recent = self._recent_within(bounds, meter)
         saved = (each.within(bounds) for each in self._overlapping(after, through))
-        return _collect(map(positions_in, chain(self._recent_within(bounds), *saved)), limit, meter)
+        return _collect(map(positions_in, chain(recent, *saved)), limit, meter)
 
     def having_other(
         self, keys: Iterable[str], after: int, through: int, limit: int, meter: Meter
@@ -77,7 +78,7 @@ class Snapshot(NamedTuple):
     def pins(self, numbers: list[int], meter: Meter) -> Pins:
         """For the pin index: those that it has of these records, which are in order."""
         bounds = [*map(pin_bounds, metered(numbers, meter))]
-        found = [self._recent_within(bounds)]
+        found = [self._recent_within(bounds, meter)]
         for each in self.segments:
             first, end = next_record(each.coverage.after), next_record(each.coverage.through)
             found.append(
@@ -85,9 +86,11 @@ class Snapshot(NamedTuple):
             )
         return pins_in(b"".join(metered(chain(*found), meter, _KEY_STEPS)))
 
-    def _recent_within(self, bounds: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:
+    def _recent_within(
+        self, bounds: Iterable[tuple[bytes, bytes]], meter: Meter
+    ) -> Iterator[bytes]:
         recent = self.recent
-        for low, high in bounds:
+        for low, high in metered(bounds, meter, _KEY_STEPS):
             pages = self._recent_pages(bisect_left(recent, low), bisect_right(recent, high))
             yield from map(b"".join, pages)
 

@@ -23,8 +23,8 @@ from pubsub_proxy.net.connection_limits import ConnectionLimits
 from pubsub_proxy.net.settings import NetSettings
 from pubsub_proxy.net.tls import TlsTransport
 
-# An evicted connection closes only a few iterations of the event loop later. Accepting few in each
-# iteration bounds the file descriptors that such connections hold meanwhile.
+# An evicted connection closes a few iterations of the event loop later, or after its queued turn.
+# Accepting few at a time bounds the file descriptors that such connections hold meanwhile.
 _ACCEPTS_AT_ONCE = 16
 _OTHER_FILES = 256  # File descriptors for closing connections, the log and the matchers.
 _PAUSE_S = 0.1
@@ -98,7 +98,8 @@ class Acceptor:
         protocol = self._make_protocol()
         connection = protocol.connection
         tls = TlsTransport(self._tls, protocol, self._scheduler)
-        connection.abort, connection.charge_to = partial(_shut_down, client), tls.charge_to
+        connection.abort = partial(_shut_down, client)
+        connection.charge_to, connection.is_queued = tls.charge_to, tls.is_queued
         connection.connection_limits = self._connection_limits
         self._connection_limits.add(connection, address)
         try:

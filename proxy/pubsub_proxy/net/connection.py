@@ -16,6 +16,10 @@ def _nothing(*_: object) -> None:
     pass
 
 
+def _never() -> bool:
+    return False
+
+
 class Connection:
     """Lasts from before the TLS handshake until the socket is lost, through any upgrade."""
 
@@ -25,6 +29,7 @@ class Connection:
         self.abort: Callable[[], None] = _nothing
         self.say_goodbye: Callable[[], None] = _nothing  # Tells a stream why it is evicted.
         self.charge_to: Callable[[str], None] = _nothing  # Names the org that pays for its reads.
+        self.is_queued: Callable[[], bool] = _never  # Whether what it has sent waits for a turn.
         self.has_room = asyncio.Event()  # Set while the transport can take a write.
         self.has_room.set()
         # Since when the proxy has waited for the client. None during a response or a stream.
@@ -82,6 +87,7 @@ class Connection:
             self._watchdog.cancel()
         # The old values would keep TLS buffers alive.
         self.abort = self.say_goodbye = self.charge_to = _nothing
+        self.is_queued = _never
         self.is_lost = True
         self.has_room.set()  # A transport that is lost while paused never calls `resume_writing`.
         self.ending.set()

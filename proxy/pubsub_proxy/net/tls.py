@@ -4,8 +4,8 @@ The event loop has such a layer too. But that one sends each write at once, wher
 scheduler's `WriteBatch`. It also reads on while paused, and discards what it holds at the end of
 the stream, so a client that sends and then leaves at once would lose its last bytes.
 
-What arrives is decrypted and parsed in a turn of the connection's org, and the socket is not read
-meanwhile. Otherwise thousands of one org's connections could send at once, and stall the loop.
+What arrives is decrypted and parsed in a turn of the connection's org. Otherwise thousands of one
+org's connections could send at once, and stall the loop.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from pubsub_proxy.base.scheduler import HANDSHAKES, FairScheduler
 from pubsub_schemas.limits import KIB
 
 _RECORD_BYTES = 16 * KIB  # The most that one TLS record holds.
+_QUEUED_BYTES_HIGH = 16 * KIB  # While this much waits for a turn, the socket is not read.
 _UNSENT_BYTES_HIGH = 512 * KIB  # Above this, the protocol is told to pause writing.
 # TLS itself answers a key update, and refuses a renegotiation, however full the socket is. So these
 # answers need a bound of their own. Each has about 30 bytes.
@@ -61,7 +62,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._org = HANDSHAKES
         self._is_closing = self._is_paused = False
-        self._is_queued = False  # What has arrived waits for a turn.
+        self._is_queued = False
         self._unsent_answer_bytes = 0
         self._close_timer: asyncio.TimerHandle | None = None
         # It is cancelled if it is given up. Its result does not say whether it has succeeded.
@@ -70,7 +71,11 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
     async def accept(self, client: socket.socket, timeout_s: float) -> None:
         """Takes the socket over. Returns once the handshake has succeeded or failed."""
         loop = asyncio.get_running_loop()
-        await loop.connect_accepted_socket(lambda: self, client)
+        try:
+            await loop.connect_accepted_socket(lambda: self, client)
+        except asyncio.CancelledError:
+            self._handshake.cancel()  # The loop has closed the socket, but a turn may yet come.
+            raise
         timer = loop.call_later(timeout_s, self.abort)
         try:
             await self._handshake
@@ -82,6 +87,10 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def charge_to(self, org: str) -> None:
         self._org = org
+
+    def is_queued(self) -> bool:
+        """Whether the client has sent something that waits for a turn."""
+        return self._is_queued
 
     # What the client's protocol calls.
 
@@ -143,6 +152,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._ask_for_turn()
 
     def eof_received(self) -> None:
+        self._read_last()
         if not self._is_closing:  # The TCP transport closes once it has sent what it holds.
             self._begin_closing()
 
@@ -153,6 +163,12 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._protocol.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        try:
+            self._read_last()
+        finally:
+            self._end(exc)
+
+    def _end(self, exc: Exception | None) -> None:
         self._is_closing = True
         if self._close_timer is not None:
             self._close_timer.cancel()
@@ -173,7 +189,9 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
                 return
             self._is_queued = True
         # `resume_reading` resumes the socket only if bytes are held, so it is paused only then.
-        if self._incoming.pending and not self._tcp.is_closing():
+        # A handshake is too costly for `_read_last`, so it must not meet the end of the stream.
+        bytes_max = _QUEUED_BYTES_HIGH if self._handshake.done() and not self._is_paused else 0
+        if self._incoming.pending > bytes_max and not self._tcp.is_closing():
             self._tcp.pause_reading()
 
     def _take_turn(self) -> None:
@@ -181,12 +199,18 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._read_held()
 
     def _read_held(self) -> None:
-        if self._is_paused or self._tcp.is_closing():
+        if self._is_paused or self._handshake.cancelled() or self._tcp.is_closing():
             return
         self._tcp.resume_reading()
-        if not self._handshake.done():
+        if self._handshake.done():
+            self._read()
+        else:
             self._shake_hands()
-        elif not self._handshake.cancelled():
+
+    def _read_last(self) -> None:
+        """What came before the end of the connection is handed over, in or out of turn."""
+        is_made = self._handshake.done() and not self._handshake.cancelled()
+        if is_made and self._incoming.pending and not self._is_closing:
             self._read()
 
     def _shake_hands(self) -> None:

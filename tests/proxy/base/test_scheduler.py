@@ -65,6 +65,20 @@ async def test_callbacks_run_in_order_in_their_orgs_slices_and_past_a_bug():
 
 
 @asynchronous
+async def test_callbacks_get_half_of_their_orgs_turns_however_many_tasks_it_has():
+    rig, over = Rig(), asyncio.Event()
+    tasks = [rig.start("many", 1000) for _ in range(100)]
+    await asyncio.sleep(0)
+    for _ in range(800):
+        rig.scheduler.call("many", partial(next, rig.steps("call", 1, SLICE_S / 8)))
+    rig.scheduler.call("many", over.set)
+    await over.wait()
+    assert rig.done.count("many") < 1.5 * 800
+    for task in tasks:
+        task.cancel()
+
+
+@asynchronous
 async def test_an_org_gains_nothing_by_many_tasks_or_long_steps():
     rig = Rig()
     others = [rig.start("many", 1000) for _ in range(50)] + [rig.start("long", 1000, 4 * SLICE_S)]

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import ssl
+import struct
 import time
 from contextlib import asynccontextmanager
 from itertools import islice
@@ -125,17 +126,40 @@ def test_a_client_that_sends_and_leaves_during_a_pause_loses_nothing(contexts):
     uvloop.run(scenario())
 
 
-def test_what_arrives_waits_for_its_orgs_turn_and_outlasts_the_client(contexts):
+async def send_out_of_turn(client, server, data, rest_s):
+    server.transport.charge_to("costly")
+    server.scheduler.charge("other", 0)
+    server.scheduler.charge("costly", rest_s)  # It must now rest for as long.
+    client.sendall(data)
+    while not (server.transport.is_queued() or server.received):  # noqa: ASYNC110
+        await asyncio.sleep(0)
+
+
+def test_what_arrives_waits_for_its_orgs_turn_and_keeps_its_order(contexts):
+    data = os.urandom(1 << 20)
+
     async def scenario():
         async with connected(contexts) as (client, server):
-            scheduler, rested = server.scheduler, []
-            server.transport.charge_to("costly")
-            scheduler.charge("other", 0)
-            scheduler.charge("costly", 0.05)  # It must now rest for as long.
-            scheduler.call("costly", lambda: rested.append(server.received))
-            client.sendall(b"last words")
+            await send_out_of_turn(client, server, b"first", rest_s=0.05)
+            await asyncio.to_thread(client.sendall, data)
+            await asyncio.to_thread(client.unwrap)
+        assert server.received == b"first" + data
+
+    uvloop.run(scenario())
+
+
+@pytest.mark.parametrize("writes", [0, 2])
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_what_waits_for_a_turn_outlasts_the_client(contexts, is_reset, writes):
+    async def scenario():
+        async with connected(contexts) as (client, server):
+            await send_out_of_turn(client, server, b"last words", rest_s=3600)
+            assert server.received == b""
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
             client.close()
-        assert (rested, server.received) == ([b""], b"last words")
+            for _ in range(writes):
+                server.transport.write(b"too late")
+        assert server.received == b"last words"
 
     uvloop.run(scenario())
 

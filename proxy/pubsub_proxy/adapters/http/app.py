@@ -138,6 +138,7 @@ class App(Application):
         )
         if not connection.admitted and not caller.identity.anonymous:
             connection.admit(caller.identity.org)
+        connection.charge_to(caller.identity.org)  # Or anonymous callers would delay handshakes.
         return caller
 
     def _on_reply(self, path: str, reply: Reply) -> None:

@@ -12,7 +12,8 @@ from pubsub_proxy.net.http.request import Request
 from pubsub_schemas.errors import Invalid
 
 # After a pause, the TLS layer hands over what it holds in one iteration of the event loop, and what
-# the socket holds in the next. Waiting for both puts all of it into one commit.
+# the socket holds in the next, unless its org must wait for a turn. Waiting for both puts all of it
+# into one commit.
 _ITERATIONS_TO_READ = 3
 _LINGER_S = 0.1
 _SUBPROTOCOL = b"mqtt"

@@ -109,7 +109,8 @@ class Conversation:
             self._reserve_memory()
         except BrokerError as error:
             self._fail(error)
-        if now_s - self._silent_since_s > self._silence_max_s:
+        is_overdue = now_s - self._silent_since_s > self._silence_max_s
+        if is_overdue and not self._channel.connection.is_queued():
             self._peer.disconnect(Reason.KEEP_ALIVE_TIMEOUT, "nothing came within the keep-alive")
 
     async def _first_packet(self) -> Connect | None:

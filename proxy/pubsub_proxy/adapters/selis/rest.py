@@ -53,7 +53,7 @@ class Rest(Application):
         Query(request, ())  # Refuses any query parameter.
         match request.method, request.path:
             case "POST", "/publish":
-                await self._publish(body)
+                await self._publish(request, body)
                 return ok({})
             case "POST", "/subscribe":
                 return await self._subscribe(await self._read_call(request, body), request.headers)
@@ -67,10 +67,11 @@ class Rest(Application):
                 return Reply(204, PREFLIGHT_HEADERS)
         raise NotFound("there is no such route", "POST to /publish, /subscribe or /unsubscribe")
 
-    async def _publish(self, body: Body) -> None:
+    async def _publish(self, request: Request, body: Body) -> None:
         if self._publisher is None:
             fix = "the broker's operator must set `selis_publisher`"
             raise Forbidden("SELIS clients may not publish here", fix, code="no_selis_publisher")
+        request.connection.charge_to(self._publisher.org)
         publish = self._service.trusted_publisher(self._publisher).prepare(to=[])
         await publish(await body.read(self._publisher.org), event_of)
 
