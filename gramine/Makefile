@@ -59,7 +59,7 @@ encrypt = set -e; for file in $$(cd $(1) && find $(2) -type f); do \
 .PHONY: proxy-vault matcher-vault pipeline-vault
 proxy-vault: proxy.key
 	mkdir -p $@ && find $@ -type f ! -path '$@/log.sqlite*' -delete
-	$(call encrypt,$(DIR),* ! -path 'identities/*' ! -path 'log.sqlite*' ! -name link-ca.pem ! -name link-matcher.pem)
+	$(call encrypt,$(DIR),* ! -path 'identities/*' ! -path 'indexes/*' ! -path 'log.sqlite*' ! -name link-ca.pem ! -name link-matcher.pem)
 
 matcher-vault: matcher.key
 	$(call encrypt,$(DIR),keys/link-trust.pem keys/link-matcher.pem)

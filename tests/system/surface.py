@@ -96,11 +96,13 @@ def exports(package):
         yield f"python {name}"
         if export in MADE_BY_USERS:
             yield from parameters(kind, name)
-        for member in {*vars(kind), *inspect.get_annotations(kind)}:
+        bases = [each for each in getattr(kind, "__mro__", ()) if "pubsub_" in each.__module__]
+        defined = {member for each in (kind, *bases) for member in vars(each)}
+        for member in defined.union(*map(inspect.get_annotations, (kind, *bases))):
             if not member.startswith("_"):
                 yield f"python {name}.{member}"
                 # A TypedDict's field may share its name with a method of dict, as `values` does.
-                if member in vars(kind) and inspect.isroutine(found := getattr(kind, member)):
+                if member in defined and inspect.isroutine(found := getattr(kind, member)):
                     yield from parameters(found, f"{name}.{member}")
 
 

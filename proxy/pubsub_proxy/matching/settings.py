@@ -33,7 +33,7 @@ class MatchingSettings(EnclaveSettings):
     matcher_listen: str = setting("127.0.0.1:9443", "HOST:PORT that `matcher` listens on")
     matcher_timeout_s: int = setting(60, "Silence after which a busy matcher counts as dead")
     partitions: int = setting(256, "Parts into which subscriptions are hashed", high=65536)
-    max_match_ms: int = setting(250, "No effect: a costly filter now delays only its own org")
+    max_match_ms: int = setting(250, "No effect. It is accepted so that older settings still load")
 
     @property
     def matcher_range(self) -> tuple[int, int]:

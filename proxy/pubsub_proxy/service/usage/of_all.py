@@ -20,7 +20,7 @@ class BrokerUsage(Role):
     ROLE = "operator"
 
     def page(self, after: str, limit: int, worker: Worker) -> dict[str, Any]:
-        """Ordered by org. See docs/reference/api.md."""
+        """Ordered by org. See docs/reference/usage.md."""
         known = metered(worker.wait(self._read(_known_orgs)), worker)
         # This also leaves out the callers without a credential, whose org is "".
         orgs = heapq.nsmallest(limit + 1, (each for each in known if each > after))

@@ -32,7 +32,7 @@ _SECRET_BYTES = 32
 class ShownWebhook(NamedTuple):
     id: str
     etag: str  # Of the target alone.
-    fields: dict[str, Any]  # As docs/reference/api.md lists them. The secret is not among them.
+    fields: dict[str, Any]  # As docs/reference/webhooks.md lists them, without the secret.
     size: int
 
 
