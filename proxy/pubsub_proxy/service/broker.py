@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from pubsub_proxy.base.fair_semaphore import FairSemaphore
 from pubsub_proxy.base.retry import retry
@@ -106,6 +107,7 @@ class Broker:
         )
         self.publish_rates = PublishRates()
         self._rewrite_pacing = RewritePacing()
+        self._paced_writes = WeakValueDictionary[str, asyncio.Lock]()  # By org, while any waits.
         self.checkpoint_pages = CheckpointPages(log.store)
 
     async def run(self) -> None:
@@ -173,10 +175,16 @@ class Broker:
     async def write_policy(self, credential: Credential, command: Command[T]) -> T:
         """As `write`, for a command that may take back what a policy has granted."""
         org = credential.identity.org
-        if self.log.store.shared or self._has_other_streams(org):
+        may_delay_others = self.log.store.shared or self._has_other_streams(org)
+        is_paced = may_delay_others and self._rewrite_pacing.is_paced(org, time.monotonic())
+        if not is_paced and org not in self._paced_writes:
+            return await self.write(credential, command)
+        # They go one by one. Writes of one policy each take a commit, so a dozen that were let in
+        # together would make a burst last several times as long.
+        async with self._paced_writes.setdefault(org, asyncio.Lock()):
             while delay_s := self._rewrite_pacing.delay_s(org, time.monotonic()):  # noqa: ASYNC110
                 await asyncio.sleep(delay_s)
-        return await self.write(credential, command)
+            return await self.write(credential, command)
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that has every change which any proxy has acknowledged."""

@@ -27,9 +27,18 @@ def test_a_match_of_any_length_soon_fits_between_two_rewrites(match_s, audiences
     assert max(later[0] - earlier[1] for earlier, later in pairwise(pauses)) < 10 * match_s
 
 
+def test_an_org_is_paced_from_its_second_rewrite_for_an_audience_until_it_stops():
+    pacing = RewritePacing()
+    for audience in "ab":
+        pacing.follow("acme", audience, 0)
+    assert not pacing.is_paced("acme", 0)
+    pacing.follow("acme", "a", 0)
+    assert [pacing.is_paced("acme", now_s) for now_s in (0, 16 * PAUSE_S, 3)] == [True, True, False]
+
+
 def test_no_rewrite_waits_for_long():
     times = rewrite_times(["*"] * 3000)
-    assert max(later - earlier for earlier, later in pairwise(times)) < 9 * PAUSE_S
+    assert max(later - earlier for earlier, later in pairwise(times)) < 17 * PAUSE_S
 
 
 @pytest.mark.parametrize(("audiences", "gap_s"), [(range(3000), 0), (["*"] * 100, 1.3)])

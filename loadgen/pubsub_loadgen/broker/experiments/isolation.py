@@ -25,6 +25,7 @@ class Size(NamedTuple):
 _HARDEST = (
     "huge_filters",
     "many_views",
+    "stream_churn",
     "many_shardings",
     "batch_flood",
     "request_flood",
@@ -32,6 +33,7 @@ _HARDEST = (
     "public_flood",
     "public_views",
     "largest_requests",
+    "policy_rewrites",
     "policy_churn",
 )
 
