@@ -77,7 +77,9 @@ class Lookup:
         """Events whose only key has been met. One with several may yet be the last for another."""
         if not self._met or self._with_several is None:
             return set()
-        return (self._having(by, self._met) or set()) - self._with_several
+        superseded = self._having(by, self._met) or set()
+        superseded -= self._with_several
+        return superseded
 
     @cached_property
     def _with_several(self) -> set[int] | None:

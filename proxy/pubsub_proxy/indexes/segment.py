@@ -16,6 +16,7 @@ from __future__ import annotations
 import os
 import secrets
 import struct
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -35,8 +36,10 @@ from pubsub_schemas.limits import KIB, MIB
 FORMAT = 1
 
 Page = Sequence[bytes]
+Bounds = tuple[bytes, bytes]
 
 _SEALED_PAGE_BYTES_MAX = 4 * KIB
+_READ_AHEAD = 64  # Pages that are asked for at once.
 _KIND = "index page"
 _NAME_BYTES = 32
 _LENGTH_BYTES = 4
@@ -111,7 +114,7 @@ class Segment:
                 page = self._page(descriptor, number)
                 yield page[: bisect_left(page, self._layout.padding)]
 
-    def within(self, bounds: Sequence[tuple[bytes, bytes]]) -> Iterator[bytes]:
+    def within(self, bounds: Sequence[Bounds]) -> Iterator[bytes]:
         """The postings from the first to the second of each pair, joined, a leaf's at a time.
 
         Pairs are disjoint, and in order. A lookup wants few of a leaf's postings, so it makes no
@@ -119,22 +122,41 @@ class Segment:
         """
         if not self._root or not bounds:
             return
-        root, full, group, leaf = self._root, self._layout.page_postings, -1, -1
-        width, places = self.coverage.posting_bytes, self._layout.places
+        width, places, leaf = self.coverage.posting_bytes, self._layout.places, -1
         with self._opened() as descriptor:
-            for low, high in bounds:
-                # A search that starts at 1 finds the first page for what precedes them all.
-                if (wanted := bisect_right(root, low, 1) - 1) != group:
-                    group, fences = wanted, self._page(descriptor, self._leaf_count + wanted)
-                first = group * full + bisect_right(fences, low, 1) - 1
+            for (low, high), first in self._first_leaves(descriptor, bounds):
                 for number in range(max(first, leaf), self._leaf_count):
                     if number != leaf:
                         leaf, joined = number, self._joined(descriptor, number)
                     start = bisect_left(places, low, key=joined.__getitem__)
                     end = bisect_right(places, high, start, key=joined.__getitem__)
                     yield joined[start * width : end * width]
-                    if end < full:
+                    if end < len(places):
                         break
+
+    def _first_leaves(
+        self, descriptor: int, bounds: Sequence[Bounds]
+    ) -> Iterator[tuple[Bounds, int]]:
+        """Each pair with the leaf where it starts, which the disk has been asked for by then."""
+        root, full, group = self._root, self._layout.page_postings, -1
+        for at in range(0, len(bounds), _READ_AHEAD):
+            some, firsts = bounds[at : at + _READ_AHEAD], []
+            # A search that starts at 1 finds the first page for what precedes them all.
+            groups = [bisect_right(root, low, 1) - 1 for low, _ in some]
+            self._prefetch(descriptor, {self._leaf_count + each for each in groups})
+            for (low, _), wanted in zip(some, groups, strict=True):
+                if wanted != group:
+                    group, fences = wanted, self._page(descriptor, self._leaf_count + wanted)
+                firsts.append(group * full + bisect_right(fences, low, 1) - 1)
+            self._prefetch(descriptor, set(firsts))
+            yield from zip(some, firsts, strict=True)
+
+    def _prefetch(self, descriptor: int, numbers: set[int]) -> None:
+        """Has the disk read those pages side by side. One by one, each would be waited for."""
+        if sys.platform == "linux" and len(numbers) > 1:
+            size = self._layout.page.size + SEAL_BYTES
+            for number in numbers:
+                os.posix_fadvise(descriptor, number * size, size, os.POSIX_FADV_WILLNEED)
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
