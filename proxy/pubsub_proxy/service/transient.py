@@ -25,11 +25,11 @@ from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
+from pubsub_proxy.state.table import TRANSIENT_PREFIX
 from pubsub_schemas.errors import BrokerError, Unavailable
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
-_PREFIX = "selis:"  # The main port takes no id with a colon.
 _CONNECT_S = 60  # How long a new subscription waits for its first stream.
 
 
@@ -117,12 +117,12 @@ class TransientSubscriptions:
 
 def _id_of(name: str) -> str:
     """A client's name for a subscription may be any text, so it is hashed into an id."""
-    return _PREFIX + hashlib.sha256(name.encode()).hexdigest()[:32]
+    return TRANSIENT_PREFIX + hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def _is_due(starts: dict[str, int], opened_at: int, delivery: Delivery) -> bool:
     position, _, _, _, ids, _, _ = delivery
-    own = (each for each in ids.decode().split() if each.startswith(_PREFIX))
+    own = (each for each in ids.decode().split() if each.startswith(TRANSIENT_PREFIX))
     return any(position > starts.get(each, opened_at) for each in own)
 
 
@@ -130,7 +130,7 @@ def _own(state: State, owner: Owner, only: str | None) -> list[Subscription]:
     table = state.subscriptions(owner)
     if only is not None:
         return [table[only]] if only in table else []
-    return [each for each in table.snapshot() if each.id.startswith(_PREFIX)]
+    return table.transient()
 
 
 def _delete(owner: Owner, only: str | None, state: State, pending: PendingRecord) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import orjson
@@ -27,7 +27,11 @@ _ITEM_MEMORY_BYTES = 600
 _CHAR_MEMORY_BYTES = 4
 _MARK_MEMORY_BYTES = {",": 120, "*": 100, ".": 30}
 
+# Of the subscriptions that `service.transient` makes. The main port takes no id with a colon.
+TRANSIENT_PREFIX = "selis:"
+
 _ID = attrgetter("id")
+_IS_TRANSIENT = methodcaller("startswith", TRANSIENT_PREFIX)
 
 
 class Item(Protocol):
@@ -70,6 +74,7 @@ class Table(Mapping[str, T]):
 
     def __init__(self) -> None:
         self._items: dict[str, T] = {}
+        self._transient: dict[str, None] = {}
         self.usage = Usage()
 
     def __getitem__(self, item_id: str) -> T:
@@ -83,6 +88,10 @@ class Table(Mapping[str, T]):
 
     def snapshot(self) -> list[T]:
         return list(self._items.values())
+
+    def transient(self) -> list[T]:
+        """Those whose ids have the prefix. Every SELIS stream asks, so it must not take a scan."""
+        return list(map(self._items.__getitem__, self._transient))
 
     def among(self, ids: Iterable[str]) -> dict[str, T]:
         """Those of its items that have one of these ids."""
@@ -122,14 +131,18 @@ class Tables(Generic[K, T]):
         table, ids = self._tables[owner], list(map(_ID, items))
         replaced = table.among(ids)
         table._items.update(zip(ids, items, strict=True))
+        table._transient.update(dict.fromkeys(filter(_IS_TRANSIENT, ids)))
         self._count(owner, items, 1)
         self._count(owner, list(replaced.values()), -1)
         return replaced
 
     def pop_all(self, owner: K, ids: Iterable[str]) -> list[T]:
-        items = list(map(self._tables[owner]._items.pop, ids))
+        table = self._tables[owner]
+        items = list(map(table._items.pop, ids))
+        for each in filter(table._transient.__contains__, map(_ID, items)):
+            del table._transient[each]
         self._count(owner, items, -1)
-        if not self._tables[owner]:
+        if not table:
             del self._tables[owner]
             self.encoded_bytes -= encoded_size(owner) + _HEADING_BYTES
         return items

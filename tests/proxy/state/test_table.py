@@ -1,5 +1,6 @@
 import random
 from operator import attrgetter
+from typing import NamedTuple
 
 from pubsub_proxy.state import table
 from pubsub_proxy.state.model import Subscription
@@ -40,3 +41,15 @@ def test_pages_give_every_item_once_and_in_order(monkeypatch):
             assert len(page) == min(limit, 100)
             listed += page
         assert listed == sorted(items)
+
+
+def test_a_table_keeps_its_transient_items_apart():
+    class Named(NamedTuple):
+        id: str
+        size: int
+
+    tables = Tables()
+    tables.put_all("acme", [Named(name, 0) for name in ("a", "selis:b", "selis:c", "d")])
+    tables.put("acme", Named("selis:c", 1))
+    tables.pop_all("acme", ["a", "selis:b"])
+    assert tables.of("acme").transient() == [Named("selis:c", 1)]
