@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -107,6 +108,13 @@ class _Broker:
         async with connections(1, self._broker.port, self._support) as [connection]:
             ask = partial(connection.call, b"GET /healthz", b"")
             return statistics.median([await _time_s(ask) for _ in range(21)])
+
+    def cache_files(self) -> None:
+        """Has the kernel cache its files and the peers'. It may have dropped the older log's."""
+        for path in filter(Path.is_file, self._broker.folder.path.rglob("*")):
+            with path.open("rb") as file:
+                while file.read(MIB):
+                    pass
 
     def memory_bytes(self) -> int:
         return psutil.Process(self._broker.pid).memory_info().rss
@@ -241,6 +249,8 @@ async def measure(size: Size) -> Result:
         _filled(size.log, size.events_a_request) as long,
         _filled(tenth, size.events_a_request) as short,
     ):
+        for broker in short, long:
+            await asyncio.to_thread(broker.cache_files)
         tried = {broker: defaultdict[str, list[float]](list) for broker in (short, long)}
         # The logs take turns, so that whatever else the machine does slows both alike.
         for attempt in range(size.warm_ups + size.tries):
@@ -282,7 +292,8 @@ async def measure(size: Size) -> Result:
         f"{size.log.trucks // size.log.customers} trucks. Times are medians after a restart, each "
         "for other trucks, and every answer is compared with the databases'. Those have the whole "
         "log's events in clear, with indexes on the same fields, in the benchmark's own process, "
-        "and answer with JSON too. SQLite has its file mapped into memory. "
+        "and answer with JSON too. SQLite has its file mapped into memory. All files are in the "
+        "kernel's cache. "
         f"Publishing is flat out over {_PUBLISHERS} connections; the index then lags, and catches "
         "up afterwards.",
     )
