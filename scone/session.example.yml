@@ -68,7 +68,7 @@ services:
     SCONE_ALLOW_DLOPEN: "1"
     MALLOC_ARENA_MAX: "1"
     PYPY_GC_NURSERY: "8MB"
-    PYPY_GC_INCREMENT_STEP: "8MB"
+    PYPY_GC_INCREMENT_STEP: "4MB"
     PYPY_GC_MAJOR_COLLECT: "1.4"
   pwd: "/opt/pubsub-sgx"
 - name: "matcher-1"
@@ -100,7 +100,7 @@ services:
     SCONE_ALLOW_DLOPEN: "1"
     MALLOC_ARENA_MAX: "1"
     PYPY_GC_NURSERY: "8MB"
-    PYPY_GC_INCREMENT_STEP: "8MB"
+    PYPY_GC_INCREMENT_STEP: "4MB"
     PYPY_GC_MAJOR_COLLECT: "1.4"
   pwd: "/opt/pubsub-sgx"
 images:
