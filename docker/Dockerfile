@@ -25,7 +25,7 @@ RUN pypy3 -c 'import sys; sys.version_info >= (3, 9) or sys.exit("BASE must have
     && chmod -R a+rX . && pypy3 -m compileall -q .
 USER 10001:10001
 RUN pypy3 -S -m pubsub_matcher --help > /dev/null
-ENV PYPY_GC_NURSERY=8MB PYPY_GC_INCREMENT_STEP=8MB PYPY_GC_MAJOR_COLLECT=1.4
+ENV PYPY_GC_NURSERY=8MB PYPY_GC_INCREMENT_STEP=4MB PYPY_GC_MAJOR_COLLECT=1.4
 EXPOSE 9443
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
     CMD ["pypy3", "-S", "/usr/local/lib/health.py", "matcher", "9443"]
