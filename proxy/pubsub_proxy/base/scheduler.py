@@ -101,11 +101,8 @@ class FairScheduler:
         """
         if org not in self._calls:
             if self._may_go_at_once(org):
-                started_s = self._clock_s()
-                try:
+                with self.timing(org):
                     step()
-                finally:
-                    self.charge(org, self._clock_s() - started_s)
                 return True
             # One task stands for all of them, so it may not wait behind each of the org's others.
             running = self.run(org, self._queued_calls(org), is_urgent=True)

@@ -17,7 +17,7 @@ from pubsub_proxy.indexes.postings import (
     positions_in,
     posting,
 )
-from pubsub_proxy.indexes.segment import Coverage, Page, Segment
+from pubsub_proxy.indexes.segment import Bounds, Coverage, Page, Segment
 from pubsub_proxy.log.pins import Pins
 from pubsub_proxy.log.positions import next_record, split
 from pubsub_schemas.meter import Meter, metered, metered_sort
@@ -86,9 +86,7 @@ class Snapshot(NamedTuple):
             )
         return pins_in(b"".join(metered(chain(*found), meter, _KEY_STEPS)))
 
-    def _recent_within(
-        self, bounds: Iterable[tuple[bytes, bytes]], meter: Meter
-    ) -> Iterator[bytes]:
+    def _recent_within(self, bounds: Iterable[Bounds], meter: Meter) -> Iterator[bytes]:
         recent = self.recent
         for low, high in metered(bounds, meter, _KEY_STEPS):
             pages = self._recent_pages(bisect_left(recent, low), bisect_right(recent, high))
