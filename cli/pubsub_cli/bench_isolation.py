@@ -31,6 +31,11 @@ _python = click.option(
     metavar="PATH",
     help="Measure the broker that is installed for this Python, such as another release's.",
 )
+_partners_only = click.option(
+    "--partners-only",
+    is_flag=True,
+    help="The quiet org takes no events from the costly one, as after `partner suspend '*'`.",
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")
 
 
@@ -56,6 +61,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, not ta
     help="Time after which a case is cut short.",
 )
 @click.option("--show", is_flag=True, help="Print the steps, and run nothing.")
+@_partners_only
 @_python
 @_json
 def isolation(
@@ -64,6 +70,7 @@ def isolation(
     seconds: float,
     limit: float,
     show: bool,
+    partners_only: bool,
     python: str,
     as_json: bool,
 ) -> None:
@@ -77,6 +84,8 @@ def isolation(
         if name not in known and not generator.SEED.fullmatch(name):
             raise click.UsageError(f"{name!r} is neither a seed nor one of {', '.join(known)}.")
     scenarios = [known.get(name) or generator.generate(name) for name in names or known]
+    if partners_only:
+        scenarios = [each.with_partners_only() for each in scenarios]
     if show:
         click.echo("\n\n".join(map(_steps, scenarios)))
         return
@@ -95,20 +104,24 @@ def isolation(
 )
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option("--worst", type=click.IntRange(1), default=5, show_default=True, metavar="N")
+@_partners_only
 @_python
 @_json
-def search(seconds: float, seed: int, worst: int, python: str, as_json: bool) -> None:
+def search(
+    seconds: float, seed: int, worst: int, partners_only: bool, python: str, as_json: bool
+) -> None:
     """Search for the costly org that harms a quiet one most.
 
     This tries random tenants, then grows and mutates the worst. Each gets a broker of its own on
     loopback. `bench isolation SEED` runs one of them again.
     """
     options = _SEARCH_OPTIONS._replace(python=python)
-    outcomes = list(
-        searching.search(
-            seed, seconds, lambda name: _try(generator.generate(name), options), time.monotonic
-        )
-    )
+
+    def try_seed(name: str) -> Outcome:
+        scenario = generator.generate(name)
+        return _try(scenario.with_partners_only() if partners_only else scenario, options)
+
+    outcomes = list(searching.search(seed, seconds, try_seed, time.monotonic))
     missed = sum(outcome.harm > 1 for outcome in outcomes)
     status(f"{missed} of {counted(len(outcomes), 'tenant')} made the broker miss a target")
     found = searching.worst(outcomes, worst)
@@ -133,7 +146,8 @@ def _print(outcomes: Sequence[Outcome], as_json: bool) -> None:
 
 
 def _steps(scenario: Scenario) -> str:
-    lines = [f"pubsub-sgx bench isolation {scenario.name}"]
+    flag = " --partners-only" if scenario.has_partners_only else ""
+    lines = [f"pubsub-sgx bench isolation {scenario.name}{flag}"]
     if scenario.cluster:
         lines.append("  on JetStream, with a second proxy for the costly org")
     for phase in "victims", "setup", "load":

@@ -11,6 +11,7 @@ from pubsub_cli.connection import Connect, with_connection
 from pubsub_cli.inputs import InputFile, read_document, standard_input
 from pubsub_cli.output import confirm, failure, print_json_lines, status
 from pubsub_cli.partner_flags import Values, new_tag_option, since_option, spell_value, value_option
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_schemas.values import as_number, equality_key
 from pubsub_sgx import Partner
 from pubsub_sgx.internal import since_field
@@ -122,10 +123,16 @@ def suspend(connect: Connect, org: str) -> None:
 
     It overrides every policy, on open streams too. ORG keeps its tags and values, and need not be
     registered.
+
+    With '*' for ORG, your org takes events only from the orgs in its register, so that no other
+    can send it any, or hold its streams up. Who gets your own events stays as it is.
     """
     with connect() as client:
         stored = client.suspend_partner(org)
     print_json_lines([stored])
+    if org == DEFAULT_ENTRY:
+        status("Your org now takes events only from its partners. `partner add ORG` registers one.")
+        return
     status(f"Suspended {org}.")
     if _is_bare(stored):
         status("It has no tags or values. If it was not registered before, check the spelling.")
@@ -140,7 +147,7 @@ def resume(connect: Connect, org: str, yes: bool) -> None:
     with connect() as client:
         before = client.get_partner(org)
         # Suspending a stranger registers it, and so lifting that could make it a partner.
-        if before["suspended"] and _is_bare(before):
+        if before["suspended"] and _is_bare(before) and org != DEFAULT_ENTRY:
             ids = [each["id"] for each in client.list_policies() if each["group"] == "partner:*"]
             if ids:
                 confirm(
@@ -163,7 +170,7 @@ def delete(connect: Connect, org: str, if_match: str | None) -> None:
         was_suspended = client.get_partner(org)["suspended"]
         client.delete_partner(org, if_match=if_match)
     status(f"Deleted partner {org}.")
-    if was_suspended:
+    if was_suspended and org != DEFAULT_ENTRY:
         status("That lifted its suspension: policies for its org, its groups or * cover it again.")
 
 
@@ -180,7 +187,7 @@ def _read_entry(file: IO[bytes] | None) -> dict[str, Any]:
 
 def _show_granted(stored: Partner) -> None:
     print_json_lines([stored])
-    if stored["suspended"]:
+    if stored["suspended"] and stored["org"] != DEFAULT_ENTRY:
         status(f"{stored['org']} is suspended, so it gets nothing until `partner resume`.")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from pubsub_cli.output import counted, json_text, shortened
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.backup.review import Comparison, Review
 from pubsub_proxy.service.webhooks.hosts import parse_url
 from pubsub_proxy.state.model import StoredPartner, StoredPolicy
@@ -66,7 +67,7 @@ def _grants(state: State, now_ns: int) -> Iterator[str]:
         if (expires_ns := policy.time_ns("expires")) is None or now_ns < expires_ns:
             yield f"{org}: policy {policy.id} {_terms(policy)}"
     for org, partner in sorted(state.all_partners()):
-        if not partner.suspended:
+        if not partner.suspended and partner.id != DEFAULT_ENTRY:
             yield f"{org}: partner {partner.id} {_holdings(partner)}"
     for owner, webhooks in sorted(state.webhooks.stored.items()):
         for webhook_id in sorted(webhooks):

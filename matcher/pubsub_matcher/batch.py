@@ -17,7 +17,7 @@ from pubsub_matcher.versions import Bag, Snapshot
 from pubsub_matcher.work import WorkMeter
 from pubsub_policy.access import Envelope, counts
 from pubsub_policy.audience import Audience, audience_of_one, is_of_partners
-from pubsub_policy.partners import Partner
+from pubsub_policy.partners import Partner, is_suspended
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.link import Run, Scope
 from pubsub_schemas.meter import metered
@@ -90,10 +90,8 @@ class Batch:
     def partner(self, org: str, partner_org: str) -> Partner | None:
         return self.registers.find(org, partner_org, self.snapshot)
 
-    def is_suspended(self, org: str, other_org: str) -> bool:
-        """Whether either of the orgs has suspended the other."""
-        entry, reverse = self.partner(org, other_org), self.partner(other_org, org)
-        return bool((entry and entry.suspended) or (reverse and reverse.suspended))
+    def is_suspended(self, publisher: str, reader: str) -> bool:
+        return is_suspended(publisher, reader, self.partner)
 
     def audiences_for(
         self, audiences: list[Audience], org: str, envelope: Envelope

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pubsub_policy.audience import Audience, audiences_of
-from pubsub_policy.partners import Partner
+from pubsub_policy.partners import Partner, is_suspended
 from pubsub_policy.policies import Policy
 from pubsub_policy.views import WHOLE, View, union
 from pubsub_schemas.evaluator import Parties, matches
@@ -46,6 +46,9 @@ class Context(NamedTuple):
     now_ns: int = 0  # The time of delivery.
     delay_s: float = 0  # What the subscriber has asked for.
 
+    def partner(self, org: str, partner_org: str) -> Partner | None:
+        return self.partners.get((org, partner_org))
+
 
 _PLAIN = Context()
 
@@ -58,7 +61,7 @@ class Subscriber:
 
 
 def parties_of(subscriber: Subscriber, envelope: Envelope, context: Context = _PLAIN) -> Parties:
-    partner = context.partners.get((envelope.sender.org, subscriber.owner.org))
+    partner = context.partner(envelope.sender.org, subscriber.owner.org)
     return Parties(envelope.sender, subscriber.owner, partner, envelope.time_ns)
 
 
@@ -66,7 +69,7 @@ def audiences_for(
     subscriber: Subscriber, envelope: Envelope, context: Context = _PLAIN
 ) -> frozenset[Audience]:
     """The subscriber's audiences, with those that the publisher's register adds for this event."""
-    partner = context.partners.get((envelope.sender.org, subscriber.owner.org))
+    partner = context.partner(envelope.sender.org, subscriber.owner.org)
     return subscriber.audiences.union(partner.audiences_at(envelope.time_ns) if partner else ())
 
 
@@ -93,7 +96,7 @@ def covers(
         and policy.audience in audiences_for(subscriber, envelope, context)
         and in_force(policy, envelope.time_ns)
         and counts(policy, context.now_ns, context.delay_s)
-        and not is_suspended(policy.org, subscriber.owner.org, context)
+        and not is_suspended(policy.org, subscriber.owner.org, context.partner)
         # An anonymous subscriber never passes a policy that has a `ref`. Otherwise, under `not`,
         # having no org would earn it a grant.
         and not (policy.has_ref and subscriber.anonymous)
@@ -109,12 +112,6 @@ def in_force(policy: Policy, time_ns: int) -> bool:
 def counts(policy: Policy, now_ns: int, delay_s: float) -> bool:
     """Whether the policy grants anything at that time, to one who asks for that delay."""
     return policy.delay_s <= delay_s and (policy.expires_ns is None or now_ns < policy.expires_ns)
-
-
-def is_suspended(org: str, other_org: str, context: Context) -> bool:
-    """Whether either of the orgs has suspended the other."""
-    entries = map(context.partners.get, [(org, other_org), (other_org, org)])
-    return any(entry is not None and entry.suspended for entry in entries)
 
 
 def is_erased(
@@ -145,7 +142,7 @@ def view_of(
     meter: Meter = UNMETERED,
 ) -> View | None:
     """Returns what the subscriber may see of the event. None if it may not learn of it at all."""
-    if is_suspended(envelope.sender.org, subscriber.owner.org, context):
+    if is_suspended(envelope.sender.org, subscriber.owner.org, context.partner):
         return None
     if is_erased(context.erasures, envelope, event, meter):
         return None

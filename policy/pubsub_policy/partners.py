@@ -8,13 +8,15 @@ stored form has a start for each:
 S is the `since` of the request that added it: a time as text, or null for all history. If the
 request gave none, S is the log's time in nanoseconds, which a rewind of that time may correct.
 Whether the partner is suspended is stored beside this, so that a suspension is a small write.
+
+The default entry, `*`, has nothing but that flag. It stands for each publisher that has no entry.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Protocol, Union
 
 from pubsub_policy.audience import ANY_TAG, Audience, audience_of_tag
 from pubsub_policy.policies import parse_time_field
@@ -30,7 +32,14 @@ from pubsub_schemas.values import Conversion, convert_all, equality_key, is_scal
 Start = Union[int, str, None]
 Stored = dict[str, Any]
 
+DEFAULT_ENTRY = "*"  # No org can have this name.
+
 _VALUE_STEPS = 8
+
+
+class Suspendable(Protocol):
+    @property
+    def suspended(self) -> bool: ...
 
 
 class PartnerRequest(NamedTuple):
@@ -100,6 +109,21 @@ class Partner:
                     starts[key] = min(_start_ns(start), starts.get(key, math.inf))
             self._starts[name, conversion] = starts
         return starts
+
+
+def is_suspended(
+    publisher: str, reader: str, entry_of: Callable[[str, str], Suspendable | None]
+) -> bool:
+    """Whether either org's register keeps the publisher's events from the reader.
+
+    `entry_of` takes the register's org and the entry's name. The publisher's default entry has no
+    say, since its policies already name all who get its events.
+    """
+    if publisher == reader:
+        return False
+    outgoing = entry_of(publisher, reader)
+    incoming = entry_of(reader, publisher) or entry_of(reader, DEFAULT_ENTRY)
+    return bool((outgoing and outgoing.suspended) or (incoming and incoming.suspended))
 
 
 def read_partner(document: Any, limits: Limits, meter: Meter = UNMETERED) -> PartnerRequest:

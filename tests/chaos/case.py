@@ -24,6 +24,7 @@ from pubsub_policy.access import (
     view_of,
 )
 from pubsub_policy.audience import parse_audience
+from pubsub_policy.partners import DEFAULT_ENTRY
 
 # For each thing that can keep an event from a stream, the violation if the broker ignores it.
 BARS = {
@@ -74,7 +75,7 @@ class Case:
         self._choices = _Choices(
             policies,
             rules.entries(org, subscribers_org, window, event),
-            _by_suspension(rules.entries(subscribers_org, org, window, event)),
+            _by_suspension(_incoming_entries(rules, subscribers_org, org, window, event)),
             self._by_effect(rules.erasures(window, event)),
             clocks.expiry_range_ns(window, event),
             stream.delay_s,
@@ -203,6 +204,14 @@ def _possible_envelopes(event, policies):
 
 def _any_of_each(policies):
     return tuple(filter(None, (versions[0] for versions in policies)))
+
+
+def _incoming_entries(rules, reader, publisher, window, event):
+    """The reader's entries for the publisher, with its default entries where it may have none."""
+    entries = rules.entries(reader, publisher, window, event)
+    if None in entries and reader != publisher:
+        return [*filter(None, entries), *rules.entries(reader, DEFAULT_ENTRY, window, event)]
+    return entries
 
 
 def _by_suspension(entries):

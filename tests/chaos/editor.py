@@ -8,6 +8,7 @@ from functools import partial
 from chaos import workload
 from chaos.harness import is_in_doubt
 from chaos.history import Version
+from pubsub_policy.partners import DEFAULT_ENTRY
 
 # After a retry, the proxy may still be working on an earlier try. This long lets it finish.
 _STRAGGLER_S = 0.5
@@ -31,6 +32,7 @@ class Editor:
         versions = harness.history.partners.setdefault((identity.org, org), [])
         chance = 0.2 if identity in workload.OWNERS else 0.5
         path, draw = f"/v1/partners/{org}", partial(workload.partner, suspension_chance=chance)
+        draw = workload.default_entry if org == DEFAULT_ENTRY else draw
         return cls(harness, identity, path, versions, _with_times(harness, draw), deletes=0.15)
 
     @classmethod

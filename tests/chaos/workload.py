@@ -31,12 +31,14 @@ TRACKER = _identity("shop", "tracker", "customers")  # has filters that indexes 
 PUBLISHERS = [_identity("acme", "truck"), DESK, VAN, DEPOT]
 OWNERS = [DESK, VAN, DEPOT]  # They write the policies and erasures of the publishing orgs.
 ORGS = [each.org for each in OWNERS]
-# Who keeps an entry for which org. The last two publish nothing, so theirs count only if suspended.
+# Who keeps an entry for which org. PORT and ARCHIVE publish nothing, so theirs only bar events.
 PARTNERS = [
     *((owner, "port") for owner in OWNERS),
     *((DESK, org) for org in ("shop", "depot", "vault")),
     (DEPOT, "acme"),
     (PORT, "bolt"),
+    (PORT, "acme"),
+    (PORT, "*"),
     (ARCHIVE, "acme"),
 ]
 SUBSCRIBERS = [DESK, SHOP, BILLING, DEPOT, PACKER]
@@ -203,6 +205,10 @@ def partner(random, recent_times, suspension_chance):
     if random.random() < 0.3:
         document["since"] = random.choice([None, random.choice(recent_times or [None])])
     return document
+
+
+def default_entry(random, _):
+    return {"suspended": random.random() < 0.4}
 
 
 def erasure(random):

@@ -132,6 +132,15 @@ def test_lifting_a_strangers_suspension_does_not_make_it_a_partner_unasked(tenan
     assert "lifted its suspension" in tenant.run("partner", "delete", "rival").stderr
 
 
+def test_an_org_takes_events_only_from_its_partners(publisher, tenant):
+    publisher.client().publish([{"id": 1}], to=[f"org:{tenant.org}"])
+    assert "only from its partners" in tenant.run("partner", "suspend", "*").stderr
+    assert {"id": 1} not in tenant.visible()
+    assert "has suspended *" in tenant.run("diagnose", "--wait", "1").stdout
+    assert tenant.run("partner", "add", publisher.org).status == 0
+    assert {"id": 1} in tenant.visible()
+
+
 def test_an_orgs_name_stays_text(tenant):
     org = "shop\u202e\u2028"
     result = tenant.run("partner", "suspend", org)

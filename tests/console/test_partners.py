@@ -66,6 +66,17 @@ def test_one_partner_among_hundreds_is_found_tagged_and_suspended(broker, org, p
     expect(page.get_by_text("Your org has suspended")).to_be_visible()
 
 
+def test_all_unregistered_orgs_are_suspended_as_one(broker, org, page):
+    owner = sign_in(page, broker, org, "grant", at="partners")
+    button(page, "New partner").click()
+    label(page, "Org").fill("*")
+    expect(label(page, "Tags")).to_have_count(0)
+    label(page, "Suspend it from the start").check()
+    save(page)
+    expect(page.get_by_text("takes events only from the orgs in this list")).to_be_visible()
+    assert owner.ok("GET", "/v1/partners/*")["suspended"] is True
+
+
 def test_a_stale_form_lifts_no_suspension_and_holds_none_up(broker, org, page):
     narrow(page)
     owner = sign_in(page, broker, org, "grant", at="partners")

@@ -27,6 +27,7 @@ WITHDRAWALS = {
     "policy delayed": lambda d: d.grant(delay_s=600),
     "suspended by the publisher": lambda d: suspend(d.hauler, d.shop_org),
     "suspended by the reader": lambda d: suspend(d.shop_admin, d.hauler_org),
+    "not in the reader's register": lambda d: suspend(d.shop_admin, "*"),
     "publisher blocked": lambda d: d.operator.ok("PUT", f"/v1/cluster/blocks/{d.hauler_org}"),
 }
 

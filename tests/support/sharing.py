@@ -164,6 +164,7 @@ def change_contracts(world, rng):
     for _ in range(5):
         org, partner_org = rng.choice([("acme", rng.choice(ORGS[1:]))] * 3 + [rng.sample(ORGS, 2)])
         world.register(org, partner_org, partner(rng), rng.choice([0, 0, *TIMES_NS]))
+    world.register(rng.choice(ORGS), "*", {"suspended": rng.random() < 0.4})
     if rng.random() < 0.5:
         world.deregister(*rng.choice(sorted(world.partners)))
     erased = rng.choice([rule("truck", "eq", "truck-1"), rule("eta", "suffix", ":00")])

@@ -168,6 +168,8 @@ def test_partners_are_those_of_that_time_less_those_suspended_throughout(acme, o
     for org in ("cut", "resumed"):
         register(acme, org, tags=["customer"], suspended=True)
     register(acme, "carrier", values={"trips": ["P7"]})
+    register(acme, "*")
+    acme.grant("any", group="partner:*")
     orgs("app", "wary").ok("PUT", f"/v1/partners/{orgs.name('acme')}", {"suspended": True})
     acme.publish({"id": "P7", "for": ["left", "cut", "unregistered"]})
     acme.ok("DELETE", "/v1/partners/left")
@@ -178,6 +180,7 @@ def test_partners_are_those_of_that_time_less_those_suspended_throughout(acme, o
     register(acme, "backdated", tags=["customer"], since=None)
     assert partners_by_policy(acme, P7) == [
         ("all", ["backdated", "left", "paused", "resumed", orgs.name("wary")]),
+        ("any", ["backdated", "carrier", "left", "paused", "resumed", orgs.name("wary")]),
         ("own", ["left"]),
         ("trip", ["carrier"]),
     ]

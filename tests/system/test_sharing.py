@@ -170,6 +170,45 @@ def test_suspension_cuts_both_ways_and_overrides_every_grant(acme, shop, orgs, b
     assert history(shop) == [{"n": n} for n in range(4)]
 
 
+def test_under_a_suspended_default_entry_only_registered_orgs_are_heard(acme, shop, orgs):
+    stranger, colleague = orgs("app", "stranger"), orgs("desk", "shop")
+    for each in (acme, stranger, colleague):
+        each.grant("p", group=f"org:{shop.org}", description="Everything")
+    colleague.grant("outward", group=f"org:{orgs.name('stranger')}")
+    stranger.subscribe()
+    live, outside = shop.stream(), stranger.stream()
+
+    def heard(n):
+        """Who of those that publish now reaches the shop's open stream."""
+        for who, each in {"acme": acme, "stranger": stranger, "colleague": colleague}.items():
+            each.publish({"who": who, "n": n})
+            each.publish({"who": who, "n": n}, params={"to": f"org:{shop.org}"})
+        return [each["who"] for each in so_far(shop, live) if each.get("n") == n]
+
+    def granting():
+        listed = {each["publisher"] for each in shop.ok("GET", "/v1/grants?limit=1000")["items"]}
+        return {each for each in ("acme", "stranger", "shop") if orgs.name(each) in listed}
+
+    register(shop, orgs.name("acme"))
+    register(shop, "*", suspended=True)
+    assert heard(0) == ["acme", "acme", "colleague", "colleague"]
+    assert granting() == {"acme", "shop"}
+    assert {"who": "colleague", "n": 0} in so_far(stranger, outside)
+    shop.ok("DELETE", f"/v1/partners/{orgs.name('acme')}")
+    register(shop, orgs.name("stranger"))
+    assert heard(1) == ["stranger", "stranger", "colleague", "colleague"]
+    assert "acme" not in {each.get("who") for each in history(shop)}
+    shop.ok("DELETE", "/v1/partners/*")
+    assert len(heard(2)) == 6
+    assert granting() == {"acme", "stranger", "shop"}
+
+
+@pytest.mark.parametrize("field", [{"tags": ["customer"]}, {"values": {"gln": [1]}}])
+def test_the_default_entry_grants_nothing(acme, field):
+    refusal = problem(acme.http.put("/v1/partners/*", json=field), 400)
+    assert "can only be suspended" in refusal["detail"]
+
+
 def test_a_pseudonym_is_found_by_filters_and_differs_between_orgs(acme, shop, orgs):
     port = orgs("app", "port")
     port.subscribe(start="earliest")

@@ -9,7 +9,7 @@ from support.cases import rule
 from support.in_process import run, summary
 from support.nats import Nats
 
-READERS = "shop", "port", "suspended", "suspending", "expired", "delayed"
+READERS = "shop", "port", "suspended", "suspending", "closed", "expired", "delayed"
 
 
 class Deal:
@@ -33,9 +33,12 @@ class Deal:
             entry = {"tags": tags, "values": {"trucks": trucks}, **more}
             acme.ok("PUT", f"/v1/partners/{org}", entry)
 
-        for org in ("port", "suspended", "suspending"):
+        for org in ("port", "suspended", "suspending", "closed"):
             register(org, ["gold"], ["a"], suspended=org == "suspended")
         self.caller(broker, "suspending").ok("PUT", "/v1/partners/acme", {"suspended": True})
+        self.caller(broker, "port").ok("PUT", "/v1/partners/acme", {})
+        for org in ("port", "closed"):
+            self.caller(broker, org).ok("PUT", "/v1/partners/*", {"suspended": True})
         register("shop", [], ["a"])
         acme.publish({"n": 0, "truck": "a"})
         register("shop", ["gold"], ["a"])

@@ -11,6 +11,7 @@ from pubsub_cli.diagnose.forms import grant_forms, spell_forms, transformed
 from pubsub_cli.diagnose.probe import Evidence
 from pubsub_cli.durations import spell_seconds
 from pubsub_cli.output import Finding, shortened
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_schemas.filters import Filter
 from pubsub_schemas.strict_json import dumps
 from pubsub_sgx import Grant
@@ -46,8 +47,11 @@ def diagnose(constraints: Filter, evidence: Evidence) -> Iterator[Finding]:
     )
 
 
-def _suspensions(orgs: list[str]) -> Iterator[Finding]:
-    if orgs:
+def _suspensions(entries: list[str]) -> Iterator[Finding]:
+    if DEFAULT_ENTRY in entries:
+        text = "Your own org has suspended *, and so takes events only from its registered partners"
+        yield Finding("CAUSE", text, "register the publisher with `pubsub-sgx partner add ORG`")
+    if orgs := [each for each in entries if each != DEFAULT_ENTRY]:
         more = len(orgs) - _FINDINGS_MAX
         names = ", ".join(orgs[:_FINDINGS_MAX]) + (f" and {more:,} more" if more > 0 else "")
         text = f"Your own org has suspended {names}, whose events you therefore do not get"

@@ -18,6 +18,7 @@ from pubsub_policy.audience import (
     enclosing_audience,
     is_of_partners,
 )
+from pubsub_policy.partners import is_suspended
 from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.log.entries import Published
 from pubsub_proxy.state.model import PartnerChanged, PolicyChanged, StoredPartner, StoredPolicy
@@ -43,8 +44,7 @@ class Reach:
     def __init__(self) -> None:
         self._granted: dict[str, Counter[Audience]] = {}  # By org: its policies for each audience.
         self._for_partners = Counter[str]()  # By org: its policies for any audience of partners.
-        self._partners: dict[str, set[Audience]] = {}  # By org: `org:ORG` for each of its partners.
-        self._suspended: set[tuple[str, str]] = set()  # Each org, with a partner that it suspends.
+        self._partners: dict[str, dict[Audience, StoredPartner]] = {}  # By org, then by `org:ORG`.
 
     def add(self, policies: Iterable[tuple[str, StoredPolicy]]) -> None:
         for org, policy in policies:
@@ -54,16 +54,13 @@ class Reach:
 
     def add_partners(self, partners: Iterable[tuple[str, StoredPartner]]) -> None:
         for org, partner in partners:
-            self._partners.setdefault(org, set()).add(audience_of_org(partner.id))
-            if partner.suspended:
-                self._suspended.add((org, partner.id))
+            self._partners.setdefault(org, {})[audience_of_org(partner.id)] = partner
 
     def follow_partner(self, change: PartnerChanged) -> None:
-        self._suspended.discard((change.org, change.id))
         if change.new is not None:
             self.add_partners([(change.org, change.new)])
             return
-        self._partners[change.org].remove(audience_of_org(change.id))
+        del self._partners[change.org][audience_of_org(change.id)]
         if not self._partners[change.org]:
             del self._partners[change.org]
 
@@ -82,9 +79,8 @@ class Reach:
                 if not self._for_partners[change.org]:
                     del self._for_partners[change.org]
 
-    def is_suspended(self, org: str, other_org: str) -> bool:
-        """Whether either of the orgs has suspended the other."""
-        return (org, other_org) in self._suspended or (other_org, org) in self._suspended
+    def is_suspended(self, publisher: str, reader: str) -> bool:
+        return is_suspended(publisher, reader, self._entry)
 
     def grants_any(self, org: str, audiences: Set[Audience]) -> bool:
         if overlap(self._granted.get(org, ()), audiences, UNMETERED):
@@ -112,7 +108,7 @@ class Reach:
         is_granted: dict[str, bool] = {}
 
         def can_reach(request: Published | Run) -> bool:
-            if orgs and self._suspended and all(self.is_suspended(request.org, o) for o in orgs):
+            if orgs and self._partners and all(self.is_suspended(request.org, o) for o in orgs):
                 return False
             if request.to is None and request.org not in is_granted:
                 is_granted[request.org] = self.grants_any(request.org, audiences)
@@ -121,3 +117,7 @@ class Reach:
             return any(each in audiences for each in named_by(request))
 
         return can_reach
+
+    def _entry(self, org: str, name: str) -> StoredPartner | None:
+        register = self._partners.get(org)
+        return register.get(audience_of_org(name)) if register else None

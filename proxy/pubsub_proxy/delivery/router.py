@@ -69,6 +69,7 @@ class Router:
         self.read_barrier = read_barrier
         self.readers = sync.readers
         self.wait_for_room = sync.wait_for_room
+        self.needs_of_reader = sync.needs_of_reader
         self._rule_changes = changes = RuleChanges()
         limits = state.limits
         self.throttling = Throttling(
@@ -234,9 +235,7 @@ class Router:
                 case PolicyChanged():
                     self._follow_policy(change)
                 case PartnerChanged():
-                    self._sync.follow_partner(change)
-                    self._lanes.reach.follow_partner(change)
-                    self._settle_live(change.org, self._rule_changes.of_partner(change))
+                    self._follow_partner(change)
                 case EventsErased():
                     self._sync.follow_erasures(change)
                     self._settle_live(change.org, self._rule_changes.of_erasure(change.org))
@@ -302,6 +301,12 @@ class Router:
         self.expiry.follow(change)
         if enforce := self._rule_changes.of_policy(change):
             self._settle_live(change.org, enforce)
+
+    def _follow_partner(self, change: PartnerChanged) -> None:
+        self._sync.follow_partner(change)
+        self._lanes.reach.follow_partner(change)
+        suspends_unregistered = self._state.suspends_unregistered(change.org)
+        self._settle_live(change.org, self._rule_changes.of_partner(change, suspends_unregistered))
 
     def _follow_revocation(self, change: RevocationAdded) -> None:
         for stream in list(self.readers.by_org.get(change.org, ())):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 
 from pubsub_policy.audience import EVERYONE, Audience, audience_of_org, enclosing_audience
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.delivery.sink import Delivery
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.state.model import OrgBlockChanged, PartnerChanged, PolicyChanged
@@ -68,12 +69,12 @@ class RuleChanges:
         audiences = widened + ([change.old.audience] if change.old else [])
         return self._of_audiences(change.org, audiences, widened) if audiences else None
 
-    def of_partner(self, change: PartnerChanged) -> Callable[[], None]:
+    def of_partner(self, change: PartnerChanged, suspends_unregistered: bool) -> Callable[[], None]:
         partner = audience_of_org(change.id)
         enforce = self._of_audiences(change.org, [partner], [partner])
         # A suspension also keeps the partner's events from this org's streams. That is enforced at
         # once, since the caller waits only for the lane of this org's own events.
-        if change.changes_suspension:
+        if change.changes_suspension or (suspends_unregistered and not (change.old and change.new)):
             table = self._suspensions.setdefault(change.org, _Revisions(_KEPT))
             self._of(table, [change.id], [audience_of_org(change.org)])()
         return enforce
@@ -120,8 +121,9 @@ class RuleChanges:
             if each in self._policies and self._policies[each].any_since(revision, audiences):
                 return True
         suspensions = self._suspensions.get(org)
-        is_suspended = suspensions is not None and suspensions.any_since(revision, publishers)
-        return is_suspended or revision < self._everything
+        if suspensions and suspensions.any_since(revision, [*publishers, DEFAULT_ENTRY]):
+            return True
+        return revision < self._everything
 
     def may_add(self, stream: Stream, revision: float) -> bool:
         """Whether a change since that revision may give the stream events that it did not get."""

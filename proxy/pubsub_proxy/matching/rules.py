@@ -41,6 +41,14 @@ class Rules:
             if suspended := [PARTNER + each.id for each in partners.snapshot() if each.suspended]:
                 yield Need(Kind.SUSPENSIONS, org), suspended
 
+    def needs_of_reader(self, org: str) -> list[Need]:
+        """What a matcher must have applied before it knows whose events the org has suspended.
+
+        Under a suspended default entry, that follows from which entries exist at all.
+        """
+        kinds = [Kind.POLICIES] if self._state.suspends_unregistered(org) else []
+        return [Need(kind, org) for kind in (Kind.SUSPENSIONS, *kinds)]
+
     def row(self, org: str, rule_id: str) -> bytes:
         """Says what a matcher should have now under that id."""
         state, name = self._state, rule_id.rpartition("/")[2]

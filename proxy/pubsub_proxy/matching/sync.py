@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, NoReturn
 
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Item, Kind, Need
@@ -60,6 +61,7 @@ class MatcherSync(Generic[S]):
         self._streamed: dict[Owner, _Streamed[S]] = {}
         self._senders = Senders(scheduler, self._row)
         self.readers = Readers[S]()
+        self.needs_of_reader = rules.needs_of_reader
 
     def attach(self, stream: S) -> None:
         """Has the matchers load the stream's reader and subscriptions."""
@@ -135,7 +137,7 @@ class MatcherSync(Generic[S]):
     def needs_of(self, stream: S) -> list[Need]:
         """What a matcher must have applied before it can match for the stream."""
         owner, reader = stream.identity.owner, _reader_need(self.readers.by_stream[stream])
-        common = reader, Need(Kind.SUSPENSIONS, owner.org)
+        common = reader, *self.needs_of_reader(owner.org)
         if stream.selection is None:
             return [*common, Need(Kind.CHANGES, *owner), Need(Kind.LOAD, *owner)]
         return [*common, *(Need(Kind.SINGLE, *owner, each) for each in stream.selection)]
@@ -151,7 +153,7 @@ class MatcherSync(Generic[S]):
                 yield self.readers.by_stream[stream], [stream]
         elif need.kind in (Kind.CHANGES, Kind.LOAD):
             yield from ((each, each.of_all) for each in self.readers.of(owner) if each.of_all)
-        elif need.kind is Kind.SUSPENSIONS:
+        elif need in self.needs_of_reader(need.org):
             for stream in self.readers.by_org.get(need.org, ()):
                 yield self.readers.by_stream[stream], [stream]
 
@@ -164,7 +166,9 @@ class MatcherSync(Generic[S]):
 
     def follow_partner(self, change: PartnerChanged) -> None:
         self._senders.add(Need(Kind.POLICIES, change.org), [PARTNER + change.id])
-        if change.changes_suspension:
+        # The suspension of the default entry must not overtake the entries that are exempt from it.
+        must_keep_order = change.id == DEFAULT_ENTRY and change.is_suspended
+        if change.changes_suspension and not must_keep_order:
             self._senders.add(Need(Kind.SUSPENSIONS, change.org), [PARTNER + change.id])
 
     def follow_erasures(self, change: EventsErased | ErasuresDropped) -> None:

@@ -47,6 +47,7 @@ class Matching:
         self._scheduler, self._expiry = router.scheduler, router.expiry
         self._quarantine = router.dispatcher.quarantine
         self._in_flight = router.dispatcher.in_flight
+        self._needs_of_reader = router.needs_of_reader
         self._org = identity.org
         self._delay_s = request.delay_s
         filters = orjson.Fragment(request.filter), orjson.Fragment(request.having)
@@ -105,7 +106,7 @@ class Matching:
             now_ns, expired_ns = self._expiry.times_for(publishers)
             scope = Scope(now_ns=now_ns, expired_ns=expired_ns, delay_s=self._delay_s)
             message = messages.query(self._org, self._query, with_views, batch, scope)
-        needs = [Need(Kind.SUSPENSIONS, self._org), *(Need(Kind.POLICIES, o) for o in publishers)]
+        needs = [*self._needs_of_reader(self._org), *(Need(Kind.POLICIES, o) for o in publishers)]
         self._in_flight.add(request := self._pool.ask([member], message, needs))
         try:
             outcome = await asyncio.shield(request.outcome)

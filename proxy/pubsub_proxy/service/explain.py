@@ -13,7 +13,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from pubsub_policy import access
-from pubsub_policy.partners import Partner
+from pubsub_policy.partners import Partner, is_suspended
 from pubsub_policy.policies import Policy, check_delay, parse_policy
 from pubsub_policy.policy_warnings import list_warnings
 from pubsub_proxy.base.workers import Worker
@@ -174,7 +174,7 @@ def _outcome(
     got = access.delivery(constraints, policies, subscriber, envelope, event, None, context, meter)
     if got is not None:
         reason = "the filter matches the view"
-    elif access.is_suspended(envelope.sender.org, subscriber.owner.org, context):
+    elif is_suspended(envelope.sender.org, subscriber.owner.org, context.partner):
         reason = "your org has suspended the subscriber's org"
     elif view is None:
         reason = "no policy grants this event to the subscriber"

@@ -13,6 +13,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pubsub_policy.audience import Audience, audiences_of
+from pubsub_policy.partners import is_suspended
 from pubsub_policy.pseudonyms import pseudonym
 from pubsub_proxy.base.scheduler import Steps
 from pubsub_proxy.base.workers import Worker
@@ -102,14 +103,12 @@ def _find_offers(state: State, caller: Identity) -> Steps[dict[str, list[_Offer]
     offers = {}
     for publisher, audiences in by_publisher.items():
         yield
-        theirs = state.partner_tables.find(publisher, org)
-        ours = state.partner_tables.find(org, publisher)
-        if any(entry is not None and entry.suspended for entry in (theirs, ours)):
+        if is_suspended(publisher, org, state.partner_tables.find):
             continue
         if state.is_org_blocked(publisher):
             continue
         starts: dict[Audience, str | None] = dict.fromkeys(audiences)
-        if theirs is not None:
+        if theirs := state.partner_tables.find(publisher, org):
             starts |= theirs.audiences(publisher)
         found = (_Offer(index.policies(publisher, each), at) for each, at in starts.items())
         if some := [offer for offer in found if offer.policies]:

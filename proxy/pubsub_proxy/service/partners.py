@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from pubsub_policy.partners import read_partner
+from pubsub_policy.partners import DEFAULT_ENTRY, read_partner
 from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.service.roles import Role
 from pubsub_proxy.state.model import StoredPartner
@@ -35,10 +35,13 @@ class Registrar(Role):
             found = state.partner_tables.find(self._owner.org, org)
             return None if found is None else partner_etag(found)
 
-        if check_name(org, "org", InvalidPartner) == self._owner.org:
+        if org != DEFAULT_ENTRY and check_name(org, "org", InvalidPartner) == self._owner.org:
             fix = "name colleagues by their groups, and use a block to cut one off"
             raise InvalidPartner("org", "an org cannot be its own partner", fix)
         request = read_partner(document, self._broker.settings, worker)
+        if org == DEFAULT_ENTRY and (request.tags or request.values):
+            place, fix = "tags" if request.tags else "values", "give them to each org by name"
+            raise InvalidPartner(place, "the default entry can only be suspended", fix)
         guards = [Guard("partner", etag_if_any, preconditions)]
         command = partial(guarded, guards, partial(put_partner, self._owner, org, request))
         return worker.wait(self._broker.write_policy(self._credential, command))

@@ -7,6 +7,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.state.addressing import AddressingTrail
 from pubsub_proxy.state.audit import AuditTrail
@@ -132,6 +133,11 @@ class State:
         if found is None:
             raise NotFound("your org has not registered this partner", "see GET /v1/partners")
         return found
+
+    def suspends_unregistered(self, org: str) -> bool:
+        """Whether the org takes events only from those in its register."""
+        default = self.partner_tables.find(org, DEFAULT_ENTRY)
+        return default is not None and default.suspended
 
     def all_partners(self) -> list[tuple[str, StoredPartner]]:
         return [(org, p) for org, table in self.partner_tables.items() for p in table.snapshot()]

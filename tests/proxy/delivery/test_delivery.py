@@ -16,6 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from pubsub_policy.partners import read_partner
 from pubsub_proxy.delivery import router
 from pubsub_proxy.delivery.catch_up import TICK_S
 from pubsub_proxy.delivery.frames import FRAME_BYTES, render
@@ -25,13 +26,15 @@ from pubsub_proxy.delivery.stream import StreamState
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.indexes.index import IndexName
 from pubsub_proxy.keys.folder import Folder
+from pubsub_proxy.matching import backlog
 from pubsub_proxy.matching.ephemeral import ephemeral
 from pubsub_proxy.service.mqtt_sessions import registry
-from pubsub_proxy.state import commands, mqtt_session_commands
+from pubsub_proxy.state import commands, mqtt_session_commands, partners
 from pubsub_proxy.state.indexes import put_index
 from pubsub_proxy.state.model import StoredIndex
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.identity import Identity, Owner
+from pubsub_schemas.limits import Limits
 from pubsub_schemas.requests import SubscriptionRequest
 from support.broker import WAIT_S
 from support.brokers_in_loop import Brokers, Matcher, until
@@ -119,13 +122,20 @@ def subscribe(name, constraints):
     return partial(commands.put_subscription, SHOP.identity.owner, name, request)
 
 
+def register(org, **entry):
+    return partial(partners.put_partner, SHOP.identity.owner, org, read_partner(entry, Limits()))
+
+
 REVOKE = partial(commands.delete_policy, TRUCK.identity.owner, "p")
+PARTNERS_ONLY = register("*", suspended=True)
+DEREGISTER = partial(partners.delete_partner, SHOP.identity.owner, "acme")
 EVENTS = [{"n": 1, "price": 5}, {"n": 2, "price": 6}]
 CHANGES = {
     "policy deleted": (REVOKE, []),
     "policy given to others": (grant("org:port"), []),
     "fewer events": (grant(filter=[rule("n", "eq", 2)]), EVENTS[1:]),
     "fewer fields": (grant(fields=["n"]), [{"n": 1}, {"n": 2}]),
+    "partners only": (PARTNERS_ONLY, []),
     "new filter": (subscribe("all", [rule("n", "eq", 2)]), EVENTS[1:]),
 }
 
@@ -144,6 +154,42 @@ async def test_frames_that_wait_for_the_socket_obey_a_change(rig, change, shared
         client.reading.set()
         await until(lambda: client.events or not client.stream.outbox)
         assert await client.rest() == left
+
+
+@asynchronous
+async def test_frames_that_wait_lose_the_events_of_an_org_that_is_no_longer_a_partner(rig):
+    async with rig:
+        client = await rig.client(broker := await rig.broker())
+        for command in register("acme"), PARTNERS_ONLY:
+            await broker.write(SHOP, command)
+        await publish(broker, TRUCK, *EVENTS)
+        await client.backed_up()
+        await broker.write(SHOP, DEREGISTER)
+        assert await client.rest() == []
+
+
+@pytest.mark.parametrize("is_partner", [True, False])
+@asynchronous
+async def test_partners_only_holds_while_the_matcher_lacks_changes_of_the_register(
+    rig, monkeypatch, is_partner
+):
+    monkeypatch.setattr(backlog, "MESSAGE_IDS", 1)
+    async with rig:
+        client = await rig.client(broker := await rig.broker(matcher := Matcher()))
+        await broker.write(SHOP, register("port" if is_partner else "acme"))
+        client.reading.set()
+        matcher.may_answer.clear()
+        await publish(broker, TRUCK, {})
+        await until(lambda: matcher.has_matched)  # It reads nothing more until it has answered.
+        policy, owner = {"group": "org:port", "filter": [], "since": None}, SHOP.identity.owner
+        puts = (partial(commands.put_policy, owner, f"p{n}", policy) for n in range(300))
+        await asyncio.gather(*(broker.log_writer.submit(each, SHOP) for each in puts))
+        for command in register("acme") if is_partner else DEREGISTER, PARTNERS_ONLY:
+            await broker.log_writer.submit(command, SHOP)
+        await publish(broker, TRUCK, *EVENTS)
+        matcher.may_answer.set()
+        await until(lambda: broker.router.reached(client.stream) == broker.log.head)
+        assert list(filter(None, await client.rest())) == (EVENTS if is_partner else [])
 
 
 @asynchronous

@@ -17,6 +17,7 @@ from pubsub_proxy.log.entries import Published
 from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.matching.pool import Pool
 from pubsub_proxy.matching.readers import Readers
+from pubsub_proxy.state.model import StoredPartner
 from pubsub_schemas.identity import Identity
 from pubsub_schemas.link import Answer
 from support.stores import asynchronous
@@ -67,6 +68,18 @@ async def test_every_slice_that_releases_held_matches_follows_a_read_barrier():
     await rig.dispatcher._complete(slow, slow_batch)
     before_frames = [before for before, each in itertools.pairwise(rig.log) if each == "frame"]
     assert before_frames == ["barrier"] * 5
+
+
+@asynchronous
+async def test_an_org_that_takes_only_its_partners_events_waits_for_no_others():
+    rig = Rig(streams=2)
+    entries = StoredPartner("fast", "{}", suspended=False), StoredPartner("*", "{}", suspended=True)
+    rig.lanes.reach.add_partners(("org0", each) for each in entries)
+    rig.publish(1, "slow")
+    fast, batch = rig.publish(2, "fast")
+    delivery = batch.first, b"cursor", "fast", b"", b"id", b"{}", None
+    list(rig.lanes.deliver(fast, batch, [(rig.streams, [delivery])]))
+    assert (rig.log, [bool(each.held) for each in rig.streams]) == (["frame"], [False, True])
 
 
 @asynchronous

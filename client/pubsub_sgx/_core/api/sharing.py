@@ -120,6 +120,8 @@ class SharingApi(Exchanges):
 
         An org that is not registered becomes so. Lift such a suspension with `delete_partner`:
         after `resume_partner`, policies for `partner:*` would cover it.
+
+        `"*"` stops the events from every org that is not registered, and none to them.
         """
         change = partial(partners.with_suspension, suspended=True)
         return self._edit_partner(org, change, creates=True)

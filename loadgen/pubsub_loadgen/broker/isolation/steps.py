@@ -11,7 +11,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 from random import Random
@@ -30,6 +30,7 @@ from pubsub_loadgen.broker.isolation.shapes.policies import POLICIES
 from pubsub_loadgen.broker.isolation.shapes.requests import REQUESTS, TOKEN, Request, with_json
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
 from pubsub_loadgen.broker.isolation.tenants import Failed, Tenants
+from pubsub_loadgen.broker.probe import QUIET_ORG
 from pubsub_loadgen.workloads import Event
 from pubsub_schemas.limits import MIB
 from pubsub_schemas.times import SECOND_NS, format_time
@@ -117,6 +118,15 @@ class RewritePolicy(Step):
         fields = [f"absent{self._random.getrandbits(32)}"]
         policy = {"group": self.group.format(0), "fields": fields, "since": None}
         await tenants.call(COSTLY, with_json("PUT /v1/policies/rewritten", policy))
+
+
+@dataclass(frozen=True)
+class PartnersOnly(Step):
+    """Has the quiet org take events only from its partners, of which it has none."""
+
+    async def run(self, tenants: Tenants) -> None:
+        request = with_json("PUT /v1/partners/*", {"suspended": True})
+        await tenants.call(f"{QUIET_ORG}/admin", request)
 
 
 @dataclass(frozen=True)
@@ -382,3 +392,10 @@ class Scenario:
     load: tuple[Step, ...] = ()  # Taken all at once.
     flags: tuple[str, ...] = ()  # For `serve`.
     cluster: bool = False  # The log is on JetStream, and the costly org has a proxy of its own.
+
+    def with_partners_only(self) -> Scenario:
+        return replace(self, victims=(*self.victims, PartnersOnly()))
+
+    @property
+    def has_partners_only(self) -> bool:
+        return PartnersOnly() in self.victims

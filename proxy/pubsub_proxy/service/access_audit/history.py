@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.state.model import Action, AuditEntry, StoredPartner, StoredPolicy
 from pubsub_schemas.meter import Meter, metered
 
@@ -62,7 +63,7 @@ def rebuild(
     current = {each.id: each for each in metered(partners, meter)}
     register = {
         org: _partner_versions(of_partners.get(org, []), current.get(org), meter)
-        for org in current.keys() | of_partners.keys()
+        for org in (current.keys() | of_partners.keys()) - {DEFAULT_ENTRY}
     }
     if not trail or int(trail[0].id) == 1:
         return History(versions, register, None)

@@ -61,7 +61,7 @@ PATH_PARAMETERS: Parameters = {
     "index_name": (ID, "Among the org's own"),
     "consumer": ({"type": "string", "minLength": 1}, "Its name, or `NAME:I/N:PATH` for a shard"),
     "name": (text_like(_NAME), "An identity of the caller's org"),
-    "org": (text_like(_NAME), "The partner's org, which is not the caller's own"),
+    "org": (text_like(rf"(?:\*|{_NAME})"), "Another org, or `*` for all that have no entry"),
     "tenant": (text_like(_NAME), "Any org, the caller's own included"),
     "credential_id": (CREDENTIAL_ID, "Of a credential of the caller's org"),
     "matcher": ({"type": "string", "minLength": 1}, "Its `name` in `GET /v1/cluster`"),

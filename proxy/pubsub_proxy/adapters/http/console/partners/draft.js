@@ -25,6 +25,9 @@ import { rebased } from "../editing/state.js";
  * @property {boolean} opensHistory Whether what it adds counts for earlier events too.
  */
 
+/** The entry that stands for each publisher which has none. It can only be suspended. */
+export const DEFAULT_ENTRY = "*";
+
 /**
  * @param {Partner | null} stored
  * @returns {Draft}
@@ -55,7 +58,7 @@ export function readPartner(draft) {
   /** @type {(part: string, message: string | null | undefined) => unknown} */
   const check = (part, message) => message && errors.push({ id: `partner-${part}`, message });
   const org = parseText(draft.org);
-  check("org", nameProblem(org));
+  check("org", org === DEFAULT_ENTRY ? null : nameProblem(org));
   const tags = [...new Set(splitItems(draft.tags).map(parseText))];
   check("tags", tags.map(nameProblem).find(Boolean));
   /** @type {Map<string, unknown[]>} */

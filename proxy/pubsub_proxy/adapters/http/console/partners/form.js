@@ -8,13 +8,16 @@ import { h } from "../core/view.js";
 import { formCard } from "../editing/frame.js";
 import { button, checkField, textField } from "../widgets/controls.js";
 import { notice } from "../widgets/display.js";
-import { withBlankList } from "./draft.js";
+import { DEFAULT_ENTRY, withBlankList } from "./draft.js";
 
 const DELETING =
   "It loses all that its tags and lists gave it, history included. Policies that name the org, " +
   "or everyone, still cover it; to stop those too, suspend it instead.";
 const DELETING_SUSPENDED =
   "This lifts its suspension: policies that name the org, or everyone, cover it again.";
+const SUSPENDED = "Suspended: neither org gets the other's events.";
+export const TAKING_ALL = "Your org then takes events from any org that grants it some.";
+export const TAKING_REGISTERED = "Your org takes events only from the orgs in this list.";
 
 /**
  * @param {Editor<Partner, Draft>} editor
@@ -25,6 +28,8 @@ export function partnerForm(editor, draft, { onSave, onSuspend, focus }) {
   const [{ stored }, { errors }, busy] = [draft, editor, editor.state.isWriting];
   // A draft may be older than the entry, and must not show a suspension that has been lifted.
   const isSuspended = editor.stored?.suspended;
+  const isDefault = draft.org === DEFAULT_ENTRY;
+  const deleting = stored?.suspended ? DELETING_SUSPENDED : DELETING;
   /** @type {(part: "org" | "tags", label: string, more: object) => ReturnType<typeof textField>} */
   const input = (part, label, more) =>
     textField({
@@ -47,21 +52,22 @@ export function partnerForm(editor, draft, { onSave, onSuspend, focus }) {
     editor,
     {
       onSave,
-      onDelete: () => editor.remove(stored?.suspended ? DELETING_SUSPENDED : DELETING),
+      onDelete: () => editor.remove(isDefault ? TAKING_ALL : deleting),
       action: editor.stored && button(isSuspended ? "Resume" : "Suspend", onSuspend, { busy }),
     },
-    isSuspended && notice("Suspended: neither org gets the other's events.", "wait"),
+    isSuspended && notice(isDefault ? TAKING_REGISTERED : SUSPENDED, "wait"),
     !stored &&
       input("org", "Org", {
         readonly: busy,
-        hint: "Exactly as in its credentials. The broker cannot tell if it is misspelt.",
+        hint: "Exactly as in its credentials, which the broker cannot check; or * for all others.",
       }),
-    input("tags", "Tags", { hint: "With commas between them. A policy can be for a tag." }),
-    lists(editor, draft, focus),
+    !isDefault &&
+      input("tags", "Tags", { hint: "With commas between them. A policy can be for a tag." }),
+    !isDefault && lists(editor, draft, focus),
     h(
       "div",
       {},
-      check("opensHistory", "What I add now counts for all retained history too"),
+      !isDefault && check("opensHistory", "What I add now counts for all retained history too"),
       !stored && check("isSuspended", "Suspend it from the start"),
     ),
   );

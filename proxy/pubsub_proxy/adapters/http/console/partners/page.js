@@ -14,13 +14,14 @@ import { editingPage } from "../editing/frame.js";
 import { badge } from "../widgets/display.js";
 import { NO_SEARCH } from "../widgets/search.js";
 import {
+  DEFAULT_ENTRY,
   partnerDraftOf,
   partnerProblem,
   partnerTerms,
   readPartner,
   rebasedPartner,
 } from "./draft.js";
-import { partnerForm } from "./form.js";
+import { partnerForm, TAKING_ALL, TAKING_REGISTERED } from "./form.js";
 import { grantsCard } from "./grants.js";
 
 /** @type {Kind<Partner, Draft>} */
@@ -49,7 +50,8 @@ export function start(context) {
     search: context.store(NO_SEARCH),
     textOf: ({ org, tags, values, suspended }) =>
       [org, ...tags, ...Object.values(values), suspended ? "suspended" : ""].join(" "),
-    detailsOf: ({ tags }) => h("small", {}, formatScalars(tags) || "no tags"),
+    detailsOf: ({ org, tags }) =>
+      h("small", {}, org === DEFAULT_ENTRY ? "all other orgs" : formatScalars(tags) || "no tags"),
     stateOf: ({ suspended }) => suspended && badge("Suspended", "bad"),
     whenEmpty:
       "No partners yet. Add the orgs that you deal with, and write policies for their tags.",
@@ -68,7 +70,8 @@ export function start(context) {
     view: () =>
       editingPage(editor, listing, (draft) => [
         partnerForm(editor, draft, actions),
-        grantsCard(editor.stored, readPartner(draft).document, policies),
+        draft.org !== DEFAULT_ENTRY &&
+          grantsCard(editor.stored, readPartner(draft).document, policies),
       ]),
   };
 }
@@ -81,10 +84,12 @@ export function start(context) {
 function toggleSuspension(context, editor) {
   const { stored } = editor;
   const suspended = !stored?.suspended;
-  const [verb, effect] = suspended
+  const [verb, ofOrg] = suspended
     ? ["Suspend", "At once, neither org gets the other's events, whatever any policy says."]
     : ["Resume", "Its policies count again, and it can replay the events of the suspension."];
+  const ofDefault = suspended ? TAKING_REGISTERED : TAKING_ALL;
   return editor.attempt(suspended ? "Suspending" : "Resuming", async (org) => {
+    const effect = org === DEFAULT_ENTRY ? ofDefault : ofOrg;
     if (!(await editor.confirm(`${verb} ${org}?`, effect, verb))) return;
     const write = (/** @type {Partner | null} */ base) =>
       editor.write(org, base, { ...base, suspended });
