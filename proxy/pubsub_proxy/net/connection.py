@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from pubsub_proxy.net import liveness
 from pubsub_proxy.net.connection_limits import ConnectionLimits
+from pubsub_schemas.limits import KIB
 
 _GOODBYE_S = 1
 
@@ -100,6 +101,9 @@ class ClientProtocol(asyncio.Protocol):
 
     connection: Connection
     transport: asyncio.Transport
+    # The most that `data_received` is given at once. It must parse that within a few milliseconds,
+    # however small the client makes its parts.
+    piece_bytes = 32 * KIB
 
     def pause_writing(self) -> None:
         self.connection.has_room.clear()

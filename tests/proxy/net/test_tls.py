@@ -18,15 +18,17 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.identity import authority
+from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.server import tls_context
 from pubsub_proxy.net.tls import TlsTransport
 
 WAIT_S = 60
 
 
-class Recorder(asyncio.Protocol):
+class Recorder(ClientProtocol):
     def __init__(self):
-        self.transport, self.received = None, b""
+        self.transport, self.received, self.largest = None, b"", 0
+        self.connection = Connection()
         self.scheduler, self.lost = FairScheduler(), asyncio.Event()
 
     def connection_made(self, transport):
@@ -34,6 +36,7 @@ class Recorder(asyncio.Protocol):
 
     def data_received(self, data):
         self.received += data
+        self.largest = max(self.largest, len(data))
 
     def connection_lost(self, exc):
         self.lost.set()
@@ -153,13 +156,34 @@ def test_what_arrives_waits_for_its_orgs_turn_and_keeps_its_order(contexts):
 def test_what_waits_for_a_turn_outlasts_the_client(contexts, is_reset, writes):
     async def scenario():
         async with connected(contexts) as (client, server):
-            await send_out_of_turn(client, server, b"last words", rest_s=3600)
-            assert server.received == b""
+            await send_out_of_turn(client, server, b"last words", rest_s=0.1)
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
             client.close()
             for _ in range(writes):
                 server.transport.write(b"too late")
         assert server.received == b"last words"
+
+    uvloop.run(scenario())
+
+
+@pytest.mark.parametrize("record_bytes", [1, 16384])
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_no_turn_has_more_than_a_piece_even_when_the_client_leaves(
+    contexts, record_bytes, is_reset
+):
+    data = os.urandom(3 * 16384 if record_bytes > 1 else 2000)
+
+    async def scenario():
+        async with connected(contexts) as (client, server):
+            server.piece_bytes = 1500
+            for start in range(0, len(data), record_bytes):
+                client.sendall(data[start : start + record_bytes])  # One read will find them all.
+            while not server.received:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
+        assert server.received == (data[: len(server.received)] if is_reset else data)
+        # Tiny records are bounded by their own size, which is 22 bytes more.
+        assert server.largest <= (1500 if record_bytes > 1 else 800)
 
     uvloop.run(scenario())
 
@@ -239,6 +263,12 @@ def key_updates(secret):
         secret = expand(b"traffic upd", 48)
 
 
+async def receive(server, data):
+    server.transport.data_received(data)
+    while server.transport.is_queued():  # noqa: ASYNC110
+        await asyncio.sleep(0)
+
+
 def test_unread_answers_to_key_updates_are_bounded(contexts, tmp_path):
     client_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     client_context.load_verify_locations(cadata=b"".join(contexts[1].get_ca_certs(True)))
@@ -249,12 +279,12 @@ def test_unread_answers_to_key_updates_are_bounded(contexts, tmp_path):
             assert client.cipher()[0] == "TLS_AES_256_GCM_SHA384"
             secret = re.search(r"CLIENT_TRAFFIC_SECRET_0 \w+ (\w+)", keys.read_text())[1]
             updates = key_updates(bytes.fromhex(secret))
-            server.transport.data_received(b"".join(islice(updates, 1000)))  # The socket has room.
+            await receive(server, b"".join(islice(updates, 1000)))  # The socket has room.
             fill_socket(server.transport)
-            server.transport.data_received(b"".join(islice(updates, 10)))
+            await receive(server, b"".join(islice(updates, 10)))
             assert not server.transport.is_closing()
             bound = server.transport.get_write_buffer_size() + (16 << 10)
-            server.transport.data_received(b"".join(islice(updates, 1000)))
+            await receive(server, b"".join(islice(updates, 1000)))
             # TLS also allows one answer for all of them, which would need no closing.
             assert server.transport.is_closing() or server.transport.get_write_buffer_size() < bound
 

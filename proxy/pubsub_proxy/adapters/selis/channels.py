@@ -15,7 +15,7 @@ from websockets.server import ServerProtocol
 from pubsub_proxy.adapters.selis.callers import CALL_BYTES_MAX
 from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.origins import Origins
-from pubsub_proxy.net.http.websocket import NO_LOG
+from pubsub_proxy.net.http.websocket import NO_LOG, PIECE_BYTES
 from pubsub_proxy.service.streams import Close
 from pubsub_schemas.errors import Forbidden
 
@@ -110,6 +110,8 @@ class LineChannel(Channel):
 
 
 class WebSocketChannel(Channel):
+    piece_bytes = PIECE_BYTES
+
     def __init__(self, on_made: Callable[[Channel], None], origins: Origins) -> None:
         super().__init__(on_made)
         self._origins = origins

@@ -16,7 +16,7 @@ import httptools
 from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.replies import Headers, head_of, log_bug, problem
 from pubsub_proxy.net.http.request import ClientLeft, Request
-from pubsub_proxy.net.http.websocket import WebSocket
+from pubsub_proxy.net.http.websocket import PIECE_BYTES, WebSocket
 from pubsub_schemas.errors import BrokerError, Invalid, TooLarge
 from pubsub_schemas.limits import KIB
 
@@ -202,6 +202,7 @@ class HttpProtocol(ClientProtocol):
         if request.headers.get(b"upgrade", b"").lower() == b"websocket":
             websocket = WebSocket(self.connection, self.transport, request.header_lines)
             request.websocket = self._websocket = websocket
+            self.piece_bytes = PIECE_BYTES
 
     def _refuse(self, error: BrokerError) -> None:
         """Answers with the error, after any earlier requests, and then closes the connection."""

@@ -26,7 +26,11 @@ from pubsub_schemas.limits import KIB
 # The library logs every connection, and its errors quote the client.
 NO_LOG = logging.Logger("websockets", logging.CRITICAL)
 
+# A frame may have only six bytes, and the library takes about a microsecond for each of those.
+PIECE_BYTES = 2 * KIB
+
 _MESSAGE_BYTES_MAX = 64 * KIB
+_UNREAD_BYTES_HIGH = 64 * KIB
 _FRAGMENTS_MAX = 1024  # A tiny fragment takes far more memory than it has bytes.
 _UNREAD_PONGS_MAX = 10_000
 _HANDSHAKE_HEADERS = b"connection", b"upgrade", b"sec-websocket-"
@@ -44,7 +48,7 @@ class Message(NamedTuple):
 class WebSocket:
     """Sends and receives messages, once the application has called `accept`.
 
-    Overflow: nothing is read from the socket while a message waits for `receive`.
+    Overflow: nothing is read from the socket while _UNREAD_BYTES_HIGH wait for `receive`.
     """
 
     def __init__(
@@ -56,7 +60,7 @@ class WebSocket:
         self._unsent_response: http11.Response | None = _response_to(self._protocol, lines)
         offers = (value for name, value in lines if name == b"sec-websocket-protocol")
         self.subprotocols = [each.strip() for each in b",".join(offers).split(b",")]
-        self.unread_bytes = 0  # About how much has arrived since `receive_all` last returned.
+        self.unread_bytes = 0  # About how much has arrived since no message was left waiting.
         self._is_open = False
         self.is_closing = False  # It has sent its close frame.
         self._fragments: list[Frame] = []
@@ -108,6 +112,8 @@ class WebSocket:
             self._transport.resume_reading()
             self._has_news.clear()
             await self._has_news.wait()
+        if len(self._messages) == 1:
+            self.unread_bytes = 0
         return self._messages.popleft() if self._messages else None
 
     async def receive_all(self) -> list[Message]:
@@ -149,7 +155,8 @@ class WebSocket:
             data = b"".join(each.data for each in frames)
             self._messages.append(Message(frames[0].opcode is Opcode.TEXT, data))
             self._has_news.set()
-            self._transport.pause_reading()
+            if self.unread_bytes > _UNREAD_BYTES_HIGH:
+                self._transport.pause_reading()
 
     def _flush(self) -> None:
         parts = self._protocol.data_to_send()
