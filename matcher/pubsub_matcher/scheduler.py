@@ -69,8 +69,8 @@ class Scheduler:
         self._pauses = 0
         self._failure: BaseException | None = None
 
-    def add(self, queue: str, job: Job) -> None:
-        self._queue.add(queue, job)
+    def add(self, queue: str, job: Job, is_live: bool = False) -> None:
+        self._queue.add(queue, job, is_live)
 
     def run(self, between_slices: Callable[[], None]) -> None:
         """Runs until no job is left. `between_slices` may add and cancel jobs.

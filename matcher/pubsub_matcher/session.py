@@ -132,7 +132,8 @@ class Session:
         job = Job(work_and_answer)
         self._unanswered[header["id"]] = job, len(body)
         self._unanswered_bytes += len(body)
-        self._scheduler.add(header["queue"], job)
+        is_live = header["type"] == "match" and header.get("readers") is None
+        self._scheduler.add(header["queue"], job, is_live)
 
     def _answer(self, request_id: int, frame: bytes) -> None:
         if request_id != _REPEAT_ID:

@@ -14,7 +14,7 @@ A frame is two big-endian 32-bit lengths, a JSON header and a body. The matcher 
 | `done`   | the `id` of a request; the rest is `Answer` |                                |
 
 Each `change`, `match`, `query` and `ping` is a request, and gets one `done`. Those of one `queue`
-are worked on in order. Queues share the matcher's time equally, in short slices, so their answers
+are worked on in order. Queues share the matcher's time fairly, in short slices, so their answers
 come in any order. A `ping` is answered at once. So is a cancelled `match`, with no event done.
 
 A `query` is a `match` for one caller and one filter, which need not be loaded. Its line is

@@ -101,6 +101,18 @@ def test_a_queue_is_not_made_to_pay_for_a_pause_of_the_whole_process():
     assert len(turns) >= 100
 
 
+@pytest.mark.parametrize(("replays", "live_share"), [(1, 1 / 2), (4, 1 / 5), (200, 1 / 5)])
+def test_live_events_keep_a_share_however_many_orgs_replay(replays, live_share):
+    queue, turns = FairQueue(), []
+    for n in range(replays):
+        queue.add(f"replay {n}", "replay")
+    queue.add("live", "live", is_live=True)
+    for _ in range(2500):
+        turns.append(queue.take(lambda: True))
+        queue.suspend(scheduler.SLICE_S)
+    assert turns.count("live") / len(turns) == pytest.approx(live_share, abs=0.02)
+
+
 def test_a_batch_that_waits_its_turn_sees_no_later_change(world):
     revocation = change_request(3, "acme", [["policy", "p"]])
     answers = converse(world.session, {0: [costly(1, "a"), cheap(2, "a")], 2: [revocation]})
