@@ -52,7 +52,11 @@ _CREATE = f"""
 """
 _LAST = "SELECT max(number) FROM records"
 # Python gives up the interpreter's lock to look up each named parameter, so these have no names.
-_APPEND = f"INSERT INTO records SELECT ?, ? WHERE coalesce(({_LAST}), ?) = ?"
+# A record that would not follow the last becomes NULL, and is ignored for that. With `INSERT ...
+# SELECT ... WHERE`, SQLite would first copy the record into a temporary table.
+_APPEND = f"""
+    INSERT OR IGNORE INTO records VALUES (?, CASE WHEN coalesce(({_LAST}), ?) = ? THEN ? END)
+"""
 _READ = "SELECT number, CAST(sealed AS BLOB) FROM records WHERE number >= ? ORDER BY number"
 _READ_ONE = "SELECT CAST(sealed AS BLOB) FROM records WHERE number = ?"
 _SIZES = "SELECT number, length(sealed) FROM records WHERE number <= ? ORDER BY number LIMIT ?"
@@ -138,7 +142,7 @@ class SqliteStore:
 
     async def append(self, number: int, blob: bytes) -> None:
         def insert() -> int:
-            row = number, blob, self._before_first, number - 1
+            row = number, self._before_first, number - 1, blob
             if inserted := self._write(_APPEND, row, len(blob), room_needed):
                 self._mark.write(number)
             self._unchecked_bytes += len(blob)

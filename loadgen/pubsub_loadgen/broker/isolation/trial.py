@@ -100,12 +100,14 @@ class _Trial:
             finished = await self._within_limits(self._load())
             during_load = await self._observe()
         tenants = self._tenants
-        undelivered = 0
+        undelivered, has_partners_only = 0, self._scenario.has_partners_only
         for reader in tenants.readers:
             lacks = 0 if reader.paused else tenants.finish(reader)
             undelivered += lacks
             # A victim may lag behind a flood of the costly org's events, but must not be starved.
-            if lacks and not reader.checker.delivered and org_of(reader.identity) != COSTLY_ORG:
+            # With `PartnersOnly` the question is what becomes of an org that does not take them.
+            is_starved = lacks and not reader.checker.delivered and not has_partners_only
+            if is_starved and org_of(reader.identity) != COSTLY_ORG:
                 self._record(org_of(reader.identity), "got none of its events in time")
         return Outcome(
             self._scenario,
