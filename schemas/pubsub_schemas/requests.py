@@ -86,7 +86,7 @@ def _subscription(
         )
     return SubscriptionRequest(
         check_id(document["id"], member(place, "id")) if "id" in document else None,
-        strict_json.dumps(document["filter"]),
+        strict_json.dumps(document["filter"], meter=meter),
         start == "earliest",
         ttl_s,
         etag,

@@ -20,6 +20,7 @@ from pubsub_schemas.values import NUMBER_GRAMMAR, parse_number
 NESTING_MAX = 256
 
 _NODES_A_STEP = 1024
+_NODES_AT_ONCE = 12_000  # Writing so many takes a few milliseconds, if all are fractions.
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),  # It starts with the mark of UTF-16, so it comes first.
@@ -118,9 +119,22 @@ def nesting(value: Any, meter: Meter = UNMETERED) -> int:
             level += node.values() if isinstance(node, dict) else node
 
 
-def dumps(value: Any, *, sort_keys: bool = False) -> str:
+def dumps(value: Any, *, sort_keys: bool = False, meter: Meter = UNMETERED) -> str:
     """Compact, and on one line."""
-    return _ENCODERS[sort_keys].encode(value)
+    # `encode` is several times as fast as `iterencode`, but no other thread runs until it is done.
+    if meter is UNMETERED or _is_small(value):
+        return _ENCODERS[sort_keys].encode(value)
+    return "".join(metered(_ENCODERS[sort_keys].iterencode(value), meter))
+
+
+def _is_small(value: Any) -> bool:
+    nodes = [value]
+    for node in nodes:
+        if isinstance(node, (dict, list)):
+            if len(nodes) + len(node) > _NODES_AT_ONCE:
+                return False
+            nodes += node.values() if isinstance(node, dict) else node
+    return True
 
 
 def _past_blanks(text: str, start: int) -> int:
@@ -135,7 +149,7 @@ def _value_at(
     try:
         value, end = decoder.raw_decode(text, start)
         if _SURROGATE_ESCAPE.search(text, start, end) or _SURROGATE.search(text, start, end):
-            _check_text(json.dumps(value, ensure_ascii=False))
+            _check_text(dumps(value, meter=meter))
         may_be_deep = text.count("{", start, end) + text.count("[", start, end) > nesting_max
         if may_be_deep and nesting(value, meter) > nesting_max:
             raise _Refused

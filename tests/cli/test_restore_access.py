@@ -31,6 +31,7 @@ from pubsub_proxy.state import (
 )
 from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_proxy.state.webhook_commands import delete_webhook, put_webhook
 from pubsub_proxy.state.webhooks import Principal, StoredWebhook, Target
 from pubsub_schemas.errors import Unauthenticated
@@ -47,11 +48,11 @@ ERASE = partial(erasures.erase, ANN, "e1", "[]")
 
 def grant(policy_id, **terms):
     normal = normalize({"group": "*", **terms}, "acme", Limits())
-    return partial(commands.put_policy, ANN, policy_id, normal)
+    return partial(put_policy, ANN, policy_id, PolicyWrite(normal))
 
 
 def withdraw(policy_id):
-    return partial(commands.delete_policy, ANN, policy_id)
+    return partial(delete_policy, ANN, policy_id)
 
 
 def register(org, **document):

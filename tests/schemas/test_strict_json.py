@@ -54,3 +54,18 @@ def test_nesting_counts_objects_and_lists():
     assert strict_json.loads("[[[]]]", 3) == [[[]]]
     with pytest.raises(InvalidJson, match="nested"):
         strict_json.loads("[[[]]]", 2)
+
+
+@pytest.mark.parametrize("sort_keys", [False, True])
+def test_a_large_value_is_written_in_steps_and_as_the_same_text(sort_keys):
+    class Counter:
+        steps = 0
+
+        def spend(self, steps):
+            self.steps += steps
+
+    points = [[n / 7, -1e22 * n, 2**70 + n] for n in range(5000)]
+    value, meter = {"z": {"é\n": points}, "a": [True, None, {}, []]}, Counter()
+    written = strict_json.dumps(value, sort_keys=sort_keys, meter=meter)
+    assert written == strict_json.dumps(value, sort_keys=sort_keys)
+    assert meter.steps > len(points)

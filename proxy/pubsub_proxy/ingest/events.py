@@ -76,9 +76,10 @@ def rewrite_value(text: bytes, nesting_max: int, meter: Meter) -> bytes | None:
             return written
     nesting_max -= not text.lstrip().startswith(b"{")
     try:
-        return strict_json.dumps(strict_json.loads(text.decode(), nesting_max, meter)).encode()
+        value = strict_json.loads(text.decode(), nesting_max, meter)
     except (InvalidJson, UnicodeDecodeError):
         return None
+    return strict_json.dumps(value, meter=meter).encode()
 
 
 class EventParser:
@@ -127,7 +128,7 @@ class EventParser:
             if not isinstance(value, dict):
                 fix = 'wrap it in one, as in {"value": ...}'
                 raise InvalidEvent(f"event {self._total + 1}", "this is not a JSON object", fix)
-            self._add((strict_json.dumps(value) + "\n").encode(), 1)
+            self._add((strict_json.dumps(value, meter=meter) + "\n").encode(), 1)
         if not self._total and not is_list:
             fix = "send a JSON object, an array of them, or NDJSON"
             raise InvalidEvent("body", "it is empty", fix)

@@ -73,4 +73,6 @@ def _filter(
 ) -> tuple[str, list[DocumentWarning]]:
     written = document.get(name, [])
     constraints = parse_filter(written, settings, name, meter=meter)
-    return strict_json.dumps(written), list(filter_warnings(written, constraints, name))
+    return strict_json.dumps(written, meter=meter), list(
+        filter_warnings(written, constraints, name)
+    )

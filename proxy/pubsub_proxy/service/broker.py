@@ -48,6 +48,7 @@ from pubsub_proxy.state import commands
 from pubsub_proxy.state.clock import SteadyClock, system_clocks
 from pubsub_proxy.state.model import LISTED_PREFIX, Change, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.policies import PolicyWrite, delete_unlisted_policies, put_policy
 from pubsub_proxy.state.preconditions import Guard, guarded
 from pubsub_proxy.state.retention import Retention
 from pubsub_proxy.state.state import State
@@ -143,9 +144,9 @@ class Broker:
         """
         listed = {(org, _listed_id(normal)): normal for org, normal in policies}
         write = partial(self.write_unwitnessed, None)  # Every start does this again.
-        await write(partial(commands.delete_unlisted_policies, set(listed)))
+        await write(partial(delete_unlisted_policies, set(listed)))
         for (org, policy_id), normal in listed.items():
-            await write(partial(commands.put_policy, Owner(org, ""), policy_id, normal))
+            await write(partial(put_policy, Owner(org, ""), policy_id, PolicyWrite(normal)))
 
     async def write(self, credential: Credential | None, command: Command[T]) -> T:
         """As `write_unwitnessed`, but the answer to a change of access waits for the witnesses."""
@@ -193,14 +194,18 @@ class Broker:
         return query(self.state)
 
     async def put_subscription(
-        self, credential: Credential, request: SubscriptionRequest, guards: Sequence[Guard] = ()
+        self,
+        credential: Credential,
+        request: SubscriptionRequest,
+        level: int,
+        guards: Sequence[Guard] = (),
     ) -> tuple[Subscription, bool]:
-        """Returns the subscription, and whether it is new."""
+        """Returns the subscription, and whether it is new. `level` is what its filter needs."""
         if credential.identity.anonymous:
             longest_s = self.settings.max_anonymous_ttl_s
             request = request._replace(ttl_s=min(request.ttl_s or longest_s, longest_s))
         owner, subscription_id = credential.identity.owner, request.id or new_id()
-        command = partial(commands.put_subscription, owner, subscription_id, request)
+        command = partial(commands.put_subscription, owner, subscription_id, request, level=level)
         return await self.write_unwitnessed(credential, partial(guarded, guards, command))
 
     def _follow(self, record: Record, changes: list[Change]) -> None:

@@ -38,7 +38,7 @@ class Draft:
             check_editable(str(given))
             policy_id = check_id(given, member(_PLACE, "id"))
         normal, policy = read_policy(document, org, settings, _PLACE, meter)
-        text = strict_json.dumps({"since": format_time(now_ns), **normal})
+        text = strict_json.dumps({"since": format_time(now_ns), **normal}, meter=meter)
         self.stored = StoredPolicy(policy_id, policy.audience, text, "since" in normal)
         self._policy = policy if "since" in normal else policy._replace(since_ns=now_ns)
         self._document = document

@@ -28,7 +28,8 @@ class Eraser(Role):
         """The result has no count of events, which would let a filter probe their content."""
         written = check_object(document, "", ["filter"])["filter"]
         constraints = parse_filter(written, self._broker.settings, meter=worker)
-        command = partial(erase, self._owner, erasure_id := new_id(), strict_json.dumps(written))
+        text = strict_json.dumps(written, meter=worker)
+        command = partial(erase, self._owner, erasure_id := new_id(), text)
         time_ns = worker.wait(self._broker.write_policy(self._credential, command))
         result = {"id": erasure_id, "time": format_time(time_ns), "by": self._owner.name}
         return result | warnings_field(filter_warnings(written, constraints))

@@ -67,7 +67,8 @@ class Explainer(Role):
 
     def explain(self, request: bytes, worker: Worker) -> str:
         """The request and the result are both JSON, as docs/reference/api.md describes."""
-        return strict_json.dumps(self._explain(strict_json.loads(request, meter=worker), worker))
+        explained = self._explain(strict_json.loads(request, meter=worker), worker)
+        return strict_json.dumps(explained, meter=worker)
 
     def _explain(self, request: object, worker: Worker) -> dict[str, Any]:
         limits, owner = self._broker.settings, self._owner
@@ -79,12 +80,13 @@ class Explainer(Role):
         )
         if not isinstance(event, dict):
             raise InvalidEvent("event", "this is not a JSON object", "give one event")
-        line = parse_events(strict_json.dumps(event).encode(), limits, worker).lines
+        line = parse_events(strict_json.dumps(event, meter=worker).encode(), limits, worker).lines
         event_weight = 1 + line.count(b",") + len(line) // 100
         if (topic := document.get("topic")) is not None:
             event = with_topic(event, check_topic(topic, limits))
             event_weight += len(topic) // 100
-        _check_work("filter", len(strict_json.dumps(document["filter"])), event_weight)
+        filter_chars = len(strict_json.dumps(document["filter"], meter=worker))
+        _check_work("filter", filter_chars, event_weight)
         delay_s = check_delay(document.get("delay_s", 0), "delay_s", limits.retention_s, Invalid)
         if "subscriber" in document or "policy" in document:
             self._credential.require("grant")

@@ -13,16 +13,18 @@ from pubsub_policy.policy_warnings import policy_warnings
 from pubsub_proxy.base.workers import Worker
 from pubsub_proxy.identity.mapping import may_state_any_group
 from pubsub_proxy.service.roles import Role
-from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import LISTED_PREFIX, StoredPolicy
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, policy_etag
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.table import Page, page_of
 from pubsub_proxy.state.writer import Command
+from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Forbidden
 from pubsub_schemas.filter_warnings import DocumentWarning
 from pubsub_schemas.identity import check_name
 from pubsub_schemas.meter import metered
+from pubsub_schemas.times import parse_time
 
 T = TypeVar("T")
 
@@ -70,11 +72,14 @@ class Grantor(Role):
             return None if found is None else policy_etag(found)
 
         normal, policy = read_policy(document, org, settings, meter=worker)
-        guard = Guard("policy", etag_if_any, preconditions)
-        command = partial(commands.put_policy, self._owner, check_editable(policy_id), normal)
+        write, guard = PolicyWrite(normal, worker), Guard("policy", etag_if_any, preconditions)
+        if old := worker.wait(self._as_last_read(check_editable(policy_id))):
+            write.edit_of(old, worker)
+        command = partial(put_policy, self._owner, policy_id, write)
         stored, is_new = worker.wait(self._write_guarded(guard, command))
         if "since" not in normal:  # The command has filled it in.
-            policy = policy._replace(since_ns=stored.time_ns("since"))
+            since = strict_json.loads(stored.document, meter=worker)["since"]
+            policy = policy._replace(since_ns=parse_time(since))
         may_state = partial(may_state_any_group, settings)
         warnings = policy_warnings(document, policy, may_state, now_ns=time.time_ns())
         return stored, is_new, warnings
@@ -85,8 +90,12 @@ class Grantor(Role):
         def etag(state: State) -> str:
             return policy_etag(state.policy(self._owner.org, policy_id))
 
-        command = partial(commands.delete_policy, self._owner, check_editable(policy_id))
+        command = partial(delete_policy, self._owner, check_editable(policy_id))
         await self._write_guarded(Guard("policy", etag, preconditions), command)
+
+    async def _as_last_read(self, policy_id: str) -> StoredPolicy | None:
+        """With no read barrier, so another proxy may have changed it."""
+        return self._broker.state.policy_tables.find(self._owner.org, policy_id)
 
     async def _write_guarded(self, guard: Guard, command: Command[T]) -> T:
         return await self._broker.write_policy(self._credential, partial(guarded, [guard], command))

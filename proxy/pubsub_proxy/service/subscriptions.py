@@ -36,10 +36,10 @@ class SubscriptionHolder(Role):
     ROLE = "subscribe"
     ALLOWS_ANONYMOUS = True
 
-    async def create(
-        self, request: SubscriptionRequest, preconditions: Preconditions = ()
+    def create(
+        self, request: SubscriptionRequest, preconditions: Preconditions, worker: Worker
     ) -> Subscription:
-        subscription, _ = await self._put(request._replace(id=None), preconditions)
+        subscription, _ = self._put(request._replace(id=None), preconditions, worker)
         return subscription
 
     async def get(self, subscription_id: str) -> Subscription:
@@ -60,11 +60,12 @@ class SubscriptionHolder(Role):
         partition = partition_of(self._owner, subscription_id, self._broker.settings.partitions)
         return partition, self._broker.pool.holder_of(partition)
 
-    async def _put(
-        self, request: SubscriptionRequest, preconditions: Preconditions
+    def _put(
+        self, request: SubscriptionRequest, preconditions: Preconditions, worker: Worker
     ) -> tuple[Subscription, bool]:
         guard = Guard("subscription", partial(self._etag_if_any, request.id), preconditions)
-        return await self._broker.put_subscription(self._credential, request, [guard])
+        level = feature_level.of_filter(request.filter, worker)
+        return worker.wait(self._broker.put_subscription(self._credential, request, level, [guard]))
 
     def _etag_if_any(self, subscription_id: str | None, state: State) -> str | None:
         found = state.subscription_tables.find(self._owner, subscription_id or "")
@@ -74,11 +75,11 @@ class SubscriptionHolder(Role):
 class Subscriber(SubscriptionHolder):
     ALLOWS_ANONYMOUS = False
 
-    async def put(
-        self, request: SubscriptionRequest, preconditions: Preconditions = ()
+    def put(
+        self, request: SubscriptionRequest, preconditions: Preconditions, worker: Worker
     ) -> tuple[Subscription, bool]:
         """Returns the subscription, and whether it is new."""
-        return await self._put(request, preconditions)
+        return self._put(request, preconditions, worker)
 
     def put_batch(
         self,
@@ -91,7 +92,7 @@ class Subscriber(SubscriptionHolder):
         for i, (request, own) in enumerate(zip(requests, preconditions, strict=True)):
             worker.spend(_REQUEST_STEPS + len(request.filter) // CHARS_PER_STEP)
             by_id[request.id or new_id()] = request
-            level = max(level, feature_level.of_filter(request.filter))
+            level = max(level, feature_level.of_filter(request.filter, worker))
             if own:
                 noun = f"subscription for subscriptions[{i}]"
                 guards.append(Guard(noun, partial(self._etag_if_any, request.id), own))

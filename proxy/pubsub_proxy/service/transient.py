@@ -22,6 +22,7 @@ from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log import entries
 from pubsub_proxy.service.broker import Broker
 from pubsub_proxy.state import commands
+from pubsub_proxy.state.feature_level import of_filter
 from pubsub_proxy.state.model import Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
@@ -58,7 +59,7 @@ class TransientSubscriptions:
         self._awaited.move_to_end(key)
         request = SubscriptionRequest(key[1], filter_text, earliest=False, ttl_s=_CONNECT_S)
         try:
-            await self._broker.put_subscription(credential, request)
+            await self._broker.put_subscription(credential, request, of_filter(request.filter))
         except BrokerError:
             self._awaited.pop(key, None)
             raise

@@ -6,26 +6,21 @@ runs again if that record loses a race with another proxy's, so it has no other 
 
 from __future__ import annotations
 
-import json
-from collections.abc import Collection
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pubsub_policy.audience import parse_audience
 from pubsub_proxy.log import entries, levels
 from pubsub_proxy.state import feature_level, log_time
 from pubsub_proxy.state.dedup import DedupEntry
-from pubsub_proxy.state.model import LISTED_PREFIX, Block, StoredPolicy, Subscription
+from pubsub_proxy.state.model import Block, Subscription
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.quotas import reserve
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.table import Usage
-from pubsub_schemas import strict_json
 from pubsub_schemas.errors import KeyReused, NotFound, OverQuota
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
-from pubsub_schemas.times import format_time
 
 # What a subscription counts for in a record's size beside its filter. It stands for the time that
 # applying it takes, which is that of far more bytes of events.
@@ -93,10 +88,11 @@ def put_subscription(
     request: SubscriptionRequest,
     state: State,
     pending: PendingRecord,
+    *,
+    level: int,
 ) -> tuple[Subscription, bool]:
-    """The subscription, and whether it is new."""
+    """The subscription, and whether it is new. `level` is the feature level of its filter."""
     old = state.subscription_tables.find(owner, subscription_id)
-    level = feature_level.of_filter(request.filter)
     rows = put_subscriptions(owner, {subscription_id: request}, level, state, pending)
     return (old, False) if old and not rows else (Subscription(*rows[0]), old is None)
 
@@ -169,44 +165,6 @@ def delete_consumer(owner: Owner, consumer: str, state: State, pending: PendingR
     pending.add(entries.ConsumerDeleted(pending.time_ns, *owner, consumer))
 
 
-def put_policy(
-    by: Owner, policy_id: str, normal: dict[str, Any], state: State, pending: PendingRecord
-) -> tuple[StoredPolicy, bool]:
-    """The policy, and whether it is new. `normal` is from `pubsub_policy.policies.normalize`."""
-    pending.claim(("policies", by.org), [policy_id])
-    table = state.policies(by.org)
-    old = table.get(policy_id)
-    if old and _is_same(old, normal):
-        return old, False
-    since = normal["since"] if "since" in normal else _default_since(old, normal, pending.time_ns)
-    document = strict_json.dumps({**normal, "since": since})
-    audience, since_given = parse_audience(normal["group"], by.org), "since" in normal
-    new = StoredPolicy(policy_id, audience, document, since_given)
-    # A policy from the settings is exempt, since refusing it would keep the proxy from starting.
-    if not policy_id.startswith(LISTED_PREFIX):
-        log_time.check_unambiguous(lambda: sorted(new.stated_times_ns()), pending)
-    growth = Usage.of([document]).plus(Usage.of([old.document] if old else []), -1)
-    reserve("policies", by.org, table.usage, growth, state.limits.max_policies, state, pending)
-    entry = entries.PolicyPut(pending.time_ns, *by, policy_id, audience, document, since_given)
-    pending.add(entry, new.size, feature_level.of_policy(normal))
-    return new, old is None
-
-
-def delete_policy(by: Owner, policy_id: str, state: State, pending: PendingRecord) -> None:
-    pending.claim(("policies", by.org), [policy_id])
-    state.policy(by.org, policy_id)
-    pending.add(entries.PolicyDeleted(pending.time_ns, *by, policy_id))
-
-
-def delete_unlisted_policies(
-    listed: set[tuple[str, str]], state: State, pending: PendingRecord
-) -> None:
-    """Remove the policies from earlier settings that are not among these (org, id) pairs."""
-    for org, policy in state.all_policies():
-        if policy.id.startswith(LISTED_PREFIX) and (org, policy.id) not in listed:
-            delete_policy(Owner(org, ""), policy.id, state, pending)
-
-
 def block(by: Owner, name: str, state: State, pending: PendingRecord) -> tuple[Block, bool]:
     """The block, and whether it is new."""
     pending.claim(("blocks", by.org))
@@ -227,26 +185,3 @@ def unblock(by: Owner, name: str, state: State, pending: PendingRecord) -> None:
     if found is None or found.lifted:
         raise NotFound("this identity is not blocked", "see GET /v1/blocks")
     pending.add(entries.Unblocked(pending.time_ns, *by, name))
-
-
-def _default_since(old: StoredPolicy | None, normal: dict[str, Any], now_ns: int) -> str:
-    """Now, so that no edit opens history by accident, unless the edit cannot open any.
-
-    A subscriber that is behind, as one with a delay always is, misses the events before `since`.
-    """
-    if old is not None and not old.since_given:
-        has_expired = (expires_ns := old.time_ns("expires")) is not None and expires_ns <= now_ns
-        if _is_same(old, normal, ["description"] if has_expired else ["description", "expires"]):
-            return str(json.loads(old.document)["since"])
-    return format_time(now_ns)
-
-
-def _is_same(old: StoredPolicy, normal: dict[str, Any], apart_from: Collection[str] = ()) -> bool:
-    stored, normal = (
-        {name: value for name, value in each.items() if name not in apart_from}
-        for each in (json.loads(old.document), normal)
-    )
-    if "since" not in normal and not old.since_given:
-        del stored["since"]
-    # Compared as text, since Python takes `true` for `1`.
-    return strict_json.dumps(stored, sort_keys=True) == strict_json.dumps(normal, sort_keys=True)

@@ -8,7 +8,6 @@ level 1 must hold none of them.
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -18,8 +17,10 @@ from pubsub_proxy.log import levels
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.state.pending_record import PendingRecord
 from pubsub_proxy.state.state import State
+from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Conflict
 from pubsub_schemas.filters import PARTNER_REF
+from pubsub_schemas.meter import UNMETERED, Meter
 from pubsub_schemas.paths import TOPIC_KEY
 from pubsub_schemas.values import CONVERSIONS
 
@@ -61,10 +62,10 @@ def raise_to(level: int, _: State, pending: PendingRecord) -> tuple[int, int]:
     return before, level
 
 
-def of_filter(text: str) -> int:
+def of_filter(text: str, meter: Meter = UNMETERED) -> int:
     """`text` is a valid filter, as compact JSON."""
     may_be_new = any(marker in text for marker in _MARKERS)
-    return 2 if may_be_new and _has_new_form(json.loads(text)) else 1
+    return 2 if may_be_new and _has_new_form(strict_json.loads(text, meter=meter)) else 1
 
 
 def of_policy(normal: dict[str, Any]) -> int:

@@ -32,6 +32,7 @@ from pubsub_proxy.service.mqtt_sessions import registry
 from pubsub_proxy.state import commands, mqtt_session_commands, partners
 from pubsub_proxy.state.indexes import put_index
 from pubsub_proxy.state.model import StoredIndex
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.identity import Identity, Owner
 from pubsub_schemas.limits import Limits
@@ -114,19 +115,19 @@ async def publish(broker, credential, *events):
 
 def grant(group="org:shop", **more):
     policy = {"group": group, "filter": [], "since": None, **more}
-    return partial(commands.put_policy, TRUCK.identity.owner, "p", policy)
+    return partial(put_policy, TRUCK.identity.owner, "p", PolicyWrite(policy))
 
 
 def subscribe(name, constraints):
     request = SubscriptionRequest(name, json.dumps(constraints), False, None)
-    return partial(commands.put_subscription, SHOP.identity.owner, name, request)
+    return partial(commands.put_subscription, SHOP.identity.owner, name, request, level=1)
 
 
 def register(org, **entry):
     return partial(partners.put_partner, SHOP.identity.owner, org, read_partner(entry, Limits()))
 
 
-REVOKE = partial(commands.delete_policy, TRUCK.identity.owner, "p")
+REVOKE = partial(delete_policy, TRUCK.identity.owner, "p")
 PARTNERS_ONLY = register("*", suspended=True)
 DEREGISTER = partial(partners.delete_partner, SHOP.identity.owner, "acme")
 EVENTS = [{"n": 1, "price": 5}, {"n": 2, "price": 6}]
@@ -182,7 +183,7 @@ async def test_partners_only_holds_while_the_matcher_lacks_changes_of_the_regist
         await publish(broker, TRUCK, {})
         await until(lambda: matcher.has_matched)  # It reads nothing more until it has answered.
         policy, owner = {"group": "org:port", "filter": [], "since": None}, SHOP.identity.owner
-        puts = (partial(commands.put_policy, owner, f"p{n}", policy) for n in range(300))
+        puts = (partial(put_policy, owner, f"p{n}", PolicyWrite(policy)) for n in range(300))
         await asyncio.gather(*(broker.log_writer.submit(each, SHOP) for each in puts))
         for command in register("acme") if is_partner else DEREGISTER, PARTNERS_ONLY:
             await broker.log_writer.submit(command, SHOP)
@@ -333,7 +334,7 @@ async def test_orgs_catch_up_though_each_read_and_match_takes_several_ticks(rig,
         for org in "abc":
             request = SubscriptionRequest("all", "[]", False, None)
             clients.append(Client(broker, Credential(Identity(org, "app"), 0, math.inf)))
-            await broker.put_subscription(clients[-1].credential, request)
+            await broker.put_subscription(clients[-1].credential, request, 1)
         for n in range(8):
             await publish(broker, TRUCK, {"n": n})
         read = broker.log.read
@@ -364,7 +365,7 @@ async def reading(rig, broker):
 
 def replay(name, *values):
     request = SubscriptionRequest(name, json.dumps([rule("k", "in", list(values))]), True, None)
-    return partial(commands.put_subscription, SHOP.identity.owner, name, request)
+    return partial(commands.put_subscription, SHOP.identity.owner, name, request, level=1)
 
 
 @pytest.mark.parametrize(
@@ -406,7 +407,7 @@ async def test_another_orgs_changes_do_not_starve_a_replay_by_an_index(rig, monk
 
         async def run_after_a_change(lane):
             policy = {"group": "*", "filter": [], "since": None}
-            put = partial(commands.put_policy, Owner("port", "x"), f"p{next(names)}", policy)
+            put = partial(put_policy, Owner("port", "x"), f"p{next(names)}", PolicyWrite(policy))
             await broker.write(None, put)
             await run(lane)
 

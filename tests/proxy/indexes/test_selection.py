@@ -41,6 +41,7 @@ from pubsub_proxy.state import commands, snapshot
 from pubsub_proxy.state.indexes import delete_index, put_index
 from pubsub_proxy.state.model import StoredIndex
 from pubsub_proxy.state.partners import put_partner
+from pubsub_proxy.state.policies import PolicyWrite, put_policy
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.evaluator import values
@@ -116,7 +117,7 @@ class Rig(AsyncExitStack):
 
     async def grant(self, org, name, policy):
         normal = normalize({"since": None, **policy}, org, UNLIMITED)
-        await self.write(commands.put_policy, Owner(org, "x"), name, normal)
+        await self.write(put_policy, Owner(org, "x"), name, PolicyWrite(normal))
 
     async def publish(self, events, org="acme", to=None):
         lines = "\n".join(json.dumps(each, separators=(",", ":")) for each in events).encode()

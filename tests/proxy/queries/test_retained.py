@@ -23,6 +23,7 @@ from pubsub_proxy.service.queries import Querier
 from pubsub_proxy.service.roles import Backend
 from pubsub_proxy.state import commands, retention_index, snapshot
 from pubsub_proxy.state.erasures import erase
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_schemas.errors import Unauthenticated
 from pubsub_schemas.filter_parser import parse_filter
 from pubsub_schemas.identity import ROLES, Identity
@@ -65,7 +66,7 @@ def kept(topic, payload=b"1", **more):
 
 def grant(broker, name="p", owner=TRUCK.owner, **policy):
     normal = normalize({"group": "org:shop", "since": None, **policy}, owner.org, UNLIMITED)
-    return broker.write(None, partial(commands.put_policy, owner, name, normal))
+    return broker.write(None, partial(put_policy, owner, name, PolicyWrite(normal)))
 
 
 def reader_of(broker, identity=SHOP, topic_filter="#", through=None, having=()):
@@ -129,9 +130,9 @@ class History:
                 **rng.choice([{"since": None}] * 2 + [{}]),
             }
             normal = normalize(policy, owner.org, UNLIMITED)
-            await broker.write(None, partial(commands.put_policy, owner, name, normal))
+            await broker.write(None, partial(put_policy, owner, name, PolicyWrite(normal)))
         elif kind < 0.8 and name in broker.state.policies(owner.org):
-            await broker.write(None, partial(commands.delete_policy, owner, name))
+            await broker.write(None, partial(delete_policy, owner, name))
         elif kind < 0.92:
             erased = [rule("n", "eq", rng.randrange(4)), self.constraint()]
             await broker.write(None, partial(erase, owner, str(kind), json.dumps(erased)))

@@ -15,10 +15,10 @@ from pubsub_proxy.log.records import Record, encode_content
 from pubsub_proxy.service.access_audit.findings import Findings
 from pubsub_proxy.service.access_audit.history import rebuild
 from pubsub_proxy.service.access_audit.scan import StepBudget
-from pubsub_proxy.state import commands
 from pubsub_proxy.state.applying import apply_record
 from pubsub_proxy.state.partners import delete_partner, put_partner
 from pubsub_proxy.state.pending_record import PendingRecord
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_proxy.state.state import State
 from pubsub_schemas.errors import NotFound
 from pubsub_schemas.identity import Identity, Owner
@@ -54,7 +54,7 @@ class Acme:
 
     def grant(self, policy_id, document):
         self.do(
-            partial(commands.put_policy, ANN, policy_id, normalize(document, "acme", UNLIMITED))
+            partial(put_policy, ANN, policy_id, PolicyWrite(normalize(document, "acme", UNLIMITED)))
         )
 
     def register(self, org, document):
@@ -104,7 +104,7 @@ def change_anything(acme, rng):
     elif kind < 0.55:
         acme.grant(policy_id, any_policy(rng))
     elif kind < 0.6:
-        acme.do(partial(commands.delete_policy, ANN, policy_id))
+        acme.do(partial(delete_policy, ANN, policy_id))
     elif kind < 0.65:
         acme.do(partial(delete_partner, ANN, org))
     elif kind < 0.8 and org in acme.state.partners("acme"):

@@ -11,7 +11,7 @@ from pubsub_proxy.app.settings import Settings
 from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.keys import LogKeys
 from pubsub_proxy.log.sqlite import SqliteStore
-from pubsub_proxy.state import commands
+from pubsub_proxy.state.policies import PolicyWrite, put_policy
 from pubsub_proxy.state.preconditions import Guard, Precondition, guarded, policy_etag
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
@@ -21,7 +21,9 @@ from support.clock import following
 
 
 def put(group):
-    return partial(commands.put_policy, Owner("acme", "ann"), "p", {"group": group, "filter": []})
+    return partial(
+        put_policy, Owner("acme", "ann"), "p", PolicyWrite({"group": group, "filter": []})
+    )
 
 
 def edit(etag, group):

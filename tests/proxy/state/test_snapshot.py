@@ -37,6 +37,7 @@ from pubsub_proxy.state.model import StoredIndex
 from pubsub_proxy.state.mqtt_sessions import SessionSubscription
 from pubsub_proxy.state.org_blocks import block_org, unblock_org
 from pubsub_proxy.state.partners import delete_partner, put_partner
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.webhooks import Principal, StoredWebhook, Target
 from pubsub_proxy.state.writer import LogWriter
@@ -136,11 +137,11 @@ def any_command(rng):
         partial(put_partner, owner, name, read_partner({"suspended": name == "1"}, SETTINGS)),
         partial(delete_partner, owner, name),
         partial(erase, owner, str(rng.random()), "[]"),
-        partial(commands.put_policy, owner, name, {"group": "*", "description": owner.name}),
-        partial(commands.put_subscription, owner, name, subscription),
+        partial(put_policy, owner, name, PolicyWrite({"group": "*", "description": owner.name})),
+        partial(commands.put_subscription, owner, name, subscription, level=1),
         partial(commands.delete_subscription, owner, name),
-        partial(commands.put_policy, owner, name, {"group": rng.choice(["*", "g"])}),
-        partial(commands.delete_policy, owner, name),
+        partial(put_policy, owner, name, PolicyWrite({"group": rng.choice(["*", "g"])})),
+        partial(delete_policy, owner, name),
         partial(commands.block, owner, name),
         partial(commands.unblock, owner, name),
         partial(block_org, owner, name),

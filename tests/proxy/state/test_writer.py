@@ -17,6 +17,7 @@ from pubsub_proxy.log.store import StoreFailed
 from pubsub_proxy.state import commands
 from pubsub_proxy.state.dedup import KEEP_ALL_NS, KEEP_LATEST_NS, DedupEntry, DedupTable
 from pubsub_proxy.state.model import CONSUMER, Lease
+from pubsub_proxy.state.policies import PolicyWrite, delete_policy, put_policy
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
 from pubsub_schemas.errors import KeyReused, OverQuota, Unauthenticated, Unavailable
@@ -67,12 +68,12 @@ def publish(key=None, fingerprint="same"):
 
 
 def grant(**more):
-    return partial(commands.put_policy, TRUCK, "p", {"group": "*", "filter": [], **more})
+    return partial(put_policy, TRUCK, "p", PolicyWrite({"group": "*", "filter": [], **more}))
 
 
 def subscribe(subscription_id, constraints="[]"):
     request = SubscriptionRequest(subscription_id, constraints, False, None)
-    return partial(commands.put_subscription, TRUCK, subscription_id, request)
+    return partial(commands.put_subscription, TRUCK, subscription_id, request, level=1)
 
 
 def test_concurrent_requests_share_a_commit_and_keep_their_order(with_writers):
@@ -140,7 +141,7 @@ def test_a_subscription_starts_at_its_own_place_in_a_commit_and_a_new_filter_kee
 def test_a_delete_right_behind_a_put_removes_what_that_made(with_writers):
     async def test(writer):
         for put, delete in [
-            (grant(), partial(commands.delete_policy, TRUCK, "p")),
+            (grant(), partial(delete_policy, TRUCK, "p")),
             (subscribe("s"), partial(commands.delete_subscription, TRUCK, "s")),
         ]:
             assert (await writer.submit(put, delete))[1] is None
@@ -275,7 +276,7 @@ def test_a_command_that_must_wait_is_not_overtaken_by_those_that_came_meanwhile(
         block = partial(commands.block, TRUCK, "other")  # It ends its record.
         outsider = Credential(Identity("other", "desk"), 0, 2e9)
         pairs = [(grant(), CREDENTIAL), (grant(fields=["a"]), CREDENTIAL), (block, outsider)]
-        pairs.append((partial(commands.delete_policy, TRUCK, "p"), CREDENTIAL))
+        pairs.append((partial(delete_policy, TRUCK, "p"), CREDENTIAL))
         await asyncio.gather(*(writer.log_writer.submit(*pair) for pair in pairs))
         assert not writer.state.policies("acme")
 
@@ -307,7 +308,7 @@ def test_an_orgs_memory_is_bounded_over_all_its_identities_and_policies(with_wri
         request = SubscriptionRequest(
             name, json.dumps([rule("n", "in", [1] * values)]), False, None
         )
-        return partial(commands.put_subscription, Owner(*owner.split("/")), name, request)
+        return partial(commands.put_subscription, Owner(*owner.split("/")), name, request, level=1)
 
     async def test(writer):
         long_policy = grant(filter=[rule("n", "in", [1] * 400)])

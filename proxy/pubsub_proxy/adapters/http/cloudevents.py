@@ -52,7 +52,7 @@ def structured(attributes: dict[str, str], body: bytes, meter: Meter, nesting_ma
     loads = partial(strict_json.loads, nesting_max=nesting_max - 1, meter=meter)
     data = _data(body, attributes.get("datacontenttype"), loads)
     # Sorted, so that a retry matches its idempotency key in whichever order its headers come.
-    return strict_json.dumps(dict(sorted(attributes.items())) | data).encode()
+    return strict_json.dumps(dict(sorted(attributes.items())) | data, meter=meter).encode()
 
 
 def _attribute(header: bytes, value: bytes) -> tuple[str, str]:

@@ -10,11 +10,13 @@ from pubsub_proxy.adapters.mqtt.packets import protocol_error
 from pubsub_proxy.net.connection import ClientProtocol, Connection
 from pubsub_proxy.net.http.request import Request
 from pubsub_schemas.errors import Invalid
+from pubsub_schemas.limits import KIB
 
 # After a pause, the TLS layer hands over what it holds in one iteration of the event loop, and what
 # the socket holds in the next, unless its org must wait for a turn. Waiting for both puts all of it
 # into one commit.
 _ITERATIONS_TO_READ = 3
+_UNREAD_BYTES_HIGH = 128 * KIB
 _LINGER_S = 0.1
 _SUBPROTOCOL = b"mqtt"
 _NORMAL_CLOSURE = 1000
@@ -69,7 +71,7 @@ class TlsChannel(ClientProtocol):
         if self._is_open:
             self._unread.append(data)
             self.unread_bytes += len(data)
-            if not self._is_receiving:
+            if not self._is_receiving or self.unread_bytes > _UNREAD_BYTES_HIGH:
                 self._is_paused = True
                 self.transport.pause_reading()
             self._wake()

@@ -29,7 +29,7 @@ def event_of(body: bytes, meter: Meter = UNMETERED) -> bytes:
     if not isinstance(members := document.get("publication"), list):
         return body
     check_object(document, "", ["publication"], error=InvalidEvent)
-    return strict_json.dumps(_flatten(members, meter)).encode()
+    return strict_json.dumps(_flatten(members, meter), meter=meter).encode()
 
 
 def line_of(data: bytes) -> bytes:

@@ -22,7 +22,7 @@ def create() -> Response:
     call, holder = begin(SubscriptionHolder, WITH_ETAG)
     subscriptions = _subscriptions(call, holder)
     request = parse_subscription(call.document(), call.limits, call.worker)
-    stored = call.wait(holder.create(request, subscriptions.preconditions(request.etag)))
+    stored = holder.create(request, subscriptions.preconditions(request.etag), call.worker)
     return subscriptions.answer_put(stored, True, _location(stored), request.warnings)
 
 
@@ -33,7 +33,7 @@ def put(subscription_id: str) -> Response:
     subscriptions, document = _subscriptions(call, subscriber), call.document()
     take_id(document, subscription_id)
     request = parse_subscription(document, call.limits, call.worker)._replace(id=subscription_id)
-    stored, is_new = call.wait(subscriber.put(request, subscriptions.preconditions(request.etag)))
+    stored, is_new = subscriber.put(request, subscriptions.preconditions(request.etag), call.worker)
     return subscriptions.answer_put(stored, is_new, _location(stored), request.warnings)
 
 
