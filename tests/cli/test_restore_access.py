@@ -243,6 +243,15 @@ def test_nothing_that_was_granted_or_lifted_after_the_backup_is_carried_over(log
     assert sql(log.restored, "SELECT max(number) FROM records") == [(last,)]
 
 
+def test_an_org_is_told_of_the_partners_whose_events_a_restore_keeps_out(log):
+    log.back_up(register("shop"))
+    log.write(register("mart"), register("*", suspended=True))
+    listed = log.restore().stderr
+    assert "acme: partner * is suspended\n" in listed
+    assert "acme: it gets no events from mart until" in listed
+    assert "events from shop" not in listed
+
+
 def test_a_block_ends_the_credentials_that_it_ended_and_no_others(log):
     log.back_up(block("again"), unblock("again"), block("stays"))
     stolen = [credential(name) for name in ("again", "lifted", "blocked")]

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.backup import intersections
 from pubsub_proxy.log import entries, levels
 from pubsub_proxy.log.entries import TICK_NS, Entry
@@ -43,6 +44,7 @@ class _Context(NamedTuple):
     org: str
     name: str  # Empty unless the table is an identity's.
     backup: State
+    newer: State
     time_ns: int  # For entries whose own time the newer state does not have.
 
 
@@ -52,7 +54,7 @@ def revocations(backup: State, newer: State, time_ns: int) -> list[Kept]:
         ours, theirs = backup.tables()[name], newer.tables()[name]
         for key in sorted({key for each in (ours, theirs) for key, _ in each.items()}):
             org, identity = (key, "") if isinstance(key, str) else key
-            context = _Context(org, identity, backup, time_ns)
+            context = _Context(org, identity, backup, newer, time_ns)
             olds, news = ours.of(key), theirs.of(key)
             for row_id in sorted(olds.keys() | news.keys()):
                 if (old := olds.get(row_id)) != (new := news.get(row_id)):
@@ -96,6 +98,11 @@ def _partner(at: _Context, old: StoredPartner | None, new: StoredPartner | None)
     elif both is None and old is not None:
         deleted = entries.PartnerDeleted(at.time_ns, at.org, "", old.id)
         yield Kept(at.org, f"partner {old.id} is deleted", [deleted])
+    is_closed = any(each.suspends_unregistered(at.org) for each in (at.backup, at.newer))
+    if both is None and is_closed and (lost := old or new) and lost.id != DEFAULT_ENTRY:
+        yield Kept(
+            at.org, f"it gets no events from {lost.id} until it registers that org again", []
+        )
 
 
 def _erasure(at: _Context, old: StoredErasure | None, new: StoredErasure | None) -> Iterator[Kept]:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from pubsub_policy.audience import Audience
+from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.delivery.catch_up import CatchUp
 from pubsub_proxy.delivery.dispatcher import Dispatcher
@@ -44,6 +45,7 @@ from pubsub_proxy.state.state import State
 from pubsub_schemas.identity import Owner
 
 _SETTLE_TIMEOUT_S = 1
+_IN_A_LANE = StreamState.LIVE, StreamState.JOINING, StreamState.CATCHING_UP
 
 
 class Router:
@@ -307,6 +309,12 @@ class Router:
         self._lanes.reach.follow_partner(change)
         suspends_unregistered = self._state.suspends_unregistered(change.org)
         self._settle_live(change.org, self._rule_changes.of_partner(change, suspends_unregistered))
+        if change.id == DEFAULT_ENTRY and suspends_unregistered:
+            # A batch that is under way may meet a matcher that has this entry, and still lacks
+            # those of partners. It would then give this org's streams none of their events.
+            for stream in list(self.readers.by_org.get(change.org, ())):
+                if stream.state in _IN_A_LANE:
+                    self._load(stream)
 
     def _follow_revocation(self, change: RevocationAdded) -> None:
         for stream in list(self.readers.by_org.get(change.org, ())):

@@ -39,7 +39,7 @@ _LONG_INTEGER = b"0" * 19  # The fewest digits that may not fit in 64 bits.
 _ESCAPED_COLON = b"\\u003"
 # A call of orjson cannot be interrupted, and to write a list or an object it reserves about 256
 # bytes for each member. So it is given no piece with more commas, braces and brackets than this.
-_MARKS_MAX = 128 * 1024
+_MARKS_MAX = 32 * 1024
 _EVENT_STEPS = 16
 _LINE_FEED = ord("\n")  # As a number, `in` finds it several times sooner.
 _is_blank = (b"\n", b"\r\n").__contains__

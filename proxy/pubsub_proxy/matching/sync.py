@@ -9,7 +9,6 @@ import asyncio
 from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, NoReturn
 
-from pubsub_policy.partners import DEFAULT_ENTRY
 from pubsub_proxy.base.scheduler import FairScheduler
 from pubsub_proxy.matching import messages
 from pubsub_proxy.matching.backlog import MESSAGE_IDS, Backlog, Item, Kind, Need
@@ -166,9 +165,7 @@ class MatcherSync(Generic[S]):
 
     def follow_partner(self, change: PartnerChanged) -> None:
         self._senders.add(Need(Kind.POLICIES, change.org), [PARTNER + change.id])
-        # The suspension of the default entry must not overtake the entries that are exempt from it.
-        must_keep_order = change.id == DEFAULT_ENTRY and change.is_suspended
-        if change.changes_suspension and not must_keep_order:
+        if change.changes_suspension:
             self._senders.add(Need(Kind.SUSPENSIONS, change.org), [PARTNER + change.id])
 
     def follow_erasures(self, change: EventsErased | ErasuresDropped) -> None:

@@ -47,7 +47,7 @@ class Matching:
         self._scheduler, self._expiry = router.scheduler, router.expiry
         self._quarantine = router.dispatcher.quarantine
         self._in_flight = router.dispatcher.in_flight
-        self._needs_of_reader = router.needs_of_reader
+        self._router = router
         self._org = identity.org
         self._delay_s = request.delay_s
         filters = orjson.Fragment(request.filter), orjson.Fragment(request.having)
@@ -106,7 +106,9 @@ class Matching:
             now_ns, expired_ns = self._expiry.times_for(publishers)
             scope = Scope(now_ns=now_ns, expired_ns=expired_ns, delay_s=self._delay_s)
             message = messages.query(self._org, self._query, with_views, batch, scope)
-        needs = [*self._needs_of_reader(self._org), *(Need(Kind.POLICIES, o) for o in publishers)]
+        needs = self._router.needs_of_reader(self._org)
+        needs += [Need(Kind.POLICIES, each) for each in publishers]
+        revision = self._router.revision()
         self._in_flight.add(request := self._pool.ask([member], message, needs))
         try:
             outcome = await asyncio.shield(request.outcome)
@@ -116,7 +118,9 @@ class Matching:
             self._quarantine.killed(batch, self._org, is_alone)
             problem = "a matcher was lost while it worked on this query"
             raise Unavailable(problem, "try again shortly", code="no_matcher")
-        if not outcome.answers:
+        # If the org has suspended its default entry meanwhile, the matcher may have had that, and
+        # not yet the entries of its partners.
+        if not outcome.answers or self._router.has_voided(revision, self._org, (), set()):
             return Answer()
         self._quarantine.survived(batch, self._org)
         return outcome.answers[0]

@@ -244,12 +244,8 @@ class PartnerChanged:
     new: StoredPartner | None
 
     @property
-    def is_suspended(self) -> bool:
-        return bool(self.new and self.new.suspended)
-
-    @property
     def changes_suspension(self) -> bool:
-        return bool(self.old and self.old.suspended) != self.is_suspended
+        return bool(self.old and self.old.suspended) != bool(self.new and self.new.suspended)
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,13 @@ def subscribe(name, constraints):
     return partial(commands.put_subscription, SHOP.identity.owner, name, request, level=1)
 
 
+async def put_policies(broker, credential, count):
+    """Of its org, for no reader. It does not wait for them to be enforced."""
+    owner, write = credential.identity.owner, PolicyWrite({"group": "org:port", "filter": []})
+    puts = (partial(put_policy, owner, f"p{n}", write) for n in range(count))
+    await asyncio.gather(*(broker.log_writer.submit(each, credential) for each in puts))
+
+
 def register(org, **entry):
     return partial(partners.put_partner, SHOP.identity.owner, org, read_partner(entry, Limits()))
 
@@ -182,15 +189,37 @@ async def test_partners_only_holds_while_the_matcher_lacks_changes_of_the_regist
         matcher.may_answer.clear()
         await publish(broker, TRUCK, {})
         await until(lambda: matcher.has_matched)  # It reads nothing more until it has answered.
-        policy, owner = {"group": "org:port", "filter": [], "since": None}, SHOP.identity.owner
-        puts = (partial(put_policy, owner, f"p{n}", PolicyWrite(policy)) for n in range(300))
-        await asyncio.gather(*(broker.log_writer.submit(each, SHOP) for each in puts))
+        await put_policies(broker, SHOP, 300)
         for command in register("acme") if is_partner else DEREGISTER, PARTNERS_ONLY:
             await broker.log_writer.submit(command, SHOP)
         await publish(broker, TRUCK, *EVENTS)
         matcher.may_answer.set()
         await until(lambda: broker.router.reached(client.stream) == broker.log.head)
         assert list(filter(None, await client.rest())) == (EVENTS if is_partner else [])
+
+
+@asynchronous
+async def test_a_batch_that_was_asked_for_before_partners_only_loses_no_partners_events(
+    rig, monkeypatch
+):
+    monkeypatch.setattr(backlog, "MESSAGE_IDS", 1)
+    async with rig:
+        client = await rig.client(broker := await rig.broker(matcher := Matcher()))
+        await broker.write(SHOP, subscribe("all", [rule("n", "ge", 0)]))
+        await until(lambda: not any(each.backlog.pending for each in broker.pool))
+        client.reading.set()
+        matcher.may_answer.clear()
+        await publish(broker, TRUCK, {})  # A frame of it would have the stream matched again.
+        await until(lambda: matcher.has_matched)
+        await put_policies(broker, TRUCK, 20)
+        await publish(broker, TRUCK, *EVENTS)  # Their batch waits for those policies.
+        [lane] = broker.router.dispatcher.running
+        await until(lambda: len(lane.in_flight) == 2)
+        await put_policies(broker, SHOP, 300)
+        for command in register("acme"), PARTNERS_ONLY:
+            await broker.log_writer.submit(command, SHOP)
+        matcher.may_answer.set()
+        assert await client.rest() == EVENTS
 
 
 @asynchronous

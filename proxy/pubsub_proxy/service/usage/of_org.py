@@ -61,6 +61,7 @@ class OrgUsage(Role):
             "max_credentials": state.credentials.count_unrevoked(org),
             "max_revocations": state.credentials.count_unlisted(org),
             "max_mqtt_sessions": state.mqtt_sessions.count_by_org[org],
+            "max_retained_topics": len(state.retained.of(org)),
             "max_id_windows": len(windows.of_org(org)),
             "max_org_ids": windows.ids_by_org[org],
         }

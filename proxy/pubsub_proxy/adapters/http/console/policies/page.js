@@ -14,6 +14,7 @@ import { hasStatus } from "../editing/documents.js";
 import { Editor } from "../editing/editor.js";
 import { editingPage } from "../editing/frame.js";
 import { rebased } from "../editing/state.js";
+import { DEFAULT_ENTRY } from "../partners/draft.js";
 import { badge } from "../widgets/display.js";
 import { NO_SEARCH } from "../widgets/search.js";
 import { describeGroup } from "./audience.js";
@@ -122,7 +123,7 @@ class PoliciesPage {
       errors: editor.errors,
       warnings: this.#warningsOf(draft, this.#check.reply?.answer),
       paths: [...this.#types().keys()],
-      partners: this.#partners.state.items,
+      partners: partnersOf(this.#partners),
     };
     return policyForm(editor, form, () => editor.save((...both) => this.#confirmed(...both)));
   }
@@ -136,7 +137,7 @@ class PoliciesPage {
       failure = labelled(problemOf(draft, error));
     }
     const edit = (/** @type {Partial<Inputs>} */ changes) => this.#editPreview(changes);
-    const orgs = [...this.#partners.state.items.keys()];
+    const orgs = [...partnersOf(this.#partners).keys()];
     return previewCard(this.#previewOf(draft), reply, { failure, edit, orgs });
   }
 
@@ -177,7 +178,7 @@ class PoliciesPage {
     const stored = {
       ownOrg: this.#context.account.org,
       policies: [...this.#editor.documents.state.items.values()],
-      partners: this.#partners.state.items,
+      partners: partnersOf(this.#partners),
     };
     return previewOf(this.#store.state, draft, stored, Date.now());
   }
@@ -206,4 +207,14 @@ class PoliciesPage {
     this.#check.follow(draft && checkOf(draft, event), null);
     this.#preview.follow(draft && this.#previewOf(draft).question, documents.state.items);
   }
+}
+
+/**
+ * The register by org, without its default entry, which is no org.
+ * @param {Collection<Partner>} register
+ */
+function partnersOf(register) {
+  const { items } = register.state;
+  if (!items.has(DEFAULT_ENTRY)) return items;
+  return new Map([...items].filter(([org]) => org !== DEFAULT_ENTRY));
 }
