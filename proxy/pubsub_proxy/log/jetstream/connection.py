@@ -42,6 +42,10 @@ logger = logging.getLogger(__name__)
 
 
 class _Client(Client):
+    def count_as_alive(self) -> None:
+        """On a slow link a pong waits behind the replies to a long read, which prove as much."""
+        self._pings_outstanding = 0
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         """Drops what is unsent. Otherwise nats-py writes it to a socket that may have closed.
 
@@ -56,7 +60,7 @@ class NatsConnection:
 
     def __init__(self, servers: list[Server]) -> None:
         self._servers = random.sample(servers, len(servers))
-        self._client = Client()
+        self._client = _Client()
         self._inbox = f"_INBOX.{secrets.token_hex(12)}"
         self._request_ids = itertools.count()
         self._replies: dict[str, asyncio.Queue[Msg | None]] = {}
@@ -108,6 +112,7 @@ class NatsConnection:
     def _on_reply(self, message: Msg) -> None:
         if (queue := self._replies.get(message.subject)) and not queue.full():
             queue.put_nowait(message)
+            self._client.count_as_alive()
 
     async def _stay_connected(self) -> None:
         while True:
@@ -137,7 +142,7 @@ class NatsConnection:
         # A refusal is final only if every server refuses, since one that is down may yet accept.
         raise next((each for each in failures if isinstance(each, StoreFailed)), failures[0])
 
-    async def _connect(self, server: Server) -> Client:
+    async def _connect(self, server: Server) -> _Client:
         async def on_closed() -> None:
             self._broken.set()
 

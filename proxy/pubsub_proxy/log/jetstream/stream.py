@@ -185,7 +185,7 @@ class NatsStream:
         bodies: list[bytes] = []
         with suppress(ConnectionError, TimeoutError):
             async with (
-                asyncio.timeout(_READ_ATTEMPT_S),
+                asyncio.timeout(_READ_ATTEMPT_S) as silence,
                 self._connection.ask(f"$JS.API.DIRECT.GET.{self.name}", request) as replies,
             ):
                 async for reply in replies:
@@ -193,6 +193,8 @@ class NatsStream:
                     if (reply.headers or {}).get("Nats-Sequence") != str(first + len(bodies)):
                         break
                     bodies.append(reply.data)
+                    # Giving up on replies that still come would only put the next read behind them.
+                    silence.reschedule(asyncio.get_running_loop().time() + _READ_ATTEMPT_S)
         return bodies
 
     async def _from_leader(self, request: Document) -> bytes | None:
