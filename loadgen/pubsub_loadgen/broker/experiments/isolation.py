@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pubsub_loadgen.broker.experiments.reports import report
@@ -19,11 +20,13 @@ class Size(NamedTuple):
     scale: float
     options: Options
     only: tuple[str, ...]
+    again_with_partners_only: tuple[str, ...] = ()
 
 
 # These cases come nearest to the targets, or miss them. `bench isolation` runs every case.
 _HARDEST = (
     "huge_filters",
+    "costly_gift",
     "many_views",
     "stream_churn",
     "many_shardings",
@@ -37,7 +40,7 @@ _HARDEST = (
     "policy_churn",
 )
 
-FULL = Size(1, Options(limit_s=60), only=_HARDEST)
+FULL = Size(1, Options(limit_s=60), _HARDEST, ("public_flood", "largest_requests"))
 QUICK = Size(0.02, Options(alone_s=0.2, load_s=0.3), only=("many_views", "late_junk"))
 
 _COLUMNS = [
@@ -67,6 +70,8 @@ _NOTE = (
 async def measure(size: Size) -> Result:
     scenarios = cases(size.scale)
     chosen = [scenarios[name] for name in size.only]
+    for name in size.again_with_partners_only:
+        chosen.append(replace(scenarios[name].with_partners_only(), name=f"{name}, partners only"))
     return as_result([await asyncio.to_thread(run_apart, each, size.options) for each in chosen])
 
 
