@@ -108,9 +108,11 @@ class Dispatcher:
         publishers = {span.run.org for span in sent.batch.spans}
         needs = {Need(Kind.POLICIES, org) for org in publishers}
         if not lane.is_shared:
-            needs.update(
-                need for stream in _streams_of(lane) for need in self._sync.needs_of(stream)
-            )
+            needs.update(self._sync.needs_of_reader(lane.org))
+            # A round may have thousands of streams, and mostly no matcher has a change to wait for.
+            if any(member.backlog.pending for member in self._pool):
+                for stream in _streams_of(lane):
+                    needs.update(self._sync.needs_of(stream))
 
         def is_behind(member: Member) -> bool:
             pending = member.backlog.pending
