@@ -17,7 +17,7 @@ from pubsub_loadgen.broker.isolation import search as searching
 from pubsub_loadgen.broker.isolation.apart import run_apart
 from pubsub_loadgen.broker.isolation.cases import cases
 from pubsub_loadgen.broker.isolation.outcome import Outcome
-from pubsub_loadgen.broker.isolation.steps import Scenario
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.trial import Options
 from pubsub_loadgen.report import tables
 

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from pubsub_loadgen.broker.errors import RunFailed, run
 from pubsub_loadgen.broker.isolation.outcome import Outcome
-from pubsub_loadgen.broker.isolation.steps import Scenario
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.trial import Options, run_trial
 from pubsub_schemas.errors import BrokerError
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pubsub_loadgen.broker.isolation import receivers
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.shapes.mqtt import MQTT
 from pubsub_loadgen.broker.isolation.shapes.requests import REQUESTS
 from pubsub_loadgen.broker.isolation.shapes.shape import LIMITS
@@ -17,7 +18,6 @@ from pubsub_loadgen.broker.isolation.steps import (
     Reindex,
     Repeat,
     RewritePolicy,
-    Scenario,
     Subscribe,
     Visit,
     Webhooks,

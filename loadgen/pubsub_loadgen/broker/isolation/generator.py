@@ -16,6 +16,7 @@ from typing import Any
 from pubsub_loadgen.broker.isolation import receivers
 from pubsub_loadgen.broker.isolation.cases import NEWCOMER
 from pubsub_loadgen.broker.isolation.checker import GROUP, NUMBER
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.shapes.connections import CONNECTIONS
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
 from pubsub_loadgen.broker.isolation.shapes.filters import FILTERS
@@ -35,7 +36,6 @@ from pubsub_loadgen.broker.isolation.steps import (
     Reindex,
     Repeat,
     RewritePolicy,
-    Scenario,
     Seek,
     Step,
     Subscribe,

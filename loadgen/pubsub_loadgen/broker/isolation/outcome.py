@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from pubsub_loadgen.broker.isolation.steps import COSTLY_ORG, Scenario
+from pubsub_loadgen.broker.isolation.scenario import Scenario
+from pubsub_loadgen.broker.isolation.steps import COSTLY_ORG
 from pubsub_loadgen.broker.isolation.tenants import Incident
 from pubsub_loadgen.broker.probe import Latencies
 from pubsub_loadgen.broker.usage import Peak

@@ -11,7 +11,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 from random import Random
@@ -380,22 +380,3 @@ async def _for_each(count: int, act: Callable[[int], Awaitable[None]]) -> None:
             tasks.create_task(work())
     if failed:
         raise Failed
-
-
-@dataclass(frozen=True)
-class Scenario:
-    """What the costly org does, and whom it does it to."""
-
-    name: str
-    victims: tuple[Step, ...] = ()  # Other orgs' preparations, taken before anything is measured.
-    setup: tuple[Step, ...] = ()  # Taken in order.
-    load: tuple[Step, ...] = ()  # Taken all at once.
-    flags: tuple[str, ...] = ()  # For `serve`.
-    cluster: bool = False  # The log is on JetStream, and the costly org has a proxy of its own.
-
-    def with_partners_only(self) -> Scenario:
-        return replace(self, victims=(*self.victims, PartnersOnly()))
-
-    @property
-    def has_partners_only(self) -> bool:
-        return PartnersOnly() in self.victims

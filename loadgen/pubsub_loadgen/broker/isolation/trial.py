@@ -16,13 +16,13 @@ from pubsub_loadgen.broker.deployment import Deployment, deployed
 from pubsub_loadgen.broker.errors import RunFailed
 from pubsub_loadgen.broker.isolation.checker import org_of
 from pubsub_loadgen.broker.isolation.outcome import Outcome
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.steps import (
     COSTLY_ORG,
     POLL_S,
     Hold,
     Open,
     Repeat,
-    Scenario,
     Webhooks,
 )
 from pubsub_loadgen.broker.isolation.tenants import Failed, Incident, Tenants

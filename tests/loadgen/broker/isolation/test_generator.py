@@ -10,6 +10,7 @@ from pubsub_loadgen.broker.errors import Refused
 from pubsub_loadgen.broker.isolation import steps
 from pubsub_loadgen.broker.isolation.generator import generate
 from pubsub_loadgen.broker.isolation.outcome import Outcome
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.search import search, worst
 from pubsub_loadgen.broker.isolation.shapes.connections import CONNECTIONS
 from pubsub_loadgen.broker.isolation.shapes.events import EVENTS
@@ -110,5 +111,5 @@ def test_the_targets(alone_p99, p99, longest, org, status, met):
         Latencies(1, 1, longest),
         Latencies(1, p99, p99),
     )
-    outcome = Outcome(steps.Scenario("case"), alone, setup, load, incidents, 0, 0, 0, None, {})
+    outcome = Outcome(Scenario("case"), alone, setup, load, incidents, 0, 0, 0, None, {})
     assert (outcome.harm <= 1) == met

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from pubsub_cli.main import cli
 from pubsub_loadgen.broker.errors import run
+from pubsub_loadgen.broker.isolation.scenario import Scenario
 from pubsub_loadgen.broker.isolation.shapes.mqtt import MQTT
 from pubsub_loadgen.broker.isolation.steps import (
     Call,
@@ -16,7 +17,6 @@ from pubsub_loadgen.broker.isolation.steps import (
     Publish,
     Reindex,
     Repeat,
-    Scenario,
     Seek,
 )
 from pubsub_loadgen.broker.isolation.tenants import Incident
