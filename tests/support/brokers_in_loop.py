@@ -78,7 +78,7 @@ class Brokers(AsyncExitStack):
         tls = tls_context(folder.link_trust, folder.link_proxy)
         chosen = Settings(matcher_addresses=tuple(addresses), **settings)
         broker = Broker(chosen, log, tls, None, self._log_path.with_name("indexes"))
-        await broker.log_writer.restore()
+        await broker.log_writer.follower.restore()
         await self.enter_async_context(running(broker.run()))
         await until(lambda: broker.pool.ready and all(each.is_settled for each in broker.pool))
         return broker

@@ -126,7 +126,7 @@ class Proxy:
         async def attempt() -> Broker:
             log = Log(store, self._vault.log_keys())
             broker = Broker(self._settings, log, self._link_tls, self._launch, index_folder)
-            await broker.log_writer.restore()
+            await broker.log_writer.follower.restore()
             return broker
 
         # Another proxy may trim a shared log between our reads of the checkpoint and the records.
@@ -150,7 +150,7 @@ class Proxy:
         mounted = {} if mqtt_listener is None else {mqtt.PATH: mqtt.serve_websocket}
         app = App(service, self._settings.origins, exporter.replies, mounted)
         web = server.HttpServer(app.handle, context)
-        ending = broker.log_writer.fell_behind
+        ending = broker.log_writer.follower.fell_behind
         async with asyncio.TaskGroup() as tasks:
             keys = watch_keys(broker.log, self._vault.log_keys, self._follow_keys)
             jobs = broker.run(), exporter.run(), keys, self._authenticator.watch(), stop.wait()

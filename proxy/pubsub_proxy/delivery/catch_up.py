@@ -16,7 +16,7 @@ from pubsub_proxy.delivery.indexed_rounds import IndexedRounds
 from pubsub_proxy.delivery.lane import Round
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.sink import Close
-from pubsub_proxy.delivery.stream import Stream
+from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.log.positions import next_record
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
@@ -147,7 +147,10 @@ class CatchUp:
 
     async def _run(self, started: Round) -> None:
         await self._dispatcher.run(started)
-        await self._scheduler.run(started.org, self._lanes.end_round(started), self._read_barrier)
+        # Only a stream that joins the live lanes is sent anything at the end: what it has held.
+        may_write = any(stream.state is StreamState.JOINING for stream in started.streams)
+        read_barrier = self._read_barrier if may_write else None
+        await self._scheduler.run(started.org, self._lanes.end_round(started), read_barrier)
         self._may_sweep.set()
 
     async def _read(self, after: int, leader: Stream) -> list[Record]:

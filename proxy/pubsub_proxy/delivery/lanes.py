@@ -255,6 +255,8 @@ class Lanes:
                 if not self.has(lane, stream) or deliveries[-1][0] <= stream.queued:
                     continue
                 recipients.add(stream)
+                if stream.state is _JOINING and live and self._is_in_its_round(stream, deliveries):
+                    continue
                 if (stream.outbox or stream.held) and stream.is_full():
                     self.move(stream, StreamState.BLOCKED)
                 elif live is not None and self._must_hold(stream, earlier):
@@ -342,6 +344,15 @@ class Lanes:
             if largest.size <= LIVE_LANE_BYTES and total <= LIVE_BYTES:
                 return
             self.drop(largest)
+
+    def _is_in_its_round(self, stream: Stream, deliveries: list[Delivery]) -> bool:
+        """Whether the stream's round matches those events too.
+
+        A live batch of them may be older than the change that sent the stream into that round.
+        Holding its matches would have the round's own taken for as old, and matched yet again.
+        """
+        joining = self.rounds.of(stream)
+        return joining is not None and deliveries[-1][0] <= joining.end
 
     def _must_hold(self, stream: Stream, earlier: list[LiveLane]) -> bool:
         if stream.held or stream.state is _JOINING:

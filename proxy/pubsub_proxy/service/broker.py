@@ -85,7 +85,8 @@ class Broker:
         rules = Rules(self.state, log.keys.pseudonym_key)
         sync = MatcherSync[Stream](self.state, rules, self.pool, self.scheduler)
         self.membership = Membership(settings, self.state, self.pool, sync, link_tls, launch)
-        read_barrier = partial(retry, self.log_writer.read_barrier, Unavailable, pause_s=0.2)
+        follower = self.log_writer.follower
+        read_barrier = partial(retry, follower.read_barrier, Unavailable, pause_s=0.2)
         before_frames = read_barrier if log.store.shared else None
         self.log_reader = reader = LogReader(log, self.scheduler)
         self.workers = Workers(self.scheduler)
@@ -112,8 +113,8 @@ class Broker:
         self.checkpoint_pages = CheckpointPages(log.store)
 
     async def run(self) -> None:
-        """Call it after `log_writer.restore`."""
-        self.log_writer.listeners.append(self._follow)
+        """Call it after `log_writer.follower.restore`."""
+        self.log_writer.follower.listeners.append(self._follow)
         self.router.dispatcher.on_progress = self._limiter.review
         self.pool.listeners.append(self._limiter.review)
         async with asyncio.TaskGroup() as tasks:

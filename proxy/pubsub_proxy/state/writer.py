@@ -1,4 +1,4 @@
-"""The only task that moves the log's head: it turns commands into records, and applies records."""
+"""Turns commands into records, and appends those to the log."""
 
 from __future__ import annotations
 
@@ -11,14 +11,11 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from weakref import WeakValueDictionary
 
 from pubsub_proxy.identity.credential import Credential
-from pubsub_proxy.log.chain import Log, RecordMissing
-from pubsub_proxy.log.records import Record
-from pubsub_proxy.log.sealing import UpgradeNeeded
+from pubsub_proxy.log.chain import Log
 from pubsub_proxy.log.store import LostRace, StoreFailed
-from pubsub_proxy.state import feature_level, snapshot
-from pubsub_proxy.state.applying import apply_record
+from pubsub_proxy.state import feature_level
 from pubsub_proxy.state.clock import SteadyClock
-from pubsub_proxy.state.model import Change, EventsRedated
+from pubsub_proxy.state.follower import LogFollower
 from pubsub_proxy.state.pending_record import MustWait, PendingRecord
 from pubsub_proxy.state.rationing import Rationing
 from pubsub_proxy.state.state import State
@@ -65,28 +62,18 @@ class LogWriter:
         self._log = log
         self._state = state
         self._clock = clock
+        self.follower = LogFollower(log, state, clock)
         self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
         self._queued_count = 0
         self._places = WeakValueDictionary[str, asyncio.Semaphore]()  # By org, for `submit_for`.
-        self._next_barrier: asyncio.Future[Unavailable | None] | None = None
+        # The outcome of the next step to begin: whether it appended a record, or why it failed.
+        self._next_step: asyncio.Future[bool | Unavailable] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store, state)
         self._logged_fault: str | None = None
         self.commit_s = 0.0  # The total time from getting the writer token to a record's answer.
         # Why the last append failed, if it did. Reads may work all the while.
         self.write_fault: StoreFailed | None = None
-        # Each is called with every record as it is applied, before any other task runs.
-        self.listeners: list[Callable[[Record, list[Change]], None]] = []
-        # The next record has been trimmed, or needs a later release. The proxy must stop serving
-        # and restore its state anew, which in the second case fails and ends the process.
-        self.fell_behind = asyncio.Event()
-
-    async def restore(self) -> None:
-        """Rebuild the state from the checkpoint and the records after it. Call it before `run`."""
-        snapshot.restore(self._state, await self._log.load_checkpoint())
-        self._state.retention.checkpointed(self._log.head_number, 0)
-        self._share_with_log()
-        await self._advance_to(await self._log.look_ahead())
 
     async def submit(self, command: Command[T], credential: Credential | None) -> tuple[T, bytes]:
         """The command's result, once on disk and applied, and the hash of the record it went in.
@@ -127,66 +114,54 @@ class LogWriter:
         await self.submit(lambda _, pending: pending.require(""), None)
 
     async def read_barrier(self) -> None:
-        """Apply all that the store held when this was called, whoever wrote it."""
-        if self._next_barrier is None:
-            self._next_barrier = asyncio.get_running_loop().create_future()
+        """As the follower's, but if writes are queued here, it first waits for the next record.
+
+        So a client reads a consumer's position as of the ack that it has just sent.
+        """
+        outcome: bool | Unavailable = False
+        if self._queues:
+            self._next_step = self._next_step or asyncio.get_running_loop().create_future()
             self._has_work.set()
-        if error := await asyncio.shield(self._next_barrier):
-            raise error
+            outcome = await asyncio.shield(self._next_step)
+        if isinstance(outcome, Unavailable):
+            raise outcome
+        if not outcome:  # A successful append proves that the head was up to date.
+            await self.follower.read_barrier()
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            if self._log.store.shared:
-                tasks.create_task(self._listen())
+            tasks.create_task(self.follower.run())
             while True:
                 await self._has_work.wait()
                 self._has_work.clear()
-                await self._step()
+                awaited, self._next_step = self._next_step, None
+                outcome = await self._step() if self._queues else False
+                if awaited is not None:
+                    awaited.set_result(outcome)
                 if self._queues:
                     self._has_work.set()
 
-    async def _listen(self) -> NoReturn:
-        store, heard = self._log.store, self._log.head_number
-        while True:
-            await store.wait_for(heard + 1)
-            heard = store.heard
-            if heard > self._log.head_number:
-                self._has_work.set()
-
-    async def _step(self) -> None:
-        barrier, self._next_barrier = self._next_barrier, None
-        failure = None
+    async def _step(self) -> bool | Unavailable:
         try:
-            if self._queues:
-                has_committed = await self._commit_in_turn()
-            else:
-                has_committed = False
-                await self._advance_to(self._log.known)
-            # A successful append proves that the head was up to date, so it serves as a barrier.
-            if barrier and not has_committed:
-                await self._read_to_end()
-            if self.write_fault is None:
-                self._logged_fault = None
+            has_committed = await self._commit_in_turn()
         except Unavailable as error:
-            failure = error
-            self._fail(error)
-        if barrier:
-            barrier.set_result(failure)
-
-    def _fail(self, error: Unavailable) -> None:
-        if self._logged_fault != error.detail:
-            logger.error("cannot use the log: %s", error)
-        self._logged_fault = error.detail
-        self._answer([(org, error) for org, queue in self._queues.items() for _ in queue], b"")
-        if isinstance(error, RecordMissing | UpgradeNeeded):
-            self.fell_behind.set()
+            if self._logged_fault != error.detail:
+                logger.error("cannot use the log: %s", error)
+            self._logged_fault = error.detail
+            self._answer([(org, error) for org, queue in self._queues.items() for _ in queue], b"")
+            self.follower.check_if_behind(error)
+            return error
+        if self.write_fault is None:
+            self._logged_fault = None
+        return has_committed
 
     async def _commit_in_turn(self) -> bool:
         await self._log.store.acquire_token()
         began_s = time.monotonic()
         try:
-            await self._advance_to(self._log.known)
-            return await self._commit()
+            async with self.follower.head_lock:
+                await self.follower.advance_to(self._log.known)
+                return await self._commit()
         finally:
             self.commit_s += time.monotonic() - began_s
 
@@ -204,7 +179,7 @@ class LogWriter:
         results = self._decide(pending)
         if pending.entries or pending.is_needed:
             try:
-                self._apply(await log.append(pending.entries, pending.events, pending.level))
+                record = await log.append(pending.entries, pending.events, pending.level)
             except LostRace:
                 if log.known <= log.head_number:
                     raise StoreFailed("the log refused its next record", "try again") from None
@@ -216,8 +191,10 @@ class LogWriter:
                 if error.code == "log_full" and log.store.room < room:
                     return False
                 raise
+            self.follower.apply(record)
             self.write_fault = None
-        elif await self._read_to_end():
+        elif (last := await log.look_ahead()) > log.head_number:
+            await self.follower.advance_to(last)
             return False
         self._answer(results, log.head_digest)
         return True
@@ -258,27 +235,3 @@ class LogWriter:
                 results.append((org, refusal))
             turns.append(turn)
         return results
-
-    async def _read_to_end(self) -> bool:
-        """Applies all that the store holds, and returns whether there was anything new."""
-        before = self._log.head_number
-        await self._advance_to(await self._log.look_ahead())
-        return self._log.head_number > before
-
-    async def _advance_to(self, number: int) -> None:
-        while self._log.head_number < number:
-            for record in await self._log.advance():
-                self._apply(record)
-
-    def _apply(self, record: Record) -> None:
-        changes = apply_record(self._state, record)
-        if EventsRedated() in changes:
-            self._clock.settle_step_back()
-        self._share_with_log()
-        for listener in self.listeners:
-            listener(record, changes)
-
-    def _share_with_log(self) -> None:
-        """Copies to the log the parts of the state that its readers need."""
-        self._log.start = self._state.retention.log_start
-        self._log.rewinds = self._state.retention.rewinds

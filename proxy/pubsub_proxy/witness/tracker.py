@@ -68,7 +68,7 @@ class WitnessTracker:
         self.answering = 0  # Those whose last turn succeeded.
         self.started = asyncio.Event()  # The proxy may serve.
         if listed:
-            writer.listeners.append(lambda record, _: self._history.follow(record))
+            writer.follower.listeners.append(lambda record, _: self._history.follow(record))
         else:
             self.started.set()
 

@@ -165,6 +165,22 @@ async def test_frames_that_wait_for_the_socket_obey_a_change(rig, change, shared
 
 
 @asynchronous
+async def test_no_frame_waits_for_a_write_that_queues_for_the_writer_token(rig):
+    async with rig:
+        client = await rig.client(broker := await rig.broker(shared=True))
+        await publish(broker, TRUCK, *EVENTS)
+        await client.backed_up()
+        await (await rig.broker(shared=True)).write(None, CHANGES["fewer events"][0])
+        broker.log.store.acquire_token = (has_token := asyncio.Event()).wait
+        queued = asyncio.create_task(publish(broker, SHOP, LAST))
+        client.reading.set()
+        await until(lambda: client.events)
+        assert ([each["data"] for each in client.events], queued.done()) == (EVENTS[1:], False)
+        has_token.set()
+        await queued
+
+
+@asynchronous
 async def test_frames_that_wait_lose_the_events_of_an_org_that_is_no_longer_a_partner(rig):
     async with rig:
         client = await rig.client(broker := await rig.broker())

@@ -315,6 +315,22 @@ def test_a_stream_that_overtakes_a_long_lane_still_paces_its_publisher(sim):
 
 
 @run
+def test_a_live_batch_from_before_a_rematch_does_not_make_the_rematch_look_stale(sim):
+    rematched = sim.open(BEGINNING, "a", every=1)
+    while "q" not in sim.lanes.live:
+        sim.publish("q", to=0)
+    sim.dispatch(live := sim.lanes.live["q"])
+    sim.lanes.rewind(rematched, BEGINNING, StreamState.BLOCKED)
+    sim.lanes.place(rematched)
+    sim.start_round()
+    sim.dispatch(sweep := sim.rounds.sweeps["a"])
+    sweep.in_flight[0].revision = live.in_flight[0].revision + 1
+    sim.advance(live)
+    sim.advance(sweep)
+    assert (rematched.state, rematched.revision) == (StreamState.LIVE, 1)
+
+
+@run
 def test_an_isolated_org_shares_no_batch(sim):
     costly, other = sim.open(BEGINNING, "a"), sim.open(BEGINNING, "b")
     sim.lanes.evict(costly, isolate=True)

@@ -92,7 +92,9 @@ class History:
     def __init__(self, broker, rng):
         self.broker, self.rng = broker, rng
         self.messages, self.erasures, self.publications = [], [], []
-        broker.log_writer.listeners.append(lambda r, _: self.publications.extend(r.publications()))
+        broker.log_writer.follower.listeners.append(
+            lambda r, _: self.publications.extend(r.publications())
+        )
 
     def topic(self, levels=("a", "b", "a!", "")):
         return "/".join(self.rng.choices(levels, k=self.rng.choice([1, 2, 2]))) or "a"

@@ -35,7 +35,7 @@ class Writer:
         self._writer = LogWriter(self.log, self.state, following(time.time_ns))
 
     async def start(self):
-        await self._writer.restore()
+        await self._writer.follower.restore()
         self.task = asyncio.create_task(self._writer.run())
         return self
 

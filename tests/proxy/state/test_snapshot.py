@@ -31,6 +31,7 @@ from pubsub_proxy.state import (
 )
 from pubsub_proxy.state import mqtt_session_commands as mqtt
 from pubsub_proxy.state.erasures import erase
+from pubsub_proxy.state.follower import LogFollower
 from pubsub_proxy.state.id_windows import IdWindow
 from pubsub_proxy.state.indexes import delete_index, put_index
 from pubsub_proxy.state.model import StoredIndex
@@ -182,7 +183,8 @@ def test_a_restored_state_equals_the_one_that_never_stopped(tmp_path, seed):
                     )
                     await store.trim(log.head_number - 1)
                 elif step % 10 == 0:
-                    await LogWriter(Log(store, KEYS), restored := State(SETTINGS), clock).restore()
+                    restored = State(SETTINGS)
+                    await LogFollower(Log(store, KEYS), restored, clock).restore()
                     assert plain(restored) == plain(state)
             writing.cancel()
 

@@ -47,7 +47,7 @@ class Supervisor:
     async def serve_until(self, stop: asyncio.Event) -> None:
         if self._checks.hosts.is_empty:
             return
-        self._broker.log_writer.listeners.append(self._follow)
+        self._broker.log_writer.follower.listeners.append(self._follow)
         self._follow_senders()
         self._has_work.set()
         async with self._tasks:
