@@ -17,6 +17,7 @@ from pubsub_proxy.delivery.lane import Round
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import Stream, StreamState
+from pubsub_proxy.log.chain import READ_BYTES
 from pubsub_proxy.log.positions import next_record
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.log.records import Record
@@ -133,6 +134,8 @@ class CatchUp:
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
                 return None
+            if not leader.is_isolated and (more := self._rounds.stretches - 1):
+                records += self._log.cached(records[-1].number + 1, more * READ_BYTES)
             if not is_sweep and not leader.is_isolated:
                 records += self._rest_if_short(records[-1].number)
             rewinds, now_ns = self._log.rewinds, self._read_clock()

@@ -184,7 +184,8 @@ class Lanes:
         # A stream that overtakes a lane must join the live lanes at once. While it is out of them,
         # nothing may be pacing that lane's publisher, and the stream could fall further behind.
         joins_alone = end == self.head and not is_sweep and not leader.is_isolated
-        spans, size, size_max = [], 0, math.inf if joins_alone else ROUND_BYTES
+        stretches = 1 if leader.is_isolated else self.rounds.stretches
+        spans, size, size_max = [], 0, math.inf if joins_alone else stretches * ROUND_BYTES
         for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
             if size >= size_max or span.run.position > end:
                 end = min(end, span.run.position - 1)

@@ -23,7 +23,7 @@ isolated streams would otherwise wait for as long as any other of its streams is
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from itertools import chain, islice
 
 from pubsub_proxy.delivery.lane import Round
@@ -31,6 +31,7 @@ from pubsub_proxy.delivery.stream import Stream, StreamState
 
 _ORGS_A_TICK = 32  # How many are looked at, to find one that has waited long enough.
 _STALLED_TICKS = 4  # A sweep that has not moved for this long no longer holds up the next.
+_STREAMS_A_STRETCH, _STRETCHES_MAX = 250, 4
 
 
 class _ByOrg(OrderedDict[str, dict[Stream, None]]):
@@ -77,6 +78,14 @@ class Rounds:
     def sharing_count(self) -> int:
         """How many streams wait for a shared lane."""
         return self._waiting.count
+
+    @property
+    def stretches(self) -> int:
+        """How many times the usual length a shared round may have.
+
+        Starting and ending a round is work for each of its streams, so many get longer rounds.
+        """
+        return min(1 + self.sharing_count // _STREAMS_A_STRETCH, _STRETCHES_MAX)
 
     def is_favoured(self, org: str) -> bool:
         return org == self.favoured or org in self._owed
@@ -162,17 +171,21 @@ class Rounds:
             position, ticks = before.get(sweep, (-1, 0))
             self._stalls[sweep] = sweep.completed, ticks + 1 if position == sweep.completed else 0
         earlier_head, self._head_at_tick, self.favoured = self._head_at_tick, head, None
+
+        def is_overdue(stream: Stream) -> bool:
+            return (stream.first_held or reached(stream) + 1) <= earlier_head
+
         for org in list(islice(self._waiting, _ORGS_A_TICK)):
             self._waiting.move_to_end(org)
+            waiting: Set[Stream] = self._waiting[org].keys()
             # No other org slows a sweep that has only this org's streams, so they may stay in it.
-            is_served = org in self.sweeps and not self.sweeps[org].is_shared
-            streams = [
-                s for s in self._waiting[org] if not is_served or s.state is StreamState.LIVE
-            ]
-            if overdue := [s for s in streams if (s.first_held or reached(s) + 1) <= earlier_head]:
+            if (sweep := self.sweeps.get(org)) is not None and not sweep.is_shared:
+                waiting = {s for s in waiting - sweep.streams if s.state is StreamState.LIVE}
+            if any(map(is_overdue, waiting)):
                 self.favoured = org
                 self._owed.add(org)
-                return [each for each in overdue if not (own := self.of(each)) or own.is_shared]
+                in_solo = self.solos[org].streams if org in self.solos else set()
+                return list(filter(is_overdue, waiting - in_solo))
         return []
 
     def _solo_streams(self, org: str) -> Iterator[Stream]:

@@ -13,11 +13,12 @@ import weakref
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from pubsub_policy.partners import read_partner
-from pubsub_proxy.delivery import router
+from pubsub_proxy.delivery import rounds, router
 from pubsub_proxy.delivery.catch_up import TICK_S
 from pubsub_proxy.delivery.frames import FRAME_BYTES, render
 from pubsub_proxy.delivery.session import StreamRequest
@@ -178,6 +179,29 @@ async def test_no_frame_waits_for_a_write_that_queues_for_the_writer_token(rig):
         assert ([each["data"] for each in client.events], queued.done()) == (EVENTS[1:], False)
         has_token.set()
         await queued
+
+
+@asynchronous
+async def test_many_streams_that_are_behind_get_every_event_in_fewer_rounds(rig, monkeypatch):
+    monkeypatch.setattr(rounds, "_STREAMS_A_STRETCH", 2)
+    monkeypatch.setattr(rounds, "Round", started := Mock(wraps=rounds.Round))
+    events = [{"n": n, "text": "x" * 100_000} for n in range(40)]
+
+    async def rounds_for(count):
+        clients, before = [Client(broker) for _ in range(count)], started.call_count
+        for client in clients:
+            client.is_ready = True  # So it reads from the start.
+            await rig.enter_async_context(running(client.run()))
+        await until(lambda: all(len(client.events) == 4 for client in clients))
+        assert all([each["data"] for each in c.events] == events[9::10] for c in clients)
+        return started.call_count - before
+
+    async with rig:
+        await (broker := await rig.broker()).write(TRUCK, grant())
+        await broker.write(SHOP, subscribe("some", [rule("n", "in", [9, 19, 29, 39])]))
+        for event in events:
+            await publish(broker, TRUCK, event)
+        assert await rounds_for(1) > await rounds_for(6)
 
 
 @asynchronous
