@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AsyncExitStack
+from statistics import fmean
 from typing import NamedTuple
 
 from pubsub_loadgen.broker import capacity
@@ -18,6 +19,8 @@ _COLUMNS = [
     "matchers",
     "matchers' capacity",
     "over one matcher",
+    "CPU µs an event, all matchers",
+    "busiest matcher over the mean",
     "proxy's capacity",
     "CPU µs an event, all processes",
     "events/s by the clock",
@@ -35,7 +38,7 @@ class Size(NamedTuple):
     turns: int
 
 
-FULL = Size(10_000, (1, 2, 4, 8), (1000, 100_000), (1, 2, 4), 20_000, 100_000, 50_000, 6)
+FULL = Size(10_000, (1, 2, 4, 8), (1000, 100_000), (1, 2, 4), 20_000, 100_000, 25_000, 12)
 QUICK = Size(200, (1, 2), (100,), (1, 2), 500, 500, 1000, 2)
 
 
@@ -50,7 +53,7 @@ async def at_usual_size(size: Size) -> Result:
             for count, wanted in _TARGETS.items()
             if count in costs
         ),
-        plot=Plot(x="matchers", y=[_COLUMNS[1], _COLUMNS[3]], log_x=False, log_y=False),
+        plot=Plot(x="matchers", y=[_COLUMNS[1], _COLUMNS[5]], log_x=False, log_y=False),
         note=_note(size),
     )
 
@@ -95,6 +98,8 @@ def _rows(costs: dict[int, Cost]) -> list[list[Cell]]:
             matchers,
             cost.capacity(MATCHER),
             _gain(costs, matchers),
+            1e6 * sum(cost.cpu_s[MATCHER]) / cost.events,
+            max(cost.cpu_s[MATCHER]) / fmean(cost.cpu_s[MATCHER]),
             cost.capacity(PROXY),
             cost.total_cpu_us,
             cost.events_per_s,
@@ -108,5 +113,7 @@ def _note(size: Size) -> str:
         f"{capacity.NOTE} The broker's capacity is the lower of the matchers' and the proxy's. So "
         f"that every JIT is equally warm, a row first publishes {size.warm_up_events:,} events for "
         f"each of its matchers, and then counts {size.turn_events:,} for each in each of "
-        f"{size.turns} turns. The proxy chooses the matcher for each batch."
+        f"{size.turns} turns. The proxy chooses the matcher for each batch. N matchers give N "
+        "times the capacity of one, divided by the growth in their CPU time for an event and by "
+        "the busiest one's excess over the mean."
     )
