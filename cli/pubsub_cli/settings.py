@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pubsub_cli.service_links import is_service_link
 from pubsub_cli.setting_values import NEVER_EMPTY, Setting, settings_of
-from pubsub_cli.toml_files import read_toml
+from pubsub_files.toml import read_toml
 from pubsub_proxy.adapters.selis.settings import SelisSettings
 from pubsub_proxy.app.settings import Settings as BrokerSettings
 from pubsub_proxy.base.settings import EnclaveSettings

@@ -1,1 +1,1 @@
-"""Reads JSON, NDJSON, CSV, TSV, workbooks and Parquet as people save them."""
+"""Reads JSON, NDJSON, CSV, TSV, workbooks, Parquet and TOML as people save them."""

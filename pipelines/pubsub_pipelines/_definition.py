@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
+from pubsub_files.toml import read_toml
 from pubsub_pipelines._areas import with_areas
 from pubsub_pipelines._errors import PipelineError, restated
-from pubsub_schemas import strict_json
 from pubsub_schemas.errors import Invalid
 from pubsub_schemas.limits import MIB
 from pubsub_sgx import InputError
@@ -18,16 +17,10 @@ _FILE_BYTES_MAX = 4 * MIB
 
 
 def read_definition(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = file.read(_FILE_BYTES_MAX + 1)
-    if len(content) > _FILE_BYTES_MAX:
-        raise PipelineError(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
     try:
-        document = tomllib.loads(strict_json.decode_text(content))
+        document = read_toml(path, _FILE_BYTES_MAX)
     except Invalid as error:
-        raise restated(error, f"{path}, {error.field}") from None
-    except (ValueError, RecursionError) as error:
-        raise PipelineError(str(path), f"this is not TOML ({error})", "correct it") from None
+        raise restated(error) from None
     document = {section: as_json(value, section) for section, value in document.items()}
     if isinstance(steps := document.get("step"), list):
         document["step"] = [with_areas(step, path.parent) for step in steps]

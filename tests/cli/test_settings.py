@@ -112,6 +112,12 @@ def test_a_fault_is_named_with_its_cause(load, line, fix):
         load(f"anonymous = true\n{line}\n")
 
 
+@pytest.mark.parametrize("value", ["[" * 5000, "7" * 5000], ids=["deep", "long"])
+def test_a_value_past_the_parsers_limits_is_refused_like_any_other_fault(load, value):
+    with pytest.raises(InvalidSetting, match="this is not TOML"):
+        load(f"port = {value}\n")
+
+
 @pytest.mark.processes
 def test_every_setting_is_in_the_manual():
     pages = "".join(page.read_text() for page in PAGES)

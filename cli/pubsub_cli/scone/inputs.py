@@ -18,7 +18,7 @@ from pubsub_cli.scone.broker import Deployment, matcher_name
 from pubsub_cli.scone.session import CONFIG_DIR, Measurement
 from pubsub_cli.scone.text import inert_file
 from pubsub_cli.settings import BROKER_SETTINGS, Settings, load_settings
-from pubsub_cli.toml_files import read_toml
+from pubsub_files.toml import read_toml
 from pubsub_proxy.app.proxy import listed_policies
 from pubsub_proxy.base.addresses import Address
 from pubsub_proxy.identity.authority import alternative_names

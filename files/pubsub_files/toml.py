@@ -9,7 +9,6 @@ from pubsub_schemas import strict_json
 from pubsub_schemas.errors import InvalidJson, InvalidSetting
 from pubsub_schemas.limits import MIB
 
-_FILE_BYTES_MAX = 16 * MIB
 _COMMON_MISTAKES = (
     ("\r", "end the lines with LF or CRLF"),
     ("```", "remove the Markdown fence"),
@@ -19,22 +18,23 @@ _COMMON_MISTAKES = (
 )
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, bytes_max: int = 16 * MIB) -> dict[str, Any]:
     with path.open("rb") as file:
-        content = file.read(_FILE_BYTES_MAX + 1)
-    if len(content) > _FILE_BYTES_MAX:
-        raise InvalidSetting(str(path), "it is too large", f"keep it under {_FILE_BYTES_MAX} bytes")
+        content = file.read(bytes_max + 1)
+    if len(content) > bytes_max:
+        raise InvalidSetting(str(path), "it is too large", f"keep it under {bytes_max} bytes")
     try:
         return tomllib.loads(text := strict_json.decode_text(content))
     except InvalidJson as error:
         raise InvalidSetting(
             f"{path}, {error.field}", "invalid Unicode", "save it as UTF-8"
         ) from None
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidSetting(str(path), str(error), _toml_fix(text, error)) from None
+    except (ValueError, RecursionError) as error:  # tomllib lets both through from deep inside.
+        problem = f"this is not TOML ({error})"
+        raise InvalidSetting(str(path), problem, _toml_fix(text, error)) from None
 
 
-def _toml_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
+def _toml_fix(text: str, error: Exception) -> str:
     """The fix for a common mistake in the line that tomllib names, which is hard to see there."""
     found = re.search(r"at line (\d+)", str(error))
     line = re.split(r"\r?\n", text)[int(found[1]) - 1 if found else -1]
