@@ -15,6 +15,7 @@ from pubsub_proxy.delivery.dispatcher import Dispatcher
 from pubsub_proxy.delivery.indexed_rounds import IndexedRounds
 from pubsub_proxy.delivery.lane import Round
 from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.round_planning import start_round, start_round_of
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import Stream, StreamState
 from pubsub_proxy.log.chain import READ_BYTES
@@ -129,7 +130,7 @@ class CatchUp:
             leader.is_isolated = False  # If its filters are costly too, a matcher will say so.
             if selected is not None:
                 is_unmoved = leader.queued == after
-                return self._lanes.start_round_of(leader, *selected) if is_unmoved else None
+                return start_round_of(self._lanes, leader, *selected) if is_unmoved else None
         records = await self._read(after, leader)
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
@@ -139,7 +140,7 @@ class CatchUp:
             if not is_sweep and not leader.is_isolated:
                 records += self._rest_if_short(records[-1].number)
             rewinds, now_ns = self._log.rewinds, self._read_clock()
-            return self._lanes.start_round(leader, is_sweep, records, rewinds, now_ns)
+            return start_round(self._lanes, leader, is_sweep, records, rewinds, now_ns)
 
     def _rest_if_short(self, last: int) -> list[Record]:
         """All records after that one, or none if they are too many to be planned in one step."""

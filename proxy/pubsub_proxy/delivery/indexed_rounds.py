@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from pubsub_policy.audience import enclosing_audience
 from pubsub_proxy.base.scheduler import FairScheduler
-from pubsub_proxy.delivery.lanes import ROUND_BYTES, Lanes
+from pubsub_proxy.delivery.lanes import Lanes
+from pubsub_proxy.delivery.round_planning import ROUND_BYTES
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.indexes.plan import PARSED_BYTES_MAX, Reader
 from pubsub_proxy.indexes.selection import Plan, Selector

@@ -11,7 +11,6 @@ puts it back.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 
 from pubsub_policy.audience import EVERYONE, Audience
@@ -29,14 +28,12 @@ from pubsub_proxy.log.log_start import LogStart
 from pubsub_proxy.log.positions import BEGINNING, position_of
 from pubsub_proxy.log.records import Record
 from pubsub_proxy.log.rewinds import Rewind
-from pubsub_proxy.log.seek import before_first_later, time_after
 from pubsub_proxy.matching.batch import Span, spans_of
 from pubsub_schemas.limits import KIB, MIB
 from pubsub_schemas.times import SECOND_NS
 
 LIVE_LANE_BYTES = 16 * MIB
 LIVE_BYTES = 128 * MIB
-ROUND_BYTES = 512 * KIB
 
 # A frame costs far more than one more event in it. So in a round for this many streams, an outbox
 # is left to fill up to this size. A session's tick sends the rest within a second.
@@ -158,59 +155,18 @@ class Lanes:
             self._drop_oversized()
         return started
 
-    def start_round(
-        self,
-        leader: Stream,
-        is_sweep: bool,
-        records: list[Record],
-        rewinds: Sequence[Rewind],
-        now_ns: int,
-    ) -> Round | None:
-        """Plans a round over the leader's next records. None if no stream now needs them."""
-        after, end = leader.queued, position_of(records[-1].number)
-        due_ns = self.due_ns(leader, now_ns)
-        last_due = before_first_later(records, due_ns, rewinds, after) if leader.pace else None
-        if last_due == after and leader.state is StreamState.CATCHING_UP:
-            self._pause(leader, due_ns, time_after(records, after, rewinds))
-            return None
-        end = end if last_due is None else last_due
-        if leader.scan is not None and leader.scan.until is not None:
-            end = min(end, leader.scan.until)
-        streams = [
-            each for each in self.rounds.peers(leader, is_sweep) if after <= each.queued < end
-        ]
-        audiences = set[Audience]().union(*(each.audiences for each in streams))
-        is_wanted = self.reach.test_for(audiences, {each.org for each in streams})
-        # A stream that overtakes a lane must join the live lanes at once. While it is out of them,
-        # nothing may be pacing that lane's publisher, and the stream could fall further behind.
-        joins_alone = end == self.head and not is_sweep and not leader.is_isolated
-        stretches = 1 if leader.is_isolated else self.rounds.stretches
-        spans, size, size_max = [], 0, math.inf if joins_alone else stretches * ROUND_BYTES
-        for span in (s for record in records for s in spans_of(record, after, is_wanted, rewinds)):
-            if size >= size_max or span.run.position > end:
-                end = min(end, span.run.position - 1)
-                break
-            # A throttled stream's second pass may end within a request.
-            spans.append(span if span.last <= end else span.split(end - span.run.position + 1)[0])
-            size += span.size
-        if not (members := {each for each in streams if each.queued < end and each.may_reach(end)}):
-            return None
-        for stream in members:
-            if end == self.head and not stream.is_isolated:
-                self._set_state(stream, StreamState.JOINING)
-        started = self.rounds.start(leader.org, is_sweep, end, members)
-        started.delay_s, started.ends_at_delay = leader.delay_s, end == last_due
-        started.next_ns = time_after(records, end, rewinds) if leader.throttle else 0
-        started.add(spans)
-        return started
+    def join(self, stream: Stream) -> None:
+        """The stream's next round ends at the head, so it holds live matches from now on."""
+        self._set_state(stream, _JOINING)
 
-    def start_round_of(self, stream: Stream, spans: list[Span], end: int) -> Round | None:
-        """Starts a solo round with all that an idle stream may get up to `end`."""
-        if stream.state is not StreamState.CATCHING_UP or self.rounds.of(stream) is not None:
-            return None
-        started = self.rounds.start(stream.org, False, end, {stream})
-        started.add(spans)
-        return started
+    def pause(self, stream: Stream, due_ns: int, next_ns: int) -> None:
+        """The stream's next event, which has that date, is too recent for it."""
+        scan, stream.paused_at_ns = stream.scan, due_ns
+        if scan is not None and scan.is_holding and next_ns >= (scan.first_end_ns or 0):
+            scan.reach(next_ns)
+            self.place(stream)
+        else:
+            self.move(stream, StreamState.DELAYED)
 
     def due_ns(self, stream: Stream, now_ns: int) -> int:
         """Events that are dated later than this are too recent for a stream with a pace."""
@@ -328,15 +284,6 @@ class Lanes:
         del self.live[lane.org]
         lane.abandon()
         lane.has_work.set()
-
-    def _pause(self, stream: Stream, due_ns: int, next_ns: int) -> None:
-        """The stream's next event, which has that date, is too recent for it."""
-        scan, stream.paused_at_ns = stream.scan, due_ns
-        if scan is not None and scan.is_holding and next_ns >= (scan.first_end_ns or 0):
-            scan.reach(next_ns)
-            self.place(stream)
-        else:
-            self.move(stream, StreamState.DELAYED)
 
     def _drop_oversized(self) -> None:
         while self.live:

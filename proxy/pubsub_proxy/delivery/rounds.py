@@ -179,8 +179,8 @@ class Rounds:
             self._waiting.move_to_end(org)
             waiting: Set[Stream] = self._waiting[org].keys()
             # No other org slows a sweep that has only this org's streams, so they may stay in it.
-            if (sweep := self.sweeps.get(org)) is not None and not sweep.is_shared:
-                waiting = {s for s in waiting - sweep.streams if s.state is StreamState.LIVE}
+            if (own := self.sweeps.get(org)) is not None and not own.is_shared:
+                waiting = {s for s in waiting - own.streams if s.state is StreamState.LIVE}
             if any(map(is_overdue, waiting)):
                 self.favoured = org
                 self._owed.add(org)

@@ -5,48 +5,40 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from itertools import repeat
 from operator import attrgetter
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from pubsub_proxy.base.scheduler import Steps
-from pubsub_proxy.delivery import lease_keeper
 from pubsub_proxy.delivery.consumers import Acks, ConsumerQueues
-from pubsub_proxy.delivery.expiry import IdleTimers
 from pubsub_proxy.delivery.gather import is_published_since
+from pubsub_proxy.delivery.lease_keeper import LeaseKeeper
 from pubsub_proxy.delivery.router import Router
 from pubsub_proxy.delivery.session import StreamRequest, StreamSession
 from pubsub_proxy.delivery.sink import Close
 from pubsub_proxy.delivery.stream import OrgShare, Stream
+from pubsub_proxy.delivery.subscription_expiry import SubscriptionExpiry
 from pubsub_proxy.delivery.window_ends import WindowEnds
 from pubsub_proxy.identity.credential import Credential
 from pubsub_proxy.log.positions import BEGINNING
 from pubsub_proxy.log.reader import LogReader
 from pubsub_proxy.matching import ephemeral
-from pubsub_proxy.state import commands
 from pubsub_proxy.state.model import (
     CONSUMER,
-    EVERY,
-    SUBSCRIPTION,
     Change,
     Lease,
     LeasesReleased,
     Subscription,
-    SubscriptionsChanged,
-    WebhookChanged,
 )
 from pubsub_proxy.state.state import State
 from pubsub_proxy.state.writer import LogWriter
-from pubsub_schemas.errors import OverQuota, Unavailable
+from pubsub_schemas.errors import OverQuota
 from pubsub_schemas.identity import Owner
 from pubsub_schemas.times import SECOND_NS
 
-_EXPIRY_PERIOD_S = 0.5
-_EXPIRED_AT_ONCE = 1000
 _LOG_SILENCE_MAX_S = 10
 _TICKS_AT_ONCE = 50
 _STARTS_A_STEP = 5000
@@ -64,39 +56,27 @@ class Streams:
         self._sessions: set[StreamSession] = set()
         self._shares = WeakValueDictionary[str, OrgShare]()
         self.is_shared = log.store.shared
-        # Another proxy needs a moment to write that it streams a subscription.
-        self._timers = IdleTimers(grace_s=4 * lease_keeper.PERIOD_S if self.is_shared else 0)
-        self.lease_keeper = lease_keeper.LeaseKeeper(
-            state, log_writer, self._subscription_leases, self.is_shared
-        )
+        self._expiry = SubscriptionExpiry(state, log_writer, router, self.is_shared)
+        self.lease_keeper = LeaseKeeper(state, log_writer, self._expiry.all_leases, self.is_shared)
         self._consumer_queues = ConsumerQueues(self.lease_keeper)
         self._window_ends = WindowEnds(log_writer)
         router.throttling.on_open_window = self._window_ends.request
         self.endings: Counter[Close] = Counter()
 
     async def run(self) -> None:
-        for owner, table in self._state.subscription_tables.items():
-            self._timers.start(owner, table.snapshot(), time.monotonic())
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._expiry.run())  # First, since the leases follow its timers.
             tasks.create_task(self.lease_keeper.run())
             tasks.create_task(self._window_ends.run())
             tasks.create_task(self._tick_sessions())
-            tasks.create_task(self._expire_subscriptions())
             if (read_barrier := self._router.read_barrier) is not None:
                 tasks.create_task(self._close_all_when_log_is_silent(read_barrier))
 
     def follow(self, changes: list[Change]) -> None:
         for change in changes:
-            if isinstance(change, SubscriptionsChanged):
-                self._timers.start(change.owner, change.put, time.monotonic())
-                self._timers.stop(change.owner, change.removed)
-            elif isinstance(change, WebhookChanged):
-                self._timers.restart(change.owner, change.subscription, time.monotonic())
-            elif isinstance(change, LeasesReleased):
+            self._expiry.follow(change)
+            if isinstance(change, LeasesReleased):
                 self.lease_keeper.follow(change)
-                for lease in change.leases:
-                    if lease.kind == SUBSCRIPTION:
-                        self._timers.restart(lease.owner, lease.id or None, time.monotonic())
 
     def held_consumers(self) -> list[Lease]:
         """The consumers that have an active stream, on any proxy."""
@@ -169,23 +149,17 @@ class Streams:
                 self._sessions.remove(session)
                 session.close(Close.CLIENT_LEFT)
                 self.endings[stream.closed.result()] += 1
-                self._note_end_of_use(stream)
+                self._expiry.restart(self._expiry.leases_of(stream))
 
     def select(self, session: StreamSession, selection: ephemeral.Selection) -> None:
         """Replaces the selection that it was opened with. See `Router.select` for the timing."""
-        self._note_end_of_use(session.stream)
+        self._expiry.restart(self._expiry.leases_of(session.stream))
         self._router.select(session.stream, selection)
         self._note_use(session.stream)
 
     def _note_use(self, stream: Stream) -> None:
-        if (owner := stream.identity.owner) in self._timers.owners():
-            for each in _stored_ids(stream.selection):
-                self.lease_keeper.mention(Lease(*owner, SUBSCRIPTION, each))
-
-    def _note_end_of_use(self, stream: Stream) -> None:
-        if (owner := stream.identity.owner) in self._timers.owners():
-            for each in _stored_ids(stream.selection):
-                self._timers.restart(owner, each or None, time.monotonic())
+        for lease in self._expiry.leases_of(stream):
+            self.lease_keeper.mention(lease)
 
     async def locate(self, org: str, request: StreamRequest) -> int | None:
         """The position that `after` stands for."""
@@ -255,37 +229,6 @@ class Streams:
         steps = _least_start(table.snapshot(), self._log.head)
         return await self._router.scheduler.run(owner.org, steps)
 
-    def _subscription_leases(self) -> set[Lease]:
-        """The leases that keep other proxies from expiring what this one streams."""
-        leases: set[Lease] = set()
-        for owner in self._timers.owners():
-            for reader in self._router.readers.of(owner):
-                ids = _stored_ids(None if reader.of_all else reader.of_one)
-                leases.update(Lease(*owner, SUBSCRIPTION, each) for each in ids)
-        return leases
-
-    def _has_stream(self, owner: Owner, subscription_id: str) -> bool:
-        here = self._router.readers.has_stream(owner, subscription_id)
-        return here or self._state.is_in_use(owner, subscription_id)
-
-    async def _expire_subscriptions(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(_EXPIRY_PERIOD_S)
-            with suppress(Unavailable):  # The next round tries again.
-                await self._expire_due(time.monotonic())
-
-    async def _expire_due(self, now_s: float) -> None:
-        timers, due = self._timers, list[tuple[Owner, Subscription]]()
-        for owner in [each for each in timers.owners() if not self._has_stream(each, EVERY)]:
-            steps = timers.candidates(owner, now_s, self._has_stream)
-            due += zip(repeat(owner), await self._router.scheduler.run(owner.org, steps))
-        for start in range(0, len(due), _EXPIRED_AT_ONCE):
-            expired: dict[Owner, list[Subscription]] = {}
-            for owner, each in due[start : start + _EXPIRED_AT_ONCE]:
-                if timers.is_expired(owner, each, now_s, self._has_stream):  # It may be used again.
-                    expired.setdefault(owner, []).append(each)
-            await self._log_writer.submit(partial(commands.expire_subscriptions, expired), None)
-
     async def _tick_sessions(self) -> NoReturn:
         """Spreads the ticks over each second, so that heartbeats do not come in one burst."""
         while True:
@@ -309,10 +252,6 @@ class Streams:
             except TimeoutError:
                 for session in self._sessions:
                     session.close(Close.LOG_OUT_OF_REACH)
-
-
-def _stored_ids(selected: Iterable[str] | None) -> list[str]:
-    return [EVERY] if selected is None else [i for i in selected if ephemeral.MARK not in i]
 
 
 def _least_start(subscriptions: list[Subscription], least: int) -> Steps[int]:

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from pubsub_policy.audience import Audience
-from pubsub_proxy.delivery import lane, lanes, stream
+from pubsub_proxy.delivery import lane, lanes, round_planning, stream
 from pubsub_proxy.delivery.lane import LiveLane, Round
 from pubsub_proxy.delivery.lanes import Lanes
 from pubsub_proxy.delivery.stream import OrgShare, Stream, StreamState
@@ -88,7 +88,7 @@ class Simulation:
             self.lanes.follow_trim(self.log_start)
         elif leader:
             records = self.records[next_record(leader.queued) - 1 :][:3]
-            self.lanes.start_round(leader, org is None, records, (), now_ns=0)
+            round_planning.start_round(self.lanes, leader, org is None, records, (), now_ns=0)
 
     def dispatch(self, which):
         if which not in self.steps and which.can_cut(3):
@@ -200,7 +200,7 @@ class Simulation:
 @pytest.mark.parametrize("seed", range(150))
 def test_each_stream_gets_each_of_its_events_once_and_in_order(seed, monkeypatch):
     monkeypatch.setattr(lanes, "COALESCING_STREAMS_MIN", 1 + seed % 3)
-    monkeypatch.setattr(lanes, "ROUND_BYTES", 300 if seed % 2 else 10_000)
+    monkeypatch.setattr(round_planning, "ROUND_BYTES", 300 if seed % 2 else 10_000)
     monkeypatch.setattr(lanes, "STEP_BYTES", 0 if seed % 4 else lanes.STEP_BYTES)
     monkeypatch.setattr(lane, "EVENTS_MAX", 1 + seed % 7)
 
@@ -305,7 +305,7 @@ def test_a_stream_that_overtakes_a_long_lane_still_paces_its_publisher(sim):
     sim.turn()
     sim.lanes.evict(held)
     sim.rounds.favoured = "a"
-    with mock.patch.object(lanes, "ROUND_BYTES", 1):
+    with mock.patch.object(round_planning, "ROUND_BYTES", 1):
         sim.start_round("a")
     assert held.state is StreamState.JOINING
     before = sim.lanes.live["p"].size
