@@ -88,8 +88,8 @@ async def test_the_subjects_that_the_manual_lists_are_enough(tmp_path, caplog):
             stores, blob = [await log.store(), await log.store()], bytes(2_000_000)
             for number, store in enumerate(stores, 1):
                 await store.wait_for(number - 1)
-                await store.acquire_token()
-                await store.append(number, blob)
+                async with store.writer_token():
+                    await store.append(number, blob)
                 await store.save_checkpoint(number, [blob])
             await stores[0].trim(1)
             assert await stores[0].read(2, 0) == await stores[0].load_checkpoint() == [blob]

@@ -19,11 +19,11 @@ from support.stores import NatsLog, asynchronous, running
 
 
 async def write(store, blob):
-    """As the ledger does. Gives the number of races lost."""
+    """As the log writer does. Gives the number of races lost."""
     for lost in range(100):
-        await store.acquire_token()
         try:
-            await store.append(store.heard + 1, blob)
+            async with store.writer_token():
+                await store.append(store.heard + 1, blob)
         except LostRace:
             continue
         return lost
@@ -90,7 +90,8 @@ async def test_a_turn_that_goes_unused_is_passed_on(single, monkeypatch):
         await write(busy, b"one")
         for number in (1, 2, 3):
             await idle.wait_for(number)
-            await idle.acquire_token()
+            async with idle.writer_token():
+                pass
             await write(busy, b"more")
         assert await idle.last() == 4
 
@@ -185,11 +186,11 @@ def test_a_writer_that_is_too_slow_for_its_turn_gets_a_longer_one(single, monkey
             store = await log.store()
             await store.wait_for(1)
             for _ in range(10):
-                await store.acquire_token()
-                number = store.heard + 1
-                time.sleep(0.25)  # noqa: ASYNC251 (like sealing, it keeps the loop from speaking)
-                with suppress(LostRace):
-                    return await store.append(number, b"slow")
+                async with store.writer_token():
+                    number = store.heard + 1
+                    time.sleep(0.25)  # noqa: ASYNC251 (like sealing, it keeps the loop from speaking)
+                    with suppress(LostRace):
+                        return await store.append(number, b"slow")
             raise AssertionError("it starved")
 
     with ThreadPoolExecutor(1) as threads:

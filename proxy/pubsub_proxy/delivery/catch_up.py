@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable
+from itertools import accumulate
 from typing import NoReturn
 
 from pubsub_proxy.base.scheduler import SHARED, FairScheduler
@@ -30,7 +32,8 @@ TICK_S = 0.01
 _PAUSE_AFTER_FAULT_S = 0.2
 # A delayed stream reads every second, and all but the first few records are usually not due yet.
 _DELAYED_READ_BYTES = 32 * KIB
-_REST_BYTES, _REST_ENTRIES = 12 * MIB, 1000  # In memory, where a request takes twice its size.
+_REST_BYTES = 12 * MIB  # In memory, where a request takes twice its size.
+_STEP_ENTRIES = 1000
 
 logger = logging.getLogger(__name__)
 
@@ -135,8 +138,8 @@ class CatchUp:
         with self._scheduler.timing(SHARED if is_sweep else leader.org):
             if not records or leader.queued != after:
                 return None
-            if not leader.is_isolated and (more := self._rounds.stretches - 1):
-                records += self._log.cached(records[-1].number + 1, more * READ_BYTES)
+            if more := self._rounds.stretches(leader, is_sweep) - 1:
+                records += self._cached_after(records[-1].number, more * READ_BYTES)
             if not is_sweep and not leader.is_isolated:
                 records += self._rest_if_short(records[-1].number)
             rewinds, now_ns = self._log.rewinds, self._read_clock()
@@ -145,9 +148,14 @@ class CatchUp:
     def _rest_if_short(self, last: int) -> list[Record]:
         """All records after that one, or none if they are too many to be planned in one step."""
         count = self._log.head_number - last
-        rest = self._log.cached(last + 1, _REST_BYTES) if count <= _REST_ENTRIES else []
-        is_short = len(rest) == count and sum(len(each.entries) for each in rest) <= _REST_ENTRIES
-        return rest if is_short else []
+        rest = self._cached_after(last, _REST_BYTES) if count <= _STEP_ENTRIES else []
+        return rest if len(rest) == count else []
+
+    def _cached_after(self, last: int, bytes_wanted: int) -> list[Record]:
+        """The next records that are in memory, as far as one step can plan their entries."""
+        records = self._log.cached(last + 1, bytes_wanted)
+        totals = list(accumulate(len(each.entries) for each in records))
+        return records[: bisect_right(totals, _STEP_ENTRIES)]
 
     async def _run(self, started: Round) -> None:
         await self._dispatcher.run(started)

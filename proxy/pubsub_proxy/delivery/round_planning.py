@@ -43,7 +43,7 @@ def start_round(
     # A stream that overtakes a lane must join the live lanes at once. While it is out of them,
     # nothing may be pacing that lane's publisher, and the stream could fall further behind.
     joins_alone = end == lanes.head and not is_sweep and not leader.is_isolated
-    stretches = 1 if leader.is_isolated else lanes.rounds.stretches
+    stretches = lanes.rounds.stretches(leader, is_sweep)
     wanted = (span for record in records for span in spans_of(record, after, is_wanted, rewinds))
     spans, end = _first_spans(wanted, end, math.inf if joins_alone else stretches * ROUND_BYTES)
     if not (members := {each for each in streams if each.queued < end and each.may_reach(end)}):

@@ -79,13 +79,13 @@ class Rounds:
         """How many streams wait for a shared lane."""
         return self._waiting.count
 
-    @property
-    def stretches(self) -> int:
-        """How many times the usual length a shared round may have.
+    def stretches(self, leader: Stream, is_sweep: bool) -> int:
+        """How many times the usual length the leader's next round may have.
 
         Starting and ending a round is work for each of its streams, so many get longer rounds.
         """
-        return min(1 + self.sharing_count // _STREAMS_A_STRETCH, _STRETCHES_MAX)
+        count = self._idle.count if is_sweep else len(self._idle.get(leader.org, ()))
+        return 1 if leader.is_isolated else min(1 + count // _STREAMS_A_STRETCH, _STRETCHES_MAX)
 
     def is_favoured(self, org: str) -> bool:
         return org == self.favoured or org in self._owed

@@ -13,7 +13,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractAsyncContextManager, ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -134,8 +134,8 @@ class SqliteStore:
             self._appended.clear()
             await self._appended.wait()
 
-    async def acquire_token(self) -> None:
-        """There is no other writer."""
+    def writer_token(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()  # There is no other writer.
 
     async def announce(self, message: bytes) -> None:
         self.on_announcement(message)

@@ -6,6 +6,7 @@ A method that cannot reach the store raises StoreFailed, within a few seconds.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from enum import IntEnum
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -105,10 +106,10 @@ class Store(Source, Protocol):
     async def wait_for(self, number: int) -> None:
         """Returns once `heard` has reached that number."""
 
-    async def acquire_token(self) -> None:
-        """Waits until an append is likely to win, and only briefly if another writer has died.
+    def writer_token(self) -> AbstractAsyncContextManager[None]:
+        """It waits until an append is likely to win, and only briefly if another writer has died.
 
-        Only speed and fairness depend on it. The caller may append nothing after all.
+        Only speed and fairness depend on it. The block appends one record, or none.
         """
 
     async def announce(self, message: bytes) -> None:

@@ -34,7 +34,7 @@ class LogFollower:
         self.head_lock = asyncio.Lock()
         self._next_barrier: asyncio.Future[Unavailable | None] | None = None
         self._has_barrier = asyncio.Event()
-        self._logged_fault: str | None = None
+        self.fault: Unavailable | None = None  # Why its last read failed, if it did.
         # Each is called with every record as it is applied, before any other task runs.
         self.listeners: list[Callable[[Record, list[Change]], None]] = []
         # The next record has been trimmed, or needs a later release. The proxy must stop serving
@@ -98,12 +98,12 @@ class LogFollower:
                 async with self.head_lock:
                     await self.advance_to(last)
         except Unavailable as error:
-            if self._logged_fault != error.detail:
+            if self.fault is None or self.fault.detail != error.detail:
                 logger.error("cannot read the log: %s", error)
-            self._logged_fault = error.detail
+            self.fault = error
             self.check_if_behind(error)
             return error
-        self._logged_fault = None
+        self.fault = None
         return None
 
     def _share_with_log(self) -> None:

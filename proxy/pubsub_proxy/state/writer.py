@@ -138,6 +138,9 @@ class LogWriter:
                 outcome = await self._step() if self._queues else False
                 if awaited is not None:
                     awaited.set_result(outcome)
+                if isinstance(outcome, Unavailable) and self._next_step is not None:
+                    self._next_step.set_result(outcome)  # The writes that it awaits are refused.
+                    self._next_step = None
                 if self._queues:
                     self._has_work.set()
 
@@ -156,14 +159,16 @@ class LogWriter:
         return has_committed
 
     async def _commit_in_turn(self) -> bool:
-        await self._log.store.acquire_token()
-        began_s = time.monotonic()
-        try:
-            async with self.follower.head_lock:
+        # While the store is out of reach, a write is refused before it is sent, and so for certain.
+        if self.follower.fault is not None:
+            await self.follower.read_barrier()
+        async with self._log.store.writer_token(), self.follower.head_lock:
+            began_s = time.monotonic()
+            try:
                 await self.follower.advance_to(self._log.known)
                 return await self._commit()
-        finally:
-            self.commit_s += time.monotonic() - began_s
+            finally:
+                self.commit_s += time.monotonic() - began_s
 
     async def _commit(self) -> bool:
         """Writes one record. False if the state was stale: the commands then run again."""

@@ -172,18 +172,20 @@ async def test_no_frame_waits_for_a_write_that_queues_for_the_writer_token(rig):
         await publish(broker, TRUCK, *EVENTS)
         await client.backed_up()
         await (await rig.broker(shared=True)).write(None, CHANGES["fewer events"][0])
-        broker.log.store.acquire_token = (has_token := asyncio.Event()).wait
+        await (token := asyncio.Lock()).acquire()
+        broker.log.store.writer_token = lambda: token
         queued = asyncio.create_task(publish(broker, SHOP, LAST))
         client.reading.set()
         await until(lambda: client.events)
         assert ([each["data"] for each in client.events], queued.done()) == (EVENTS[1:], False)
-        has_token.set()
+        token.release()
         await queued
 
 
 @asynchronous
 async def test_many_streams_that_are_behind_get_every_event_in_fewer_rounds(rig, monkeypatch):
     monkeypatch.setattr(rounds, "_STREAMS_A_STRETCH", 2)
+    monkeypatch.setattr(rounds.Rounds, "tick", lambda *_: [])  # So that time plays no part.
     monkeypatch.setattr(rounds, "Round", started := Mock(wraps=rounds.Round))
     events = [{"n": n, "text": "x" * 100_000} for n in range(40)]
 

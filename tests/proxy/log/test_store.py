@@ -52,8 +52,8 @@ def noise(size, seed=0):
 
 async def fill(store, blobs, first=1):
     for number, blob in enumerate(blobs, first):
-        await store.acquire_token()
-        await store.append(number, blob)
+        async with store.writer_token():
+            await store.append(number, blob)
 
 
 async def assert_gone(store, *numbers):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 
 from nats.aio.msg import Msg
@@ -94,8 +94,8 @@ class JetStreamStore:
     async def wait_for(self, number: int) -> None:
         await self._tail.reaches(number, None)
 
-    async def acquire_token(self) -> None:
-        await self._token.take()
+    def writer_token(self) -> AbstractAsyncContextManager[None]:
+        return self._token.held()
 
     async def announce(self, message: bytes) -> None:
         with suppress(ConnectionError):
@@ -107,7 +107,7 @@ class JetStreamStore:
         end, size = self.heard, 0
         blobs: list[bytes] = []
         ahead: list[bytes] = []
-        with self._token.working() if first > self._seen else nullcontext(), suppress(Gone):
+        with suppress(Gone):
             while first + len(blobs) <= end and (size < bytes_wanted or len(blobs) < 2):
                 ahead = ahead or await self._fetch(first + len(blobs), end, bytes_wanted - size)
                 blobs.append(await self._resolve(body := ahead.pop()))
@@ -136,13 +136,11 @@ class JetStreamStore:
         return blobs
 
     async def append(self, number: int, blob: bytes) -> None:
-        self._token.on_appending()
         try:
-            with self._token.working():
-                if len(blob) <= self._chunks.chunk_bytes:
-                    await self._append(number, bodies.encode(blob))
-                else:
-                    await self._append_in_chunks(number, blob)
+            if len(blob) <= self._chunks.chunk_bytes:
+                await self._append(number, bodies.encode(blob))
+            else:
+                await self._append_in_chunks(number, blob)
         except Refused as refusal:
             if refusal.code == "log_full":  # The next poll of NATS's limits may raise it again.
                 self.room = Room.RESERVE

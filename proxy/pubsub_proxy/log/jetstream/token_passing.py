@@ -12,15 +12,14 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 from pubsub_proxy.base.waiting import wait_at_most
 from pubsub_proxy.log.jetstream.tail import Tail
 from pubsub_proxy.log.jetstream.writer_token import SILENCE_S, WriterToken
 
 _REPEAT_S = SILENCE_S / 4
-_GRACE_S = 0.005  # How long a caller that has taken the token may keep it before using it.
 _WAIT_S_MAX = 5  # If no record is appended for this long, even a live holder loses the token.
 _WRITER = re.compile(r"[0-9a-f]{16}")
 _NOTICE = re.compile(rb"(want|give) ([0-9a-f]{16}) (\d{1,20})")
@@ -31,10 +30,8 @@ class TokenPassing:
         self._tail = tail
         self._send = send
         self._token = WriterToken(secrets.token_hex(8))
-        self._taking = 0  # Calls of `take` that are under way.
-        self._working = 0  # Blocks of `working` that are under way.
-        self._unused = False  # The caller has taken the token, and has not appended.
-        self._keep_until_s = 0.0  # When an unused token is passed on.
+        self._taking = 0  # Calls of `_take` that are under way.
+        self._holding = 0  # Blocks of `held` that are under way.
         self._named_by = 0  # The latest record that named a successor.
         self._shown_s = 0.0  # When the others last heard that this writer has the token.
         self._granted = asyncio.Event()
@@ -44,45 +41,16 @@ class TokenPassing:
     def successor(self) -> str:
         return self._token.successor
 
-    async def take(self) -> None:
-        """Waits for the token behind other writers, or takes it from a holder that is silent."""
-        token, heard, moved_s = self._token, self._tail.heard, time.monotonic()
-        self._unused = False
-        self._taking += 1
-        try:
-            if token.mine and token.contested:
-                await self._give(token.successor)
-            asked_s = -_REPEAT_S
-            while wait_s := token.wait_s(now_s := time.monotonic()):
-                if heard < self._tail.heard:
-                    heard, moved_s = self._tail.heard, now_s
-                elif now_s > moved_s + _WAIT_S_MAX:
-                    break
-                self._granted.clear()
-                if now_s >= asked_s + _REPEAT_S:
-                    asked_s = now_s
-                    await self._notify(f"want {token.me} {token.losses}")
-                await wait_at_most(min(wait_s, _REPEAT_S), self._granted)
-            if not token.mine:
-                await self._give(token.me)
-            self._unused, self._keep_until_s = True, time.monotonic() + _GRACE_S
-        finally:
-            self._taking -= 1
-            self._wake()
-
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        """Keeps the token, if this writer has it, while it catches up or appends."""
-        self._working += 1
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """The token goes to the next writer with the block's record, or else when it ends."""
+        await self._take()
+        self._holding += 1
         try:
             yield
         finally:
-            self._working -= 1
-            self._keep_until_s = time.monotonic() + _GRACE_S
+            self._holding -= 1
             self._wake()
-
-    def on_appending(self) -> None:
-        self._unused = False
 
     def on_outcome(self, *, won: bool) -> None:
         self._token.on_outcome(won)
@@ -114,14 +82,36 @@ class TokenPassing:
             self._changed.clear()
             if not (token.mine and token.contested) or self._taking:
                 await self._changed.wait()
-            elif self._working:
+            elif self._holding:
                 if time.monotonic() >= self._shown_s + _REPEAT_S:
                     await self._give(token.me)
                 await wait_at_most(_REPEAT_S, self._changed)
-            elif self._unused and (left_s := self._keep_until_s - time.monotonic()) > 0:
-                await wait_at_most(left_s, self._changed)
             else:
                 await self._give(token.successor)
+
+    async def _take(self) -> None:
+        """Waits for the token behind other writers, or takes it from a holder that is silent."""
+        token, heard, moved_s = self._token, self._tail.heard, time.monotonic()
+        self._taking += 1
+        try:
+            if token.mine and token.contested:
+                await self._give(token.successor)
+            asked_s = -_REPEAT_S
+            while wait_s := token.wait_s(now_s := time.monotonic()):
+                if heard < self._tail.heard:
+                    heard, moved_s = self._tail.heard, now_s
+                elif now_s > moved_s + _WAIT_S_MAX:
+                    break
+                self._granted.clear()
+                if now_s >= asked_s + _REPEAT_S:
+                    asked_s = now_s
+                    await self._notify(f"want {token.me} {token.losses}")
+                await wait_at_most(min(wait_s, _REPEAT_S), self._granted)
+            if not token.mine:
+                await self._give(token.me)
+        finally:
+            self._taking -= 1
+            self._wake()
 
     def _wake(self) -> None:
         if self._token.contested:
