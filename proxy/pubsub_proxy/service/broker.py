@@ -177,16 +177,24 @@ class Broker:
     async def write_policy(self, credential: Credential, command: Command[T]) -> T:
         """As `write`, for a command that may take back what a policy has granted."""
         org = credential.identity.org
-        may_delay_others = self.log.store.shared or self._has_other_streams(org)
-        is_paced = may_delay_others and self._rewrite_pacing.is_paced(org, time.monotonic())
-        if not is_paced and org not in self._paced_writes:
-            return await self.write(credential, command)
-        # They go one by one. Writes of one policy each take a commit, so a dozen that were let in
-        # together would make a burst last several times as long.
-        async with self._paced_writes.setdefault(org, asyncio.Lock()):
-            while delay_s := self._rewrite_pacing.delay_s(org, time.monotonic()):  # noqa: ASYNC110
-                await asyncio.sleep(delay_s)
-            return await self.write(credential, command)
+
+        def delay_s() -> float:
+            may_delay_others = self.log.store.shared or self._has_other_streams(org)
+            return self._rewrite_pacing.delay_s(org, time.monotonic()) if may_delay_others else 0
+
+        def unless_paused(state: State, pending: PendingRecord) -> list[T]:
+            # Writes that were let in together may take a commit each, and so outlast their burst.
+            return [] if delay_s() else [command(state, pending)]
+
+        must_queue = org in self._paced_writes or delay_s()
+        results = [] if must_queue else await self.write(credential, unless_paused)
+        if not results:
+            async with self._paced_writes.setdefault(org, asyncio.Lock()):
+                while not results:
+                    while wait_s := delay_s():  # noqa: ASYNC110 (another proxy may prolong it)
+                        await asyncio.sleep(wait_s)
+                    results = await self.write(credential, unless_paused)
+        return results[0]
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that has every change which any proxy has acknowledged."""

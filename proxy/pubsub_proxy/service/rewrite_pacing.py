@@ -16,7 +16,7 @@ from collections import OrderedDict
 from pubsub_policy.audience import EVERYONE, Audience, audience_of_org, enclosing_audience
 from pubsub_proxy.state.model import Change, EventsErased, PartnerChanged, PolicyChanged
 
-BURST_S, PAUSE_S = 0.02, 0.08
+BURST_S, PAUSE_S = 0.01, 0.08
 _PAUSE_FACTOR_MAX = 16
 _FORGOTTEN_S = 2  # An org starts afresh after this long without a rewrite.
 _AUDIENCES_KEPT = 1024  # More than any one stream can be in.
@@ -64,10 +64,6 @@ class RewritePacing:
         own.audiences[audience] = None
         if len(own.audiences) > _AUDIENCES_KEPT:
             own.audiences.popitem(last=False)
-
-    def is_paced(self, org: str, now_s: float) -> bool:
-        own = self._by_org.get(org)
-        return own is not None and own.bursts > 0 and now_s < own.last_s + _FORGOTTEN_S
 
     def delay_s(self, org: str, now_s: float) -> float:
         """How long the org's next write of a policy must wait. Ask again after that."""

@@ -29,6 +29,7 @@ from pubsub_proxy.indexes.index import IndexName
 from pubsub_proxy.keys.folder import Folder
 from pubsub_proxy.matching import backlog
 from pubsub_proxy.matching.ephemeral import ephemeral
+from pubsub_proxy.service import rewrite_pacing
 from pubsub_proxy.service.mqtt_sessions import registry
 from pubsub_proxy.state import commands, mqtt_session_commands, partners
 from pubsub_proxy.state.indexes import put_index
@@ -180,6 +181,22 @@ async def test_no_frame_waits_for_a_write_that_queues_for_the_writer_token(rig):
         assert ([each["data"] for each in client.events], queued.done()) == (EVENTS[1:], False)
         token.release()
         await queued
+
+
+@asynchronous
+async def test_rewrites_that_are_let_in_together_stop_when_their_burst_ends(rig, monkeypatch):
+    monkeypatch.setattr(rewrite_pacing, "BURST_S", 0)
+    monkeypatch.setattr(rewrite_pacing, "PAUSE_S", 1000)
+    monkeypatch.setattr(rewrite_pacing, "_FORGOTTEN_S", 1000)
+    async with rig:
+        broker = await rig.broker(shared=True)
+        writes = [broker.write_policy(TRUCK, grant(fields=[f"f{n}"])) for n in range(20)]
+        tasks = list(map(asyncio.create_task, writes))
+        await until(lambda: sum(task.done() for task in tasks) >= 3)
+        await broker.write(TRUCK, register("port"))  # It queues behind the other 17.
+        assert json.loads(broker.state.policy("acme", "p").document)["fields"] == ["f2"]
+        for task in tasks:
+            task.cancel()
 
 
 @asynchronous
