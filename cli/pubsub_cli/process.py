@@ -9,9 +9,19 @@ import sys
 from contextlib import suppress
 
 from pubsub_schemas import logs
+from pubsub_schemas.limits import MIB
 
 _OPEN_FILES = (1_048_576, 65_536, 10_240)  # macOS refuses what it calls unlimited.
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
+_MALLOC_OPTIONS = {
+    # glibc gives each thread a heap of its own, which stays as large as the largest body that the
+    # thread has parsed. One heap serves as well, since the GIL lets one thread run at a time.
+    _M_ARENA_MAX: 1,
+    # A large record is copied several times while every other write waits. If glibc returned those
+    # buffers to the kernel in between, page faults would take a third of that time or more.
+    _M_MMAP_THRESHOLD: 32 * MIB,
+    _M_TRIM_THRESHOLD: 64 * MIB,
+}
 
 
 def prepare_process(json_logs: bool = False) -> None:
@@ -27,11 +37,10 @@ def prepare_process(json_logs: bool = False) -> None:
     # busy, the loop then waits this long to get it back. The default is 5 ms.
     sys.setswitchinterval(0.0005)
 
-    # glibc gives each thread a heap of its own, which stays as large as the largest body that the
-    # thread has parsed. One heap serves as well, since the GIL lets one thread run at a time.
     if sys.platform == "linux":
         with suppress(AttributeError, OSError):  # Another C library.
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            for option, value in _MALLOC_OPTIONS.items():
+                ctypes.CDLL(None).mallopt(option, value)
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (hard, *_OPEN_FILES):
