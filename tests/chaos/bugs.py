@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from functools import partial
+from unittest.mock import patch
 
 import orjson
 
 from pubsub_policy import partners
 from pubsub_proxy.adapters.mqtt.outbound.sink import PublishSink
 from pubsub_proxy.adapters.webhooks.messages import Answer
-from pubsub_proxy.delivery import lanes
+from pubsub_proxy.delivery import round_planning
 from pubsub_proxy.delivery.policy_expiry import PolicyExpiry
 from pubsub_proxy.delivery.stream import Stream
 from pubsub_proxy.matching import messages
@@ -18,6 +19,11 @@ from pubsub_proxy.state.dedup import DedupTable
 from pubsub_proxy.state.mqtt_sessions import MqttSessions
 
 _EVERY = 5
+
+
+def _replace(owner, name, faulty):
+    """Unlike an assignment, it fails if the name has moved, and so would plant nothing."""
+    patch.object(owner, name, faulty).start()
 
 
 def _corrupt_frames(spoil):
@@ -30,12 +36,16 @@ def _corrupt_frames(spoil):
             deliveries[:2] = spoil(*deliveries[:2])
         return deliveries
 
-    Stream.take = spoilt_take
+    _replace(Stream, "take", spoilt_take)
 
 
 def _ignore_deletes():
     row = messages.policy_row
-    messages.policy_row = lambda name, policy, key: row(name if policy else "another", policy, key)
+    _replace(
+        messages,
+        "policy_row",
+        lambda name, policy, key: row(name if policy else "another", policy, key),
+    )
 
 
 def _show_price():
@@ -46,51 +56,59 @@ def _show_price():
         document.get("fields", []).append("price")
         return policy._replace(document=orjson.dumps(document).decode())
 
-    messages.policy_row = lambda name, policy, key: row(name, policy and widen(policy), key)
+    _replace(
+        messages, "policy_row", lambda name, policy, key: row(name, policy and widen(policy), key)
+    )
 
 
 def _ignore_keys():
-    DedupTable.find = lambda *_: None
+    _replace(DedupTable, "find", lambda *_: None)
 
 
 def _ignore_erasures():
     row = messages.erasure_row
-    messages.erasure_row = lambda name, _: row(name, None)
+    _replace(messages, "erasure_row", lambda name, _: row(name, None))
 
 
 def _ignore_suspensions():
     row = messages.partner_row
-    messages.partner_row = lambda org, entry: row(org, entry and entry._replace(suspended=False))
+    _replace(
+        messages,
+        "partner_row",
+        lambda org, entry: row(org, entry and entry._replace(suspended=False)),
+    )
 
 
 def _backdate_partners():
     updated = partners.updated
-    partners.updated = lambda old, request, _: updated(old, request, 0)
+    _replace(partners, "updated", lambda old, request, _: updated(old, request, 0))
 
 
 def _ignore_expiry():
-    PolicyExpiry.now_ns = lambda _: 0
+    _replace(PolicyExpiry, "now_ns", lambda _: 0)
 
 
 def _ignore_delay():
-    lanes.before_first_later = lambda *_: None
+    _replace(round_planning, "before_first_later", lambda *_: None)
 
 
 def _count_sent_as_acknowledged():
     progress = PublishSink.progress
-    PublishSink.progress = lambda sink: (now := progress(sink))._replace(position=now.sent)
+    _replace(
+        PublishSink, "progress", lambda sink: (now := progress(sink))._replace(position=now.sent)
+    )
 
 
 def _forget_packet_ids():
-    MqttSessions.receive_ids = lambda *_: None
+    _replace(MqttSessions, "receive_ids", lambda *_: None)
 
 
 def _keep_packet_ids():
-    MqttSessions.release_ids = lambda *_: None
+    _replace(MqttSessions, "release_ids", lambda *_: None)
 
 
 def _take_failures_for_acks():
-    Answer.on_headers_complete = lambda answer: setattr(answer, "status", 204)
+    _replace(Answer, "on_headers_complete", lambda answer: setattr(answer, "status", 204))
 
 
 BUGS = {

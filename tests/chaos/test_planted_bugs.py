@@ -21,7 +21,6 @@ QUICK = [
     ("shows a hidden field", "wrong_view"),
 ]
 OTHERS = [
-    ("bug", "kind"),
     ("takes a webhook's failure for an ack", "lost"),
     ("repeats a match", "repeated"),
     ("swaps two matches", "reordered"),
