@@ -66,8 +66,8 @@ class LogWriter:
         self._queues: dict[str, deque[_Queued]] = {}  # None is empty. The last served comes last.
         self._queued_count = 0
         self._places = WeakValueDictionary[str, asyncio.Semaphore]()  # By org, for `submit_for`.
-        # The outcome of the next step to begin: whether it appended a record, or why it failed.
-        self._next_step: asyncio.Future[bool | Unavailable] | None = None
+        # The outcome of the next step to begin: whether it has found the head up to date.
+        self._next_step: asyncio.Future[bool] | None = None
         self._has_work = asyncio.Event()
         self._rationing = Rationing(log.store, state)
         self._logged_fault: str | None = None
@@ -118,15 +118,12 @@ class LogWriter:
 
         So a client reads a consumer's position as of the ack that it has just sent.
         """
-        outcome: bool | Unavailable = False
-        if self._queues:
+        if self._queues and self.follower.fault is None:
             self._next_step = self._next_step or asyncio.get_running_loop().create_future()
             self._has_work.set()
-            outcome = await asyncio.shield(self._next_step)
-        if isinstance(outcome, Unavailable):
-            raise outcome
-        if not outcome:  # A successful append proves that the head was up to date.
-            await self.follower.read_barrier()
+            if await asyncio.shield(self._next_step):
+                return  # A successful append proves that the head was up to date.
+        await self.follower.read_barrier()
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -135,16 +132,13 @@ class LogWriter:
                 await self._has_work.wait()
                 self._has_work.clear()
                 awaited, self._next_step = self._next_step, None
-                outcome = await self._step() if self._queues else False
+                has_committed = bool(self._queues) and await self._step()
                 if awaited is not None:
-                    awaited.set_result(outcome)
-                if isinstance(outcome, Unavailable) and self._next_step is not None:
-                    self._next_step.set_result(outcome)  # The writes that it awaits are refused.
-                    self._next_step = None
+                    awaited.set_result(has_committed)
                 if self._queues:
                     self._has_work.set()
 
-    async def _step(self) -> bool | Unavailable:
+    async def _step(self) -> bool:
         try:
             has_committed = await self._commit_in_turn()
         except Unavailable as error:
@@ -153,7 +147,7 @@ class LogWriter:
             self._logged_fault = error.detail
             self._answer([(org, error) for org, queue in self._queues.items() for _ in queue], b"")
             self.follower.check_if_behind(error)
-            return error
+            return False
         if self.write_fault is None:
             self._logged_fault = None
         return has_committed

@@ -3,6 +3,7 @@ import json
 import time
 from contextlib import aclosing
 from functools import partial
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -124,6 +125,16 @@ def test_catching_up_finds_a_record_that_nobody_has_told_of(with_writers):
         assert list(other.state.subscriptions(TRUCK)) == ["s"]
 
     with_writers(test, count=2)
+
+
+def test_a_read_goes_on_though_the_write_that_it_waited_for_has_failed(with_writers):
+    async def test(writer):
+        writer.store.append = AsyncMock(side_effect=StoreFailed("the disk is full", "free some"))
+        write = writer.log_writer.submit(publish(), CREDENTIAL)
+        both = await asyncio.gather(write, writer.log_writer.read_barrier(), return_exceptions=True)
+        assert [type(each) for each in both] == [StoreFailed, type(None)]
+
+    with_writers(test)
 
 
 def test_a_subscription_starts_at_its_own_place_in_a_commit_and_a_new_filter_keeps_that(
