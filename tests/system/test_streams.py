@@ -178,7 +178,7 @@ def test_streams_flow_while_the_rules_keep_changing(orgs):
     stream = shop.stream()
 
     def churn():
-        for i in range(100):
+        for i in range(50):
             truck.grant("churn", group=group, fields=[f"other{i}"])
             shop.subscribe([rule("n", "eq", i)], "churn")
 

@@ -10,6 +10,7 @@ import hashlib
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -61,6 +62,11 @@ from pubsub_schemas.identity import Owner
 from pubsub_schemas.requests import SubscriptionRequest
 
 T = TypeVar("T")
+_Check = Callable[[], bool]
+
+
+class _Paused(Unavailable):
+    """`write_policy` waits, and then tries again."""
 
 
 class Broker:
@@ -149,13 +155,15 @@ class Broker:
         for (org, policy_id), normal in listed.items():
             await write(partial(put_policy, Owner(org, ""), policy_id, PolicyWrite(normal)))
 
-    async def write(self, credential: Credential | None, command: Command[T]) -> T:
+    async def write(
+        self, credential: Credential | None, command: Command[T], is_paused: _Check | None = None
+    ) -> T:
         """As `write_unwitnessed`, but the answer to a change of access waits for the witnesses."""
         if not self.witnesses.configured:
-            return await self.write_unwitnessed(credential, command)
+            return await self.write_unwitnessed(credential, command, is_paused)
         witnessed = WitnessedCommand(credential.identity.org if credential else "", command)
         try:
-            result = await self.write_unwitnessed(credential, witnessed)
+            result = await self.write_unwitnessed(credential, witnessed, is_paused)
         except BrokerError as refusal:
             if witnessed.awaited and not isinstance(refusal, Unavailable):
                 await self.witnesses.require(witnessed.awaited)
@@ -164,10 +172,17 @@ class Broker:
             await self.witnesses.require(witnessed.awaited)
         return result
 
-    async def write_unwitnessed(self, credential: Credential | None, command: Command[T]) -> T:
-        """Returns once the change is on disk, and every frame sent from now on obeys it."""
+    async def write_unwitnessed(
+        self, credential: Credential | None, command: Command[T], is_paused: _Check | None = None
+    ) -> T:
+        """Returns once the change is on disk, and every frame sent from now on obeys it.
+
+        If `is_paused` holds when the command's turn comes, nothing is written: it raises _Paused.
+        """
         if self.log.store.shared:
             command = partial(_fenced, credential.identity.org if credential else "", command)
+        if is_paused is not None:
+            command = partial(_unless, is_paused, command)
         try:
             return (await self.log_writer.submit(command, credential))[0]
         finally:
@@ -178,23 +193,24 @@ class Broker:
         """As `write`, for a command that may take back what a policy has granted."""
         org = credential.identity.org
 
+        def may_delay_others() -> bool:
+            return self.log.store.shared or self._has_other_streams(org)
+
         def delay_s() -> float:
-            may_delay_others = self.log.store.shared or self._has_other_streams(org)
-            return self._rewrite_pacing.delay_s(org, time.monotonic()) if may_delay_others else 0
+            return self._rewrite_pacing.delay_s(org, time.monotonic()) if may_delay_others() else 0
 
-        def unless_paused(state: State, pending: PendingRecord) -> list[T]:
-            # Writes that were let in together may take a commit each, and so outlast their burst.
-            return [] if delay_s() else [command(state, pending)]
-
-        must_queue = org in self._paced_writes or delay_s()
-        results = [] if must_queue else await self.write(credential, unless_paused)
-        if not results:
-            async with self._paced_writes.setdefault(org, asyncio.Lock()):
-                while not results:
-                    while wait_s := delay_s():  # noqa: ASYNC110 (another proxy may prolong it)
-                        await asyncio.sleep(wait_s)
-                    results = await self.write(credential, unless_paused)
-        return results[0]
+        # The pause is checked again in the log writer. Writes that were let in together may take a
+        # commit each, and would otherwise make a burst last many times as long.
+        write = partial(self.write, credential, command, lambda: delay_s() > 0)
+        is_paced = may_delay_others() and self._rewrite_pacing.is_paced(org, time.monotonic())
+        if not is_paced and org not in self._paced_writes:
+            with suppress(_Paused):
+                return await write()
+        async with self._paced_writes.setdefault(org, asyncio.Lock()):
+            while True:
+                await asyncio.sleep(delay_s())
+                with suppress(_Paused):
+                    return await write()
 
     async def read(self, credential: Credential, query: Callable[[State], T]) -> T:
         """Runs the query on a state that has every change which any proxy has acknowledged."""
@@ -245,6 +261,12 @@ class Broker:
     def _has_other_streams(self, org: str) -> bool:
         streaming = self.router.readers.by_org
         return len(streaming) > (org in streaming)
+
+
+def _unless(is_paused: _Check, command: Command[T], state: State, pending: PendingRecord) -> T:
+    if is_paused():
+        raise _Paused("the org's rewrites are paused", "try again")
+    return command(state, pending)
 
 
 def _fenced(org: str, command: Command[T], state: State, pending: PendingRecord) -> T:

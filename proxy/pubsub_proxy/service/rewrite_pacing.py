@@ -65,6 +65,10 @@ class RewritePacing:
         if len(own.audiences) > _AUDIENCES_KEPT:
             own.audiences.popitem(last=False)
 
+    def is_paced(self, org: str, now_s: float) -> bool:
+        own = self._by_org.get(org)
+        return own is not None and own.bursts > 0 and now_s < own.last_s + _FORGOTTEN_S
+
     def delay_s(self, org: str, now_s: float) -> float:
         """How long the org's next write of a policy must wait. Ask again after that."""
         own = self._by_org.get(org)

@@ -31,9 +31,9 @@ def test_an_org_is_paced_from_its_second_rewrite_for_an_audience_until_it_stops(
     pacing = RewritePacing()
     for audience in "ab":
         pacing.follow("acme", audience, 0)
-    assert pacing.delay_s("acme", PAUSE_S / 2) == 0
+    assert not pacing.is_paced("acme", 0)
     pacing.follow("acme", "a", 0)
-    assert [pacing.delay_s("acme", s) for s in (0, PAUSE_S / 2, PAUSE_S)] == [0, PAUSE_S / 2, 0]
+    assert [pacing.is_paced("acme", now_s) for now_s in (0, 16 * PAUSE_S, 3)] == [True, True, False]
 
 
 def test_no_rewrite_waits_for_long():
