@@ -53,7 +53,7 @@ lint: install lint-js lint-c
 	$(BIN)/lint-imports
 
 lint-js: node_modules
-	$(NPM) run --silent lint
+	@if test -d node_modules; then $(NPM) run --silent lint; fi
 
 lint-c: install
 	@if command -v $(CC) > /dev/null; then $(MAKE) --silent -C edge lint; \
@@ -115,8 +115,9 @@ install: $(UV)
 
 node_modules: package-lock.json
 	@$(call want,node npm)
-	$(NPM) ci --ignore-scripts --no-audit --no-fund --loglevel error
-	@touch $@
+	@if $(NPM) --version > /dev/null 2>&1; \
+	then $(NPM) ci --ignore-scripts --no-audit --no-fund --loglevel error && touch $@; \
+	else echo "There is no Node, so the JavaScript is neither linted nor tested"; test -z "$$CI"; fi
 
 $(UV):
 	@$(PYTHON) scripts/install_tool.py uv

@@ -82,6 +82,7 @@ def fits_the_width(page):
 
 def check_accessibility(page):
     if not page.evaluate("'axe' in window"):
+        tool("npm")  # It installs axe.
         page.evaluate(f"() => {{ {_AXE.read_text()} }}")
     assert page.evaluate(_VIOLATIONS) == []
 
