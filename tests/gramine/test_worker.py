@@ -47,11 +47,16 @@ def direct_worker(place, launcher=()):
             process.kill()
 
 
+def starts(worker):
+    """Gramine sends standard error to standard output, so log lines may come first."""
+    return any(line.startswith("Running") for line in worker.stdout)
+
+
 def test_it_goes_on_after_sigkill(place, truck):
     results = truck.stream()
     for statuses, changes in (["a", "a", "b"], ["b"]), (["c", "c", "d"], ["c", "d"]):
         with direct_worker(place) as worker:
-            assert first_line(worker).startswith("Running")
+            assert starts(worker)
             truck.publish([{"id": 7, "status": status} for status in statuses])
             assert [data["status"] for data in results.data(len(changes))] == changes
 
@@ -61,7 +66,7 @@ def test_a_second_worker_leaves_the_state_of_a_paused_one_alone(place, truck):
     reader.subscribe([rule("$sender", "eq", "kpi"), rule("id", "eq", 8)])
     results = reader.stream()
     with direct_worker(place) as first:
-        assert first_line(first).startswith("Running")
+        assert starts(first)
         with paused(first):
             before = host_view(place / "pipeline-vault/state")
             with direct_worker(place) as second:
@@ -81,7 +86,7 @@ def test_it_stops_on_a_full_disk_and_goes_on_with_space(place, truck, free_kib):
     with small_disk(vault, 4) as (enter, disk):
         shutil.copytree(vault, disk, ignore=shutil.ignore_patterns("state"), dirs_exist_ok=True)
         with direct_worker(place, enter) as worker:
-            assert first_line(worker).startswith("Running")
+            assert starts(worker)
             with paused(worker):
                 filler = fill(disk)
                 os.truncate(filler, filler.stat().st_size - free_kib * 1024)
@@ -90,5 +95,5 @@ def test_it_stops_on_a_full_disk_and_goes_on_with_space(place, truck, free_kib):
             assert not free_kib or "its disk is full" in worker.stdout.read()
         filler.unlink()
         with direct_worker(place, enter) as worker:
-            assert first_line(worker).startswith("Running")
+            assert starts(worker)
             assert [data["status"] for data in reader.stream().data(1)] == ["y"]
